@@ -1,0 +1,22 @@
+# Vectorized, so that writing and checking fresh payloads does not hide the transport.
+set_source_files_properties(mpi_bench.c PROPERTIES COMPILE_OPTIONS -O3)
+weft_mpi_program(mpi_bench SOURCES mpi_bench.c)
+weft_mpi_program(mpi_crowd MPIS openmpi5 SOURCES mpi_crowd.c)
+
+add_library(bench_support STATIC node.c support.c)
+target_compile_definitions(bench_support PUBLIC _GNU_SOURCE)
+target_link_libraries(bench_support PUBLIC PkgConfig::fabric Threads::Threads ${CMAKE_DL_LIBS})
+
+# All that ./dev bench runs, besides the product.
+add_custom_target(bench_programs)
+foreach(name floor scale stream)
+  add_executable(${name} ${name}.c)
+  target_link_libraries(${name} PRIVATE bench_support)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+  add_dependencies(bench_programs ${name})
+endforeach()
+if(openmpi5 IN_LIST WEFT_MPIS)
+  add_dependencies(bench_programs mpi_bench_openmpi5 mpi_crowd_openmpi5)
+endif()
+
+weft_add_folders(${CMAKE_CURRENT_SOURCE_DIR})

@@ -1,0 +1,7 @@
+find_path(WEFT_CALLGRIND_HEADER valgrind/callgrind.h)
+if(WEFT_CALLGRIND_HEADER)
+  add_executable(efa_messages messages.c)
+  target_include_directories(efa_messages PRIVATE .. ${PROJECT_SOURCE_DIR}/tests/rigs/efa_model)
+  target_link_libraries(efa_messages PRIVATE bench_support)
+  set_target_properties(efa_messages PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+endif()

@@ -1,0 +1,83 @@
+"""Costs that must not grow with what is idle, or with the size of the job."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from harness.places import LOCAL, WEFT, Case
+from harness.results import KIB, Row, Table, format_size
+from harness.rig import Rig, json_lines, time_limit
+from mpi_rig import JobFailed, mca, run_job
+
+IDLE_TARGET = 1.25
+CROWD_SIZES = [8, 4 * KIB, 64 * KIB]
+
+
+def run_scale(
+    rig: Rig, rounds: int, arguments: Sequence[str], settings: Mapping[str, str] = {}
+) -> list[dict[str, Any]]:
+    command = [*rig.mpi.weft_run(), rig.program("scale"), *arguments]
+    found, _ = rig.take_turns(
+        ["weft"], rounds, lambda _: json_lines(rig.run_on_one_host(command, settings))[0]
+    )
+    return found["weft"]
+
+
+def measure_idle(rig: Rig) -> Iterator[Table]:
+    turns = run_scale(rig, 3, ["idle", str(rig.time(0.2)), "64", "1000"])
+    rounds = {"with": [t["among"] for t in turns], "without": [t["alone"] for t in turns]}
+    row = Row("64 idle local and 1,000 idle remote peers", "p50 µs", True, rounds, IDLE_TARGET)
+    yield Table("idle", "8 B latency, libfabric", [row])
+
+
+def measure_queues(rig: Rig) -> Iterator[Table]:
+    posted, empty, unexpected = cases = [Case(t, 8) for t in ("posted", "latency", "unexpected")]
+    found, _ = rig.take_turns(["weft"], 5, lambda _: LOCAL.run(rig, WEFT, cases, rig.time(0.1)))
+    rows = []
+    for label, case in (("posted receives", posted), ("unexpected messages", unexpected)):
+        rounds = {
+            name: [turn[which]["p50"] for turn in found["weft"]]
+            for name, which in (("with", case), ("without", empty))
+        }
+        rows.append(Row(f"10,000 {label}", "p50 µs", True, rounds, IDLE_TARGET))
+    yield Table("queues", "8 B latency, MPI", rows)
+
+
+def measure_crowd(rig: Rig) -> Iterator[Table]:
+    seconds = rig.time(0.3)
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    pinned = ["taskset", "-c", ",".join(map(str, cpus))]
+    program = [*pinned, rig.mpi.program("mpi_crowd"), str(seconds), *map(str, CROWD_SIZES)]
+
+    def run(name: str) -> dict[int, float]:
+        transport = LOCAL.transports[name]
+        # Open MPI yields by itself only where the whole machine has fewer cores than ranks.
+        job = [*transport.options, *mca(mpi_yield_when_idle="1"), *program]
+        command = transport.launch(rig, rig.mpi.on_one_host(rig.net_if_any, 16, job))
+        output = run_job(command, time_limit(seconds * len(CROWD_SIZES)))
+        return {row["size"]: row["mean"] for row in json_lines(output)}
+
+    found, notes = rig.take_turns(rig.choose(LOCAL.transports, ["ob1/sm"]), 3, run)
+    rows = []
+    for size in CROWD_SIZES:
+        rounds = {name: [turn[size] for turn in turns] for name, turns in found.items()}
+        target = 1 if len(rounds) > 1 else None
+        rows.append(Row(f"{format_size(size)} all-to-all", "µs", True, rounds, target))
+    yield Table("crowd", f"16 ranks on {len(cpus)} cores", rows, notes)
+
+
+def measure_memory(rig: Rig) -> Iterator[Table]:
+    rounds = {"weft": [turn["MiB"] for turn in run_scale(rig, 1, ["memory", "64"])]}
+    row = Row("the most that one rank gains", "MiB", True, rounds, 16)
+    yield Table("memory", "64 local ranks, all talking to all", [row])
+
+
+def measure_startup(rig: Rig) -> Iterator[Table]:
+    plugin = next(rig.mpi.build.glob("lib*/**/libweft-fi.so"), None)
+    if plugin is None:
+        raise JobFailed(f"there is no libweft-fi.so under {rig.mpi.build}")
+    rows = []
+    for label, settings in (("over shm", {}), ("over UDP", {"FI_WEFT_LINKS": "udp"})):
+        turns = run_scale(rig, 5, ["startup", str(plugin)], settings)
+        rows.append(Row(label, "ms", True, {"weft": [turn["ms"] for turn in turns]}, 10))
+    yield Table("startup", "loading, and fi_getinfo to the first message", rows)

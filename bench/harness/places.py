@@ -1,0 +1,154 @@
+"""Where Weft is compared with whom, each peer's settings, and how one turn is run there."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from harness.rig import Rig, core_of, json_lines, time_limit
+from mpi_rig import JobFailed, mca, run_job
+
+
+class Case(NamedTuple):
+    test: str
+    size: int
+    fresh: bool = False
+
+
+Turn = dict[Case, dict[str, float]]  # each case's figures, under mpi_bench's names for them
+
+
+@dataclass(frozen=True)
+class Transport:
+    provider: str | None = None  # of libfabric
+    options: Sequence[str] = ()  # for mpirun
+    settings: Mapping[str, str] = field(default_factory=dict)
+
+    def launch(self, rig: Rig, mpirun: Sequence[str]) -> list[str]:
+        return [*(rig.mpi.weft_run(self.provider) if self.provider else []), *mpirun]
+
+
+@dataclass(frozen=True)
+class Place:
+    title: str
+    transports: Mapping[str, Transport]
+    run: Callable[[Rig, Transport, Sequence[Case], float], Turn]
+    tests: Iterable[str]
+    outclassed: Sequence[str] = ()  # at every size, so the sweep saves their time
+
+
+def ucx(transports: str) -> Transport:
+    # Open MPI passes UCX over unless it is told that any device will do.
+    choice = mca(pml="ucx", opal_common_ucx_tls="any", opal_common_ucx_devices="any")
+    return Transport(options=[*choice, "-x", f"UCX_TLS={transports}"])
+
+
+def mpi_bench(rig: Rig, cases: Sequence[Case], seconds: float) -> list[str]:
+    words = [("fresh" if case.fresh else "hot", f"{case.test}:{case.size}") for case in cases]
+    return [rig.mpi.program("mpi_bench"), str(seconds), *(word for two in words for word in two)]
+
+
+def run_mpi(command: Sequence[str], seconds: float) -> Turn:
+    rows = json_lines(run_job(command, time_limit(seconds)))
+    return {Case(row["test"], row["size"], bool(row["fresh"])): row for row in rows}
+
+
+def run_local(rig: Rig, transport: Transport, cases: Sequence[Case], seconds: float) -> Turn:
+    first, second = ([*core_of(side), *mpi_bench(rig, cases, seconds)] for side in (0, 1))
+    # The variables of -x hold for one program only.
+    exports = (
+        transport.options[transport.options.index("-x") :] if "-x" in transport.options else []
+    )
+    job = [*transport.options, *first, ":", "-n", "1", *exports, *second]
+    command = transport.launch(rig, rig.mpi.on_one_host(rig.net_if_any, 1, job))
+    return run_mpi(command, seconds * len(cases))
+
+
+def run_network(rig: Rig, transport: Transport, cases: Sequence[Case], seconds: float) -> Turn:
+    job = [*transport.options, *mpi_bench(rig, cases, seconds)]
+    command = transport.launch(rig, rig.mpi.on_two_hosts(rig.net, 2, job))
+    return run_mpi(command, seconds * len(cases))
+
+
+# What `weft bench` calls each test.
+FABRIC_TESTS = {
+    "latency": "send-latency",
+    "rate": "send-throughput",
+    "bandwidth": "send-throughput",
+    "read": "read-throughput",
+    "write": "write-throughput",
+    "fetch-add": "fetch-add-latency",
+}
+
+
+def run_fabric(rig: Rig, transport: Transport, cases: Sequence[Case], seconds: float) -> Turn:
+    """Leaves out the cases that the provider cannot do."""
+    turn: Turn = {}
+    for test, fresh in dict.fromkeys((case.test, case.fresh) for case in cases):
+        sizes = [str(case.size) for case in cases if (case.test, case.fresh) == (test, fresh)]
+        command = [rig.program("weft"), "bench", "--json", "-r", "1", "--duration", f"{seconds:f}s"]
+        command += ["-p", str(transport.provider), "-t", FABRIC_TESTS[test], "-s", ",".join(sizes)]
+        command += ["--check-all"] if fresh else []
+        output = rig.run_on_one_host(command, transport.settings, seconds * len(sizes))
+        report, _ = json.JSONDecoder().raw_decode(output, output.index("{"))
+        if report["libfabric_version"].startswith("1."):
+            raise JobFailed(f"weft bench did not load the libfabric in {rig.libraries}")
+        for entry in (entry for entry in report["results"] if entry["available"]):
+            scales = {
+                "p50": ("latency_p50_ns", 1e3),
+                "p99.9": ("latency_p99_9_ns", 1e3),
+                "M/s": ("operations_per_second", 1e6),
+                "GB/s": ("bytes_per_second", 1e9),
+            }
+            figures = {name: entry[key] / by for name, (key, by) in scales.items() if key in entry}
+            turn[Case(test, entry["size_bytes"], fresh)] = figures
+    return turn
+
+
+WEFT = Transport("weft")
+MPI_TESTS = ("latency", "rate", "bandwidth", "duplex", "flush", "posted", "unexpected")
+
+# A peer's direct copy wins at some sizes and its two-copy path ("copy") at others, so both run.
+LOCAL = Place(
+    "one host, MPI",
+    {
+        "weft": WEFT,
+        "ob1/sm": Transport(options=mca(pml="ob1", btl="sm,self")),
+        "ob1/sm/copy": Transport(options=mca(pml="ob1", btl="sm,self", smsc="^cma,knem,xpmem")),
+        "ucx": ucx("sm,self"),
+        "ucx/copy": ucx("posix,self"),
+        "ofi/tcp": Transport("tcp"),
+    },
+    run_local,
+    MPI_TESTS,
+    outclassed=["ofi/tcp"],
+)
+
+FABRIC = Place(
+    "one host, libfabric",
+    {
+        "weft": WEFT,
+        "shm": Transport("shm"),
+        "shm/copy": Transport("shm", settings={"FI_SHM_DISABLE_CMA": "1"}),
+        "sm2": Transport("sm2"),
+        "tcp": Transport("tcp"),
+        "udp;ofi_rxd": Transport("udp;ofi_rxd"),
+    },
+    run_fabric,
+    FABRIC_TESTS,
+    outclassed=["tcp", "udp;ofi_rxd"],
+)
+
+NETWORK = Place(
+    "two hosts, MPI",
+    {
+        "weft": WEFT,
+        "ofi/tcp": Transport("tcp"),
+        "ob1/tcp": Transport(options=mca(pml="ob1", btl="tcp,self")),
+        "ucx": ucx("tcp,self"),
+    },
+    run_network,
+    MPI_TESTS,
+)
+
+PLACES = {"local": LOCAL, "fabric": FABRIC, "network": NETWORK}

@@ -1,0 +1,13 @@
+#pragma once
+
+#define WEFT_API __attribute__((visibility("default")))
+
+// The library's own types. Programs only ever hold pointers to them.
+namespace weft::client {
+class Launcher;
+class PeerTable;
+class TransportState;
+class Worker;
+struct Operation;
+struct RegionState;
+}  // namespace weft::client

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include <weft/buffer.hpp>
+#include <weft/context.hpp>
+#include <weft/export.hpp>
+#include <weft/job.hpp>
+#include <weft/peer.hpp>
+#include <weft/region.hpp>
+#include <weft/timeout.hpp>
+
+namespace weft {
+
+enum class Mode {
+  kOneSided = 1,  // put, get and atomics
+  kTwoSided = 2,  // active messages
+  kBoth = 3,
+};
+
+// Later versions add fields only at the end, and leave no padding there: the library is told the
+// size that a program was built with.
+struct Options {
+  Mode mode = Mode::kBoth;
+
+  // Providers, separated by commas: those to try, in order, or those not to. With neither, Weft.
+  std::string include{};
+  std::string exclude{};
+
+  // A NIC to use, as in "eth0", or the PCI address of a GPU to be near, as in "0000:41:00.0". With
+  // neither, the NIC nearest to this thread's CPUs.
+  std::string nic{};
+  std::string gpu{};
+
+  // Without a Job: which of this host's processes this is, to spread them over equal NICs.
+  std::uint32_t local_rank = 0;
+
+  // Whether regions, puts and gets may use GPU memory.
+  bool device_memory = false;
+
+  std::size_t contexts = 1;
+
+  // Unfinished operations from one context toward one peer, past which calls wait.
+  std::size_t queue_depth = 256;
+
+  // How long a peer that owes an answer may give no sign of life. Zero means for ever.
+  Timeout peer_timeout = std::chrono::seconds(60);
+};
+
+// What a transport can do. Later versions add fields at the end.
+struct Limits {
+  bool one_sided = false;
+  bool two_sided = false;
+  bool device_memory = false;
+  bool automatic_progress = false;  // peers reach a region while no context here is progressed
+  bool scalable_endpoint = false;   // the contexts share one, in place of an endpoint each
+  std::size_t contexts = 0;
+  std::size_t queue_depth = 0;
+  std::size_t transfer_piece = 0;  // a longer put or get is split
+  std::size_t message_piece = 0;   // a longer message is split, and joined for its handler
+};
+
+// One provider on one NIC, with its contexts, peers and regions.
+//
+// With one context, one thread at a time may use the transport and all that it made. With several,
+// each context is for one thread at a time, and any thread may use the transport and its regions.
+//
+// Destroying it cancels unfinished operations and drops their callbacks, so flush first. Requests
+// and regions may outlive it.
+class WEFT_API Transport {
+ public:
+  // For programs that carry addresses themselves.
+  explicit Transport(const Options& options = {}) : Transport(nullptr, options, sizeof options) {}
+
+  // Collective. It also makes every rank's contexts known to `peer`. If it fails on some ranks, it
+  // throws only there, and `peer` throws for them on the others.
+  explicit Transport(Job& job, const Options& options = {})
+      : Transport(&job, options, sizeof options) {}
+
+  Transport(Transport&&) noexcept;
+  Transport& operator=(Transport&&) noexcept;
+  ~Transport();
+
+  Context& context(std::size_t index = 0);
+
+  // The same address gives the same peer until it is removed. Neither call contacts the peer.
+  Peer add_peer(std::span<const std::byte> address);
+  Peer peer(std::uint32_t rank, std::size_t context = 0);
+
+  // Frees what is kept for the peer, once the operations that have started are complete. A message
+  // from it adds it again, as a new peer. Removing one twice does nothing.
+  void remove_peer(Peer peer);
+
+  // The memory must stay allocated while the region exists.
+  [[nodiscard]] Region register_memory(Buffer memory, Access access,
+                                       Caching caching = Caching::kLocalOnly);
+
+  // The region whose handle that peer sent.
+  [[nodiscard]] RemoteRegion attach(Peer owner, std::span<const std::byte> handle);
+
+  const Limits& limits() const;
+  const std::string& provider() const;
+  const std::string& nic() const;
+  const std::string& nic_reason() const;  // why that one, for people
+
+ private:
+  Transport(Job* job, const Options& options, std::size_t options_size);
+
+  client::TransportState& state() const;
+
+  std::unique_ptr<client::TransportState> state_;
+};
+
+}  // namespace weft

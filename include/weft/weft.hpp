@@ -1,0 +1,12 @@
+// libweft: put, get, atomics and active messages on any libfabric provider.
+#pragma once
+
+#include <weft/buffer.hpp>
+#include <weft/context.hpp>
+#include <weft/job.hpp>
+#include <weft/peer.hpp>
+#include <weft/region.hpp>
+#include <weft/request.hpp>
+#include <weft/status.hpp>
+#include <weft/timeout.hpp>
+#include <weft/transport.hpp>

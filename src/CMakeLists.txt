@@ -1,0 +1,34 @@
+# Each layer uses only those before it.
+weft_layer(base USES weft_fmt tsl::robin_map Threads::Threads)
+weft_layer(wire USES weft_base)
+weft_layer(memory USES weft_base PkgConfig::fabric ${CMAKE_DL_LIBS})
+weft_layer(reliable USES weft_wire)
+weft_layer(link USES weft_reliable weft_memory ${WEFT_SODIUM})
+weft_layer(engine USES weft_link weft_memory PkgConfig::fabric)
+weft_layer(provider USES weft_engine)
+
+# These compile as a few large units. It is several times quicker, and lets a layer's parts be
+# inlined into each other.
+set_target_properties(weft_reliable weft_link weft_engine PROPERTIES
+  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(weft_provider PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+file(GLOB device_sources CONFIGURE_DEPENDS memory/device/*.cpp)
+set_source_files_properties(${device_sources} PROPERTIES UNITY_GROUP device)
+set_target_properties(weft_memory PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+
+# Optimizing, GCC 12 takes a string that a designated initializer leaves out for uninitialized.
+target_compile_options(weft_provider PRIVATE
+  $<$<AND:$<CXX_COMPILER_ID:GNU>,$<NOT:$<CONFIG:Debug>>>:-Wno-maybe-uninitialized>)
+
+# Joining neighbouring fields into one wide load defeats store forwarding. The load then waits for
+# every earlier store, and so for the cache miss of the last write to shared memory.
+foreach(layer link engine provider)
+  target_compile_options(weft_${layer} PRIVATE -fno-tree-slp-vectorize)
+endforeach()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  # Every poll reads a thread-local variable, which is otherwise a call into the dynamic loader.
+  target_compile_options(weft_engine PRIVATE -mtls-dialect=gnu2)
+endif()
+
+include(${PROJECT_SOURCE_DIR}/cmake/plugin.cmake)
+weft_add_folders(${CMAKE_CURRENT_SOURCE_DIR})

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <poll.h>
+#include <sys/epoll.h>
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "base/descriptor.hpp"
+#include "base/time.hpp"
+
+namespace weft {
+
+class Watcher {
+ public:
+  virtual void on_ready(uint32_t events) = 0;
+
+ protected:
+  ~Watcher() = default;
+};
+
+// A level-triggered epoll set. Its own descriptor is readable while any member is ready.
+class Poller {
+ public:
+  Poller();
+
+  int fd() const { return epoll_.get(); }
+
+  // Throws Error. With a null watcher the descriptor only wakes those who wait.
+  void add(int fd, Watcher* watcher);
+
+  // Safe within on_ready: events already fetched for `watcher` are forgotten.
+  void remove(int fd, const Watcher* watcher);
+
+  // Calls the watchers of what is ready now. Returns whether there was any.
+  bool dispatch();
+
+ private:
+  Descriptor epoll_;
+  std::array<epoll_event, 32> fetched_{};
+  int fetched_count_ = 0;
+};
+
+// Blocks until `fd` is readable, the deadline passes or a signal arrives. True if it is readable.
+bool wait_readable(int fd, Time deadline);
+bool wait_readable(std::span<pollfd> any_of, Time deadline);
+
+// An eventfd: readable from ring() until clear(). Any thread may ring it.
+class Bell {
+ public:
+  Bell();
+  int fd() const { return event_.get(); }
+  void ring() const;
+  void clear() const;
+
+ private:
+  Descriptor event_;
+};
+
+// A timerfd: readable from its deadline until its poller has dispatched it.
+class Alarm final : public Watcher {
+ public:
+  Alarm();
+  int fd() const { return timer_.get(); }
+
+  // Goes off at `deadline` or sooner. Keeping an earlier setting saves a system call.
+  void ring_by(Time deadline);
+
+  // Goes off at `deadline`, and is not readable until then.
+  void ring_at(Time deadline);
+
+  void on_ready(uint32_t events) override;
+
+ private:
+  Descriptor timer_;
+  Time deadline_ = kNever;
+};
+
+}  // namespace weft

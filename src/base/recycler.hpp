@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <new>
+#include <utility>
+
+namespace weft {
+
+// Keeps the memory of destroyed small objects for the next ones, so that a steady flow of
+// operations never reaches the allocator. Not thread-safe.
+class Recycler {
+ public:
+  Recycler() = default;
+  Recycler(const Recycler&) = delete;
+  Recycler& operator=(const Recycler&) = delete;
+  ~Recycler() {
+    for (Shelf& shelf : shelves_) {
+      while (shelf.top != nullptr) ::operator delete(std::exchange(shelf.top, shelf.top->next));
+    }
+  }
+
+  template <class T, class... Args>
+  T& make(Args&&... args) {
+    static_assert(sizeof(T) <= kStep * kShelves);
+    void* block = take(sizeof(T));
+    try {
+      return *new (block) T(std::forward<Args>(args)...);
+    } catch (...) {
+      give(block, sizeof(T));
+      throw;
+    }
+  }
+
+  // Afterwards the next `make` of a T needs no allocation.
+  template <class T>
+  void make_room() {
+    Shelf& shelf = shelves_[(sizeof(T) - 1) / kStep];
+    if (shelf.top == nullptr) [[unlikely]]
+      shelve(shelf, take(sizeof(T)));
+  }
+
+  // `size` is that of the type it was made as, which begins at the same address.
+  template <class T>
+  void destroy(T& object, size_t size = sizeof(T)) {
+    object.~T();
+    give(&object, size);
+  }
+
+ private:
+  static constexpr size_t kStep = 64;
+  static constexpr size_t kShelves = 12;
+#ifdef __SANITIZE_ADDRESS__
+  static constexpr size_t kMostKept = 0;  // reuse would hide a use after free
+#else
+  static constexpr size_t kMostKept = 4096;
+#endif
+
+  struct Block {
+    Block* next;
+  };
+  struct Shelf {
+    Block* top = nullptr;
+    size_t count = 0;
+  };
+
+  void* take(size_t size) {
+    const size_t index = (size - 1) / kStep;
+    Shelf& shelf = shelves_[index];
+    if (shelf.top == nullptr) return ::operator new((index + 1) * kStep);
+    --shelf.count;
+    return std::exchange(shelf.top, shelf.top->next);
+  }
+
+  void give(void* block, size_t size) {
+    Shelf& shelf = shelves_[(size - 1) / kStep];
+    if (shelf.count >= kMostKept) return ::operator delete(block);
+    shelve(shelf, block);
+  }
+
+  static void shelve(Shelf& shelf, void* block) {
+    ++shelf.count;
+    shelf.top = new (block) Block{shelf.top};
+  }
+
+  std::array<Shelf, kShelves> shelves_{};
+};
+
+}  // namespace weft

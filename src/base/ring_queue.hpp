@@ -1,0 +1,61 @@
+#pragma once
+
+#include <algorithm>
+#include <cassert>
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+namespace weft {
+
+// A first-in, first-out queue that allocates only when it outgrows its largest size so far.
+template <class T>
+class RingQueue {
+ public:
+  bool empty() const { return head_ == tail_; }
+  size_t size() const { return tail_ - head_; }
+
+  T& operator[](size_t index) { return slots_[(head_ + index) & (capacity_ - 1)]; }
+  const T& operator[](size_t index) const { return slots_[(head_ + index) & (capacity_ - 1)]; }
+  T& front() { return (*this)[0]; }
+  T& back() { return (*this)[size() - 1]; }
+
+  // Afterwards the next push_back cannot fail.
+  void make_room() {
+    if (size() == capacity_) [[unlikely]]
+      grow();
+  }
+
+  // The new last item, with whatever value its slot had.
+  T& append() {
+    make_room();
+    return slots_[tail_++ & (capacity_ - 1)];
+  }
+
+  void push_back(T value) { append() = std::move(value); }
+
+  // The slot keeps its value until it is used again.
+  void pop_front() {
+    assert(!empty());
+    ++head_;
+  }
+
+ private:
+  [[gnu::noinline]] void grow() {
+    const size_t count = size();
+    const size_t capacity = std::max<size_t>(2 * capacity_, 4);
+    auto slots = std::make_unique<T[]>(capacity);
+    for (size_t i = 0; i < count; ++i) slots[i] = std::move((*this)[i]);
+    slots_ = std::move(slots);
+    capacity_ = capacity;
+    head_ = 0;
+    tail_ = count;
+  }
+
+  std::unique_ptr<T[]> slots_;
+  size_t capacity_ = 0;
+  size_t head_ = 0;
+  size_t tail_ = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,164 @@
+#include "base/settings.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <optional>
+
+#include "base/bytes.hpp"
+#include "base/error.hpp"
+#include "base/parse.hpp"
+
+namespace weft {
+namespace {
+
+constexpr std::string_view kSizeForms = "a size such as 65536, 64k or 64 KiB";
+constexpr std::string_view kDurationForms = "seconds, or a time such as 500ms, 10 s or 2min";
+constexpr std::string_view kBooleanForms = "1, yes, true or on; 0, no, false or off";
+
+template <auto Field, auto Parse>
+bool parse_field(std::string_view text, Settings& into) {
+  const auto value = Parse(text);
+  if (value) into.*Field = *value;
+  return value.has_value();
+}
+
+template <auto Field, auto Parse, size_t Least, size_t Most>
+bool parse_within(std::string_view text, Settings& into) {
+  return parse_field<Field, Parse>(text, into) && into.*Field >= Least && into.*Field <= Most;
+}
+
+std::optional<Settings::Choice> parse_choice(std::string_view text) {
+  if (equal_ignoring_case(trim(text), "auto")) return Settings::Choice::kAuto;
+  const std::optional<bool> yes = parse_boolean(text);
+  if (!yes) return std::nullopt;
+  return *yes ? Settings::Choice::kYes : Settings::Choice::kNo;
+}
+
+bool parse_links(std::string_view text, Settings& into) {
+  into.use_shm = into.use_udp = into.use_verbs = false;
+  for (const std::string& name : split_list(text)) {
+    if (equal_ignoring_case(name, "shm")) {
+      into.use_shm = true;
+    } else if (equal_ignoring_case(name, "udp")) {
+      into.use_udp = true;
+    } else if (equal_ignoring_case(name, "verbs")) {
+      into.use_verbs = true;
+    } else {
+      return false;
+    }
+  }
+  return into.use_shm || into.use_udp || into.use_verbs;
+}
+
+bool parse_interfaces(std::string_view text, Settings& into) {
+  into.interfaces = split_list(text);
+  return text.empty() || !into.interfaces.empty();
+}
+
+bool parse_port_range(std::string_view text, Settings& into) {
+  into.port_range = {};
+  if (text.empty()) return true;
+  const size_t dash = text.find_first_of("-:");
+  const auto first = parse_count(text.substr(0, dash));
+  const auto last = dash == std::string_view::npos ? first : parse_count(text.substr(dash + 1));
+  if (!first || !last || *first == 0 || *first > *last || *last > UINT16_MAX) return false;
+  into.port_range = {static_cast<uint16_t>(*first), static_cast<uint16_t>(*last)};
+  return true;
+}
+
+bool parse_mr_cache(std::string_view text, Settings& into) {
+  into.mr_cache_strict = !equal_ignoring_case(trim(text), "relaxed");
+  return parse_field<&Settings::mr_cache, parse_boolean>(into.mr_cache_strict ? text : "yes", into);
+}
+
+bool parse_key(std::string_view text, Settings& into) {
+  into.auth_key = text;
+  return true;
+}
+
+constexpr std::array kTable{
+    Setting{"LINKS", "shm,verbs,udp", "a list of shm, verbs and udp",
+            "The links that an endpoint may use.", parse_links},
+    Setting{"IFACE", "", "a list of interface names such as eth0,eth1",
+            "The interfaces and RDMA devices to offer. UDP traffic spreads over all those named.",
+            parse_interfaces},
+    Setting{"PORT_RANGE", "", "ports from 1 to 65535, the lower first, such as 50000-50999",
+            "The UDP ports to use, for a firewall. Allow two for each endpoint on an interface.",
+            parse_port_range},
+    Setting{"PEER_TIMEOUT", "10s", kDurationForms,
+            "How long a remote peer may stay silent before it counts as dead; 0 means never.",
+            parse_field<&Settings::peer_timeout, parse_duration>},
+    Setting{"LINGER", "5s", kDurationForms,
+            "How long closing an endpoint, or exit, waits for accepted messages to be delivered.",
+            parse_field<&Settings::linger, parse_duration>},
+    Setting{"UNEXPECTED_LIMIT", "64 MiB", kSizeForms,
+            "Bytes of unexpected messages that an endpoint buffers before senders keep payloads.",
+            parse_field<&Settings::unexpected_limit, parse_size>},
+    Setting{"PEER_SEND_LIMIT", "1000000", "a whole number from 1 to 100000000",
+            "Unfinished operations toward one peer, past which calls return -FI_EAGAIN.",
+            parse_within<&Settings::peer_send_limit, parse_count, 1, 100'000'000>},
+    Setting{
+        "SHM_DIRECT", "auto", "auto; 1, yes, true or on; 0, no, false or off",
+        "Whether to copy large local transfers straight between processes, where that is allowed. "
+        "With auto, whenever that measures faster than two copies through shared memory.",
+        parse_field<&Settings::shm_direct, parse_choice>},
+    Setting{"UDP_OFFLOAD", "yes", kBooleanForms,
+            "Whether to use segmentation and receive offload (GSO and GRO) where they work.",
+            parse_field<&Settings::udp_offload, parse_boolean>},
+    Setting{"UDP_BUFFER", "4 MiB", "a size from 64k to 512M, such as 65536, 64k or 64 KiB",
+            "The socket buffer size to ask for. The kernel may grant less.",
+            parse_within<&Settings::udp_buffer, parse_size, 64 * kKiB, 512 * kMiB>},
+    Setting{"UDP_PATHS", "8", "a whole number from 1 to 16",
+            "Source ports, on each interface, that a large transfer is spread over.",
+            parse_within<&Settings::udp_paths, parse_count, 1, 16>},
+    Setting{"MR_CACHE", "yes", "relaxed; 1, yes, true or on; 0, no, false or off",
+            "Whether to keep memory registered with an RDMA device for later transfers.",
+            parse_mr_cache},
+    Setting{"MR_CACHE_MAX_COUNT", "4096", "a whole number",
+            "Registrations that each cache keeps, past which the least recently used goes.",
+            parse_field<&Settings::mr_cache_max_count, parse_count>},
+    Setting{"MR_CACHE_MAX_SIZE", "16 GiB", kSizeForms, "Bytes that each cache keeps registered.",
+            parse_field<&Settings::mr_cache_max_size, parse_size>},
+    Setting{"STATS", "no", kBooleanForms,
+            "Whether each endpoint prints a summary of its traffic on standard error as it closes.",
+            parse_field<&Settings::stats, parse_boolean>},
+    Setting{
+        "VERBS_QUEUE", "512", "a whole number from 64 to 32768",
+        "Receive buffers that an endpoint keeps with an RDMA device. It has half as many to send.",
+        parse_within<&Settings::verbs_queue, parse_count, 64, 32768>},
+    Setting{"VERBS_CONNECTIONS", "256", "a whole number from 1 to 65536",
+            "RC queue pairs of one endpoint, past which the least recently used goes.",
+            parse_within<&Settings::verbs_connections, parse_count, 1, 65536>},
+    Setting{"AUTH_KEY", "", "any text", "A secret that peers must share to connect.", parse_key},
+};
+
+}  // namespace
+
+std::span<const Setting> setting_table() {
+  return kTable;
+}
+
+Settings Settings::defaults() {
+  Settings settings;
+  for (const Setting& setting : kTable) setting.parse(setting.default_value, settings);
+  return settings;
+}
+
+Settings Settings::from_environment() {
+  Settings settings = defaults();
+  for (const Setting& setting : kTable) {
+    const std::string variable = fmt::format("FI_WEFT_{}", setting.name);
+    const char* value = std::getenv(variable.c_str());
+    if (value == nullptr || trim(value).empty()) continue;
+    if (!setting.parse(value, settings)) {
+      throw Error(EINVAL, fmt::format("{}='{}' is not valid: expected {}", variable, value,
+                                      setting.accepted));
+    }
+  }
+  return settings;
+}
+
+}  // namespace weft

@@ -1,0 +1,62 @@
+// The FI_WEFT_* variables. One table defines, documents and parses them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/time.hpp"
+
+namespace weft {
+
+// Both ends belong to it. Zeros leave the choice of a port to the kernel.
+struct PortRange {
+  uint16_t first = 0;
+  uint16_t last = 0;
+};
+
+// The table in settings.cpp has each field's meaning and default.
+struct Settings {
+  enum class Choice : uint8_t { kNo, kYes, kAuto };
+  bool use_shm{};
+  bool use_udp{};
+  bool use_verbs{};
+  std::vector<std::string> interfaces;  // empty: any
+  PortRange port_range;
+  Duration peer_timeout{};  // zero: never
+  Duration linger{};
+  size_t unexpected_limit{};
+  size_t peer_send_limit{};
+  Choice shm_direct{};
+  bool udp_offload{};
+  size_t udp_buffer{};
+  size_t udp_paths{};
+  size_t verbs_queue{};
+  size_t verbs_connections{};
+  bool mr_cache{};
+  bool mr_cache_strict{};
+  size_t mr_cache_max_count{};
+  size_t mr_cache_max_size{};
+  bool stats{};
+  std::string auth_key;  // empty: none
+
+  static Settings defaults();
+
+  // Throws Error, naming the variable and the accepted forms. An empty value counts as unset.
+  static Settings from_environment();
+};
+
+struct Setting {
+  std::string_view name;  // without the FI_WEFT_ prefix
+  std::string_view default_value;
+  std::string_view accepted;
+  std::string_view meaning;
+  bool (*parse)(std::string_view text, Settings& into);
+};
+
+std::span<const Setting> setting_table();
+
+}  // namespace weft

@@ -1,0 +1,110 @@
+// What an endpoint tells `weft top` about itself, and how it is asked.
+//
+// Each started endpoint listens on an abstract Unix socket, which /proc/net/unix lists. To a caller
+// of its own user it sends one byte that carries a memfd, so that it never waits for the reader.
+// The memfd holds an EndpointSnapshot, and then a PeerSnapshot for each peer.
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "base/time.hpp"
+
+namespace weft {
+
+// Transfers of payload in one direction: messages, and each side of an RMA or atomic operation.
+struct Flow {
+  uint64_t transfers = 0;
+  uint64_t bytes = 0;
+
+  void add(uint64_t size) {
+    ++transfers;
+    bytes += size;
+  }
+  void operator+=(const Flow& other) {
+    transfers += other.transfers;
+    bytes += other.bytes;
+  }
+};
+
+// An operation of the caller's that has not completed.
+struct Pending {
+  enum class Kind : uint16_t { kNone, kSend, kReceive, kWrite, kRead, kAtomic };
+
+  Kind kind = Kind::kNone;
+  uint8_t tagged = 0;
+  uint8_t begun = 0;  // its first frame has left; of a receive, a message has matched it
+  uint32_t reserved = 0;
+  uint64_t tag = 0;
+  uint64_t size = 0;
+  Duration age{};
+};
+
+struct CacheUse {
+  uint64_t hits = 0;
+  uint64_t misses = 0;
+};
+
+struct PeerSnapshot {
+  enum class State : uint64_t { kIdle, kConnecting, kConnected, kLost };
+  static constexpr uint64_t kNoIndex = UINT64_MAX;
+
+  std::array<char, 72> address{};
+  std::array<char, 16> link{};  // of its last connection
+  uint64_t index = kNoIndex;    // in the address vector
+  State state = State::kIdle;
+  Flow sent;
+  Flow received;
+  Duration round_trip{};  // zero if the link does not measure it
+  uint64_t retransmitted_bytes = 0;
+  uint64_t queued_operations = 0;
+  uint64_t running_operations = 0;
+  uint64_t posted_receives = 0;
+  uint64_t unexpected_messages = 0;
+  Pending oldest;
+};
+
+struct EndpointSnapshot {
+  static constexpr uint64_t kVersion = 1;
+
+  uint64_t version = kVersion;
+  Time taken;
+  CacheUse cache;
+  uint64_t posted_receives = 0;  // those that take a message from any peer
+  Pending oldest;                // of those
+};
+
+struct Snapshot {
+  EndpointSnapshot endpoint;
+  std::vector<PeerSnapshot> peers;
+};
+
+// What a listening socket's name says, which is all that a stopped process can tell.
+struct SnapshotSource {
+  uid_t user = 0;
+  pid_t process = 0;
+  std::string address;
+
+  // Empty for any other socket. The name is without its leading zero byte.
+  static std::optional<SnapshotSource> from_name(std::string_view name);
+
+  // Neither blocks. On failure the result is empty and errno is set.
+  Descriptor listen() const;
+  Descriptor call() const;
+};
+
+// The process at the other end, or nothing if it is another user's. It is 0 if out of our sight.
+std::optional<pid_t> own_users_process(const Descriptor& socket);
+
+// Both throw Error: EPROTONOSUPPORT for a snapshot of another version.
+void send_snapshot(const Descriptor& socket, const Snapshot& snapshot);
+Snapshot receive_snapshot(const Descriptor& socket);
+
+}  // namespace weft

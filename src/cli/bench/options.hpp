@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/time.hpp"
+#include "cli/bench/protocol.hpp"
+#include "cli/command.hpp"
+
+namespace weft::cli::bench {
+
+struct Options {
+  // What to measure.
+  std::vector<std::string> providers;
+  std::set<std::pair<Operation, Metric>> tests;
+  std::set<size_t> sizes;
+  Duration duration = 100ms;  // of one test, at one size, in one round
+  size_t rounds = 3;
+  bool check_all = false;
+  MemoryChoice memory;
+
+  // Where.
+  bool listen = false;
+  std::string host;  // empty: fork a peer
+  std::string bind;
+  uint16_t port = 19875;
+  bool pin = true;
+  std::vector<size_t> cpus;  // empty: choose
+  Duration timeout = 5s;
+
+  bool json = false;
+
+  // The command-line options that fill this object.
+  std::vector<Option> bind_to_command_line();
+
+  // Rejects contradictions with UsageError, and fills in the lists that were not given.
+  void complete();
+
+  std::optional<size_t> cpu_for(Role role) const;
+};
+
+}  // namespace weft::cli::bench

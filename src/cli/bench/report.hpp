@@ -1,0 +1,12 @@
+// The results on standard output. docs/command.md defines the JSON fields, which scripts rely on.
+#pragma once
+
+#include "cli/bench/options.hpp"
+#include "cli/bench/results.hpp"
+
+namespace weft::cli::bench {
+
+void print_table(const Options& options, const Results& results);
+void print_json(const Options& options, const Results& results);
+
+}  // namespace weft::cli::bench

@@ -1,0 +1,131 @@
+#include "cli/bench/worker.hpp"
+
+#include <fmt/core.h>
+#include <sched.h>
+
+#include <cstdlib>
+
+#include "cli/bench/exchange.hpp"
+#include "cli/child.hpp"
+#include "cli/providers.hpp"
+
+namespace weft::cli::bench {
+namespace {
+
+// Requests may come from the network.
+void expect(bool valid) {
+  if (!valid) throw Error(EPROTO, "a control message is malformed or out of turn");
+}
+
+class Worker {
+ public:
+  Worker(std::string host, std::optional<size_t> cpu) : host_(std::move(host)), cpu_(cpu) {}
+
+  void serve(Channel& conductor) {
+    for (;;) {
+      Frame reply{kDone};
+      try {
+        const Frame request = next_request(conductor);
+        if (request.kind == kQuit) return;
+        reply.body = obey(request);
+      } catch (const Unavailable& reason) {
+        reply = {kUnavailable, reason.what()};
+      } catch (const std::exception& error) {
+        conductor.send({kFailed, error.what()}, kNever);
+
+        // Closing now would fail the other worker too, and its report might come first.
+        for (;;) conductor.receive(kNever);
+      }
+      conductor.send(reply, kNever);
+    }
+  }
+
+ private:
+  // The peer may still need our acknowledgements, or the rest of what we injected.
+  Frame next_request(Channel& conductor) {
+    Channel* const channels[] = {&conductor};
+    while (exchange_ && Channel::first_readable(channels, Clock::now()) < 0) {
+      endpoint_->poll();
+      sched_yield();
+    }
+    return conductor.receive(kNever);
+  }
+
+  std::string obey(const Frame& request) {
+    switch (request.kind) {
+      case kGreet:
+        return body_of(settle());
+      case kFind:
+        return find_provider(request.body);
+      case kOpen:
+        return body_of(open(request.as<Opening>()));
+      case kConnect:
+        expect(endpoint_ != nullptr);
+        endpoint_->connect(request.as<FabricAddress>());
+        return {};
+      case kPrepare:
+        return body_of(prepare(request.as<Test>()));
+      case kRun:
+        return run(request.as<Batch>());
+      default:
+        expect(request.kind == kClose);
+        endpoint_.reset();
+        exchange_.reset();
+        return {};
+    }
+  }
+
+  // Before libfabric starts: it reads its variables once, and threads inherit the CPU.
+  int64_t settle() const {
+    use_own_plugin();
+    unsetenv("FI_PROVIDER");
+    if (!cpu_) return -1;
+    cpu_set_t only;
+    CPU_ZERO(&only);
+    CPU_SET(*cpu_, &only);
+    if (sched_setaffinity(0, sizeof only, &only) != 0) {
+      throw_errno(fmt::format("cannot run on CPU {}", *cpu_));
+    }
+    return static_cast<int64_t>(*cpu_);
+  }
+
+  FabricAddress open(const Opening& opening) {
+    expect(!endpoint_ && opening.provider.back() == '\0' &&
+           opening.operation <= Operation::kFetchAdd && opening.role <= Role::kTarget &&
+           opening.memory.location <= Location::kUdmabuf);
+    opening_ = opening;
+    endpoint_ = std::make_unique<Endpoint>(opening, host_);
+    return endpoint_->address();
+  }
+
+  RemoteMemory prepare(const Test& test) {
+    expect(endpoint_ && test.operation == opening_.operation &&
+           test.metric <= Metric::kThroughput && test.size != 0 && test.size <= kLargestSize &&
+           (test.operation != Operation::kFetchAdd || test.size == kCounterSize));
+    exchange_.reset();
+    exchange_ = std::make_unique<Exchange>(*endpoint_, test, opening_.role);
+    return endpoint_->remote_memory();
+  }
+
+  std::string run(const Batch& batch) {
+    expect(exchange_ && batch.windows != 0 && batch.windows <= kMostWindows);
+    const ConstBytes readings = std::as_bytes(exchange_->run(batch));
+    return {reinterpret_cast<const char*>(readings.data()), readings.size()};
+  }
+
+  std::string host_;
+  std::optional<size_t> cpu_;
+  Opening opening_{};
+  std::unique_ptr<Exchange> exchange_;  // outlives the endpoint, which may hold its slots
+  std::unique_ptr<Endpoint> endpoint_;
+};
+
+}  // namespace
+
+std::unique_ptr<Channel> start_worker(std::string name, const std::string& host,
+                                      std::optional<size_t> cpu) {
+  return std::make_unique<Child>(std::move(name),
+                                 [&](Channel& parent) { Worker(host, cpu).serve(parent); });
+}
+
+}  // namespace weft::cli::bench

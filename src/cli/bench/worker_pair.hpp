@@ -1,0 +1,33 @@
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "cli/bench/options.hpp"
+
+namespace weft::cli::bench {
+
+// The conductor's two workers: a forked initiator, and a target that is forked or on another host.
+class WorkerPair {
+ public:
+  using Bodies = std::array<std::string, 2>;  // the initiator's, then the target's
+
+  explicit WorkerPair(const Options& options);
+
+  // Sends each its request and returns their replies. Throws Unavailable once both have answered,
+  // or Error as soon as one has failed, died or run out of time.
+  Bodies ask(Kind kind, const Bodies& requests);
+  Bodies ask_both(Kind kind, const std::string& request = {}) {
+    return ask(kind, {request, request});
+  }
+
+  // Tells a listener that the run went well.
+  void quit();
+
+ private:
+  Duration timeout_;
+  bool remote_;
+  std::array<std::unique_ptr<Channel>, 2> channels_;
+};
+
+}  // namespace weft::cli::bench

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <optional>
+
+#include "cli/channel.hpp"
+
+namespace weft::cli {
+
+// A channel to a forked process, which outlives neither this object nor this process. Its
+// standard output goes to standard error. Make it before this process has a second thread.
+class Child final : public Channel {
+ public:
+  Child(std::string name, const std::function<void(Channel& parent)>& body);
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child() override;
+
+  bool ends_within(Duration patience);
+
+ private:
+  struct Forked {
+    pid_t id;
+    Descriptor socket;
+  };
+
+  Child(std::string name, Forked forked);
+  static Forked start(const std::function<void(Channel&)>& body);
+
+  std::string describe_end() override;
+
+  pid_t id_;
+  std::optional<int> status_;  // once it has ended
+};
+
+}  // namespace weft::cli

@@ -1,0 +1,57 @@
+// A buffer of the kind that the command line chose, and its registration with any provider.
+#pragma once
+
+#include <rdma/fi_domain.h>
+
+#include "base/bytes.hpp"
+#include "cli/memory_choice.hpp"
+#include "memory/device/runtimes.hpp"
+
+namespace weft::cli {
+
+class ChosenBuffer {
+ public:
+  // Throws Error.
+  ChosenBuffer(const MemoryChoice& choice, size_t size);
+  ChosenBuffer(const ChosenBuffer&) = delete;
+  ChosenBuffer& operator=(const ChosenBuffer&) = delete;
+  ~ChosenBuffer();
+
+  std::byte* data() const { return data_; }
+  size_t size() const { return size_; }
+  memory::device::Device* device() const { return device_; }  // null unless a GPU runtime made it
+
+  // Whether the bytes must be reached through the two calls below, which work on any kind.
+  bool on_device() const { return device_ != nullptr && kind_ != memory::device::Kind::kHost; }
+  void write(size_t offset, ConstBytes from) const;
+  void read(size_t offset, Bytes to) const;
+
+  // Throws Error if this memory has none.
+  memory::device::Dmabuf export_dmabuf() const;
+
+  struct Request {
+    fid_domain* domain;
+    bool hmem;  // whether the domain has FI_HMEM
+    uint64_t access;
+    uint64_t key;
+    const memory::device::Dmabuf* dmabuf = nullptr;  // to register in place of the address
+  };
+
+  // The result of fi_mr_regattr.
+  int register_with(const Request& request, fid_mr** region) const;
+
+ private:
+  void map_udmabuf();
+
+  size_t size_;
+  std::byte* data_ = nullptr;
+  memory::device::Device* device_ = nullptr;
+  memory::device::Kind kind_ = memory::device::Kind::kHost;
+  int device_number_ = 0;
+  Descriptor udmabuf_;
+};
+
+// The API version to ask for: the first with FI_MR_DMABUF, if the loaded libfabric is that new.
+uint32_t dmabuf_api_version();
+
+}  // namespace weft::cli

@@ -1,0 +1,96 @@
+#include "cli/doctor/checks.hpp"
+
+#include <cstdlib>
+
+#include "cli/child.hpp"
+#include "cli/providers.hpp"
+
+namespace weft::cli::doctor {
+namespace {
+
+Settings settings_or_defaults() {
+  try {
+    return Settings::from_environment();
+  } catch (const Error&) {
+    return Settings::defaults();
+  }
+}
+
+// One check that cannot be made does not keep the others from the user.
+template <class Check>
+Finding attempt(const char* name, Check check) {
+  try {
+    return check();
+  } catch (const Error& error) {
+    return {name, Verdict::kWarning, std::string("could not be checked: ") + error.what()};
+  }
+}
+
+// A script finds the same checks whatever fails.
+Findings without_interface(const Finding& interface) {
+  return {interface,
+          {"endpoint", Verdict::kSkipped, "needs an interface"},
+          {"offload", Verdict::kSkipped, "needs an interface"}};
+}
+
+Findings check_network(const Settings& settings, bool usable, InfoList& entries) {
+  if (!usable) {
+    return without_interface(
+        {"interface", Verdict::kSkipped, "needs the plug-in and valid settings"});
+  }
+  use_own_plugin();
+  unsetenv("FI_PROVIDER");
+  try {
+    entries = weft_entries();
+  } catch (const Error& error) {
+    return without_interface({"interface", Verdict::kFailure, error.what(),
+                              settings.interfaces.empty()
+                                  ? "sudo ip link set lo up"
+                                  : "name a usable one in FI_WEFT_IFACE, or unset that"});
+  }
+  return {check_interface(*entries, settings), check_endpoint(*entries),
+          attempt("offload", [&] { return check_offload(*entries, settings); })};
+}
+
+}  // namespace
+
+std::string in_child(const std::string& name, const std::function<std::string()>& work) {
+  const Time deadline = Clock::now() + kChildPatience;
+  Child child(name, [&](Channel& parent) { parent.send({0, work()}, deadline); });
+  return child.receive(deadline).body;
+}
+
+std::string fault_in_child(const std::string& name, const std::function<void()>& work) {
+  return in_child(name, [&]() -> std::string {
+    try {
+      work();
+      return {};
+    } catch (const Error& error) {
+      return error.what();
+    }
+  });
+}
+
+Findings check_host() {
+  const Settings settings = settings_or_defaults();
+  const Finding path = attempt("plugin-path", check_plugin_path);
+  const Finding copy = attempt("direct-copy", [&] { return check_direct_copy(settings); });
+  const Finding monitor = attempt("userfaultfd", check_userfaultfd);
+  const Finding gpus = attempt("gpu", check_gpus);
+  const Finding mpi = attempt("mpi", check_mpi);
+
+  const Finding plugin = check_plugin();
+  const Finding variables = check_settings();
+  Findings findings = {check_libfabric(), plugin, path, variables};
+  InfoList entries(nullptr, fi_freeinfo);
+  const bool usable = plugin.verdict != Verdict::kFailure && variables.verdict != Verdict::kFailure;
+  for (Finding& finding : check_network(settings, usable, entries)) {
+    findings.push_back(std::move(finding));
+  }
+  findings.insert(findings.end(),
+                  {attempt("socket-buffers", [&] { return check_socket_buffers(settings); }), copy,
+                   monitor, check_locked_memory(), check_rdma(entries.get(), settings), gpus, mpi});
+  return findings;
+}
+
+}  // namespace weft::cli::doctor

@@ -1,0 +1,61 @@
+// The control connection between two doctors. Both take the same steps in the same order, so a
+// message needs no name.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+#include "cli/channel.hpp"
+
+namespace weft::cli::doctor {
+
+// Text in a message.
+template <size_t Size>
+class Words {
+ public:
+  Words() = default;
+  Words(const std::string& text) { text.copy(letters_.data(), Size); }
+  std::string str() const { return {letters_.data(), strnlen(letters_.data(), Size)}; }
+
+ private:
+  std::array<char, Size> letters_{};
+};
+
+class Dialogue {
+ public:
+  // `leads` is true on exactly one side.
+  Dialogue(Channel& channel, bool leads, Duration timeout)
+      : channel_(channel), leads_(leads), timeout_(timeout) {}
+
+  bool leads() const { return leads_; }
+  Time deadline() const { return Clock::now() + timeout_; }
+
+  // These throw Error.
+  void say(const std::string& body) { channel_.send({kStep, body}, deadline()); }
+  Frame hear(Time until);
+  Frame hear() { return hear(deadline()); }
+  Frame trade(const std::string& body) {
+    say(body);
+    return hear();
+  }
+
+  bool has_news() const {
+    Channel* const channels[] = {&channel_};
+    return Channel::first_readable(channels, Time()) == 0;
+  }
+
+  // Tells the other side why this one stops, if it is still there.
+  void give_up(const std::string& cause);
+
+ private:
+  // Changes with any step or message.
+  static constexpr uint32_t kStep = 0x57'44'00'02;
+  static constexpr uint32_t kGivingUp = 0x57'44'ff'ff;
+
+  Channel& channel_;
+  bool leads_;
+  Duration timeout_;
+};
+
+}  // namespace weft::cli::doctor

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace weft::cli::doctor {
+
+enum class Verdict {
+  kOk,
+  kSkipped,  // nothing here to check, or an earlier failure is in the way
+  kWarning,  // Weft works, but less well or in fewer ways
+  kFailure,
+};
+
+struct Finding {
+  std::string check;
+  Verdict verdict;
+  std::string detail;
+  std::string fix;
+};
+
+using Findings = std::vector<Finding>;
+
+// The first finding that is at least as bad as `limit`, as one line. Empty if there is none.
+std::string first_fault(const Findings& findings, Verdict limit);
+
+void print_table(const Findings& findings);
+void print_json(const Findings& findings, const std::string& error);
+
+}  // namespace weft::cli::doctor

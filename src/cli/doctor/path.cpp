@@ -1,0 +1,119 @@
+#include "cli/doctor/path.hpp"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+
+#include "base/settings.hpp"
+#include "cli/doctor/endpoint.hpp"
+#include "cli/installation.hpp"
+#include "cli/tcp.hpp"
+
+namespace weft::cli::doctor {
+namespace {
+
+Descriptor meet(const PathOptions& options) {
+  if (!options.host.empty()) {
+    return tcp_connect(options.host, options.port, options.bind, options.timeout);
+  }
+  return tcp_accept_one(options.bind, options.port);
+}
+
+// Weft lists one address of each interface, and gives the others on request.
+InfoList entries_at(const std::string& host) {
+  const InfoList hints = open_hints(kWeftProvider);
+  hints->mode = 0;
+  return find_entries(*hints, host.c_str());
+}
+
+// It comes later in the same list.
+const fi_info& datagram_twin(const fi_info& reliable) {
+  const std::string name = std::string(reliable.domain_attr->name) + "-dgrm";
+  for (const fi_info* entry = reliable.next; entry != nullptr; entry = entry->next) {
+    if (entry->domain_attr->name == name) return *entry;
+  }
+  throw Error(ENODATA, "Weft offers no domain " + name);
+}
+
+// `datagram` is null on an RDMA device.
+Side describe(const fi_info& reliable, const fi_info* datagram, const std::string& control_host) {
+  const Settings settings = Settings::from_environment();
+  const InfoList at_control = entries_at(control_host);
+  const fi_info* control = udp_entry_at(at_control.get(), control_host);
+  return {.weft_version = weft_version(),
+          .address = datagram != nullptr ? host_of(reliable) : control_host,
+          .interface = std::string(reliable.domain_attr->name),
+          .control_address = control_host,
+          .control_interface = std::string(control != nullptr ? control->domain_attr->name : ""),
+          .address_format = reliable.addr_format,
+          .wire_version = reliable.ep_attr->protocol_version,
+          .mtu = static_cast<uint32_t>(mtu_of(reliable)),
+          .longest_datagram =
+              datagram != nullptr ? static_cast<uint32_t>(datagram->ep_attr->max_msg_size) : 0,
+          .first_port = settings.port_range.first,
+          .last_port = settings.port_range.last,
+          .has_key = !settings.auth_key.empty(),
+          .allows_udp = settings.use_udp};
+}
+
+// The key is tested by Weft's own handshake, so nothing made from it crosses the control
+// connection.
+std::array<Delivery, 2> exchange_messages(Dialogue& dialogue, const fi_info& entry) {
+  Endpoint endpoint(entry);
+  endpoint.connect(dialogue.trade(endpoint.address()).body);
+  const Time deadline = dialogue.deadline();
+  Delivery own;
+  try {
+    endpoint.send("weft doctor", deadline);
+  } catch (const Error& error) {
+    own = {error.code(), std::string(error.what())};
+  }
+  dialogue.say(body_of(own));
+  return {own, dialogue.hear(std::max(deadline + 1s, dialogue.deadline())).as<Delivery>()};
+}
+
+Path converse(Dialogue& dialogue, const fi_info& reliable, const std::string& control_host) {
+  const fi_info* datagram = on_rdma_device(reliable) ? nullptr : &datagram_twin(reliable);
+  Path path;
+  path.sides[0] = describe(reliable, datagram, control_host);
+  path.sides[1] = dialogue.trade(body_of(path.sides[0])).as<Side>();
+  if (!path.can_meet()) return path;
+  if (datagram != nullptr) {
+    for (const bool outward : {dialogue.leads(), !dialogue.leads()}) {
+      path.soundings[outward ? 0 : 1] = outward
+                                            ? sound(dialogue, *datagram, path.longest_datagram())
+                                            : be_sounded(dialogue, *datagram);
+    }
+    if (!path.open_both_ways()) return path;
+  }
+  path.deliveries = exchange_messages(dialogue, reliable);
+  return path;
+}
+
+}  // namespace
+
+Path examine_path(const PathOptions& options) {
+  use_own_plugin();
+  unsetenv("FI_PROVIDER");
+  const InfoList entries = weft_entries();
+
+  Descriptor socket = meet(options);
+  const std::string control_host = local_address(socket).host;
+  const std::string name = "the doctor at " + remote_address(socket).host;
+  Channel channel(std::move(socket), name);
+  Dialogue dialogue(channel, /*leads=*/!options.host.empty(), options.timeout);
+  const bool bound = !options.bind.empty() && options.bind != "0.0.0.0" && options.bind != "::";
+  try {
+    // What a job would get, even if the control connection takes another way: a common fault.
+    if (!bound && !is_loopback(control_host)) return converse(dialogue, *entries, control_host);
+    const InfoList pinned = entries_at(control_host);
+    const fi_info* reliable = udp_entry_at(pinned.get(), control_host);
+    if (reliable != nullptr) return converse(dialogue, *reliable, control_host);
+    throw Error(ENODATA, fmt::format("FI_WEFT_IFACE or FI_WEFT_LINKS leaves out {}", control_host));
+  } catch (const Error& error) {
+    dialogue.give_up(error.what());
+    throw;
+  }
+}
+
+}  // namespace weft::cli::doctor

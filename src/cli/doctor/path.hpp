@@ -1,0 +1,74 @@
+// The checks between two hosts. Both sides learn everything, and come to the same findings.
+#pragma once
+
+#include <algorithm>
+#include <string>
+
+#include "cli/doctor/finding.hpp"
+#include "cli/doctor/sounding.hpp"
+#include "cli/tcp.hpp"
+
+namespace weft::cli::doctor {
+
+struct PathOptions {
+  std::string host;  // empty for the listener
+  std::string bind;
+  uint16_t port = 19876;
+  Duration timeout = 5s;
+};
+
+// What each side says of itself.
+struct Side {
+  Words<32> weft_version;
+  Words<64> address;  // of the interface that is tested, or beside an RDMA device the host's
+  Words<64> interface;
+  Words<64> control_address;
+  Words<64> control_interface;  // which the control connection takes; empty if unknown
+  uint32_t address_format = 0;
+  uint32_t wire_version = 0;
+  uint32_t mtu = 0;
+  uint32_t longest_datagram = 0;
+  uint16_t first_port = 0;  // of FI_WEFT_PORT_RANGE
+  uint16_t last_port = 0;
+  uint16_t has_key = 0;
+  uint16_t allows_udp = 0;  // by FI_WEFT_LINKS
+
+  bool ipv6() const { return address_format == FI_SOCKADDR_IN6; }
+  bool rdma() const { return !ipv6() && address_format != FI_SOCKADDR_IN; }
+};
+
+// How a reliable message from one side fared.
+struct Delivery {
+  int32_t error = 0;
+  Words<252> cause;
+};
+
+// In each pair, the first is this side's, or what started here.
+struct Path {
+  std::array<Side, 2> sides;
+  std::array<Sounding, 2> soundings;
+  std::array<Delivery, 2> deliveries;
+
+  bool same_family() const { return sides[0].address_format == sides[1].address_format; }
+  bool one_host() const {
+    const std::string control = sides[0].control_address.str();
+    return is_loopback(control) || control == sides[1].control_address.str();
+  }
+  bool keeps_to_its_host(const Side& side) const {
+    return !one_host() && !side.rdma() && (side.allows_udp == 0 || is_loopback(side.address.str()));
+  }
+  bool can_meet() const {
+    return same_family() && !keeps_to_its_host(sides[0]) && !keeps_to_its_host(sides[1]);
+  }
+  bool open_both_ways() const { return soundings[0].reaches() && soundings[1].reaches(); }
+  uint32_t longest_datagram() const {
+    return std::min(sides[0].longest_datagram, sides[1].longest_datagram);
+  }
+};
+
+// Throws Error if the other doctor cannot be reached, or either cannot open an endpoint.
+Path examine_path(const PathOptions& options);
+
+Findings judge_path(const Path& path);
+
+}  // namespace weft::cli::doctor

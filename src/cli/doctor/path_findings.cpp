@@ -1,0 +1,205 @@
+#include <fmt/core.h>
+#include <rdma/fi_errno.h>
+
+#include <cerrno>
+
+#include "cli/doctor/path.hpp"
+#include "cli/text.hpp"
+
+namespace weft::cli::doctor {
+namespace {
+
+constexpr uint64_t kLeastDatagram = 1200;  // what Weft's handshake takes
+
+std::string way(const Path& path, size_t from) {
+  return fmt::format("from {} to {}", path.sides[from].address.str(),
+                     path.sides[1 - from].address.str());
+}
+
+Finding judge_versions(const Path& path) {
+  const auto text = [](const Side& side) {
+    return fmt::format("Weft {} with wire version {}", side.weft_version.str(), side.wire_version);
+  };
+  const auto& [here, there] = path.sides;
+  if (text(here) == text(there)) return {"version", Verdict::kOk, "both have " + text(here)};
+  return {"version",
+          here.wire_version == there.wire_version ? Verdict::kWarning : Verdict::kFailure,
+          fmt::format("{} has {}, but {} has {}", here.address.str(), text(here),
+                      there.address.str(), text(there)),
+          "install the same release on both hosts"};
+}
+
+Finding judge_interfaces(const Path& path) {
+  const auto& [here, there] = path.sides;
+  const std::string both =
+      fmt::format("{} ({}) here, {} ({}) there", here.interface.str(), here.address.str(),
+                  there.interface.str(), there.address.str());
+  if (here.rdma() != there.rdma()) {
+    return {"interfaces", Verdict::kFailure, both + ": only one is an RDMA device",
+            "run weft doctor on the host that has none, or export FI_WEFT_LINKS=shm,udp on both"};
+  }
+  std::vector<std::string> causes;
+  std::vector<std::string> fixes;
+  for (const Side& side : path.sides) {
+    if (!path.keeps_to_its_host(side)) continue;
+    const std::string host = side.control_address.str();
+    const bool allowed = side.allows_udp != 0;
+    causes.push_back(fmt::format("{} reaches no other host, since {}", host,
+                                 allowed ? "it uses loopback" : "FI_WEFT_LINKS leaves out udp"));
+    fixes.push_back(
+        fmt::format("on {}: unset {}", host, allowed ? "FI_WEFT_IFACE" : "FI_WEFT_LINKS"));
+  }
+  if (!causes.empty())
+    return {"interfaces", Verdict::kFailure, join(causes, "; "), join(fixes, "; ")};
+  if (!path.same_family()) {
+    return {"interfaces", Verdict::kFailure, both + ": one has IPv4 and the other IPv6",
+            "name interfaces of one network in FI_WEFT_IFACE"};
+  }
+  return {"interfaces", Verdict::kOk, both};
+}
+
+// Empty unless a side would do better with the interface that is known to reach the other.
+std::string other_interface_fix(const Path& path) {
+  std::vector<std::string> fixes;
+  for (const Side& side : path.sides) {
+    const std::string known = side.control_interface.str();
+    if (known == side.interface.str()) continue;
+    fixes.push_back(
+        fmt::format("on {}, which chose {}: {}", side.address.str(), side.interface.str(),
+                    known.empty() ? "correct FI_WEFT_IFACE" : "export FI_WEFT_IFACE=" + known));
+  }
+  return join(fixes, "; ");
+}
+
+std::string firewall_fix(const Side& from, const Side& to) {
+  const bool ranged = to.first_port != 0;
+  const std::string ports =
+      ranged ? fmt::format("{}-{}", to.first_port, to.last_port) : "50000-50999";
+  return fmt::format(
+      "on {}, {}let UDP from {} to ports {} through the firewall and any security group",
+      to.address.str(), ranged ? "" : "export FI_WEFT_PORT_RANGE=" + ports + " and ",
+      from.address.str(), ports);
+}
+
+Finding judge_reach(const Path& path, size_t from) {
+  const char* check = from == 0 ? "udp-out" : "udp-in";
+  const Sounding& sounding = path.soundings[from];
+  if (sounding.reaches()) return {check, Verdict::kOk, "UDP passes " + way(path, from)};
+  const std::string refusal = sounding.refusal.str();
+  std::string fix = other_interface_fix(path);
+  if (fix.empty()) {
+    fix = refusal.empty() ? firewall_fix(path.sides[from], path.sides[1 - from])
+                          : fmt::format("on {}, check the routes and the firewall's outgoing rules",
+                                        path.sides[from].address.str());
+  }
+  return {check, Verdict::kFailure,
+          fmt::format("UDP is blocked {}{}", way(path, from),
+                      refusal.empty() ? "" : " (" + refusal + ")"),
+          fix};
+}
+
+Finding judge_mtu(const Path& path) {
+  const auto& [here, there] = path.sides;
+  const uint32_t smaller = std::min(here.mtu, there.mtu);
+  for (const size_t from : {0, 1}) {
+    const uint64_t largest = path.soundings[from].largest;
+    if (largest == 0 || largest >= path.longest_datagram()) continue;
+    const uint64_t mtu = largest + (here.ipv6() ? 48 : 28);
+    return {
+        "mtu", largest < kLeastDatagram ? Verdict::kFailure : Verdict::kWarning,
+        fmt::format("MTU mismatch: the interfaces allow {}, but the path {} carries only {}",
+                    smaller, way(path, from), mtu),
+        largest < kLeastDatagram
+            ? fmt::format("raise the path's MTU: Weft needs {} bytes of UDP payload",
+                          kLeastDatagram)
+            : fmt::format("raise the MTU of the switches between, or on both hosts: sudo ip link "
+                          "set {} mtu {}",
+                          here.interface.str(), mtu)};
+  }
+  if (here.mtu != there.mtu) {
+    const Side& larger = here.mtu > there.mtu ? here : there;
+    return {"mtu", Verdict::kWarning,
+            fmt::format("MTU mismatch: {} has {} and {} has {}, so Weft uses {}",
+                        here.address.str(), here.mtu, there.address.str(), there.mtu, smaller),
+            fmt::format("raise the smaller, or on {}: sudo ip link set {} mtu {}",
+                        larger.address.str(), larger.interface.str(), smaller)};
+  }
+  if (!path.open_both_ways()) return {"mtu", Verdict::kSkipped, "needs UDP both ways"};
+  return {"mtu", Verdict::kOk, fmt::format("{} on both hosts and between them", smaller)};
+}
+
+Finding judge_rdma_mtu(const Path& path) {
+  const auto& [here, there] = path.sides;
+  if (here.mtu == there.mtu)
+    return {"mtu", Verdict::kOk, fmt::format("{} on both devices", here.mtu)};
+  return {"mtu", Verdict::kWarning,
+          fmt::format("MTU mismatch: {} here and {} there", here.mtu, there.mtu),
+          "give both ports the same MTU; under RoCE it follows the network interface's"};
+}
+
+Finding judge_loss(const Path& path) {
+  std::vector<std::string> parts;
+  bool lossy = false;
+  for (const size_t from : {0, 1}) {
+    const Sounding& one = path.soundings[from];
+    parts.push_back(
+        fmt::format("{} of {} lost {}", one.sent - one.arrived, one.sent, way(path, from)));
+    lossy |= one.arrived < one.sent;
+  }
+  if (!lossy) return {"loss", Verdict::kOk, join(parts, ", ")};
+  return {"loss", Verdict::kWarning, join(parts, ", "),
+          "look for drops and errors on both hosts (ip -s link) and on the switches between"};
+}
+
+Finding judge_round_trip(const Path& path) {
+  const Duration time = path.soundings[0].round_trip;
+  if (time == 0s) return {"round-trip", Verdict::kSkipped, "no echo came in time"};
+  return {"round-trip", Verdict::kOk, format_duration(time) + " between processes that sleep"};
+}
+
+Findings judge_deliveries(const Path& path) {
+  const auto& [here, there] = path.sides;
+  const auto& [out, in] = path.deliveries;
+  if (out.error == FI_EKEYREJECTED || in.error == FI_EKEYREJECTED) {
+    const Side& keyed = here.has_key != 0 ? here : there;
+    return {{"key", Verdict::kFailure,
+             here.has_key == there.has_key
+                 ? "the two hosts' keys differ"
+                 : fmt::format("the keys differ: only {} has one", keyed.address.str()),
+             "export the same FI_WEFT_AUTH_KEY on both hosts"},
+            {"messages", Verdict::kSkipped, "needs the same key"}};
+  }
+  if (out.error == 0 && in.error == 0) {
+    return {{"key", Verdict::kOk, here.has_key != 0 ? "both have the same" : "neither has one"},
+            {"messages", Verdict::kOk, "Weft delivers both ways"}};
+  }
+  const size_t from = out.error != 0 ? 0 : 1;
+  return {{"key", Verdict::kSkipped, "needs a connection"},
+          {"messages", Verdict::kFailure,
+           fmt::format("not delivered {}: {}", way(path, from), path.deliveries[from].cause.str()),
+           "mend the checks above, and run weft doctor on each host"}};
+}
+
+}  // namespace
+
+Findings judge_path(const Path& path) {
+  Findings findings = {judge_versions(path), judge_interfaces(path)};
+  if (!path.can_meet()) return findings;
+  if (path.sides[0].rdma()) {
+    findings.push_back(judge_rdma_mtu(path));
+    for (Finding& finding : judge_deliveries(path)) findings.push_back(std::move(finding));
+    return findings;
+  }
+  findings.insert(findings.end(), {judge_reach(path, 0), judge_reach(path, 1), judge_mtu(path)});
+  if (!path.open_both_ways()) {
+    for (const char* check : {"loss", "round-trip", "key", "messages"}) {
+      findings.push_back({check, Verdict::kSkipped, "needs UDP both ways"});
+    }
+    return findings;
+  }
+  findings.insert(findings.end(), {judge_loss(path), judge_round_trip(path)});
+  for (Finding& finding : judge_deliveries(path)) findings.push_back(std::move(finding));
+  return findings;
+}
+
+}  // namespace weft::cli::doctor

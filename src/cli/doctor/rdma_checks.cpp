@@ -1,0 +1,110 @@
+#include <dlfcn.h>
+#include <fmt/core.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/error.hpp"
+#include "cli/doctor/checks.hpp"
+#include "cli/files.hpp"
+#include "cli/providers.hpp"
+#include "cli/text.hpp"
+#include "memory/monitor.hpp"
+
+namespace weft::cli::doctor {
+namespace {
+
+constexpr const char* kRdmaFolder = "/sys/class/infiniband/";
+
+bool has_rdma_device() {
+  return !list_folder(kRdmaFolder).empty();
+}
+
+bool has_active_port(const std::string& device) {
+  const std::string folder = kRdmaFolder + device + "/ports/";
+  const std::vector<std::string> ports = list_folder(folder);
+  return std::any_of(ports.begin(), ports.end(), [&](const std::string& port) {
+    return read_line(folder + port + "/state").ends_with(" ACTIVE");
+  });
+}
+
+bool may_open_rdma_device() {
+  const std::vector<std::string> files = list_folder("/dev/infiniband");
+  return std::any_of(files.begin(), files.end(), [](const std::string& file) {
+    return file.starts_with("uverbs") &&
+           access(("/dev/infiniband/" + file).c_str(), R_OK | W_OK) == 0;
+  });
+}
+
+// Allowed no other link, the provider says what keeps it from the devices.
+std::string rdma_obstacle() {
+  setenv("FI_WEFT_LINKS", "verbs", 1);
+  try {
+    weft_entries();
+    return "see the checks above";
+  } catch (const Error& error) {
+    const std::string_view text = error.what();
+    const size_t but = text.find(", but ");
+    return std::string(but == std::string_view::npos ? text : text.substr(but + 6));
+  }
+}
+
+}  // namespace
+
+Finding check_userfaultfd() {
+  const std::string fault = fault_in_child("the memory monitor", [] { memory::Monitor::shared(); });
+  if (fault.empty()) return {"userfaultfd", Verdict::kOk, "registrations can be cached"};
+  if (!has_rdma_device()) {
+    return {"userfaultfd", Verdict::kSkipped, fault + "; only RDMA devices need it"};
+  }
+  return {"userfaultfd", Verdict::kWarning, fault + ", so every RDMA transfer registers anew",
+          "use Linux 5.11 or later, and in a container a seccomp profile that allows userfaultfd"};
+}
+
+Finding check_locked_memory() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) {
+    return {"locked-memory", Verdict::kOk, "unlimited"};
+  }
+  const std::string size = "limited to " + format_size(limit.rlim_cur);
+  if (!has_rdma_device()) {
+    return {"locked-memory", Verdict::kOk, size + ", and only RDMA devices need more"};
+  }
+  return {"locked-memory", Verdict::kWarning, size + ", which also limits RDMA registrations",
+          limit.rlim_max == RLIM_INFINITY
+              ? "ulimit -l unlimited"
+              : "add '* - memlock unlimited' to /etc/security/limits.conf, and log in again"};
+}
+
+Finding check_rdma(const fi_info* entries, const Settings& settings) {
+  std::vector<std::string> domains;
+  for (; entries != nullptr; entries = entries->next) {
+    if (entries->ep_attr->type == FI_EP_RDM && on_rdma_device(*entries)) {
+      domains.emplace_back(entries->domain_attr->name);
+    }
+  }
+  if (!domains.empty()) return {"rdma", Verdict::kOk, "Weft offers " + join(domains, ", ")};
+
+  const std::vector<std::string> devices = list_folder(kRdmaFolder);
+  if (devices.empty()) return {"rdma", Verdict::kSkipped, "this host has no RDMA device"};
+  const auto unused = [&](const std::string& cause, const char* fix) -> Finding {
+    return {"rdma", Verdict::kWarning, fmt::format("{} unused: {}", join(devices, ", "), cause),
+            fix};
+  };
+  if (!settings.use_verbs) return {"rdma", Verdict::kSkipped, "FI_WEFT_LINKS leaves out verbs"};
+  if (dlopen("libibverbs.so.1", RTLD_LAZY) == nullptr) {
+    return unused("libibverbs.so.1 is missing", "sudo apt install libibverbs1 ibverbs-providers");
+  }
+  if (!may_open_rdma_device()) {
+    return unused("no /dev/infiniband/uverbs* can be opened",
+                  "sudo modprobe ib_uverbs; give a container --device /dev/infiniband");
+  }
+  if (std::none_of(devices.begin(), devices.end(), has_active_port)) {
+    return unused("no port is active", "check the cable and the subnet manager: rdma link show");
+  }
+  return unused(rdma_obstacle(), "mend that, or export FI_WEFT_LINKS=shm,udp to do without");
+}
+
+}  // namespace weft::cli::doctor

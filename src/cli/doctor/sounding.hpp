@@ -1,0 +1,29 @@
+// Measures one direction of a path with plain datagrams that IP may not fragment.
+//
+// The far side counts what arrives and reports it over the control connection, so the result does
+// not depend on the way back. It also echoes each probe, for the round trip. Each direction has
+// sockets of its own: a firewall that lets only replies in must not pass for an open one.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include "cli/doctor/dialogue.hpp"
+
+namespace weft::cli::doctor {
+
+struct Sounding {
+  uint64_t sent = 0;      // in the count of losses
+  uint64_t arrived = 0;   // of those
+  uint64_t largest = 0;   // payload that arrived; zero if none did
+  Duration round_trip{};  // the median; zero if no echo came
+  Words<128> refusal;     // why this host would not send, if so
+
+  bool reaches() const { return largest != 0; }
+};
+
+// One side calls the first while the other calls the second, and both get the result. `entry` is
+// for FI_EP_DGRAM. No probe is longer than `most`.
+Sounding sound(Dialogue& dialogue, const fi_info& entry, size_t most);
+Sounding be_sounded(Dialogue& dialogue, const fi_info& entry);
+
+}  // namespace weft::cli::doctor

@@ -1,0 +1,105 @@
+#include "cli/info/command.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "cli/document.hpp"
+#include "cli/info/overview.hpp"
+#include "cli/info/verdict.hpp"
+#include "cli/option_values.hpp"
+#include "cli/providers.hpp"
+#include "cli/table.hpp"
+#include "cli/text.hpp"
+#include "cli/variables.hpp"
+
+namespace weft::cli {
+namespace info {
+namespace {
+
+std::string failure_of(const std::vector<Verdict>& verdicts) {
+  if (std::any_of(verdicts.begin(), verdicts.end(), std::mem_fn(&Verdict::fits))) return {};
+  if (verdicts.size() > 1) return "no provider fits these hints";
+  return fmt::format("{} does not fit: {}", verdicts.front().provider, verdicts.front().reason);
+}
+
+void print_verdicts(const std::vector<Verdict>& verdicts) {
+  Table table({"provider", "fits", "why"});
+  for (const Verdict& one : verdicts) {
+    const std::string layers = one.full_name == one.provider ? "" : "as " + one.full_name + " ";
+    table.add({one.provider,
+               {one.fits() ? "yes" : "no", one.fits() ? Style::kGreen : Style::kRed},
+               one.fits() ? layers + "on " + join(one.domains, ", ") : one.reason});
+  }
+  table.print();
+}
+
+void print_verdicts_as_json(const std::vector<Verdict>& verdicts, const std::string& error) {
+  std::vector<Json> providers;
+  providers.reserve(verdicts.size());
+  for (const Verdict& one : verdicts) {
+    providers.push_back(Json::object({{"provider", one.provider},
+                                      {"fits", one.fits()},
+                                      {"provider_full_name", Json::or_null(one.full_name)},
+                                      {"domains", Json::strings(one.domains)},
+                                      {"ruled_out_by", Json::strings(one.culprits)},
+                                      {"reason", Json::or_null(one.reason)}}));
+  }
+  print_document(error, {{"providers", Json::array(providers)}});
+}
+
+class InfoCommand final : public Command {
+ public:
+  Syntax syntax() override {
+    std::vector<Option> options = hint_options(hints_);
+    options.insert(
+        options.begin(),
+        {"-p,--provider", "NAME", "Judge only this provider; it may be repeated",
+         [this](const std::string& name) { providers_.push_back(parse_provider(name)); }});
+    options.push_back(flag("--json", "Print one JSON document in place of the tables", json_));
+    return {.name = "info",
+            .summary = "Show devices, limits and settings, or which hint rules out which provider",
+            .examples =
+                "  weft info\n"
+                "  weft info --caps tagged,atomic --ep-type rdm\n"
+                "  weft info -p shm --caps msg,remote_comm --mr-mode none --json",
+            .options = options};
+  }
+
+  int run() override {
+    use_own_plugin();
+    warn_of_unknown_variables();
+    return conclude(hints_.empty() && providers_.empty() ? overview() : explain());
+  }
+
+ private:
+  std::string overview() const {
+    unsetenv("FI_PROVIDER");  // as weft run replaces it
+    return print_overview(json_);
+  }
+
+  std::string explain() const {
+    const std::vector<Verdict> verdicts = judge(providers_, hints_);
+    std::string error = failure_of(verdicts);
+    if (json_) {
+      print_verdicts_as_json(verdicts, error);
+    } else {
+      print_verdicts(verdicts);
+    }
+    return error;
+  }
+
+  std::vector<std::string> providers_;
+  std::vector<Hint> hints_;
+  bool json_ = false;
+};
+
+}  // namespace
+}  // namespace info
+
+std::unique_ptr<Command> make_info_command() {
+  return std::make_unique<info::InfoCommand>();
+}
+
+}  // namespace weft::cli

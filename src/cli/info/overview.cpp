@@ -1,0 +1,204 @@
+#include "cli/info/overview.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "cli/document.hpp"
+#include "cli/installation.hpp"
+#include "cli/providers.hpp"
+#include "cli/table.hpp"
+#include "cli/text.hpp"
+#include "cli/variables.hpp"
+
+namespace weft::cli::info {
+namespace {
+
+using Entries = std::vector<const fi_info*>;
+
+struct Device {
+  std::string domain;
+  std::string fabric;
+  std::string address;
+  std::string driver;
+  size_t mtu = 0;
+  size_t speed = 0;  // bits per second
+  std::vector<std::string> endpoint_types;
+  std::vector<std::string> links;
+};
+
+struct Limit {
+  const char* field;
+  const char* label;
+  size_t (*of)(const fi_info&);
+};
+
+constexpr Limit kLimits[] = {
+    {"max_message_bytes", "message", [](const fi_info& one) { return one.ep_attr->max_msg_size; }},
+    {"inject_bytes", "inject", [](const fi_info& one) { return one.tx_attr->inject_size; }},
+    {"cq_data_bytes", "CQ data", [](const fi_info& one) { return one.domain_attr->cq_data_size; }},
+    {"segments", "segments", [](const fi_info& one) { return one.tx_attr->iov_limit; }},
+    {"transmit_queue", "queue", [](const fi_info& one) { return one.tx_attr->size; }},
+    {"contexts", "contexts", [](const fi_info& one) { return one.domain_attr->max_ep_tx_ctx; }}};
+
+std::string type_of(const fi_info& entry) {
+  return libfabric_text(&entry.ep_attr->type, FI_TYPE_EP_TYPE);
+}
+
+std::vector<std::string> links_of(const fi_info& entry) {
+  if (entry.ep_attr->type == FI_EP_DGRAM) return {"datagram"};
+  const Settings settings = Settings::from_environment();
+  std::vector<std::string> links = {"self"};
+  if (settings.use_shm) links.emplace_back("shm");
+  if (on_rdma_device(entry)) {
+    links.emplace_back("verbs");
+  } else if (settings.use_udp) {
+    links.emplace_back("udp");
+  }
+  return links;
+}
+
+// On an RDMA device, its port's GID.
+std::string address_of(const fi_info& entry) {
+  const std::string host = host_of(entry);
+  const char* own = entry.nic != nullptr ? entry.nic->link_attr->address : nullptr;
+  return host.empty() && own != nullptr ? own : host;
+}
+
+std::vector<Device> devices_of(const Entries& entries) {
+  std::vector<Device> devices;
+  for (const fi_info* entry : entries) {
+    auto device = std::find_if(devices.begin(), devices.end(), [&](const Device& one) {
+      return one.domain == entry->domain_attr->name;
+    });
+    if (device == devices.end()) {
+      const fid_nic* nic = entry->nic;
+      const char* driver = nic != nullptr ? nic->device_attr->driver : nullptr;
+      device = devices.insert(devices.end(), {.domain = entry->domain_attr->name,
+                                              .fabric = entry->fabric_attr->name,
+                                              .address = address_of(*entry),
+                                              .driver = driver != nullptr ? driver : "",
+                                              .mtu = mtu_of(*entry),
+                                              .speed = nic != nullptr ? nic->link_attr->speed : 0,
+                                              .links = links_of(*entry)});
+    }
+    device->endpoint_types.push_back(type_of(*entry));
+  }
+  return devices;
+}
+
+// The first entry of each endpoint type, which is the one that a program gets.
+Entries one_of_each_type(Entries entries) {
+  uint64_t seen = 0;
+  std::erase_if(entries, [&](const fi_info* entry) {
+    const uint64_t bit = uint64_t{1} << entry->ep_attr->type;
+    return (std::exchange(seen, seen | bit) & bit) != 0;
+  });
+  return entries;
+}
+
+std::string or_dash(const std::string& text) {
+  return text.empty() ? "-" : text;
+}
+
+void print_devices(const Entries& entries) {
+  Table table({"domain", "address", "fabric", ">MTU", ">Gbit/s", "driver", "links", "endpoints"});
+  for (const Device& one : devices_of(entries)) {
+    table.add({one.domain, or_dash(one.address), one.fabric, std::to_string(one.mtu),
+               one.speed == 0 ? "-" : fmt::format("{:g}", static_cast<double>(one.speed) / 1e9),
+               or_dash(one.driver), join(one.links, ","), join(one.endpoint_types, ",")});
+  }
+  table.print();
+}
+
+void print_limits(const Entries& entries) {
+  std::vector<std::string> headings = {"limits of", "on"};
+  for (const Limit& limit : kLimits) headings.push_back(std::string(">") + limit.label);
+  Table table(headings);
+  for (const fi_info* entry : one_of_each_type(entries)) {
+    std::vector<Table::Cell> row = {type_of(*entry), entry->domain_attr->name};
+    for (const Limit& limit : kLimits) {
+      const bool bytes = std::string_view(limit.field).ends_with("_bytes");
+      row.emplace_back(bytes ? format_size(limit.of(*entry)) : std::to_string(limit.of(*entry)));
+    }
+    table.add(std::move(row));
+  }
+  table.print();
+}
+
+void print_settings() {
+  Table table({"setting", "value", "default", "meaning"});
+  for (const Variable& one : weft_variables()) {
+    const Style style = one.valid ? Style::kGreen : Style::kRed;
+    table.add({one.name,
+               {or_dash(one.value), one.set ? std::optional(style) : std::nullopt},
+               or_dash(std::string(one.setting.default_value)),
+               std::string(one.setting.meaning)});
+  }
+  table.print();
+}
+
+void print_json(const Entries& entries, const std::string& error) {
+  std::vector<Json> devices;
+  for (const Device& one : devices_of(entries)) {
+    devices.push_back(Json::object({{"domain", one.domain},
+                                    {"fabric", one.fabric},
+                                    {"address", Json::or_null(one.address)},
+                                    {"driver", Json::or_null(one.driver)},
+                                    {"mtu", one.mtu},
+                                    {"bits_per_second", one.speed == 0 ? Json() : one.speed},
+                                    {"links", Json::strings(one.links)},
+                                    {"endpoint_types", Json::strings(one.endpoint_types)}}));
+  }
+  std::vector<Json> limits;
+  for (const fi_info* entry : one_of_each_type(entries)) {
+    std::vector<Json::Member> members = {{"endpoint_type", type_of(*entry)},
+                                         {"domain", entry->domain_attr->name}};
+    for (const Limit& limit : kLimits) members.emplace_back(limit.field, limit.of(*entry));
+    limits.push_back(Json::object(members));
+  }
+  std::vector<Json> settings;
+  for (const Variable& one : weft_variables()) {
+    settings.push_back(
+        Json::object({{"name", one.name},
+                      {"value", Json::or_null(one.value)},
+                      {"default", Json::or_null(std::string(one.setting.default_value))},
+                      {"set", one.set},
+                      {"valid", one.valid},
+                      {"accepts", std::string(one.setting.accepted)},
+                      {"meaning", std::string(one.setting.meaning)}}));
+  }
+  print_document(error, {{"plugin", plugin_file()},
+                         {"devices", Json::array(devices)},
+                         {"limits", Json::array(limits)},
+                         {"settings", Json::array(settings)}});
+}
+
+}  // namespace
+
+std::string print_overview(bool json) {
+  InfoList list(nullptr, fi_freeinfo);
+  std::string error;
+  try {
+    list = weft_entries();
+  } catch (const Error& cause) {
+    error = cause.what();
+  }
+  const Entries entries = entries_of(list);
+  if (json) {
+    print_json(entries, error);
+    return error;
+  }
+  fmt::print("{}\nplug-in {}\n\n", version_line(), printable(plugin_file()));
+  if (!entries.empty()) {
+    print_devices(entries);
+    fmt::print("\n");
+    print_limits(entries);
+    fmt::print("\n");
+  }
+  print_settings();
+  return error;
+}
+
+}  // namespace weft::cli::info

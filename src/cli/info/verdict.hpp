@@ -1,0 +1,25 @@
+// Which hint rules out a provider. libfabric only ever says "No data available", so this asks again
+// with fewer hints. That works for any provider.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/info/hints.hpp"
+
+namespace weft::cli::info {
+
+struct Verdict {
+  std::string provider;
+  std::string full_name;  // of its first entry that fits, such as "tcp;ofi_rxm"
+  std::vector<std::string> domains;
+  std::vector<std::string> culprits;  // hints, as on the command line
+  std::string reason;                 // empty if it fits
+
+  bool fits() const { return reason.empty(); }
+};
+
+// Of the providers named, or else of all but those that only stack on others.
+std::vector<Verdict> judge(std::vector<std::string> providers, const std::vector<Hint>& hints);
+
+}  // namespace weft::cli::info

@@ -1,0 +1,33 @@
+#include "cli/json.hpp"
+
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+namespace weft::cli {
+
+using Value = nlohmann::ordered_json;
+
+Json::Json(Value&& value) : value_(std::make_shared<const Value>(std::move(value))) {}
+Json::Json() : Json(Value()) {}
+Json::Json(bool value) : Json(Value(value)) {}
+Json::Json(double value) : Json(Value(value)) {}
+Json::Json(int64_t value) : Json(Value(value)) {}
+Json::Json(const std::string& value) : Json(Value(value)) {}
+
+Json Json::array(const std::vector<Json>& items) {
+  Value value = Value::array();
+  for (const Json& item : items) value.push_back(*item.value_);
+  return Json(std::move(value));
+}
+
+Json Json::object(const std::vector<Member>& members) {
+  Value value = Value::object();
+  for (const auto& [name, member] : members) value[name] = *member.value_;
+  return Json(std::move(value));
+}
+
+void Json::print() const {
+  std::puts(value_->dump(2, ' ', /*ensure_ascii=*/true, Value::error_handler_t::replace).c_str());
+}
+
+}  // namespace weft::cli

@@ -1,0 +1,67 @@
+#include "cli/mr_reg/report.hpp"
+
+#include <fmt/core.h>
+
+#include "cli/document.hpp"
+#include "cli/providers.hpp"
+#include "cli/text.hpp"
+#include "memory/device/runtimes.hpp"
+
+namespace weft::cli::mr_reg {
+namespace {
+
+const char* type_name(const fi_info& info) {
+  return info.ep_attr->type == FI_EP_MSG ? "msg" : "rdm";
+}
+
+}  // namespace
+
+void print_text(const Trial& trial) {
+  fmt::print(
+      "provider  {}\ndomain    {}\nendpoint  {}\nmemory    {}{}{}\n",
+      printable(trial.info.fabric_attr->prov_name), printable(trial.info.domain_attr->name),
+      type_name(trial.info), name_of(trial.location),
+      trial.buffer.device() != nullptr ? ", " + printable(trial.buffer.device()->name()) : "",
+      trial.in_registry ? ", in the dmabuf_reg registry" : "");
+  for (const Step& step : trial.steps) {
+    std::string line = step.unavailable.empty() ? "" : "unavailable: " + step.unavailable;
+    if (step.key) {
+      line = fmt::format("key {:#x}, length {}, {:.1f} us{}", *step.key, trial.size,
+                         static_cast<double>(step.time.count()) / 1e3,
+                         step.verified ? ", verified" : "");
+    }
+    if (!step.error.empty()) line += (line.empty() ? "" : ", but ") + step.error;
+    fmt::print("{:<10}{}\n", step.by, printable(line));
+  }
+}
+
+void print_json(const Trial& trial, const std::string& error) {
+  std::vector<Json> registrations;
+  registrations.reserve(trial.steps.size());
+  for (const Step& step : trial.steps) {
+    registrations.push_back(Json::object({
+        {"by", step.by},
+        {"available", step.unavailable.empty()},
+        {"reason", Json::or_null(step.unavailable)},
+        {"error", Json::or_null(step.error)},
+        {"key", step.key ? Json(fmt::format("{:#x}", *step.key)) : Json()},
+        {"size_bytes", trial.size},
+        {"time_ns", step.key ? Json(step.time.count()) : Json()},
+        {"verified", step.verified},
+    }));
+  }
+  memory::device::Device* device = trial.buffer.device();
+  const std::string_view iface =
+      device != nullptr ? memory::device::find_vendor(device->runtime().iface())->word : "";
+  print_document(error,
+                 {{"provider", trial.info.fabric_attr->prov_name},
+                  {"domain", trial.info.domain_attr->name},
+                  {"endpoint_type", libfabric_text(&trial.info.ep_attr->type, FI_TYPE_EP_TYPE)},
+                  {"memory", name_of(trial.location)},
+                  {"iface", Json::or_null(std::string(iface))},
+                  {"device", device != nullptr ? Json(device->name()) : Json()},
+                  {"registry", trial.in_registry},
+                  {"registrations", Json::array(registrations)}});
+}
+
+}  // namespace weft::cli::mr_reg

@@ -1,0 +1,65 @@
+// An enabled endpoint of any provider and, for checking regions, a second one that reaches it.
+#pragma once
+
+#include <rdma/fi_endpoint.h>
+
+#include <memory>
+#include <string>
+
+#include "cli/chosen_buffer.hpp"
+#include "cli/owned.hpp"
+#include "cli/providers.hpp"
+
+namespace weft::cli::mr_reg {
+
+// Everything throws Error, naming the call that failed.
+class Session {
+ public:
+  struct Wish {
+    std::string provider;
+    std::string domain;  // empty: any
+    fi_ep_type type = FI_EP_RDM;
+    Location location = Location::kMalloc;
+    bool with_peer = false;
+  };
+
+  explicit Session(const Wish& wish);
+
+  const fi_info& info() const { return *info_; }
+  bool has_hmem() const { return (info_->caps & FI_HMEM) != 0; }
+
+  // Registers the buffer, or else its dmabuf if there is one, ready for the peer's use.
+  Owned<fid_mr> expose(const ChosenBuffer& buffer, const memory::device::Dmabuf* dmabuf);
+
+  // Has the peer read and write all of the region, and checks the bytes in the buffer itself.
+  void verify(const ChosenBuffer& buffer, fid_mr& region);
+
+ private:
+  static InfoList find(const Wish& wish);
+  Owned<fid_ep> open_endpoint(fi_info& info);
+  void introduce();
+  void connect();
+  InfoList await_event(uint32_t wanted);
+  Owned<fid_mr> register_for(fid_ep& endpoint, const ChosenBuffer& buffer, uint64_t access,
+                             const memory::device::Dmabuf* dmabuf);
+  void transfer(bool write, iovec local, uint64_t address, uint64_t key);
+
+  InfoList info_;
+  uint64_t next_key_ = 1;
+  fi_addr_t target_address_ = FI_ADDR_UNSPEC;
+  fi_context2 context_{};
+
+  // Released from the last to the first.
+  std::unique_ptr<ChosenBuffer> peer_buffer_;
+  Owned<fid_fabric> fabric_;
+  Owned<fid_eq> events_;
+  Owned<fid_domain> domain_;
+  Owned<fid_av> addresses_;
+  Owned<fid_cq> queue_;
+  Owned<fid_pep> listener_;
+  Owned<fid_ep> target_;
+  Owned<fid_ep> peer_;
+  Owned<fid_mr> peer_region_;
+};
+
+}  // namespace weft::cli::mr_reg

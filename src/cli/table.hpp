@@ -1,0 +1,39 @@
+// Text in aligned columns. Every cell is escaped, so it may come from a peer or a device.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/terminal.hpp"
+
+namespace weft::cli {
+
+class Table {
+ public:
+  struct Cell {
+    Cell(const char* words) : text(words) {}
+    Cell(std::string words, std::optional<Style> look = {}) : text(std::move(words)), style(look) {}
+
+    std::string text;
+    std::optional<Style> style;
+  };
+
+  // A heading that starts with '>' is that of a column of figures, which are set to the right.
+  explicit Table(const std::vector<std::string>& headings = {});
+
+  // A row's last cell does not widen its column unless that is one of figures.
+  void add(std::vector<Cell> row);
+
+  // For standard output, each without its newline.
+  std::vector<std::string> lines() const;
+  void print() const;
+
+ private:
+  bool flush_right(size_t column) const { return column < figures_.size() && figures_[column]; }
+
+  std::vector<bool> figures_;
+  std::vector<std::vector<Cell>> rows_;
+};
+
+}  // namespace weft::cli

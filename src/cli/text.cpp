@@ -1,0 +1,106 @@
+#include "cli/text.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <cctype>
+
+namespace weft::cli {
+namespace {
+
+struct Character {
+  uint32_t code = 0;
+  size_t length = 0;  // zero if the bytes are not UTF-8
+};
+
+Character first_character(std::string_view text) {
+  const auto first = static_cast<unsigned char>(text[0]);
+  const auto length = static_cast<size_t>(std::countl_one(first));
+  if (length == 0) return {first, 1};
+  if (length == 1 || length > 4 || length > text.size()) return {};
+  uint32_t code = first & (0x7fU >> length);
+  for (const char next : text.substr(1, length - 1)) {
+    if ((next & 0xc0) != 0x80) return {};
+    code = code << 6 | (next & 0x3fU);
+  }
+  constexpr uint32_t kLeast[] = {0x80, 0x800, 0x10000};
+  const bool surrogate = code >= 0xd800 && code < 0xe000;
+  if (code < kLeast[length - 2] || code > 0x10ffff || surrogate) return {};
+  return {code, length};
+}
+
+// The C1 controls, and the characters that break a line or change its direction.
+bool is_wide_control(uint32_t code) {
+  return (code >= 0x80 && code < 0xa0) || code == 0x61c || code == 0x200e || code == 0x200f ||
+         (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+}
+
+}  // namespace
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> items;
+  while (!text.empty()) {
+    const size_t length = std::min(text.find(separator), text.size());
+    if (length != 0) items.emplace_back(text.substr(0, length));
+    text.remove_prefix(std::min(length + 1, text.size()));
+  }
+  return items;
+}
+
+std::string join(const std::vector<std::string>& items, std::string_view separator) {
+  std::string text;
+  for (const std::string& item : items) {
+    if (&item != items.data()) text += separator;
+    text += item;
+  }
+  return text;
+}
+
+std::string format_size(size_t bytes) {
+  for (const char* unit : {"B", "KiB", "MiB", "GiB"}) {
+    if (bytes == 0 || bytes % 1024 != 0) return fmt::format("{} {}", bytes, unit);
+    bytes /= 1024;
+  }
+  return fmt::format("{} TiB", bytes);
+}
+
+std::string format_duration(Duration time) {
+  if (time >= 999s) return fmt::format("{} min", time / 1min);
+  double value = std::chrono::duration<double, std::micro>(time).count();
+  for (const char* unit : {"us", "ms"}) {
+    if (value < 999.5) return fmt::format("{:.3g} {}", value, unit);
+    value /= 1000;
+  }
+  return fmt::format("{:.3g} s", value);
+}
+
+std::string shell_word(std::string_view text) {
+  const bool plain = std::all_of(text.begin(), text.end(), [](char letter) {
+    return std::isalnum(letter & 0xff) != 0 ||
+           std::string_view("+,-./:@_").find(letter) != std::string_view::npos;
+  });
+  if (plain && !text.empty()) return std::string(text);
+  std::string quoted = "'";
+  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
+}
+
+std::string printable(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const auto [code, length] = first_character(text);
+    const auto first = static_cast<unsigned char>(text[0]);
+    if (length == 0 || first < 0x20 || first == 0x7f) {
+      result += fmt::format("\\x{:02x}", first);
+    } else if (is_wide_control(code)) {
+      result += fmt::format("\\u{:04x}", code);
+    } else {
+      result += text.substr(0, length);
+    }
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return result;
+}
+
+}  // namespace weft::cli

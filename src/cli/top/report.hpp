@@ -1,0 +1,17 @@
+// A survey for people, for scripts and for Prometheus. Each shows the endpoints that are `chosen`.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/top/survey.hpp"
+
+namespace weft::cli::top {
+
+using Chosen = std::vector<const EndpointView*>;
+
+std::vector<std::string> screen_lines(const Survey& survey, const Chosen& chosen);
+void print_json(const Survey& survey, const Chosen& chosen);
+void print_prometheus(const Chosen& chosen);
+
+}  // namespace weft::cli::top

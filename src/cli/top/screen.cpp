@@ -1,0 +1,93 @@
+#include <fmt/core.h>
+
+#include "cli/table.hpp"
+#include "cli/text.hpp"
+#include "cli/top/report.hpp"
+
+namespace weft::cli::top {
+namespace {
+
+constexpr Duration kLongWait = 5s;
+
+// "950", "12.3k", "1.20G".
+std::string scaled(double value) {
+  if (value < 999.5) return fmt::format("{:.0f}", value);
+  const char* unit = "kMGTPE";
+  for (value /= 1000; value >= 999.5 && unit[1] != '\0'; value /= 1000) ++unit;
+  return fmt::format("{:.3g}{}", value, *unit);
+}
+
+std::string process_text(const EndpointView& view) {
+  return view.rank ? fmt::format("rank {}, pid {}", *view.rank, view.process)
+                   : fmt::format("pid {}", view.process);
+}
+
+Table::Cell heading_of(const EndpointView& view) {
+  std::string text = fmt::format("{} ({}) at {}", process_text(view), view.command, view.address);
+  if (!view.answered()) return {fmt::format("{}: {}", text, name_of(view.state)), Style::kRed};
+  const CacheUse& cache = view.own.cache;
+  if (cache.hits + cache.misses != 0) {
+    text += fmt::format(", registration cache: {} hits, {} misses", cache.hits, cache.misses);
+  }
+  return {text, Style::kGreen};
+}
+
+std::string peer_text(const Survey& survey, const PeerView& peer) {
+  std::string text = std::string("  ") + peer.address.data();
+  if (peer.endpoint) {
+    const EndpointView& other = survey[*peer.endpoint];
+    return fmt::format("{} ({}{})", text, process_text(other),
+                       other.answered() ? "" : std::string(", ") + name_of(other.state));
+  }
+  return peer.index == PeerSnapshot::kNoIndex ? text
+                                              : fmt::format("{} (AV index {})", text, peer.index);
+}
+
+Table::Cell pending_cell(const Pending& pending) {
+  if (pending.kind == Pending::Kind::kNone) return "-";
+  const bool queued = pending.kind != Pending::Kind::kReceive && pending.begun == 0;
+  return {fmt::format("{} {}{}, {}{}", name_of(pending.kind), format_size(pending.size),
+                      pending.tagged != 0 ? fmt::format(" tag {:#x}", pending.tag) : "",
+                      queued ? "queued " : "", format_duration(pending.age)),
+          pending.age >= kLongWait ? std::optional(Style::kYellow) : std::nullopt};
+}
+
+std::vector<Table::Cell> row_of(const Survey& survey, const PeerView& peer) {
+  const auto rate = [](const std::optional<Rates>& rates, double Rates::*field) {
+    return rates ? scaled((*rates).*field) : "-";
+  };
+  const bool connected = peer.state == PeerSnapshot::State::kConnected;
+  const bool timed = peer.round_trip > 0s;
+  return {peer_text(survey, peer),
+          connected || (peer.state == PeerSnapshot::State::kIdle && peer.link[0] != '\0')
+              ? peer.link.data()
+              : name_of(peer.state),
+          rate(peer.sending, &Rates::transfers_per_second),
+          rate(peer.sending, &Rates::bytes_per_second),
+          rate(peer.receiving, &Rates::transfers_per_second),
+          rate(peer.receiving, &Rates::bytes_per_second),
+          timed ? format_duration(peer.round_trip) : "-",
+          scaled(static_cast<double>(peer.retransmitted_bytes)),
+          std::to_string(peer.queued_operations + peer.running_operations),
+          std::to_string(peer.posted_receives),
+          std::to_string(peer.unexpected_messages),
+          pending_cell(peer.oldest)};
+}
+
+}  // namespace
+
+std::vector<std::string> screen_lines(const Survey& survey, const Chosen& chosen) {
+  if (chosen.empty()) return {"No endpoint of this user is open in this network namespace."};
+  Table table({"  peer", "link", ">tx/s", ">tx B/s", ">rx/s", ">rx B/s", ">rtt", ">resent B",
+               ">ops", ">recvs", ">unexp", "oldest pending"});
+  for (const EndpointView* view : chosen) {
+    table.add({heading_of(*view)});
+    for (const PeerView& peer : view->peers) table.add(row_of(survey, peer));
+    if (view->own.posted_receives == 0) continue;
+    table.add({"  any", "", "", "", "", "", "", "", "", std::to_string(view->own.posted_receives),
+               "", pending_cell(view->own.oldest)});
+  }
+  return table.lines();
+}
+
+}  // namespace weft::cli::top

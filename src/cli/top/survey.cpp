@@ -1,0 +1,183 @@
+#include "cli/top/survey.hpp"
+
+#include <fmt/core.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <map>
+#include <span>
+#include <tuple>
+
+#include "base/error.hpp"
+#include "base/parse.hpp"
+#include "cli/channel.hpp"
+#include "cli/files.hpp"
+#include "cli/text.hpp"
+
+namespace weft::cli::top {
+namespace {
+
+using State = EndpointView::State;
+
+// Each takes a descriptor while it is asked.
+constexpr size_t kMostAtOnce = 256;
+
+std::vector<SnapshotSource> find_sources() {
+  const std::string table = read_file("/proc/net/unix");
+  if (table.empty()) throw Error(ENOENT, "cannot read /proc/net/unix, which lists the endpoints");
+  // A socket with callers is listed several times.
+  std::map<std::string, SnapshotSource> by_name;
+  for (const std::string& line : split(table, '\n')) {
+    const size_t mark = line.find(" @");
+    if (mark == std::string::npos) continue;
+    const std::string name = line.substr(mark + 2);
+    const auto source = SnapshotSource::from_name(name);
+    if (source && source->user == geteuid()) by_name.emplace(name, *source);
+  }
+  std::vector<SnapshotSource> sources;
+  sources.reserve(by_name.size());
+  for (const auto& entry : by_name) sources.push_back(entry.second);
+  return sources;
+}
+
+std::optional<size_t> rank_of(const std::string& folder) {
+  const std::vector<std::string> variables = split(read_file(folder + "environ"), '\0');
+  for (const std::string_view name :
+       {"OMPI_COMM_WORLD_RANK=", "PMIX_RANK=", "PMI_RANK=", "SLURM_PROCID="}) {
+    for (const std::string& variable : variables) {
+      if (variable.starts_with(name)) return parse_count(variable.substr(name.size()));
+    }
+  }
+  return std::nullopt;
+}
+
+EndpointView describe_process(const std::string& address, pid_t process) {
+  const std::string folder = fmt::format("/proc/{}/", process);
+  EndpointView view{.address = address, .process = process, .rank = rank_of(folder)};
+  // "PID (COMMAND) STATE ...", where the command may hold anything.
+  const std::string status = read_file(folder + "stat");
+  const size_t open = status.find('(');
+  const size_t close = status.rfind(") ");
+  if (open == std::string::npos || close == std::string::npos) return view;
+  view.command = status.substr(open + 1, close - open - 1);
+  if (status[close + 2] == 'T' || status[close + 2] == 't') view.state = State::kStopped;
+  return view;
+}
+
+// False if the endpoint has closed meanwhile.
+bool hear(EndpointView& view, const Descriptor& socket) {
+  try {
+    const Snapshot snapshot = receive_snapshot(socket);
+    view.state = State::kRunning;
+    view.own = snapshot.endpoint;
+    for (const PeerSnapshot& peer : snapshot.peers) view.peers.push_back({peer});
+  } catch (const Error& error) {
+    if (error.code() == ECONNRESET) return false;
+    view.state = State::kOtherVersion;
+  }
+  return true;
+}
+
+void ask(std::span<const SnapshotSource> sources, Duration timeout, Survey& survey) {
+  std::vector<std::pair<EndpointView, Descriptor>> calls;
+  for (const SnapshotSource& source : sources) {
+    Descriptor socket = source.call();
+    if (socket) {
+      // Anyone can take a name, and a process in a container knows itself by another id.
+      if (const std::optional<pid_t> process = own_users_process(socket)) {
+        calls.emplace_back(describe_process(source.address, *process), std::move(socket));
+      }
+    } else if (errno == EAGAIN) {  // its queue is full of earlier calls
+      survey.push_back(describe_process(source.address, source.process));
+    } else if (errno != ECONNREFUSED) {
+      throw_errno("cannot ask the endpoint " + source.address);
+    }
+  }
+  const Time deadline = Clock::now() + timeout;
+  for (auto& [view, socket] : calls) {
+    pollfd watch{socket.get(), POLLIN};
+    const bool ready = poll_until(&watch, 1, view.state == State::kStopped ? Time() : deadline);
+    // One that has no descriptor left for an answer hangs up, and listens anew.
+    if (!ready || hear(view, socket) ||
+        SnapshotSource{geteuid(), view.process, view.address}.call()) {
+      survey.push_back(std::move(view));
+    }
+  }
+}
+
+void put_in_order(Survey& survey) {
+  std::sort(survey.begin(), survey.end(), [](const EndpointView& left, const EndpointView& right) {
+    return std::tie(left.rank, left.process, left.address) <
+           std::tie(right.rank, right.process, right.address);
+  });
+  std::map<std::string, size_t> places;
+  for (const EndpointView& view : survey) places.emplace(view.address, &view - survey.data());
+  for (EndpointView& view : survey) {
+    for (PeerView& peer : view.peers) {
+      const auto place = places.find(peer.address.data());
+      if (place != places.end()) peer.endpoint = place->second;
+    }
+    // By whole seconds, so that the rows of a healthy job stay where they are.
+    const auto key = [](const PeerView& peer) {
+      return std::tuple(-(peer.oldest.age / 1s), peer.index, peer.address);
+    };
+    std::sort(view.peers.begin(), view.peers.end(),
+              [&](const PeerView& left, const PeerView& right) { return key(left) < key(right); });
+  }
+}
+
+Rates rates_between(Flow before, Flow now, Duration elapsed) {
+  if (now.transfers < before.transfers || now.bytes < before.bytes) before = {};  // made anew
+  const double seconds = std::chrono::duration<double>(elapsed).count();
+  return {static_cast<double>(now.transfers - before.transfers) / seconds,
+          static_cast<double>(now.bytes - before.bytes) / seconds};
+}
+
+}  // namespace
+
+Survey take_survey(Duration timeout) {
+  const std::vector<SnapshotSource> sources = find_sources();
+  Survey survey;
+  for (size_t first = 0; first < sources.size(); first += kMostAtOnce) {
+    ask(std::span(sources).subspan(first, std::min(kMostAtOnce, sources.size() - first)), timeout,
+        survey);
+  }
+  put_in_order(survey);
+  return survey;
+}
+
+void add_rates(Survey& survey, const Survey& earlier) {
+  for (EndpointView& view : survey) {
+    const auto before = std::find_if(earlier.begin(), earlier.end(), [&](const EndpointView& one) {
+      return one.answered() && one.process == view.process && one.address == view.address;
+    });
+    if (before == earlier.end() || view.own.taken <= before->own.taken) continue;
+    const Duration elapsed = view.own.taken - before->own.taken;
+    std::map<std::string_view, std::pair<Flow, Flow>> flows;
+    for (const PeerView& peer : before->peers) {
+      flows[peer.address.data()] = {peer.sent, peer.received};
+    }
+    for (PeerView& peer : view.peers) {
+      const auto& [sent, received] = flows[peer.address.data()];
+      peer.sending = rates_between(sent, peer.sent, elapsed);
+      peer.receiving = rates_between(received, peer.received, elapsed);
+    }
+  }
+}
+
+const char* name_of(State state) {
+  return std::array{"running", "stopped", "silent", "other-version"}.at(static_cast<size_t>(state));
+}
+
+const char* name_of(PeerSnapshot::State state) {
+  return std::array{"idle", "connecting", "connected", "lost"}.at(static_cast<size_t>(state));
+}
+
+const char* name_of(Pending::Kind kind) {
+  return std::array{"none", "send", "receive", "write", "read", "atomic"}.at(
+      static_cast<size_t>(kind));
+}
+
+}  // namespace weft::cli::top

@@ -1,0 +1,48 @@
+// Finds this user's endpoints in this network namespace, and asks each how it is doing.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/snapshot.hpp"
+
+namespace weft::cli::top {
+
+struct Rates {
+  double transfers_per_second = 0;
+  double bytes_per_second = 0;
+};
+
+struct PeerView : PeerSnapshot {
+  std::optional<size_t> endpoint;  // its place in the survey, if it is one of those
+  std::optional<Rates> sending;    // both need an earlier survey
+  std::optional<Rates> receiving;
+};
+
+struct EndpointView {
+  enum class State { kRunning, kStopped, kSilent, kOtherVersion };
+
+  std::string address;
+  pid_t process = 0;
+  std::string command;
+  std::optional<size_t> rank;  // as its launcher told it
+  State state = State::kSilent;
+  EndpointSnapshot own;  // this and the peers only if it is running
+  std::vector<PeerView> peers;
+
+  bool answered() const { return state == State::kRunning; }
+};
+
+using Survey = std::vector<EndpointView>;
+
+// In the order of rank and process. Peers that have been waited for longest come first.
+Survey take_survey(Duration timeout);
+
+void add_rates(Survey& survey, const Survey& earlier);
+
+const char* name_of(EndpointView::State state);
+const char* name_of(PeerSnapshot::State state);
+const char* name_of(Pending::Kind kind);
+
+}  // namespace weft::cli::top

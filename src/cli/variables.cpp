@@ -1,0 +1,58 @@
+#include "cli/variables.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/parse.hpp"
+#include "cli/terminal.hpp"
+
+namespace weft::cli {
+
+constexpr std::string_view kVariablePrefix = "FI_WEFT_";
+
+std::string inherited(const std::string& name, const char* otherwise) {
+  const char* value = std::getenv(name.c_str());
+  return value != nullptr && *value != '\0' ? value : otherwise;
+}
+
+std::vector<Variable> weft_variables() {
+  std::vector<Variable> variables;
+  for (const Setting& setting : setting_table()) {
+    Variable& variable =
+        variables.emplace_back(Variable{setting, std::string(kVariablePrefix).append(setting.name),
+                                        std::string(setting.default_value)});
+    const char* given = std::getenv(variable.name.c_str());
+    if (given == nullptr || trim(given).empty()) continue;
+    Settings parsed;
+    variable.set = true;
+    variable.valid = setting.parse(given, parsed);
+    variable.value = parsed.auth_key.empty() ? given : "(hidden)";
+  }
+  return variables;
+}
+
+std::vector<std::string> unknown_variables() {
+  const std::span<const Setting> table = setting_table();
+  std::vector<std::string> names;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::string_view name = text.substr(0, text.find('='));
+    if (name.starts_with(kVariablePrefix) &&
+        std::none_of(table.begin(), table.end(), [&](const Setting& setting) {
+          return setting.name == name.substr(kVariablePrefix.size());
+        })) {
+      names.emplace_back(name);
+    }
+  }
+  return names;
+}
+
+void warn_of_unknown_variables() {
+  for (const std::string& name : unknown_variables()) {
+    print_warning(name + " is set, but Weft has no such setting");
+  }
+}
+
+}  // namespace weft::cli

@@ -1,0 +1,29 @@
+// Reading the environment.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/settings.hpp"
+
+namespace weft::cli {
+
+// `otherwise` if it is unset or empty.
+std::string inherited(const std::string& name, const char* otherwise = "");
+
+// A setting as this process's environment has it.
+struct Variable {
+  const Setting& setting;
+  std::string name;
+  std::string value;  // the default unless it is set; never a secret
+  bool set = false;
+  bool valid = true;
+};
+
+std::vector<Variable> weft_variables();
+
+// Variables that start with FI_WEFT_ and that nothing reads: typing errors, most likely.
+std::vector<std::string> unknown_variables();
+void warn_of_unknown_variables();
+
+}  // namespace weft::cli

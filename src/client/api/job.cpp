@@ -1,0 +1,83 @@
+#include <weft/job.hpp>
+
+#include "base/time.hpp"
+#include "client/context/worker.hpp"
+#include "client/failure.hpp"
+#include "client/launcher/launcher.hpp"
+
+namespace weft {
+namespace {
+
+// Long enough to sleep in: what is under a millisecond is spun away.
+constexpr Duration kBetweenLooksAtFence = 2ms;
+
+using Gathered = std::vector<std::vector<std::byte>>;
+
+// The other ranks wait in `collective`, so it runs even if the flush throws.
+template <class Collective>
+void flush_then(Context& context, Collective collective) {
+  client::Worker& worker = client::Worker::of(context);
+  worker.refuse_within_dispatch();
+  std::exception_ptr failure;
+  try {
+    context.flush();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  collective([&worker] { worker.advance_for(kBetweenLooksAtFence); });
+  if (failure) std::rethrow_exception(failure);
+  worker.rethrow();
+}
+
+Gathered gather(client::Launcher& launcher, ConstBuffer mine, const client::Launcher::Idle& idle) {
+  const std::string key =
+      launcher.share({mine.data(), mine.size()}, client::Launcher::Delivery::kToAll, idle);
+  Gathered all(launcher.size());
+  for (uint32_t each = 0; each < all.size(); ++each) all[each] = launcher.look_up(each, key);
+  return all;
+}
+
+}  // namespace
+
+Job::Job() : launcher_(std::make_shared<client::Launcher>()) {}
+Job::Job(Job&&) noexcept = default;
+Job& Job::operator=(Job&&) noexcept = default;
+Job::~Job() = default;
+
+const std::shared_ptr<client::Launcher>& Job::launcher() const {
+  if (launcher_ == nullptr) client::fail(Code::kInvalidArgument, "the job was moved from");
+  return launcher_;
+}
+
+uint32_t Job::rank() const {
+  return launcher()->rank();
+}
+
+uint32_t Job::size() const {
+  return launcher()->size();
+}
+
+uint32_t Job::local_rank() const {
+  return launcher()->local_rank();
+}
+
+void Job::barrier(Context& context) {
+  flush_then(context, [&](const client::Launcher::Idle& idle) { launcher()->barrier(idle); });
+}
+
+Gathered Job::exchange(Context& context, ConstBuffer mine) {
+  Gathered all;
+  flush_then(context,
+             [&](const client::Launcher::Idle& idle) { all = gather(*launcher(), mine, idle); });
+  return all;
+}
+
+void Job::barrier() {
+  launcher()->barrier({});
+}
+
+Gathered Job::exchange(ConstBuffer mine) {
+  return gather(*launcher(), mine, {});
+}
+
+}  // namespace weft

@@ -1,0 +1,51 @@
+#include <weft/request.hpp>
+
+#include "client/context/worker.hpp"
+
+namespace weft {
+namespace {
+
+// Whether it is complete. Throws if it failed.
+bool outcome(client::Operation& operation) {
+  if (operation.status.ok()) return operation.done;
+  operation.reported = true;
+  throw Exception(operation.status.code(), operation.status.message());
+}
+
+}  // namespace
+
+void Request::wait() {
+  while (!wait_for(client::Worker::kForever)) {  // a callback may assign to this request
+  }
+}
+
+bool Request::wait_for(Timeout timeout) {
+  if (operation_ == nullptr) return true;
+  if (!operation_->done) operation_->owner->worker().await(*operation_, timeout.length());
+  return operation_ == nullptr || outcome(*operation_);
+}
+
+bool Request::test() {
+  if (operation_ == nullptr) return true;
+  if (!operation_->done && !operation_->owner->worker().dispatching()) {
+    operation_->owner->worker().advance();
+  }
+  return operation_ == nullptr || outcome(*operation_);
+}
+
+void Request::set_callback(std::function<void(const Status&, uint64_t)> callback) {
+  if (operation_ == nullptr) client::fail(Code::kInvalidArgument, "the request is empty");
+  client::Operation& operation = *std::exchange(operation_, nullptr);
+  operation.owner->set_callback(operation, std::move(callback));
+}
+
+uint64_t Request::fetched() const {
+  if (operation_ == nullptr) client::fail(Code::kInvalidArgument, "the request is empty");
+  return operation_->fetched();
+}
+
+void Request::release() noexcept {
+  operation_->owner->release(*operation_);
+}
+
+}  // namespace weft

@@ -1,0 +1,43 @@
+// Hands puts, gets and atomics to the provider. One that is too long goes a piece at a time.
+#pragma once
+
+#include "client/context/operation.hpp"
+
+namespace weft::client {
+
+class Accessor {
+ public:
+  Accessor(const Domain& domain, const Endpoint& endpoint, Operations& operations, Routes& routes);
+
+  static size_t piece_size(const Domain& domain);
+
+  void start(Operation& operation) {
+    Route& route = *operation.route;
+    if (!route.waiting_accesses.empty() || !post(operation)) [[unlikely]] {
+      route.waiting_accesses.push_back(operation);
+      routes_.note_backlog(route);
+    }
+  }
+
+  void retry(Route& route);
+
+  void completed(Operation& operation);
+  void failed(Operation& operation, int error, std::string_view reason);
+
+  // The peer has been silent for too long.
+  void give_up(Route& route, std::string_view reason);
+
+ private:
+  // False if the provider has no room for it now.
+  bool post(Operation& operation);
+  ssize_t post_transfer(Operation& operation) const;
+  ssize_t post_atomic(Operation& operation) const;
+
+  fid_ep* endpoint_;
+  size_t piece_size_;
+  bool provider_gives_up_;
+  Operations& operations_;
+  Routes& routes_;
+};
+
+}  // namespace weft::client

@@ -1,0 +1,84 @@
+#include "client/context/courier.hpp"
+
+#include <algorithm>
+
+namespace weft::client {
+namespace {
+
+constexpr size_t kPostedReceives = 64;
+constexpr size_t kSendBuffersPerSlab = 16;
+
+}  // namespace
+
+Courier::Courier(const Domain& domain, size_t context, Registrar& registrar, Routes& routes)
+    : endpoint_(domain.endpoints()[context]),
+      inject_size_(std::min(domain.info().tx_attr->inject_size, kLongestInject)),
+      frame_size_(sizeof(FrameHeader) + largest_payload(domain)),
+      receives_(std::clamp<size_t>(domain.info().rx_attr->size, 1, kPostedReceives)),
+      routes_(routes),
+      send_buffers_(registrar, context, FI_SEND, kSendBuffersPerSlab),
+      receive_buffers_(registrar, context, FI_RECV, receives_) {}
+
+size_t Courier::largest_payload(const Domain& domain) {
+  return std::min(domain.info().ep_attr->max_msg_size, FrameBuffer::kCapacity) -
+         sizeof(FrameHeader);
+}
+
+void Courier::open_receives() {
+  for (size_t count = 0; count < receives_; ++count) {
+    FrameBuffer& buffer = receive_buffers_.take();
+    buffer.kind = Posting::Kind::kReceive;
+    const ssize_t result = try_receive(buffer);
+    if (result == -FI_EAGAIN) {
+      unposted_.push_back(buffer);
+    } else {
+      check(result, "post a receive");
+    }
+  }
+}
+
+[[gnu::noinline]] int Courier::send_from_buffer(Route& route, FrameHeader header,
+                                                ConstBytes payload, bool counted, uint64_t flags) {
+  FrameBuffer* buffer = nullptr;
+  try {
+    buffer = &send_buffers_.take();
+  } catch (const std::exception&) {
+    return sending() ? -FI_EAGAIN : -FI_ENOMEM;
+  }
+  buffer->kind = Posting::Kind::kSend;
+  buffer->stream = counted ? header.stream : 0;
+  copy_bytes(store(buffer->bytes.data(), header), payload.data(), payload.size());
+  const iovec frame{buffer->bytes.data(), sizeof header + payload.size()};
+  const fi_msg message{.msg_iov = &frame,
+                       .desc = &buffer->descriptor,
+                       .iov_count = 1,
+                       .addr = route.destination,
+                       .context = static_cast<Posting*>(buffer)};
+  if (const ssize_t result = fi_sendmsg(endpoint_.transmit, &message, FI_COMPLETION | flags)) {
+    send_buffers_.give(*buffer);
+    return static_cast<int>(result);
+  }
+  ++sending_;
+  route.stream.with_provider += counted ? 1 : 0;
+  return 0;
+}
+
+void Courier::send_control(Route& route, FrameHeader header) {
+  RingQueue<FrameHeader>& waiting = route.waiting_controls;
+  if (waiting.empty() && send(route, header, {}, false) != -FI_EAGAIN) return;
+  route.heard |= route.idle();
+  const bool outdates_last = !waiting.empty() && waiting.back().kind == FrameKind::kConfirm &&
+                             header.kind == FrameKind::kConfirm &&
+                             waiting.back().stream == header.stream;
+  (outdates_last ? waiting.back() : waiting.append()) = header;
+  routes_.note_backlog(route);
+}
+
+void Courier::retry_controls(Route& route) {
+  RingQueue<FrameHeader>& waiting = route.waiting_controls;
+  while (!waiting.empty() && send(route, waiting.front(), {}, false) != -FI_EAGAIN) {
+    waiting.pop_front();
+  }
+}
+
+}  // namespace weft::client

@@ -1,0 +1,79 @@
+// Moves frames through the endpoint, and keeps receives posted.
+#pragma once
+
+#include <array>
+
+#include "client/context/pool.hpp"
+#include "client/context/route.hpp"
+
+namespace weft::client {
+
+struct FrameBuffer : Posting, ListNode<> {
+  static constexpr size_t kCapacity = 16 * kKiB;  // the most that ofi_rxm sends eagerly
+
+  uint64_t stream = 0;  // the one that counts it as being with the provider, if any
+  alignas(16) std::array<std::byte, kCapacity> bytes;
+};
+
+class Courier {
+ public:
+  Courier(const Domain& domain, size_t context, Registrar& registrar, Routes& routes);
+
+  static size_t largest_payload(const Domain& domain);
+
+  void open_receives();
+
+  // Returns 0, or libfabric's negative error. `counted` adds it to the frames that the route's
+  // stream has with the provider, unless it was short enough to be injected.
+  [[gnu::always_inline]] int send(Route& route, FrameHeader header, ConstBytes payload,
+                                  bool counted) {
+    const size_t size = sizeof header + payload.size();
+    if (size > inject_size_) return send_from_buffer(route, header, payload, counted);
+    alignas(16) std::array<std::byte, kLongestInject> frame;
+    copy_bytes(write_header(frame.data(), header), payload.data(), payload.size());
+    return static_cast<int>(fi_inject(endpoint_.transmit, frame.data(), size, route.destination));
+  }
+
+  // Never injects, so that a completion tells how it went.
+  int send_from_buffer(Route& route, FrameHeader header, ConstBytes payload, bool counted,
+                       uint64_t flags = 0);
+
+  // In order, now or as soon as there is room. A peer that cannot be reached does not get it.
+  void send_control(Route& route, FrameHeader header);
+  void retry_controls(Route& route);
+
+  void sent(FrameBuffer& buffer) {
+    --sending_;
+    send_buffers_.give(buffer);
+  }
+  bool sending() const { return sending_ != 0; }
+
+  void post_receive(FrameBuffer& buffer) {
+    if (try_receive(buffer) != 0) [[unlikely]]
+      unposted_.push_back(buffer);
+  }
+
+  void retry_receives() {
+    while (!unposted_.empty() && try_receive(unposted_.front()) == 0) unposted_.pop_front();
+  }
+
+ private:
+  static constexpr size_t kLongestInject = kKiB;
+
+  ssize_t try_receive(FrameBuffer& buffer) const {
+    return fi_recv(endpoint_.receive, buffer.bytes.data(), frame_size_, buffer.descriptor,
+                   FI_ADDR_UNSPEC, static_cast<Posting*>(&buffer));
+  }
+
+  Endpoint endpoint_;
+  size_t inject_size_;
+  size_t frame_size_;
+  size_t receives_;
+  size_t sending_ = 0;
+  Routes& routes_;
+  Pool<FrameBuffer> send_buffers_;
+  Pool<FrameBuffer> receive_buffers_;
+  List<FrameBuffer> unposted_;
+};
+
+}  // namespace weft::client

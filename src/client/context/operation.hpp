@@ -1,0 +1,136 @@
+// An operation's life. It is recycled once it is done, no Request holds it, its callback has run,
+// and the provider has let go of it.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <map>
+
+#include "client/context/pool.hpp"
+#include "client/context/route.hpp"
+#include "client/context/thrown.hpp"
+
+namespace weft::client {
+
+class Operations;
+
+struct Operation : Posting, ListNode<> {
+  enum class Type : uint8_t { kAdd, kFetchAdd, kSwap, kCompareSwap, kPut, kGet, kSend, kPost };
+  using Callback = std::function<void(const Status&, uint64_t)>;
+
+  // Where an atomic's words are in `own_bytes`.
+  static constexpr size_t kOperand = 0;
+  static constexpr size_t kExpected = 8;
+  static constexpr size_t kResult = 16;
+
+  Type type = Type::kPut;
+  bool done = true;
+  bool held = false;
+  bool with_provider = false;
+  bool unusual = false;  // one of the last four members is in use
+  bool reported = false;
+  bool begun = false;  // a long message's size has been sent
+  uint16_t handler = 0;
+  uint32_t end_sequence = 0;  // the count of its stream's frames after its last
+
+  Operations* owner = nullptr;
+  Route* route = nullptr;  // until it is done
+  Peer peer;
+
+  std::byte* data = nullptr;
+  size_t size = 0;
+  size_t progress = 0;  // bytes of a split one that are done with
+  void* data_descriptor = nullptr;
+  std::byte* copy_to = nullptr;  // for a get into `own_bytes`
+  uint64_t remote_address = 0;
+  uint64_t key = 0;
+  alignas(8) std::array<std::byte, kCopiedSize> own_bytes;
+
+  Status status;
+  Callback callback;
+  Lease lease;
+  std::vector<std::byte> long_copy;
+
+  uint64_t fetched() const;
+};
+
+// One context's operations. It outlives the context for as long as Requests do.
+class Operations {
+ public:
+  struct Close {
+    void operator()(Operations* operations) const { operations->close(); }
+  };
+
+  Operations(Worker& worker, Registrar& registrar, size_t context, bool one_sided);
+
+  Worker& worker() const { return *worker_; }  // only for an operation that is not done
+  size_t unfinished() const { return unfinished_; }
+  bool has_callbacks() const { return !callbacks_.empty(); }
+
+  Operation& start(Operation::Type type, Route& route, size_t size) {
+    Operation& operation = pool_.take();
+    operation.type = type;
+    operation.held = type != Operation::Type::kPost;
+    operation.done = operation.begun = false;
+    operation.owner = this;
+    operation.route = &route;
+    operation.peer = route.peer;
+    operation.size = size;
+    operation.progress = 0;
+    route.heard |= route.unfinished++ == 0;
+    ++unfinished_;
+    return operation;
+  }
+
+  void finish(Operation& operation) {
+    operation.unlink();
+    operation.done = true;
+    --operation.route->unfinished;
+    --unfinished_;
+    if (operation.unusual) [[unlikely]]
+      return finish_unusual(operation);
+    if (!operation.held) pool_.give(operation);
+  }
+
+  [[gnu::cold]] void finish(Operation& operation, Code code, std::string_view reason);
+
+  // For one that was done already when the provider gave it back.
+  void take_back(Operation& operation);
+
+  // What a Request does with it.
+  void release(Operation& operation) {
+    operation.held = false;
+    if (operation.unusual) [[unlikely]]
+      return release_unusual(operation);
+    if (operation.done) pool_.give(operation);
+  }
+  void set_callback(Operation& operation, Operation::Callback callback);
+
+  // Runs those that are due now, and returns how many. What they throw is added to `thrown`.
+  size_t run_callbacks(Thrown& thrown);
+
+  // Throw for the failures that nobody has been told of, and forget them.
+  void report_failures();
+  void report_failures(Peer peer);
+
+ private:
+  struct Unreported {
+    Status first;
+    size_t count = 0;
+  };
+
+  void finish_unusual(Operation& operation);
+  void release_unusual(Operation& operation);
+  void settle(Operation& operation);
+  void remember_failure(Operation& operation) noexcept;
+  void close();
+
+  Worker* worker_;  // null once closed
+  Pool<Operation> pool_;
+  size_t unfinished_ = 0;
+  size_t held_after_close_ = 0;
+  List<Operation> callbacks_;
+  std::map<Peer, Unreported> unreported_;
+};
+
+}  // namespace weft::client

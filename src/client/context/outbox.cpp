@@ -1,0 +1,206 @@
+#include "client/context/outbox.hpp"
+
+#include <algorithm>
+
+#include "base/random.hpp"
+
+namespace weft::client {
+namespace {
+
+// Bounds the buffers that a peer which has stopped can tie up.
+constexpr uint32_t kMostWithProvider = 32;
+
+}  // namespace
+
+Outbox::Outbox(const Domain& domain, ConstBytes own_address, Courier& courier,
+               Operations& operations, Routes& routes)
+    : own_address_(own_address),
+      largest_payload_(Courier::largest_payload(domain)),
+      delivery_proves_life_(domain.is_weft()),
+      courier_(courier),
+      operations_(operations),
+      routes_(routes) {}
+
+void Outbox::start(Operation& message) {
+  Route& route = *message.route;
+  if (!sending_.holds(route)) sending_.push_back(route);
+  if (!route.waiting_messages.empty() || !advance(message)) [[unlikely]] {
+    route.waiting_messages.push_back(message);
+    routes_.note_backlog(route);
+  }
+}
+
+void Outbox::retry(Route& route) {
+  while (!route.waiting_messages.empty() && advance(route.waiting_messages.front())) {
+  }
+}
+
+[[gnu::always_inline]] inline bool Outbox::advance(Operation& message) {
+  Route& route = *message.route;
+  if (!route.stream.greeted && !greet(route)) [[unlikely]]
+    return false;
+  const bool gone =
+      message.size <= largest_payload_
+          ? send_numbered(route, FrameKind::kWhole, &message, {message.data, message.size}, true)
+          : send_parts(message);
+  if (!gone) [[unlikely]]
+    return false;
+  message.end_sequence = route.stream.sent;
+  message.unlink();
+  route.sent_messages.push_back(message);
+  return true;
+}
+
+[[gnu::noinline]] bool Outbox::greet(Route& route) {
+  if (route.stream.id == 0) {
+    const uint64_t id = random_u64() | uint64_t{1} << 63;
+    streams_.emplace(id, &route);
+    route.stream.id = id;
+  }
+  route.stream.greeted = send_numbered(route, FrameKind::kHello, nullptr, own_address_, false);
+  return route.stream.greeted;
+}
+
+[[gnu::noinline]] bool Outbox::send_parts(Operation& message) {
+  Route& route = *message.route;
+  const uint64_t total = message.size;
+  message.begun =
+      message.begun || send_numbered(route, FrameKind::kBegin, &message, bytes_of(total), false);
+  while (message.begun && message.progress < total) {
+    const size_t size = std::min<size_t>(total - message.progress, largest_payload_);
+    if (!send_numbered(route, FrameKind::kPart, &message, {message.data + message.progress, size},
+                       message.progress + size == total)) {
+      return false;
+    }
+    message.progress += size;
+  }
+  return message.begun;
+}
+
+[[gnu::always_inline]] inline bool Outbox::send_numbered(Route& route, FrameKind kind,
+                                                         const Operation* message,
+                                                         ConstBytes payload, bool is_last) {
+  Route::Stream& stream = route.stream;
+  if (stream.sent - stream.confirmed >= kFrameWindow || stream.with_provider >= kMostWithProvider ||
+      stream.error != 0) [[unlikely]] {
+    return false;
+  }
+  const bool awaited = is_last && message->type == Operation::Type::kSend;
+  const FrameHeader header{.stream = stream.id,
+                           .sequence = stream.sent,
+                           .handler = message != nullptr ? message->handler : uint16_t{0},
+                           .kind = kind,
+                           .confirm_at_once = awaited};
+  if (const int result = courier_.send(route, header, payload, true)) [[unlikely]] {
+    if (result != -FI_EAGAIN) stream.error = -result;
+    return false;
+  }
+  ++stream.sent;
+  if (awaited) stream.asked = stream.sent;
+  return true;
+}
+
+void Outbox::hurry(Route& route) {
+  Route::Stream& stream = route.stream;
+  // While more is waiting to go, the window brings confirmations by itself.
+  if (route.sent_messages.empty() || !route.waiting_messages.empty() ||
+      stream.asked == stream.sent) {
+    return;
+  }
+  stream.asked = stream.sent;
+  courier_.send_control(route, {stream.id, stream.sent, 0, FrameKind::kAsk});
+}
+
+void Outbox::hurry_all() {
+  for (Route& route : sending_) {
+    if (route.has_messages()) {
+      hurry(route);
+    } else {
+      sending_.remove(route);
+    }
+  }
+}
+
+void Outbox::take_answer(const FrameHeader& header) {
+  const auto found = streams_.find(header.stream);
+  if (found == streams_.end()) return;
+  Route& route = *found->second;
+  Route::Stream& stream = route.stream;
+  if (header.kind == FrameKind::kBroken) {
+    return give_up(route, Code::kPeerLost,
+                   "the peer was replaced, or the connection lost a message");
+  }
+  const uint32_t before = stream.confirmed;
+  const uint32_t gained = header.sequence - before;
+  if (gained > stream.sent - before) return;
+  route.heard = true;
+  stream.confirmed = header.sequence;
+
+  for (Operation& message : route.sent_messages) {
+    if (message.end_sequence - before > gained) break;
+    const bool is_meant = message.end_sequence == header.sequence;
+    if (is_meant && header.kind == FrameKind::kNoHandler) {
+      operations_.finish(message, Code::kUnknownHandler, "the peer has no handler with that id");
+    } else if (is_meant && header.kind == FrameKind::kNoMemory) {
+      operations_.finish(message, Code::kNoResources,
+                         "the peer has no memory for a message so long");
+    } else if (is_meant && header.kind == FrameKind::kThrew) {
+      operations_.finish(message, Code::kHandlerFailed, "the peer's handler threw an exception");
+    } else {
+      operations_.finish(message);
+    }
+  }
+  if (header.kind == FrameKind::kRestart) restart(route);
+}
+
+void Outbox::restart(Route& route) {
+  forget_stream(route);
+  route.sent_messages.splice(route.waiting_messages);
+  route.waiting_messages.splice(route.sent_messages);
+  for (Operation& message : route.waiting_messages) {
+    message.begun = false;
+    message.progress = 0;
+  }
+  routes_.note_backlog(route);
+}
+
+void Outbox::frame_sent(uint64_t stream, int error) {
+  const auto found = streams_.find(stream);
+  if (found == streams_.end()) return;
+  Route& route = *found->second;
+  --route.stream.with_provider;
+  if (error != 0) {
+    route.stream.error = error;
+  } else if (delivery_proves_life_) {
+    route.heard = true;
+  }
+}
+
+void Outbox::probe(Route& route) {
+  const Route::Stream& stream = route.stream;
+  if (!route.has_messages() || !stream.greeted || stream.with_provider != 0) return;
+  const int result =
+      courier_.send_from_buffer(route, {stream.id, stream.sent, 0, FrameKind::kProbe}, own_address_,
+                                true, delivery_proves_life_ ? FI_DELIVERY_COMPLETE : 0);
+  if (result != 0 && result != -FI_EAGAIN) route.stream.error = -result;
+}
+
+void Outbox::give_up(Route& route, Code code, std::string_view reason) {
+  for (Operation& message : route.sent_messages) operations_.finish(message, code, reason);
+  for (Operation& message : route.waiting_messages) operations_.finish(message, code, reason);
+  forget_stream(route);
+}
+
+void Outbox::close(Route& route) {
+  if (route.stream.greeted) {
+    courier_.send_control(route, {route.stream.id, route.stream.sent, 0, FrameKind::kClose});
+  }
+  forget_stream(route);
+}
+
+void Outbox::forget_stream(Route& route) {
+  streams_.erase(route.stream.id);
+  route.stream = {};
+}
+
+}  // namespace weft::client

@@ -1,0 +1,57 @@
+// The sending side of streams. frame.hpp has the protocol.
+#pragma once
+
+#include <tsl/robin_map.h>
+
+#include "client/context/courier.hpp"
+#include "client/context/operation.hpp"
+
+namespace weft::client {
+
+class Outbox {
+ public:
+  Outbox(const Domain& domain, ConstBytes own_address, Courier& courier, Operations& operations,
+         Routes& routes);
+
+  void start(Operation& message);
+  void retry(Route& route);
+
+  // Have peers confirm now what they would otherwise confirm only with later messages.
+  void hurry(Route& route);
+  void hurry_all();
+
+  void take_answer(const FrameHeader& header);
+
+  // The provider has finished with a frame of that stream. `error` is 0 or positive.
+  void frame_sent(uint64_t stream, int error);
+
+  // Asks a silent peer for a sign of life, which also makes the provider notice a dead one.
+  void probe(Route& route);
+
+  // Fails the route's messages. The next one opens a new stream.
+  void give_up(Route& route, Code code, std::string_view reason);
+
+  // Ends the stream of a route that has no messages.
+  void close(Route& route);
+
+ private:
+  // True if all of it has gone, and it has joined the sent messages.
+  bool advance(Operation& message);
+  bool greet(Route& route);
+  bool send_parts(Operation& message);
+  bool send_numbered(Route& route, FrameKind kind, const Operation* message, ConstBytes payload,
+                     bool is_last);
+  void restart(Route& route);
+  void forget_stream(Route& route);
+
+  ConstBytes own_address_;
+  size_t largest_payload_;
+  bool delivery_proves_life_;
+  Courier& courier_;
+  Operations& operations_;
+  Routes& routes_;
+  tsl::robin_map<uint64_t, Route*> streams_;
+  List<Route, SendingRoute> sending_;  // every route that has messages, and some that had
+};
+
+}  // namespace weft::client

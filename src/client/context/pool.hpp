@@ -1,0 +1,84 @@
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <memory>
+#include <vector>
+
+#include "client/regions/registrar.hpp"
+
+namespace weft::client {
+
+// What the provider is given as the context of a call.
+struct Posting {
+  enum class Kind : uint8_t { kAccess, kSend, kReceive };
+
+  fi_context2 scratch;
+  Kind kind = Kind::kAccess;
+  void* descriptor = nullptr;  // for the bytes within this object
+};
+
+// One context's supply of a kind of Posting. It grows by the slab, and never shrinks.
+template <class Item>
+class Pool {
+ public:
+  // With `rights`, the slabs are registered where the provider requires that.
+  Pool(Registrar& registrar, size_t context, uint64_t rights, size_t slab_size)
+      : registrar_(registrar), context_(context), rights_(rights), slab_size_(slab_size) {}
+
+  Item& take() {
+    if (free_.empty()) [[unlikely]]
+      grow();
+    Item& item = *free_.back();
+    free_.pop_back();
+    return item;
+  }
+
+  void give(Item& item) { free_.push_back(&item); }
+
+  template <class Visit>
+  void for_each(Visit visit) {
+    for (Slab& slab : slabs_) {
+      for (Item& item : std::span(slab.items.get(), slab_size_)) visit(item);
+    }
+  }
+
+  // For a pool that outlives its registrar.
+  void deregister() {
+    for (Slab& slab : slabs_) slab.lease.reset();
+  }
+
+ private:
+  struct Slab {
+    std::unique_ptr<Item[]> items;
+    Lease lease;
+  };
+
+  [[gnu::noinline]] void grow() {
+    Slab slab{std::unique_ptr<Item[]>(new Item[slab_size_])};
+    const std::span items(slab.items.get(), slab_size_);
+    void* descriptor = nullptr;
+    if (rights_ != 0 && registrar_.local_buffers_need_it()) {
+      slab.lease = registrar_.acquire(std::as_bytes(items), rights_, {}, Caching::kNever);
+      descriptor = slab.lease.template as<FabricRegistration>().descriptor(context_);
+    }
+    // So that `give` never allocates.
+    if (const size_t total = (slabs_.size() + 1) * slab_size_; free_.capacity() < total) {
+      free_.reserve(2 * total);
+    }
+    slabs_.push_back(std::move(slab));
+    for (Item& item : items) {
+      item.descriptor = descriptor;
+      free_.push_back(&item);
+    }
+  }
+
+  Registrar& registrar_;
+  size_t context_;
+  uint64_t rights_;
+  size_t slab_size_;
+  std::vector<Slab> slabs_;
+  std::vector<Item*> free_;
+};
+
+}  // namespace weft::client

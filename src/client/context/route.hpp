@@ -1,0 +1,98 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <weft/status.hpp>
+
+#include "base/list.hpp"
+#include "base/ring_queue.hpp"
+#include "base/time.hpp"
+#include "client/context/frame.hpp"
+#include "client/peers/peer_table.hpp"
+
+namespace weft::client {
+
+struct Operation;
+struct BackloggedRoute;
+struct SendingRoute;
+
+// All that one context keeps for one peer. An unfinished operation stands in one of its four lists.
+struct Route : ListNode<BackloggedRoute>, ListNode<SendingRoute> {
+  Peer peer;
+  fi_addr_t destination = FI_ADDR_NOTAVAIL;
+  std::shared_ptr<const PeerRecord> record;
+  size_t unfinished = 0;
+
+  bool heard = false;  // a sign of life, or a fresh start, since the last look
+  Duration silence{};
+
+  List<Operation> waiting_accesses;
+  List<Operation> posted_accesses;
+  List<Operation> waiting_messages;  // the first may be partly sent
+  List<Operation> sent_messages;
+
+  struct Stream {
+    uint64_t id = 0;  // none yet
+    uint32_t sent = 0;
+    uint32_t confirmed = 0;
+    uint32_t asked = 0;
+    uint32_t with_provider = 0;  // frames
+    bool greeted = false;
+    int error = 0;  // acted on later, since the peer's last confirmation may still be unread
+  } stream;
+
+  RingQueue<FrameHeader> waiting_controls;
+
+  bool removed() const { return record->removed.load(std::memory_order_relaxed); }
+  bool has_messages() const { return !waiting_messages.empty() || !sent_messages.empty(); }
+  bool idle() const { return unfinished == 0 && waiting_controls.empty(); }
+};
+
+// One context's routes, by the peer's slot.
+class Routes {
+ public:
+  explicit Routes(PeerTable& peers) : peers_(peers) {}
+
+  // Also the route of a removed peer, while it lasts.
+  Route* existing(Peer peer) const {
+    const size_t slot = PeerTable::slot_of(peer);
+    Route* route = slot < by_slot_.size() ? by_slot_[slot].get() : nullptr;
+    return route != nullptr && route->peer == peer ? route : nullptr;
+  }
+
+  // Throws Exception for a peer that is unknown or removed.
+  Route& to(Peer peer) {
+    Route* route = existing(peer);
+    if (route != nullptr && !route->removed()) [[likely]]
+      return *route;
+    return make(peer);
+  }
+
+  PeerTable& peers() { return peers_; }
+
+  void erase(const Route& route) { by_slot_[PeerTable::slot_of(route.peer)].reset(); }
+
+  // `visit` may erase the route that it is given.
+  template <class Visit>
+  void for_each(Visit visit) {
+    for (const std::unique_ptr<Route>& route : by_slot_) {
+      if (route != nullptr) visit(*route);
+    }
+  }
+
+  // Those with something that could not be handed to the provider yet.
+  List<Route, BackloggedRoute>& backlog() { return backlog_; }
+  void note_backlog(Route& route) {
+    if (!backlog_.holds(route)) backlog_.push_back(route);
+  }
+
+ private:
+  Route& make(Peer peer);
+
+  PeerTable& peers_;
+  std::vector<std::unique_ptr<Route>> by_slot_;
+  List<Route, BackloggedRoute> backlog_;
+};
+
+}  // namespace weft::client

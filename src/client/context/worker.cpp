@@ -1,0 +1,219 @@
+#include "client/context/worker.hpp"
+
+#include "client/fabric/provider_choice.hpp"
+
+namespace weft::client {
+namespace {
+
+// Handlers and callbacks cannot wait for room, so they may queue this many times the depth.
+constexpr size_t kOverdraft = 16;
+
+ConstBytes span_of(const ConstBuffer& buffer) {
+  return {buffer.data(), buffer.size()};
+}
+
+void check_buffer(const ConstBuffer& buffer) {
+  if (buffer.data() == nullptr && buffer.size() != 0) [[unlikely]] {
+    fail(Code::kInvalidArgument, "a null buffer cannot hold {} bytes", buffer.size());
+  }
+}
+
+}  // namespace
+
+Worker::Worker(const Domain& domain, size_t index, const Options& options,
+               std::vector<std::byte> address, PeerTable& peers, Registrar& registrar)
+    : domain_(domain),
+      queue_(domain.endpoints()[index].queue),
+      index_(index),
+      one_sided_(has_mode(options.mode, Mode::kOneSided)),
+      two_sided_(has_mode(options.mode, Mode::kTwoSided)),
+      queue_depth_(options.queue_depth),
+      peer_timeout_(options.peer_timeout.length()),
+      address_(std::move(address)),
+      registrar_(registrar),
+      plain_buffers_(!registrar.local_buffers_need_it() && !registrar.device_memory()),
+      routes_(peers),
+      operations_(new Operations(*this, registrar, index, one_sided_)),
+      accessor_(domain, domain.endpoints()[index], *operations_, routes_),
+      courier_(domain, index, registrar, routes_),
+      outbox_(domain, address_, courier_, *operations_, routes_),
+      inbox_(domain, peer_timeout_, courier_, routes_, thrown_) {}
+
+void Worker::open() {
+  if (two_sided_) courier_.open_receives();
+}
+
+inline Route& Worker::admit(Peer peer) {
+  Route& route = routes_.to(peer);
+  if (route.unfinished < queue_depth_) [[likely]]
+    return route;
+  if (!dispatching_) return await_room(peer);
+  if (route.unfinished / kOverdraft >= queue_depth_) {
+    fail(Code::kBusy,
+         "{} operations toward {} are unfinished, and a handler or callback cannot wait",
+         route.unfinished, route.record->label);
+  }
+  return route;
+}
+
+bool Worker::room_toward(Peer peer) {
+  Route& route = routes_.to(peer);
+  if (route.unfinished < queue_depth_) return true;
+  outbox_.hurry(route);
+  return false;
+}
+
+inline void Worker::check_access(const RemoteRegion& region, size_t offset, size_t size,
+                                 Access needed) const {
+  const auto wanted = static_cast<uint32_t>(needed);
+  if (size <= region.size_ && offset <= region.size_ - size && (region.access_ & wanted) == wanted)
+      [[likely]] {
+    return;
+  }
+  if (region.peer_ == Peer()) fail(Code::kUnknownPeer, "the remote region is empty");
+  if ((region.access_ & wanted) != wanted) {
+    fail(Code::kAccessDenied, "the remote region was registered without Access::{}",
+         needed == Access::kRemoteRead    ? "kRemoteRead"
+         : needed == Access::kRemoteWrite ? "kRemoteWrite"
+                                          : "kRemoteReadWrite");
+  }
+  fail(Code::kOutOfRange, "{} bytes at offset {} are outside the remote region, which has {}", size,
+       offset, region.size_);
+}
+
+// Empty where none is needed.
+[[gnu::noinline]] Lease Worker::lease_for(const ConstBuffer& local, uint64_t right,
+                                          bool& on_device) {
+  const RegionState* region = local.region_;
+  if (region != nullptr && region->registrar.get() != &registrar_) region = nullptr;
+  Placement placement;
+  if (registrar_.device_memory()) {
+    placement = region != nullptr ? region->placement : Placement::of(span_of(local));
+  }
+  on_device = placement.on_device();
+  const bool needed =
+      on_device || (registrar_.local_buffers_need_it() && local.size() > kCopiedSize);
+  if (!needed || local.size() == 0) return {};
+  if (region != nullptr && (region->rights & right) != 0) return region->lease.share();
+  return registrar_.acquire(span_of(local), right, placement, Caching::kLocalOnly);
+}
+
+[[gnu::always_inline]] inline Operation& Worker::start_transfer(Operation::Type type,
+                                                                const RemoteRegion& region,
+                                                                size_t offset,
+                                                                const ConstBuffer& local) {
+  const bool is_put = type == Operation::Type::kPut;
+  check_buffer(local);
+  check_access(region, offset, local.size(), is_put ? Access::kRemoteWrite : Access::kRemoteRead);
+  // While `admit` waits, a handler may destroy the caller's `region`.
+  const uint64_t address = region.base_ + offset;
+  const uint64_t key = region.key_;
+  Route& route = admit(region.peer_);
+  bool on_device = false;
+  Lease lease = plain_buffers_ ? Lease() : lease_for(local, is_put ? FI_WRITE : FI_READ, on_device);
+
+  Operation& transfer = operations_->start(type, route, local.size());
+  transfer.remote_address = address;
+  transfer.key = key;
+  auto* const callers = const_cast<std::byte*>(local.data());
+  if (local.size() <= kCopiedSize && !on_device) {
+    transfer.data = transfer.own_bytes.data();
+    transfer.data_descriptor = transfer.descriptor;
+    transfer.copy_to = callers;
+    if (is_put) copy_bytes(transfer.data, callers, local.size());
+  } else {
+    transfer.data = callers;
+    transfer.data_descriptor = lease ? lease.as<FabricRegistration>().descriptor(index_) : nullptr;
+    transfer.copy_to = nullptr;
+    if (lease) {
+      transfer.lease = std::move(lease);
+      transfer.unusual = true;
+    }
+  }
+  if (local.size() == 0) [[unlikely]] {
+    operations_->finish(transfer);
+  } else {
+    accessor_.start(transfer);
+  }
+  return transfer;
+}
+
+Request Worker::start_put(const RemoteRegion& to, size_t offset, const ConstBuffer& source) {
+  return Request(start_transfer(Operation::Type::kPut, to, offset, source));
+}
+
+Request Worker::start_get(const RemoteRegion& from, size_t offset, const Buffer& destination) {
+  return Request(start_transfer(Operation::Type::kGet, from, offset, destination));
+}
+
+Request Worker::start_atomic(Operation::Type type, const RemoteRegion& region, size_t offset,
+                             size_t size, uint64_t value, uint64_t expected) {
+  check_access(region, offset, size, Access::kRemoteReadWrite);
+  if (((region.misalignment_ + offset) & (size - 1)) != 0) {
+    fail(Code::kInvalidArgument,
+         "the {}-byte word at offset {} of the remote region is not aligned", size, offset);
+  }
+  const uint64_t address = region.base_ + offset;
+  const uint64_t key = region.key_;
+  Operation& atomic = operations_->start(type, admit(region.peer_), size);
+  atomic.remote_address = address;
+  atomic.key = key;
+  const auto place = [&](size_t where, uint64_t word) {
+    std::byte* to = &atomic.own_bytes[where];
+    size == 4 ? store(to, static_cast<uint32_t>(word)) : store(to, word);
+  };
+  place(Operation::kOperand, value);
+  place(Operation::kExpected, expected);
+  accessor_.start(atomic);
+  return Request(atomic);
+}
+
+[[gnu::always_inline]] inline Operation& Worker::start_message(Operation::Type type, Peer to,
+                                                               HandlerId id,
+                                                               const ConstBuffer& data) {
+  check_buffer(data);
+  if (!two_sided_) [[unlikely]]
+    fail(Code::kUnsupported, "a transport in Mode::kOneSided has no messages");
+  if (registrar_.device_memory() && Placement::of(span_of(data)).on_device()) [[unlikely]]
+    fail(Code::kUnsupported, "a message must be in host memory: use put for device memory");
+  Route& route = admit(to);
+  if (!route.stream.greeted && !route.record->address.takes_messages) [[unlikely]] {
+    fail(Code::kUnsupported, "{} is in Mode::kOneSided, and takes no messages",
+         route.record->label);
+  }
+
+  Operation& message = operations_->start(type, route, data.size());
+  message.handler = id;
+  if (data.size() <= kCopiedSize) {
+    message.data = message.own_bytes.data();
+    copy_bytes(message.data, data.data(), data.size());
+  } else if (type == Operation::Type::kSend) {
+    message.data = const_cast<std::byte*>(data.data());
+  } else {
+    message.unusual = true;
+    try {
+      message.long_copy.assign(data.data(), data.data() + data.size());
+    } catch (...) {
+      operations_->finish(message);
+      throw;
+    }
+    message.data = message.long_copy.data();
+  }
+  outbox_.start(message);
+  return message;
+}
+
+Request Worker::start_send(Peer to, HandlerId id, const ConstBuffer& data) {
+  return Request(start_message(Operation::Type::kSend, to, id, data));
+}
+
+void Worker::start_post(Peer to, HandlerId id, const ConstBuffer& data) {
+  start_message(Operation::Type::kPost, to, id, data);
+}
+
+void Worker::set_handler(HandlerId id, Inbox::Handler handler) {
+  if (!two_sided_) fail(Code::kUnsupported, "a transport in Mode::kOneSided has no handlers");
+  inbox_.set_handler(id, std::move(handler));
+}
+
+}  // namespace weft::client

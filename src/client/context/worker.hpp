@@ -1,0 +1,112 @@
+// All that stands behind a Context. worker.cpp starts operations, and progress.cpp ends them.
+#pragma once
+
+#include <rdma/fi_eq.h>
+
+#include <weft/transport.hpp>
+
+#include "client/context/accessor.hpp"
+#include "client/context/inbox.hpp"
+#include "client/context/outbox.hpp"
+
+namespace weft::client {
+
+class Worker final : public Context {
+ public:
+  static constexpr Duration kForever = Duration::max();
+
+  Worker(const Domain& domain, size_t index, const Options& options, std::vector<std::byte> address,
+         PeerTable& peers, Registrar& registrar);
+
+  static Worker& of(Context& context) { return static_cast<Worker&>(context); }
+
+  // Apart from the constructor: from here on, the endpoint must be closed before this is destroyed.
+  void open();
+
+  // Sends what peers are owed, for a bounded time. No handler or callback runs any more.
+  void linger() noexcept;
+
+  ConstBytes own_address() const { return address_; }
+
+  Request start_put(const RemoteRegion& to, size_t offset, const ConstBuffer& source);
+  Request start_get(const RemoteRegion& from, size_t offset, const Buffer& destination);
+  Request start_atomic(Operation::Type type, const RemoteRegion& region, size_t offset, size_t size,
+                       uint64_t value, uint64_t expected);
+  Request start_send(Peer to, HandlerId id, const ConstBuffer& data);
+  void start_post(Peer to, HandlerId id, const ConstBuffer& data);
+  void set_handler(HandlerId id, Inbox::Handler handler);
+  bool room_toward(Peer peer);
+
+  // These return how many handlers and callbacks ran. They and the flush of all peers throw what
+  // those threw. Any other wait would then unwind a caller whose buffer is still in use.
+  size_t poll();
+  size_t poll_for(Duration timeout);
+
+  // These return false when the time is up.
+  bool await(const Operation& operation, Duration timeout);
+  bool await_all(Duration timeout);
+  bool await_all(Peer peer, Duration timeout);
+
+  // One step, or up to `timeout` of them, which leave what was thrown where it is.
+  void advance() { step(0); }
+  void advance_for(Duration timeout);
+  void rethrow() { thrown_.rethrow_oldest(); }
+
+  bool dispatching() const { return dispatching_; }
+  void refuse_within_dispatch() const;
+
+ private:
+  static constexpr size_t kBatch = 32;
+
+  void check_access(const RemoteRegion& region, size_t offset, size_t size, Access needed) const;
+  Operation& start_transfer(Operation::Type type, const RemoteRegion& region, size_t offset,
+                            const ConstBuffer& local);
+  Lease lease_for(const ConstBuffer& local, uint64_t right, bool& on_device);
+  Operation& start_message(Operation::Type type, Peer to, HandlerId id, const ConstBuffer& data);
+  Route& admit(Peer peer);
+  Route& await_room(Peer peer);
+
+  template <class Done>
+  bool wait(Duration timeout, Done done);
+  bool step(int sleep_ms);
+  void take_completion(const fi_cq_msg_entry& entry);
+  void take_error();
+  void frame_sent(FrameBuffer& buffer, int error);
+  void retry_backlog();
+  void watch_clock();
+  void look_after_routes(Time now);
+  void look_after(Route& route, Duration elapsed, bool any_posted);
+
+  const Domain& domain_;
+  fid_cq* queue_;
+  size_t index_;
+  bool one_sided_;
+  bool two_sided_;
+  size_t queue_depth_;
+  Duration peer_timeout_;
+  std::vector<std::byte> address_;
+  Registrar& registrar_;
+  bool plain_buffers_;  // the provider needs to know nothing about local memory
+
+  bool dispatching_ = false;
+  size_t callbacks_run_ = 0;
+  size_t steps_until_clock_ = 1;
+  Time last_clock_;
+  Time last_look_;
+  Time next_look_;
+  Thrown thrown_;
+
+  // Read from the queue, and handled up to `handled_entries_`.
+  std::array<fi_cq_msg_entry, kBatch> entries_{};
+  size_t read_entries_ = 0;
+  size_t handled_entries_ = 0;
+
+  Routes routes_;
+  std::unique_ptr<Operations, Operations::Close> operations_;
+  Accessor accessor_;
+  Courier courier_;
+  Outbox outbox_;
+  Inbox inbox_;
+};
+
+}  // namespace weft::client

@@ -1,0 +1,62 @@
+// The libfabric objects of one transport.
+#pragma once
+
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+
+#include <string>
+#include <vector>
+
+#include "client/fabric/handles.hpp"
+
+namespace weft::client {
+
+inline constexpr int kContextBits = 8;
+inline constexpr size_t kMaxContexts = size_t{1} << kContextBits;
+
+// What one context works with. Unless it is part of a scalable endpoint, both sides are one object.
+struct Endpoint {
+  fid_ep* transmit = nullptr;
+  fid_ep* receive = nullptr;
+  fid_cq* queue = nullptr;
+  std::vector<std::byte> name;
+};
+
+class Domain {
+ public:
+  Domain(const fi_info& info, size_t contexts);
+
+  const fi_info& info() const { return *info_; }
+  const std::string& provider() const { return provider_; }
+  fid_domain* get() const { return domain_.get(); }
+  fid_av* addresses() const { return addresses_.get(); }
+  const std::vector<Endpoint>& endpoints() const { return endpoints_; }
+  bool scalable() const { return scalable_; }
+  bool requires_mr(int mode_bit) const { return (info_->domain_attr->mr_mode & mode_bit) != 0; }
+
+  // Weft caches registrations, ends whatever waits on a dead peer, answers while its caller is
+  // away, and has wait objects that cost nothing until they are used. Others promise none of that.
+  bool is_weft() const { return is_weft_; }
+
+  // Afterwards the provider touches no buffer.
+  void close_endpoints();
+
+ private:
+  fid_cq* open_queue();
+  void open_scalable(size_t contexts);
+  void open_separate();
+
+  Info info_;
+  std::string provider_;
+  bool is_weft_;
+  bool scalable_;
+  Fid<fid_fabric> fabric_;
+  Fid<fid_domain> domain_;
+  Fid<fid_av> addresses_;
+  std::vector<Fid<fid_cq>> queues_;
+  Fid<fid_ep> scalable_endpoint_;
+  std::vector<Fid<fid_ep>> sides_;
+  std::vector<Endpoint> endpoints_;
+};
+
+}  // namespace weft::client

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include <weft/transport.hpp>
+
+#include "client/fabric/handles.hpp"
+#include "topology/nic_choice.hpp"
+
+namespace weft::client {
+
+struct ChosenNic {
+  const fi_info& info;
+  std::string reason;
+};
+
+// One of a provider's entries, by the options and by where the process runs.
+ChosenNic choose_nic(std::span<const Info> entries, const Options& options,
+                     topology::Process process);
+
+}  // namespace weft::client

@@ -1,0 +1,195 @@
+#include "client/launcher/launcher.hpp"
+
+#include <pmix.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+
+#include "base/parse.hpp"
+#include "client/failure.hpp"
+
+namespace weft::client {
+namespace {
+
+struct ReleaseValue {
+  void operator()(pmix_value_t* value) const { PMIX_VALUE_RELEASE(value); }
+};
+using Value = std::unique_ptr<pmix_value_t, ReleaseValue>;
+
+void check_pmix(pmix_status_t status, std::string_view action) {
+  if (status == PMIX_SUCCESS) return;
+  fail(Code::kLauncher, "PMIx cannot {}: {}", action, PMIx_Error_string(status));
+}
+
+pmix_info_t directive(const char* key) {
+  pmix_info_t info{};
+  const bool yes = true;
+  PMIx_Info_load(&info, key, &yes, PMIX_BOOL);
+  return info;
+}
+
+// Null unless it is there with that type. Without `ask_server` it never waits.
+Value get_value(pmix_proc_t process, uint32_t rank, const char* key, pmix_data_type_t type,
+                bool ask_server = false) {
+  process.rank = rank;
+  const pmix_info_t optional = directive(PMIX_OPTIONAL);
+  pmix_value_t* found = nullptr;
+  if (PMIx_Get(&process, key, ask_server ? nullptr : &optional, ask_server ? 0 : 1, &found) !=
+      PMIX_SUCCESS) {
+    return nullptr;
+  }
+  Value value(found);
+  return value != nullptr && value->type == type ? std::move(value) : nullptr;
+}
+
+// Servers mishandle a client that leaves and returns: a fence that its neighbours have begun
+// meanwhile ends without it. So one of PMIx's counted references is kept until exit.
+void stay_connected() {
+  static const pid_t owner = getpid();
+  [[maybe_unused]] static const bool once =
+      PMIx_Init(nullptr, nullptr, 0) == PMIX_SUCCESS && std::atexit([] {
+                                                          if (getpid() == owner)
+                                                            PMIx_Finalize(nullptr, 0);
+                                                        }) == 0;
+}
+
+// Ranks and daemons cache values, so no key may be used twice, whichever Job of this process asks.
+std::string unused_key() {
+  static std::atomic<uint64_t> next = 0;
+  return fmt::format("weft.{}", next++);
+}
+
+}  // namespace
+
+Launcher::Launcher() : self_(std::make_unique<pmix_proc_t>()) {
+  // PMIx_Init would go on as a job of one, and leave threads behind if that is not wanted.
+  if (std::getenv("PMIX_NAMESPACE") == nullptr) {
+    fail(Code::kLauncher,
+         "there is no PMIx server: start the program with Open MPI's mpirun, or srun --mpi=pmix");
+  }
+  // After a failure, PMIx_Finalize would crash.
+  check_pmix(PMIx_Init(self_.get(), nullptr, 0), "reach the server that PMIX_NAMESPACE names");
+  const Value size = get_value(*self_, PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32, true);
+  if (size == nullptr) {
+    PMIx_Finalize(nullptr, 0);
+    fail(Code::kLauncher, "the PMIx server does not give the job's size");
+  }
+  stay_connected();
+  size_ = size->data.uint32;
+  const std::vector<uint32_t> peers = local_peers();
+  local_rank_ = std::lower_bound(peers.begin(), peers.end(), rank()) - peers.begin();
+}
+
+Launcher::~Launcher() {
+  PMIx_Finalize(nullptr, 0);
+}
+
+uint32_t Launcher::rank() const {
+  return self_->rank;
+}
+
+void Launcher::barrier(const Idle& idle) {
+  fence(false, idle);
+}
+
+// Even a fence without data is needed: after it, a look-up waits only for the launcher's daemons,
+// and never for a rank that may itself be waiting for this one.
+std::string Launcher::share(ConstBytes mine, Delivery delivery, const Idle& idle) {
+  std::string key = unused_key();
+  std::vector<char> bytes(mine.size() + 1);  // PMIx mishandles an empty value
+  copy_bytes(bytes.data(), mine.data(), mine.size());
+  pmix_value_t value{.type = PMIX_BYTE_OBJECT, .data = {.bo = {bytes.data(), bytes.size()}}};
+  check_pmix(PMIx_Put(PMIX_GLOBAL, key.c_str(), &value), "publish");
+  check_pmix(PMIx_Commit(), "publish");
+  fence(delivery == Delivery::kToAll, idle);
+  return key;
+}
+
+std::vector<std::byte> Launcher::look_up(uint32_t rank, const std::string& key) const {
+  const Value value = get_value(*self_, rank, key.c_str(), PMIX_BYTE_OBJECT, true);
+  if (value == nullptr || value->data.bo.size == 0) {
+    fail(Code::kLauncher, "rank {} published nothing: do all ranks make the same collective calls?",
+         rank);
+  }
+  const auto* first = reinterpret_cast<const std::byte*>(value->data.bo.bytes);
+  return {first, first + value->data.bo.size - 1};
+}
+
+// The ranks tell each other their bindings, since launchers differ in how, and whether, they do.
+std::string Launcher::share_binding(const topology::CpuSet& binding) {
+  const std::string mine = topology::format_cpus(binding);
+  return share(std::as_bytes(std::span(mine)), Delivery::kOnDemand);
+}
+
+void Launcher::place(const std::string& key, topology::Process& process,
+                     std::vector<topology::CpuSet>& local_bindings) const {
+  process.local_rank = local_rank_;
+  process.distances = device_distances();
+  if (const Value given = get_value(*self_, rank(), PMIX_PACKAGE_RANK, PMIX_UINT16)) {
+    process.package_rank = given->data.uint16;
+    return;
+  }
+  for (const uint32_t peer : local_peers()) {
+    const std::vector<std::byte> text = look_up(peer, key);
+    local_bindings.push_back(
+        topology::parse_cpus({reinterpret_cast<const char*>(text.data()), text.size()})
+            .value_or(topology::CpuSet()));
+  }
+  process.local_bindings = local_bindings;
+}
+
+void Launcher::fence(bool with_data, const Idle& idle) {
+  const pmix_info_t collect = directive(PMIX_COLLECT_DATA);
+  const pmix_info_t* directives = with_data ? &collect : nullptr;
+  const size_t count = with_data ? 1 : 0;
+  if (!idle) return check_pmix(PMIx_Fence(nullptr, 0, directives, count), "meet the other ranks");
+
+  constexpr pmix_status_t kPending = 1;
+  std::atomic<pmix_status_t> outcome = kPending;
+  const pmix_op_cbfunc_t finish = [](pmix_status_t status, void* where) {
+    static_cast<std::atomic<pmix_status_t>*>(where)->store(status);
+  };
+  const pmix_status_t started = PMIx_Fence_nb(nullptr, 0, directives, count, finish, &outcome);
+  if (started == PMIX_OPERATION_SUCCEEDED) return;
+  check_pmix(started, "meet the other ranks");
+
+  // A fence cannot be left half-way, so a failure to progress has to wait.
+  std::exception_ptr thrown;
+  while (outcome == kPending) {
+    try {
+      idle();
+    } catch (...) {
+      if (!thrown) thrown = std::current_exception();
+    }
+  }
+  if (thrown) std::rethrow_exception(thrown);
+  check_pmix(outcome, "meet the other ranks");
+}
+
+// In ascending order. PMIX_LOCAL_RANK has only 16 bits, so local ranks are counted from this.
+std::vector<uint32_t> Launcher::local_peers() const {
+  std::vector<uint32_t> ranks;
+  if (const Value list = get_value(*self_, PMIX_RANK_WILDCARD, PMIX_LOCAL_PEERS, PMIX_STRING)) {
+    for (const std::string& item : split_list(list->data.string)) {
+      if (const std::optional<size_t> peer = parse_count(item)) ranks.push_back(*peer);
+    }
+  }
+  std::sort(ranks.begin(), ranks.end());
+  return ranks;
+}
+
+std::vector<topology::DeviceDistance> Launcher::device_distances() const {
+  std::vector<topology::DeviceDistance> distances;
+  const Value value = get_value(*self_, rank(), PMIX_DEVICE_DISTANCES, PMIX_DATA_ARRAY);
+  const pmix_data_array_t* array = value != nullptr ? value->data.darray : nullptr;
+  if (array == nullptr || array->type != PMIX_DEVICE_DIST) return distances;
+  for (const auto& device :
+       std::span(static_cast<pmix_device_distance_t*>(array->array), array->size)) {
+    if (device.osname != nullptr) distances.push_back({device.osname, device.mindist});
+  }
+  return distances;
+}
+
+}  // namespace weft::client

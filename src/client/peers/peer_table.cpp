@@ -1,0 +1,148 @@
+#include "client/peers/peer_table.hpp"
+
+#include <array>
+
+#include "base/random.hpp"
+
+namespace weft::client {
+namespace {
+
+std::string_view name_key(const Address& address) {
+  return {reinterpret_cast<const char*>(address.name.data()), address.name.size()};
+}
+
+}  // namespace
+
+// The serials start anywhere, so that one transport does not take another's peer for its own.
+PeerTable::PeerTable(const Domain& domain)
+    : domain_(domain), next_serial_(random_u64() % (UINT64_MAX / kSlots / 2) + 1) {}
+
+Peer PeerTable::add(ConstBytes address, const std::string& label) {
+  const std::lock_guard lock(mutex_);
+  PeerRecord& record = find_or_add(address, label);
+  record.known = true;
+  return record.peer;
+}
+
+Peer PeerTable::visit(ConstBytes address) {
+  const std::lock_guard lock(mutex_);
+  PeerRecord& record = find_or_add(address, {});
+  ++record.visits;
+  return record.peer;
+}
+
+void PeerTable::end_visit(Peer peer, bool introduced) {
+  const std::lock_guard lock(mutex_);
+  const auto found = records_.find(peer);
+  if (found == records_.end()) return;
+  PeerRecord& record = *found->second;
+  record.known |= introduced;
+  if (--record.visits == 0 && !record.known) remove(peer);
+}
+
+PeerRecord& PeerTable::find_or_add(ConstBytes address, const std::string& label) {
+  auto fresh = std::make_unique<PeerRecord>();
+  fresh->address = Address::decode(address);
+  const Address& decoded = fresh->address;
+  check_reachable(decoded);
+
+  const Identity identity{decoded.transport, decoded.context};
+  if (const auto known = identities_.find(identity); known != identities_.end()) {
+    return *records_.at(known->second);
+  }
+  if (free_slots_.empty()) {
+    if (slots_ == kSlots) fail(Code::kNoResources, "a transport has room for {} peers", kSlots);
+    if (free_slots_.capacity() <= slots_) free_slots_.reserve(2 * slots_ + 1);  // for release
+    free_slots_.push_back(slots_++);
+  }
+  fresh->label = label.empty() ? text_of(decoded) : fmt::format("{} ({})", label, text_of(decoded));
+
+  Entry& entry = entry_for(decoded);
+  ++entry.users;
+  fresh->destination =
+      decoded.scalable ? fi_rx_addr(entry.index, decoded.context, kContextBits) : entry.index;
+  const Peer peer(next_serial_++ * kSlots + free_slots_.back());
+  free_slots_.pop_back();
+  fresh->peer = peer;
+  records_.emplace(peer, std::shared_ptr<PeerRecord>(fresh.release(), [this](PeerRecord* record) {
+                     release(*record);
+                     delete record;
+                   }));
+  identities_.emplace(identity, peer);
+  return *records_.at(peer);
+}
+
+void PeerTable::remove(Peer peer) {
+  const std::lock_guard lock(mutex_);
+  const auto found = records_.find(peer);
+  if (found == records_.end()) return;
+  PeerRecord& record = *found->second;
+  record.removed = true;
+  identities_.erase({record.address.transport, record.address.context});
+  records_.erase(found);
+}
+
+bool PeerTable::contains(Peer peer) const {
+  const std::lock_guard lock(mutex_);
+  return records_.contains(peer);
+}
+
+std::shared_ptr<const PeerRecord> PeerTable::find(Peer peer) const {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = records_.find(peer); found != records_.end()) return found->second;
+  fail(Code::kUnknownPeer, "{}",
+       peer == Peer() ? "the peer or remote region is empty"
+                      : "the peer was removed, or belongs to another transport");
+}
+
+void PeerTable::check_reachable(const Address& address) const {
+  if (address.provider != domain_.provider()) {
+    fail(Code::kBadAddress, "the address is from provider {}, and this transport uses {}",
+         address.provider, domain_.provider());
+  }
+  // Providers read as much as their format has, whatever they are given.
+  const bool whole = address.format == FI_ADDR_STR
+                         ? address.name.back() == std::byte{0}
+                         : address.name.size() == domain_.endpoints().front().name.size();
+  if (address.format != domain_.info().addr_format || !whole) {
+    fail(Code::kBadAddress,
+         "the address is from another kind of network than {}, such as IPv6 against IPv4",
+         domain_.info().domain_attr->name);
+  }
+  if (address.scalable && (domain_.info().caps & FI_NAMED_RX_CTX) == 0) {
+    fail(Code::kBadAddress, "the address is of a scalable endpoint, which {} cannot reach here",
+         domain_.provider());
+  }
+}
+
+std::string PeerTable::text_of(const Address& address) const {
+  std::array<char, 256> text{};
+  size_t size = text.size() - 1;
+  fi_av_straddr(domain_.addresses(), address.name.data(), text.data(), &size);
+  return address.context == 0 ? text.data()
+                              : fmt::format("{} context {}", text.data(), address.context);
+}
+
+PeerTable::Entry& PeerTable::entry_for(const Address& address) {
+  const auto [place, is_new] = entries_.try_emplace(std::string(name_key(address)));
+  if (!is_new) return place->second;
+  const int inserted =
+      fi_av_insert(domain_.addresses(), address.name.data(), 1, &place->second.index, 0, nullptr);
+  if (inserted == 1) return place->second;
+  entries_.erase(place);
+  check(inserted, "add the peer " + text_of(address));
+  fail(Code::kNoResources, "{} refused the peer {}: it may have no room for more",
+       domain_.provider(), text_of(address));
+}
+
+void PeerTable::release(const PeerRecord& record) {
+  const std::lock_guard lock(mutex_);
+  free_slots_.push_back(slot_of(record.peer));
+  const auto place = entries_.find(name_key(record.address));
+  // shm unmaps a peer that it forgets, and then crashes if that peer sends anything more.
+  if (--place->second.users != 0 || domain_.provider() == "shm") return;
+  fi_av_remove(domain_.addresses(), &place->second.index, 1, 0);
+  entries_.erase(place);
+}
+
+}  // namespace weft::client

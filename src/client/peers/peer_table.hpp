@@ -1,0 +1,77 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include <weft/peer.hpp>
+
+#include "client/fabric/domain.hpp"
+#include "client/peers/records.hpp"
+
+namespace weft::client {
+
+// Contexts read one without a lock, apart from its last two members.
+struct PeerRecord {
+  Peer peer;
+  Address address;
+  fi_addr_t destination = FI_ADDR_NOTAVAIL;
+  std::string label;  // for error messages
+  std::atomic<bool> removed = false;
+
+  bool known = false;  // the program has been given it, and so can remove it
+  size_t visits = 0;
+};
+
+// A transport's peers. Any thread may use it. A removed peer keeps its slot, and its place in the
+// address vector, until every context has dropped its record.
+class PeerTable {
+ public:
+  explicit PeerTable(const Domain& domain);
+
+  // Small, and unique among the records that exist. The rest of an id is never used twice.
+  static size_t slot_of(Peer peer) { return peer.id() & (kSlots - 1); }
+
+  // `label` is how the program knows it, if not by its address.
+  Peer add(ConstBytes address, const std::string& label = {});
+  void remove(Peer peer);
+
+  // Adds the sender of a message. Unless the program has come to know it, it is removed when its
+  // last visit ends.
+  Peer visit(ConstBytes address);
+  void end_visit(Peer peer, bool introduced);
+
+  bool contains(Peer peer) const;
+  std::shared_ptr<const PeerRecord> find(Peer peer) const;  // throws Exception
+
+ private:
+  static constexpr uint64_t kSlots = 1 << 24;
+
+  using Identity = std::pair<uint64_t, uint8_t>;
+
+  // The contexts of a scalable endpoint share one.
+  struct Entry {
+    fi_addr_t index = FI_ADDR_NOTAVAIL;
+    size_t users = 0;
+  };
+
+  PeerRecord& find_or_add(ConstBytes address, const std::string& label);
+  void check_reachable(const Address& address) const;
+  std::string text_of(const Address& address) const;
+  Entry& entry_for(const Address& address);
+  void release(const PeerRecord& record);
+
+  const Domain& domain_;
+  mutable std::recursive_mutex mutex_;  // dropping a record under it calls release
+  uint64_t next_serial_;
+  std::vector<size_t> free_slots_;
+  size_t slots_ = 0;
+  std::map<std::string, Entry, std::less<>> entries_;  // by the provider's name for it
+  std::map<Identity, Peer> identities_;
+  std::map<Peer, std::shared_ptr<PeerRecord>> records_;
+};
+
+}  // namespace weft::client

@@ -1,0 +1,164 @@
+#include "client/peers/records.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "client/failure.hpp"
+
+namespace weft::client {
+namespace {
+
+constexpr uint8_t kRecordVersion = 1;
+
+struct RecordKind {
+  std::array<char, 3> tag;
+  const char* noun;
+  Code code;
+};
+
+constexpr RecordKind kAddressRecord{{'W', 'f', 'A'}, "address", Code::kBadAddress};
+constexpr RecordKind kHandleRecord{{'W', 'f', 'H'}, "region handle", Code::kBadHandle};
+
+struct RecordHead {
+  std::array<char, 3> tag;
+  uint8_t version;
+  uint16_t size;  // of the whole record
+};
+
+constexpr size_t kSmallestRecord = sizeof(RecordHead) + sizeof(uint32_t);
+
+// FNV-1a. It catches accidents, not forgery.
+uint32_t checksum(ConstBytes bytes) {
+  uint32_t sum = 2166136261;
+  for (const std::byte each : bytes) sum = (sum ^ static_cast<uint8_t>(each)) * 16777619;
+  return sum;
+}
+
+class RecordWriter {
+ public:
+  template <class... Fields>
+  void values(const Fields&... fields) {
+    (append(bytes_of(fields)), ...);
+  }
+
+  template <class Items>
+  void list(const Items& items) {
+    values(static_cast<uint16_t>(items.size()));
+    append(std::as_bytes(std::span(items)));
+  }
+
+  std::vector<std::byte> finish(const RecordKind& kind) {
+    const auto size = static_cast<uint16_t>(bytes_.size() + sizeof(uint32_t));
+    store(bytes_.data(), RecordHead{kind.tag, kRecordVersion, size});
+    values(checksum(bytes_));
+    return std::move(bytes_);
+  }
+
+ private:
+  void append(ConstBytes more) {
+    bytes_.resize(bytes_.size() + more.size());
+    copy_bytes(bytes_.data() + bytes_.size() - more.size(), more.data(), more.size());
+  }
+
+  std::vector<std::byte> bytes_ = std::vector<std::byte>(sizeof(RecordHead));
+};
+
+// Fields after those that it is asked for are ignored, so that later versions can add some.
+class RecordReader {
+ public:
+  RecordReader(const RecordKind& kind, ConstBytes bytes) : kind_(kind) {
+    if (bytes.size() < kSmallestRecord) {
+      fail(kind.code, "the {} is truncated: it has {} bytes", kind.noun, bytes.size());
+    }
+    const auto head = load<RecordHead>(bytes.data());
+    if (head.tag != kind.tag) fail(kind.code, "these bytes are not a libweft {}", kind.noun);
+    if (head.version != kRecordVersion) {
+      fail(kind.code, "the {} has version {}, and this libweft reads {}", kind.noun, head.version,
+           kRecordVersion);
+    }
+    if (bytes.size() < head.size) {
+      fail(kind.code, "the {} is truncated: it has {} of {} bytes", kind.noun, bytes.size(),
+           head.size);
+    }
+    if (head.size < kSmallestRecord) fail_damaged();
+    const ConstBytes summed = bytes.first(head.size - sizeof(uint32_t));
+    if (load<uint32_t>(summed.data() + summed.size()) != checksum(summed)) fail_damaged();
+    rest_ = summed.subspan(sizeof head);
+  }
+
+  template <class... Fields>
+  void values(Fields&... fields) {
+    (read(&fields, sizeof fields), ...);
+  }
+
+  template <class Items>
+  void list(Items& items) {
+    uint16_t count = 0;
+    values(count);
+    if (count == 0) fail_damaged();
+    items.resize(count);
+    read(items.data(), count * sizeof(typename Items::value_type));
+  }
+
+ private:
+  void read(void* into, size_t size) {
+    if (rest_.size() < size) fail_damaged();
+    std::memcpy(into, rest_.data(), size);
+    rest_ = rest_.subspan(size);
+  }
+
+  [[noreturn]] void fail_damaged() const { fail(kind_.code, "the {} is damaged", kind_.noun); }
+
+  const RecordKind& kind_;
+  ConstBytes rest_;
+};
+
+constexpr uint8_t kScalableFlag = 1;
+constexpr uint8_t kMessagesFlag = 2;
+
+}  // namespace
+
+std::vector<std::byte> Address::encode() const {
+  const uint8_t flags = (scalable ? kScalableFlag : 0) | (takes_messages ? kMessagesFlag : 0);
+  RecordWriter writer;
+  writer.values(transport, context, flags, format);
+  writer.list(provider);
+  writer.list(name);
+  return writer.finish(kAddressRecord);
+}
+
+Address Address::decode(ConstBytes bytes) {
+  Address address;
+  uint8_t flags = 0;
+  RecordReader reader(kAddressRecord, bytes);
+  reader.values(address.transport, address.context, flags, address.format);
+  reader.list(address.provider);
+  reader.list(address.name);
+  address.scalable = (flags & kScalableFlag) != 0;
+  address.takes_messages = (flags & kMessagesFlag) != 0;
+  return address;
+}
+
+std::vector<std::byte> Handle::encode() const {
+  RecordWriter writer;
+  writer.values(transport, base, size, access, misalignment);
+  writer.list(keys);
+  return writer.finish(kHandleRecord);
+}
+
+Handle Handle::decode(ConstBytes bytes) {
+  Handle handle;
+  RecordReader reader(kHandleRecord, bytes);
+  reader.values(handle.transport, handle.base, handle.size, handle.access, handle.misalignment);
+  reader.list(handle.keys);
+  return handle;
+}
+
+ConstBytes take_record(ConstBytes& records) {
+  const size_t said = records.size() < kSmallestRecord ? 0 : load<RecordHead>(records.data()).size;
+  const ConstBytes first = records.first(std::min(said, records.size()));
+  records = records.subspan(first.size());
+  return first;
+}
+
+}  // namespace weft::client

@@ -1,0 +1,41 @@
+// The two records that programs carry between processes: addresses and region handles. Each is a
+// tag, a version, its length, its fields and a checksum.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/bytes.hpp"
+
+namespace weft::client {
+
+struct Address {
+  uint64_t transport = 0;  // random, so that a successor at the same name is another peer
+  uint8_t context = 0;
+  bool scalable = false;  // the name is shared, and `context` picks within it
+  bool takes_messages = false;
+  uint32_t format = 0;
+  std::string provider;
+  std::vector<std::byte> name;
+
+  std::vector<std::byte> encode() const;
+  static Address decode(ConstBytes bytes);  // throws Exception
+};
+
+struct Handle {
+  uint64_t transport = 0;
+  uint64_t base = 0;  // what peers call its first byte
+  uint64_t size = 0;
+  uint8_t access = 0;
+  uint8_t misalignment = 0;    // its real address modulo 8
+  std::vector<uint64_t> keys;  // one for all contexts, or one for each
+
+  std::vector<std::byte> encode() const;
+  static Handle decode(ConstBytes bytes);  // throws Exception
+};
+
+// Takes the first of several records that stand one after another.
+ConstBytes take_record(ConstBytes& records);
+
+}  // namespace weft::client

@@ -1,0 +1,84 @@
+// Registers memory in whatever way the provider's mr_mode requires.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include <weft/region.hpp>
+
+#include "base/list.hpp"
+#include "client/fabric/domain.hpp"
+#include "client/regions/placement.hpp"
+#include "memory/registration_cache.hpp"
+
+namespace weft::client {
+
+class Registrar;
+
+// One fid_mr or, where each must be bound to an endpoint, one for each context.
+class FabricRegistration final : public memory::Registration, public ListNode<> {
+ public:
+  explicit FabricRegistration(Registrar& owner) : owner_(owner) {}
+
+  void* descriptor(size_t context) const {
+    return descriptors_[descriptors_.size() > 1 ? context : 0];
+  }
+  const std::vector<uint64_t>& keys() const { return keys_; }
+
+  void deregister() noexcept override;
+
+ private:
+  friend Registrar;
+
+  Registrar& owner_;
+  std::vector<Fid<fid_mr>> handles_;
+  std::vector<void*> descriptors_;
+  std::vector<uint64_t> keys_;
+};
+
+using Lease = memory::RegistrationCache::Reference;
+
+// Any thread may use it. Regions share it, so it may outlive its domain, once `close` has run.
+class Registrar {
+ public:
+  Registrar(const Domain& domain, bool device_memory);
+
+  bool device_memory() const { return device_memory_; }
+  bool local_buffers_need_it() const { return local_; }
+
+  // `rights` are libfabric's. Throws Exception.
+  Lease acquire(ConstBytes buffer, uint64_t rights, const Placement& placement, Caching caching);
+
+  // Unpins cached memory that has been freed.
+  void collect() { cache_.collect(); }
+
+  // Ends every registration, whoever holds it.
+  void close();
+
+ private:
+  friend FabricRegistration;
+
+  std::unique_ptr<FabricRegistration> make(memory::Range range, uint64_t rights,
+                                           const Placement& placement);
+
+  const Domain& domain_;
+  bool device_memory_;
+  bool local_;
+  std::atomic<uint64_t> next_key_;
+  std::mutex mutex_;
+  List<FabricRegistration> open_;
+  memory::RegistrationCache cache_;
+};
+
+struct RegionState {
+  std::shared_ptr<Registrar> registrar;
+  Lease lease;  // empty if the memory is, or if the provider needs none for it
+  Bytes memory;
+  uint64_t rights = 0;
+  Placement placement;
+  std::vector<std::byte> handle;
+};
+
+}  // namespace weft::client

@@ -1,0 +1,232 @@
+#include "client/transport_state.hpp"
+
+#include "base/error.hpp"
+#include "base/random.hpp"
+#include "client/fabric/nic_choice.hpp"
+#include "client/fabric/provider_choice.hpp"
+#include "client/regions/monitor_export.hpp"
+
+namespace weft::client {
+namespace {
+
+constexpr std::string_view kFailedToOpen = "could not open its transport: ";
+
+void check_options(const Options& options) {
+  if (options.mode < Mode::kOneSided || options.mode > Mode::kBoth) {
+    fail(Code::kInvalidArgument, "{} is not a Mode", static_cast<int>(options.mode));
+  }
+  if (options.contexts == 0 || options.contexts > kMaxContexts) {
+    fail(Code::kInvalidArgument, "contexts is {}, and must be from 1 to {}", options.contexts,
+         kMaxContexts);
+  }
+  if (options.queue_depth == 0) fail(Code::kInvalidArgument, "queue_depth must be at least 1");
+  if (options.peer_timeout.length() < Duration())
+    fail(Code::kInvalidArgument, "peer_timeout is negative");
+}
+
+Limits limits_of(const Domain& domain, const Options& options) {
+  const bool one_sided = has_mode(options.mode, Mode::kOneSided);
+  const bool two_sided = has_mode(options.mode, Mode::kTwoSided);
+  return {.one_sided = one_sided,
+          .two_sided = two_sided,
+          .device_memory = options.device_memory,
+          .automatic_progress =
+              domain.is_weft() || domain.info().domain_attr->data_progress == FI_PROGRESS_AUTO,
+          .scalable_endpoint = domain.scalable(),
+          .contexts = options.contexts,
+          .queue_depth = options.queue_depth,
+          .transfer_piece = one_sided ? Accessor::piece_size(domain) : 0,
+          .message_piece = two_sided ? Courier::largest_payload(domain) : 0};
+}
+
+uint64_t rights_of(Access access) {
+  constexpr std::array<std::pair<Access, uint64_t>, 4> kRights{
+      {{Access::kLocalRead, FI_WRITE},
+       {Access::kLocalWrite, FI_READ},
+       {Access::kRemoteRead, FI_REMOTE_READ},
+       {Access::kRemoteWrite, FI_REMOTE_WRITE}}};
+  uint64_t rights = 0;
+  Access understood{};
+  for (const auto& [ours, theirs] : kRights) {
+    if ((access | ours) != access) continue;
+    rights |= theirs;
+    understood = understood | ours;
+  }
+  if (rights == 0 || understood != access) {
+    fail(Code::kInvalidArgument, "{} is not an Access", static_cast<uint32_t>(access));
+  }
+  return rights;
+}
+
+}  // namespace
+
+// A rank that fails still takes part, and publishes the cause in place of its addresses.
+std::unique_ptr<TransportState> TransportState::open(const Options& options,
+                                                     const std::shared_ptr<Launcher>& launcher) {
+  topology::Process process{.binding = topology::current_binding(),
+                            .local_rank = options.local_rank};
+  if (launcher == nullptr) return open_here(options, std::move(process));
+
+  const std::string binding_key = launcher->share_binding(process.binding);
+  std::unique_ptr<TransportState> state;
+  std::vector<std::byte> addresses;
+  try {
+    std::vector<topology::CpuSet> local_bindings;
+    launcher->place(binding_key, process, local_bindings);
+    state = open_here(options, std::move(process));
+    addresses = state->addresses();
+  } catch (const std::exception& failure) {
+    const std::string notice = std::string(kFailedToOpen) + failure.what();
+    launcher->share(std::as_bytes(std::span(notice)), Launcher::Delivery::kOnDemand);
+    throw;
+  }
+  state->address_key_ = launcher->share(addresses, Launcher::Delivery::kOnDemand);
+  state->launcher_ = launcher;
+  return state;
+}
+
+std::unique_ptr<TransportState> TransportState::open_here(const Options& options,
+                                                          topology::Process process) try {
+  check_options(options);
+  const std::vector<Info> entries = find_provider(options);
+  ChosenNic nic = choose_nic(entries, options, std::move(process));
+  if (nic.info.fabric_attr->prov_name != kWeft) export_monitor();
+
+  auto state = std::make_unique<TransportState>(nic.info, options);
+  state->nic_reason_ = std::move(nic.reason);
+  state->start_workers(options);
+  return state;
+} catch (const Error& error) {
+  fail(error.code() == EINVAL ? Code::kInvalidArgument : Code::kNoResources, "{}", error.what());
+}
+
+TransportState::TransportState(const fi_info& info, const Options& options)
+    : id_(random_u64()),
+      domain_(info, options.contexts),
+      limits_(limits_of(domain_, options)),
+      nic_(info.domain_attr->name != nullptr ? info.domain_attr->name : ""),
+      registrar_(std::make_shared<Registrar>(domain_, options.device_memory)),
+      peers_(domain_) {}
+
+// Buffers stay registered while an endpoint may use them, unless they are bound to it.
+TransportState::~TransportState() {
+  for (const std::unique_ptr<Worker>& worker : workers_) worker->linger();
+  if (domain_.requires_mr(FI_MR_ENDPOINT)) registrar_->close();
+  domain_.close_endpoints();
+  workers_.clear();
+  registrar_->close();
+}
+
+void TransportState::start_workers(const Options& options) {
+  for (size_t index = 0; index < options.contexts; ++index) {
+    const Address address{.transport = id_,
+                          .context = static_cast<uint8_t>(index),
+                          .scalable = domain_.scalable(),
+                          .takes_messages = limits_.two_sided,
+                          .format = domain_.info().addr_format,
+                          .provider = domain_.provider(),
+                          .name = domain_.endpoints()[index].name};
+    workers_.push_back(
+        std::make_unique<Worker>(domain_, index, options, address.encode(), peers_, *registrar_));
+    workers_.back()->open();
+  }
+}
+
+std::vector<std::byte> TransportState::addresses() const {
+  std::vector<std::byte> all;
+  for (const std::unique_ptr<Worker>& worker : workers_) {
+    const ConstBytes address = worker->own_address();
+    all.insert(all.end(), address.begin(), address.end());
+  }
+  return all;
+}
+
+Worker& TransportState::worker(size_t index) {
+  if (index >= workers_.size()) {
+    fail(Code::kInvalidArgument, "there is no context {}: the transport has {}", index,
+         workers_.size());
+  }
+  return *workers_[index];
+}
+
+Peer TransportState::peer_of_rank(uint32_t rank, size_t context) {
+  if (launcher_ == nullptr) {
+    fail(Code::kLauncher, "the transport was opened without a Job, so it knows no ranks");
+  }
+  if (rank >= launcher_->size()) {
+    fail(Code::kInvalidArgument, "there is no rank {}: the job has {}", rank, launcher_->size());
+  }
+  const std::lock_guard lock(ranks_mutex_);
+  const auto known = ranks_.find({rank, context});
+  if (known != ranks_.end() && peers_.contains(known->second)) return known->second;
+
+  const std::vector<std::byte> published = launcher_->look_up(rank, address_key_);
+  const std::string_view as_text(reinterpret_cast<const char*>(published.data()), published.size());
+  if (as_text.starts_with(kFailedToOpen)) fail(Code::kPeerLost, "rank {} {}", rank, as_text);
+  ConstBytes rest = published;
+  for (size_t index = 0;; ++index) {
+    const ConstBytes address = take_record(rest);
+    if (address.empty()) {
+      fail(Code::kInvalidArgument, "rank {} has no context {}: it has {}", rank, context, index);
+    }
+    if (index == context) {
+      const Peer peer = peers_.add(address, fmt::format("rank {}", rank));
+      return ranks_[{rank, context}] = peer;
+    }
+  }
+}
+
+Region TransportState::register_memory(Buffer memory, Access access, Caching caching) {
+  if (!limits_.one_sided) fail(Code::kUnsupported, "a transport in Mode::kTwoSided has no regions");
+  const auto first = reinterpret_cast<uintptr_t>(memory.data());
+  if ((first == 0 && memory.size() != 0) || first + memory.size() < first) {
+    fail(Code::kInvalidArgument, "there cannot be {} bytes at {:#x}", memory.size(), first);
+  }
+  auto state = std::make_unique<RegionState>();
+  state->registrar = registrar_;
+  state->memory = {memory.data(), memory.size()};
+  state->rights = rights_of(access);
+  state->placement = Placement::of(state->memory);
+  if (state->placement.on_device() && !limits_.device_memory) {
+    fail(Code::kUnsupported, "the memory is a GPU's, and Options::device_memory is not set");
+  }
+
+  Handle handle{.transport = id_,
+                .base = domain_.requires_mr(FI_MR_VIRT_ADDR) ? first : 0,
+                .size = memory.size(),
+                .access = static_cast<uint8_t>(access),
+                .misalignment = static_cast<uint8_t>(first % 8),
+                .keys = {0}};
+  const bool remote = (state->rights & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0;
+  if (memory.size() != 0 &&
+      (remote || state->placement.on_device() || registrar_->local_buffers_need_it())) {
+    state->lease = registrar_->acquire(state->memory, state->rights, state->placement, caching);
+    handle.keys = state->lease.as<FabricRegistration>().keys();
+  }
+  if (remote) state->handle = handle.encode();
+
+  Region region;
+  region.state_ = std::move(state);
+  return region;
+}
+
+RemoteRegion TransportState::attach(Peer owner, ConstBytes handle) {
+  if (!limits_.one_sided) fail(Code::kUnsupported, "a transport in Mode::kTwoSided has no regions");
+  const Handle decoded = Handle::decode(handle);
+  const std::shared_ptr<const PeerRecord> record = peers_.find(owner);
+  const size_t key_index = decoded.keys.size() > 1 ? record->address.context : 0;
+  if (decoded.transport != record->address.transport || key_index >= decoded.keys.size()) {
+    fail(Code::kBadHandle, "the region handle is from another transport than that of {}",
+         record->label);
+  }
+  RemoteRegion region;
+  region.peer_ = owner;
+  region.size_ = decoded.size;
+  region.base_ = decoded.base;
+  region.key_ = decoded.keys[key_index];
+  region.access_ = decoded.access;
+  region.misalignment_ = decoded.misalignment;
+  return region;
+}
+
+}  // namespace weft::client

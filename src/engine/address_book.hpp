@@ -1,0 +1,59 @@
+#pragma once
+
+#include <tsl/robin_set.h>
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "wire/address.hpp"
+
+namespace weft::engine {
+
+// The addresses of an address vector, by index and in reverse. Thread-safe. Workers come here only
+// when they first meet an index or a peer, and remember the answer.
+class AddressBook {
+ public:
+  AddressBook();
+
+  // The index that the address has already, or else the lowest unused one.
+  size_t insert(const wire::Address& address);
+
+  // False if the index is unused.
+  bool remove(size_t index);
+
+  std::optional<wire::Address> at(size_t index) const;
+  std::optional<size_t> index_of(const wire::Address& address) const;
+
+  // Changes with every insert and removal. Never 0.
+  uint64_t edition() const { return edition_.load(std::memory_order_acquire); }
+
+ private:
+  // The reverse table holds only indices, and hashes and compares the addresses behind them.
+  struct ByAddress {
+    using is_transparent = void;
+    const std::deque<wire::Address>* addresses;
+
+    const wire::Address& get(uint32_t index) const { return (*addresses)[index]; }
+    static const wire::Address& get(const wire::Address& address) { return address; }
+  };
+  struct Hash : ByAddress {
+    size_t operator()(const auto& key) const { return get(key).hash(); }
+  };
+  struct Equal : ByAddress {
+    bool operator()(const auto& left, const auto& right) const { return get(left) == get(right); }
+  };
+
+  bool in_use(size_t index) const;
+
+  mutable std::mutex mutex_;
+  std::deque<wire::Address> addresses_;  // Kind::kNone where unused
+  std::vector<uint32_t> unused_;         // a heap, lowest first
+  tsl::robin_set<uint32_t, Hash, Equal> reverse_;
+  std::atomic<uint64_t> edition_ = 1;
+};
+
+}  // namespace weft::engine

@@ -1,0 +1,134 @@
+// How the end of an operation reaches the caller. Flags and error numbers are libfabric's own, so
+// that nothing is translated on the fast path.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <string>
+
+#include "base/poller.hpp"
+#include "base/ring_queue.hpp"
+
+namespace weft::engine {
+
+struct Completion {
+  void* context = nullptr;
+  uint64_t flags = 0;
+  size_t size = 0;
+  void* buffer = nullptr;
+  uint64_t data = 0;
+  uint64_t tag = 0;
+  fi_addr_t source = FI_ADDR_NOTAVAIL;
+  bool failed = false;  // then its Failure is in the same stream
+};
+
+struct Failure {
+  int code = 0;  // positive
+  std::string text;
+  size_t overflow = 0;  // bytes cut off a message
+};
+
+// Wakes whoever sleeps until there is something to read. A sleeper arms it, then looks once more.
+class Wakeup {
+ public:
+  int fd() const { return bell_.fd(); }
+  void arm();
+  void ring() { bell_.ring(); }
+  void notify() {
+    if (armed_.load() && armed_.exchange(false)) ring();
+  }
+
+ private:
+  Bell bell_;
+  std::atomic<bool> armed_ = false;
+};
+
+// One worker's share of a completion queue, guarded by that worker's gate. It grows as needed.
+struct CompletionStream {
+  RingQueue<Completion> entries;
+  RingQueue<Failure> failures;
+  Wakeup* wakeup = nullptr;
+};
+
+// May be shared by workers.
+struct Counter {
+  std::atomic<uint64_t> successes = 0;
+  std::atomic<uint64_t> failures = 0;
+  Wakeup* wakeup = nullptr;
+
+  void add(std::atomic<uint64_t>& field, uint64_t amount) {
+    field += amount;
+    changed();
+  }
+  void changed() const {
+    if (wakeup != nullptr) wakeup->notify();
+  }
+};
+
+// Routes each completion, by the one direction bit in its flags, to a stream and a counter.
+class Reporter {
+ public:
+  static constexpr uint64_t kOutbound = FI_SEND | FI_READ | FI_WRITE;
+  static constexpr uint64_t kInbound = FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE;
+
+  // Each applies to every direction in `directions`. Null unbinds.
+  void bind(uint64_t directions, CompletionStream* stream);
+  void bind(uint64_t directions, Counter* counter);
+
+  bool counts(uint64_t direction) const { return outlet(direction).counter != nullptr; }
+
+  // Afterwards the next success in that direction can be reported without an allocation.
+  void make_room(uint64_t direction) const {
+    if (CompletionStream* stream = outlet(direction).stream) stream->entries.make_room();
+  }
+
+  void succeed(const Completion& completion, bool with_entry) {
+    if (with_entry) add_entry(completion);
+    count(completion.flags);
+  }
+
+  // A failure always has an entry, even if success would have had none.
+  [[gnu::noinline]] void fail(Completion completion, const Failure& failure);
+
+  void add_entry(const Completion& completion) {
+    CompletionStream* stream = outlet(completion.flags).stream;
+    if (stream == nullptr) return;
+    // Field by field, so that the completion can stay in registers until here.
+    Completion& entry = stream->entries.append();
+    entry.context = completion.context;
+    entry.flags = completion.flags;
+    entry.size = completion.size;
+    entry.buffer = completion.buffer;
+    entry.data = completion.data;
+    entry.tag = completion.tag;
+    entry.source = completion.source;
+    entry.failed = completion.failed;
+    if (stream->wakeup != nullptr) stream->wakeup->notify();
+  }
+
+  void add_failed_entry(Completion completion, const Failure& failure);
+
+  void count(uint64_t flags) {
+    if (Counter* counter = outlet(flags).counter) counter->add(counter->successes, 1);
+  }
+
+ private:
+  struct Outlet {
+    CompletionStream* stream = nullptr;
+    Counter* counter = nullptr;
+  };
+
+  static constexpr int kFirstBit = std::countr_zero(kOutbound | kInbound);
+  static_assert((kOutbound | kInbound) == uint64_t{0x3f} << kFirstBit);
+
+  const Outlet& outlet(uint64_t flags) const {
+    return outlets_[static_cast<size_t>(__builtin_ctzll(flags >> kFirstBit))];
+  }
+
+  std::array<Outlet, 6> outlets_{};
+};
+
+}  // namespace weft::engine

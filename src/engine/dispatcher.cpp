@@ -1,0 +1,98 @@
+#include "engine/dispatcher.hpp"
+
+namespace weft::engine {
+
+using wire::Opcode;
+
+void Dispatcher::on_frame(Peer& peer, ConstBytes frame) {
+  ConstBytes rest = frame;
+  const auto header = wire::take<wire::FrameHeader>(rest);
+  if (!peer.traits().ordered && wire::is_sequenced(header.opcode)) {
+    return apply_in_turn(peer, header, frame);
+  }
+  if (header.opcode == Opcode::kMessage && peer.inflow == nullptr) [[likely]] {
+    return inbox_.on_message(peer, frame);
+  }
+  apply(peer, header.opcode, frame);
+}
+
+void Dispatcher::on_copied(Peer& peer, wire::Token token, bool done) {
+  if (Exchange* exchange = find_exchange(peer, token)) exchange->on_copied(done);
+}
+
+void Dispatcher::apply_in_turn(Peer& peer, wire::FrameHeader header, ConstBytes frame) {
+  if (!peer.sequencer.admit(header.number, frame)) return;
+  apply(peer, header.opcode, frame);
+  while (peer.sequencer.holding()) {
+    const auto next = peer.sequencer.release();
+    if (!next) break;
+    apply(peer, load<Opcode>(next->data()), *next);
+  }
+}
+
+void Dispatcher::apply(Peer& peer, Opcode opcode, ConstBytes frame) {
+  if (peer.inflow != nullptr && opcode < Opcode::kMore) [[unlikely]] {
+    wire::violation("a new operation in the middle of a payload");
+  }
+  switch (opcode) {
+    case Opcode::kMessage:
+      return inbox_.on_message(peer, frame);
+    case Opcode::kBegin:
+      return inbox_.on_begin(peer, frame);
+    case Opcode::kOffer:
+      return inbox_.on_offer(peer, frame);
+    case Opcode::kWrite:
+      return target_.on_write(peer, frame);
+    case Opcode::kRead:
+      return target_.on_read(peer, frame);
+    case Opcode::kAtomic:
+      return target_.on_atomic(peer, frame);
+    case Opcode::kMore:
+    case Opcode::kData: {
+      const auto head = wire::take<wire::DataFrame>(frame);
+      Exchange* exchange =
+          opcode == Opcode::kMore ? peer.inflow : find_exchange(peer, head.header.number);
+      if (exchange != nullptr) return exchange->on_data(head.offset, frame);
+      if (opcode == Opcode::kMore && !commons_.leaving) wire::violation("payload of nothing");
+      return;
+    }
+    case Opcode::kNotice:
+      return on_notice_(peer, frame.subspan(sizeof(wire::FrameHeader)));
+    case Opcode::kThrottle:
+    case Opcode::kLeaving:
+    case Opcode::kGrant:
+    case Opcode::kPlaced:
+    case Opcode::kSource:
+    case Opcode::kReply:
+      return apply_control(peer, wire::take<wire::ControlFrame>(frame));
+  }
+  wire::violation("an unknown opcode");
+}
+
+void Dispatcher::apply_control(Peer& peer, const wire::ControlFrame& frame) {
+  const Opcode opcode = frame.header.opcode;
+  if (opcode == Opcode::kThrottle) {
+    peer.throttled = frame.value != 0;
+    return;
+  }
+  if (opcode == Opcode::kLeaving) return on_leaving(peer, frame.value != 0);
+  Exchange* exchange = find_exchange(peer, frame.token);
+  if (exchange == nullptr) return;
+  if (opcode == Opcode::kGrant) return exchange->on_grant(frame);
+  if (opcode == Opcode::kPlaced) return exchange->on_placed(frame.value);
+  if (opcode == Opcode::kSource) return exchange->on_source(frame);
+  exchange->on_reply(static_cast<wire::Status>(frame.value));
+}
+
+void Dispatcher::on_leaving(Peer& peer, bool payload_cut_short) {
+  if (payload_cut_short && peer.inflow != nullptr) peer.inflow->abort(peer.closed_failure());
+  for (Exchange& exchange : peer.exchanges()) exchange.on_peer_leaving();
+}
+
+// Null is no fault: data can still be on its way to a read that has failed, or to a closing side.
+Exchange* Dispatcher::find_exchange(const Peer& peer, wire::Token token) const {
+  Exchange* exchange = commons_.tokens.find(token);
+  return exchange != nullptr && &exchange->peer() == &peer ? exchange : nullptr;
+}
+
+}  // namespace weft::engine

@@ -1,0 +1,112 @@
+#include "engine/send.hpp"
+
+#include "engine/bulk.hpp"
+
+namespace weft::engine {
+namespace {
+
+class Send final : public Operation {
+ public:
+  Send(Peer& peer, const Request& request) : Operation(peer, request), tag_(request.tag) {
+    // A short message that has to wait is copied even if the caller did not ask: then it is still
+    // delivered when the caller closes or exits without waiting for it.
+    if (request.size <= kMaxInject) own_payload();
+  }
+
+  bool transmit() override {
+    if (stage_ == Stage::kQueued && !write_envelope()) return false;
+    if (stage_ == Stage::kOffered) return true;
+    if (outflow_.granted()) return outflow_.transmit(payload_.segments());
+    return peer().write_payload(*this, 0, payload_.segments(), sent_, payload_.size());
+  }
+
+  void on_transmitted() override {
+    if (stage_ == Stage::kOffered) return;
+    if (!wants_reply_) return succeed();
+    stage_ = Stage::kAwaitingReply;
+  }
+
+  void on_grant(const wire::ControlFrame& grant) override {
+    if (stage_ != Stage::kOffered && !outflow_.granted()) Exchange::on_grant(grant);
+    if (stage_ == Stage::kOffered && grant.value == 0) return succeed();
+    outflow_.on_grant(grant, payload_.size());
+    stage_ = Stage::kStreaming;
+    peer().send_bulk(*this);
+  }
+
+  void on_copied(bool done) override {
+    if (!outflow_.on_copied(done)) return;
+    stage_ = Stage::kStreaming;
+    peer().send_bulk(*this);
+  }
+
+  void on_reply(wire::Status status) override {
+    if ((stage_ != Stage::kAwaitingReply && !may_be_read()) || status != wire::Status::kDone) {
+      wire::violation("a faulty reply to a message");
+    }
+    succeed();
+  }
+
+  // Waiting for its grant could be waiting for a peer that waits for ours.
+  void on_peer_leaving() override {
+    if (stage_ == Stage::kOffered && !may_be_read()) abort(peer().closed_failure());
+  }
+
+  bool outlives_close() const override {
+    return owns_payload() && (flags_ & FI_MATCH_COMPLETE) == 0;
+  }
+
+  Pending pending() const override {
+    return {.kind = Pending::Kind::kSend,
+            .tagged = (flags_ & FI_TAGGED) != 0,
+            .begun = begun(),
+            .tag = tag_,
+            .size = payload_.size()};
+  }
+
+ private:
+  enum class Stage : uint8_t { kQueued, kOffered, kStreaming, kAwaitingReply };
+
+  // A sink that reads the whole payload replies without a grant.
+  bool may_be_read() const { return stage_ == Stage::kOffered && outflow_.own_window(); }
+
+  bool write_envelope() {
+    const bool offer = payload_.size() > peer().traits().eager_limit ||
+                       (flags_ & FI_MATCH_COMPLETE) != 0 ||
+                       (peer().throttled && !commons().leaving);
+    const wire::Window window =
+        offer ? outflow_.open_window(payload_.segments(), payload_.size()) : wire::Window{};
+    // Where granted data can be overtaken, a later fence is only sound if this waits for its
+    // arrival.
+    wants_reply_ =
+        send_needs_reply(peer(), flags_) || window || (offer && !peer().traits().ordered);
+    const wire::Token own_token = offer || wants_reply_ ? token() : 0;
+
+    const size_t head = sizeof(wire::EnvelopeFrame) + (offer ? sizeof window : 0);
+    const Bytes room = begin(head, offer ? 0 : payload_.size());
+    if (room.empty()) return false;
+    const uint8_t flags = frame_flags(flags_) | (wants_reply_ ? wire::kWantsReply : 0) |
+                          (outlives_close() ? wire::kCopied : 0);
+    const wire::Opcode opcode = offer ? wire::Opcode::kOffer : wire::Opcode::kBegin;
+    std::byte* rest =
+        store(room.data(), wire::EnvelopeFrame{peer().next_header(opcode, flags), tag_, data_,
+                                               payload_.size(), own_token});
+    if (offer) store(rest, window);
+    commit_with_payload(room, head);
+    stage_ = offer ? Stage::kOffered : Stage::kStreaming;
+    return true;
+  }
+
+  const uint64_t tag_;
+  Outflow outflow_{*this};
+  Stage stage_ = Stage::kQueued;
+  bool wants_reply_ = false;
+};
+
+}  // namespace
+
+void queue_send(Peer& peer, const Request& request) {
+  Exchange::make<Send>(peer, request).start();
+}
+
+}  // namespace weft::engine

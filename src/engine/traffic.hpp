@@ -1,0 +1,41 @@
+// Counters for those who watch. The data path only adds to them, under the worker's gate.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "base/snapshot.hpp"
+
+namespace weft::engine {
+
+struct Traffic {
+  std::string_view link;  // of the last connection; empty if there was none
+  Flow sent;
+  Flow received;
+  uint64_t retransmitted_bytes = 0;  // on connections that have ended
+};
+
+// Sums over peers, one for each link. Adding allocates nothing, since a peer's destructor does it.
+class TrafficByLink {
+ public:
+  void add(const Traffic& traffic) {
+    if (traffic.link.empty()) return;
+    const auto sum = std::find_if(sums_.begin(), sums_.end(), [&](const Traffic& one) {
+      return one.link.empty() || one.link == traffic.link;
+    });
+    if (sum == sums_.end()) return;
+    sum->link = traffic.link;
+    sum->sent += traffic.sent;
+    sum->received += traffic.received;
+    sum->retransmitted_bytes += traffic.retransmitted_bytes;
+  }
+
+  // Those that are unused have no link.
+  const auto& sums() const { return sums_; }
+
+ private:
+  std::array<Traffic, 6> sums_{};
+};
+
+}  // namespace weft::engine

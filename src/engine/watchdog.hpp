@@ -1,0 +1,47 @@
+// Tells the helper when a worker's callers have stopped polling.
+//
+// Polls keep putting off a timer that the helper sleeps on. That costs the caller a system call now
+// and then, where a helper that woke up to look would take its core and cache each time.
+// All but `fd` are called under the worker's gate.
+#pragma once
+
+#include <utility>
+
+#include "base/poller.hpp"
+
+namespace weft::engine {
+
+class Watchdog {
+ public:
+  static constexpr Duration kLongPatience = 4ms;
+  static constexpr Duration kShortPatience = 800us;
+
+  // Readable from the end of its patience until it is next fed.
+  int fd() const { return alarm_.fd(); }
+
+  void feed(Time now) {
+    if (deadline_ - now < (hurried_ ? kShortPatience : kLongPatience) / 2) restart(now);
+  }
+
+  // Frames are held, and must leave soon even if no poll comes.
+  void hurry() {
+    hurry_asked_ = true;
+    if (!hurried_) restart(Clock::now());
+  }
+
+  bool always_hurried = false;
+
+ private:
+  [[gnu::noinline]] void restart(Time now) {
+    hurried_ = std::exchange(hurry_asked_, false) || always_hurried;
+    deadline_ = now + (hurried_ ? kShortPatience : kLongPatience);
+    alarm_.ring_at(deadline_);
+  }
+
+  Alarm alarm_;
+  Time deadline_{};
+  bool hurried_ = false;      // the deadline is a short one
+  bool hurry_asked_ = false;  // since it was set
+};
+
+}  // namespace weft::engine

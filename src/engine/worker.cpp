@@ -1,0 +1,330 @@
+#include "engine/worker.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "engine/helper.hpp"
+#include "engine/notice.hpp"
+
+namespace weft::engine {
+namespace {
+
+// Timers and idle links are looked at this often. The clock is too slow to read on every poll, so
+// polls are counted instead, and the count follows the caller's pace.
+constexpr Duration kTendInterval = 50us;
+constexpr int kMostPollsPerTend = 16384;
+
+// How long closed channels get to tell their peers.
+constexpr Duration kFarewellTime = 500ms;
+
+Peer& peer_of(const link::Channel& channel) {
+  return *static_cast<Peer*>(channel.owner);
+}
+
+}  // namespace
+
+Worker::Worker(const Options& options, const RegionTable& regions)
+    : gate_(options.one_caller_at_a_time),
+      commons_(options.links.settings),
+      directory_(commons_),
+      inbox_(commons_, directory_, [this](Peer& peer) { on_exception(peer); }),
+      target_(commons_, directory_, regions),
+      dispatcher_(commons_, inbox_, target_,
+                  [this](Peer& peer, ConstBytes body) { on_notice(peer, body); }),
+      connector_(links_, [this](Peer& peer, link::Cause cause, const Failure& failure) {
+        on_loss(peer, cause, failure);
+      }) {
+  poller_.add(alarm_.fd(), &alarm_);
+  if (options.type != FI_EP_DGRAM) {
+    name_ = link::open_links(*this, options.links, links_);
+    return;
+  }
+  datagrams_.emplace(directory_, inbox_, poller_, options.links, options.datagram_prefix, links_);
+  name_ = {datagrams_->address()};
+}
+
+Worker::~Worker() {
+  if (helper_ != nullptr) helper_->remove(*this);
+  // Closing has done this already, unless it ran out of memory.
+  commons_.reporter = {};
+  directory_.for_each([](Peer& peer) { peer.reset({}); });
+}
+
+void Worker::drop_link(std::string_view name) {
+  std::erase_if(links_, [&](const auto& link) { return link->traits().name == name; });
+}
+
+void Worker::start(Helper& helper) {
+  {
+    const Intrusion intrusion(*this);
+    helper_ = &helper;
+    watchdog_.feed(Clock::now());
+    observer_.start(name_);
+  }
+  helper.add(*this);
+}
+
+int Worker::send_slowly(Peer* peer, fi_addr_t address, const Request& request) {
+  if (datagrams_ && peer != nullptr && !commons_.leaving) return datagrams_->send(*peer, request);
+  const int refusal = admit(peer, address);
+  if (refusal == 0) queue_send(*peer, request);
+  return refusal;
+}
+
+int Worker::admit(Peer* peer, fi_addr_t address) {
+  if (listener != nullptr && (peer == nullptr || commons_.leaving)) return -FI_ENOTCONN;
+  if (commons_.leaving) return -FI_EOPBADSTATE;
+  if (peer == nullptr) {
+    log::warn("{:#x} is not in the endpoint's address vector", address);
+    return -FI_EINVAL;
+  }
+  if (!Operation::has_room(*peer)) {
+    progress();
+    return -FI_EAGAIN;
+  }
+  connector_.reach(*peer);
+  return 0;
+}
+
+int Worker::access_slowly(Peer* peer, fi_addr_t address, const AccessRequest& request) {
+  const int refusal = admit(peer, address);
+  if (refusal == 0) queue_access(*peer, request);
+  return refusal;
+}
+
+int Worker::receive_slowly(fi_addr_t source, const Request& request, uint64_t ignore) {
+  if (commons_.leaving) return -FI_EOPBADSTATE;
+  if ((request.flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM) {
+    if (inbox_.take_claimed(request)) return 0;
+    log::warn("FI_CLAIM: no message was claimed with context {}", request.context);
+    return -FI_EINVAL;
+  }
+  Peer* peer = nullptr;
+  if (source != FI_ADDR_UNSPEC) {
+    peer = directory_.find(source);
+    if (peer == nullptr) return admit(peer, source);
+    peer = &peer->origin();
+  }
+  if ((request.flags & FI_PEEK) != 0) {
+    progress();
+    inbox_.peek(request, peer, ignore);
+    return 0;
+  }
+  // Trying to connect either finds a successor, or ends this receive with the reason.
+  if (peer != nullptr && peer->died) connector_.reach(*peer);
+  inbox_.post(request, peer, ignore);
+  return 0;
+}
+
+void Worker::reach(const wire::Name& peer) {
+  connector_.reach(directory_.find(peer));
+  // No caller may come to poll, and the helper sleeps until the deadline that it last saw.
+  alarm_.ring_by(Clock::now());
+}
+
+void Worker::send_notice(const wire::Name& peer, ConstBytes body) {
+  reach(peer);
+  queue_notice(directory_.find(peer), body);
+}
+
+void Worker::disconnect(const wire::Name& peer) {
+  connector_.hang_up(directory_.find(peer), {link::Cause::kClosed, "it is no longer needed"});
+}
+
+void Worker::on_notice(Peer& peer, ConstBytes body) {
+  if (listener == nullptr) wire::violation("a connection request, and nothing listens here");
+  listener->on_notice(peer.name(), body);
+}
+
+bool Worker::tend() {
+  const Time now = commons_.recently = Clock::now();
+  const Duration elapsed = std::max<Duration>(now - std::exchange(last_tend_, now), 1ns);
+  const int64_t wanted = polls_per_tend_ * kTendInterval / elapsed;
+  polls_per_tend_ = static_cast<int>(
+      std::clamp<int64_t>(wanted, 1, std::min(4 * polls_per_tend_, kMostPollsPerTend)));
+  polls_until_tend_ = polls_per_tend_;
+  if (!adopted_.load(std::memory_order_relaxed)) watchdog_.feed(now);
+
+  const bool moved = poller_.dispatch();
+  for (const auto& link : links_) link->tend(now);
+  connector_.tend(now);
+  inbox_.unexpected().tend(now);
+  directory_.free_unused();
+  return moved;
+}
+
+void Worker::pump_backlog() {
+  List<Peer, Backlogged> due;
+  due.splice(commons_.backlog);
+  while (Peer* peer = due.pop_front()) {
+    try {
+      peer->pump();
+    } catch (const std::exception&) {
+      on_exception(*peer);
+    }
+  }
+}
+
+bool Worker::prepare_to_sleep() {
+  holding_ = false;
+  polls_until_tend_ = polls_per_tend_ = 1;
+  if (!commons_.backlog.empty()) return false;
+  const Time now = Clock::now();
+  Time deadline = connector_.next_deadline();
+  for (const auto& link : links_) deadline = std::min(deadline, link->prepare_to_sleep(now));
+  if (deadline <= now) return false;
+  alarm_.ring_by(deadline);
+  return true;
+}
+
+void Worker::on_caller_back() {
+  commons_.recently = Clock::now();
+  polls_until_tend_ = polls_per_tend_ = 1;
+  if (!adopted_.exchange(false)) return;
+  watchdog_.feed(Clock::now());
+  helper_->wake();
+}
+
+bool Worker::on_offer(link::Link& link, link::Channel& channel, const wire::Name& name) {
+  if (name == name_ || name.reserved != 0 || name.context >= kMaxContexts) return false;
+  Peer& peer = directory_.find(name);
+  // While leaving, only a peer that we are trying to reach ourselves is worth a connection.
+  if (commons_.leaving && peer.state() == Peer::State::kClosed) return false;
+  return connector_.on_offer(name_, peer, link, channel);
+}
+
+void Worker::on_writable(link::Channel& channel) {
+  Peer& peer = peer_of(channel);
+  if (peer.state() == Peer::State::kDialling) {
+    peer.open();
+    log::info("{} reaches {} over {}", name_.text(), peer.name().text(), peer.traits().name);
+  }
+  if (listener != nullptr && !commons_.leaving && !listener->admits(peer.name())) [[unlikely]] {
+    return connector_.hang_up(peer, {link::Cause::kRefused, "it is not this endpoint's peer"});
+  }
+  try {
+    peer.pump();
+  } catch (const std::exception&) {
+    on_exception(peer);
+  }
+}
+
+void Worker::on_frame(link::Channel& channel, ConstBytes frame) {
+  Peer& peer = peer_of(channel);
+  note_arrival(name_);
+  try {
+    dispatcher_.on_frame(peer, frame);
+  } catch (const std::exception&) {
+    on_exception(peer);
+  }
+}
+
+void Worker::on_copied(link::Channel& channel, uint32_t ticket, bool done) {
+  Peer& peer = peer_of(channel);
+  try {
+    dispatcher_.on_copied(peer, ticket, done);
+  } catch (const std::exception&) {
+    on_exception(peer);
+  }
+}
+
+void Worker::on_exception(Peer& peer) {
+  try {
+    throw;
+  } catch (const wire::Violation& violation) {
+    connector_.hang_up(peer,
+                       {link::Cause::kViolation, fmt::format("it sent {}", violation.what())});
+  } catch (const std::exception& error) {
+    connector_.hang_up(peer, {link::Cause::kViolation, fmt::format("given up: {}", error.what())});
+  }
+}
+
+void Worker::on_closed(link::Channel& channel, const link::Ending& ending) {
+  peer_of(channel).traffic.retransmitted_bytes += channel.figures().retransmitted_bytes;
+  connector_.on_closed(peer_of(channel), ending);
+}
+
+void Worker::on_loss(Peer& peer, link::Cause cause, const Failure& failure) {
+  if (listener != nullptr) listener->on_loss(peer.name(), failure);
+  if (cause == link::Cause::kClosed || commons_.leaving) return log::info("{}", failure.text);
+  log::warn("{}", failure.text);
+  // After a reset the address has a live owner, whose messages the receives are still good for.
+  if (cause == link::Cause::kReset) return;
+  // A context that does not exist says nothing of the others, and they may still have messages.
+  if (cause == link::Cause::kRefused && peer.name().context != 0) return;
+  if (peer.origin().open_contexts != 0) return;
+  peer.origin().died = true;
+  receives().fail_directed_at(peer.origin(), failure);
+}
+
+void Worker::on_holding() {
+  holding_ = true;
+  watchdog_.hurry();
+}
+
+void Worker::abandon(uint64_t direction, Time deadline) {
+  if (direction == FI_RECV) receives().drop_all();
+  const auto borrows = [&](const Peer& peer) {
+    for (const Exchange& exchange : peer.exchanges()) {
+      if (exchange.borrows_buffer() == direction) return true;
+    }
+    return false;
+  };
+  std::vector<PeerRef> entangled;
+  directory_.for_each([&](Peer& peer) {
+    // The context may be opened again, with another queue, before the last of these ends.
+    if (direction == FI_SEND) {
+      for (Exchange& exchange : peer.exchanges()) exchange.disown();
+    }
+    if (borrows(peer)) entangled.emplace_back(&peer);
+  });
+  for (const PeerRef& peer : entangled) {
+    progress_until(deadline, [&] { return !peer->undelivered(); });
+    if (borrows(*peer))
+      connector_.hang_up(*peer, {link::Cause::kClosed, "a context was closed here"});
+  }
+  // The helper may have been asleep through all this, with an old deadline.
+  alarm_.ring_by(Clock::now());
+}
+
+void Worker::leave(link::Cause cause, Time deadline) {
+  if (std::exchange(commons_.leaving, true)) return;
+  commons_.reporter = {};
+  receives().drop_all();
+  directory_.for_each([](Peer& peer) { peer.take_leave(); });
+
+  const bool delivered = progress_until(deadline, [this] { return drained(); });
+  observer_.finish();
+  directory_.for_each([&](Peer& peer) {
+    if (!delivered && peer.undelivered()) {
+      log::warn("peer {}: not all that was sent reached it within FI_WEFT_LINGER",
+                peer.name().text());
+    }
+    if (peer.channel() != nullptr) peer.channel()->close(cause);
+    peer.reset({});
+  });
+  progress_until(Clock::now() + kFarewellTime, [this] {
+    return std::all_of(links_.begin(), links_.end(),
+                       [](const auto& link) { return link->settled(); });
+  });
+  // Later callers are refused by the kernel, rather than left to wait.
+  links_.clear();
+}
+
+bool Worker::drained() {
+  bool all = true;
+  directory_.for_each([&](Peer& peer) { all = all && !peer.undelivered(); });
+  return all;
+}
+
+template <class Condition>
+bool Worker::progress_until(Time deadline, Condition done) {
+  while (true) {
+    const bool moved = progress();
+    if (done()) return true;
+    if (Clock::now() >= deadline) return false;
+    if (!moved && prepare_to_sleep()) wait_readable(wait_fd(), deadline);
+  }
+}
+
+}  // namespace weft::engine

@@ -1,0 +1,198 @@
+// Everything behind one endpoint, or one context of a scalable endpoint: links, peers and queues.
+//
+// All of it is guarded by one gate. Callers hold a Visit or an Intrusion for every call below that
+// does not say otherwise; the helper thread borrows the gate when they stay away. Life: made ->
+// started -> leaving (drains for a bounded time) -> stopped.
+#pragma once
+
+#include <atomic>
+
+#include "engine/access.hpp"
+#include "engine/connector.hpp"
+#include "engine/datagrams.hpp"
+#include "engine/dispatcher.hpp"
+#include "engine/gate.hpp"
+#include "engine/observer.hpp"
+#include "engine/send.hpp"
+#include "engine/watchdog.hpp"
+
+namespace weft::engine {
+
+class Helper;
+
+class Worker final : private link::Host {
+ public:
+  class Visit {
+   public:
+    explicit Visit(Worker& worker) : worker_(worker) {
+      if (worker.gate_.enter()) [[unlikely]]
+        worker.on_caller_back();
+    }
+    Visit(const Visit&) = delete;
+    Visit& operator=(const Visit&) = delete;
+    ~Visit() { worker_.gate_.leave(); }
+
+   private:
+    Worker& worker_;
+  };
+
+  // A visit from a control call.
+  class Intrusion : Gate::Intrusion {
+   public:
+    explicit Intrusion(Worker& worker) : Gate::Intrusion(worker.gate_) {}
+  };
+
+  // Makes the connections of an FI_EP_MSG endpoint. It is called inside the gate.
+  class Listener {
+   public:
+    virtual bool admits(const wire::Name& peer) = 0;
+    virtual void on_notice(const wire::Name& peer, ConstBytes body) = 0;
+    virtual void on_loss(const wire::Name& peer, const Failure& failure) = 0;
+
+   protected:
+    ~Listener() = default;
+  };
+
+  struct Options {
+    link::Options links;
+    bool one_caller_at_a_time = false;
+    fi_ep_type type = FI_EP_RDM;
+    size_t datagram_prefix = 0;
+  };
+
+  // Binds the address. Peers are answered from `start` on. Throws Error.
+  Worker(const Options& options, const RegionTable& regions);
+  ~Worker();
+
+  // These four need no visit.
+  const wire::Name& name() const { return name_; }
+  int wait_fd() const { return poller_.fd(); }  // readable when progress is due
+  void drop_link(std::string_view name);        // only before the start
+  void start(Helper& helper);
+
+  Reporter& reporter() { return commons_.reporter; }
+  Directory& directory() { return directory_; }
+  Receives& receives() { return inbox_.receives(); }
+  Target& target() { return target_; }
+  void allow_peer_to_peer(bool allowed) { commons_.peer_to_peer = allowed; }
+
+  // These return 0 or a negative libfabric error. -FI_EAGAIN leaves no trace.
+  int send(fi_addr_t address, const Request& request) {
+    Peer* peer = directory_.find(address);
+    if (peer != nullptr && try_short_send(*peer, request)) [[likely]]
+      return 0;
+    return send_slowly(peer, address, request);
+  }
+  int access(fi_addr_t address, const AccessRequest& request) {
+    Peer* peer = directory_.find(address);
+    if (peer != nullptr && try_short_access(*peer, request)) [[likely]]
+      return 0;
+    return access_slowly(peer, address, request);
+  }
+  int receive(fi_addr_t address, const Request& request, uint64_t ignore) {
+    Peer* source = address == FI_ADDR_UNSPEC ? nullptr : directory_.find(address);
+    const bool ordinary = (request.flags & (FI_PEEK | FI_CLAIM)) == 0 && !commons_.leaving &&
+                          (source == nullptr ? address == FI_ADDR_UNSPEC : !source->origin().died);
+    if (!ordinary) [[unlikely]]
+      return receive_slowly(address, request, ignore);
+    inbox_.post(request, source == nullptr ? nullptr : &source->origin(), ignore);
+    return 0;
+  }
+
+  // For the listener, and those who own it.
+  void reach(const wire::Name& peer);
+  void send_notice(const wire::Name& peer, ConstBytes body);
+  void disconnect(const wire::Name& peer);
+  Listener* listener = nullptr;
+
+  // Moves what can be moved without waiting. Returns whether anything did.
+  bool progress() {
+    holding_ = false;
+    bool moved = false;
+    {
+      const InLink in_link(commons_);
+      if (--polls_until_tend_ <= 0) [[unlikely]]
+        moved = tend();
+      for (const auto& link : links_) {
+        if (link->busy()) moved |= link->poll();
+      }
+    }
+    if (moved) polls_until_tend_ -= kWeightOfBusyPoll;
+    if (commons_.backlog.empty()) [[likely]]
+      return moved;
+    pump_backlog();
+    return true;
+  }
+
+  // Whether frames wait for the next progress.
+  bool holding() const { return holding_; }
+
+  // Makes any news show on wait_fd. False if there is work already.
+  bool prepare_to_sleep();
+
+  // A caller is about to sleep on wait_fd. Another thread's poll would undo the preparation, so
+  // from now on the helper takes over sooner when polls stop.
+  void expect_sleepers() { watchdog_.always_hurried = !gate_.biased(); }
+
+  // One half of a scalable context is closing: lets go of the caller's buffers for FI_SEND or
+  // FI_RECV. A connection that is in the middle of one is drained, and then ended.
+  void abandon(uint64_t direction, Time deadline);
+
+  // Delivers what the caller has let go of, until the deadline at most, and closes every
+  // connection. Unfinished operations end without completions.
+  void leave(link::Cause cause, Time deadline);
+
+ private:
+  friend class Helper;
+
+  // One that moves something can take a thousand times as long as an empty one.
+  static constexpr int kWeightOfBusyPoll = 64;
+
+  bool on_offer(link::Link& link, link::Channel& channel, const wire::Name& name) override;
+  void on_writable(link::Channel& channel) override;
+  void on_frame(link::Channel& channel, ConstBytes frame) override;
+  void on_copied(link::Channel& channel, uint32_t ticket, bool done) override;
+  void on_closed(link::Channel& channel, const link::Ending& ending) override;
+  void on_holding() override;
+  Poller& poller() override { return poller_; }
+
+  int send_slowly(Peer* peer, fi_addr_t address, const Request& request);
+  int access_slowly(Peer* peer, fi_addr_t address, const AccessRequest& request);
+  int receive_slowly(fi_addr_t source, const Request& request, uint64_t ignore);
+  int admit(Peer* peer, fi_addr_t address);
+  void on_notice(Peer& peer, ConstBytes body);
+  void on_loss(Peer& peer, link::Cause cause, const Failure& failure);
+  [[gnu::cold]] void on_exception(Peer& peer);
+  [[gnu::cold]] void on_caller_back();
+  bool tend();
+  void pump_backlog();
+  bool drained();
+  template <class Condition>
+  bool progress_until(Time deadline, Condition done);
+
+  Gate gate_;
+  Commons commons_;
+  Directory directory_;
+  Inbox inbox_;
+  Target target_;
+  Dispatcher dispatcher_;
+  Poller poller_;
+  Alarm alarm_;
+  link::Links links_;
+  Connector connector_;
+  Observer observer_{commons_, directory_, inbox_, links_, poller_};
+  std::optional<Datagrams> datagrams_;
+  wire::Name name_;
+
+  bool holding_ = false;
+  int polls_until_tend_ = 1;
+  int polls_per_tend_ = 1;
+  Time last_tend_;
+
+  // What the helper sees from outside the gate.
+  Helper* helper_ = nullptr;
+  Watchdog watchdog_;
+  std::atomic<bool> adopted_ = false;  // by the helper, and no caller has come since
+};
+
+}  // namespace weft::engine

@@ -1,0 +1,210 @@
+// What the engine asks of a way to move bytes.
+//
+// A link makes channels, and a channel carries frames both ways between two contexts: each frame
+// whole, exactly once, and in order only if the link says so. Links do not read frames.
+//
+// Threads: one at a time is in a link, its channels and its host. The engine's gate sees to that.
+// Callbacks: a link calls its host only from poll, tend and its watchers in the host's poller, and
+// the host may call anything but those from there. Nothing blocks.
+// Lifetime: a link owns its channels. The host lets go of one by calling close, or when told
+// on_closed; after either, neither side speaks of it again.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/bytes.hpp"
+#include "base/poller.hpp"
+#include "base/snapshot.hpp"
+#include "base/time.hpp"
+#include "wire/address.hpp"
+#include "wire/window.hpp"
+
+namespace weft::link {
+
+// Every channel can carry a frame this long.
+inline constexpr size_t kGuaranteedFrame = 1024;
+
+// Why a channel ended. The first three are also what close tells the peer.
+enum class Cause : uint8_t {
+  kClosed,        // the peer closed its endpoint
+  kExited,        // the peer's process ended with the endpoint open
+  kViolation,     // one side broke the protocol, or ran out of memory following it
+  kRefused,       // nothing listens at the address, or not any more
+  kReset,         // whoever has the address now does not know the connection
+  kTimedOut,      // silent for FI_WEFT_PEER_TIMEOUT
+  kWrongKey,      // the two sides' keys differ
+  kWrongVersion,  // so do their wire versions
+  kLocalFailure,  // a system call failed here
+};
+
+struct Ending {
+  Cause cause;
+  std::string detail;  // completes "peer ADDRESS: ..."
+};
+
+struct Traits {
+  std::string_view name;
+  bool ordered;          // frames arrive in the order of their commits
+  bool commit_delivers;  // a committed frame is with the peer, whatever happens here afterwards
+  size_t eager_limit;    // the longest message worth sending before its receive is known
+  bool device_copies;    // its reads and writes cost no processor time, so they need not take turns
+  size_t whole_frame = kGuaranteedFrame;  // the longest that reserve can be asked for in one piece
+};
+
+// Which end of a copy some memory is.
+enum class Role : uint8_t { kSource, kSink };
+
+// How a payload that is offered through a window gets to its sink.
+enum class Way : uint8_t {
+  kFrames,
+  kSinkReads,  // in one copy, so only where a device makes it
+  kSourceWrites,
+  kHalves,  // each side copies one; only for an ordered link
+};
+
+enum class Copy : uint8_t {
+  kDone,
+  kFailed,    // some, all or none of the bytes were copied, and they must be sent as frames
+  kUnderWay,  // on_copied follows, unless the channel ends first
+};
+
+// For those who watch. A link leaves at zero what it does not know.
+struct Figures {
+  Duration round_trip{};
+  uint64_t retransmitted_bytes = 0;
+};
+
+class Channel {
+ public:
+  // Room for the next frame: from `least` to `most` bytes, with least <= whole_frame, at any
+  // alignment. Empty if there is none, and then on_writable follows when there is.
+  virtual Bytes reserve(size_t least, size_t most) = 0;
+
+  // The first `size` bytes of that room are a frame.
+  virtual void commit(size_t size) = 0;
+
+  // Ends a run of commits. The link sends them now, or holds them to pack more behind them; then it
+  // calls on_holding. Frames that are committed and not pushed leave with the next poll, and those
+  // committed within a callback leave before the link returns.
+  virtual void push() = 0;
+
+  // Someone else claims to be this peer. Finds out, soon, whether the channel still lives.
+  virtual void verify() = 0;
+
+  // Whether every committed frame is with the peer.
+  virtual bool drained() const = 0;
+
+  // Tells the peer why, and drops what is not delivered. Also gives up a connect.
+  virtual void close(Cause cause) = 0;
+
+  virtual Figures figures() const { return {}; }
+
+  // Copies that pass by the frames. A link that has none, or none for this memory, opens no window.
+  // Each window is closed once, when the peer is done with it, unless the channel ends first.
+  virtual wire::Window open_window(ConstBytes /*memory*/, Role /*role*/) { return {}; }
+  virtual void close_window(const wire::Window& /*window*/) {}
+
+  // Voids every window opened so far and stops our own copies, within a bounded time. Afterwards
+  // neither the peer nor a device touches their memory. The windows are still closed, and the
+  // copies still end in on_copied. The end of the channel does the same.
+  virtual void revoke_windows() {}
+
+  // Asked at the sink, which falls back to kFrames if it then gets no window that it needs.
+  // `rma_write` says that the source started the transfer with an RMA write.
+  virtual Way choose_way(const wire::Window& /*source*/, ConstBytes /*sink*/, bool /*rma_write*/) {
+    return Way::kFrames;
+  }
+
+  // Through a window of the peer's, and of any size. A write is done once the peer has the bytes.
+  // No two copies that are under way have the same ticket.
+  virtual Copy read(const wire::Window& /*from*/, Bytes /*into*/, uint32_t /*ticket*/) {
+    return Copy::kFailed;
+  }
+  virtual Copy write(const wire::Window& /*to*/, ConstBytes /*from*/, uint32_t /*ticket*/) {
+    return Copy::kFailed;
+  }
+
+  void* owner = nullptr;  // the host's
+
+ protected:
+  ~Channel() = default;
+};
+
+class Link;
+
+class Host {
+ public:
+  // A peer that passed the handshake's checks wants to connect. On true the host has taken the
+  // channel, which is open. On false the link forgets it silently, and the peer's link asks again
+  // until its own host closes that attempt. This is how two opens that cross become one.
+  // The host commits nothing from within this call: on_writable follows.
+  virtual bool on_offer(Link& link, Channel& channel, const wire::Name& peer) = 0;
+
+  // The channel is newly open, whichever side asked, or has room again after a failed reserve.
+  virtual void on_writable(Channel& channel) = 0;
+
+  // The frame is valid during the call. The host always takes it.
+  virtual void on_frame(Channel& channel, ConstBytes frame) = 0;
+
+  // A copy that was under way is done, or has failed.
+  virtual void on_copied(Channel& channel, uint32_t ticket, bool done) = 0;
+
+  virtual void on_closed(Channel& channel, const Ending& ending) = 0;
+
+  // Frames wait for the next poll, which the host now owes within about a millisecond. Unlike the
+  // other callbacks this one comes from push, and calls nothing in the link.
+  virtual void on_holding() = 0;
+
+  // Dispatched just before each tend.
+  virtual Poller& poller() = 0;
+
+ protected:
+  ~Host() = default;
+};
+
+class Link {
+ public:
+  explicit Link(const Traits& traits) : traits_(traits) {}
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  virtual ~Link() = default;
+
+  const Traits& traits() const { return traits_; }
+
+  // Starts to connect: on_writable or on_closed follows, and no reserve comes before that.
+  // Null if this link cannot reach the peer, so that the next may try. Throws Error.
+  virtual Channel* connect(const wire::Name& peer) = 0;
+
+  // Whether poll is worth calling. An idle link clears it and so costs the others nothing.
+  bool busy() const { return busy_; }
+
+  // Sends what is held, and delivers a bounded amount of what has arrived. Returns whether
+  // anything moved.
+  virtual bool poll() = 0;
+
+  // Timers and idle channels. Called, busy or not, about every 50 µs while someone polls, and
+  // first thing after a sleep.
+  virtual void tend(Time now) = 0;
+
+  // The host is about to sleep on its poller. Sends what is held, sees to it that any news wakes
+  // the poller, and returns when tend is next due: `now` if there is work already.
+  virtual Time prepare_to_sleep(Time now) = 0;
+
+  // Whether closed channels have finished saying so. Closing an endpoint waits for this, briefly.
+  virtual bool settled() const = 0;
+
+  // Of its registration cache, if it has one.
+  virtual CacheUse cache_use() const { return {}; }
+
+ protected:
+  void set_busy(bool busy) { busy_ = busy; }
+
+ private:
+  Traits traits_;
+  bool busy_ = false;
+};
+
+}  // namespace weft::link

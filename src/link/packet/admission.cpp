@@ -1,0 +1,82 @@
+// The part of Hub that answers packets for which it has no session.
+//
+// Nothing is remembered before a hello has come back with its cookie and shown the key, and no
+// answer is longer than the packet that drew it.
+#include "base/log.hpp"
+#include "link/packet/hub.hpp"
+#include "link/packet/session.hpp"
+#include "wire/version.hpp"
+
+namespace weft::link::packet {
+namespace {
+
+bool refuse(Stranger& stranger, uint64_t id, wire::Refusal reason) {
+  stranger.reply(
+      bytes_of(wire::Refuse{wire::make_header(id, wire::PacketType::kRefuse, sizeof(wire::Refuse)),
+                            wire::kVersion, reason}));
+  return false;
+}
+
+}  // namespace
+
+bool Hub::on_stranger(Stranger& stranger, const wire::PacketHeader& header, ConstBytes packet) {
+  switch (header.type) {
+    case wire::PacketType::kHello:
+      return on_hello(stranger, header.connection, packet);
+    case wire::PacketType::kRefuse:
+    case wire::PacketType::kCookie:
+    case wire::PacketType::kReset:
+      return false;  // two strangers must not keep each other talking
+    default:
+      stranger.reply(
+          bytes_of(wire::make_header(header.connection, wire::PacketType::kReset, sizeof header)));
+      return false;
+  }
+}
+
+bool Hub::on_hello(Stranger& stranger, uint64_t id, ConstBytes packet) {
+  const auto version = wire::decode_version(packet);
+  if (!version) return false;
+  if (*version != wire::kVersion) return refuse(stranger, id, wire::Refusal::kWrongVersion);
+  const auto hello = wire::decode_hello(packet);
+  if (!hello) return false;
+  if (hello->to.address != name.address) return refuse(stranger, id, wire::Refusal::kWrongName);
+  const auto& inlets = siblings->inlets;
+  const uint32_t inlet = hello->to.context < inlets.size() ? inlets[hello->to.context].load() : 0;
+  if (inlet == 0) return refuse(stranger, id, wire::Refusal::kNoSuchContext);
+
+  if (hello->to != name || !credentials.has_valid_cookie(*hello, stranger.source, now)) {
+    stranger.reply(bytes_of(wire::CookieReply{
+        wire::make_header(id, wire::PacketType::kCookie, sizeof(wire::CookieReply)),
+        credentials.issue_cookie(*hello, stranger.source, now), inlet - 1}));
+    note_traffic();
+    return true;
+  }
+  if (!credentials.is_proven(*hello)) {
+    log::info("{}: refused {}, whose authentication key differs", link.traits().name,
+              stranger.source.text());
+    return refuse(stranger, id, wire::Refusal::kWrongKey);
+  }
+  if (find(id) != nullptr) return false;  // it is the id of a session that we dialled
+  offer(*hello, stranger.source);
+  return true;
+}
+
+void Hub::offer(const wire::Hello& hello, const wire::Address& source) {
+  Session& session = add(hello.header.connection);
+  bool taken = false;
+  try {
+    session.answer(hello, source);
+    taken = host.on_offer(link, session, hello.from);
+  } catch (const std::exception& error) {
+    log::warn("{}: cannot take a connection from {}: {}", link.traits().name, hello.from.text(),
+              error.what());
+  }
+  if (taken) {
+    session.welcome();
+  } else {
+    destroy(session);
+  }
+}
+
+}  // namespace weft::link::packet

@@ -1,0 +1,71 @@
+#include "link/packet/credentials.hpp"
+
+#include <sodium/crypto_generichash_blake2b.h>
+#include <sodium/crypto_verify_16.h>
+
+#include <cstddef>
+
+// sodium_init is not called, because it may block or abort. These two functions do not need it: it
+// would only choose a faster BLAKE2b.
+
+namespace weft::link::packet {
+namespace {
+
+constexpr Duration kCookieLifetime = 30s;
+
+template <class Output>
+Output hash(const void* data, size_t size, const Secret* key) {
+  Output output;
+  crypto_generichash_blake2b(output.data(), output.size(), static_cast<const uint8_t*>(data), size,
+                             key != nullptr ? key->data() : nullptr,
+                             key != nullptr ? key->size() : 0);
+  return output;
+}
+
+// Offset by the secret, so that a cookie does not tell how long the host has been up.
+uint64_t stamp(Time now, const Secret& secret) {
+  const auto offset = hash<wire::Digest>(secret.data(), secret.size(), nullptr);
+  return static_cast<uint64_t>(now.time_since_epoch().count()) + load<uint64_t>(offset.data()) / 2;
+}
+
+}  // namespace
+
+Credentials::Credentials(const Secret& cookie_secret, std::string_view key)
+    : cookie_secret_(cookie_secret), key_(hash<Secret>(key.data(), key.size(), nullptr)) {}
+
+wire::Digest Credentials::cookie_digest(const wire::Hello& hello, const wire::Address& source,
+                                        uint64_t issued) const {
+  std::array<std::byte, 2 * sizeof(uint64_t) + 2 * sizeof(wire::Name) + sizeof source> input;
+  std::byte* end = store(store(input.data(), issued), hello.header.connection);
+  store(store(store(end, hello.from), hello.to), source);
+  return hash<wire::Digest>(input.data(), input.size(), &cookie_secret_);
+}
+
+wire::Cookie Credentials::issue_cookie(const wire::Hello& hello, const wire::Address& source,
+                                       Time now) const {
+  const uint64_t issued = stamp(now, cookie_secret_);
+  return {issued, cookie_digest(hello, source, issued)};
+}
+
+bool Credentials::has_valid_cookie(const wire::Hello& hello, const wire::Address& source,
+                                   Time now) const {
+  if (hello.cookie.issued == 0) return false;
+  // Another context may have issued it after `now` was read.
+  const uint64_t age = stamp(now + 1s, cookie_secret_) - hello.cookie.issued;
+  return age <= static_cast<uint64_t>(kCookieLifetime.count()) &&
+         equal(cookie_digest(hello, source, hello.cookie.issued), hello.cookie.digest);
+}
+
+wire::Digest Credentials::proof(const wire::Hello& hello) const {
+  return hash<wire::Digest>(&hello, offsetof(wire::Hello, proof), &key_);
+}
+
+wire::Digest Credentials::proof(const wire::Accept& accept) const {
+  return hash<wire::Digest>(&accept, offsetof(wire::Accept, proof), &key_);
+}
+
+bool Credentials::equal(const wire::Digest& left, const wire::Digest& right) {
+  return crypto_verify_16(left.data(), right.data()) == 0;
+}
+
+}  // namespace weft::link::packet

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "link/packet/session.hpp"
+#include "reliable/connection.hpp"
+
+namespace weft::link::packet {
+
+// A session whose packets may be lost, so that a reliable::Connection carries its frames.
+class ReliableSession : public Session {
+ public:
+  Bytes reserve(size_t least, size_t most) final;
+  void commit(size_t size) final { connection_->commit(size); }
+  void push() final;
+  void verify() final;
+  bool drained() const final { return !connection_ || connection_->drained(); }
+  Figures figures() const final {
+    if (!connection_) return {};
+    return {connection_->round_trip(), connection_->retransmitted_bytes()};
+  }
+
+  // Takes one whole packet with this session's id. False if it is malformed or out of place.
+  bool receive(const wire::PacketHeader& header, ConstBytes packet,
+               const reliable::Reception& reception) {
+    enlist();
+    if (state_ == State::kOpen && header.type >= wire::PacketType::kProbe) [[likely]] {
+      return connection_->receive(header, packet, reception);
+    }
+    return receive_control(header, packet);
+  }
+
+  void serve() override;
+  void serve_quietly() override;
+
+ protected:
+  using Session::Session;
+
+  // For the derived class's `open`.
+  void connect(size_t routes, const wire::Terms& terms, Duration round_trip);
+
+  void on_open_timer(Time due) override;
+  void stop() override { connection_->abandon(); }
+
+  std::unique_ptr<reliable::Connection> connection_;  // from when it opens
+
+ private:
+  Parting parting(size_t tries_so_far) const final;
+  void on_final_ack(uint32_t acknowledged) final { connection_->on_final_ack(acknowledged); }
+  Bytes reserve_in_new_batch(size_t least, size_t most);
+
+  bool holding_ = false;
+  uint8_t batches_in_turn_ = 0;
+  uint64_t turn_ended_in_poll_ = ~uint64_t{0};
+  uint64_t pushed_in_poll_ = ~uint64_t{0};
+  Time hold_until_{};  // a push before this follows close behind the last
+};
+
+}  // namespace weft::link::packet

@@ -1,0 +1,141 @@
+// How one connection opens and ends, whatever carries its packets. handshake.cpp opens it, and
+// session.cpp ends it.
+//
+//   connecting  repeats its hello until it is accepted or refused, or the peer time-out passes
+//   open        the derived class does the work
+//   closing     the host has let go. Close is repeated a few times, until the peer answers
+//   gone        the hub destroys it before the link next returns
+//
+// A session is on the hub's pending list whenever it has work that no timer is set for.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <string>
+
+#include "base/list.hpp"
+#include "link/link.hpp"
+#include "link/packet/hub.hpp"
+#include "link/packet/timer_heap.hpp"
+#include "reliable/carrier.hpp"
+#include "reliable/patience.hpp"
+#include "wire/packet.hpp"
+
+namespace weft::link::packet {
+
+class Session : public Channel, public Timer, public ListNode<>, protected reliable::Carrier {
+ public:
+  virtual ~Session();
+
+  // One of these two comes first. After `answer`, `welcome` follows if the host takes the channel.
+  void dial(const wire::Name& peer);
+  void answer(const wire::Hello& hello, const wire::Address& source);
+  void welcome();
+
+  uint64_t id() const { return id_; }
+  bool answered() const { return answered_; }
+  bool gone() const { return state_ == State::kGone; }
+
+  void close(Cause cause) final;
+  void on_timer(Time due);
+
+  // Does what is pending. The quiet form leaves for later whatever would call the host.
+  virtual void serve() = 0;
+  virtual void serve_quietly() {}
+
+  // Ends the session after an exception, such as for want of memory, has left its state in doubt.
+  void fail(const std::exception& error);
+
+  template <class Work>
+  void guarded(Work work) {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      fail(error);
+    }
+  }
+
+ protected:
+  enum class State : uint8_t { kConnecting, kOpen, kClosing, kGone };
+
+  // What one try at saying Close needs.
+  struct Parting {
+    wire::PathId path = wire::PathId::kFirst;
+    uint32_t acknowledged = 0;
+    Duration answer_time{};
+  };
+
+  Session(Hub& hub, uint64_t id) : hub_(hub), id_(id) {}
+
+  // Packets go to this context of the peer from now on. May throw Error.
+  virtual void aim(const wire::Address& context) = 0;
+  virtual void open(const wire::Terms& terms, Duration round_trip) = 0;
+  virtual void on_open_timer(Time due) = 0;
+
+  // It is open no longer, and the host is about to take back its memory.
+  virtual void stop() = 0;
+
+  virtual Parting parting(size_t /*tries_so_far*/) const { return {}; }
+  virtual void on_final_ack(uint32_t /*acknowledged*/) {}
+
+  // What last went wrong on the way, to explain a time-out. May be empty.
+  virtual std::string trouble() const = 0;
+
+  // Takes a packet that is not for an open session's traffic. False if it is malformed.
+  bool receive_control(const wire::PacketHeader& header, ConstBytes packet);
+
+  // While connecting: whether the peer has answered since this hello of ours was sent.
+  bool answered_since(const wire::PacketHeader& hello) const {
+    return hello.number != attempt_->hello.header.number;
+  }
+
+  void deliver(ConstBytes frame) final { hub_.host.on_frame(*this, frame); }
+  void time_out();
+  void end(Cause cause, std::string detail);
+  void forget();
+  void enlist() {
+    if (!linked()) hub_.pending.push_back(*this);
+  }
+
+  Hub& hub_;
+  const uint64_t id_;
+  State state_ = State::kConnecting;
+  bool announce_ = false;  // the host has yet to hear that the channel is open
+  uint32_t first_sequence_ = 0;
+
+ private:
+  struct Attempt {
+    wire::Hello hello;
+    reliable::Patience patience;
+    Time sent;
+    Duration wait;
+  };
+
+  template <class Packet>
+  void send(const Packet& packet, wire::PathId path = wire::PathId::kFirst) {
+    transmit(path, bytes_of(packet), sizeof packet);
+  }
+
+  // session.cpp
+  bool on_close(const wire::PacketHeader& header, ConstBytes packet);
+  void send_close();
+
+  // handshake.cpp
+  void become_open(const wire::Terms& terms, const wire::Hello& hello);
+  void send_hello();
+  void send_accept();
+  void retry_hello(Time due);
+  bool on_handshake_reply(const wire::PacketHeader& header, ConstBytes packet);
+  bool on_cookie(ConstBytes packet);
+  bool on_accept(ConstBytes packet);
+  bool on_refuse(ConstBytes packet);
+
+  bool answered_ = false;  // the peer dialled
+  uint8_t closes_sent_ = 0;
+  wire::Farewell farewell_{};
+  std::unique_ptr<Attempt> attempt_;
+};
+
+}  // namespace weft::link::packet

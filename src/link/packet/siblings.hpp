@@ -1,0 +1,21 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "wire/address.hpp"
+
+namespace weft::link::packet {
+
+using Secret = std::array<uint8_t, 32>;
+
+// What the contexts of one scalable endpoint share. Context 0, which is made first, fills in the
+// address and the secret. After that only the inlets change.
+struct Siblings {
+  wire::Address address;
+  Secret cookie_secret{};
+  std::array<std::atomic<uint32_t>, 256> inlets{};  // 1 + Address::inlet; zero: no such context
+};
+
+}  // namespace weft::link::packet

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "base/time.hpp"
+
+namespace weft::link::packet {
+
+// A base class for what waits in a TimerHeap.
+class Timer {
+ public:
+  Time due() const { return due_; }
+
+ private:
+  friend class TimerHeap;
+
+  Time due_ = kNever;  // kNever while it is not in the heap
+  size_t position_ = 0;
+};
+
+// Timers by their due time. A timer only ever moves earlier: one that fires too soon is set again,
+// which is far cheaper than moving it for every packet.
+class TimerHeap {
+ public:
+  Time next() const { return heap_.empty() ? kNever : heap_.front()->due_; }
+  Timer& first() const { return *heap_.front(); }
+
+  void fire_by(Timer& timer, Time due) {
+    if (due < timer.due_) bring_forward(timer, due);
+  }
+
+  void cancel(Timer& timer);
+
+ private:
+  void bring_forward(Timer& timer, Time due);
+  void sift(Timer& timer, size_t position);
+  void place(Timer& timer, size_t position);
+
+  std::vector<Timer*> heap_;
+};
+
+}  // namespace weft::link::packet

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "link/link.hpp"
+
+namespace weft::link::self {
+
+// How a context reaches itself: a channel whose frames come back to it at the next poll.
+class SelfLink final : public Link, private Channel {
+ public:
+  SelfLink(Host& host, const wire::Name& name);
+
+  Channel* connect(const wire::Name& peer) override;
+  bool poll() override;
+  void tend(Time /*now*/) override {}
+  Time prepare_to_sleep(Time now) override;
+  bool settled() const override { return true; }
+
+ private:
+  // Frames, each after its size.
+  struct Batch {
+    std::vector<std::byte> bytes;
+    size_t used = 0;
+  };
+
+  Bytes reserve(size_t least, size_t most) override;
+  void commit(size_t size) override;
+  void push() override {}
+  void verify() override {}
+  bool drained() const override { return filling_.used == 0; }
+  void close(Cause cause) override;
+
+  Host& host_;
+  const wire::Name name_;
+  Batch filling_;
+  Batch delivering_;
+  bool open_ = false;
+  bool owes_writable_ = false;
+};
+
+}  // namespace weft::link::self

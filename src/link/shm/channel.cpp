@@ -1,0 +1,221 @@
+#include "link/shm/channel.hpp"
+
+namespace weft::link::shm {
+namespace {
+
+// Enough to keep both sides copying, and few enough to stay in the writer's cache. It also keeps a
+// stopped peer from holding them all.
+constexpr size_t kMostLoans = 16;
+
+// One poll's share, in cache lines, so that a busy peer does not keep us from the others.
+constexpr size_t kDeliveryBudget = 4096;
+constexpr size_t kLinesChargedPerFrame = 32;
+
+// One long chunk in this many is timed. It is odd so as not to be the same one of each message.
+constexpr uint8_t kTimedChunk = 15;
+
+using Kind = RecordHeader::Kind;
+
+bool is_timed(uint8_t& count, size_t size) {
+  if (size < kChunkSize / 4 || ++count < kTimedChunk) return false;
+  count = 0;
+  return true;
+}
+
+}  // namespace
+
+void ShmChannel::start(Mapped<Pair> pair, Mapped<Home> peer_home, bool dialled) {
+  pair_ = std::move(pair);
+  peer_home_ = std::move(peer_home);
+  writer_ = RingWriter(dialled ? pair_->from_dialler : pair_->from_listener);
+  reader_ = RingReader(dialled ? pair_->from_listener : pair_->from_dialler);
+  if (household_.direct_copies != Settings::Choice::kNo) {
+    direct_ = dialled ? DirectCopy(pair_->of_dialler, pair_->of_listener, socket_)
+                      : DirectCopy(pair_->of_listener, pair_->of_dialler, socket_);
+  }
+  dialled_ = dialled;
+  open_ = true;
+}
+
+void ShmChannel::stop(bool peer_gone) {
+  if (open_) take_back_chunks();
+  if (!peer_gone) direct_.revoke_windows();
+  if (device_copy_) device_copy_->stop();
+  for (; peer_gone && !loans_.empty(); loans_.pop_front()) {
+    household_.free_chunks.push_back(loans_.front().chunk);
+  }
+  open_ = false;
+  ListNode<Reading>::unlink();
+  ListNode<Doubtful>::unlink();
+  ListNode<Starved>::unlink();
+  if (loans_.empty()) ListNode<Borrowing>::unlink();
+}
+
+Bytes ShmChannel::reserve(size_t least, size_t most) {
+  reserved_chunk_ = kNoChunk;
+  if (most > kLongestInline) return reserve_large(least, most);
+  const Bytes room = writer_.reserve(least, most);
+  return room.empty() ? refuse() : room;
+}
+
+Bytes ShmChannel::reserve_large(size_t least, size_t most) {
+  std::vector<uint32_t>& free_chunks = household_.free_chunks;
+  if (!loans_.empty()) take_back_chunks();
+  if (free_chunks.empty()) {
+    for (ShmChannel& borrower : household_.borrowers) borrower.take_back_chunks();
+  }
+  if (free_chunks.empty() && loans_.empty()) return reserve(least, kLongestInline);
+  if (free_chunks.empty() || loans_.size() == kMostLoans) return refuse();
+
+  const Bytes body = writer_.reserve(sizeof reserved_chunk_, sizeof reserved_chunk_);
+  if (body.empty()) return refuse();
+  loans_.make_room();
+  reserved_chunk_ = free_chunks.back();
+  store(body.data(), reserved_chunk_);
+  filling_since_ = is_timed(chunks_filled_, most) ? Clock::now() : kNever;
+  return Bytes(household_.home->chunks[reserved_chunk_]).first(std::min(most, kChunkSize));
+}
+
+Bytes ShmChannel::refuse() {
+  if (!List<ShmChannel, Starved>::holds(*this)) household_.starved.push_back(*this);
+  starved_at_ = writer_.read_position();
+  return {};
+}
+
+void ShmChannel::commit(size_t size) {
+  if (reserved_chunk_ == kNoChunk) [[likely]] {
+    writer_.publish(Kind::kInline, size, size);
+  } else {
+    lend_chunk(size);
+  }
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  if (writer_.ring().reader_away.load(std::memory_order_relaxed) != 0) [[unlikely]]
+    ring_doorbell();
+}
+
+void ShmChannel::lend_chunk(size_t size) {
+  writer_.publish(Kind::kChunk, size, sizeof reserved_chunk_);
+  household_.free_chunks.pop_back();
+  if (loans_.empty()) household_.borrowers.push_back(*this);
+  loans_.push_back({writer_.position(), reserved_chunk_});
+  if (filling_since_ == kNever || size == 0) return;
+  filling_.add(Clock::now() - filling_since_, size);
+  writer_.ring().filling_cost.store(filling_.get(), std::memory_order_relaxed);
+}
+
+void ShmChannel::deliver_chunk(ConstBytes frame) {
+  if (!is_timed(chunks_drained_, frame.size())) return household_.host.on_frame(*this, frame);
+  const Time start = Clock::now();
+  household_.host.on_frame(*this, frame);
+  chooser_.draining.add(Clock::now() - start, frame.size());
+}
+
+Way ShmChannel::choose_way(const wire::Window& source, ConstBytes sink, bool /*rma_write*/) {
+  // Between a device and the host, chunks are the staging that is needed anyway.
+  const bool to_device = memory::device::is_marked(sink.data());
+  if (to_device != DeviceCopy::is_device_window(source)) return Way::kFrames;
+  if (to_device)
+    return household_.direct_copies != Settings::Choice::kNo ? Way::kSinkReads : Way::kFrames;
+  const uint32_t filling = reader_.ring().filling_cost.load(std::memory_order_relaxed);
+  const bool direct = household_.direct_copies == Settings::Choice::kYes ||
+                      chooser_.prefers_direct(sink.size(), filling);
+  return direct ? Way::kHalves : Way::kFrames;
+}
+
+Copy ShmChannel::read(const wire::Window& from, Bytes into, uint32_t ticket) {
+  if (DeviceCopy::is_device_window(from)) return device_copy().read(from, into, ticket);
+  const Time start = Clock::now();
+  if (!direct_.read(from, into)) return Copy::kFailed;
+  chooser_.reading.add(Clock::now() - start, into.size());
+  return Copy::kDone;
+}
+
+DeviceCopy& ShmChannel::device_copy() {
+  if (!device_copy_) {
+    device_copy_ = std::make_unique<DeviceCopy>(
+        household_.device_work, *this, dialled_ ? pair_->by_dialler : pair_->by_listener,
+        dialled_ ? pair_->by_listener : pair_->by_dialler, peer_process(socket_));
+  }
+  return *device_copy_;
+}
+
+wire::Window ShmChannel::open_window(ConstBytes memory, Role /*role*/) {
+  if (!memory::device::is_marked(memory.data())) return direct_.open_window(memory);
+  if (household_.direct_copies == Settings::Choice::kNo) return {};
+  return device_copy().open_window(memory);
+}
+
+void ShmChannel::close_window(const wire::Window& window) {
+  if (DeviceCopy::is_device_window(window)) device_copy().close_window(window);
+}
+
+void ShmChannel::revoke_windows() {
+  direct_.revoke_windows();
+  if (device_copy_) device_copy_->revoke_windows();
+}
+
+void ShmChannel::take_back_chunks() {
+  writer_.refresh();
+  for (; !loans_.empty() && loans_.front().until <= writer_.read_position(); loans_.pop_front()) {
+    household_.free_chunks.push_back(loans_.front().chunk);
+  }
+  if (loans_.empty()) ListNode<Borrowing>::unlink();
+}
+
+void ShmChannel::ring_doorbell() {
+  const uint32_t away = writer_.ring().reader_away.exchange(0);
+  if (away == 0) return;
+  peer_home_->doorbell.fetch_or(uint64_t{1} << ((away - 1) % kDoorbellBits));
+  wake_peer();
+}
+
+void ShmChannel::wake_peer() {
+  if (peer_home_->asleep.load() != 0 && peer_home_->asleep.exchange(0) != 0) {
+    send_note(socket_, {.type = Note::Type::kWake});
+  }
+}
+
+bool ShmChannel::deliver() {
+  // After a quiet spell the caller probably waits for just this frame, and looking for another
+  // would be a cache miss on its way.
+  const size_t budget = std::exchange(streaming, true) ? kDeliveryBudget : 1;
+  size_t spent = 0;
+  while (spent < budget) {
+    const RecordHeader header = reader_.peek();
+    if (!reader_.is_next(header)) break;
+    const ConstBytes body = reader_.body();
+    if (header.kind == Kind::kInline && header.size <= body.size()) [[likely]] {
+      household_.host.on_frame(*this, body.first(header.size));
+      reader_.pass(header.size);
+    } else if (header.kind == Kind::kChunk && header.size <= kChunkSize) {
+      const auto chunk = load<uint32_t>(body.data());
+      if (chunk >= kChunkCount) return false;
+      deliver_chunk(ConstBytes(peer_home_->chunks[chunk]).first(header.size));
+      reader_.pass(sizeof chunk);
+      release();
+    } else if (header.kind == Kind::kSkip) {
+      reader_.pass(body.size());
+    } else {
+      return false;
+    }
+    if (!open_) return true;
+    // A backlog's cache misses can overlap.
+    if (spent != 0) reader_.prefetch();
+    spent += kLinesChargedPerFrame + header.size / kCacheLine;
+  }
+  had_traffic = true;
+  release();
+  return true;
+}
+
+void ShmChannel::release() {
+  reader_.release();
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  std::atomic<uint32_t>& writer_asleep = reader_.ring().writer_asleep;
+  if (writer_asleep.load(std::memory_order_relaxed) != 0 && writer_asleep.exchange(0) != 0)
+      [[unlikely]] {
+    wake_peer();
+  }
+}
+
+}  // namespace weft::link::shm

@@ -1,0 +1,141 @@
+// A channel to a local peer: a ring each way, and a socket.
+//
+// A reader polls only the rings that are in use. Before it leaves one alone it sets `reader_away`,
+// and the next writer rings its doorbell. The writer looks at that flag with no fence after its own
+// write, since one would double the cost of a message. So a write that crosses the flag can go
+// unannounced, and the reader takes a second look a moment later. The same goes for
+// `writer_asleep`.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/list.hpp"
+#include "base/ring_queue.hpp"
+#include "base/settings.hpp"
+#include "link/link.hpp"
+#include "link/shm/device_copy.hpp"
+#include "link/shm/direct_copy.hpp"
+#include "link/shm/meeting.hpp"
+#include "link/shm/ring.hpp"
+#include "link/shm/segment.hpp"
+#include "link/shm/way_chooser.hpp"
+
+namespace weft::link::shm {
+
+class ShmChannel;
+
+// Tags of the lists that a channel can stand in.
+struct Reading;  // polled, or else behind a doorbell bit
+struct Doubtful;
+struct Starved;
+struct Borrowing;
+
+// What the channels of one link share.
+struct Household {
+  Host& host;
+  Mapped<Home> home;
+  std::vector<uint32_t> free_chunks;  // the last one used comes next, as it is still in the cache
+  List<ShmChannel, Borrowing> borrowers;
+  List<ShmChannel, Starved> starved;  // are owed an on_writable
+  Settings::Choice direct_copies = Settings::Choice::kNo;
+  DeviceWork device_work;
+};
+
+class ShmChannel : public Channel,
+                   public ListNode<Reading>,
+                   public ListNode<Doubtful>,
+                   public ListNode<Starved>,
+                   public ListNode<Borrowing> {
+ public:
+  Bytes reserve(size_t least, size_t most) final;
+  void commit(size_t size) final;
+  void push() final {}
+  void verify() final {}  // the kernel has already told us if the peer is gone
+  bool drained() const final { return true; }
+
+  wire::Window open_window(ConstBytes memory, Role role) final;
+  void close_window(const wire::Window& window) final;
+  void revoke_windows() final;
+  Way choose_way(const wire::Window& source, ConstBytes sink, bool rma_write) final;
+  Copy read(const wire::Window& from, Bytes into, uint32_t ticket) final;
+  Copy write(const wire::Window& to, ConstBytes from, uint32_t /*ticket*/) final {
+    return direct_.write(to, from) ? Copy::kDone : Copy::kFailed;
+  }
+
+  bool started() const { return open_; }
+  bool readable() const { return reader_.readable(); }
+
+  // Delivers a bounded number of frames. False if the peer has written nonsense.
+  [[nodiscard]] bool deliver();
+
+  // Asks for the doorbell with this bit, or stops asking.
+  void look_away(unsigned bit) { reader_.ring().reader_away.store(1 + bit); }
+  void look_back() { reader_.ring().reader_away.store(0, std::memory_order_relaxed); }
+  bool still_away() const { return reader_.ring().reader_away.load() != 0; }  // no writer has rung
+
+  // For a starved channel: whether the reader has made room.
+  bool has_room() {
+    writer_.refresh();
+    return writer_.read_position() != starved_at_;
+  }
+
+  // Asks to be woken when it does. False if that was asked already.
+  bool sleep_until_room() { return writer_.ring().writer_asleep.exchange(1) == 0; }
+
+  bool streaming = false;  // the last poll found a frame
+  bool had_traffic = false;
+  Time last_traffic;
+  Time second_look_at;
+
+ protected:
+  explicit ShmChannel(Household& household) : household_(household) {}
+  ~ShmChannel() = default;
+
+  void start(Mapped<Pair> pair, Mapped<Home> peer_home, bool dialled);
+
+  // Leaves every list. Chunks are taken back only from a peer that can no longer read them.
+  // Otherwise it stays among the borrowers, and has to be stopped again when the peer has gone.
+  void stop(bool peer_gone);
+  bool has_loans() const { return !loans_.empty(); }
+
+  Household& household_;
+  Descriptor socket_;
+
+ private:
+  static constexpr uint32_t kNoChunk = UINT32_MAX;
+
+  struct Loan {
+    uint64_t until;  // the read position at which the chunk is free
+    uint32_t chunk;
+  };
+
+  Bytes reserve_large(size_t least, size_t most);
+  Bytes refuse();
+  void lend_chunk(size_t size);
+  void deliver_chunk(ConstBytes frame);
+  void take_back_chunks();
+  void release();
+  DeviceCopy& device_copy();
+  [[gnu::noinline]] void ring_doorbell();
+  [[gnu::noinline]] void wake_peer();
+
+  RingWriter writer_;
+  RingReader reader_;
+  uint32_t reserved_chunk_ = kNoChunk;
+  bool open_ = false;
+  bool dialled_ = false;
+  uint64_t starved_at_ = 0;  // the read position at the last refusal
+  RingQueue<Loan> loans_;
+  uint8_t chunks_filled_ = 0;
+  uint8_t chunks_drained_ = 0;
+  Time filling_since_ = kNever;  // if the reserved chunk is being timed
+  CopyCost filling_;
+  WayChooser chooser_;
+  DirectCopy direct_;
+  Mapped<Pair> pair_;
+  Mapped<Home> peer_home_;
+  std::unique_ptr<DeviceCopy> device_copy_;  // from the first use
+};
+
+}  // namespace weft::link::shm

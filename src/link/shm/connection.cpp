@@ -1,0 +1,189 @@
+#include "link/shm/connection.hpp"
+
+#include <sys/socket.h>
+
+#include <cerrno>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "link/shm/shm_link.hpp"
+
+namespace weft::link::shm {
+namespace {
+
+constexpr Duration kRedialPause = 1ms;
+
+std::string explain(Cause cause) {
+  switch (cause) {
+    case Cause::kClosed:
+      return "it closed its endpoint";
+    case Cause::kExited:
+      return "its process ended with the endpoint open";
+    case Cause::kRefused:
+      return "nothing listens there any more";
+    case Cause::kWrongKey:
+      return "its key differs from ours (auth_key or FI_WEFT_AUTH_KEY)";
+    case Cause::kWrongVersion:
+      return "its Weft speaks another wire version";
+    case Cause::kLocalFailure:
+      return "it cannot share memory: it has no descriptor or memory left, or changed its user";
+    default:
+      return "it gave up the connection; its log says why";
+  }
+}
+
+template <class T>
+Mapped<T> map_enclosure(const Descriptor& memory) {
+  if (!memory) throw Error(EMFILE, "no descriptor is left here to receive its shared memory");
+  return map<T>(memory);
+}
+
+}  // namespace
+
+Connection::Connection(ShmLink& link, Descriptor socket, const wire::Name& peer)
+    : ShmChannel(link.household_), link_(link), peer_(peer), state_(State::kDialling) {
+  socket_ = std::move(socket);
+  send_hello();
+}
+
+Connection::Connection(ShmLink& link, Descriptor socket)
+    : ShmChannel(link.household_), link_(link), state_(State::kAnswering) {
+  socket_ = std::move(socket);
+  household_.host.poller().add(socket_.get(), this);
+}
+
+// False if it has to be tried again: a user may have only so many descriptors on their way.
+bool Connection::greet(Note::Type type, std::initializer_list<const Descriptor*> enclosures) {
+  if (send_note(socket_, make_greeting(type, link_.name_, peer_, link_.key_), enclosures))
+    return true;
+  // If the peer has hung up already, its goodbye may be waiting to be read.
+  if (errno == EPIPE || errno == ECONNRESET) return true;
+  if (errno != ETOOMANYREFS) throw_errno("greeting a local peer");
+  return false;
+}
+
+void Connection::send_hello() {
+  if (!socket_ || !greet(Note::Type::kHello, {&link_.home_memory()})) return redial_later();
+  household_.host.poller().add(socket_.get(), this);
+}
+
+void Connection::redial_later() {
+  stop(true);
+  drop_socket();
+  redial_at = Clock::now() + kRedialPause;
+  link_.redialling_.push_back(*this);
+}
+
+void Connection::redial() {
+  try {
+    Call attempt = call(peer_);
+    if (!attempt.socket && !attempt.busy) return fail({Cause::kRefused, explain(Cause::kRefused)});
+    socket_ = std::move(attempt.socket);
+    send_hello();
+  } catch (const Error& error) {
+    fail({Cause::kLocalFailure, error.what()});
+  }
+}
+
+void Connection::on_ready(uint32_t events) {
+  // A hello whose sender has given up is not worth an offer.
+  if (state_ == State::kAnswering && (events & EPOLLHUP) != 0) return finish(true);
+  try {
+    while (state_ != State::kOver) {
+      const Letter letter = receive_note(socket_);
+      if (letter.state == Letter::State::kNothingYet) return;
+      if (state_ == State::kParting) {
+        if (letter.state == Letter::State::kHungUp) finish(true);
+        continue;
+      }
+      if (letter.state == Letter::State::kHungUp) {
+        return state_ == State::kDialling ? redial_later() : on_goodbye(Cause::kExited);
+      }
+      if (letter.note.type == Note::Type::kGoodbye) return on_goodbye(letter.note.cause);
+      if (state_ != State::kOpen) on_note(letter);
+    }
+  } catch (const Error& error) {
+    if (state_ != State::kParting) fail({Cause::kLocalFailure, error.what()});
+  }
+}
+
+void Connection::on_note(const Letter& letter) {
+  if (!started()) return state_ == State::kAnswering ? on_hello(letter) : on_welcome(letter);
+  if (letter.note.type != (state_ == State::kAnswering ? Note::Type::kReady : Note::Type::kOpen)) {
+    return fail({Cause::kViolation, "it sent a note out of turn"});
+  }
+  if (state_ == State::kAnswering) {
+    if (!household_.host.on_offer(link_, *this, peer_)) return finish(true);
+    send_note(socket_, {.type = Note::Type::kOpen});
+  }
+  state_ = State::kOpen;
+  link_.attend_to(*this);
+  household_.host.on_writable(*this);
+}
+
+void Connection::on_hello(const Letter& letter) {
+  const Note& hello = letter.note;
+  if (const auto fault = find_fault(hello, link_.key_)) return fail({*fault, explain(*fault)});
+  if (hello.type != Note::Type::kHello || hello.to != link_.name_ ||
+      !hello.from.address.complete()) {
+    return fail({Cause::kViolation, "it sent a faulty hello"});
+  }
+  peer_ = hello.from;
+  const Descriptor& home_memory = link_.home_memory();
+  const Descriptor pair_memory = make_memory(sizeof(Pair));
+  start(map<Pair>(pair_memory), map_enclosure<Home>(letter.enclosures[0]), false);
+  if (!greet(Note::Type::kWelcome, {&home_memory, &pair_memory})) finish(true);
+}
+
+void Connection::on_welcome(const Letter& letter) {
+  if (const auto fault = find_fault(letter.note, link_.key_))
+    return fail({*fault, explain(*fault)});
+  if (letter.note.type != Note::Type::kWelcome || letter.note.from != peer_) {
+    return fail({Cause::kViolation, "it sent a faulty welcome"});
+  }
+  start(map_enclosure<Pair>(letter.enclosures[1]), map_enclosure<Home>(letter.enclosures[0]), true);
+  send_note(socket_, {.type = Note::Type::kReady});
+}
+
+void Connection::on_goodbye(Cause cause) {
+  // What the peer wrote before it went is still to be delivered. A ring holds only so much.
+  const bool known_to_host = state_ != State::kAnswering;
+  for (size_t round = 0; round < kRingSize / kCacheLine && state_ == State::kOpen && readable();
+       ++round) {
+    if (!deliver()) break;
+  }
+  if (state_ == State::kOver || state_ == State::kParting) return;
+  finish(true);
+  if (cause > Cause::kLocalFailure) cause = Cause::kViolation;
+  if (known_to_host) household_.host.on_closed(*this, {cause, explain(cause)});
+}
+
+void Connection::fail(const Ending& ending) {
+  const bool known_to_host = state_ != State::kAnswering;
+  close(ending.cause);
+  if (known_to_host) return household_.host.on_closed(*this, ending);
+  log::warn("refused a local peer: {}", ending.detail);
+}
+
+void Connection::close(Cause cause) {
+  if (socket_) send_note(socket_, {.type = Note::Type::kGoodbye, .cause = cause});
+  stop(false);
+  if (!has_loans()) return finish(false);
+  state_ = State::kParting;
+  shutdown(socket_.get(), SHUT_WR);
+}
+
+void Connection::finish(bool peer_gone) {
+  state_ = State::kOver;
+  stop(peer_gone);
+  drop_socket();
+  ListNode<Redialling>::unlink();
+  link_.bury(*this);
+}
+
+void Connection::drop_socket() {
+  if (socket_) household_.host.poller().remove(socket_.get(), this);
+  socket_.reset();
+}
+
+}  // namespace weft::link::shm

@@ -1,0 +1,57 @@
+// A channel's life: dialling or answering, open, parting, and over.
+//
+//   dialler --hello--> listener --welcome--> dialler --ready--> listener --open--> dialler
+//
+// All that can fail for want of descriptors or memory is done before either host uses the channel,
+// so the dialler can still turn to another link and nothing is lost.
+//
+// A channel that this side closes while the peer has yet to read some of its chunks is parting: it
+// keeps them from other use until the peer has let go of the socket.
+#pragma once
+
+#include "link/shm/channel.hpp"
+
+namespace weft::link::shm {
+
+class ShmLink;
+
+struct Redialling;
+
+class Connection final : public ShmChannel, public ListNode<Redialling>, private Watcher {
+ public:
+  // `socket` is a call that we have made to `peer`, or is empty if that has to be tried again.
+  Connection(ShmLink& link, Descriptor socket, const wire::Name& peer);
+
+  // `socket` is a call that we have answered.
+  Connection(ShmLink& link, Descriptor socket);
+
+  void close(Cause cause) override;
+
+  // Ends the channel from this side, and tells the host.
+  void fail(const Ending& ending);
+
+  void redial();
+
+  Time redial_at;
+
+ private:
+  enum class State : uint8_t { kDialling, kAnswering, kOpen, kParting, kOver };
+
+  void on_ready(uint32_t events) override;
+  void send_hello();
+  void redial_later();
+  void on_hello(const Letter& letter);
+  void on_welcome(const Letter& letter);
+  void on_note(const Letter& letter);
+  bool greet(Note::Type type, std::initializer_list<const Descriptor*> enclosures);
+
+  void on_goodbye(Cause cause);
+  void finish(bool peer_gone);
+  void drop_socket();
+
+  ShmLink& link_;
+  wire::Name peer_;
+  State state_;
+};
+
+}  // namespace weft::link::shm

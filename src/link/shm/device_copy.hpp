@@ -1,0 +1,118 @@
+// Copies from one process's GPU to another's, through the runtime's IPC handles.
+//
+// The source publishes its allocation's handle in shared memory, and the window names that slot.
+// The sink maps the allocation and has its own device read it. To revoke, the source empties its
+// slots and need not wait: a read harms nobody, and the sink looks at the slot again before it
+// believes one. Whatever fails here is staged instead.
+//
+// A mapping keeps the source from really freeing the memory, but closing one waits for all of the
+// sink's kernels. So it stays until the source, which looks for allocations that have ended, has
+// emptied its slot.
+#pragma once
+
+#include <list>
+#include <vector>
+
+#include "base/list.hpp"
+#include "link/link.hpp"
+#include "link/shm/layout.hpp"
+#include "memory/device/shuttle.hpp"
+
+namespace weft::link::shm {
+
+class DeviceCopy;
+
+// Tags of the lists that a channel's device copies can stand in.
+struct Copying;
+struct Holding;
+
+// What the channels of one link have open on devices.
+class DeviceWork {
+ public:
+  bool copying() const { return !copying_.empty(); }
+
+  // Reports the copies that have ended. Returns whether there was any.
+  bool poll(Host& host);
+  void tend(Time now);
+  Time next_deadline(Time now) const;
+
+ private:
+  friend class DeviceCopy;
+
+  List<DeviceCopy, Copying> copying_;
+  List<DeviceCopy, Holding> holding_;  // offers or mappings
+  Time next_sweep_;
+};
+
+class DeviceCopy : public ListNode<Copying>, public ListNode<Holding> {
+ public:
+  // `peer` is the other process, or 0 if it is outside our namespace.
+  DeviceCopy(DeviceWork& work, Channel& channel, Exports& own, const Exports& peers, pid_t peer);
+  ~DeviceCopy() { stop(); }
+
+  static bool is_device_window(const wire::Window& window) { return (window.key & kKeyBit) != 0; }
+
+  // `memory` and `into` are marked.
+  wire::Window open_window(ConstBytes memory);
+  void close_window(const wire::Window& window);
+  Copy read(const wire::Window& from, Bytes into, uint32_t ticket);
+  void revoke_windows();
+
+  // Also forgets its copies, and closes its mappings.
+  void stop();
+
+ private:
+  friend class DeviceWork;
+
+  static constexpr uint64_t kKeyBit = uint64_t{1} << 63;
+
+  // Our side of a slot.
+  struct Offer {
+    uint64_t key = 0;  // 0 while it is not published
+    memory::device::Allocation allocation{};
+    size_t windows = 0;
+  };
+
+  struct Mapping {
+    memory::device::Device* device;
+    Export::Contents origin;
+    uint64_t key;                  // under which it was last offered
+    std::byte* address = nullptr;  // null if it could not be opened
+    Descriptor fd;
+    size_t copies = 0;
+  };
+
+  struct Reading {
+    memory::device::Shuttle shuttle;
+    Mapping* mapping;
+    uint64_t key;
+    uint32_t ticket;
+    bool failed = false;
+  };
+
+  Offer* publish(const memory::device::Allocation& allocation);
+  bool still_offered(uint64_t key) const;
+  Mapping* map(memory::device::Device& device, const Export::Contents& origin, uint64_t key);
+  void open(Mapping& mapping);
+  template <class Condition>
+  void close_mappings(Condition unwanted);
+  void withdraw(Offer& offer);
+  void hold();
+  bool sweep();
+  bool over(Reading& reading, bool wait);
+  bool report(Host& host);
+  void explain_once(const char* reason);
+
+  DeviceWork& work_;
+  Channel& channel_;
+  Exports& own_;
+  const Exports& peers_;
+  pid_t peer_;
+  bool explained_ = false;
+  uint64_t publications_ = 0;
+  std::vector<Offer> offers_;    // by slot
+  std::list<Mapping> mappings_;  // the last used comes first
+  std::list<Reading> readings_;
+};
+
+}  // namespace weft::link::shm

@@ -1,0 +1,40 @@
+// Copies straight between the memory of two processes, under a permission that can be taken back.
+//
+// A window is good while its key is the owner's current one. The other side announces each copy in
+// shared memory, and gives the kernel the remote iovec from there too. To revoke, the owner changes
+// the key and empties that iovec. So a copy is either in the kernel already, and soon over, or will
+// move nothing, however long its process was stopped between the check and the call.
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/descriptor.hpp"
+#include "link/shm/layout.hpp"
+#include "wire/window.hpp"
+
+namespace weft::link::shm {
+
+class DirectCopy {
+ public:
+  DirectCopy() = default;
+
+  // `socket` leads to the peer, and must outlive this.
+  DirectCopy(Permit& own, Permit& peers, const Descriptor& socket);
+
+  wire::Window open_window(ConstBytes memory);
+  void revoke_windows();
+  bool read(const wire::Window& from, Bytes into);
+  bool write(const wire::Window& to, ConstBytes from);
+
+ private:
+  template <class Call>
+  bool copy(const wire::Window& window, ConstBytes local, Call call);
+
+  Permit* own_ = nullptr;
+  Permit* peers_ = nullptr;
+  const Descriptor* socket_ = nullptr;
+  pid_t peer_ = 0;  // 0 if it cannot be reached this way
+  bool windows_open_ = false;
+};
+
+}  // namespace weft::link::shm

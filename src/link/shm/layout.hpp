@@ -1,0 +1,101 @@
+// What lies in shared memory. See docs/wire-format.md.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "base/bytes.hpp"
+
+namespace weft::link::shm {
+
+inline constexpr size_t kRingSize = 64 * kKiB;
+inline constexpr size_t kLongestInline = 4 * kKiB + 2 * kCacheLine;  // a longer frame takes a chunk
+// A header, and 32 KiB of payload. Between distant cores, half that moves a quarter less.
+inline constexpr size_t kChunkSize = 32 * kKiB + kCacheLine;
+inline constexpr size_t kChunkCount = 64;
+inline constexpr unsigned kDoorbellBits = 64;
+
+// Some processors fetch cache lines in pairs.
+inline constexpr size_t kApart = 2 * kCacheLine;
+
+// Starts on a cache line, so that a small frame and the word that announces it travel together.
+struct RecordHeader {
+  enum class Kind : uint16_t {
+    kInline = 1,  // the frame follows
+    kChunk,       // a 32-bit index follows: the frame is in that chunk of the writer's home
+    kSkip,        // the next record is at the start of the ring
+  };
+
+  uint32_t stamp;  // tells this lap's record from whatever lay here before
+  uint16_t size;   // of the frame
+  Kind kind;
+};
+static_assert(sizeof(RecordHeader) == 8 && kChunkSize <= UINT16_MAX);
+
+// One direction of a channel: one writer, one reader.
+struct Ring {
+  alignas(kApart) std::atomic<uint64_t> read_position;
+
+  // Seldom written, so both sides can look at these for nothing.
+  alignas(kApart) std::atomic<uint32_t> reader_away;  // 0, or 1 + the doorbell bit to ring
+  std::atomic<uint32_t> writer_asleep;                // until there is room
+
+  alignas(kApart) std::atomic<uint32_t> filling_cost;  // what a chunk costs the writer: a CopyCost
+  alignas(kApart) std::array<std::byte, kRingSize> records;
+};
+
+// One side's say over direct copies to and from its memory. See direct_copy.hpp.
+struct Permit {
+  alignas(kApart) std::atomic<uint64_t> revocations;
+
+  // The other side's: its copies begun plus its copies ended, and the iovec of the last.
+  alignas(kApart) std::atomic<uint64_t> copies;
+  std::atomic<uintptr_t> address;
+  std::atomic<size_t> size;
+};
+static_assert(offsetof(Permit, size) - offsetof(Permit, address) == offsetof(iovec, iov_len));
+
+// A device allocation that one side offers to the other. See device_copy.hpp.
+struct Export {
+  struct Contents {
+    uint64_t base;
+    uint64_t size;
+    uint64_t id;
+    uint32_t iface;  // fi_hmem_iface
+    int32_t fd;      // in the owner's process, or -1
+    std::array<std::byte, 64> handle;
+  };
+
+  std::atomic<uint64_t> key;  // of its windows; 0 while it is empty or changing
+  Contents contents;
+};
+static_assert(sizeof(Export) == 104);
+
+// A key's remainder is its slot.
+using Exports = std::array<Export, 128>;
+
+// Shared by the two ends of a channel.
+struct Pair {
+  Permit of_dialler;
+  Permit of_listener;
+  Ring from_dialler;
+  Ring from_listener;
+  Exports by_dialler;
+  Exports by_listener;
+};
+
+// One context's, and mapped by all of its local peers.
+struct Home {
+  alignas(kApart) std::atomic<uint64_t> doorbell;  // which groups of rings have woken up
+  std::atomic<uint32_t> asleep;                    // the owner also needs a byte on the socket
+
+  // For large frames to any peer, so that memory does not grow with their number.
+  alignas(kApart) std::array<std::array<std::byte, kChunkSize>, kChunkCount> chunks;
+};
+
+static_assert(std::atomic<uint64_t>::is_always_lock_free);
+
+}  // namespace weft::link::shm

@@ -1,0 +1,81 @@
+// The Unix socket on which two local contexts meet, pass memory, wake each other and say goodbye.
+//
+// Its name is abstract, so it is seen only in one network namespace and leaves no file behind. The
+// kernel closes it when a process dies, which is how its peers know.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string_view>
+
+#include "base/descriptor.hpp"
+#include "link/link.hpp"
+
+namespace weft::link::shm {
+
+using Proof = std::array<uint8_t, 32>;
+
+// Every message on the socket. `type`, `cause` and `version` keep their places in every version.
+struct Note {
+  enum class Type : uint8_t {
+    kHello = 1,  // with the dialler's Home
+    kWelcome,    // with the listener's Home, and the Pair
+    kReady,      // the dialler has mapped them
+    kOpen,       // the listener's host has taken the channel
+    kWake,
+    kGoodbye,  // also refuses a hello for good; closing without it means "ask again"
+  };
+
+  Type type{};
+  Cause cause{};
+  uint16_t version = 0;
+  wire::Name from;
+  wire::Name to;
+  Proof proof{};  // of the key, in a hello or a welcome
+};
+static_assert(sizeof(Note) == 100);
+
+// A hello or a welcome.
+Note make_greeting(Note::Type type, const wire::Name& from, const wire::Name& to,
+                   std::string_view key);
+
+// Why a greeting cannot be accepted, if it cannot.
+std::optional<Cause> find_fault(const Note& greeting, std::string_view key);
+
+// Throws Error.
+Descriptor listen_as(const wire::Name& name);
+
+struct Call {
+  Descriptor socket;  // empty if nobody of this user answered
+  bool busy = false;  // somebody listens, but has too many calls waiting
+};
+
+// Throws Error.
+Call call(const wire::Name& name);
+
+// Empty, with errno set, if there is no call or it cannot be taken.
+Descriptor answer(const Descriptor& listener);
+bool same_user(const Descriptor& socket);
+
+// 0 if it is outside our process namespace.
+pid_t peer_process(const Descriptor& socket);
+
+bool hung_up(const Descriptor& socket);
+
+// False, with errno set, if it was not sent.
+bool send_note(const Descriptor& socket, const Note& note,
+               std::initializer_list<const Descriptor*> enclosures = {});
+
+struct Letter {
+  enum class State { kNote, kNothingYet, kHungUp };
+
+  State state = State::kNothingYet;
+  Note note;
+  std::array<Descriptor, 2> enclosures;  // empty if we had no descriptor to spare
+};
+
+Letter receive_note(const Descriptor& socket);
+
+}  // namespace weft::link::shm

@@ -1,0 +1,214 @@
+#include "link/shm/shm_link.hpp"
+
+#include <fcntl.h>
+
+#include <cerrno>
+#include <numeric>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+
+namespace weft::link::shm {
+namespace {
+
+constexpr Traits kTraits{.name = "shm",
+                         .ordered = true,
+                         .commit_delivers = true,
+                         .eager_limit = 32 * kKiB,
+                         .whole_frame = kLongestInline};
+
+constexpr Duration kAttentionSpan = 500us;
+
+// Far longer than a processor keeps a write to itself.
+constexpr Duration kSecondLook = 1ms;
+
+constexpr int kMostAnswersAtOnce = 16;
+
+Descriptor copy_of(const Descriptor& original) {
+  return Descriptor::open([&] { return fcntl(original.get(), F_DUPFD_CLOEXEC, 0); });
+}
+
+}  // namespace
+
+ShmLink::ShmLink(Host& host, const wire::Name& name, const Settings& settings,
+                 Descriptor reservation)
+    : Link(kTraits),
+      household_{.host = host, .direct_copies = settings.shm_direct},
+      name_(name),
+      key_(settings.auth_key),
+      reservation_(std::move(reservation)),
+      listener_(listen_as(name)),
+      spare_(copy_of(listener_)) {
+  host.poller().add(listener_.get(), this);
+}
+
+const Descriptor& ShmLink::home_memory() {
+  if (home_memory_) return home_memory_;
+  Descriptor memory = make_memory(sizeof(Home));
+  household_.free_chunks.resize(kChunkCount);
+  std::iota(household_.free_chunks.rbegin(), household_.free_chunks.rend(), 0);
+  household_.home = map<Home>(memory);
+  home_memory_ = std::move(memory);
+  return home_memory_;
+}
+
+template <class... Args>
+Connection& ShmLink::add_connection(Args&&... args) {
+  // Room is made first: once a connection is in the poller, nothing may fail.
+  if (buried_.capacity() <= connections_.size()) {
+    connections_.reserve(2 * (connections_.size() + 1));
+    buried_.reserve(2 * (connections_.size() + 1));
+  }
+  auto connection = std::make_unique<Connection>(*this, std::forward<Args>(args)...);
+  Connection& result = *connection;
+  connections_.try_emplace(&result, std::move(connection));
+  return result;
+}
+
+void ShmLink::bury(Connection& connection) {
+  buried_.push_back(&connection);
+}
+
+Channel* ShmLink::connect(const wire::Name& peer) {
+  Call attempt = call(peer);
+  if (!attempt.socket && !attempt.busy) return nullptr;
+  return &add_connection(std::move(attempt.socket), peer);
+}
+
+void ShmLink::on_ready(uint32_t /*events*/) {
+  for (int i = 0; i < kMostAnswersAtOnce; ++i) {
+    Descriptor socket = answer(listener_);
+    if (!socket) {
+      if (errno == EMFILE || errno == ENFILE) turn_away();
+      return;
+    }
+    if (!same_user(socket)) {
+      // The caller saw the user that we were when we began to listen. This sends it to the network.
+      send_note(socket, {.type = Note::Type::kGoodbye, .cause = Cause::kLocalFailure});
+      continue;
+    }
+    try {
+      add_connection(std::move(socket));
+    } catch (const Error& error) {
+      log::warn("refused a local peer: {}", error.what());
+    }
+  }
+}
+
+// Left in the queue, the caller would wait for ever, and the listener would stay ready.
+void ShmLink::turn_away() {
+  spare_.reset();
+  if (const Descriptor socket = answer(listener_)) {
+    log::warn("refused a local peer: no file descriptor is left (see ulimit -n)");
+    send_note(socket, {.type = Note::Type::kGoodbye, .cause = Cause::kLocalFailure});
+  }
+  spare_ = copy_of(listener_);
+}
+
+void ShmLink::attend_to(ShmChannel& channel) {
+  List<ShmChannel, Reading>::remove(channel);
+  List<ShmChannel, Doubtful>::remove(channel);
+  attended_.push_back(channel);
+  channel.look_back();
+  channel.had_traffic = true;
+  set_busy(true);
+}
+
+void ShmLink::neglect(ShmChannel& channel, Time now) {
+  const unsigned bit = next_bit_++ % kDoorbellBits;
+  channel.look_away(bit);
+  if (channel.readable()) return channel.look_back();
+  List<ShmChannel, Reading>::remove(channel);
+  neglected_[bit].push_back(channel);
+  channel.second_look_at = now + kSecondLook;
+  doubtful_.push_back(channel);
+}
+
+void ShmLink::attend_to_readable(unsigned bit) {
+  for (ShmChannel& channel : neglected_[bit]) {
+    if (channel.readable()) attend_to(channel);
+  }
+}
+
+void ShmLink::answer_doorbell() {
+  for (uint64_t bits = household_.home->doorbell.exchange(0); bits != 0; bits &= bits - 1) {
+    for (ShmChannel& channel : neglected_[static_cast<unsigned>(std::countr_zero(bits))]) {
+      if (!channel.still_away()) attend_to(channel);
+    }
+  }
+}
+
+bool ShmLink::poll() {
+  if (household_.home->doorbell.load(std::memory_order_relaxed) != 0) [[unlikely]]
+    answer_doorbell();
+  bool moved = false;
+  for (ShmChannel& channel : attended_) {
+    if (!channel.readable()) {
+      channel.streaming = false;
+      continue;
+    }
+    moved = true;
+    if (!channel.deliver()) [[unlikely]] {
+      static_cast<Connection&>(channel).fail({Cause::kViolation, "it wrote a faulty record"});
+    }
+  }
+  if (!household_.starved.empty()) moved |= feed_starved();
+  if (household_.device_work.copying()) [[unlikely]]
+    moved |= household_.device_work.poll(household_.host);
+  return moved;
+}
+
+bool ShmLink::feed_starved() {
+  List<ShmChannel, Starved> fed;
+  for (ShmChannel& channel : household_.starved) {
+    if (!channel.has_room()) continue;
+    List<ShmChannel, Starved>::remove(channel);
+    fed.push_back(channel);
+  }
+  const bool any = !fed.empty();
+  while (ShmChannel* channel = fed.pop_front()) household_.host.on_writable(*channel);
+  return any;
+}
+
+void ShmLink::tend(Time now) {
+  if (std::exchange(asleep_, false)) household_.home->asleep.store(0, std::memory_order_relaxed);
+
+  while (!doubtful_.empty() && doubtful_.front().second_look_at <= now) {
+    ShmChannel& channel = *doubtful_.pop_front();
+    if (channel.readable()) attend_to(channel);
+  }
+  // The language promises no bound on when a write is seen, so every ring gets a look at last.
+  attend_to_readable(next_sweep_++ % kDoorbellBits);
+
+  for (ShmChannel& channel : attended_) {
+    if (std::exchange(channel.had_traffic, false)) channel.last_traffic = now;
+    if (now - channel.last_traffic > kAttentionSpan) neglect(channel, now);
+  }
+
+  household_.device_work.tend(now);
+  while (!redialling_.empty() && redialling_.front().redial_at <= now) {
+    redialling_.pop_front()->redial();
+  }
+  for (const Connection* connection : buried_) connections_.erase(connection);
+  buried_.clear();
+  if (connections_.empty()) set_busy(false);
+}
+
+Time ShmLink::prepare_to_sleep(Time now) {
+  Time deadline = redialling_.empty() ? kNever : redialling_.front().redial_at;
+  deadline = std::min(deadline, household_.device_work.next_deadline(now));
+  if (!buried_.empty()) return now;
+  if (!busy()) return deadline;
+
+  asleep_ = true;
+  household_.home->asleep.store(1);
+  for (ShmChannel& channel : attended_) neglect(channel, now);
+  if (!attended_.empty() || household_.home->doorbell.load() != 0) return now;
+  for (ShmChannel& channel : household_.starved) {
+    if (channel.sleep_until_room()) deadline = std::min(deadline, now + kSecondLook);
+    if (channel.has_room()) return now;
+  }
+  return doubtful_.empty() ? deadline : std::min(deadline, doubtful_.front().second_look_at);
+}
+
+}  // namespace weft::link::shm

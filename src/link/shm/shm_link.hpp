@@ -1,0 +1,69 @@
+// Shared memory, for peers of the same user in the same network namespace.
+//
+// A poll visits the channels that had traffic lately, and one word, the doorbell, for all the rest.
+#pragma once
+
+#include <tsl/robin_map.h>
+
+#include <array>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/settings.hpp"
+#include "link/shm/connection.hpp"
+
+namespace weft::link::shm {
+
+class ShmLink final : public Link, private Watcher {
+ public:
+  // `reservation`, if any, is a socket that keeps the name's port from being given to another.
+  // Throws Error.
+  ShmLink(Host& host, const wire::Name& name, const Settings& settings,
+          Descriptor reservation = {});
+
+  Channel* connect(const wire::Name& peer) override;
+  bool poll() override;
+  void tend(Time now) override;
+  Time prepare_to_sleep(Time now) override;
+  bool settled() const override { return true; }
+
+ private:
+  friend class Connection;
+
+  void on_ready(uint32_t events) override;
+  void turn_away();
+
+  // Made at the first connection: a job that has no local peers never pays for it.
+  const Descriptor& home_memory();
+
+  template <class... Args>
+  Connection& add_connection(Args&&... args);
+  void bury(Connection& connection);
+
+  void attend_to(ShmChannel& channel);
+  void neglect(ShmChannel& channel, Time now);
+  void attend_to_readable(unsigned bit);
+  void answer_doorbell();
+  bool feed_starved();
+
+  Household household_;
+  List<ShmChannel, Reading> attended_;
+  std::array<List<ShmChannel, Reading>, kDoorbellBits> neglected_;
+  List<ShmChannel, Doubtful> doubtful_;  // are due a second look, soonest first
+  List<Connection, Redialling> redialling_;
+  unsigned next_bit_ = 0;
+  unsigned next_sweep_ = 0;
+  bool asleep_ = false;
+
+  const wire::Name name_;
+  const std::string key_;
+  Descriptor reservation_;
+  Descriptor listener_;
+  Descriptor spare_;  // given up to turn a caller away when descriptors run out
+  Descriptor home_memory_;
+  tsl::robin_pg_map<const Connection*, std::unique_ptr<Connection>> connections_;
+  std::vector<const Connection*> buried_;  // freed at the next tend, when no call is using them
+};
+
+}  // namespace weft::link::shm

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "link/packet/reliable_session.hpp"
+#include "link/udp/outlet.hpp"
+#include "link/udp/socket.hpp"
+#include "link/udp/station.hpp"
+
+namespace weft::link::udp {
+
+// One connection on real sockets.
+class UdpChannel final : public packet::ReliableSession {
+ public:
+  UdpChannel(Station& station, uint64_t id)
+      : ReliableSession(station, id), outlet_(station.sockets) {}
+
+  void on_complaint(const Complaint& complaint);
+
+ private:
+  Station& station() const { return static_cast<Station&>(hub_); }
+
+  void aim(const wire::Address& context) override;
+  void open(const wire::Terms& terms, Duration round_trip) override;
+  bool transmit(wire::PathId path, ConstBytes datagrams, size_t stride) override;
+  std::string trouble() const override;
+
+  int last_error_ = 0;  // the errno of a send or an ICMP error
+  Outlet outlet_;
+};
+
+}  // namespace weft::link::udp

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "base/time.hpp"
+#include "link/udp/socket_set.hpp"
+#include "wire/address.hpp"
+#include "wire/packet.hpp"
+
+namespace weft::link::udp {
+
+// Where one channel's packets go, and the socket that each leaves by.
+//
+// A streak of data packets on one path earns a shortcut for that path, until they stop. The
+// shortcut is out of the poller while all goes well. Whatever it hears then is a reset or an ICMP
+// error, so data goes unanswered, and the probe that follows puts it back.
+class Outlet {
+ public:
+  explicit Outlet(SocketSet& sockets) : sockets_(sockets) {}
+  Outlet(const Outlet&) = delete;
+  Outlet& operator=(const Outlet&) = delete;
+  ~Outlet() { drop_shortcut(); }
+
+  // Returns 0 or an errno.
+  int send(wire::PathId path, ConstBytes datagrams, size_t stride, Time now);
+
+  std::vector<wire::SocketAddress> destinations;  // by route
+
+ private:
+  void on_streak(wire::PathId path);
+  void drop_shortcut();
+
+  SocketSet& sockets_;
+  Port* shortcut_ = nullptr;
+  Time last_data_{};
+  uint8_t streak_ = 0;
+  wire::PathId streak_path_{};
+  wire::PathId shortcut_path_{};
+};
+
+}  // namespace weft::link::udp

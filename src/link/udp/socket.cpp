@@ -1,0 +1,236 @@
+#include "link/udp/socket.hpp"
+
+#include <netinet/in.h>
+#include <netinet/ip.h>
+#include <netinet/udp.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <ctime>
+
+// Needs <ctime> first.
+#include <linux/errqueue.h>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "reliable/carrier.hpp"
+
+// The calls on the data path go through syscall(): the C library's wrappers are cancellation
+// points, which costs two atomic operations each and could unwind a thread that is inside the
+// engine.
+
+namespace weft::link::udp {
+namespace {
+
+bool set_option(int fd, int level, int name, int value) {
+  return setsockopt(fd, level, name, &value, sizeof value) == 0;
+}
+
+void set_ip_options(int fd, int family) {
+  const bool v4 = family == AF_INET;
+  const int level = v4 ? IPPROTO_IP : IPPROTO_IPV6;
+  // Forbids fragments, and ignores the path MTU that ICMP has taught the kernel.
+  if (!set_option(fd, level, v4 ? IP_MTU_DISCOVER : IPV6_MTU_DISCOVER, IP_PMTUDISC_PROBE)) {
+    log::info("udp: cannot forbid IP fragments: {}", errno_text(errno));
+  }
+  // The transport works without any of these, only less well.
+  set_option(fd, level, v4 ? IP_RECVERR : IPV6_RECVERR, 1);
+  set_option(fd, level, v4 ? IP_RECVTOS : IPV6_RECVTCLASS, 1);
+  set_option(fd, level, v4 ? IP_TOS : IPV6_TCLASS, IPTOS_ECN_ECT0);
+  set_option(fd, SOL_SOCKET, SO_TIMESTAMPNS, 1);
+}
+
+void pin(int fd, int family, unsigned interface) {
+  const auto index = static_cast<int>(htonl(interface));
+  if (family == AF_INET) {
+    set_option(fd, IPPROTO_IP, IP_UNICAST_IF, index);
+  } else {
+    set_option(fd, IPPROTO_IPV6, IPV6_UNICAST_IF, index);
+  }
+}
+
+Duration age_of(const timespec& stamp) {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  const Duration age = (now.tv_sec - stamp.tv_sec) * 1s + (now.tv_nsec - stamp.tv_nsec) * 1ns;
+  return std::clamp<Duration>(age, 0s, 1s);  // the wall clock may have been set
+}
+
+bool is(const cmsghdr& header, int level, int type) {
+  return header.cmsg_level == level && header.cmsg_type == type;
+}
+
+}  // namespace
+
+wire::SocketAddress scoped(const wire::Address& address, unsigned interface) {
+  wire::SocketAddress result = address.to_sockaddr();
+  if (address.family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&result.v6.sin6_addr)) {
+    result.v6.sin6_scope_id = interface;
+  }
+  return result;
+}
+
+Socket::Socket(const Interface& interface, const Settings& settings, bool pinned, PortUse use)
+    : descriptor_(Descriptor::open([&] {
+        return ::socket(interface.address.family(), SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+      })) {
+  if (!descriptor_) throw_errno("creating a UDP socket");
+  const int family = interface.address.family();
+  set_ip_options(fd(), family);
+  if (pinned) pin(fd(), family, interface.index);
+  set_option(fd(), SOL_SOCKET, SO_RCVBUF, static_cast<int>(settings.udp_buffer));
+  set_option(fd(), SOL_SOCKET, SO_SNDBUF, static_cast<int>(settings.udp_buffer));
+  if (settings.udp_offload) {
+    segmenting_ = set_option(fd(), SOL_UDP, UDP_SEGMENT, 0);
+    set_option(fd(), SOL_UDP, UDP_GRO, 1);
+  }
+
+  address_ = bind_port(fd(), scoped(interface.address, interface.index), settings.port_range, use);
+}
+
+size_t Socket::receive_buffer() const {
+  int size = 0;
+  socklen_t length = sizeof size;
+  getsockopt(fd(), SOL_SOCKET, SO_RCVBUF, &size, &length);
+  return static_cast<size_t>(size);
+}
+
+template <class Call>
+long Socket::despite_complaints(Call call) {
+  const long result = call();
+  if (result >= 0 || errno == EAGAIN || errno == ENOBUFS) [[likely]] {
+    return result;
+  }
+  has_complaints_ = true;
+  return call();
+}
+
+void Socket::connect(const wire::SocketAddress& to) {
+  if (::connect(fd(), &to.any, to.size()) != 0) throw_errno("connecting a UDP socket");
+  connected_ = true;
+}
+
+int Socket::send(const wire::SocketAddress& address, ConstBytes datagrams, size_t stride) {
+  const Destination to =
+      connected_ ? Destination{} : Destination{const_cast<sockaddr*>(&address.any), address.size()};
+  if (datagrams.size() <= stride) return send_one(to, datagrams);
+  if (!segmenting_) return send_each(to, datagrams, stride);
+  const int refusal = send_segmented(to, datagrams, stride);
+  if (refusal != EIO && refusal != EINVAL && refusal != EOPNOTSUPP) return refusal;
+  // The fault is the offload's only if the same datagrams can go without it.
+  const int result = send_each(to, datagrams, stride);
+  if (result == 0) {
+    segmenting_ = false;
+    log::info("udp: no segmentation offload on {}: {}", address_.text(), errno_text(refusal));
+  }
+  return result;
+}
+
+int Socket::send_one(Destination to, ConstBytes datagram) {
+  const long result = despite_complaints([&] {
+    return syscall(SYS_sendto, fd(), datagram.data(), datagram.size(), 0, to.address, to.size);
+  });
+  return result < 0 ? errno : 0;
+}
+
+int Socket::send_segmented(Destination to, ConstBytes datagrams, size_t stride) {
+  iovec part{const_cast<std::byte*>(datagrams.data()), datagrams.size()};
+  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(uint16_t))> control{};
+  store(store(control.data(), cmsghdr{CMSG_LEN(sizeof(uint16_t)), SOL_UDP, UDP_SEGMENT}),
+        static_cast<uint16_t>(stride));
+  const msghdr message{.msg_name = to.address,
+                       .msg_namelen = to.size,
+                       .msg_iov = &part,
+                       .msg_iovlen = 1,
+                       .msg_control = control.data(),
+                       .msg_controllen = control.size()};
+  return despite_complaints([&] { return syscall(SYS_sendmsg, fd(), &message, 0); }) < 0 ? errno
+                                                                                         : 0;
+}
+
+int Socket::send_each(Destination to, ConstBytes datagrams, size_t stride) {
+  std::array<iovec, reliable::kMaxBatchCount> parts;
+  std::array<mmsghdr, reliable::kMaxBatchCount> messages;
+  size_t count = 0;
+  for (size_t offset = 0; offset < datagrams.size(); offset += stride, ++count) {
+    parts[count] = {const_cast<std::byte*>(&datagrams[offset]),
+                    std::min(stride, datagrams.size() - offset)};
+    messages[count] = {.msg_hdr = {.msg_name = to.address,
+                                   .msg_namelen = to.size,
+                                   .msg_iov = &parts[count],
+                                   .msg_iovlen = 1}};
+  }
+  for (size_t sent = 0; sent < count;) {
+    const long result = despite_complaints(
+        [&] { return syscall(SYS_sendmmsg, fd(), &messages[sent], count - sent, 0); });
+    // Once some have left, the rest count as lost, not as unsent.
+    if (result <= 0) return sent == 0 ? errno : 0;
+    sent += static_cast<size_t>(result);
+  }
+  return 0;
+}
+
+bool Socket::receive_quickly(Bytes buffer, Received& received) {
+  socklen_t size = sizeof received.source;
+  const long result = despite_complaints([&] {
+    return syscall(SYS_recvfrom, fd(), buffer.data(), buffer.size(), 0, &received.source, &size);
+  });
+  received.size = static_cast<size_t>(result);
+  received.age = 0s;
+  received.marked = false;
+  return result >= 0;
+}
+
+bool Socket::receive(Bytes buffer, Received& received) {
+  iovec part{buffer.data(), buffer.size()};
+  alignas(cmsghdr) std::array<std::byte, 128> control;
+  msghdr message{.msg_name = &received.source,
+                 .msg_namelen = sizeof received.source,
+                 .msg_iov = &part,
+                 .msg_iovlen = 1,
+                 .msg_control = control.data(),
+                 .msg_controllen = control.size()};
+  const long result = despite_complaints([&] { return syscall(SYS_recvmsg, fd(), &message, 0); });
+  if (result < 0) return false;
+  received.size = static_cast<size_t>(result);
+  received.age = 0s;
+  received.marked = false;
+  for (cmsghdr* item = CMSG_FIRSTHDR(&message); item != nullptr;
+       item = CMSG_NXTHDR(&message, item)) {
+    if (is(*item, SOL_SOCKET, SCM_TIMESTAMPNS)) {
+      received.age = age_of(load<timespec>(CMSG_DATA(item)));
+    } else if (is(*item, IPPROTO_IP, IP_TOS) || is(*item, IPPROTO_IPV6, IPV6_TCLASS)) {
+      received.marked = IPTOS_ECN(load<uint8_t>(CMSG_DATA(item))) == IPTOS_ECN_CE;
+    }
+  }
+  return true;
+}
+
+std::optional<Complaint> Socket::take_complaint() {
+  Complaint complaint{};
+  iovec part{&complaint.quoted, sizeof complaint.quoted};
+  alignas(cmsghdr) std::array<std::byte, 256> control;
+  msghdr message{.msg_iov = &part,
+                 .msg_iovlen = 1,
+                 .msg_control = control.data(),
+                 .msg_controllen = control.size()};
+  const long result = syscall(SYS_recvmsg, fd(), &message, MSG_ERRQUEUE);
+  if (result < 0) {
+    has_complaints_ = false;
+    return std::nullopt;
+  }
+  if (static_cast<size_t>(result) < sizeof complaint.quoted) return Complaint{};
+  for (cmsghdr* item = CMSG_FIRSTHDR(&message); item != nullptr;
+       item = CMSG_NXTHDR(&message, item)) {
+    if (is(*item, IPPROTO_IP, IP_RECVERR) || is(*item, IPPROTO_IPV6, IPV6_RECVERR)) {
+      complaint.code = static_cast<int>(load<sock_extended_err>(CMSG_DATA(item)).ee_errno);
+    }
+  }
+  return complaint;
+}
+
+}  // namespace weft::link::udp

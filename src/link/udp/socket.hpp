@@ -1,0 +1,87 @@
+// A non-blocking UDP socket, and the kernel's quirks.
+//
+// It never lets IP fragment, and marks its packets as able to take ECN. ICMP errors queue up in it.
+// Segmentation offload can pass its check and still fail on a send: then it is switched off.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "base/bytes.hpp"
+#include "base/descriptor.hpp"
+#include "base/time.hpp"
+#include "link/options.hpp"
+#include "link/ports.hpp"
+#include "wire/address.hpp"
+#include "wire/packet.hpp"
+
+namespace weft::link::udp {
+
+// One datagram, or several that receive offload has joined.
+struct Received {
+  size_t size = 0;
+  wire::SocketAddress source;
+  Duration age{};       // since it reached this host
+  bool marked = false;  // ECN: congestion experienced
+};
+
+// An ICMP error, with the start of the packet that drew it.
+struct Complaint {
+  int code;  // an errno
+  wire::PacketHeader quoted;
+};
+
+class Socket {
+ public:
+  // Binds. With `pinned`, packets leave by this interface whatever the routing table prefers.
+  // Throws Error.
+  Socket(const Interface& interface, const Settings& settings, bool pinned,
+         PortUse use = PortUse::kListening);
+
+  int fd() const { return descriptor_.get(); }
+  const wire::Address& address() const { return address_; }
+
+  // As the kernel counts it, overhead included.
+  size_t receive_buffer() const;
+
+  // Sends then skip the search for a route, and go there whatever address they name. Throws Error.
+  void connect(const wire::SocketAddress& to);
+
+  // Sends datagrams that lie end to end, each `stride` long but the last. Returns 0 or an errno.
+  int send(const wire::SocketAddress& address, ConstBytes datagrams, size_t stride);
+
+  // False if nothing has arrived. The quick form leaves out the age and the mark.
+  bool receive_quickly(Bytes buffer, Received& received);
+  bool receive(Bytes buffer, Received& received);
+
+  bool has_complaints() const { return has_complaints_; }
+  void note_complaints() { has_complaints_ = true; }
+  std::optional<Complaint> take_complaint();
+
+ private:
+  // Empty for a connected socket.
+  struct Destination {
+    void* address;
+    socklen_t size;
+  };
+
+  int send_one(Destination to, ConstBytes datagram);
+  int send_segmented(Destination to, ConstBytes datagrams, size_t stride);
+  int send_each(Destination to, ConstBytes datagrams, size_t stride);
+
+  // Makes a system call, again if an ICMP error is reported in place of its result.
+  template <class Call>
+  long despite_complaints(Call call);
+
+  Descriptor descriptor_;
+  wire::Address address_;
+  bool connected_ = false;
+  bool segmenting_ = false;
+  bool has_complaints_ = false;
+};
+
+// With the interface as its scope, if it is a link-local IPv6 address.
+wire::SocketAddress scoped(const wire::Address& address, unsigned interface);
+
+}  // namespace weft::link::udp

@@ -1,0 +1,99 @@
+#include "link/udp/socket_set.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+
+namespace weft::link::udp {
+
+Port::Port(Socket opened, size_t interface, Poller& poller, List<Port>& ready)
+    : socket(std::move(opened)),
+      route(static_cast<uint8_t>(interface)),
+      poller_(poller),
+      ready_(ready) {
+  poller_.add(socket.fd(), this);
+}
+
+Port::~Port() {
+  if (!birthplace_.inherited()) unwatch();
+}
+
+bool Port::watch() {
+  try {
+    if (!watched_) poller_.add(socket.fd(), this);
+    watched_ = true;
+  } catch (const Error& error) {
+    log::info("udp: {}", error.what());
+  }
+  return watched_;
+}
+
+void Port::unwatch() {
+  if (watched_) poller_.remove(socket.fd(), this);
+  watched_ = false;
+}
+
+void Port::on_ready(uint32_t events) {
+  if ((events & EPOLLERR) != 0) socket.note_complaints();
+  if (!linked()) ready_.push_back(*this);
+}
+
+SocketSet::SocketSet(Poller& poller, std::vector<Interface> interfaces, const Settings& settings)
+    : poller_(poller), interfaces_(std::move(interfaces)), settings_(settings) {
+  settings_.auth_key.clear();
+  for (size_t route = 0; route < routes(); ++route) {
+    ports_.push_back(open(route, PortUse::kListening));
+    interfaces_[route].address = ports_.back()->socket.address();
+  }
+}
+
+std::unique_ptr<Port> SocketSet::open(size_t route, PortUse use) {
+  Interface interface = interfaces_[route];
+  if (use == PortUse::kSending) interface.address.port = 0;
+  return std::make_unique<Port>(Socket(interface, settings_, route != 0, use), route, poller_,
+                                ready_);
+}
+
+Socket& SocketSet::open_lane(wire::PathId path, size_t index) {
+  const size_t route = wire::route_of(path);
+  if (lanes_exhausted_) return listener(route).socket;
+  if (index >= ports_.size()) ports_.resize(index + 1);
+  try {
+    ports_[index] = open(route, PortUse::kSending);
+    return ports_[index]->socket;
+  } catch (const Error& error) {
+    log::warn("udp: spreading over fewer source ports than FI_WEFT_UDP_PATHS: {}", error.what());
+    lanes_exhausted_ = true;
+    return listener(route).socket;
+  }
+}
+
+Port* SocketSet::open_shortcut(size_t route, const wire::SocketAddress& to) {
+  auto* const free = std::find(shortcuts_.begin(), shortcuts_.end(), nullptr);
+  if (free == shortcuts_.end()) return nullptr;
+  try {
+    std::unique_ptr<Port> port = open(route, PortUse::kSending);
+    port->socket.connect(to);
+    *free = std::move(port);
+  } catch (const Error& error) {
+    log::info("udp: doing without a connected socket: {}", error.what());
+  }
+  return free->get();
+}
+
+void SocketSet::release_shortcut(Port& port) {
+  for (size_t index = 0; index < kShortcuts; ++index) {
+    if (shortcuts_[index].get() == &port) released_ |= 1U << index;
+  }
+}
+
+void SocketSet::close_released() {
+  for (size_t index = 0; index < kShortcuts; ++index) {
+    if ((released_ >> index & 1) != 0) shortcuts_[index].reset();
+  }
+  released_ = 0;
+}
+
+}  // namespace weft::link::udp

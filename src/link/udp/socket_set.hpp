@@ -1,0 +1,95 @@
+// The sockets of one link, which all its channels share.
+//
+// Each interface has one that listens: peers send everything there, and it is lane 0. The other
+// lanes open on first use. They only send, and hear nothing but resets and ICMP errors.
+//
+// A few channels that send many short datagrams get a shortcut: a connected socket that stands in
+// for their lane, and saves a tenth of the latency.
+//
+// Every socket is in the poller, except that the one being polled and the shortcuts may be taken
+// out: a sender pays for waking each epoll set that either socket is in.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "base/list.hpp"
+#include "base/poller.hpp"
+#include "base/time.hpp"
+#include "link/options.hpp"
+#include "link/udp/socket.hpp"
+#include "wire/packet.hpp"
+
+namespace weft::link::udp {
+
+// A socket in its set. It is on the set's ready list from when the poller reports it.
+class Port final : public Watcher, public ListNode<> {
+ public:
+  Port(Socket opened, size_t interface, Poller& poller, List<Port>& ready);
+  ~Port();
+
+  bool watched() const { return watched_; }
+  bool watch();  // false if the poller has no room
+  void unwatch();
+  void on_ready(uint32_t events) override;
+
+  Socket socket;
+  const uint8_t route;
+  Time seen_empty{};
+  Time last_arrival{};
+  bool bulk = false;  // the last thing to arrive was long
+
+ private:
+  Poller& poller_;
+  List<Port>& ready_;
+  Birthplace birthplace_;
+  bool watched_ = true;
+};
+
+class SocketSet {
+ public:
+  // Throws Error.
+  SocketSet(Poller& poller, std::vector<Interface> interfaces, const Settings& settings);
+
+  const std::vector<Interface>& interfaces() const { return interfaces_; }
+  size_t routes() const { return interfaces_.size(); }
+  Port& listener(size_t route) const { return *ports_[route]; }
+  List<Port>& ready() { return ready_; }
+
+  // The listener stands in for a lane that cannot be opened.
+  Socket& for_path(wire::PathId path) {
+    const size_t index = wire::lane_of(path) * routes() + wire::route_of(path);
+    return index < ports_.size() && ports_[index] ? ports_[index]->socket : open_lane(path, index);
+  }
+
+  // Null if there are enough already, or it cannot be opened.
+  Port* open_shortcut(size_t route, const wire::SocketAddress& to);
+
+  // It may be in the middle of being read, so it closes only at the next sweep.
+  void release_shortcut(Port& port);
+  void sweep() {
+    if (released_ != 0) close_released();
+  }
+
+ private:
+  static constexpr size_t kShortcuts = 8;
+
+  std::unique_ptr<Port> open(size_t route, PortUse use);
+  Socket& open_lane(wire::PathId path, size_t index);
+  void close_released();
+
+  Poller& poller_;
+  std::vector<Interface> interfaces_;
+  Settings settings_;
+  List<Port> ready_;
+  std::vector<std::unique_ptr<Port>> ports_;  // lane 0 of every route, then lane 1, and so on
+  std::array<std::unique_ptr<Port>, kShortcuts> shortcuts_;
+  unsigned released_ = 0;  // a bit for each shortcut
+  bool lanes_exhausted_ = false;
+};
+
+}  // namespace weft::link::udp

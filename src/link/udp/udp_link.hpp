@@ -1,0 +1,57 @@
+// The link between hosts: reliable, unordered frames over UDP. docs/udp-transport.md describes it.
+//
+// poll reads only the socket that frames last came to, and less often as that gets longer ago. The
+// others, and all of them once the link is idle, are read when the poller reports them.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "link/link.hpp"
+#include "link/options.hpp"
+#include "link/udp/station.hpp"
+#include "reliable/carrier.hpp"
+
+namespace weft::link::udp {
+
+class UdpLink final : public Link {
+ public:
+  // Binds. Throws Error. The host's poller must outlive the link.
+  UdpLink(Host& host, const Options& options);
+  ~UdpLink() override;
+
+  wire::Name name() const { return station_.name; }
+  const reliable::Statistics& statistics() const { return station_.commons.statistics; }
+  size_t channel_count() const { return station_.session_count(); }
+
+  Channel* connect(const wire::Name& peer) override;
+  bool poll() override;
+  void tend(Time now) override;
+  Time prepare_to_sleep(Time now) override;
+  bool settled() const override { return station_.closing == 0; }
+
+ private:
+  friend Station;
+
+  void wake() {
+    set_busy(true);
+    polls_to_skip_ = 0;
+  }
+  bool read(Port& port, size_t budget);
+  void dispatch(Port& port, const Received& received);
+  void hear_complaints(Port& port);
+  void relax();
+  bool on_stranger(Port& port, const wire::SocketAddress& source, const wire::PacketHeader& header,
+                   ConstBytes packet);
+
+  Station station_;
+  Port* hot_;
+  size_t polls_to_skip_ = 0;
+  size_t polls_awake_ = 0;  // since the host last slept
+  Birthplace birthplace_;
+  std::unique_ptr<std::array<std::byte, 64 * kKiB>> buffer_;
+};
+
+}  // namespace weft::link::udp

@@ -1,0 +1,21 @@
+// The host's RDMA ports, described as interfaces.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/settings.hpp"
+#include "link/interfaces.hpp"
+
+namespace weft::link::verbs {
+
+struct Survey {
+  std::vector<NetworkInterface> ports;  // those that the link can use now
+  std::vector<std::string> obstacles;   // a line for each of the others, or for why there are none
+};
+
+// `interfaces` tell the subnets of RoCE ports. A missing library or device is only an obstacle.
+Survey survey(const Settings& settings, std::span<const NetworkInterface> interfaces);
+
+}  // namespace weft::link::verbs

@@ -1,0 +1,107 @@
+// libibverbs and libefa, opened at run time so that Weft loads on hosts that lack them.
+//
+// Only the exported functions are here. Those of the data path are inline in the headers, and call
+// through the objects.
+#pragma once
+
+#include <infiniband/efadv.h>
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "base/descriptor.hpp"
+
+namespace weft::link::verbs {
+
+// EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE, which the headers of rdma-core 44 lack.
+inline constexpr uint32_t kEfaCanWrite = 1 << 3;
+
+struct Library {
+  decltype(&ibv_get_device_list) get_device_list;
+  decltype(&ibv_free_device_list) free_device_list;
+  decltype(&ibv_open_device) open_device;
+  decltype(&ibv_close_device) close_device;
+  decltype(&ibv_query_device) query_device;
+  int (*query_port)(ibv_context*, uint8_t, ibv_port_attr*);  // fills in only the older fields
+  decltype(&ibv_query_gid) query_gid;
+  decltype(&ibv_get_async_event) get_async_event;
+  decltype(&ibv_ack_async_event) ack_async_event;
+  decltype(&ibv_alloc_pd) alloc_pd;
+  decltype(&ibv_dealloc_pd) dealloc_pd;
+  decltype(&ibv_reg_mr) reg_mr;
+  decltype(&ibv_dereg_mr) dereg_mr;
+  decltype(&ibv_create_ah) create_ah;
+  decltype(&ibv_destroy_ah) destroy_ah;
+  decltype(&ibv_create_comp_channel) create_comp_channel;
+  decltype(&ibv_destroy_comp_channel) destroy_comp_channel;
+  decltype(&ibv_get_cq_event) get_cq_event;
+  decltype(&ibv_ack_cq_events) ack_cq_events;
+  decltype(&ibv_create_cq) create_cq;
+  decltype(&ibv_destroy_cq) destroy_cq;
+  decltype(&ibv_create_qp) create_qp;
+  decltype(&ibv_modify_qp) modify_qp;
+  decltype(&ibv_destroy_qp) destroy_qp;
+
+  // The rest are null where the libraries are too old, or libefa is missing.
+  decltype(&ibv_qp_to_qp_ex) qp_to_qp_ex;
+  decltype(&_ibv_query_gid_table) query_gid_table;
+  decltype(&ibv_reg_dmabuf_mr) reg_dmabuf_mr;
+  decltype(&ibv_is_fork_initialized) is_fork_initialized;
+  decltype(&efadv_query_device) efa_query_device;
+  decltype(&efadv_query_ah) efa_query_ah;
+  decltype(&efadv_create_qp_ex) efa_create_qp_ex;
+  decltype(&efadv_create_cq) efa_create_cq;
+};
+
+// Opens them at the first call, for good. Throws Error.
+const Library& library();
+
+// For the calls that return an errno, or -1 and set it. Throws Error with "ACTION: errno's text".
+void check(int result, std::string_view action);
+
+// Does nothing in a forked child, where it would destroy the parent's object.
+class Destroy {
+ public:
+  void operator()(ibv_context* context) const;
+  void operator()(ibv_pd* domain) const;
+  void operator()(ibv_mr* region) const;
+  void operator()(ibv_ah* handle) const;
+  void operator()(ibv_comp_channel* channel) const;
+  void operator()(ibv_cq* queue) const;
+  void operator()(ibv_qp* pair) const;
+
+ private:
+  template <class Object>
+  void call(int (*destroy)(Object*), Object* object, const char* what) const;
+
+  Birthplace birthplace_;
+};
+
+template <class Object>
+using Owned = std::unique_ptr<Object, Destroy>;
+
+[[noreturn]] void fail_to_make(std::string_view action);
+
+// Takes what a call has just made. If that is null, throws Error with errno.
+template <class Object>
+Owned<Object> own(Object* object, std::string_view action) {
+  if (object == nullptr) fail_to_make(action);
+  return Owned<Object>(object);
+}
+
+// A descriptor of the library's, which a forked child closes like Weft's own. A child that kept it
+// would keep the parent's queue pairs alive, and so hide the parent's death.
+class LentDescriptor {
+ public:
+  explicit LentDescriptor(int fd) : listed_(Descriptor::open([fd] { return fd > 2 ? fd : -1; })) {}
+  LentDescriptor(const LentDescriptor&) = delete;
+  LentDescriptor& operator=(const LentDescriptor&) = delete;
+  ~LentDescriptor() { listed_.release(); }
+
+ private:
+  Descriptor listed_;
+};
+
+}  // namespace weft::link::verbs

@@ -1,0 +1,91 @@
+// One connection on EFA. The device delivers each frame or says why not, so none is sent twice.
+//
+// - A frame can overtake the Accept, and could not be dropped. So the side that answers sends none
+//   until it hears from the side that dialled, which probes as soon as it is open.
+// - A frame that found no receive comes back. It is copied out of its buffer, which other peers
+//   need, and the channel pauses before it sends that and anything else.
+// - A completed send shows that the peer's device lives, not its process. So silence is probed.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "base/ring_queue.hpp"
+#include "link/verbs/verbs_channel.hpp"
+#include "reliable/patience.hpp"
+
+namespace weft::link::verbs {
+
+class SrdLink;
+struct Starved;
+
+class SrdChannel final : public VerbsChannel<packet::Session>, public ListNode<Starved> {
+ public:
+  SrdChannel(SrdLink& link, uint64_t id);
+  ~SrdChannel() override;
+
+  Bytes reserve(size_t least, size_t most) override;
+  void commit(size_t size) override;
+  void push() override { link_.flush_unless_running(); }
+  void verify() override;
+  bool drained() const override { return frames_out_ == 0 && returned_.empty(); }
+  void serve() override;
+
+  // A channel gets no more buffers than it leaves, so peers that do not answer cannot take all.
+  bool has_letter() const { return frames_out_ + kKeptForPackets < link_.mailbox.free_letters(); }
+
+  void on_frame(ConstBytes frame) {
+    patience_.on_heard(hub_.now);
+    if (announce_) [[unlikely]] {
+      confirmed_ = true;
+      serve();
+      if (!is_open()) return;
+    }
+    deliver(frame);
+  }
+  bool on_packet(const wire::PacketHeader& header, ConstBytes packet);
+  void on_returned(const Letter& letter) {
+    --(letter.mark != 0 ? frames_out_ : packets_out_);
+    unreachable_ = false;
+  }
+  void on_send_error(const Letter& letter, const ibv_wc& completion);
+
+ private:
+  static constexpr uint32_t kKeptForPackets = 8;
+
+  SrdLink& srd() const;
+  void open(const wire::Terms& terms, Duration round_trip) override;
+  void stop() override;
+  void on_open_timer(Time due) override;
+  bool transmit(wire::PathId path, ConstBytes packet, size_t stride) override;
+  Readiness prepare_to_copy() override { return Readiness::kReady; }
+  int post(const CopyRequest& request) override;
+  void on_copy_error(const ibv_wc& completion, bool write) override;
+
+  [[gnu::cold]] Bytes refuse_room();
+  bool may_send(wire::PacketType type) const;
+  void send_bare(wire::PacketType type);
+  void probe();
+  Time probe_due() const;
+  void set_timer();
+  void pause(const Letter& letter);
+  void send_returned();
+
+  const uint32_t mark_;
+  uint32_t frames_out_ = 0;
+  uint32_t packets_out_ = 0;
+  uint32_t frame_size_ = 0;
+  bool barred_ = true;  // from sending new frames: it is not confirmed, or has returned ones
+  bool confirmed_ = false;
+  bool unreachable_ = false;  // the device gave up on the last send
+  bool wants_room_ = false;
+  uint8_t pauses_ = 0;       // in a row
+  uint64_t sender_key_ = 0;  // while it is open
+  reliable::Patience patience_;
+  Time probed_at_{};
+  Time resume_at_{};
+  RingQueue<std::vector<std::byte>> returned_;
+};
+
+}  // namespace weft::link::verbs

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "link/packet/session.hpp"
+#include "link/verbs/copies.hpp"
+#include "link/verbs/verbs_link.hpp"
+
+namespace weft::link::verbs {
+
+// What a session of either kind gains by running on an RDMA device: a route, windows and copies.
+template <class Session>
+class VerbsChannel : public Session, protected CopyPath {
+ public:
+  wire::Window open_window(ConstBytes memory, Role role) override {
+    return copies().open_window(memory, role);
+  }
+  void close_window(const wire::Window& window) final {
+    if (copies_) copies_->close_window(window);
+  }
+  void revoke_windows() final {
+    if (copies_) copies_->revoke();
+  }
+
+  // Reading saves the trip of a grant, so only an RMA write is written. A GPU always reads, since
+  // its own side must know when the bytes have come.
+  Way choose_way(const wire::Window& /*source*/, ConstBytes sink, bool rma_write) final {
+    const Capabilities& can = link_.device->can();
+    if (rma_write && can.writes && !memory::device::is_marked(sink.data()))
+      return Way::kSourceWrites;
+    return can.reads ? Way::kSinkReads : Way::kFrames;
+  }
+
+  Copy read(const wire::Window& from, Bytes into, uint32_t ticket) final {
+    return copies().start(false, from, into, ticket);
+  }
+  Copy write(const wire::Window& to, ConstBytes from, uint32_t ticket) final {
+    return copies().start(true, to, from, ticket);
+  }
+
+ protected:
+  VerbsChannel(VerbsLink& link, uint64_t id) : Session(link, id), link_(link) {}
+
+  bool is_open() const { return this->state_ == Session::State::kOpen; }
+
+  void aim(const wire::Address& context) override { route_ = link_.route_to(context); }
+  void serve_soon() final { this->enlist(); }
+
+  std::string trouble() const final {
+    if (last_error_) return link_.device->explain(*last_error_);
+    return link_.device->port_trouble();
+  }
+  void note_error(const ibv_wc& completion) { last_error_ = std::make_unique<ibv_wc>(completion); }
+
+  // The host may close the channel from a callback, which destroys the copies.
+  void serve_copies() {
+    if (copies_) copies_->advance();
+    while (copies_ && copies_->has_news()) {
+      const auto [ticket, done] = copies_->take_news();
+      link_.host.on_copied(*this, ticket, done);
+    }
+    if (copies_ && !copies_->copying() && !copies_->has_windows()) copies_.reset();
+  }
+
+  VerbsLink& link_;
+  Route route_;
+  std::unique_ptr<Copies> copies_;  // only while there are windows or copies
+
+ private:
+  Copies& copies() {
+    CopyPath& path = *this;
+    if (!copies_) copies_ = std::make_unique<Copies>(link_.copy_slots, path, route_.handle);
+    return *copies_;
+  }
+
+  std::unique_ptr<ibv_wc> last_error_;
+};
+
+}  // namespace weft::link::verbs

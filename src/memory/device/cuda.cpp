@@ -1,0 +1,260 @@
+// NVIDIA's driver API. Work runs in each device's primary context, on streams that do not wait for
+// the program's own: one of its kernels may be waiting for this very message.
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <map>
+#include <mutex>
+
+#include "base/bytes.hpp"
+#include "base/error.hpp"
+#include "base/signals.hpp"
+#include "memory/device/cuda_driver.hpp"
+#include "memory/device/library.hpp"
+
+namespace weft::memory::device {
+namespace cuda {
+namespace {
+
+struct Driver {
+  Library library;
+#define WEFT_CUDA_MEMBER(symbol, ...) const Call<signature::symbol> symbol{library, #symbol};
+  WEFT_CUDA_CALLS(WEFT_CUDA_MEMBER)
+#undef WEFT_CUDA_MEMBER
+};
+
+Address address_of(const void* pointer) {
+  return reinterpret_cast<uintptr_t>(pointer);
+}
+
+// Makes a context current for a scope. A failure to do so shows in the call that follows.
+class Within {
+ public:
+  Within(const Driver& driver, Context context)
+      : driver_(driver), pushed_(driver.cuCtxPushCurrent_v2.attempt(context) == 0) {
+    // Otherwise our calls would spoil a graph that any thread of the program is capturing.
+    driver.cuThreadExchangeStreamCaptureMode.attempt(&capture_mode_);
+  }
+  Within(const Within&) = delete;
+  Within& operator=(const Within&) = delete;
+  ~Within() {
+    driver_.cuThreadExchangeStreamCaptureMode.attempt(&capture_mode_);
+    Context ours = nullptr;
+    if (pushed_) driver_.cuCtxPopCurrent_v2.attempt(&ours);
+  }
+
+ private:
+  const Driver& driver_;
+  bool pushed_;
+  int capture_mode_ = kCaptureRelaxed;
+};
+
+// The driver leaves all of it zero for an address that it does not know.
+struct Attributes {
+  Context context = nullptr;  // null for memory of a pool or of cuMemMap
+  unsigned type = 0;
+  unsigned synchronous = 0;
+  unsigned managed = 0;
+  int ordinal = 0;
+  unsigned long long id = 0;
+  Address start = 0;
+  size_t size = 0;
+};
+
+// Needs no current context.
+Attributes attributes_of(const Driver& driver, const void* address) {
+  Attributes found;
+  std::array names{kPointerContext, kPointerMemoryType, kPointerSyncMemops, kPointerIsManaged,
+                   kPointerOrdinal, kPointerBufferId,   kPointerRangeStart, kPointerRangeSize};
+  std::array<void*, names.size()> values{&found.context, &found.type,    &found.synchronous,
+                                         &found.managed, &found.ordinal, &found.id,
+                                         &found.start,   &found.size};
+  const int64_t result = driver.cuPointerGetAttributes.attempt(names.size(), names.data(),
+                                                               values.data(), address_of(address));
+  if (result == 0) return found;
+  if (result != kNotInitialized) driver.cuPointerGetAttributes.check_unless_host(result, address);
+  return {};
+}
+
+class EventLane final : public Lane {
+ public:
+  EventLane(const Driver& driver, Context context, Stream stream)
+      : driver_(driver), context_(context), stream_(stream) {
+    const Within within(driver, context);
+    driver.cuEventCreate(&event_, kEventDisableTiming);
+  }
+
+  void start(void* to, const void* from, size_t size) override {
+    const Within within(driver_, context_);
+    driver_.cuMemcpyAsync(address_of(to), address_of(from), size, stream_);
+    driver_.cuEventRecord(event_, stream_);
+  }
+
+  bool finished() override {
+    const Within within(driver_, context_);
+    const int64_t result = driver_.cuEventQuery.attempt(event_);
+    if (result != kNotReady) driver_.cuEventQuery.check(result);
+    return result == 0;
+  }
+
+ private:
+  const Driver& driver_;
+  Context context_;
+  Stream stream_;
+  Event event_ = nullptr;
+};
+
+class Gpu final : public Device {
+ public:
+  Gpu(Runtime& runtime, const Driver& driver, int ordinal)
+      : Device(runtime, fmt::format("CUDA device {}", ordinal)), driver_(driver) {
+    const SignalsBlocked blocked;  // the driver starts threads
+    Ordinal handle = 0;
+    driver.cuDeviceGet(&handle, ordinal);
+    driver.cuDevicePrimaryCtxRetain(&context_, handle);
+    const Within within(driver, context_);
+    for (Stream& stream : streams_) driver.cuStreamCreate(&stream, kStreamNonBlocking);
+  }
+
+  std::unique_ptr<Lane> make_lane() override {
+    return std::make_unique<EventLane>(driver_, context_, streams_[lanes_++ % streams_.size()]);
+  }
+
+  void* allocate(Kind kind, size_t size) override {
+    const Within within(driver_, context_);
+    void* pinned = nullptr;
+    Address address = 0;
+    if (kind == Kind::kHost) driver_.cuMemHostAlloc(&pinned, size, kHostAllocPortable);
+    if (kind == Kind::kDevice) driver_.cuMemAlloc_v2(&address, size);
+    if (kind == Kind::kShared) driver_.cuMemAllocManaged(&address, size, kAttachGlobal);
+    return kind == Kind::kHost ? pinned : reinterpret_cast<void*>(address);
+  }
+
+  void free(Kind kind, void* address) noexcept override {
+    const Within within(driver_, context_);
+    if (kind == Kind::kHost) driver_.cuMemFreeHost.attempt(address);
+    if (kind != Kind::kHost) driver_.cuMemFree_v2.attempt(address_of(address));
+  }
+
+  IpcHandle export_handle(const Allocation& allocation) override {
+    const Within within(driver_, context_of(allocation.range.address()));
+    IpcMemory memory{};
+    driver_.cuIpcGetMemHandle(&memory, allocation.range.begin);
+    IpcHandle handle;
+    store(handle.bytes.data(), memory);
+    return handle;
+  }
+
+  void* open_handle(const IpcHandle& handle, size_t /*size*/) override {
+    const Within within(driver_, context_);
+    Address mapping = 0;
+    driver_.cuIpcOpenMemHandle_v2(&mapping, load<IpcMemory>(handle.bytes.data()),
+                                  kIpcLazyPeerAccess);
+    return reinterpret_cast<void*>(mapping);
+  }
+
+  void close_handle(void* mapping) noexcept override {
+    const Within within(driver_, context_);
+    driver_.cuIpcCloseMemHandle.attempt(address_of(mapping));
+  }
+
+  Dmabuf export_dmabuf(const void* address, size_t size) override {
+    const Within within(driver_, context_of(address));
+    const auto page = static_cast<Address>(sysconf(_SC_PAGESIZE));
+    const Address offset = address_of(address) % page;
+    const auto export_pages = [&] {
+      int fd = -1;
+      driver_.cuMemGetHandleForAddressRange(&fd, address_of(address) - offset,
+                                            (offset + size + page - 1) / page * page,
+                                            kRangeHandleDmabuf, 0);
+      return fd;
+    };
+    return {Descriptor::open(export_pages), offset};
+  }
+
+  // A device that orders such writes by itself makes this free, or says that it is not supported.
+  void flush_remote_writes() override {
+    const Within within(driver_, context_);
+    const auto& flush = driver_.cuFlushGPUDirectRDMAWrites;
+    const int64_t result = flush.attempt(kFlushCurrentContext, kFlushToOwner);
+    if (result != kNotSupported && result != Library::kMissing) flush.check(result);
+  }
+
+  // cudaMemcpy and cudaMemset may return before the device has the bytes. Our streams would not
+  // wait for them, so from now on they must not. Memory of cuMemMap refuses this.
+  void make_synchronous(const void* address) {
+    const Within within(driver_, context_of(address));
+    const unsigned yes = 1;
+    driver_.cuPointerSetAttribute.attempt(&yes, kPointerSyncMemops, address_of(address));
+  }
+
+ private:
+  Context context_of(const void* address) const {
+    Context own = attributes_of(driver_, address).context;
+    return own != nullptr ? own : context_;
+  }
+
+  const Driver& driver_;
+  Context context_ = nullptr;
+  // Few, and shared by the lanes: past a few dozen, making one waits for every running kernel.
+  std::array<Stream, 4> streams_{};
+  std::atomic<size_t> lanes_ = 0;
+};
+
+class Cuda final : public Runtime {
+ public:
+  explicit Cuda(void* handle) : Runtime(FI_HMEM_CUDA, "CUDA"), driver_{Library(handle)} {
+    driver_.library.explain = [this](int64_t result) {
+      const char* name = nullptr;
+      driver_.cuGetErrorName.attempt(static_cast<Result>(result), &name);
+      return name;
+    };
+  }
+
+  void initialize() override {
+    const SignalsBlocked blocked;
+    driver_.cuInit(0);
+  }
+
+  std::optional<Allocation> describe(const void* address) override {
+    const Attributes found = attributes_of(driver_, address);
+    if (found.type == 0) return std::nullopt;
+    const Range range{found.start, found.start + found.size};
+    if (found.type == kMemoryTypeHost && found.managed == 0) {
+      return Allocation{Kind::kHost, nullptr, range, found.id};
+    }
+    Gpu& owner = gpu(std::max(found.ordinal, 0));
+    if (found.synchronous == 0) owner.make_synchronous(address);
+    // One range of cuMemAddressReserve can hold many mappings, of which the id names only one.
+    return Allocation{found.managed != 0 ? Kind::kShared : Kind::kDevice, &owner, range,
+                      found.context != nullptr ? found.id : 0};
+  }
+
+  size_t device_count() override {
+    int count = 0;
+    return driver_.cuDeviceGetCount.attempt(&count) == 0 ? static_cast<size_t>(count) : 0;
+  }
+
+ private:
+  Device* find_device(const DeviceNumber& number) override {
+    return number.subdevice ? nullptr : &gpu(static_cast<int>(number.device));
+  }
+
+  Gpu& gpu(int ordinal) {
+    const std::lock_guard lock(mutex_);
+    return gpus_.try_emplace(ordinal, *this, driver_, ordinal).first->second;
+  }
+
+  Driver driver_;
+  std::mutex mutex_;
+  std::map<int, Gpu> gpus_;  // only those in use: a context takes much of a device's memory
+};
+
+}  // namespace
+}  // namespace cuda
+
+std::unique_ptr<Runtime> make_cuda(void* handle) {
+  return std::make_unique<cuda::Cuda>(handle);
+}
+
+}  // namespace weft::memory::device

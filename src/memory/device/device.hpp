@@ -1,0 +1,142 @@
+// What Weft asks of a GPU runtime. Addresses here are the runtime's own, never marked.
+//
+// Any thread may call anything, whatever its current device or context, and finds both unchanged
+// afterwards. Failures throw Error. Runtimes, devices and their pooled lanes are never destroyed:
+// at exit, a driver may have shut down before us.
+#pragma once
+
+#include <rdma/fi_domain.h>
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/descriptor.hpp"
+#include "memory/device/mark.hpp"
+#include "memory/range.hpp"
+
+namespace weft::memory::device {
+
+class Device;
+class Runtime;
+
+enum class Kind : uint8_t {
+  kHost,    // pinned, and the CPU's to use
+  kDevice,  // faults when the CPU touches it
+  kShared,  // migrates, in Level Zero's case by a signal that a helper thread could not take
+};
+
+struct Allocation {
+  Kind kind;
+  Device* device;  // null for kHost
+  Range range;
+  uint64_t id;  // that no later allocation of this runtime will have, or 0 if it cannot tell
+};
+
+// Names a whole allocation to another process of this host.
+struct IpcHandle {
+  std::array<std::byte, 64> bytes{};
+  int fd = -1;  // if not negative, the other process must open it with its own copy of this
+};
+
+struct Dmabuf {
+  Descriptor fd;
+  uint64_t offset = 0;  // of the first byte that was asked for
+};
+
+// Makes one copy at a time, for one thread at a time.
+class Lane {
+ public:
+  virtual ~Lane() = default;
+
+  // Each side is this device's memory, a mapping that it has opened, or its kHost memory.
+  virtual void start(void* to, const void* from, size_t size) = 0;
+  virtual bool finished() = 0;
+};
+
+class Device {
+ public:
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device() = default;
+
+  // The device of a marked pointer.
+  static Device& of(const void* pointer);
+
+  std::byte* mark(const void* address);
+
+  Runtime& runtime() const { return runtime_; }
+  const std::string& name() const { return name_; }  // such as "CUDA device 1"
+  size_t index();                                    // the one in its marks
+
+  virtual std::unique_ptr<Lane> make_lane() = 0;
+
+  virtual void* allocate(Kind kind, size_t size) = 0;
+  virtual void free(Kind kind, void* address) noexcept = 0;
+
+  // For kDevice memory.
+  virtual IpcHandle export_handle(const Allocation& allocation);
+  virtual void* open_handle(const IpcHandle& handle, size_t size);
+  virtual void close_handle(void* /*mapping*/) noexcept {}
+
+  virtual Dmabuf export_dmabuf(const void* address, size_t size) = 0;
+
+  // Maps all `size` bytes of a dmabuf for this device's lanes.
+  virtual void* import_dmabuf(int fd, size_t size);
+  virtual void release_dmabuf(void* /*mapping*/) noexcept {}
+
+  // Makes what a NIC has finished writing visible to the device's own work.
+  virtual void flush_remote_writes() {}
+
+ protected:
+  Device(Runtime& runtime, std::string name) : runtime_(runtime), name_(std::move(name)) {}
+
+ private:
+  Runtime& runtime_;
+  std::string name_;
+  std::atomic<size_t> index_ = kMaxDevices;  // given at first use: most processes use one of many
+};
+
+// As on a command line: X, or X.Y for a subdevice.
+struct DeviceNumber {
+  uint32_t device = 0;
+  std::optional<uint32_t> subdevice;
+
+  std::string text() const;
+};
+
+class Runtime {
+ public:
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+  virtual ~Runtime() = default;
+
+  fi_hmem_iface iface() const { return iface_; }
+  std::string_view name() const { return name_; }
+
+  // For programs that allocate. The provider leaves it to them, and so never wakes a GPU itself.
+  virtual void initialize() = 0;
+
+  // Empty if the runtime does not know the address, or has not been initialized.
+  virtual std::optional<Allocation> describe(const void* address) = 0;
+
+  virtual size_t device_count() = 0;
+
+  // Throws Error, saying what there is, if there is no such device.
+  Device& device(const DeviceNumber& number);
+
+ protected:
+  Runtime(fi_hmem_iface iface, std::string_view name) : iface_(iface), name_(name) {}
+
+  // The index is below device_count. Null if there is no such subdevice.
+  virtual Device* find_device(const DeviceNumber& number) = 0;
+
+ private:
+  fi_hmem_iface iface_;
+  std::string_view name_;
+};
+
+}  // namespace weft::memory::device

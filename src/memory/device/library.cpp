@@ -1,0 +1,41 @@
+#include "memory/device/library.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/error.hpp"
+
+namespace weft::memory::device {
+
+// This requeues no waiter, but reads the word to compare it. No sandbox denies it.
+bool cpu_can_read(const void* address) {
+  const uintptr_t word = reinterpret_cast<uintptr_t>(address) & ~uintptr_t{3};
+  uint32_t other = 0;
+  return syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, nullptr, &other, 0) >= 0 ||
+         errno != EFAULT;
+}
+
+void* Library::find(const char* symbol) const {
+  return dlsym(handle_, symbol);
+}
+
+void Library::fail(const char* symbol, int64_t result) const {
+  if (result == kMissing) {
+    throw Error(EOPNOTSUPP, fmt::format("the driver is too old to have {}", symbol));
+  }
+  const char* words = explain ? explain(result) : nullptr;
+  throw Error(EIO, words != nullptr ? fmt::format("{} failed: {}", symbol, words)
+                                    : fmt::format("{} failed with {:#x}", symbol, result));
+}
+
+Descriptor duplicate(int fd) {
+  Descriptor copy = Descriptor::open([fd] { return fcntl(fd, F_DUPFD_CLOEXEC, 0); });
+  if (!copy) throw_errno(fmt::format("cannot use the dmabuf descriptor {}", fd));
+  return copy;
+}
+
+}  // namespace weft::memory::device

@@ -1,0 +1,53 @@
+// A lane with a pinned buffer, on loan from its device's pool, and the copies that need no more.
+#pragma once
+
+#include <utility>
+
+#include "base/bytes.hpp"
+#include "base/time.hpp"
+#include "memory/device/device.hpp"
+
+namespace weft::memory::device {
+
+class Shuttle {
+ public:
+  // Long enough to hide the cost of starting a copy, and short enough to stay in the CPU's cache.
+  static constexpr size_t kCapacity = 256 * kKiB;
+
+  Shuttle() = default;
+  explicit Shuttle(Device& device);
+  Shuttle(Shuttle&& other) noexcept : parts_(std::exchange(other.parts_, nullptr)) {}
+  Shuttle& operator=(Shuttle&& other) noexcept {
+    std::swap(parts_, other.parts_);
+    return *this;
+  }
+  ~Shuttle();  // waits for its copy
+
+  // For one that is kept between calls. Empty if the device has many on loan already.
+  static Shuttle if_plentiful(Device& device);
+
+  explicit operator bool() const { return parts_ != nullptr; }
+  Device& device() const;
+  std::byte* buffer();  // kCapacity bytes
+
+  // The last copy must be over. Either pointer may be marked.
+  void start(void* to, const void* from, size_t size);
+
+  // Both throw Error if the copy failed, or if the device has stopped answering.
+  bool finished();
+  void wait();
+
+ private:
+  struct Parts;
+  struct Pool;
+
+  static Pool& pool_of(Device& device);
+
+  Parts* parts_ = nullptr;
+};
+
+// Between the host and a marked pointer. The bytes have arrived when these return.
+void download(Bytes to, const std::byte* from);
+void upload(std::byte* to, ConstBytes from);
+
+}  // namespace weft::memory::device

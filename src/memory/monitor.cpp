@@ -1,0 +1,253 @@
+#include "memory/monitor.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/signals.hpp"
+#include "base/time.hpp"
+#include "memory/mappings.hpp"
+#include "memory/range_index.hpp"
+#include "memory/userfault.hpp"
+
+namespace weft::memory {
+namespace {
+
+constexpr int kYields = 32;
+
+// The latest changes. One thread writes, and never waits for those that read.
+class Journal {
+ public:
+  Monitor::Cursor end() const { return end_.load(); }
+
+  void append(Range range) {
+    Slot& slot = slots_[end() % kSlots];
+    slot.begin.store(range.begin);
+    slot.end.store(range.end);
+    ++end_;
+  }
+
+  std::optional<Range> next(Monitor::Cursor& cursor) const {
+    if (cursor == end()) return std::nullopt;
+    const Slot& slot = slots_[cursor % kSlots];
+    const Range range{slot.begin.load(), slot.end.load()};
+    const Monitor::Cursor last = end();
+    const bool overwritten = last - cursor >= kSlots;
+    cursor = overwritten ? last : cursor + 1;
+    return overwritten ? kEveryAddress : range;
+  }
+
+ private:
+  static constexpr size_t kSlots = 1024;
+
+  struct Slot {
+    std::atomic<uintptr_t> begin;
+    std::atomic<uintptr_t> end;
+  };
+
+  std::atomic<Monitor::Cursor> end_;
+  std::array<Slot, kSlots> slots_;
+};
+
+template <class Body>
+std::thread start_thread(const char* name, Body body) {
+  const SignalsBlocked blocked;
+  try {
+    return std::thread([name, body] {
+      pthread_setname_np(pthread_self(), name);
+      body();
+    });
+  } catch (const std::system_error& error) {
+    throw Error(error.code().value(), std::string("cannot start a thread: ") + error.what());
+  }
+}
+
+}  // namespace
+
+struct Monitor::State {
+  void read_events();
+  void tell_listeners();
+  void release_unwanted(Range pages);
+  void ring();
+
+  Birthplace birthplace;
+  Userfault userfault;
+
+  // Odd until the reader is up, and whenever it may hold events that are not in the journal.
+  std::atomic<uint64_t> reading = 1;
+  Journal journal;
+  std::thread reader;
+
+  std::mutex subscriptions_mutex;
+  Mappings mappings;
+  RangeIndex<bool> subscriptions;
+
+  std::mutex listeners_mutex;
+  std::vector<Listener*> listeners;
+  std::thread herald;
+  std::atomic<bool> heralding;
+  std::atomic<Cursor> told;  // what the listeners have heard
+  std::atomic<uint32_t> bell;
+};
+
+void Monitor::State::read_events() {
+  std::array<Range, Userfault::kBatch> changes;
+  ++reading;
+  while (userfault.wait()) {
+    ++reading;  // before the read, which lets the unmapping thread go on
+    for (const Range range : userfault.read(changes)) journal.append(range);
+    ++reading;
+    ring();
+  }
+  // An ending thread frees memory, which may be watched, and nobody would read that event.
+  userfault.abandon();
+}
+
+void Monitor::State::ring() {
+  ++bell;
+  bell.notify_one();
+}
+
+void Monitor::State::tell_listeners() {
+  for (uint32_t rung = bell.load(); heralding.load(); rung = bell.load()) {
+    Cursor cursor = told.load();
+    while (const std::optional<Range> range = journal.next(cursor)) {
+      const std::lock_guard lock(listeners_mutex);
+      for (Listener* listener : listeners) listener->changed(*range);
+      told.store(cursor);
+    }
+    bell.wait(rung);
+  }
+}
+
+void Monitor::State::release_unwanted(Range pages) {
+  for (const Mapping& mapping : mappings.overlapping(pages)) {
+    if (!mapping.private_anonymous) continue;
+    if (subscriptions.any_overlapping(mapping.range, [](bool) { return true; })) continue;
+    userfault.unwatch(mapping.range);
+  }
+}
+
+std::shared_ptr<Monitor> Monitor::shared() {
+  const ForkBarrier barrier;  // a lock that no child inherits in the locked state
+  static auto* const latest = new std::weak_ptr<Monitor>;  // never destroyed: exit may need it
+  std::shared_ptr<Monitor> monitor = latest->lock();
+  if (monitor && !monitor->state_->birthplace.inherited()) return monitor;
+  monitor.reset(new Monitor, [](Monitor* ended) {
+    if (!ended->state_->birthplace.inherited()) delete ended;
+  });
+  *latest = monitor;
+  return monitor;
+}
+
+Monitor::Monitor() : state_(std::make_unique<State>()) {
+  state_->reader = start_thread("weft-monitor", [state = state_.get()] { state->read_events(); });
+  settle(Doubt::kFinishedCalls);  // a starting thread may free memory too
+}
+
+Monitor::~Monitor() {
+  if (state_->heralding.exchange(false)) {
+    state_->ring();
+    state_->herald.join();
+  }
+  state_->userfault.interrupt();
+  state_->reader.join();
+}
+
+// Whole mappings are watched. Watching a part would split the mapping, which breaks up huge pages
+// and makes the owner's mremap of it fail.
+int Monitor::subscribe(Range range) noexcept try {
+  if (state_->birthplace.inherited()) return EBADF;
+  const Range pages = pages_of(range);
+  if (range.end <= range.begin || pages.end < range.end) return EINVAL;
+
+  const std::lock_guard lock(state_->subscriptions_mutex);
+  const std::vector<Mapping> mappings = state_->mappings.overlapping(pages);
+  uintptr_t reached = pages.begin;
+  for (const Mapping& mapping : mappings) {
+    // A file loses pages with no event, when anyone truncates it or punches a hole in it.
+    if (!mapping.private_anonymous) return EINVAL;
+    if (mapping.range.begin <= reached) reached = mapping.range.end;
+  }
+  if (reached < pages.end) return EFAULT;
+
+  state_->subscriptions.insert(pages, true);
+  const int failure = state_->userfault.watch({mappings.front().range.begin, reached});
+  if (failure != 0) state_->subscriptions.erase(pages, true);
+  return failure;
+} catch (const std::exception&) {
+  return ENOMEM;
+}
+
+void Monitor::unsubscribe(Range range) noexcept try {
+  const Range pages = pages_of(range);
+  if (state_->birthplace.inherited() || pages.end <= pages.begin) return;
+  const std::lock_guard lock(state_->subscriptions_mutex);
+  state_->subscriptions.erase(pages, true);
+  state_->release_unwanted(pages);
+} catch (const std::exception&) {
+  // Out of memory: the range stays watched, which costs only a needless event.
+}
+
+void Monitor::add(Listener& listener) {
+  if (state_->birthplace.inherited()) throw Error(EBADF, "the monitor is the parent process's");
+  const std::lock_guard lock(state_->listeners_mutex);
+  if (!state_->heralding.load()) {
+    state_->told.store(journal_end());
+    state_->heralding.store(true);
+    try {
+      state_->herald =
+          start_thread("weft-herald", [state = state_.get()] { state->tell_listeners(); });
+    } catch (...) {
+      state_->heralding.store(false);
+      throw;
+    }
+  }
+  state_->listeners.push_back(&listener);
+}
+
+void Monitor::remove(Listener& listener) {
+  if (state_->birthplace.inherited()) return;
+  const std::lock_guard lock(state_->listeners_mutex);
+  std::erase(state_->listeners, &listener);
+}
+
+bool Monitor::valid(Range range) const noexcept {
+  if (!settle(Doubt::kCallsUnderWay)) return false;
+  if (!state_->heralding.load()) return true;
+  Cursor cursor = state_->told.load();
+  while (const std::optional<Range> change = next_change(cursor)) {
+    if (change->overlaps(range)) return false;
+  }
+  return true;
+}
+
+bool Monitor::settle(Doubt doubt) const noexcept {
+  if (state_->birthplace.inherited()) return false;
+  for (int tries = 0; doubt == Doubt::kCallsUnderWay && state_->userfault.change_under_way();) {
+    if (++tries == kYields) return false;
+    std::this_thread::yield();
+  }
+  const uint64_t seen = state_->reading.load();
+  for (int tries = 0; seen % 2 == 1 && state_->reading.load() == seen; ++tries) {
+    // Yielding does nothing for a reader of lower priority.
+    tries < kYields ? std::this_thread::yield() : std::this_thread::sleep_for(20us);
+  }
+  return true;
+}
+
+Monitor::Cursor Monitor::journal_end() const noexcept {
+  return state_->journal.end();
+}
+
+std::optional<Range> Monitor::next_change(Cursor& cursor) const noexcept {
+  return state_->journal.next(cursor);
+}
+
+}  // namespace weft::memory

@@ -1,0 +1,76 @@
+// Learns through userfaultfd when watched addresses lose their pages: by munmap, mremap, a mapping
+// made over them, MADV_DONTNEED and its kin, or a shrinking heap.
+//
+// The kernel holds the thread that made the change until the event has been read, and that thread
+// may hold any lock, the allocator's included. So the reading thread takes no lock and never
+// allocates: it only appends to a journal. Caches catch up with the journal before each lookup,
+// and a second thread reads it out to listeners.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "memory/range.hpp"
+
+namespace weft::memory {
+
+// Any thread may call any function. In a forked child an inherited monitor watches nothing.
+class Monitor {
+ public:
+  class Listener {
+   public:
+    // Runs on a thread of the monitor's, shortly after the change. It may lock, allocate, unmap,
+    // subscribe and unsubscribe, but not add or remove a listener.
+    virtual void changed(Range range) noexcept = 0;
+
+   protected:
+    ~Listener() = default;
+  };
+
+  // A place in the journal.
+  using Cursor = uint64_t;
+
+  // munmap frees the addresses before it reports them. Until it returns, another thread can map
+  // them again, and only a system call can find out that this may have happened.
+  enum class Doubt { kFinishedCalls, kCallsUnderWay };
+
+  // This binary's monitor, which runs while anyone holds it. Throws Error, naming the cause, where
+  // userfaultfd is denied or has no write-protect mode.
+  static std::shared_ptr<Monitor> shared();
+
+  // Watches the pages of `range`. Returns 0, or a positive errno if they cannot be watched: EBUSY
+  // if another userfaultfd has them, and EINVAL unless they are private anonymous memory.
+  int subscribe(Range range) noexcept;
+
+  // Undoes one successful subscribe of the same range, whether or not it is still mapped.
+  void unsubscribe(Range range) noexcept;
+
+  // After `remove` returns, the listener is not running and will not be called.
+  void add(Listener& listener);
+  void remove(Listener& listener);
+
+  // For a listener's owner, before it trusts what it knows about `range`: false if a change to it
+  // may not have reached the listeners yet. It makes a system call, and never waits for a listener.
+  bool valid(Range range) const noexcept;
+
+  // True once the journal holds the changes in doubt. It gives up on calls under way, and returns
+  // false, if they keep coming.
+  bool settle(Doubt doubt) const noexcept;
+
+  Cursor journal_end() const noexcept;
+
+  // The change at `cursor`, which moves past it. A reader that fell too far behind is told that
+  // every address changed.
+  std::optional<Range> next_change(Cursor& cursor) const noexcept;
+
+ private:
+  struct State;
+
+  Monitor();
+  ~Monitor();
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace weft::memory

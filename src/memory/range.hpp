@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace weft::memory {
+
+// The addresses from `begin` up to, but without, `end`.
+struct Range {
+  uintptr_t begin = 0;
+  uintptr_t end = 0;
+
+  static Range of(const void* address, size_t size) {
+    const auto first = reinterpret_cast<uintptr_t>(address);
+    return {first, first + size};
+  }
+
+  void* address() const { return reinterpret_cast<void*>(begin); }
+  size_t size() const { return end - begin; }
+  bool contains(Range other) const { return begin <= other.begin && other.end <= end; }
+  bool overlaps(Range other) const { return begin < other.end && other.begin < end; }
+  bool operator==(const Range&) const = default;
+};
+
+inline constexpr Range kEveryAddress{0, UINTPTR_MAX};
+
+// The whole pages that `range` touches.
+Range pages_of(Range range);
+
+}  // namespace weft::memory

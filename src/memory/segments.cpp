@@ -1,0 +1,44 @@
+#include "memory/segments.hpp"
+
+#include <cstdint>
+
+#include "memory/device/shuttle.hpp"
+
+namespace weft::memory {
+namespace {
+
+// A long buffer crosses the network a datagram at a time. memcpy reads each such piece from its end
+// first, which hides the stream from the processor's prefetcher, so this fetches ahead instead.
+// `streamed` is whichever side is the caller's. A prefetch past its end does no harm.
+void copy_piece(std::byte* to, const std::byte* from, size_t size, const std::byte* streamed) {
+  constexpr size_t kLongestPiece = 2 * kKiB;
+  constexpr size_t kAhead = 8 * kKiB;
+  if (size < kShortCopy || size > kLongestPiece) return copy_bytes(to, from, size);
+  const uintptr_t ahead = reinterpret_cast<uintptr_t>(streamed) + kAhead;
+  const auto copy_line = [&](size_t offset) {
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead + offset));
+    std::memcpy(to + offset, from + offset, kCacheLine);
+  };
+  for (size_t offset = 0; offset + kCacheLine < size; offset += kCacheLine) copy_line(offset);
+  copy_line(size - kCacheLine);
+}
+
+}  // namespace
+
+void gather_long(Segments from, size_t offset, Bytes to) {
+  for_each_piece(from, offset, to.size(), [&](Bytes piece, size_t done) {
+    if (device::is_marked(piece.data())) [[unlikely]]
+      return device::download(to.subspan(done, piece.size()), piece.data());
+    copy_piece(to.data() + done, piece.data(), piece.size(), piece.data());
+  });
+}
+
+void scatter_long(Segments to, size_t offset, ConstBytes from) {
+  for_each_piece(to, offset, from.size(), [&](Bytes piece, size_t done) {
+    if (device::is_marked(piece.data())) [[unlikely]]
+      return device::upload(piece.data(), from.subspan(done, piece.size()));
+    copy_piece(piece.data(), from.data() + done, piece.size(), piece.data());
+  });
+}
+
+}  // namespace weft::memory

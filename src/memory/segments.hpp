@@ -1,0 +1,125 @@
+// Buffers made of several pieces. Every copy to or from a caller's memory goes through here.
+//
+// A piece may be a device's, if its pointer is marked so. A copy is still over when it returns, and
+// can then throw Error. device/staging.hpp is quicker for many copies in a row.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <array>
+#include <cassert>
+#include <memory>
+#include <span>
+
+#include "base/bytes.hpp"
+#include "memory/device/mark.hpp"
+#include "memory/spares.hpp"
+
+namespace weft::memory {
+
+using Segments = std::span<const iovec>;
+
+// Calls `copy(piece, done)` for each piece of the `size` bytes at `offset`.
+template <class Copy>
+void for_each_piece(Segments segments, size_t offset, size_t size, Copy copy) {
+  size_t done = 0;
+  for (const iovec& segment : segments) {
+    if (done == size) break;
+    if (offset >= segment.iov_len) {
+      offset -= segment.iov_len;
+      continue;
+    }
+    const size_t length = std::min(segment.iov_len - offset, size - done);
+    copy(Bytes(static_cast<std::byte*>(segment.iov_base) + offset, length), done);
+    done += length;
+    offset = 0;
+  }
+  assert(done == size);
+}
+
+inline bool on_device(Segments segments) {
+  for (const iovec& segment : segments) {
+    if (device::is_marked(segment.iov_base)) return true;
+  }
+  return false;
+}
+
+// Below this, a copy to or from a buffer of one segment is done in line.
+inline constexpr size_t kShortCopy = 8 * kCacheLine;
+
+void gather_long(Segments from, size_t offset, Bytes to);
+void scatter_long(Segments to, size_t offset, ConstBytes from);
+
+// Fills `to` with the bytes of `from` that start at `offset`. They must exist.
+inline void gather(Segments from, size_t offset, Bytes to) {
+  if (from.size() != 1 || to.size() >= kShortCopy || device::is_marked(from[0].iov_base)) {
+    return gather_long(from, offset, to);
+  }
+  copy_bytes(to.data(), static_cast<const std::byte*>(from[0].iov_base) + offset, to.size());
+}
+
+// Puts `from` at `offset` in `to`. It must fit.
+inline void scatter(Segments to, size_t offset, ConstBytes from) {
+  if (to.size() != 1 || from.size() >= kShortCopy || device::is_marked(to[0].iov_base)) {
+    return scatter_long(to, offset, from);
+  }
+  copy_bytes(static_cast<std::byte*>(to[0].iov_base) + offset, from.data(), from.size());
+}
+
+// A list of up to `Capacity` segments, kept by value.
+template <size_t Capacity>
+class SegmentList {
+ public:
+  SegmentList() {}  // NOLINT(modernize-use-equals-default): that would zero the unused pieces
+  explicit SegmentList(Segments segments) {
+    for (const iovec& segment : segments) add(segment);
+  }
+
+  void add(const iovec& segment) {
+    assert(count_ < Capacity);
+    pieces_[count_++] = segment;
+    size_ += segment.iov_len;
+  }
+
+  size_t size() const { return size_; }
+  Segments segments() const { return {pieces_.data(), count_}; }
+
+ private:
+  size_t count_ = 0;
+  size_t size_ = 0;
+  std::array<iovec, Capacity> pieces_;
+};
+
+// Bytes of our own. A few need no allocation.
+class Scratch {
+ public:
+  Scratch() {}  // NOLINT(modernize-use-equals-default): that would zero the inline bytes
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+  // The contents are undefined afterwards.
+  Bytes resize(size_t size, Spares* spares = nullptr) {
+    if (size > inline_.size()) {
+      heap_ = spares != nullptr ? spares->take(size)
+                                : std::make_unique_for_overwrite<std::byte[]>(size);
+    }
+    whole_ = {size > inline_.size() ? heap_.get() : inline_.data(), size};
+    return bytes();
+  }
+
+  // For one that was sized from `spares`.
+  void give_back(Spares& spares) {
+    spares.give(std::move(heap_), std::exchange(whole_, {}).iov_len);
+  }
+
+  Bytes bytes() const { return {static_cast<std::byte*>(whole_.iov_base), whole_.iov_len}; }
+  Segments segments() const { return {&whole_, 1}; }
+
+ private:
+  iovec whole_{};
+  std::unique_ptr<std::byte[]> heap_;
+  std::array<std::byte, 64> inline_;
+};
+
+}  // namespace weft::memory

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <utility>
+
+#include "base/bytes.hpp"
+#include "base/time.hpp"
+
+namespace weft::memory {
+
+// Keeps a few freed buffers for the next ones. malloc would give a burst of them back to the
+// kernel, and the next burst would pay for a page fault every few kilobytes. Not thread-safe.
+class Spares {
+ public:
+  using Buffer = std::unique_ptr<std::byte[]>;
+
+  Spares() = default;
+  Spares(const Spares&) = delete;
+  Spares& operator=(const Spares&) = delete;
+  ~Spares() { clear(); }
+
+  Buffer take(size_t size) {
+    if (!is_kept(size)) return std::make_unique_for_overwrite<std::byte[]>(size);
+    std::byte*& top = shelves_[shelf_of(size)];
+    if (top == nullptr) return std::make_unique_for_overwrite<std::byte[]>(rounded(size));
+    kept_ -= rounded(size);
+    return pop(top);
+  }
+
+  // `size` is what it was taken with.
+  void give(Buffer buffer, size_t size) {
+    if (!buffer || !is_kept(size) || kept_ + rounded(size) > kMostKept) return;
+    kept_ += rounded(size);
+    in_use_ = true;
+    std::byte*& top = shelves_[shelf_of(size)];
+    store(buffer.get(), top);
+    top = buffer.release();
+  }
+
+  // Frees them all once a whole period has passed without use.
+  void tend(Time now) {
+    if (kept_ == 0 || now < period_end_) return;
+    period_end_ = now + kPeriod;
+    if (!std::exchange(in_use_, false)) clear();
+  }
+
+ private:
+  static constexpr Duration kPeriod = 500ms;
+  static constexpr size_t kStep = 4 * kKiB;
+  static constexpr size_t kShelves = 16;
+#ifdef __SANITIZE_ADDRESS__
+  static constexpr size_t kMostKept = 0;  // reuse would hide a use after free
+#else
+  static constexpr size_t kMostKept = 2 * kMiB;
+#endif
+
+  static bool is_kept(size_t size) {
+    return size >= kStep && size <= kStep * kShelves;
+  }
+  static size_t shelf_of(size_t size) {
+    return (size - 1) / kStep;
+  }
+  static size_t rounded(size_t size) {
+    return (shelf_of(size) + 1) * kStep;
+  }
+
+  // A kept buffer starts with the address of the one below it.
+  static Buffer pop(std::byte*& top) {
+    return Buffer(std::exchange(top, load<std::byte*>(top)));
+  }
+
+  void clear() {
+    for (std::byte*& top : shelves_) {
+      while (top != nullptr) pop(top);
+    }
+    kept_ = 0;
+  }
+
+  std::array<std::byte*, kShelves> shelves_{};
+  size_t kept_ = 0;
+  bool in_use_ = false;
+  Time period_end_{};
+};
+
+}  // namespace weft::memory

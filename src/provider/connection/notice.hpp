@@ -1,0 +1,49 @@
+// What FI_EP_MSG endpoints tell each other to connect. See docs/wire-format.md.
+//
+//   client --kRequest--> passive endpoint --kAccept or kReject--> client
+//
+// The acceptor is a new endpoint with an address of its own, which kAccept carries. It and
+// the client then dial each other.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+#include "base/bytes.hpp"
+#include "base/error.hpp"
+#include "wire/address.hpp"
+#include "wire/frame.hpp"
+
+namespace weft::provider {
+
+inline constexpr size_t kMaxConnectionData = 256;
+
+struct Notice {
+  enum class Type : uint16_t { kRequest = 1, kAccept, kReject };
+
+  // Data beyond the limit is cut off, as fi_cm(3) says.
+  static Notice make(Type type, const void* data, size_t size, const wire::Address& acceptor = {}) {
+    if (data == nullptr && size != 0) throw Error(EINVAL, "null connection data with a length");
+    Notice notice{type, static_cast<uint16_t>(std::min(size, kMaxConnectionData)), acceptor};
+    if (data != nullptr) copy_bytes(notice.room.data(), data, notice.size);
+    return notice;
+  }
+
+  // Throws wire::Violation.
+  static Notice parse(ConstBytes bytes) {
+    const auto notice = wire::take<Notice>(bytes);
+    if (notice.size > kMaxConnectionData) wire::violation("too much connection data");
+    return notice;
+  }
+
+  ConstBytes data() const { return ConstBytes(room).first(size); }
+
+  Type type;
+  uint16_t size;
+  wire::Address acceptor;
+  std::array<std::byte, kMaxConnectionData> room{};
+};
+static_assert(sizeof(Notice) == 288);
+
+}  // namespace weft::provider

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_endpoint.h>
+
+#include <list>
+#include <memory>
+#include <mutex>
+
+#include "provider/connection/handles.hpp"
+#include "provider/connection/notice.hpp"
+#include "provider/endpoint/station.hpp"
+#include "provider/info/allocation.hpp"
+
+namespace weft::provider {
+
+// Where a passive endpoint is reached. It has a domain of its own, because libfabric gives it none,
+// and lives until the last request that came through it is answered.
+struct Reception {
+  Reception(Fabric& fabric, const fi_info& info);
+
+  Domain domain;
+  Station station;
+};
+
+// A client that waits for an answer.
+struct Invitation {
+  std::shared_ptr<Reception> reception;
+  wire::Name client;
+
+  void answer(const Notice& notice) const;
+};
+
+class PassiveEndpoint;
+
+// The handle in an FI_CONNREQ event. It belongs to the passive endpoint.
+struct RequestHandle {
+  struct fid fid;
+};
+class ConnectionRequest final : public Object<ConnectionRequest, RequestHandle> {
+ public:
+  ConnectionRequest(PassiveEndpoint& owner, const wire::Name& from)
+      : Object(FI_CLASS_CONNREQ, nullptr), listener(owner), client(from) {
+    dependants = 1;
+  }
+
+  PassiveEndpoint& listener;
+  const wire::Name client;
+
+ private:
+  LiveHandle listed_{fid};
+};
+
+class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep>,
+                              private engine::Worker::Listener {
+ public:
+  PassiveEndpoint(Fabric& fabric, const fi_info& info, void* context);
+  ~PassiveEndpoint();
+
+  int bind(struct fid* other, uint64_t flags);
+  int control(int command, void* argument);
+
+  // The request's handle is void afterwards.
+  Invitation take(const ConnectionRequest& request);
+
+  // Frees the address for an active endpoint. Throws Error if this one listens.
+  wire::Address give_up_address();
+
+ private:
+  bool admits(const wire::Name& /*peer*/) override { return true; }
+  void on_notice(const wire::Name& peer, ConstBytes bytes) override;
+  void on_loss(const wire::Name& /*peer*/, const engine::Failure& /*failure*/) override {}
+
+  int listen();
+  int reject(struct fid* handle, const void* data, size_t size);
+  int get_name(void* address, size_t* size);
+  int set_name(void* address, size_t size);
+  int get_option(int level, int name, void* value, size_t* size);
+
+  static fi_ops_ep ops_;
+  static fi_ops_cm connection_ops_;
+
+  LiveHandle listed_{fid};
+  InfoPointer info_;
+  std::shared_ptr<Reception> reception_;  // null once the address is given up
+  wire::Address address_;
+  Use<EventQueue> events_;
+  bool listening_ = false;
+  std::mutex mutex_;
+  size_t backlog_ = 4096;
+  std::list<ConnectionRequest> requests_;
+};
+
+}  // namespace weft::provider

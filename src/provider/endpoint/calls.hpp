@@ -1,0 +1,104 @@
+// The tables of data calls, and the checks that they share.
+#pragma once
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_tagged.h>
+
+#include "provider/endpoint/endpoint.hpp"
+#include "provider/endpoint/local_buffer.hpp"
+
+namespace weft::provider {
+
+// What op_flags may hold.
+inline constexpr uint64_t kTransmitDefaults = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE |
+                                              FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE |
+                                              FI_MATCH_COMPLETE;
+inline constexpr uint64_t kReceiveDefaults = FI_COMPLETION | FI_MULTI_RECV;
+
+// What a call's flags may hold. Callers pass flags of the other side, and the kind of the call too.
+inline constexpr uint64_t kCallFlags =
+    kTransmitDefaults | FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE | engine::kKindFlags;
+
+extern fi_ops_msg message_calls;
+extern fi_ops_tagged tagged_calls;
+extern fi_ops_rma rma_calls;
+extern fi_ops_atomic atomic_calls;
+
+void use_data_calls(fid_ep& handle);
+void refuse_data_calls(fid_ep& handle);
+
+// The connection calls of an endpoint that has a name and no connection.
+constexpr fi_ops_cm naming_calls(decltype(fi_ops_cm::setname) set,
+                                 decltype(fi_ops_cm::getname) get) {
+  return {sizeof(fi_ops_cm), set,          get,          kUnsupported, kUnsupported,
+          kUnsupported,      kUnsupported, kUnsupported, kUnsupported, kUnsupported};
+}
+
+// Each logs the reason, and returns the negative code.
+[[gnu::cold]] int refuse(int code, const char* reason);
+[[gnu::cold]] int refuse_shut_side();
+[[gnu::cold]] ssize_t refuse_null_message();
+
+// Sets `size` to the whole of a caller's segments. Returns 0, or why they cannot be used.
+inline int measure(const iovec* segments, size_t count, size_t& size) {
+  if (count > engine::kMaxSegments || (segments == nullptr && count != 0)) [[unlikely]] {
+    return refuse(FI_EINVAL, "more segments than iov_limit, or a null list of them");
+  }
+  size = 0;
+  for (const iovec& segment : std::span(segments, count)) {
+    if (segment.iov_base == nullptr && segment.iov_len != 0) [[unlikely]] {
+      return refuse(FI_EINVAL, "a null buffer with a length");
+    }
+    if (segment.iov_len > engine::kMaxMessage - size) [[unlikely]] {
+      return refuse(FI_EMSGSIZE, "a buffer longer than max_msg_size");
+    }
+    size += segment.iov_len;
+  }
+  return 0;
+}
+
+// Where a transmit call's flags come from.
+struct FlagSource {
+  enum Kind : uint8_t { kDefaults, kCall, kInject } kind;
+  uint64_t flags = 0;  // the call's own, or those that its form implies
+
+  uint64_t resolve(const Endpoint::Side& side) const {
+    if (kind == kCall) return (flags & ~engine::kKindFlags) | side.forced_flags;
+    if (kind == kDefaults) return flags | side.default_flags | side.forced_flags;
+    // Nobody can wait for an inject's match, so it must not depend on one.
+    return flags | FI_INJECT | (side.default_flags & ~(FI_COMPLETION | FI_MATCH_COMPLETE));
+  }
+};
+
+inline constexpr FlagSource kDefaults{FlagSource::kDefaults};
+inline constexpr FlagSource kDefaultsAndData{FlagSource::kDefaults, FI_REMOTE_CQ_DATA};
+inline constexpr FlagSource kInject{FlagSource::kInject};
+inline constexpr FlagSource kInjectData{FlagSource::kInject, FI_REMOTE_CQ_DATA};
+
+// Fills in the request's flags, and has `start(worker)` run inside the worker's gate.
+template <class Start>
+ssize_t transmit(fid_ep* handle, engine::Request& request, uint64_t kind, FlagSource source,
+                 Start start) {
+  return Endpoint::enter(handle, [&](const Endpoint& endpoint) {
+    const Endpoint::Side& side = endpoint.transmit_side();
+    if (side.worker == nullptr) [[unlikely]]
+      return refuse_shut_side();
+    if ((source.flags & ~kCallFlags) != 0) [[unlikely]] {
+      return refuse(FI_EBADFLAGS, "a flag that this transmit call does not take");
+    }
+    request.flags = kind | source.resolve(side);
+    if ((request.flags & FI_INJECT) != 0 && request.size > engine::kMaxInject) [[unlikely]] {
+      return refuse(FI_EMSGSIZE, "an inject longer than inject_size");
+    }
+    int status = 0;
+    {
+      const engine::Worker::Visit visit(*side.worker);
+      status = start(*side.worker);
+    }
+    if (status == -FI_EAGAIN) [[unlikely]]
+      engine::back_off(false);
+    return status;
+  });
+}
+
+}  // namespace weft::provider

@@ -1,0 +1,319 @@
+#include "provider/endpoint/endpoint.hpp"
+
+#include "base/error.hpp"
+#include "provider/endpoint/calls.hpp"
+#include "provider/endpoint/options.hpp"
+#include "provider/endpoint/scalable_endpoint.hpp"
+
+namespace weft::provider {
+namespace {
+
+using engine::Reporter;
+
+constexpr uint64_t kMessages = FI_MSG | FI_TAGGED;
+constexpr uint64_t kAccesses = FI_RMA | FI_ATOMIC;
+
+// Everything that is reported on the side or sides of FI_SEND and FI_RECV.
+uint64_t whole_sides(uint64_t directions) {
+  return ((directions & FI_SEND) != 0 ? Reporter::kOutbound : 0) |
+         ((directions & FI_RECV) != 0 ? Reporter::kInbound : 0);
+}
+
+// An accepting endpoint takes a port of its own, and one made from a passive endpoint its port.
+std::optional<wire::Address> address_by_handle(const Domain& domain, const fi_info& info) {
+  if (info.handle == nullptr || endpoint_type(info) != FI_EP_MSG) return std::nullopt;
+  if (!LiveHandle::exists(info.handle)) {
+    throw Error(FI_EINVAL,
+                "the handle is neither an open connection request nor a passive endpoint");
+  }
+  auto* passive = PassiveEndpoint::from(info.handle);
+  return passive != nullptr ? passive->give_up_address() : domain.address();
+}
+
+}  // namespace
+
+uint64_t effective_caps(const Domain& domain, uint64_t caps) {
+  constexpr uint64_t kAccessDirections = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+  if ((caps & (kMessages | kAccesses)) == 0) caps |= kMessages | kAccesses;
+  if ((caps & kMessages) != 0 && (caps & (FI_SEND | FI_RECV)) == 0) caps |= FI_SEND | FI_RECV;
+  if ((caps & kAccesses) != 0 && (caps & kAccessDirections) == 0) caps |= kAccessDirections;
+  if (domain.takes_device_memory()) caps |= FI_HMEM;
+  return caps;
+}
+
+constinit fi_ops_ep Endpoint::ops_{.size = sizeof(fi_ops_ep),
+                                   .cancel = kSlot<&Endpoint::cancel>,
+                                   .getopt = kSlot<&Endpoint::get_option>,
+                                   .setopt = kSlot<&Endpoint::set_option>,
+                                   .tx_ctx = kUnsupported,
+                                   .rx_ctx = kUnsupported,
+                                   .rx_size_left = kUnsupported,
+                                   .tx_size_left = kUnsupported};
+
+constinit fi_ops_cm Endpoint::connection_ops_{.size = sizeof(fi_ops_cm),
+                                              .setname = kSlot<&Endpoint::set_name>,
+                                              .getname = kSlot<&Endpoint::get_name>,
+                                              .getpeer = kSlot<&Endpoint::get_peer>,
+                                              .connect = kSlot<&Endpoint::connect>,
+                                              .listen = kUnsupported,
+                                              .accept = kSlot<&Endpoint::accept>,
+                                              .reject = kUnsupported,
+                                              .shutdown = kSlot<&Endpoint::shut_down>,
+                                              .join = kUnsupported};
+
+constinit fi_ops_cm Endpoint::naming_ops_ =
+    naming_calls(kSlot<&Endpoint::set_name>, kSlot<&Endpoint::get_name>);
+
+Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
+    : Object(FI_CLASS_EP, context),
+      caps_(effective_caps(domain, info.caps)),
+      directions_(FI_SEND | FI_RECV),
+      own_station_(std::make_unique<Station>(domain, info, 1, address_by_handle(domain, info))),
+      station_(own_station_.get()) {
+  set_tables();
+  station_->device_policy.takes_device_memory = takes_device_memory();
+  if (info.tx_attr != nullptr) transmit_.default_flags = info.tx_attr->op_flags;
+  if (info.rx_attr != nullptr) receive_.default_flags = info.rx_attr->op_flags;
+  if (endpoint_type(info) == FI_EP_DGRAM) {
+    refuse_data_calls(*this);
+    msg = &message_calls;
+  } else if (endpoint_type(info) == FI_EP_MSG) {
+    std::optional<Invitation> invitation;
+    if (const auto* request = ConnectionRequest::from(info.handle)) {
+      invitation = request->listener.take(*request);
+    }
+    partnership_ = std::make_unique<Partnership>(fid, *station_, std::move(invitation));
+    cm = &connection_ops_;
+  }
+}
+
+Endpoint::Endpoint(ScalableEndpoint& parent, size_t index, uint64_t direction, uint64_t caps,
+                   uint64_t default_flags, void* context)
+    : Object(direction == FI_SEND ? FI_CLASS_TX_CTX : FI_CLASS_RX_CTX, context),
+      caps_(caps),
+      directions_(direction),
+      index_(index),
+      multi_receive_minimum_(parent.multi_receive_minimum()),
+      parent_(parent),
+      station_(&parent.station()) {
+  set_tables();
+  (direction == FI_SEND ? transmit_ : receive_).default_flags = default_flags;
+}
+
+Endpoint::Endpoint(Endpoint& original)
+    : Object(original.fid.fclass, original.fid.context),
+      transmit_(original.transmit_),
+      receive_(original.receive_),
+      caps_(original.caps_),
+      directions_(original.directions_),
+      index_(original.index_),
+      multi_receive_minimum_(original.multi_receive_minimum_),
+      enabled_(true),
+      original_(original),
+      station_(original.station_) {
+  set_tables();
+  tagged = original.tagged;
+  rma = original.rma;
+  atomic = original.atomic;
+}
+
+Endpoint::~Endpoint() {
+  if (original_) return;
+  guard([this] {
+    const engine::Worker::Intrusion intrusion(worker());
+    const uint64_t sides = whole_sides(directions_);
+    worker().reporter().bind(sides, static_cast<engine::CompletionStream*>(nullptr));
+    worker().reporter().bind(sides, static_cast<engine::Counter*>(nullptr));
+    if (parent_) worker().abandon(directions_, station_->closing_deadline());
+    return 0;
+  });
+  for (const Binding& binding : bindings_) {
+    if (binding.attached) binding.target().detach(worker());
+  }
+  if (parent_) parent_->release_context(index_, directions_);
+}
+
+void Endpoint::set_tables() {
+  ops = &ops_;
+  cm = &naming_ops_;
+  use_data_calls(*this);
+}
+
+int Endpoint::bind(struct fid* other, uint64_t flags) {
+  if (other == nullptr || original_) return -FI_EINVAL;
+  if (enabled_) return -FI_EOPBADSTATE;
+  if (Counter* counter = Counter::from(other)) return bind_counter(*counter, flags);
+  if (CompletionQueue* queue = CompletionQueue::from(other)) return bind_queue(*queue, flags);
+  return station_->bind(other);
+}
+
+uint64_t Endpoint::bound_directions(bool to_queues) const {
+  uint64_t directions = 0;
+  for (const Binding& binding : bindings_) {
+    if (static_cast<bool>(binding.queue) == to_queues) directions |= binding.directions;
+  }
+  return directions;
+}
+
+int Endpoint::bind_queue(CompletionQueue& queue, uint64_t flags) {
+  if ((flags & ~(FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION)) != 0 ||
+      (flags & (FI_SEND | FI_RECV)) == 0) {
+    return -FI_EBADFLAGS;
+  }
+  if (&queue.domain() != &station_->domain()) return -FI_EDOMAIN;
+  const uint64_t directions = whole_sides(flags & directions_);
+  if ((directions & bound_directions(true)) != 0) {
+    throw Error(FI_EINVAL, "that side of the endpoint has a completion queue already");
+  }
+  bindings_.push_back({.directions = directions, .queue = Use(queue)});
+  if ((flags & FI_SELECTIVE_COMPLETION) == 0) return 0;
+  if ((flags & FI_SEND) != 0) transmit_.forced_flags = 0;
+  if ((flags & FI_RECV) != 0) receive_.forced_flags = 0;
+  return 0;
+}
+
+int Endpoint::bind_counter(Counter& counter, uint64_t flags) {
+  if (flags == 0 || (flags & ~(Reporter::kOutbound | Reporter::kInbound)) != 0)
+    return -FI_EBADFLAGS;
+  if (&counter.domain() != &station_->domain()) return -FI_EDOMAIN;
+  const uint64_t directions = flags & whole_sides(directions_);
+  if ((directions & bound_directions(false)) != 0) {
+    throw Error(FI_EINVAL, "the endpoint has a counter for those operations already");
+  }
+  bindings_.push_back({.directions = directions, .counter = Use(counter)});
+  return 0;
+}
+
+void Endpoint::attach(Binding& binding) {
+  if (binding.attached) return;
+  engine::CompletionStream& stream = binding.target().attach(worker());
+  binding.attached = true;
+  const engine::Worker::Intrusion intrusion(worker());
+  if (binding.queue) {
+    worker().reporter().bind(binding.directions, &stream);
+  } else {
+    worker().reporter().bind(binding.directions, &binding.counter->values());
+  }
+}
+
+int Endpoint::enable() {
+  if (enabled_) return 0;
+  const bool transmits = (directions_ & FI_SEND) != 0 && (caps_ & Reporter::kOutbound) != 0;
+  const bool receives = (directions_ & caps_ & FI_RECV) != 0 && (caps_ & kMessages) != 0;
+  const uint64_t bound = bound_directions(true) | bound_directions(false);
+  if (!partnership_ && !station_->has_addresses()) {
+    throw Error(FI_ENOAV, "the endpoint has no address vector");
+  }
+  if (partnership_ && station_->events() == nullptr) {
+    throw Error(FI_ENOEQ, "the endpoint has no event queue");
+  }
+  if (bound == 0 && (transmits || receives)) {
+    throw Error(FI_ENOCQ, "the endpoint has no completion queue or counter");
+  }
+  for (Binding& binding : bindings_) attach(binding);
+  {
+    const engine::Worker::Intrusion intrusion(worker());
+    worker().allow_peer_to_peer(station_->device_policy.effective_peer_to_peer() !=
+                                FI_HMEM_P2P_DISABLED);
+    if ((directions_ & FI_RECV) != 0) {
+      worker().receives().multi_receive_minimum = multi_receive_minimum_;
+      worker().directory().names_sources = (caps_ & FI_SOURCE) != 0;
+    }
+  }
+  if (partnership_) partnership_->attach();
+  station_->start();
+  // A side with nowhere to report stays shut, so that its calls fail rather than never complete.
+  if (transmits && (bound & Reporter::kOutbound) != 0) transmit_.worker = &worker();
+  if (receives && (bound & FI_RECV) != 0) receive_.worker = &worker();
+  enabled_ = true;
+  return 0;
+}
+
+int Endpoint::control(int command, void* argument) {
+  switch (command) {
+    case FI_ENABLE:
+      return enable();
+    case FI_GETOPSFLAG:
+    case FI_SETOPSFLAG:
+      return access_flags(static_cast<uint64_t*>(argument), command == FI_SETOPSFLAG);
+    case FI_ALIAS:
+      return make_alias(static_cast<const struct fi_alias*>(argument));
+    default:
+      return -FI_ENOSYS;
+  }
+}
+
+int Endpoint::access_flags(uint64_t* flags, bool change) {
+  if (flags == nullptr) return -FI_EINVAL;
+  const uint64_t direction = *flags & (FI_SEND | FI_RECV);
+  if (direction != FI_SEND && direction != FI_RECV) return -FI_EINVAL;
+  Side& side = direction == FI_SEND ? transmit_ : receive_;
+  if (!change) {
+    *flags = side.default_flags;
+  } else if ((*flags &
+              ~(direction | (direction == FI_SEND ? kTransmitDefaults : kReceiveDefaults))) != 0) {
+    return -FI_EBADFLAGS;
+  } else {
+    side.default_flags = *flags & ~direction;
+  }
+  return 0;
+}
+
+int Endpoint::make_alias(const struct fi_alias* alias) {
+  if (alias == nullptr || alias->fid == nullptr) return -FI_EINVAL;
+  if (!enabled_) throw Error(FI_EOPBADSTATE, "only an enabled endpoint can have an alias");
+  auto copy = std::make_unique<Endpoint>(*this);
+  uint64_t flags = alias->flags;
+  const int status = copy->access_flags(&flags, true);
+  if (status == 0) *alias->fid = &copy.release()->fid;
+  return status;
+}
+
+// Only receives that have not been matched can be cancelled. The rest complete as they would.
+ssize_t Endpoint::cancel(void* context) {
+  if (!enabled_) return -FI_EOPBADSTATE;
+  if (receive_.worker == nullptr) return 0;
+  const engine::Worker::Visit visit(*receive_.worker);
+  receive_.worker->receives().cancel(context);
+  return 0;
+}
+
+int Endpoint::get_option(int level, int name, void* value, size_t* size) {
+  return provider::get_option(station_->type(), station_->device_policy, multi_receive_minimum_,
+                              level, name, value, size);
+}
+
+int Endpoint::set_option(int level, int name, const void* value, size_t size) {
+  const int status =
+      provider::set_option(*station_, multi_receive_minimum_, level, name, value, size);
+  if (status == 0 && receive_.worker != nullptr) {
+    const engine::Worker::Intrusion intrusion(*receive_.worker);
+    receive_.worker->receives().multi_receive_minimum = multi_receive_minimum_;
+  }
+  return status;
+}
+
+int Endpoint::get_name(void* address, size_t* size) {
+  return report_address(partnership_ ? partnership_->own_address() : station_->address(), address,
+                        size);
+}
+
+int Endpoint::connect(const void* address, const void* data, size_t size) {
+  enable();
+  return partnership_->connect(address, data, size);
+}
+
+int Endpoint::accept(const void* data, size_t size) {
+  enable();
+  return partnership_->accept(data, size);
+}
+
+int Endpoint::shut_down(uint64_t flags) {
+  return flags != 0 ? -FI_EBADFLAGS : partnership_->shut_down();
+}
+
+int Endpoint::set_name(void* address, size_t size) {
+  return own_station_ ? station_->set_name(address, size) : -FI_EINVAL;
+}
+
+}  // namespace weft::provider

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_endpoint.h>
+
+#include <memory>
+#include <vector>
+
+#include "provider/connection/partnership.hpp"
+#include "provider/endpoint/station.hpp"
+#include "provider/waiting/completion_queue.hpp"
+#include "provider/waiting/counter.hpp"
+
+namespace weft::provider {
+
+class ScalableEndpoint;
+
+// What data calls are made on: a plain endpoint, one half of a scalable endpoint's context, or an
+// alias of either. Bindings are collected, and take effect when it is enabled.
+class Endpoint final : public Object<Endpoint, fid_ep> {
+ public:
+  // What data calls need to know of the transmit or the receive side.
+  struct Side {
+    engine::Worker* worker = nullptr;  // null until enabled
+    uint64_t default_flags = 0;        // for calls that take none
+    uint64_t forced_flags = FI_COMPLETION;
+  };
+
+  Endpoint(Domain& domain, const fi_info& info, void* context);
+
+  // `direction` is FI_SEND or FI_RECV.
+  Endpoint(ScalableEndpoint& parent, size_t index, uint64_t direction, uint64_t caps,
+           uint64_t default_flags, void* context);
+
+  // An alias.
+  explicit Endpoint(Endpoint& original);
+
+  ~Endpoint();
+
+  int bind(struct fid* other, uint64_t flags);
+  int control(int command, void* argument);
+
+  const Side& transmit_side() const { return transmit_; }
+  const Side& receive_side() const { return receive_; }
+  bool takes_device_memory() const { return (caps_ & FI_HMEM) != 0; }
+  bool directed_receives() const { return (caps_ & FI_DIRECTED_RECV) != 0; }
+
+ private:
+  struct Binding {
+    uint64_t directions;
+    Use<CompletionQueue> queue;
+    Use<Counter> counter;
+    bool attached = false;
+
+    Waitable& target() const { return queue ? static_cast<Waitable&>(*queue) : *counter; }
+  };
+
+  void set_tables();
+  engine::Worker& worker() const { return station_->worker(index_); }
+  int bind_queue(CompletionQueue& queue, uint64_t flags);
+  int bind_counter(Counter& counter, uint64_t flags);
+  uint64_t bound_directions(bool to_queues) const;
+  int enable();
+  void attach(Binding& binding);
+  int access_flags(uint64_t* flags, bool change);
+  int make_alias(const struct fi_alias* alias);
+
+  ssize_t cancel(void* context);
+  int get_option(int level, int name, void* value, size_t* size);
+  int set_option(int level, int name, const void* value, size_t size);
+  int get_name(void* address, size_t* size);
+  int set_name(void* address, size_t size);
+
+  int get_peer(void* address, size_t* size) { return partnership_->get_peer(address, size); }
+  int connect(const void* address, const void* data, size_t size);
+  int accept(const void* data, size_t size);
+  int shut_down(uint64_t flags);
+
+  static fi_ops_ep ops_;
+  static fi_ops_cm naming_ops_;
+  static fi_ops_cm connection_ops_;
+
+  Side transmit_;
+  Side receive_;
+  uint64_t caps_;
+  uint64_t directions_;  // FI_SEND and FI_RECV, as far as this object has them
+  size_t index_ = 0;
+  size_t multi_receive_minimum_ = engine::Receives::kDefaultMultiReceiveMinimum;
+  bool enabled_ = false;
+  Use<ScalableEndpoint> parent_;
+  Use<Endpoint> original_;
+  std::unique_ptr<Station> own_station_;
+  Station* station_;
+  std::unique_ptr<Partnership> partnership_;  // for FI_EP_MSG
+  std::vector<Binding> bindings_;
+};
+
+// The capabilities of an fi_info, with what is implied by its domain, or by leaving things out.
+uint64_t effective_caps(const Domain& domain, uint64_t caps);
+
+}  // namespace weft::provider

@@ -1,0 +1,241 @@
+// fi_msg(3) and fi_tagged(3): every call form comes down to one send and one receive.
+#include "provider/endpoint/calls.hpp"
+
+namespace weft::provider {
+namespace {
+
+// An untagged message is one with tag 0.
+fi_msg_tagged as_tagged(const fi_msg& message) {
+  return {message.msg_iov, message.desc, message.iov_count, message.addr, 0, 0,
+          message.context, message.data};
+}
+
+[[gnu::always_inline]] inline ssize_t send(fid_ep* handle, uint64_t kind,
+                                           const fi_msg_tagged& message, FlagSource flags) {
+  engine::Request request{.context = message.context, .data = message.data, .tag = message.tag};
+  if (const int fault = measure(message.msg_iov, message.iov_count, request.size)) return fault;
+  request.buffer = {message.msg_iov, message.iov_count};
+  return transmit(handle, request, kind | FI_SEND, flags,
+                  [&](engine::Worker& worker) { return worker.send(message.addr, request); });
+}
+
+[[gnu::noinline]] ssize_t send_from_anywhere(fid_ep* handle, uint64_t kind, fi_msg_tagged message,
+                                             FlagSource flags) {
+  return Endpoint::enter(handle, [&](const Endpoint& /*endpoint*/) {
+    LocalBuffer buffer(message.msg_iov, message.desc, message.iov_count);
+    buffer.fetch_if_short();
+    message.msg_iov = buffer.segments();
+    message.iov_count = buffer.count();
+    return send(handle, kind, message, flags);
+  });
+}
+
+[[gnu::flatten]] ssize_t send_buffer(fid_ep* handle, uint64_t kind, const void* buffer, size_t size,
+                                     void* descriptor, fi_addr_t to, uint64_t tag, uint64_t data,
+                                     void* context, FlagSource flags) {
+  if (may_name_device_memory(handle)) [[unlikely]] {
+    // Copies, so that the usual case can keep everything in registers.
+    const iovec segment{const_cast<void*>(buffer), size};
+    void* its_descriptor = descriptor;
+    return send_from_anywhere(handle, kind,
+                              {&segment, &its_descriptor, 1, to, tag, 0, context, data}, flags);
+  }
+  const iovec segment{const_cast<void*>(buffer), size};
+  return send(handle, kind, {&segment, nullptr, 1, to, tag, 0, context, data}, flags);
+}
+
+[[gnu::flatten]] ssize_t send_segments(fid_ep* handle, uint64_t kind, const fi_msg_tagged& message,
+                                       FlagSource flags) {
+  if (may_name_device_memory(handle)) [[unlikely]]
+    return send_from_anywhere(handle, kind, message, flags);
+  return send(handle, kind, message, flags);
+}
+
+int check_receive_flags(uint64_t kind, uint64_t flags, size_t segment_count) {
+  const uint64_t special = kind == FI_TAGGED ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV;
+  if ((flags & ~(kCallFlags | special)) != 0 ||
+      (flags & (FI_PEEK | FI_CLAIM | FI_DISCARD)) == FI_DISCARD) {
+    return refuse(FI_EBADFLAGS, "a flag that this receive call does not take");
+  }
+  if ((flags & FI_MULTI_RECV) != 0 && segment_count != 1) {
+    return refuse(FI_EINVAL, "a multi-receive buffer must be one segment");
+  }
+  return 0;
+}
+
+// Without `call_flags`, the endpoint's own apply.
+[[gnu::always_inline]] inline ssize_t receive(fid_ep* handle, uint64_t kind,
+                                              const fi_msg_tagged& message,
+                                              std::optional<uint64_t> call_flags = std::nullopt,
+                                              uint64_t buffer_flags = 0) {
+  return Endpoint::enter(handle, [&](const Endpoint& endpoint) {
+    const Endpoint::Side& side = endpoint.receive_side();
+    if (side.worker == nullptr) [[unlikely]]
+      return refuse_shut_side();
+    const uint64_t flags = call_flags.value_or(side.default_flags &
+                                               (kind == FI_MSG ? kReceiveDefaults : FI_COMPLETION));
+    if (const int fault = check_receive_flags(kind, flags, message.iov_count)) return fault;
+
+    engine::Request request{
+        .flags = kind | FI_RECV | (flags & ~engine::kKindFlags) | side.forced_flags | buffer_flags,
+        .context = message.context,
+        .tag = message.tag};
+    if ((flags & (FI_PEEK | FI_DISCARD)) == 0) {
+      if (const int fault = measure(message.msg_iov, message.iov_count, request.size)) return fault;
+      request.buffer = {message.msg_iov, message.iov_count};
+    }
+    const fi_addr_t source = endpoint.directed_receives() ? message.addr : FI_ADDR_UNSPEC;
+    const engine::Worker::Visit visit(*side.worker);
+    return side.worker->receive(source, request, message.ignore);
+  });
+}
+
+[[gnu::noinline]] ssize_t receive_anywhere(fid_ep* handle, uint64_t kind, fi_msg_tagged message,
+                                           std::optional<uint64_t> call_flags) {
+  return Endpoint::enter(handle, [&](const Endpoint& endpoint) -> ssize_t {
+    const uint64_t flags = call_flags.value_or(endpoint.receive_side().default_flags);
+    const bool has_buffer = (flags & (FI_PEEK | FI_DISCARD)) == 0;
+    const LocalBuffer buffer(has_buffer ? message.msg_iov : nullptr, message.desc,
+                             message.iov_count);
+    const iovec* given = std::exchange(message.msg_iov, buffer.segments());
+    const bool on_device = has_buffer && message.msg_iov != given &&
+                           memory::on_device({message.msg_iov, message.iov_count});
+    if (on_device && kind == FI_MSG && (flags & FI_MULTI_RECV) != 0 &&
+        memory::device::unmarked(message.msg_iov->iov_base) != given->iov_base) {
+      return refuse(FI_EOPNOTSUPP, "a multi-receive buffer in a dmabuf that has no device address");
+    }
+    return receive(handle, kind, message, call_flags, on_device ? FI_HMEM : 0);
+  });
+}
+
+[[gnu::flatten]] ssize_t receive_buffer(fid_ep* handle, uint64_t kind, void* buffer, size_t size,
+                                        void* descriptor, fi_addr_t from, uint64_t tag,
+                                        uint64_t ignore, void* context) {
+  if (may_name_device_memory(handle)) [[unlikely]] {
+    const iovec segment{buffer, size};
+    void* its_descriptor = descriptor;
+    return receive_anywhere(
+        handle, kind, {&segment, &its_descriptor, 1, from, tag, ignore, context}, std::nullopt);
+  }
+  const iovec segment{buffer, size};
+  return receive(handle, kind, {&segment, nullptr, 1, from, tag, ignore, context});
+}
+
+[[gnu::flatten]] ssize_t receive_segments(fid_ep* handle, uint64_t kind,
+                                          const fi_msg_tagged& message,
+                                          std::optional<uint64_t> call_flags = std::nullopt) {
+  if (may_name_device_memory(handle)) [[unlikely]]
+    return receive_anywhere(handle, kind, message, call_flags);
+  return receive(handle, kind, message, call_flags);
+}
+
+}  // namespace
+
+constinit fi_ops_msg message_calls{
+    .size = sizeof(fi_ops_msg),
+    .recv =
+        [](fid_ep* handle, void* buffer, size_t size, void* descriptor, fi_addr_t from,
+           void* context) {
+          return receive_buffer(handle, FI_MSG, buffer, size, descriptor, from, 0, 0, context);
+        },
+    .recvv =
+        [](fid_ep* handle, const iovec* segments, void** descriptors, size_t count, fi_addr_t from,
+           void* context) {
+          return receive_segments(handle, FI_MSG,
+                                  {segments, descriptors, count, from, 0, 0, context});
+        },
+    .recvmsg =
+        [](fid_ep* handle, const fi_msg* message, uint64_t flags) {
+          if (message == nullptr) return refuse_null_message();
+          return receive_segments(handle, FI_MSG, as_tagged(*message), flags);
+        },
+    .send =
+        [](fid_ep* handle, const void* buffer, size_t size, void* descriptor, fi_addr_t to,
+           void* context) {
+          return send_buffer(handle, FI_MSG, buffer, size, descriptor, to, 0, 0, context,
+                             kDefaults);
+        },
+    .sendv =
+        [](fid_ep* handle, const iovec* segments, void** descriptors, size_t count, fi_addr_t to,
+           void* context) {
+          return send_segments(handle, FI_MSG, {segments, descriptors, count, to, 0, 0, context},
+                               kDefaults);
+        },
+    .sendmsg =
+        [](fid_ep* handle, const fi_msg* message, uint64_t flags) {
+          if (message == nullptr) return refuse_null_message();
+          return send_segments(handle, FI_MSG, as_tagged(*message), {FlagSource::kCall, flags});
+        },
+    .inject =
+        [](fid_ep* handle, const void* buffer, size_t size, fi_addr_t to) {
+          return send_buffer(handle, FI_MSG, buffer, size, nullptr, to, 0, 0, nullptr, kInject);
+        },
+    .senddata =
+        [](fid_ep* handle, const void* buffer, size_t size, void* descriptor, uint64_t data,
+           fi_addr_t to, void* context) {
+          return send_buffer(handle, FI_MSG, buffer, size, descriptor, to, 0, data, context,
+                             kDefaultsAndData);
+        },
+    .injectdata =
+        [](fid_ep* handle, const void* buffer, size_t size, uint64_t data, fi_addr_t to) {
+          return send_buffer(handle, FI_MSG, buffer, size, nullptr, to, 0, data, nullptr,
+                             kInjectData);
+        },
+};
+
+constinit fi_ops_tagged tagged_calls{
+    .size = sizeof(fi_ops_tagged),
+    .recv =
+        [](fid_ep* handle, void* buffer, size_t size, void* descriptor, fi_addr_t from,
+           uint64_t tag, uint64_t ignore, void* context) {
+          return receive_buffer(handle, FI_TAGGED, buffer, size, descriptor, from, tag, ignore,
+                                context);
+        },
+    .recvv =
+        [](fid_ep* handle, const iovec* segments, void** descriptors, size_t count, fi_addr_t from,
+           uint64_t tag, uint64_t ignore, void* context) {
+          return receive_segments(handle, FI_TAGGED,
+                                  {segments, descriptors, count, from, tag, ignore, context});
+        },
+    .recvmsg =
+        [](fid_ep* handle, const fi_msg_tagged* message, uint64_t flags) {
+          if (message == nullptr) return refuse_null_message();
+          return receive_segments(handle, FI_TAGGED, *message, flags);
+        },
+    .send =
+        [](fid_ep* handle, const void* buffer, size_t size, void* descriptor, fi_addr_t to,
+           uint64_t tag, void* context) {
+          return send_buffer(handle, FI_TAGGED, buffer, size, descriptor, to, tag, 0, context,
+                             kDefaults);
+        },
+    .sendv =
+        [](fid_ep* handle, const iovec* segments, void** descriptors, size_t count, fi_addr_t to,
+           uint64_t tag, void* context) {
+          return send_segments(handle, FI_TAGGED,
+                               {segments, descriptors, count, to, tag, 0, context}, kDefaults);
+        },
+    .sendmsg =
+        [](fid_ep* handle, const fi_msg_tagged* message, uint64_t flags) {
+          if (message == nullptr) return refuse_null_message();
+          return send_segments(handle, FI_TAGGED, *message, {FlagSource::kCall, flags});
+        },
+    .inject =
+        [](fid_ep* handle, const void* buffer, size_t size, fi_addr_t to, uint64_t tag) {
+          return send_buffer(handle, FI_TAGGED, buffer, size, nullptr, to, tag, 0, nullptr,
+                             kInject);
+        },
+    .senddata =
+        [](fid_ep* handle, const void* buffer, size_t size, void* descriptor, uint64_t data,
+           fi_addr_t to, uint64_t tag, void* context) {
+          return send_buffer(handle, FI_TAGGED, buffer, size, descriptor, to, tag, data, context,
+                             kDefaultsAndData);
+        },
+    .injectdata =
+        [](fid_ep* handle, const void* buffer, size_t size, uint64_t data, fi_addr_t to,
+           uint64_t tag) {
+          return send_buffer(handle, FI_TAGGED, buffer, size, nullptr, to, tag, data, nullptr,
+                             kInjectData);
+        },
+};
+
+}  // namespace weft::provider

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "provider/endpoint/endpoint.hpp"
+
+namespace weft::provider {
+
+// Transmit context N and receive context N share a worker, so that acknowledgements can ride on
+// replies. Different indices share no lock, socket or ring.
+class ScalableEndpoint final : public Object<ScalableEndpoint, fid_ep> {
+ public:
+  ScalableEndpoint(Domain& domain, const fi_info& info, void* context);
+
+  int bind(struct fid* other, uint64_t /*flags*/) { return station_.bind(other); }
+  int control(int command, void* argument);
+
+  Station& station() { return station_; }
+  size_t multi_receive_minimum() const { return multi_receive_minimum_; }
+  void release_context(size_t index, uint64_t direction);
+
+ private:
+  struct Half {
+    uint64_t default_flags;
+    std::vector<bool> open;
+  };
+
+  int open_transmit_context(int index, fi_tx_attr* attr, fid_ep** result, void* context);
+  int open_receive_context(int index, fi_rx_attr* attr, fid_ep** result, void* context);
+  int open_context(int index, uint64_t direction, uint64_t default_flags, fid_ep** result,
+                   void* context);
+  int get_option(int level, int name, void* value, size_t* size);
+  int set_option(int level, int name, const void* value, size_t size);
+  int get_name(void* address, size_t* size) {
+    return report_address(station_.address(), address, size);
+  }
+  int set_name(void* address, size_t size) { return station_.set_name(address, size); }
+  Half& half(uint64_t direction) { return direction == FI_SEND ? transmit_ : receive_; }
+
+  static fi_ops_ep ops_;
+  static fi_ops_cm connection_ops_;
+
+  uint64_t caps_;
+  Half transmit_;
+  Half receive_;
+  size_t multi_receive_minimum_ = engine::Receives::kDefaultMultiReceiveMinimum;
+  std::mutex mutex_;
+  Station station_;
+};
+
+}  // namespace weft::provider

@@ -1,0 +1,53 @@
+// Memory that goes into an fi_info, where fi_freeinfo will release it with free.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <new>
+#include <utility>
+
+#include "wire/address.hpp"
+
+namespace weft::provider {
+
+inline void* c_copy(const void* bytes, size_t size) {
+  void* copy = std::malloc(size);
+  if (copy == nullptr) throw std::bad_alloc();
+  return std::memcpy(copy, bytes, size);
+}
+
+template <class T>
+T* c_new() {
+  const T zero{};
+  return static_cast<T*>(c_copy(&zero, sizeof zero));
+}
+
+// Null stays null.
+inline char* c_string(const char* text) {
+  return text == nullptr ? nullptr : static_cast<char*>(c_copy(text, std::strlen(text) + 1));
+}
+
+struct FreeInfo {
+  void operator()(fi_info* info) const { fi_freeinfo(info); }
+};
+using InfoPointer = std::unique_ptr<fi_info, FreeInfo>;
+
+// Of null, a blank one. Only libfabric knows how large its structures are in the running version.
+inline InfoPointer copy_info(const fi_info* original) {
+  InfoPointer info(fi_dupinfo(original));
+  if (!info) throw std::bad_alloc();
+  return info;
+}
+
+// Replaces an fi_info's source or destination.
+inline void set_address(void*& bytes, size_t& size, const wire::Address& address) {
+  std::array<std::byte, sizeof address> form{};
+  address.to_public(form.data(), form.size());
+  std::free(std::exchange(bytes, c_copy(form.data(), address.public_size())));
+  size = address.public_size();
+}
+
+}  // namespace weft::provider

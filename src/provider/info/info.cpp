@@ -1,0 +1,193 @@
+#include "provider/info/info.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "link/offered.hpp"
+#include "provider/guard.hpp"
+#include "provider/info/allocation.hpp"
+#include "provider/info/hints.hpp"
+#include "provider/info/names.hpp"
+#include "provider/info/nic.hpp"
+#include "provider/info/placement.hpp"
+
+namespace weft::provider {
+namespace {
+
+// libfabric's private OFI_CORE_PROV_ONLY: ofi_rxm or ofi_rxd is looking for something to stack on.
+// Their entries would be listed ahead of ours, and be slower.
+constexpr uint64_t kAskedByUtilityProvider = uint64_t{1} << 59;
+
+// Programs call fi_getinfo many times over, so the same complaint is not repeated.
+void print_once(const Error& error) {
+  static std::atomic<size_t> last_printed;
+  const size_t hash = std::hash<std::string_view>()(error.what());
+  if (last_printed.exchange(hash) != hash) std::fprintf(stderr, "weft: %s\n", error.what());
+}
+
+std::vector<link::NetworkInterface> read_interfaces(const Settings& settings) {
+  try {
+    return link::offered_interfaces(settings);
+  } catch (const Error& error) {
+    print_once(error);
+    throw;
+  }
+}
+
+// prov_name stays null: libfabric fills it in, and takes an entry that has one to be layered.
+void set_placement(fi_info& entry, const Placement& placement, const fi_info& hints) {
+  entry.addr_format = placement.source.family() == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
+  if (placement.source.verbs()) entry.addr_format = kVerbsFormat;
+  set_address(entry.src_addr, entry.src_addrlen, placement.source);
+  if (placement.destination)
+    set_address(entry.dest_addr, entry.dest_addrlen, *placement.destination);
+  entry.fabric_attr->name = c_string(placement.fabric_name.c_str());
+  entry.domain_attr->name = c_string(placement.domain_name.c_str());
+  entry.nic = make_nic(*placement.interface);
+  entry.handle = hints.handle;
+  // Open MPI's mtl and btl share a fabric and a domain only if the answer names them.
+  if (hints.fabric_attr != nullptr) entry.fabric_attr->fabric = hints.fabric_attr->fabric;
+  if (hints.domain_attr != nullptr) entry.domain_attr->domain = hints.domain_attr->domain;
+}
+
+// A datagram is one packet. Returns false if the caller needs more than that.
+bool fit_datagrams(fi_info& entry, const Placement& placement, const fi_info& hints) {
+  const size_t headers = placement.source.family() == AF_INET ? 28 : 48;
+  size_t& longest = entry.ep_attr->max_msg_size;
+  longest = std::min(longest, std::max(placement.interface->mtu, headers) - headers);
+  if (const auto& port = placement.interface->rdma) {
+    longest = port->datagram_size;
+    entry.ep_attr->protocol = FI_PROTO_IB_UD;
+    entry.tx_attr->size = port->send_depth;
+    entry.rx_attr->size = port->receive_depth;
+  }
+  entry.tx_attr->inject_size = std::min(entry.tx_attr->inject_size, longest);
+  if ((hints.mode & FI_MSG_PREFIX) != 0) {
+    entry.mode = entry.tx_attr->mode = entry.rx_attr->mode = FI_MSG_PREFIX;
+    entry.ep_attr->msg_prefix_size = kDatagramPrefix;
+  }
+  const bool deep_enough = hints.tx_attr == nullptr || hints.tx_attr->size <= entry.tx_attr->size;
+  if (hints.rx_attr != nullptr)
+    entry.rx_attr->size = std::max(entry.rx_attr->size, hints.rx_attr->size);
+  if (hints.ep_attr == nullptr) return deep_enough;
+  const uint32_t protocol = hints.ep_attr->protocol;
+  return deep_enough && hints.ep_attr->max_msg_size <= longest &&
+         (protocol == FI_PROTO_UNSPEC || protocol == entry.ep_attr->protocol);
+}
+
+// The offers that meet `asked`. If there is none, throws Error with the reason.
+std::vector<const Offer*> offers_for(const fi_info& asked, uint32_t api_version) {
+  std::vector<const Offer*> meeting;
+  std::string reason;
+  const auto type = asked.ep_attr == nullptr ? 0 : load<unsigned>(&asked.ep_attr->type);
+  for (const Offer& offer : offers()) {
+    const auto unmet = find_unmet(offer, asked, api_version);
+    if (!unmet) meeting.push_back(&offer);
+    // The reason that counts is that of the type asked for, or else of the fullest offer.
+    if (unmet && (reason.empty() || type == offer.endpoint.type)) reason = *unmet;
+  }
+  if (meeting.empty()) throw Error(FI_ENODATA, reason);
+  return meeting;
+}
+
+InfoPointer list_entries(uint32_t api_version, const char* node, const char* service,
+                         uint64_t flags, const fi_info& hints) {
+  const Settings settings = read_settings();
+  const std::vector<const Offer*> meeting = offers_for(hints, api_version);
+  if (const auto unmet = find_unmet_additions(hints, api_version)) throw Error(FI_ENODATA, *unmet);
+  const std::vector<link::NetworkInterface> interfaces = read_interfaces(settings);
+  const Whereabouts wanted = read_whereabouts(node, service, flags, hints);
+
+  std::vector<InfoPointer> entries;
+  std::string reason =
+      "ep_attr.max_msg_size, ep_attr.protocol or tx_attr.size: no interface's datagrams have what "
+      "is asked";
+  for (const Offer* offer : meeting) {
+    std::vector<Placement> placements;
+    try {
+      placements = place(wanted, interfaces, offer->domain_suffix);
+    } catch (const Error& error) {
+      // A domain name suits only some endpoint types. The reason that counts is one of theirs.
+      const std::string_view suffix = offer->domain_suffix;
+      if (offer == meeting.front() ||
+          (!suffix.empty() && wanted.domain_name.value_or("").ends_with(suffix))) {
+        reason = error.what();
+      }
+    }
+    for (const Placement& placement : placements) {
+      InfoPointer granted = copy_info(nullptr);
+      grant(*offer, hints, api_version, *granted);
+      if (offer->endpoint.type == FI_EP_DGRAM && !fit_datagrams(*granted, placement, hints))
+        continue;
+      fi_info& entry = *entries.emplace_back(std::move(granted));
+      entry.rx_attr->total_buffered_recv = settings.unexpected_limit;
+      set_placement(entry, placement, hints);
+    }
+  }
+  if (entries.empty()) throw Error(FI_ENODATA, reason);
+  InfoPointer list;
+  for (; !entries.empty(); entries.pop_back()) {
+    entries.back()->next = list.release();
+    list = std::move(entries.back());
+  }
+  return list;
+}
+
+// libfabric answers FI_PROV_ATTR_ONLY itself unless it comes with other flags. From 1.20 it
+// compares hinted names with the entry's, which must then be there.
+InfoPointer provider_only_entry(const fi_info& hints) {
+  InfoPointer entry = copy_info(nullptr);
+  if (hints.fabric_attr != nullptr) entry->fabric_attr->name = c_string(hints.fabric_attr->name);
+  if (hints.domain_attr != nullptr) entry->domain_attr->name = c_string(hints.domain_attr->name);
+  return entry;
+}
+
+}  // namespace
+
+int get_info(uint32_t api_version, const char* node, const char* service, uint64_t flags,
+             const fi_info* hints, fi_info** result) {
+  *result = nullptr;
+  if ((flags & kAskedByUtilityProvider) != 0) {
+    log::info("fi_getinfo refused: utility providers are not stacked on Weft");
+    return -FI_ENODATA;
+  }
+  return guard([&] {
+    const fi_info asked = hints == nullptr ? fi_info{} : *hints;
+    try {
+      *result = (flags & FI_PROV_ATTR_ONLY) != 0
+                    ? provider_only_entry(asked).release()
+                    : list_entries(api_version, node, service, flags, asked).release();
+      return 0;
+    } catch (const Error& error) {
+      log::warn("fi_getinfo refused: {}", error.what());
+      return -FI_ENODATA;
+    }
+  });
+}
+
+void check_info(const fi_info& info, uint32_t api_version) {
+  try {
+    offers_for(info, api_version);
+    read_addresses(info);
+  } catch (const Error& error) {
+    throw Error(FI_EINVAL, std::string("fi_info refused: ") + error.what());
+  }
+}
+
+Settings read_settings() {
+  try {
+    return Settings::from_environment();
+  } catch (const Error& error) {
+    print_once(error);
+    throw;
+  }
+}
+
+}  // namespace weft::provider

@@ -1,0 +1,217 @@
+#include "provider/info/placement.hpp"
+
+#include <fmt/core.h>
+#include <rdma/fi_errno.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.hpp"
+#include "provider/fabric.hpp"
+#include "provider/info/names.hpp"
+#include "provider/info/offers.hpp"
+
+namespace weft::provider {
+namespace {
+
+using wire::Address;
+
+// FI_SOCKADDR_IP, which the 1.17 headers lack.
+constexpr uint32_t kSockaddrIp = 17;
+
+[[noreturn]] void refuse(std::string_view hint, std::string_view asked, std::string_view offered) {
+  throw Error(FI_ENODATA, fmt::format("{}: asked {}, offered {}", hint, asked, offered));
+}
+
+const char* family_text(int family) {
+  if (family == kVerbsFamily) return "Weft's verbs format";
+  if (family == AF_UNSPEC) return "sockaddr_in or sockaddr_in6";
+  return family == AF_INET ? "sockaddr_in" : "sockaddr_in6";
+}
+
+int family_in(uint32_t format) {
+  if (format == kVerbsFormat) return kVerbsFamily;
+  if (format == FI_SOCKADDR_IN) return AF_INET;
+  if (format == FI_SOCKADDR_IN6) return AF_INET6;
+  if (format == FI_FORMAT_UNSPEC || format == FI_SOCKADDR || format == kSockaddrIp)
+    return AF_UNSPEC;
+  std::array<char, 64> name{};
+  fi_tostr_r(name.data(), name.size(), &format, FI_TYPE_ADDR_FORMAT);
+  refuse("addr_format", name.data(), "FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6");
+}
+
+std::vector<Address> read_address(const char* hint, const void* bytes, size_t size, int family) {
+  if (bytes == nullptr) return {};
+  const auto address = Address::from_public(bytes, size);
+  if (!address) {
+    refuse(hint, fmt::format("{} bytes that are no IP address", size), family_text(family));
+  }
+  if (family != AF_UNSPEC && family_of(*address) != family) {
+    refuse(hint, address->text(), fmt::format("{}, as addr_format says", family_text(family)));
+  }
+  return {*address};
+}
+
+// An open object stands for its name.
+template <class Handle>
+std::optional<std::string> read_name(const char* hint, const Handle* handle, const char* name) {
+  if (handle == nullptr) return name == nullptr ? std::nullopt : std::optional<std::string>(name);
+  std::optional<std::string> own = name_of(handle);
+  if (!own) refuse(hint, "another provider's open object", "only Weft's own");
+  if (name != nullptr && *own != name) refuse(hint, name, *own + ", which is the open one");
+  return own;
+}
+
+// One address of one interface, on its way to being a Placement.
+struct Candidate {
+  Placement placement;
+  const link::InterfaceAddress* address;
+  bool routed = false;  // the kernel would send to the destination from here
+};
+using Candidates = std::vector<Candidate>;
+
+std::string describe(const Candidates& candidates) {
+  std::string text;
+  for (const auto& [placement, address, routed] : candidates) {
+    text += fmt::format("{}{} (domain {}, fabric {})", text.empty() ? "" : ", ",
+                        placement.source.host_text(), placement.domain_name, placement.fabric_name);
+  }
+  return text;
+}
+
+// Keeps those that `fits` accepts, and may change. If there are none, `hint` is to blame.
+template <class Fits>
+void narrow(Candidates& candidates, const char* hint, std::string_view asked, Fits fits) {
+  Candidates kept;
+  for (Candidate candidate : candidates) {
+    if (fits(candidate)) kept.push_back(std::move(candidate));
+  }
+  if (kept.empty()) refuse(hint, asked, describe(candidates));
+  candidates = std::move(kept);
+}
+
+bool take_source(Candidate& candidate, const std::vector<Address>& sources) {
+  const Address& own = candidate.address->address;
+  for (const Address& source : sources) {
+    if (own.verbs() && source.verbs() && source.any_host()) return true;
+    if (own.verbs() && candidate.address->covers(source))
+      return true;  // the rest is the device's to choose
+    const bool wildcard = source.kind == own.kind && source.any_host();
+    if (!wildcard && !candidate.address->covers(source)) continue;
+    candidate.placement.source = wildcard ? own.with_port(source.port) : source;
+    return true;
+  }
+  return false;
+}
+
+bool take_destination(Candidate& candidate, const std::vector<Address>& destinations) {
+  const Address& own = candidate.address->address;
+  for (const Address& destination : destinations) {
+    if (destination.kind != own.kind || destination.any_host()) continue;
+    if (own.verbs()) {
+      // A GID alone selects a device of this host.
+      candidate.routed = candidate.address->covers(destination);
+      if (destination.complete()) candidate.placement.destination = destination;
+      if (destination.complete() || candidate.routed) return true;
+      continue;
+    }
+    if (destination.loopback() && !own.loopback()) continue;
+    const std::optional<Address> route = link::route_source(destination);
+    // Loopback reaches only this host, whose own addresses are routed from themselves.
+    const bool local = destination.loopback() || route == destination.with_port(0);
+    if (own.loopback() && !local) continue;
+    candidate.placement.destination = destination;
+    candidate.routed = route && candidate.address->covers(*route);
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Whereabouts read_addresses(const fi_info& info) {
+  const int family = family_in(info.addr_format);
+  return {.family = family,
+          .ip_only = info.addr_format == FI_SOCKADDR || info.addr_format == kSockaddrIp,
+          .sources = read_address("src_addr", info.src_addr, info.src_addrlen, family),
+          .destinations = read_address("dest_addr", info.dest_addr, info.dest_addrlen, family)};
+}
+
+Whereabouts read_whereabouts(const char* node, const char* service, uint64_t flags,
+                             const fi_info& hints) {
+  // A node or service takes the place of one of the hinted addresses, which is then not even read.
+  const bool named = node != nullptr || service != nullptr;
+  const bool names_source = (flags & FI_SOURCE) != 0;
+  fi_info addresses = hints;
+  if (named) (names_source ? addresses.src_addr : addresses.dest_addr) = nullptr;
+  Whereabouts wanted = read_addresses(addresses);
+  if (named) {
+    std::vector<Address>& found = names_source ? wanted.sources : wanted.destinations;
+    found = resolve_all(node, service, wanted.family, flags);
+    // A GID looks like an IPv6 address.
+    const std::optional<Address> gid = parse_gid(node);
+    if (gid && service == nullptr && wanted.family == AF_UNSPEC) found.push_back(*gid);
+  }
+  if (const fi_fabric_attr* fabric = hints.fabric_attr) {
+    wanted.fabric_name = read_name("fabric_attr.fabric", fabric->fabric, fabric->name);
+  }
+  if (const fi_domain_attr* domain = hints.domain_attr) {
+    wanted.domain_name = read_name("domain_attr.domain", domain->domain, domain->name);
+  }
+  return wanted;
+}
+
+std::vector<Placement> place(const Whereabouts& wanted,
+                             std::span<const link::NetworkInterface> interfaces,
+                             std::string_view domain_suffix) {
+  Candidates candidates;
+  for (const link::NetworkInterface& interface : interfaces) {
+    if (interface.rdma && wanted.ip_only) continue;
+    const bool marked = interface.rdma && domain_suffix.empty();
+    for (const link::InterfaceAddress& address : interface.addresses) {
+      candidates.push_back(
+          {{&interface, link::fabric_name(interface, address),
+            interface.name + std::string(marked ? kRdmaDomainSuffix : domain_suffix),
+            address.address},
+           &address});
+    }
+  }
+  if (candidates.empty()) throw Error(FI_ENODATA, "no network interface is up and has an address");
+
+  if (const auto& name = wanted.domain_name) {
+    narrow(candidates, "domain_attr.name", *name,
+           [&](const Candidate& one) { return one.placement.domain_name == *name; });
+  }
+  if (const auto& name = wanted.fabric_name) {
+    narrow(candidates, "fabric_attr.name", *name,
+           [&](const Candidate& one) { return one.placement.fabric_name == *name; });
+  }
+  if (wanted.family != AF_UNSPEC) {
+    narrow(candidates, "addr_format", family_text(wanted.family),
+           [&](const Candidate& one) { return family_of(one.placement.source) == wanted.family; });
+  }
+  if (!wanted.sources.empty()) {
+    narrow(candidates, "source address", wanted.sources.front().host_text(),
+           [&](Candidate& one) { return take_source(one, wanted.sources); });
+  }
+  if (!wanted.destinations.empty()) {
+    narrow(candidates, "destination", "a way to " + wanted.destinations.front().host_text(),
+           [&](Candidate& one) { return take_destination(one, wanted.destinations); });
+  }
+
+  std::vector<Placement> placements;
+  for (const bool routed : {true, false}) {
+    for (const Candidate& candidate : candidates) {
+      const auto same_interface = [&](const Placement& earlier) {
+        return earlier.interface == candidate.placement.interface;
+      };
+      if (candidate.routed == routed &&
+          std::none_of(placements.begin(), placements.end(), same_interface)) {
+        placements.push_back(candidate.placement);
+      }
+    }
+  }
+  return placements;
+}
+
+}  // namespace weft::provider

@@ -1,0 +1,55 @@
+// Where an endpoint could be: which interfaces and addresses fit the names and addresses that
+// fi_getinfo was given.
+//
+// An interface gives one entry for each endpoint type, however many addresses it has, because
+// aws-ofi-nccl counts entries as NICs and Open MPI deals them out to ranks, which must all end up
+// with one IP version. That entry has the interface's best address that fits, so IPv4 if there is
+// one. An address format, a source, a destination or a fabric name selects any of the others.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "link/interfaces.hpp"
+#include "wire/address.hpp"
+
+namespace weft::provider {
+
+// Whatever is empty is left open.
+struct Whereabouts {
+  int family = AF_UNSPEC;
+  bool ip_only = false;                // of either version
+  std::vector<wire::Address> sources;  // alternatives; the host may be the wildcard
+  std::vector<wire::Address> destinations;
+  std::optional<std::string> fabric_name;
+  std::optional<std::string> domain_name;
+};
+
+struct Placement {
+  const link::NetworkInterface* interface;
+  std::string fabric_name;
+  std::string domain_name;
+  wire::Address source;  // never the wildcard host
+  std::optional<wire::Address> destination;
+};
+
+// The functions below throw Error, with the argument or hint that cannot be met as its text.
+
+// Only the format, the source and the destination in `info`.
+Whereabouts read_addresses(const fi_info& info);
+
+Whereabouts read_whereabouts(const char* node, const char* service, uint64_t flags,
+                             const fi_info& hints);
+
+// At least one, in the order of `interfaces` except that the route to the destination comes first.
+std::vector<Placement> place(const Whereabouts& wanted,
+                             std::span<const link::NetworkInterface> interfaces,
+                             std::string_view domain_suffix);
+
+}  // namespace weft::provider

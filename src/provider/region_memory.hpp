@@ -1,0 +1,46 @@
+// What a registration's attributes say of its memory, checked against what the memory really is.
+#pragma once
+
+#include <rdma/fi_domain.h>
+
+#include <optional>
+
+#include "engine/limits.hpp"
+#include "memory/device/dmabuf.hpp"
+#include "memory/segments.hpp"
+
+namespace weft::provider {
+
+class RegionMemory {
+ public:
+  static constexpr uint64_t kFlags =
+      memory::device::kDmabufFlag | FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC;
+
+  // `attr` has all of its fields. `hmem` says that the domain has FI_HMEM. Throws Error.
+  RegionMemory(const fi_mr_attr& attr, uint64_t flags, bool hmem);
+
+  // For the engine: device memory is marked.
+  memory::Segments segments() const { return located_.segments(); }
+
+  // The caller's address of the first byte.
+  uintptr_t first_address() const;
+
+  // Whether it is the address space itself, in which each byte may be anyone's.
+  bool boundless() const { return boundless_; }
+
+  // Where a buffer that the caller says is in this region is. Empty if the region cannot tell.
+  std::optional<void*> locate(const iovec& buffer) const;
+
+ private:
+  using List = memory::SegmentList<engine::kMaxSegments>;
+
+  void take_dmabuf(const fi_mr_attr& attr, uint64_t flags);
+  void take_segments(const fi_mr_attr& attr, uint64_t flags, bool hmem);
+
+  List given_;
+  List located_;
+  bool boundless_ = false;
+  std::optional<memory::device::DmabufView> dmabuf_;
+};
+
+}  // namespace weft::provider

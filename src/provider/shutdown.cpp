@@ -1,0 +1,75 @@
+#include "provider/shutdown.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "engine/helper.hpp"
+
+namespace weft::provider {
+namespace {
+
+struct Watched {
+  const ExitWatch* watch;
+  engine::Helper* helper;
+  Duration linger;
+  Birthplace birthplace;
+};
+
+// Guarded by a ForkBarrier. Never destroyed: static destructors run before libfabric's does.
+std::vector<Watched>& watched() {
+  static auto* const list = new std::vector<Watched>;
+  return *list;
+}
+
+std::atomic<bool> shutting_down = false;
+std::atomic<int> closes_running = 0;
+
+}  // namespace
+
+ExitWatch::ExitWatch(engine::Helper& helper, Duration linger) {
+  const ForkBarrier barrier;
+  watched().push_back({this, &helper, linger});
+}
+
+ExitWatch::~ExitWatch() {
+  const ForkBarrier barrier;
+  std::erase_if(watched(), [this](const Watched& entry) { return entry.watch == this; });
+}
+
+ClosePermit::ClosePermit() {
+  ++closes_running;
+  granted_ = !shutting_down.load();
+}
+
+ClosePermit::~ClosePermit() {
+  --closes_running;
+}
+
+void shut_down() {
+  const auto own_domains = [] {
+    const ForkBarrier barrier;
+    std::erase_if(watched(), [](const Watched& entry) { return entry.birthplace.inherited(); });
+    return watched();
+  };
+  shutting_down.store(true);
+  const Time start = Clock::now();
+  Time deadline = start;
+  for (const Watched& entry : own_domains())
+    deadline = std::max(deadline, start + entry.linger + 1s);
+  while (closes_running.load() != 0) {
+    if (Clock::now() >= deadline) return;
+    std::this_thread::sleep_for(1ms);
+  }
+  const std::vector<Watched> domains = own_domains();
+  for (const Watched& entry : domains) entry.helper->drain_at_exit(start + entry.linger);
+  for (const Watched& entry : domains) entry.helper->stop();
+}
+
+void resume() {
+  shutting_down.store(false);
+}
+
+}  // namespace weft::provider

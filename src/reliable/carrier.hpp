@@ -1,0 +1,76 @@
+// What a connection needs from the link that runs it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/bytes.hpp"
+#include "base/time.hpp"
+#include "reliable/block_pool.hpp"
+#include "reliable/credit_share.hpp"
+#include "wire/packet.hpp"
+
+namespace weft::reliable {
+
+// The most that one call of transmit is given: the limits of UDP segmentation offload.
+inline constexpr size_t kMaxBatchBytes = 65507;
+inline constexpr size_t kMaxBatchCount = 64;
+
+// An acknowledgement waits this long for a reply to ride on, or for more to acknowledge.
+inline constexpr Duration kAckDelay = 30us;
+
+class Carrier {
+ public:
+  // Sends datagrams that lie end to end, each `stride` long but the last. False if there is no room
+  // for them just now. Any other failure counts as loss.
+  virtual bool transmit(wire::PathId path, ConstBytes datagrams, size_t stride) = 0;
+
+  // May reserve, commit, flush and abandon, but not destroy the connection.
+  virtual void deliver(ConstBytes frame) = 0;
+
+ protected:
+  ~Carrier() = default;
+};
+
+// How a packet came.
+struct Reception {
+  Time now;
+  Time arrived;         // at this host, which may be well before anyone looked
+  uint8_t route = 0;    // the interface
+  bool marked = false;  // ECN: congestion experienced
+};
+
+struct Statistics {
+  uint64_t sent_bytes = 0;  // of datagrams with frames, retransmitted ones included
+  uint64_t retransmitted_bytes = 0;
+  uint64_t dropped_datagrams = 0;  // malformed or foreign
+  uint64_t sent_datagrams = 0;     // with frames
+  uint64_t duplicate_datagrams = 0;
+  uint64_t marked_datagrams = 0;
+  uint64_t acks = 0;  // that rode on nothing
+  uint64_t probes = 0;
+  uint64_t pieces = 0;
+  uint64_t path_failures = 0;
+};
+
+// What the connections of one link share. It outlives them.
+struct Commons {
+  CreditShare credit;
+  Duration peer_timeout;  // zero: never
+  size_t lanes;
+  size_t connections = 0;
+  Statistics statistics{};
+  BlockPool blocks{};
+};
+
+// What a handshake settled.
+struct Agreement {
+  uint64_t connection;
+  uint32_t first_sequence;
+  size_t routes;
+  size_t datagram_size;  // the longest that both ends' interfaces carry
+  wire::Credit credit;
+  Duration round_trip;  // a first guess
+};
+
+}  // namespace weft::reliable

@@ -1,0 +1,281 @@
+#include "reliable/congestion.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/bytes.hpp"
+
+namespace weft::reliable {
+namespace {
+
+constexpr double nanoseconds(Duration duration) {
+  return static_cast<double>(duration.count());
+}
+
+constexpr Duration duration(double nanoseconds) {
+  return Duration(static_cast<Duration::rep>(nanoseconds));
+}
+
+constexpr double kPacket = 1500;  // the unit of growth, whatever the MTU
+constexpr double kFirstWindow = 32 * kKiB;
+constexpr double kLeastWindow = kPacket / 8;
+constexpr double kStarvedWindow = 4 * kPacket;
+constexpr double kMostWindow = 256 * kMiB;
+
+// The target is this and 1/32 of the least round trip. Loss can lower it to a tenth of that.
+constexpr double kTargetDelay = nanoseconds(200us);
+constexpr double kLeastBoldness = 0.1;
+constexpr double kBurstTimePerByte = 0.75;
+constexpr double kRoundsToRecover = 256;
+
+constexpr double kGain = 0.5;
+constexpr double kBackOff = 0.7;
+
+// Loss beyond this is taken for congestion even with no queue in sight, as behind a policer.
+constexpr double kHeavyLoss = 0.3;
+
+// With kBackOff, a little more than 0.5 a round trip matches CUBIC on a short path (RFC 9438).
+constexpr double kCompetingGrowth = 0.6 * kPacket;
+
+// A rival that has backed off twice holds half of what it did. One that never does is not pressed
+// for more than a few losses.
+constexpr double kRetreat = 0.85;
+constexpr int kClaimRetreats = 2;
+constexpr int kClaimLosses = 16;
+
+constexpr Duration kBasePeriod = 30s;
+constexpr Duration kRivalMemory = 1s;
+constexpr Duration kTimeToSuspectRival = 50ms;
+constexpr int kMostPauseDoublings = 4;
+
+// Timers are no finer than this, so pacing lets this much go at once.
+constexpr double kPacingSlack = nanoseconds(100us);
+
+}  // namespace
+
+Congestion::Congestion(Duration round_trip, Time now)
+    : window_(kFirstWindow),
+      base_(std::numeric_limits<double>::infinity()),
+      period_base_(base_),
+      network_(std::max(nanoseconds(round_trip), 1.0)),
+      total_(network_),
+      last_network_(base_),
+      period_end_(now + kBasePeriod) {}
+
+double Congestion::full_target() const {
+  return kTargetDelay + (measured_ ? base_ / 32 : 0);
+}
+
+// A burst delays its own last packet, in the sender's kernel if nowhere else.
+double Congestion::least_target() const {
+  return kLeastBoldness * full_target() + kBurstTimePerByte * std::min(window_ / 3, 64.0 * kKiB);
+}
+
+double Congestion::target() const {
+  return std::max(full_target() * boldness_, least_target());
+}
+
+// A burst that took longer than the target to drain would be taken for a queue.
+size_t Congestion::burst() const {
+  const double drains_in_time = window_ * target() / (2 * total_);
+  return static_cast<size_t>(std::min(window_ / 3, std::max(drains_in_time, 2 * kPacket)));
+}
+
+void Congestion::on_sent(size_t bytes, Time now) {
+  if (!measured_) return;
+  const double allowed = static_cast<double>(window()) * (1.25 + haste_);
+  release_ = std::max(release_, now - duration(kPacingSlack)) +
+             duration(static_cast<double>(bytes) * total_ / allowed);
+}
+
+void Congestion::on_round_trip(Duration network, Duration total, Time now) {
+  const double sample = std::max(nanoseconds(network), 1.0);
+  const double weight = measured_ ? 0.125 : 1;
+  measured_ = true;
+  track_base(sample, now);
+  // One long sample may be a thread that lost its core while sending. Two are a queue.
+  const double steady = std::max(std::min(sample, last_network_), base_);
+  last_network_ = sample;
+  delay_ = steady - base_;
+  network_ += (steady - network_) * weight;
+  // It sets the pace, so a start that found the peer asleep must not be slow for long.
+  const double change = std::max(nanoseconds(total), sample) - total_;
+  total_ += change * (haste_ > 0 && change < -total_ / 2 ? 0.5 : weight);
+  choose_mode(now);
+  pause_if_due(now);
+}
+
+void Congestion::track_base(double network, Time now) {
+  if (now >= period_end_) {
+    base_ = period_base_;
+    period_base_ = network;
+    period_end_ = now + kBasePeriod;
+  }
+  if (network < base_ - kTargetDelay / 16) steady_pauses_ = 0;
+  period_base_ = std::min(period_base_, network);
+  base_ = std::min(base_, network);
+}
+
+void Congestion::choose_mode(Time now) {
+  if (mode_ == Mode::kYielding) return watch_for_rival(now);
+  const bool after_pause = now > resumed_ && now < resumed_ + duration(total_);
+  // A least round trip that has just fallen was measured behind the rival, and may still be.
+  if (steady_pauses_ != 0 && (after_pause ? delay_ : network_ - base_) < full_target() / 2) {
+    mode_ = Mode::kYielding;
+    rival_window_ = window_;
+    rival_seen_ = now;
+    boldness_ = haste_ = 1;
+    resize(std::min(window_, kFirstWindow / 2));
+  } else if (mode_ == Mode::kClaiming) {
+    watch_claim();
+  }
+}
+
+void Congestion::watch_for_rival(Time now) {
+  // Senders that all yield keep the delay below this, however many they are.
+  if (network_ - base_ < 2 * full_target()) {
+    crowded_since_ = kNever;
+    uncrowded_window_ = window_;
+    return;
+  }
+  if (window_ > std::max(uncrowded_window_ / 3, kStarvedWindow)) return;  // it may be our own
+  crowded_since_ = std::min(crowded_since_, now);
+  const bool known_rival = now - rival_seen_ < kRivalMemory;
+  const Duration patience = known_rival ? kTimeToSuspectRival / 4 : kTimeToSuspectRival;
+  if (now - crowded_since_ < std::max(patience, duration(4 * network_))) return;
+  crowded_since_ = kNever;
+  haste_ = 0;
+  paused_ = now;
+  mode_ = Mode::kClaiming;
+  claim_ = {.round_trip = network_};
+  resize(std::max({known_rival ? rival_window_ / 2 : 0, window_, kStarvedWindow}));
+}
+
+// We do not back off while claiming, so a queue that shrinks is the rival's doing.
+void Congestion::watch_claim() {
+  // A window this small cannot be what has lengthened the queue.
+  if (window_ < 8 * kStarvedWindow) claim_.round_trip = std::max(claim_.round_trip, network_);
+  if (network_ >= 2 * claim_.round_trip) mode_ = Mode::kCompeting;
+  claim_.peak_round_trip = std::max(claim_.peak_round_trip, network_);
+  if (claim_.overflowed && network_ < kRetreat * claim_.peak_round_trip) {
+    ++claim_.retreats;
+    claim_.peak_round_trip = 0;
+    claim_.overflowed = false;
+  }
+}
+
+void Congestion::pause_if_due(Time now) {
+  const double usual_delay = network_ - base_;
+  if (std::max(delay_, usual_delay) < 0.75 * full_target()) return;
+  Duration interval = kRivalMemory;
+  if (mode_ == Mode::kYielding) {
+    // A sudden fall may be another sender's pause. Joining it empties the queue for both.
+    const bool falling = delay_ < usual_delay - full_target() / 4;
+    interval = duration(((falling ? 2 : 6) << steady_pauses_) * network_);
+  }
+  if (now - paused_ < interval) return;
+  paused_ = now;
+  chance_to_measure_ = true;
+  if (steady_pauses_ < kMostPauseDoublings) ++steady_pauses_;
+  const double hidden_queue = std::min(base_, 4 * full_target());
+  release_ = std::max(release_, now + duration(std::max(delay_, usual_delay) + hidden_queue));
+  resumed_ = release_;
+}
+
+void Congestion::on_delivered(size_t bytes, size_t in_flight) {
+  const auto delivered = static_cast<double>(bytes);
+  loss_rate_ -= loss_rate_ / 64;
+  if (!measured_) return;
+  double growth = 0;
+  switch (mode_) {
+    case Mode::kYielding:
+      growth = yielding_growth(delivered);
+      break;
+    case Mode::kClaiming:
+      growth = delivered / (claim_.overflowed ? 8 : 4);
+      break;
+    case Mode::kCompeting:
+      growth = kCompetingGrowth * delivered / window_;
+      break;
+  }
+  // A window that is not used has not been shown to be safe.
+  if (growth < 0 || 4 * static_cast<double>(in_flight) >= window_) resize(window_ + growth);
+}
+
+double Congestion::yielding_growth(double bytes) {
+  const double rounds = std::min(bytes / window_, 1.0);
+  boldness_ = std::min(boldness_ + rounds / kRoundsToRecover, 1.0);
+  const double goal = target();
+  if (delay_ > goal / 2) {
+    haste_ = calm_bytes_ = 0;
+  } else if (haste_ == 0) {
+    calm_bytes_ += bytes;
+    if (calm_bytes_ > 4 * window_) haste_ = 0.25;
+  }
+  const double error = kGain * (goal - delay_) / std::max(total_, base_ + delay_);
+  const double gain = std::clamp(haste_ > 0 ? std::max(error, haste_) : error, -0.5, 1.0);
+  // The constant fades as the delay nears twice the target, so that no crowd can push it past.
+  const double constant = kPacket * boldness_ * std::clamp(2 - delay_ / goal, 0.0, 1.0);
+  return rounds * (gain * window_ + std::min(constant, window_));
+}
+
+void Congestion::on_marked(size_t bytes, Time now) {
+  if (now - backed_off_ > duration(network_)) {
+    back_off(now);
+    undo_window_ = 0;
+  }
+  // As in DCTCP, the window halves in a round trip in which everything is marked.
+  if (mode_ == Mode::kYielding) resize(window_ - std::min(static_cast<double>(bytes), window_) / 2);
+  haste_ = calm_bytes_ = 0;
+}
+
+void Congestion::on_lost(size_t bytes, Time sent, Time now) {
+  // A batch that is lost whole is one event; a stretch that is large for the window counts more.
+  const double weight = std::clamp(static_cast<double>(bytes) / window_ / 16, 1.0 / 64, 1.0 / 32);
+  loss_rate_ += (1 - loss_rate_) * weight;
+  if (sent > backed_off_) back_off(now);
+}
+
+void Congestion::back_off(Time now) {
+  backed_off_ = now;
+  undo_window_ = window_;
+  undo_boldness_ = boldness_;
+  if (mode_ != Mode::kYielding) {
+    if (mode_ == Mode::kClaiming && claim_.retreats < kClaimRetreats &&
+        ++claim_.losses < kClaimLosses) {
+      claim_.overflowed = true;
+      return;
+    }
+    mode_ = Mode::kCompeting;
+    resize(std::max(window_ * kBackOff, 2 * kPacket));
+    return;
+  }
+  const bool heavy = loss_rate_ > kHeavyLoss;
+  if (!heavy && delay_ < least_target()) return;
+  boldness_ = std::max(kBackOff * std::min(boldness_, delay_ / full_target()), kLeastBoldness);
+  haste_ = calm_bytes_ = 0;
+  const double excess = std::max(delay_ - target(), 0.0) / std::max(total_, base_ + delay_);
+  resize(window_ * (heavy ? 0.5 : std::max(1 - excess, kBackOff)));
+}
+
+void Congestion::undo() {
+  if (undo_window_ == 0) return;
+  window_ = std::max(window_, undo_window_);
+  boldness_ = std::max(boldness_, undo_boldness_);
+  loss_rate_ = undo_window_ = 0;
+}
+
+void Congestion::on_idle() {
+  if (window_ > 4 * kFirstWindow) window_ = 4 * kFirstWindow;
+  window_ = std::max(window_, kFirstWindow);
+  mode_ = Mode::kYielding;
+  crowded_since_ = kNever;
+  boldness_ = haste_ = 1;
+  loss_rate_ = 0;
+}
+
+void Congestion::resize(double window) {
+  window_ = std::clamp(window, kLeastWindow, kMostWindow);
+}
+
+}  // namespace weft::reliable

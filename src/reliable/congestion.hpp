@@ -1,0 +1,114 @@
+// How much one route may have in flight, and how fast it may go out.
+//
+// The signal is queueing delay: the network's share of a round trip, less the least that has been
+// seen. Time that a packet spent waiting in either host is not part of it.
+//
+//   yielding   The window moves in proportion to how far the delay is from a target, plus a
+//              constant that evens out the shares. Loss and ECN marks lower the target for a while,
+//              so they shrink the window only where there is a queue, and random loss costs little.
+//   claiming   The queue stayed long although we had backed off: a sender that heeds only loss is
+//              filling it. The window grows fast until half the queue is ours.
+//   competing  The window behaves as that sender's does, until the queue is seen to be short.
+//
+// While there is a queue, sending pauses now and then until our part of it has drained. That shows
+// whether the rival is still there, and corrects a least round trip that was measured behind
+// others' packets. A window below one datagram is kept by pacing alone.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "base/time.hpp"
+
+namespace weft::reliable {
+
+class Congestion {
+ public:
+  enum class Mode : uint8_t { kYielding, kClaiming, kCompeting };
+
+  Congestion(Duration round_trip, Time now);
+
+  Mode mode() const { return mode_; }
+  size_t window() const { return static_cast<size_t>(window_); }
+
+  // The most bytes to send in one go.
+  size_t burst() const;
+
+  // When pacing lets the next burst go.
+  Time release() const { return release_; }
+
+  // The share of what is in flight that is on the wire, not waiting in a queue or a host.
+  double wire_share() const { return base_ < total_ ? base_ / total_ : 1; }
+
+  // True once after each pause. A short packet sent then finds the queue at its emptiest.
+  bool take_chance_to_measure() { return std::exchange(chance_to_measure_, false); }
+
+  void on_sent(size_t bytes, Time now);
+
+  // `total` includes the time spent in both hosts, and `network` does not.
+  void on_round_trip(Duration network, Duration total, Time now);
+
+  // `in_flight` still includes these bytes.
+  void on_delivered(size_t bytes, size_t in_flight);
+  void on_marked(size_t bytes, Time now);
+  void on_lost(size_t bytes, Time sent, Time now);
+
+  // The losses of the last round trip were not real.
+  void undo();
+
+  // After a long silence, what was learned about the route may be stale.
+  void on_idle();
+
+ private:
+  struct Claim {
+    double round_trip;  // before we added to it
+    double peak_round_trip;
+    uint8_t losses;
+    uint8_t retreats;  // of the rival
+    bool overflowed;   // since the last of those
+  };
+
+  double full_target() const;
+  double least_target() const;
+  double target() const;
+  double yielding_growth(double bytes);
+  void track_base(double network, Time now);
+  void choose_mode(Time now);
+  void watch_for_rival(Time now);
+  void watch_claim();
+  void pause_if_due(Time now);
+  void back_off(Time now);
+  void resize(double window);
+
+  // Times are in nanoseconds, and sizes in bytes.
+  double window_;
+  double base_;         // the least network round trip of this period and the last
+  double period_base_;  // of this period
+  double network_;      // smoothed
+  double total_;        // smoothed
+  double last_network_;
+  double delay_ = 0;
+  double boldness_ = 1;          // scales the target
+  double haste_ = 1;             // the least growth per round trip, while no queue is in sight
+  double calm_bytes_ = 0;        // delivered since one was
+  double loss_rate_ = 0;         // smoothed
+  double rival_window_ = 0;      // the window when competing last ended
+  double uncrowded_window_ = 0;  // when the delay was last near the target
+  double undo_window_ = 0;
+  double undo_boldness_ = 0;
+  Claim claim_{};
+  Time release_{};
+  Time backed_off_{};
+  Time period_end_;
+  Time crowded_since_ = kNever;
+  Time rival_seen_{};
+  Time paused_{};
+  Time resumed_{};
+  Mode mode_ = Mode::kYielding;
+  uint8_t steady_pauses_ = 0;  // since the least round trip last fell
+  bool chance_to_measure_ = true;
+  bool measured_ = false;
+};
+
+}  // namespace weft::reliable

@@ -1,0 +1,101 @@
+// Frames between two ends, each exactly once and in no particular order, over datagrams that may be
+// lost, reordered or duplicated. It has no sockets and no clock: packets and the time come in
+// through its calls, and packets and frames go out through its Carrier.
+//
+// The owner calls advance after anything it has received or committed, and at the deadline.
+// An idle connection probes its peer now and then, and gives back its memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/bytes.hpp"
+#include "base/time.hpp"
+#include "reliable/carrier.hpp"
+#include "reliable/patience.hpp"
+#include "reliable/reassembly.hpp"
+#include "reliable/receiver.hpp"
+#include "reliable/sender.hpp"
+#include "wire/packet.hpp"
+
+namespace weft::reliable {
+
+class Connection {
+ public:
+  Connection(Commons& commons, Carrier& carrier, const Agreement& agreement, Time now);
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection() { --commons_.connections; }
+
+  // Room for a frame of `least` to `most` bytes in the open batch. If there is none, flush that
+  // batch and open another, which has room for a frame of a kilobyte.
+  Bytes reserve(size_t least, size_t most) { return sender_.reserve(least, most); }
+  void commit(size_t size) { sender_.commit(size); }
+  bool has_open_batch() const { return sender_.is_open(); }
+  void flush(Time now, bool more = false) { sender_.flush(now, more); }
+
+  // False if the network or the peer can take no more. After `block`, `unblocked` returns true
+  // once, when there is room again, and has then opened a batch.
+  bool open_batch(Time now) { return sender_.open(now); }
+  void block() { sender_.block(); }
+  bool unblocked(Time now) {
+    if (sender_.has_lost()) sender_.resend(now);
+    return sender_.unblocked(now);
+  }
+
+  // Takes one whole probe, acknowledgement, data packet or piece. False if it is malformed.
+  bool receive(const wire::PacketHeader& header, ConstBytes packet, const Reception& reception);
+
+  // Whether advance would send data or an acknowledgement, and so should be told the exact time.
+  bool has_output(Time now) const {
+    return sender_.is_open() || sender_.has_lost() || now >= receiver_.ack_due();
+  }
+
+  // Sends the open batch, what was lost, and an acknowledgement that is due.
+  void advance(Time now);
+
+  Time deadline() const;
+
+  // Call it after reading what has arrived, with the deadline that the timer was set for. False if
+  // the peer has been silent for the time-out.
+  bool on_timer(Time due, Time now);
+
+  // Makes the peer answer soon.
+  void verify(Time now) { sender_.ask(now, 0s); }
+
+  // ICMP says that nothing listens at the end of this path. True if the peer is gone.
+  bool on_refused(wire::PathId path, Time now) { return sender_.on_refused(path, now); }
+
+  // For the packet that ends a connection, which is the owner's to send and read.
+  uint32_t acknowledged() const { return receiver_.acknowledged(); }
+  void on_final_ack(uint32_t acknowledged) { sender_.on_final_ack(acknowledged); }
+
+  // Delivers no further frame, and drops what is not acknowledged. Only queries may follow.
+  void abandon();
+
+  bool drained() const { return sender_.drained(); }
+  Duration answer_time() const { return sender_.answer_time(); }
+  Duration round_trip() const { return paths().best().round_trip.smoothed(); }
+  uint64_t retransmitted_bytes() const { return sender_.retransmitted_bytes(); }
+  const Paths& paths() const { return sender_.paths(); }
+
+ private:
+  bool receive_data(const wire::PacketHeader& header, ConstBytes packet,
+                    const Reception& reception);
+  bool receive_piece(ConstBytes packet, const Reception& reception);
+  void deliver(ConstBytes frames);
+  Duration keep_alive_interval() const;
+  Time keep_alive_due() const;
+
+  Commons& commons_;
+  Carrier& carrier_;
+  uint64_t id_;
+  Receiver receiver_;
+  Sender sender_;
+  Reassembly reassembly_;
+  Patience patience_;
+  Time last_frame_;
+  bool abandoned_ = false;
+};
+
+}  // namespace weft::reliable

@@ -1,0 +1,65 @@
+// Divides the room in which arrivals wait among the peers that are filling it.
+//
+// A peer is active for one to two periods after it last asked for a prompt acknowledgement, which
+// it does when a good part of its window is in flight. Active peers get equal shares. Each of the
+// others gets a small one, so that several may start at once.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/bytes.hpp"
+#include "base/time.hpp"
+#include "wire/packet.hpp"
+
+namespace weft::reliable {
+
+class CreditShare {
+ public:
+  static constexpr Duration kPeriod = 100ms;
+
+  // The period in which a peer was last active.
+  using Ticket = uint32_t;
+
+  explicit CreditShare(size_t capacity) : capacity_(capacity) { divide(); }
+
+  void note_active(Ticket& ticket, Time now) {
+    if (now >= period_end_) {
+      const bool adjacent = now < period_end_ + kPeriod;
+      active_ = adjacent ? current_ : 0;
+      period_ += adjacent ? 1 : 2;
+      current_ = 0;
+      period_end_ = now + kPeriod;
+    }
+    if (ticket == period_) return;
+    if (!is_active(ticket)) ++active_;
+    ++current_;
+    ticket = period_;
+    divide();
+  }
+
+  wire::Credit grant(Ticket ticket) const { return is_active(ticket) ? share_ : opening_; }
+  wire::Credit opening() const { return opening_; }
+
+ private:
+  static constexpr size_t kNewcomers = 12;
+  static constexpr size_t kLeast = 2 * kKiB;
+
+  bool is_active(Ticket ticket) const { return period_ - ticket <= 1; }
+
+  void divide() {
+    share_ = wire::to_credit(std::max(capacity_ / std::max<size_t>(active_, 1), kLeast));
+    opening_ = wire::to_credit(std::max(capacity_ / (active_ + kNewcomers), kLeast));
+  }
+
+  size_t capacity_;
+  Time period_end_{};
+  Ticket period_ = 2;   // a new ticket, zero, is not active
+  size_t active_ = 0;   // in this period or the one before
+  size_t current_ = 0;  // in this period
+  wire::Credit share_{};
+  wire::Credit opening_{};
+};
+
+}  // namespace weft::reliable

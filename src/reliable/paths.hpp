@@ -1,0 +1,130 @@
+// The ways to one peer, and the choice among them.
+//
+// A route is a pair of interfaces, with a congestion window and an MTU. A path is one source port
+// (a lane) on a route: the network keeps its packets in order, so it numbers them, and has a round
+// trip and a health of its own. A connection has only lane 0 of each route until it needs more.
+//
+//   sound    carries data
+//   resting  was slower than its siblings, and is passed over for a few round trips
+//   suspect  has strikes: it is late although later packets on other paths have been answered
+//   down     carries only probes, until one is answered. Further routes start so.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/ring_queue.hpp"
+#include "base/time.hpp"
+#include "reliable/carrier.hpp"
+#include "reliable/congestion.hpp"
+#include "reliable/mtu_search.hpp"
+#include "reliable/round_trip.hpp"
+#include "wire/packet.hpp"
+
+namespace weft::reliable {
+
+// Datagrams that left together, with consecutive sequences and numbers, and whose fate is unknown.
+struct Flight {
+  uint64_t sequence;
+  Time sent;
+  uint32_t number;
+  uint32_t cost;  // what they take of the window and the credit
+  uint16_t count;
+  uint16_t stride;
+};
+
+struct Path {
+  Path(wire::PathId path_id, uint32_t first_number, Duration guess)
+      : round_trip(guess), next_number(first_number), unechoed(first_number), id(path_id) {}
+
+  bool sound() const { return !down && strikes == 0; }
+
+  // Whether the peer has seen the packet with this number, or a later one.
+  bool passed(uint32_t number) const { return static_cast<int32_t>(unechoed - number) > 0; }
+
+  RingQueue<Flight> flights;  // in the order of their numbers
+  RoundTrip round_trip;       // in the network alone
+  Time probed_at{};
+  Time struck_at{};
+  Time rests_until{};
+  uint32_t next_number;
+  uint32_t unechoed;  // one past the highest number echoed
+  uint32_t probe_number = 0;
+  wire::PathId id;
+  uint8_t strikes = 0;
+  bool down = false;
+};
+
+struct Route {
+  Congestion congestion;
+  MtuSearch mtu;
+  size_t in_flight = 0;
+  uint8_t last_lane = 0;
+  bool refused = false;  // ICMP has said so since the peer was last heard
+};
+
+class Paths {
+ public:
+  Paths(const Agreement& agreement, size_t lanes, Time now);
+
+  std::span<Path> all() { return paths_; }
+  std::span<const Path> all() const { return paths_; }
+  std::span<Route> routes() { return routes_; }
+  std::span<const Route> routes() const { return routes_; }
+
+  Route& route_of(const Path& path) { return routes_[wire::route_of(path.id)]; }
+  size_t index_of(const Path& path) const { return static_cast<size_t>(&path - paths_.data()); }
+
+  // Null if there is no such path.
+  Path* find(wire::PathId id) {
+    const size_t index = wire::lane_of(id) * routes_.size() + wire::route_of(id);
+    return wire::route_of(id) < routes_.size() && index < paths_.size() ? &paths_[index] : nullptr;
+  }
+
+  // The path for traffic that is not spread.
+  Path& best() { return paths_[best_]; }
+  const Path& best() const { return paths_[best_]; }
+
+  // Whether data may be sent on the route. It always may on the best path's.
+  bool usable(size_t route) const;
+
+  // The longest datagram that every usable route carries.
+  size_t datagram_size() const;
+
+  // The route's lanes in turn, passing over those that are not fit.
+  Path& next_lane(size_t route, Time now);
+
+  // Every path but `other` in turn, the other routes first. `other` if there is no other.
+  Path& next_witness(const Path& other);
+
+  uint32_t take_numbers(Path& path, size_t count) {
+    numbers_taken_ += static_cast<uint32_t>(count);
+    path.next_number += static_cast<uint32_t>(count);
+    return path.next_number - static_cast<uint32_t>(count);
+  }
+
+  void on_round_trip(Path& path, Duration sample, Time now);
+
+  // Chooses the best path anew if it is not sound, or if `candidate` is much faster.
+  void review_best(const Path& candidate);
+
+  void make_best(const Path& path) { best_ = static_cast<uint8_t>(index_of(path)); }
+
+  // Adds the other lanes, which moves every path in memory.
+  void widen();
+
+  // Forgets them again. Nothing may be in flight.
+  void trim();
+
+ private:
+  std::vector<Path> paths_;  // lane 0 of every route, then lane 1, and so on
+  std::vector<Route> routes_;
+  uint32_t numbers_taken_;  // a new path starts here, past any number that its id has had
+  uint8_t lanes_;
+  uint8_t best_ = 0;
+  uint8_t last_witness_ = 0;
+};
+
+}  // namespace weft::reliable

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "wire/packet.hpp"
+
+namespace weft::reliable {
+
+// Joins the pieces of datagrams that proved too long for their path. It holds a few at a time, and
+// forgets the oldest for a new one: the sender repeats all pieces of what is not acknowledged.
+class Reassembly {
+ public:
+  // The datagram's frames if this piece completes them, and otherwise nothing.
+  std::vector<std::byte> add(const wire::Piece& piece);
+
+  void clear() { partials_ = std::vector<Partial>(); }
+
+ private:
+  struct Partial {
+    uint32_t sequence;
+    uint32_t missing;  // a bit for each piece
+    std::vector<std::byte> bytes;
+  };
+
+  std::vector<Partial> partials_;
+};
+
+}  // namespace weft::reliable

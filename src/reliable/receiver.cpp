@@ -1,0 +1,114 @@
+#include "reliable/receiver.hpp"
+
+namespace weft::reliable {
+namespace {
+
+uint16_t delay_field(Duration delay) {
+  return static_cast<uint16_t>(std::clamp<Duration::rep>(delay / 1us, 0, wire::kUnknownDelay));
+}
+
+}  // namespace
+
+wire::PathId Receiver::reply_path() const {
+  const size_t lane = latest_ != nullptr ? wire::lane_of(latest_->path) : 0;
+  return wire::path_id(route_, lane == 0 ? 0 : lane % commons_.lanes);
+}
+
+void Receiver::select(const wire::PacketHeader& header) {
+  for (Arrival& arrival : arrivals_) {
+    if (arrival.path != header.path) continue;
+    latest_ = &arrival;
+    return;
+  }
+  // Only a peer that breaks the rules has more paths than this.
+  if (arrivals_.size() < wire::kMaxPaths) arrivals_.emplace_back();
+  latest_ = &arrivals_.back();
+  *latest_ = {.number = header.number - 1, .padded = header.number ^ 1U << 31, .path = header.path};
+}
+
+void Receiver::on_notable_packet(const wire::PacketHeader& header, const Reception& reception) {
+  // A number that is far behind is really ahead, on a path that has long been idle.
+  if (latest_->number - header.number > 2 * wire::kSequenceWindow) {
+    latest_->number = header.number;
+    latest_->at = reception.arrived;
+  }
+  if (header.type == wire::PacketType::kProbe) {
+    if (header.length > sizeof header) latest_->padded = header.number;
+    needs_full_ack_ = true;
+  } else if (header.type == wire::PacketType::kUrgentData) {
+    commons_.credit.note_active(ticket_, reception.now);
+  }
+  if (reception.marked) {
+    ++commons_.statistics.marked_datagrams;
+    if (latest_->marked < UINT8_MAX) ++latest_->marked;
+    needs_full_ack_ = true;
+  }
+  ack_limit_ = reception.now;
+}
+
+bool Receiver::admit_out_of_order(uint64_t sequence) {
+  const uint64_t ceiling = arrived_.ceiling();
+  if (sequence != ceiling) ack_limit_ = Time{};
+  if (arrived_.contains(sequence)) {
+    ++duplicates_;
+    ++commons_.statistics.duplicate_datagrams;
+    needs_full_ack_ = true;
+    return false;
+  }
+  if (arrived_.runs().size() == wire::kMaxRanges && !arrived_.contains(sequence - 1) &&
+      !arrived_.contains(sequence + 1)) {
+    return false;
+  }
+  arrived_.insert({sequence, sequence + 1});
+  return true;
+}
+
+void Receiver::ride(wire::DataHeader& header, Time now) const {
+  header.acknowledged = acknowledged();
+  header.credit = commons_.credit.grant(ticket_);
+  header.echo_path = wire::PathId::kNone;
+  if (!can_ride() || latest_->repeats == 0) return;
+  header.echo_path = latest_->path;
+  header.echo_number = latest_->number;
+  header.echo_delay = delay_field(now - latest_->at);
+}
+
+void Receiver::on_ridden() {
+  if (!can_ride() || needs_full_ack_) return;
+  if (latest_->repeats != 0) --latest_->repeats;
+  ack_wanted_ = ack_limit_ = kNever;
+}
+
+size_t Receiver::write_ack(uint64_t connection, std::byte* into, Time now) {
+  std::byte* end = into + sizeof(wire::AckHeader);
+  uint8_t echo_count = 0;
+  for (Arrival& arrival : arrivals_) {
+    if (arrival.repeats == 0) continue;
+    end = store(end, wire::Echo{arrival.number, delay_field(now - arrival.at), arrival.path,
+                                arrival.marked, arrival.padded});
+    ++echo_count;
+    --arrival.repeats;
+    arrival.marked = 0;
+  }
+  const uint64_t floor = arrived_.floor();
+  for (const Run& run : arrived_.runs()) {
+    end = store(end, wire::AckRange{static_cast<uint16_t>(run.begin - floor),
+                                    static_cast<uint16_t>(run.end - floor)});
+  }
+  const auto length = static_cast<size_t>(end - into);
+  store(into,
+        wire::AckHeader{wire::make_header(connection, wire::PacketType::kAck, length, reply_path()),
+                        acknowledged(), duplicates_, commons_.credit.grant(ticket_), echo_count});
+  ack_wanted_ = ack_limit_ = kNever;
+  needs_full_ack_ = false;
+  return length;
+}
+
+void Receiver::trim() {
+  arrived_.trim();
+  if (arrivals_.size() <= 1 || ack_due() != kNever) return;
+  arrivals_ = std::vector<Arrival>{*latest_};
+  latest_ = arrivals_.data();
+}
+
+}  // namespace weft::reliable

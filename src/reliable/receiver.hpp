@@ -1,0 +1,110 @@
+// The receiving half of a connection: what has arrived, and when to say so.
+//
+// It keeps no frames. A datagram that would make more gaps than one acknowledgement can list is
+// turned away as if lost, so every acknowledgement is complete and the memory is bounded.
+//
+// An acknowledgement is owed from an arrival until one leaves, alone or on data. It is due at once
+// after a probe, urgent data, an ECN mark, a duplicate or a new gap. Otherwise it is due kAckDelay
+// after the last arrival, and not much later than the first.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "base/time.hpp"
+#include "reliable/carrier.hpp"
+#include "reliable/sequence_set.hpp"
+#include "wire/packet.hpp"
+
+namespace weft::reliable {
+
+class Receiver {
+ public:
+  Receiver(Commons& commons, uint64_t first_sequence)
+      : commons_(commons), arrived_(first_sequence) {}
+
+  uint32_t acknowledged() const { return static_cast<uint32_t>(arrived_.floor()); }
+
+  // Whether an honest peer could have sent this sequence.
+  bool plausible(uint32_t sequence) const {
+    return wire::widen(sequence, arrived_.floor()) < arrived_.floor() + wire::kSequenceWindow;
+  }
+  bool has(uint32_t sequence) const {
+    return arrived_.contains(wire::widen(sequence, arrived_.floor()));
+  }
+
+  // Notes a numbered packet.
+  void on_packet(const wire::PacketHeader& header, const Reception& reception) {
+    if (latest_ == nullptr || latest_->path != header.path) select(header);
+    if (header.number - latest_->number == 1 && header.type == wire::PacketType::kData &&
+        !reception.marked) [[likely]] {
+      latest_->number = header.number;
+      latest_->at = reception.arrived;
+    } else {
+      on_notable_packet(header, reception);
+    }
+    latest_->repeats = kRepeats;
+    route_ = reception.route;
+    ack_limit_ = std::min(ack_limit_, reception.now + kLongestAckDelay);
+    ack_wanted_ = reception.now + kAckDelay;
+  }
+
+  // Records a plausible sequence. True if its frames are to be delivered.
+  bool admit(uint32_t sequence) {
+    const uint64_t floor = arrived_.floor();
+    if (sequence != static_cast<uint32_t>(floor) || !arrived_.runs().empty()) [[unlikely]] {
+      return admit_out_of_order(wire::widen(sequence, floor));
+    }
+    arrived_.insert({floor, floor + 1});
+    return true;
+  }
+
+  Time ack_due() const { return std::min(ack_wanted_, ack_limit_); }
+
+  // The way that the last packet came, so that an answer proves it in both directions.
+  wire::PathId reply_path() const;
+
+  // Fills in the fields that ride on data. Call on_ridden once that is sent.
+  void ride(wire::DataHeader& header, Time now) const;
+  void on_ridden();
+
+  // Writes an acknowledgement into kSafeDatagram bytes, and returns its length.
+  size_t write_ack(uint64_t connection, std::byte* into, Time now);
+
+  void trim();
+
+ private:
+  static constexpr Duration kLongestAckDelay = 250us;
+  static constexpr uint8_t kRepeats = 2;  // an echo survives the loss of one acknowledgement
+
+  // The highest number seen on a path.
+  struct Arrival {
+    Time at;
+    uint32_t number;
+    uint32_t padded;
+    wire::PathId path;
+    uint8_t marked;
+    uint8_t repeats;
+  };
+
+  void select(const wire::PacketHeader& header);
+  void on_notable_packet(const wire::PacketHeader& header, const Reception& reception);
+  bool admit_out_of_order(uint64_t sequence);
+  bool can_ride() const { return latest_ != nullptr && arrived_.runs().empty(); }
+
+  Commons& commons_;
+  SequenceSet arrived_;
+  std::vector<Arrival> arrivals_;
+  Arrival* latest_ = nullptr;
+  Time ack_wanted_ = kNever;
+  Time ack_limit_ = kNever;
+  CreditShare::Ticket ticket_ = 0;
+  uint16_t duplicates_ = 0;
+  uint8_t route_ = 0;
+  bool needs_full_ack_ = false;  // there is news that cannot ride on data
+};
+
+}  // namespace weft::reliable

@@ -1,0 +1,324 @@
+// The part of Sender that reads acknowledgements and runs the timers.
+#include <algorithm>
+#include <bit>
+
+#include "reliable/sender.hpp"
+
+namespace weft::reliable {
+namespace {
+
+constexpr Duration kLongestSilenceWait = 250ms;
+
+// Probes on the waiting path alone, before every other one tries a different path.
+constexpr int kProbesBeforeWitness = 4;
+
+// A path is down after this many strikes, and no sooner than this after its oldest flight left.
+constexpr int kStrikesToFail = 3;
+constexpr Duration kTimeToFail = 5ms;
+
+// Since when the path has owed an answer to the last thing asked of it. It has flights.
+Time waiting_since(const Path& path) {
+  return std::max(path.flights[0].sent, path.probed_at);
+}
+
+// When the packet with this number was sent, if that is still known.
+Time sent_time(const Path& path, uint32_t number) {
+  if (number == path.probe_number && path.probed_at != Time{}) return path.probed_at;
+  for (size_t i = 0; i < path.flights.size(); ++i) {
+    const Flight& flight = path.flights[i];
+    const auto offset = static_cast<int32_t>(number - flight.number);
+    if (offset < 0) break;
+    if (offset < flight.count) return flight.sent;
+  }
+  return kNever;
+}
+
+}  // namespace
+
+bool Sender::on_ack(const wire::Ack& ack, const Reception& reception) {
+  const uint64_t floor = acknowledged_.floor();
+  const uint64_t base = wire::widen(ack.fixed.acknowledged, floor);
+  const uint64_t ceiling = base + (ack.range_count != 0 ? ack.range(ack.range_count - 1).end : 0);
+  if (ceiling > buffer_.next_sequence()) return false;
+  if (silent_probes_ > kProbesBeforeWitness) {
+    // The best path may work only one way. This one has just worked both ways.
+    const wire::PathId id = wire::path_id(reception.route, wire::lane_of(ack.fixed.header.path));
+    if (const Path* witness = paths_.find(id)) paths_.make_best(*witness);
+  }
+  if (base >= floor) credit_ = wire::from_credit(ack.fixed.credit);
+  if (base > floor) on_progress(reception.now);
+  acknowledged_.insert({0, base});
+  for (size_t i = 0; i < ack.range_count; ++i) {
+    const wire::AckRange range = ack.range(i);
+    acknowledged_.insert({base + range.begin, base + range.end});
+  }
+  for (size_t i = 0; i < ack.fixed.echo_count; ++i) {
+    const wire::Echo echo = ack.echo(i);
+    if (Path* path = paths_.find(echo.path))
+      paths_.route_of(*path).mtu.on_echo(echo, reception.now);
+    on_echo(echo, reception);
+  }
+  on_duplicates(ack.fixed.duplicates);
+  settle(reception.now);
+  return true;
+}
+
+bool Sender::read_riding_ack(const wire::DataHeader& header, const Reception& reception) {
+  const uint64_t floor = acknowledged_.floor();
+  const uint64_t base = wire::widen(header.acknowledged, floor);
+  if (base > buffer_.next_sequence()) return false;
+  if (base >= floor) credit_ = wire::from_credit(header.credit);
+  if (base > floor) on_progress(reception.now);
+  acknowledged_.insert({0, base});
+  on_echo({header.echo_number, header.echo_delay, header.echo_path}, reception);
+  settle(reception.now);
+  return true;
+}
+
+void Sender::on_final_ack(uint32_t acknowledged) {
+  buffer_.release_below(wire::widen(acknowledged, acknowledged_.floor()));
+}
+
+void Sender::on_progress(Time now) {
+  quiet_since_ = last_progress_ = now;
+  silence_wait_ = 0s;
+  silent_probes_ = 0;
+  asking_ = false;
+  if (refusals_ == 0) return;
+  refusals_ = 0;
+  for (Route& route : paths_.routes()) route.refused = false;
+}
+
+void Sender::on_echo(const wire::Echo& echo, const Reception& reception) {
+  Path* path = paths_.find(echo.path);
+  if (path == nullptr || echo.number - path->unechoed >= path->next_number - path->unechoed) return;
+  path->unechoed = echo.number + 1;
+  on_progress(reception.now);
+  if (!path->sound()) {
+    path->strikes = 0;
+    path->down = false;
+  }
+  if (!paths_.best().sound()) paths_.review_best(*path);
+
+  Congestion& congestion = paths_.route_of(*path).congestion;
+  const Time sent = sent_time(*path, echo.number);
+  if (sent != kNever) {
+    newest_answered_ = std::max(newest_answered_, sent);
+    const Duration network = reception.arrived - sent - echo.delay * 1us;
+    // A longer wait measures a stop of this process, not the network.
+    constexpr Duration kLongestRoundTrip = 1s;
+    if (echo.delay != wire::kUnknownDelay && network > 0s &&
+        reception.now - sent < kLongestRoundTrip) {
+      congestion.on_round_trip(network, reception.now - sent, reception.now);
+      paths_.on_round_trip(*path, network, reception.now);
+    }
+  }
+  if (echo.marked != 0) congestion.on_marked(size_t{echo.marked} * datagram_size_, reception.now);
+}
+
+// A duplicate at the peer means that something we took for lost was only late.
+void Sender::on_duplicates(uint16_t count) {
+  const auto fresh = static_cast<int16_t>(count - duplicates_);
+  if (fresh <= 0) return;
+  duplicates_ = count;
+  if (unconfirmed_losses_ == 0) return;  // the network made them
+  const Duration round_trip = paths_.best().round_trip.smoothed();
+  reorder_wait_ = std::min(reorder_wait_ + round_trip / 4 + 5us, 4 * round_trip + 100us);
+  unconfirmed_losses_ -= std::min<uint32_t>(unconfirmed_losses_, fresh);
+  if (unconfirmed_losses_ != 0) return;
+  for (Route& route : paths_.routes()) route.congestion.undo();
+}
+
+void Sender::settle(Time now) {
+  if (in_flight_ > credit_ / 2) {
+    double on_wire = 0;
+    for (const Route& route : paths_.routes()) {
+      on_wire += static_cast<double>(route.in_flight) * route.congestion.wire_share();
+    }
+    on_wire_ = static_cast<size_t>(on_wire);
+  }
+  for (uint32_t left = flying_; left != 0; left &= left - 1) {
+    settle(paths_.all()[std::countr_zero(left)], now);
+  }
+  buffer_.release_below(acknowledged_.floor());
+  datagram_size_ = static_cast<uint16_t>(paths_.datagram_size());
+  if (in_flight_ == 0 && !blocked_ && lost_.empty() && !buffer_.is_open()) spreading_ = false;
+}
+
+void Sender::settle(Path& path, Time now) {
+  Route& route = paths_.route_of(path);
+  while (!path.flights.empty()) {
+    const Flight& flight = path.flights.front();
+    const Run run{flight.sequence, flight.sequence + flight.count};
+    if (const size_t arrived = acknowledged_.present(run); arrived != 0) {
+      const size_t in_flight = route.in_flight;
+      route.mtu.on_delivered(flight.stride);
+      route.congestion.on_delivered(retire(path, arrived), in_flight);
+      path.strikes = 0;
+    } else if (path.passed(flight.number) && now >= path_deadline(path)) {
+      on_lost(path, std::min<size_t>(acknowledged_.absent(run), path.unechoed - flight.number),
+              now);
+    } else {
+      break;
+    }
+  }
+}
+
+// Takes the first `count` datagrams of the path's oldest flight out of flight. Returns their cost.
+size_t Sender::retire(Path& path, size_t count) {
+  Flight& flight = path.flights.front();
+  size_t cost = flight.cost;
+  if (count == flight.count) {
+    path.flights.pop_front();
+    if (path.flights.empty()) flying_ &= ~(1U << paths_.index_of(path));
+  } else {
+    cost = count * flight.stride;
+    flight.sequence += count;
+    flight.number += static_cast<uint32_t>(count);
+    flight.count -= static_cast<uint16_t>(count);
+    flight.cost -= static_cast<uint32_t>(cost);
+    // What is left may be the short one at the end.
+    if (flight.count == 1) {
+      flight.stride =
+          static_cast<uint16_t>(std::min<size_t>(flight.stride, flight.cost - kSendCost));
+    }
+  }
+  paths_.route_of(path).in_flight -= cost;
+  in_flight_ -= cost;
+  return cost;
+}
+
+void Sender::on_lost(Path& path, size_t count, Time now) {
+  const Flight flight = path.flights.front();
+  lost_.push_back({flight.sequence, flight.sequence + count});
+  Route& route = paths_.route_of(path);
+  route.mtu.on_lost(flight.stride);
+  route.congestion.on_lost(retire(path, count), flight.sent, now);
+  // By now the peer would have reported the earlier ones as duplicates, had they been.
+  if (now - last_loss_ > 4 * answer_time()) {
+    if (unconfirmed_losses_ != 0) reorder_wait_ -= reorder_wait_ / 8;
+    unconfirmed_losses_ = 0;
+  }
+  last_loss_ = now;
+  unconfirmed_losses_ += static_cast<uint32_t>(count);
+}
+
+void Sender::fail(Path& path, Time now) {
+  if (!path.down) ++commons_.statistics.path_failures;
+  path.down = true;
+  while (!path.flights.empty()) {
+    const Flight& flight = path.flights.front();
+    lost_.push_back({flight.sequence, flight.sequence + flight.count});
+    retire(path, flight.count);
+  }
+  // The whole interface may be gone. Its idle lanes show that they work before they carry more.
+  const bool suspect_route = paths_.routes().size() > 1;
+  for (Path& other : paths_.all()) {
+    if (suspect_route && wire::route_of(other.id) == wire::route_of(path.id) &&
+        other.flights.empty() && !other.down) {
+      other.down = true;
+      probe(other, now);
+    }
+  }
+  for (const Path& other : paths_.all()) paths_.review_best(other);
+  heal_rounds_ = 0;
+  next_heal_ = std::min(next_heal_, now + answer_time());
+}
+
+bool Sender::on_refused(wire::PathId id, Time now) {
+  Path* path = paths_.find(id);
+  if (path == nullptr) return false;
+  if (paths_.all().size() == 1) return true;
+  // One path may be filtered. The peer is gone once two have said so, and every route that works.
+  if (!path->down && refusals_ < UINT8_MAX) ++refusals_;
+  paths_.route_of(*path).refused = true;
+  if (!path->down) fail(*path, now);
+  const auto all = paths_.all();
+  const auto untried = std::find_if(all.begin(), all.end(), [&](const Path& other) {
+    return !other.down && (refusals_ < 2 || !paths_.route_of(other).refused);
+  });
+  if (untried == all.end()) return refusals_ != 0;
+  if (refusals_ != 0) {
+    asking_ = true;
+    probe(*untried, now);
+  }
+  return false;
+}
+
+Time Sender::silence_deadline() const {
+  if (!waiting()) return kNever;
+  return quiet_since_ + std::max(silence_wait_, answer_time());
+}
+
+// When the oldest flight counts as lost, if the peer has seen past it, or else as overtaken.
+Time Sender::path_deadline(const Path& path) const {
+  const Flight& oldest = path.flights[0];
+  if (path.passed(oldest.number)) {
+    if (reorder_wait_ < 1us) return oldest.sent;
+    return oldest.sent + path.round_trip.smoothed() + reorder_wait_;
+  }
+  if (newest_answered_ <= waiting_since(path)) return kNever;
+  const int doublings = std::clamp(path.strikes + 1 - kStrikesToFail, 0, 8);
+  return std::max(oldest.sent, path.struck_at) + path.round_trip.bound() * (1 << doublings);
+}
+
+Time Sender::deadline() const {
+  Time earliest = silence_deadline();
+  for (uint32_t left = flying_; left != 0; left &= left - 1) {
+    earliest = std::min(earliest, path_deadline(paths_.all()[std::countr_zero(left)]));
+  }
+  if (!lost_.empty() || (blocked_ && fits_window())) earliest = std::min(earliest, paced_until());
+  return earliest;
+}
+
+void Sender::on_timer(Time now) {
+  for (uint32_t left = flying_; left != 0; left &= left - 1) {
+    Path& path = paths_.all()[std::countr_zero(left)];
+    if (path.flights.empty() || now < path_deadline(path)) continue;
+    if (path.passed(path.flights.front().number)) {
+      settle(path, now);
+    } else {
+      on_overtaken(path, now);
+    }
+  }
+  if (now >= silence_deadline()) on_silence(now);
+}
+
+void Sender::on_overtaken(Path& path, Time now) {
+  if (path.strikes >= kStrikesToFail && now - path.flights.front().sent >= kTimeToFail) {
+    fail(path, now);
+    return;
+  }
+  if (path.strikes < UINT8_MAX) ++path.strikes;
+  path.struck_at = now;
+  probe(path, now);
+}
+
+void Sender::on_silence(Time now) {
+  const Duration longest = commons_.peer_timeout == 0s
+                               ? kLongestSilenceWait
+                               : std::min(kLongestSilenceWait, commons_.peer_timeout / 16);
+  silence_wait_ = std::min(2 * std::max(silence_wait_, answer_time()), longest);
+  quiet_since_ = now;
+  // Wraps to where it was two probes ago, which keeps the turns.
+  silent_probes_ = silent_probes_ == UINT8_MAX ? UINT8_MAX - 1 : silent_probes_ + 1;
+
+  size_t oldest = paths_.index_of(paths_.best());
+  Time since = kNever;
+  for (uint32_t left = flying_; left != 0; left &= left - 1) {
+    const size_t index = std::countr_zero(left);
+    if (waiting_since(paths_.all()[index]) >= since) continue;
+    since = waiting_since(paths_.all()[index]);
+    oldest = index;
+  }
+  // An answer on another path tells a dead path from an absent peer.
+  const bool doubted = paths_.all()[oldest].strikes != 0 || silent_probes_ > kProbesBeforeWitness;
+  if (doubted && silent_probes_ % 2 == 1) {
+    paths_.widen();
+    probe(paths_.next_witness(paths_.all()[oldest]), now);
+  } else {
+    probe(paths_.all()[oldest], now);
+  }
+}
+
+}  // namespace weft::reliable

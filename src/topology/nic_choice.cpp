@@ -1,0 +1,184 @@
+#include "topology/nic_choice.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/error.hpp"
+
+namespace weft::topology {
+namespace {
+
+using Rule = NicChoice::Rule;
+
+constexpr size_t kUnknownDistance = SIZE_MAX;
+
+struct Candidate {
+  size_t index;
+  const Nic* nic;
+  const Part* part;
+};
+using Candidates = std::vector<Candidate>;
+
+// libfabric names a domain after its device, with a suffix such as "-rdm".
+bool is_named_after(std::string_view name, std::string_view device) {
+  return name.starts_with(device) && (name.size() == device.size() || name[device.size()] == '-');
+}
+
+// In the tree's order, so that it does not matter how each process happened to list them.
+Candidates like_the_first(const Machine& machine, std::span<const Nic> nics) {
+  Candidates found;
+  for (size_t index = 0; index < nics.size(); ++index) {
+    const Nic& nic = nics[index];
+    const auto is_repeat = [&](const Candidate& other) { return other.nic->name == nic.name; };
+    if (nic.kind != nics.front().kind || std::any_of(found.begin(), found.end(), is_repeat))
+      continue;
+    found.push_back({index, &nic, locate(machine, nic)});
+  }
+  std::stable_sort(found.begin(), found.end(), [](const Candidate& left, const Candidate& right) {
+    return left.part != nullptr && (right.part == nullptr || left.part < right.part);
+  });
+  return found;
+}
+
+template <class Measure>
+Candidates nearest(const Candidates& candidates, Measure measure) {
+  Candidates best;
+  size_t least = kUnknownDistance;
+  for (const Candidate& candidate : candidates) {
+    const size_t distance = measure(candidate);
+    if (distance < least) best.clear();
+    least = std::min(least, distance);
+    if (distance == least) best.push_back(candidate);
+  }
+  return best;
+}
+
+// How far up from the GPU the lowest part is that also leads to the NIC.
+size_t distance_from_gpu(const Machine& machine, const Part& gpu, const Part* nic) {
+  if (nic == nullptr) return kUnknownDistance;
+  size_t steps = 0;
+  // Parents come before their children, so the later of two parts is not above the other.
+  for (const Part* above = &gpu; above != nic;) {
+    if (above > nic) {
+      above = &machine.parts[above->parent];
+      ++steps;
+    } else {
+      nic = &machine.parts[nic->parent];
+    }
+  }
+  return steps;
+}
+
+// The CPUs outside the binding that the lowest part above the NIC has, among those parts that have
+// any inside it. Parts that the binding straddles are equally near, however much of each it has.
+size_t distance_from_cpus(const Machine& machine, const CpuSet& binding, const Part* part) {
+  if (part == nullptr) return kUnknownDistance;
+  for (;; part = &machine.parts[part->parent]) {
+    const auto outside =
+        static_cast<size_t>(std::count_if(part->cpus.begin(), part->cpus.end(), [&](unsigned cpu) {
+          return !std::binary_search(binding.begin(), binding.end(), cpu);
+        }));
+    const size_t inside = part->cpus.size() - outside;
+    if (part == machine.parts.data()) return outside + 1;
+    if (inside != 0) return inside < binding.size() ? 0 : outside;
+  }
+}
+
+size_t distance_from_launcher(const Machine& machine, const Process& process,
+                              const Candidate& candidate) {
+  size_t least = kUnknownDistance;
+  for (const DeviceDistance& device : process.distances) {
+    if (is_named_after(candidate.nic->name, device.name) ||
+        (candidate.part != nullptr && machine.find(device.name) == candidate.part)) {
+      least = std::min<size_t>(least, device.distance);
+    }
+  }
+  return least;
+}
+
+bool is_bound(const Machine& machine, const CpuSet& binding) {
+  if (binding.empty() || machine.parts.empty()) return !binding.empty();
+  const CpuSet& all = machine.parts.front().cpus;
+  return !std::includes(binding.begin(), binding.end(), all.begin(), all.end());
+}
+
+// Nothing for a process that has no one package, or whose neighbours are unknown.
+std::optional<uint32_t> rank_in_package(const Machine& machine, const Process& process) {
+  const Part* package = machine.package_of(process.binding);
+  const bool has_packages = !machine.cores.empty() && machine.package_of(machine.cores.front());
+  if (!is_bound(machine, process.binding) || (package == nullptr && has_packages)) {
+    return std::nullopt;
+  }
+  if (process.package_rank) return process.package_rank;
+  if (package == nullptr || process.local_bindings.size() <= process.local_rank)
+    return std::nullopt;
+  const auto earlier = process.local_bindings.first(process.local_rank);
+  return std::count_if(earlier.begin(), earlier.end(),
+                       [&](const CpuSet& other) { return machine.package_of(other) == package; });
+}
+
+NicChoice take_turn(const Candidates& tied, Rule rule, std::string reason,
+                    std::optional<uint32_t> package_rank, uint32_t local_rank) {
+  const uint32_t turn = package_rank.value_or(local_rank);
+  if (tied.size() > 1) {
+    reason += fmt::format("; one of {}, by {} rank {}", tied.size(),
+                          package_rank ? "package" : "local", turn);
+  }
+  return {tied[turn % tied.size()].index, rule, std::move(reason)};
+}
+
+}  // namespace
+
+const Part* locate(const Machine& machine, const Nic& nic) {
+  const Part* part = nic.pci ? machine.find(*nic.pci) : nullptr;
+  for (std::string_view name = nic.name; part == nullptr; name = name.substr(0, name.rfind('-'))) {
+    part = machine.find(name);
+    if (name.find('-') == name.npos) break;
+  }
+  return part;
+}
+
+NicChoice choose_nic(const Machine& machine, std::span<const Nic> nics, const Process& process) {
+  if (nics.empty()) throw Error(ENODEV, "there is no NIC to choose from");
+  const Part* gpu = process.gpu ? machine.find(*process.gpu) : nullptr;
+  if (process.gpu && (gpu == nullptr || gpu->type != Part::Type::kGpu) &&
+      std::any_of(machine.parts.begin(), machine.parts.end(),
+                  [](const Part& part) { return part.pci.has_value(); })) {
+    throw Error(ENODEV, "this machine has no GPU at PCI address " + process.gpu->text());
+  }
+
+  const Candidates all = like_the_first(machine, nics);
+  if (all.size() == 1) return {all.front().index, Rule::kOnlyOne, "the only NIC of its kind"};
+  const bool located = all.front().part != nullptr;
+  const auto in_turn = [&](Rule rule, const char* reason) {
+    return take_turn(all, rule, reason, std::nullopt, process.local_rank);
+  };
+  const auto by_distance = [&](Rule rule, std::string reason, auto measure) {
+    return take_turn(nearest(all, measure), rule, std::move(reason),
+                     rank_in_package(machine, process), process.local_rank);
+  };
+
+  if (gpu != nullptr && located) {
+    return by_distance(
+        Rule::kNearGpu, "nearest to the GPU at " + process.gpu->text(),
+        [&](const Candidate& one) { return distance_from_gpu(machine, *gpu, one.part); });
+  }
+  if (!is_bound(machine, process.binding)) return in_turn(Rule::kUnbound, "not bound to CPUs");
+
+  // A launcher that leaves a NIC out says nothing about how near that one is.
+  const auto given = [&](const Candidate& one) {
+    return distance_from_launcher(machine, process, one);
+  };
+  if (std::none_of(all.begin(), all.end(),
+                   [&](const Candidate& one) { return given(one) == kUnknownDistance; })) {
+    return by_distance(Rule::kLauncherDistance, "nearest by the launcher's distances", given);
+  }
+  if (!located) return in_turn(Rule::kNoPciData, "no PCI data");
+  return by_distance(Rule::kNearCpus, "nearest to its CPUs", [&](const Candidate& one) {
+    return distance_from_cpus(machine, process.binding, one.part);
+  });
+}
+
+}  // namespace weft::topology

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace weft::wire {
+
+// A sockaddr_in or sockaddr_in6, with every unused byte zero.
+struct SocketAddress {
+  union {
+    sockaddr_in6 v6{};
+    sockaddr_in v4;
+    sockaddr any;
+  };
+  socklen_t size() const { return any.sa_family == AF_INET ? sizeof v4 : sizeof v6; }
+};
+
+inline constexpr uint32_t kMaxQueuePair = 0xff'ffff;
+
+// An endpoint's address, in one form for the wire, for tables and for comparing. Callers see an IP
+// address as a sockaddr, and a verbs address as these very bytes.
+struct Address {
+  enum class Kind : uint16_t { kNone = 0, kIpv4 = 4, kIpv6 = 6, kVerbs = 0x5657 };
+
+  Kind kind = Kind::kNone;
+  uint16_t port = 0;               // of a verbs address, the LID
+  std::array<uint8_t, 16> host{};  // network byte order; IPv4 takes the first four; or the GID
+  uint32_t queue_pair = 0;         // these two are zero but in a verbs address
+  uint32_t qkey = 0;
+
+  // Empty unless the `size` bytes hold a whole sockaddr_in or sockaddr_in6. Any alignment will do.
+  // An IPv6 scope is left out: it means nothing on another host.
+  static std::optional<Address> from_sockaddr(const void* address, size_t size);
+
+  // The same for the form that callers see, of any kind.
+  static std::optional<Address> from_public(const void* address, size_t size);
+  size_t public_size() const { return verbs() ? sizeof(Address) : to_sockaddr().size(); }
+  void to_public(void* to, size_t room) const;  // as much as fits
+
+  SocketAddress to_sockaddr() const;
+  bool verbs() const { return kind == Kind::kVerbs; }
+  int family() const { return kind == Kind::kIpv4 ? AF_INET : AF_INET6; }
+  bool any_host() const { return host == decltype(host){}; }
+  bool loopback() const;
+
+  // Whether a peer could have this address: a known kind, a host, a port or a qkey, and no
+  // stray bytes.
+  bool complete() const;
+
+  Address with_port(uint16_t other) const { return {kind, other, host}; }
+
+  // What tells the contexts of one endpoint apart: the port, or the queue pair.
+  uint32_t inlet() const { return verbs() ? queue_pair : port; }
+  Address with_inlet(uint32_t other) const {
+    return verbs() ? Address{kind, port, host, other, qkey}
+                   : with_port(static_cast<uint16_t>(other));
+  }
+
+  std::string host_text() const;  // "10.0.0.1" or "fd00::1"
+  std::string text() const;       // "10.0.0.1:4000", "[fd00::1]:4000" or "[GID]:QP:QKEY[:LID]"
+  size_t hash() const;
+
+  auto operator<=>(const Address&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+static_assert(sizeof(Address) == 28);
+
+// One end of a connection: an endpoint, and one of its contexts. Only scalable endpoints have more
+// than context 0.
+struct Name {
+  Address address;
+  uint16_t context = 0;
+  uint16_t reserved = 0;
+
+  std::string text() const;
+  size_t hash() const { return address.hash() + context; }
+
+  auto operator<=>(const Name&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+static_assert(sizeof(Name) == 32);
+
+struct Hash {
+  template <class T>
+  size_t operator()(const T& value) const {
+    return value.hash();
+  }
+};
+
+}  // namespace weft::wire

@@ -1,0 +1,132 @@
+// The frames that two engines exchange, whatever link carries them. See docs/wire-format.md.
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+
+#include "base/bytes.hpp"
+#include "wire/window.hpp"
+
+namespace weft::wire {
+
+// A peer broke the protocol. Its connection ends; nothing else is disturbed.
+class Violation : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+enum class Opcode : uint8_t {
+  // Sequenced: applied in the order sent.
+  kMessage = 1,  // MessageFrame, then the whole payload
+  kBegin,        // EnvelopeFrame, then the start of the payload
+  kOffer,        // EnvelopeFrame and a Window; the payload waits for a kGrant
+  kWrite,        // AccessFrame, its ranges, then the start of the payload, or a Window if kOffered
+  kRead,         // AccessFrame and its ranges
+  kAtomic,       // AccessFrame, its ranges, then the start of the operands
+  kMore,         // DataFrame: more payload of the last kBegin, kWrite or kAtomic
+  kThrottle,     // ControlFrame: value 1 asks for offers only, value 0 lifts that
+  kLeaving,  // ControlFrame: the sender is closing; value 1 if no kMore will end its last payload
+
+  kNotice,  // FrameHeader, then a step in making an FI_EP_MSG connection
+
+  // Not sequenced: applied as they arrive.
+  kGrant = 64,  // ControlFrame: send offer `token` up to byte `value`, to `reply_token`
+  kData,        // DataFrame: payload for a grant, a read or a fetch
+  kPlaced,      // ControlFrame: `value` more bytes for `token` were written through its window
+  kSource,      // ControlFrame: the result of read `token` is on offer as `reply_token`
+  kReply,       // ControlFrame: operation `token` has ended with Status `value`
+};
+
+constexpr bool is_sequenced(Opcode opcode) {
+  return opcode < Opcode::kGrant;
+}
+
+// FrameHeader::flags
+inline constexpr uint8_t kTagged = 1 << 0;
+inline constexpr uint8_t kHasData = 1 << 1;     // the CQ data field counts
+inline constexpr uint8_t kWantsReply = 1 << 2;  // once the whole payload has arrived
+inline constexpr uint8_t kCopied = 1 << 3;      // an offer that is still good after kLeaving
+inline constexpr uint8_t kOffered = 1 << 4;     // a write whose payload waits for a kGrant
+
+enum class Status : uint8_t {
+  kDone = 0,
+  kUnknownKey,
+  kOutOfRange,
+  kNoRight,
+  kRevoked,  // the region was closed while the operation ran
+  kClosing,  // the endpoint is
+};
+
+// Names an unfinished operation to the side that chose it. Never 0.
+using Token = uint32_t;
+
+struct FrameHeader {
+  Opcode opcode;
+  uint8_t flags;
+  uint16_t reserved;
+  uint32_t number;  // the sequence number if the frame is sequenced; in kData, the token
+};
+
+struct MessageFrame {
+  FrameHeader header;
+  uint64_t tag;
+  uint64_t data;
+};
+
+struct EnvelopeFrame {
+  FrameHeader header;
+  uint64_t tag;
+  uint64_t data;
+  uint64_t size;
+  Token token;
+  uint32_t reserved;
+};
+
+struct DataFrame {
+  FrameHeader header;
+  uint64_t offset;
+};
+
+struct ControlFrame {
+  FrameHeader header;
+  Token token;
+  Token reply_token;
+  uint64_t value;
+  Window window;
+};
+
+struct AccessFrame {
+  FrameHeader header;
+  uint64_t data;
+  Token token;
+  uint8_t range_count;
+  uint8_t form;  // these three are an atomic's: memory::AtomicForm, fi_datatype and fi_op
+  uint8_t datatype;
+  uint8_t operation;
+};
+
+struct RemoteRange {
+  uint64_t address;
+  uint64_t size;
+  uint64_t key;
+};
+
+static_assert(sizeof(FrameHeader) == 8 && sizeof(MessageFrame) == 24);
+static_assert(sizeof(EnvelopeFrame) == 40 && sizeof(DataFrame) == 16);
+static_assert(sizeof(ControlFrame) == 40 && sizeof(AccessFrame) == 24 && sizeof(RemoteRange) == 24);
+
+// The longest payload that may follow a kBegin.
+inline constexpr size_t kMaxEagerPayload = 1 * kMiB;
+
+[[noreturn]] void violation(const char* what);
+
+// Copies a header off the front of `bytes`. Only the copy is trusted: shared memory can change.
+template <class T>
+T take(ConstBytes& bytes) {
+  if (bytes.size() < sizeof(T)) violation("a frame shorter than its header");
+  const T value = load<T>(bytes.data());
+  bytes = bytes.subspan(sizeof(T));
+  return value;
+}
+
+}  // namespace weft::wire

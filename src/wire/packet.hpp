@@ -1,0 +1,288 @@
+// The datagrams of the network transport, and their codec. docs/udp-transport.md explains them.
+//
+// Every packet states its own length, so a run that receive offload has joined splits without the
+// kernel's help. A decoder checks every length and count, and returns nothing if one is wrong.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "base/bytes.hpp"
+#include "wire/address.hpp"
+
+namespace weft::wire {
+
+// Sizes of a UDP payload. Every IPv6 path carries the first, and an MTU of 9216 the second.
+inline constexpr size_t kSafeDatagram = 1200;
+inline constexpr size_t kMaxDatagram = 9188;
+
+inline constexpr size_t kMaxRoutes = 8;  // interfaces of one endpoint
+inline constexpr size_t kMaxLanes = 16;  // source ports on one interface
+inline constexpr size_t kMaxPaths = 32;
+inline constexpr size_t kMaxRanges = 180;
+
+// No datagram is further than this past the first one that is not acknowledged.
+inline constexpr size_t kSequenceWindow = 32768;
+
+enum class PacketType : uint8_t {
+  kHello = 1,
+  kRefuse,
+  kCookie,
+  kAccept,
+  kReset,
+  kClose,
+  kProbe,
+  kAck,
+  kData,
+  kUrgentData,  // to be acknowledged at once
+  kPiece,
+  kPairing,  // only on the verbs link
+};
+
+// A route is one of the sender's interfaces, and a lane one of the source ports there.
+enum class PathId : uint8_t { kFirst = 0, kNone = 0xff };
+
+constexpr PathId path_id(size_t route, size_t lane) {
+  return static_cast<PathId>(route * kMaxLanes + lane);
+}
+constexpr size_t route_of(PathId path) {
+  return static_cast<size_t>(path) / kMaxLanes;
+}
+constexpr size_t lane_of(PathId path) {
+  return static_cast<size_t>(path) % kMaxLanes;
+}
+
+// A count of bytes as a five-bit exponent and a three-bit fraction. It rounds down, to 8 at least.
+enum class Credit : uint8_t {};
+
+constexpr Credit to_credit(size_t bytes) {
+  const auto bounded = static_cast<uint32_t>(std::clamp<size_t>(bytes, 8, UINT32_MAX));
+  const uint32_t exponent = std::bit_width(bounded) - 4;
+  return static_cast<Credit>(exponent << 3 | (bounded >> exponent & 7));
+}
+constexpr size_t from_credit(Credit credit) {
+  const auto code = static_cast<size_t>(credit);
+  return (8 | (code & 7)) << (code >> 3);
+}
+
+// Opens every packet, in every version. A Reset is this alone, and a Probe this and any padding.
+struct PacketHeader {
+  uint64_t connection;
+  uint16_t length;  // of the whole packet
+  PacketType type;
+  PathId path;
+  uint32_t number;  // counts the probes, data and pieces sent on the path
+};
+static_assert(sizeof(PacketHeader) == 16);
+
+// What each side tells the other about itself.
+struct Terms {
+  uint16_t datagram_size;  // the longest that all its interfaces carry
+  Credit credit;
+  uint8_t further_count;
+  std::array<Address, kMaxRoutes - 1> further;  // where its other interfaces listen
+};
+static_assert(sizeof(Terms) == 200);
+
+using Digest = std::array<uint8_t, 16>;
+
+struct Cookie {
+  uint64_t issued;  // by the responder's clock; zero in a hello that has no cookie yet
+  Digest digest;
+};
+
+// Padded to kSafeDatagram. `version` has this place in every version.
+struct Hello {
+  PacketHeader header;
+  uint16_t version;
+  uint16_t reserved;
+  uint32_t round_trip;  // of the cookie exchange, in microseconds
+  Name from;
+  Name to;
+  Terms terms;
+  Cookie cookie;
+  Digest proof;  // of all the above, under the key
+};
+static_assert(sizeof(Hello) == 328);
+
+enum class Refusal : uint16_t { kWrongVersion = 1, kWrongKey, kWrongName, kNoSuchContext };
+
+// The same in every version.
+struct Refuse {
+  PacketHeader header;
+  uint16_t version;
+  Refusal reason;
+  uint32_t reserved;
+};
+static_assert(sizeof(Refuse) == 24);
+
+struct CookieReply {
+  PacketHeader header;
+  Cookie cookie;
+  uint32_t inlet;  // the port or queue pair at which the context listens
+  uint32_t reserved;
+};
+static_assert(sizeof(CookieReply) == 48);
+
+struct Accept {
+  PacketHeader header;
+  uint32_t first_sequence;  // in both directions
+  uint32_t reserved;
+  Terms terms;
+  Digest proof;
+};
+static_assert(sizeof(Accept) == 240);
+
+enum class Farewell : uint32_t { kClosed, kExited, kViolation };
+
+struct Close {
+  PacketHeader header;
+  uint32_t acknowledged;
+  Farewell cause;
+};
+static_assert(sizeof(Close) == 24);
+
+inline constexpr uint16_t kUnknownDelay = 0xffff;
+
+// The highest packet number that has arrived on a path.
+struct Echo {
+  uint32_t number;
+  uint16_t delay;  // microseconds since it arrived
+  PathId path;
+  uint8_t marked;   // datagrams that came with ECN's congestion mark since the last echo
+  uint32_t padded;  // the number of the last padded probe
+};
+static_assert(sizeof(Echo) == 12);
+
+// Sequences that have arrived beyond a gap, counted from `acknowledged`.
+struct AckRange {
+  uint16_t begin;
+  uint16_t end;
+};
+static_assert(sizeof(AckRange) == 4);
+
+// Followed by the echoes and then every range, so what it leaves out has not arrived.
+struct AckHeader {
+  PacketHeader header;
+  uint32_t acknowledged;  // every sequence before this has arrived
+  uint16_t duplicates;    // a running count
+  Credit credit;
+  uint8_t echo_count;
+};
+static_assert(sizeof(AckHeader) == 24);
+static_assert(sizeof(AckHeader) + kMaxPaths * sizeof(Echo) + kMaxRanges * sizeof(AckRange) <=
+              kSafeDatagram);
+
+// Followed by frames, each after its FrameLength. A length of zero starts the padding.
+// It has an echo only if nothing has arrived beyond `acknowledged`.
+struct DataHeader {
+  PacketHeader header;
+  uint32_t sequence;
+  uint32_t acknowledged;
+  uint32_t echo_number;
+  uint16_t echo_delay;
+  PathId echo_path;
+  Credit credit;
+};
+static_assert(sizeof(DataHeader) == 32);
+
+using FrameLength = uint16_t;
+
+// Followed by part of the frames of a datagram that proved too long for its path.
+struct PieceHeader {
+  PacketHeader header;
+  uint32_t sequence;
+  uint16_t index;
+  uint16_t total;  // bytes in all the pieces
+};
+static_assert(sizeof(PieceHeader) == 24);
+
+inline constexpr size_t kPieceBytes = kSafeDatagram - sizeof(PieceHeader);
+
+// Makes and ends the RC queue pairs of the verbs link. Only kAsk and kGrant describe one.
+struct Pairing {
+  enum class Step : uint8_t { kAsk = 1, kGrant, kDeny, kTargetGone, kInitiatorGone };
+
+  PacketHeader header;
+  Step step;
+  uint8_t mtu;    // an ibv_mtu
+  uint8_t reads;  // that may be under way at once
+  uint8_t reserved;
+  uint32_t serial;  // counts the initiator's requests
+  uint32_t queue_pair;
+  uint32_t first_packet;
+};
+static_assert(sizeof(Pairing) == 32);
+
+// The header of the first packet in `bytes`, if that is all there and of a known type.
+inline std::optional<PacketHeader> decode_header(ConstBytes bytes) {
+  if (bytes.size() < sizeof(PacketHeader)) return std::nullopt;
+  const auto header = load<PacketHeader>(bytes.data());
+  if (header.length < sizeof header || header.length > std::min(bytes.size(), kMaxDatagram) ||
+      header.type < PacketType::kHello || header.type > PacketType::kPairing ||
+      route_of(header.path) >= kMaxRoutes) {
+    return std::nullopt;
+  }
+  return header;
+}
+
+// Takes the first frame off `frames`. Empty at their end, or if the frame is cut short.
+inline ConstBytes take_frame(ConstBytes& frames) {
+  if (frames.size() < sizeof(FrameLength)) return {};
+  const size_t length = load<FrameLength>(frames.data());
+  if (length == 0 || length > frames.size() - sizeof(FrameLength)) return {};
+  const ConstBytes frame = frames.subspan(sizeof(FrameLength), length);
+  frames = frames.subspan(sizeof(FrameLength) + length);
+  return frame;
+}
+
+// Whether there is a frame, and none is cut short.
+inline bool valid_frames(ConstBytes frames) {
+  if (take_frame(frames).empty()) return false;
+  while (!take_frame(frames).empty()) {
+  }
+  return frames.size() < sizeof(FrameLength) || load<FrameLength>(frames.data()) == 0;
+}
+
+// Refers to the packet's bytes. The ranges ascend, with a gap before each.
+struct Ack {
+  AckHeader fixed;
+  const std::byte* echoes;
+  const std::byte* ranges;
+  size_t range_count;
+
+  Echo echo(size_t index) const { return load<Echo>(echoes + index * sizeof(Echo)); }
+  AckRange range(size_t index) const { return load<AckRange>(ranges + index * sizeof(AckRange)); }
+};
+
+struct Piece {
+  PieceHeader fixed;
+  ConstBytes bytes;
+};
+
+// Each takes one whole packet of its type.
+std::optional<uint16_t> decode_version(ConstBytes hello);
+std::optional<Hello> decode_hello(ConstBytes packet);
+std::optional<Refuse> decode_refuse(ConstBytes packet);
+std::optional<CookieReply> decode_cookie_reply(ConstBytes packet);
+std::optional<Accept> decode_accept(ConstBytes packet);
+std::optional<Close> decode_close(ConstBytes packet);
+std::optional<Ack> decode_ack(ConstBytes packet);
+std::optional<Piece> decode_piece(ConstBytes packet);
+std::optional<Pairing> decode_pairing(ConstBytes packet);
+
+constexpr PacketHeader make_header(uint64_t connection, PacketType type, size_t length,
+                                   PathId path = PathId::kFirst, uint32_t number = 0) {
+  return {connection, static_cast<uint16_t>(length), type, path, number};
+}
+
+// The 64-bit sequence nearest to `near` that has these low 32 bits.
+constexpr uint64_t widen(uint32_t sequence, uint64_t near) {
+  return near + static_cast<int32_t>(sequence - static_cast<uint32_t>(near));
+}
+
+}  // namespace weft::wire

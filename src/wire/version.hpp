@@ -1,0 +1,14 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+namespace weft::wire {
+
+// Covers everything in docs/wire-format.md. Both links compare it in their handshakes.
+inline constexpr uint16_t kVersion = 1;
+
+static_assert(std::endian::native == std::endian::little,
+              "headers are little-endian, and are copied to and from structs as they are");
+
+}  // namespace weft::wire

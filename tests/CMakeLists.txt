@@ -1,0 +1,60 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+weft_test(base USES weft_base)
+
+weft_test(cli USES weft_base)
+target_sources(cli_test PRIVATE  # to stand in for either end of a control connection
+  ${PROJECT_SOURCE_DIR}/src/cli/channel.cpp ${PROJECT_SOURCE_DIR}/src/cli/tcp.cpp)
+add_dependencies(cli_test weft weft-fi)
+target_compile_definitions(cli_test PRIVATE WEFT_COMMAND="$<TARGET_FILE:weft>"
+  WEFT_VERSION="${PROJECT_VERSION}" WEFT_PLUGIN_DIR="${WEFT_PLUGIN_DIR}")
+
+weft_test(memory USES weft_memory)
+weft_test(wire USES weft_wire)
+weft_test(reliable USES weft_reliable)
+weft_test(link USES weft_link)
+
+find_package(rapidcheck REQUIRED)
+weft_test(engine USES weft_engine rapidcheck)
+
+weft_test(provider USES weft_provider)
+add_dependencies(provider_test weft-fi)
+target_compile_definitions(provider_test PRIVATE WEFT_PLUGIN_PATH="$<TARGET_FILE_DIR:weft-fi>")
+
+add_test(NAME Plugin.ExportsOnlyItsEntryPoint
+  COMMAND ${CMAKE_NM} --dynamic --defined-only --format=just-symbols $<TARGET_FILE:weft-fi>)
+set_tests_properties(Plugin.ExportsOnlyItsEntryPoint PROPERTIES
+  LABELS provider PASS_REGULAR_EXPRESSION "^fi_prov_ini\n$")
+
+# Loading libfabric can take 0.2 s, so the behaviour cases of one link share a process.
+weft_test(behaviour USES behaviour_rig PROPERTIES TEST_FILTER "-*/*")
+add_dependencies(behaviour_test weft-fi)
+target_compile_definitions(behaviour_test PRIVATE WEFT_PROVIDER_PATH="$<TARGET_FILE_DIR:weft-fi>")
+foreach(link shm udp4 udp6_plain self)
+  add_test(NAME behaviour.${link} COMMAND behaviour_test --gtest_filter=*/${link} --gtest_brief=1)
+  set_tests_properties(behaviour.${link} PROPERTIES LABELS behaviour TIMEOUT 900)
+endforeach()
+
+# The device suite uses the same rig.
+file(GLOB rig_sources CONFIGURE_DEPENDS behaviour/rig/*.cpp)
+get_target_property(case_sources behaviour_test SOURCES)
+list(REMOVE_ITEM case_sources ${rig_sources})
+set_target_properties(behaviour_test PROPERTIES SOURCES "${case_sources}")
+add_library(behaviour_rig OBJECT ${rig_sources})
+target_include_directories(behaviour_rig PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(behaviour_rig PUBLIC weft_memory GTest::gtest_main GTest::gmock)
+set_target_properties(behaviour_rig PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+target_compile_options(behaviour_rig PRIVATE -fPIE)  # as for a program, or the header does not fit
+weft_compile_quickly(behaviour_rig)
+
+set(testnet ${CMAKE_CURRENT_SOURCE_DIR}/rigs/testnet)
+target_compile_definitions(behaviour_test PRIVATE WEFT_TESTNET="${testnet}")
+if(WEFT_SANITIZE)
+  target_compile_definitions(behaviour_test PRIVATE WEFT_SANITIZED)
+endif()
+add_test(NAME soak COMMAND ${testnet} with $<TARGET_FILE:behaviour_test> --gtest_filter=Soak.*)
+set_tests_properties(soak PROPERTIES LABELS soak RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 900)
+
+weft_add_folders(${CMAKE_CURRENT_SOURCE_DIR}/rigs)
+weft_add_folders(${CMAKE_CURRENT_SOURCE_DIR})

@@ -1,0 +1,221 @@
+// What an endpoint may hold: unexpected messages, waiting sends, and the state of past peers.
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "behaviour/rig/census.hpp"
+#include "behaviour/rig/fixture.hpp"
+#include "behaviour/rig/process.hpp"
+
+namespace weft::behaviour {
+namespace {
+
+using Budgets = LinkFixture;
+RUN_ON(links_between_endpoints, Budgets);
+
+size_t take_all(Queue& queue) {
+  size_t count = 0;
+  for (; const std::optional<Completion> entry = queue.poll(); ++count) {
+    check(-entry->error, "an operation");
+  }
+  return count;
+}
+
+TEST_P(Budgets, PayloadsPastTheLimitWaitAtTheSenderAndMatchInAnyOrder) {
+  configure("UNEXPECTED_LIMIT", "256 KiB");
+  open();
+  flush();
+  constexpr size_t kCount = 2000;
+  constexpr size_t kSize = 4 * kKiB;
+  const Buffer messages = Buffer::patterned(kCount * kSize);
+  const Buffer rooms = Buffer::blank(kCount * kSize);
+  const size_t before = allocated_bytes();
+  for (uint64_t i = 0; i < kCount; ++i) {
+    a->send(messages.slice(i * kSize, kSize), to_b, {.tag = i});
+  }
+  b->await_message({.tag = kCount - 1});
+  EXPECT_LT(allocated_bytes(), before + kCount * kSize / 2);
+  const size_t done = take_all(*a->transmits);
+  EXPECT_LT(done, kCount / 4);
+
+  Words order(kCount);
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), std::mt19937(3));
+  for (const uint64_t i : order) b->receive(rooms.slice(i * kSize, kSize), {.tag = i});
+  b->receives->successes(kCount);
+  a->transmits->successes(kCount - done);
+  EXPECT_TRUE(rooms.has_pattern());
+
+  // The budget is whole again, so a small send needs no receive.
+  flush();
+  a->send(messages.first(64), to_b, {.id = 1});
+  EXPECT_EQ(a->sent().id, 1u);
+}
+
+TEST_P(Budgets, WaitingSendsDoNotFillTheTransmitQueue) {
+  configure("UNEXPECTED_LIMIT", "64 KiB");
+  open({.selective = true, .counters = true});
+  const size_t count = scaled(a->info->tx_attr->size + 1000, 100'000);
+  const Buffer message = Buffer::patterned(4 * kKiB);
+  for (size_t i = 0; i < count; ++i) a->send(message, to_b);
+  flush();  // stands for a barrier, and counts as one more message
+  const Buffer room = Buffer::blank(4 * kKiB);
+  for (size_t i = 0; i < count; ++i) b->receive(room);
+  EXPECT_EQ(await_count(b->counters.receive, count + 1), count + 1);
+  EXPECT_EQ(await_count(a->counters.send, count + 1), count + 1);
+  EXPECT_TRUE(room.has_pattern());
+}
+
+TEST_P(Budgets, InjectsPastTheLimitKeepTheirBytesAndTheirOrder) {
+  configure("UNEXPECTED_LIMIT", "0");
+  open();
+  const Buffer bytes = Buffer::blank(1000);
+  for (uint64_t i = 0; i < 300; ++i) {
+    bytes.fill(i);
+    a->inject(bytes, to_b);
+  }
+  flush();
+  for (uint64_t i = 0; i < 300; ++i) {
+    b->receive(bytes);
+    b->received();
+    ASSERT_TRUE(bytes.has_pattern(i));
+  }
+}
+
+TEST_P(Budgets, ThePeerSendLimitHoldsBackOnePeerOnly) {
+  constexpr size_t kLimit = 50;
+  configure("PEER_SEND_LIMIT", std::to_string(kLimit));
+  open();
+  const Operation waiting{.flags = FI_MATCH_COMPLETE};
+  for (size_t i = 0; i < kLimit; ++i) a->send({}, to_b, waiting);
+  drive_for(kMoment);
+  EXPECT_EQ(a->try_send({}, to_b, waiting), -FI_EAGAIN);
+
+  const Node& other = add();
+  EXPECT_TRUE(delivers(*a, a->insert(other.address()), other));
+  EXPECT_TRUE(delivers(*b, to_a, *a));
+
+  b->receive({});
+  a->sent();
+  a->send({}, to_b, waiting);
+  for (size_t i = 0; i < kLimit; ++i) b->receive({});
+  a->transmits->successes(kLimit);
+  EXPECT_EQ(b->peek({}).error, FI_ENOMSG);
+}
+
+constexpr size_t kClientsPerProcess = 50;
+
+// Each client calls once. Nine in ten then close, and the rest are still open for the kill.
+const Role kClients("clients", [](Line& parent) {
+  Node node;
+  const fi_addr_t server = parent.meet(node);
+  for (size_t i = 0; i < kClientsPerProcess; ++i) {
+    const Endpoint client = Endpoint::open(node, node);
+    const Address own = client.address();
+    const Buffer request = Buffer::blank(sizeof own);
+    request.store(&own);
+    client.send(request, server);
+    client.receive({});
+    client.sent();
+    client.received();
+    if (i % 10 != 0) check(node.close(&client.ep->fid), "closing a client");
+  }
+  parent.tell();
+  parent.hear();
+});
+
+TEST_P(Budgets, ShortLivedClientsLeaveNothingBehind) {
+  avoid_peer_timeout();
+  const Node& server = add();
+  const Buffer request = Buffer::blank(sizeof(Address));
+  const auto serve_one_process = [&] {
+    Process clients(kClients);
+    server.remove(clients.meet(server));
+    for (size_t i = 0; i < kClientsPerProcess; ++i) {
+      server.receive(request);
+      server.received();
+      Address address;
+      request.load(&address);
+      const fi_addr_t client = server.insert(address);
+      server.inject({}, client);
+      server.remove(client);
+    }
+    clients.serve();
+  };
+  const size_t descriptors = open_descriptors();
+  const size_t mappings = shared_mappings().size();
+  serve_one_process();  // fills the pools
+  drive_for(100ms);
+  const size_t bytes = allocated_bytes();
+
+  for (size_t i = 0; i < scaled(200, 10'000); i += kClientsPerProcess) serve_one_process();
+  // The allowances are for what a link keeps for its busiest peers, and do not grow with the count.
+  const auto flat = [&] {
+    return open_descriptors() <= descriptors + 16 && shared_mappings().size() <= mappings + 1 &&
+           allocated_bytes() <= bytes + 32 * kKiB;
+  };
+  EXPECT_NO_THROW(wait_until("flat counts", flat))
+      << "descriptors " << descriptors << " to " << open_descriptors() << ", mappings " << mappings
+      << " to " << shared_mappings().size() << ", bytes " << bytes << " to " << allocated_bytes();
+}
+
+constexpr size_t kFirstIdlePeers = 8;
+constexpr size_t kMoreIdlePeers = 128;  // the tables have then just doubled
+
+// Each of its endpoints sends a burst, takes one back, and stays.
+const Role kIdlePeers("idle peers", [](Line& parent) {
+  Node node;
+  const fi_addr_t server = parent.meet(node);
+  const Buffer room = Buffer::blank(128 * kKiB);
+  while (parent.hear() != 0) {
+    const Endpoint client = Endpoint::open(node, node);
+    parent.tell(client.address());
+    for (int i = 0; i < 20; ++i) client.send(room.first(100), server, {.flags = FI_MATCH_COMPLETE});
+    client.send(room, server);
+    client.transmits->successes(21);
+    client.receive(room);
+    client.received();
+  }
+});
+
+std::vector<Link> network_links_of_each_kind() {
+  std::vector<Link> links = verbs_links();
+  links.push_back(udp_links().front());
+  return links;
+}
+
+using RemoteBudgets = LinkFixture;
+RUN_ON(network_links_of_each_kind, RemoteBudgets);
+
+TEST_P(RemoteBudgets, AnIdleConnectedPeerCostsAtMostTwoKibibytes) {
+  configure("PEER_TIMEOUT", "0");
+  configure("UDP_PATHS", "2");          // or the peers' process would need over 1024 descriptors
+  configure("VERBS_CONNECTIONS", "4");  // as with sockets, only the busiest peers have RC pairs
+  const Node& server = add();
+  const Buffer room = Buffer::blank(128 * kKiB);
+  Process peers(kIdlePeers);
+  peers.meet(server);
+  const auto serve = [&](size_t count) {
+    for (size_t i = 0; i < count; ++i) {
+      peers.tell(1);
+      const fi_addr_t to = server.insert(peers.hear_address());
+      for (int message = 0; message < 21; ++message) server.receive(room);
+      server.receives->successes(21);
+      server.send(room, to);
+      server.sent();
+    }
+  };
+  serve(kFirstIdlePeers);
+  drive_for(1200ms);  // until what they needed while busy is given back
+  const size_t before = allocated_bytes();
+  const size_t descriptors = open_descriptors();
+  serve(kMoreIdlePeers);
+  const auto cost = [&] { return (std::max(allocated_bytes(), before) - before) / kMoreIdlePeers; };
+  EXPECT_NO_THROW(wait_until(
+      "idle peers to shrink", [&] { return cost() <= 2 * kKiB; }, 15s))
+      << "each costs " << cost() << " bytes";
+  EXPECT_LE(open_descriptors(), descriptors + 8) << "only the busiest peers get sockets";
+}
+
+}  // namespace
+}  // namespace weft::behaviour

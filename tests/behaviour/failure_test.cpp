@@ -1,0 +1,425 @@
+// Peers that die, stop, restart, are not there, or hold another key.
+#include <csignal>
+#include <cstdlib>
+#include <thread>
+
+#include "behaviour/rig/fixture.hpp"
+#include "behaviour/rig/process.hpp"
+
+namespace weft::behaviour {
+namespace {
+
+constexpr Operation kDelivered{.flags = FI_DELIVERY_COMPLETE};
+
+// With no time-out, only the kernel's word can end the operations of these cases.
+class Failures : public LinkFixture {
+ protected:
+  void SetUp() override {
+    LinkFixture::SetUp();
+    avoid_peer_timeout();
+  }
+};
+RUN_ON(links_between_endpoints, Failures);
+
+TEST_P(Failures, EveryOperationTowardAKilledPeerEndsOnceAndOthersGoOn) {
+  open({.counters = true});
+  Server victim(*a);
+  ASSERT_TRUE(victim.echoes(*a));
+  a->receive({}, {.id = 100, .tag = 1});
+  a->receive({}, {.id = 101, .tag = 2, .from = to_b});
+  victim.stop();
+
+  uintptr_t count = 0;
+  const fi_addr_t to = victim.index;
+  const Buffer word = Buffer::of({1});
+  for (const size_t size : kTypicalSizes) {
+    const Buffer bytes = Buffer::patterned(size);
+    a->send(bytes, to, {.id = count++, .flags = FI_DELIVERY_COMPLETE});
+    a->send(bytes, to, {.id = count++, .flags = FI_MATCH_COMPLETE});
+    a->write(bytes, to, victim.region, {.id = count++, .flags = FI_DELIVERY_COMPLETE});
+    a->read(Buffer::blank(size), to, victim.region, {.id = count++});
+    a->atomic({.operand = word, .result = Buffer::blank(8)}, to, victim.region, {.id = count++});
+  }
+  a->send(word, to, {.id = count++, .flags = FI_FENCE | FI_DELIVERY_COMPLETE});
+  a->receive({}, {.id = 102, .tag = 3, .from = to});
+  const Buffer room = Buffer::blank(4 * kMiB);
+  b->receive(room);
+  a->send(Buffer::patterned(room.size()), to_b, {.id = 103});
+  victim.kill();
+  const VacantPort vacated(victim.address().port());
+
+  EXPECT_EQ(a->transmits->take(103).error, 0);
+  std::vector<int> ends(count);
+  for (size_t i = 0; i < count; ++i) {
+    const Completion failure = a->transmits->failure();
+    EXPECT_TRUE(failure.mentions(victim.address().text()));
+    ++ends.at(failure.id);
+  }
+  EXPECT_EQ(ends, std::vector<int>(count, 1));
+  EXPECT_EQ(fi_cntr_readerr(a->counters.send) + fi_cntr_readerr(a->counters.write) +
+                fi_cntr_readerr(a->counters.read),
+            count);
+  EXPECT_EQ(a->receives->failure().id, 102u);
+  EXPECT_TRUE(a->transmits->stays_empty());
+
+  b->received();
+  EXPECT_TRUE(room.has_pattern());
+  for (const uint64_t tag : {1, 2}) {
+    b->inject({}, to_a, tag);
+    EXPECT_EQ(a->received().id, 99 + tag);
+  }
+  for (int again = 0; again < 2; ++again) {
+    a->send(word, to, kDelivered);
+    EXPECT_TRUE(a->transmits->failure().mentions(victim.address().text()));
+  }
+}
+
+// These cases mostly wait, and what they test is the same for either address family.
+std::vector<Link> one_link_of_each_kind() {
+  return {local_links().front(), network_links().front()};
+}
+
+using Deadlines = Failures;
+RUN_ON(one_link_of_each_kind, Deadlines);
+
+TEST_P(Deadlines, AFullQueueTowardADeadPeerGivesErrorsInPlaceOfEagain) {
+  constexpr size_t kLimit = 10;
+  configure("PEER_SEND_LIMIT", std::to_string(kLimit));
+  const Node& node = add();
+  Server victim(node);
+  ASSERT_TRUE(victim.echoes(node));
+  const Operation waiting{.flags = FI_MATCH_COMPLETE};
+  for (size_t i = 0; i < kLimit; ++i) node.send({}, victim.index, waiting);
+  ASSERT_EQ(node.try_send({}, victim.index, waiting), -FI_EAGAIN);
+  victim.kill();
+  const VacantPort vacated(victim.address().port());
+
+  // Nothing but the refused calls drives the endpoint, as in Open MPI's loop.
+  const Clock::time_point deadline = Clock::now() + kPatience;
+  while (node.try_send({}, victim.index, waiting) == -FI_EAGAIN) ASSERT_LT(Clock::now(), deadline);
+  for (size_t i = 0; i <= kLimit; ++i) {
+    EXPECT_TRUE(node.transmits->failure().mentions(victim.address().text()));
+  }
+}
+
+// A loaded machine can delay any one try, so the best of several counts.
+void expect_within_a_second(const char* what, const std::function<Clock::duration()>& attempt) {
+  Clock::duration best = Clock::duration::max();
+  for (int tries = 0; tries < 10 && best >= 1s; ++tries) best = std::min(best, attempt());
+  EXPECT_LT(best / 1ms, 1000) << what;
+}
+
+TEST_P(Deadlines, ADeathThatTheKernelKnowsOfIsReportedWithinASecond) {
+  const Node& node = add();
+  const auto time_a_failure = [&] {
+    const Clock::time_point start = Clock::now();
+    node.transmits->failure();
+    return Clock::now() - start;
+  };
+  for (const bool in_flight : {false, true}) {
+    expect_within_a_second(in_flight ? "unacknowledged data" : "a quiet connection", [&] {
+      Server victim(node);
+      EXPECT_TRUE(victim.echoes(node));
+      if (in_flight) victim.stop();
+      node.send(Buffer::patterned(8), victim.index, {.flags = FI_MATCH_COMPLETE});
+      drive_for(in_flight ? 300ms : kMoment);
+      victim.kill();
+      const VacantPort vacated(victim.address().port());
+      return time_a_failure();
+    });
+  }
+  expect_within_a_second("a new operation", [&] {
+    const VacantPort nobody;
+    node.send({}, node.insert(nobody.address()));
+    return time_a_failure();
+  });
+}
+
+const Role kStoppedWhileDialling("stopped while dialling", [](Line& parent) {
+  const Node node;
+  node.send({}, node.insert(Address::loopback(static_cast<uint16_t>(parent.hear()))), kDelivered);
+  drive_for(1ms);
+  raise(SIGSTOP);
+  node.sent();
+});
+
+TEST_P(Deadlines, TimeSpentStoppedDoesNotUseUpTheTriesAtAPeerThatIsNotUpYet) {
+  std::optional<VacantPort> vacant(std::in_place);
+  const uint16_t port = vacant->address().port();
+  Process peer(kStoppedWhileDialling);
+  peer.tell(port);
+  peer.await_stop();
+  std::this_thread::sleep_for(700ms);
+  vacant.reset();
+  add({.port = port});
+  peer.resume();
+  EXPECT_TRUE(peer.succeeds());
+}
+
+const Role kOffersLargeMessages("offers large messages", [](Line& parent) {
+  const Node node;
+  const fi_addr_t to = parent.meet(node);
+  const Buffer message = Buffer::patterned(8 * kMiB);
+  for (const uint64_t tag : {1, 2}) node.send(message, to, {.tag = tag});
+  if (parent.serve() == 1) std::exit(0);
+});
+
+TEST_P(Failures, AReceiveWhosePayloadDiedWithItsSenderFails) {
+  configure("UNEXPECTED_LIMIT", "1 MiB");
+  const Node& node = add();
+  Process sender(kOffersLargeMessages);
+  sender.meet(node);
+  fi_context claim;
+  const auto claim_id = reinterpret_cast<uintptr_t>(&claim);
+  node.await_message({.id = claim_id, .tag = 2, .flags = FI_CLAIM});
+  sender.stop();
+  const Buffer room = Buffer::blank(8 * kMiB);
+  node.receive(room, {.tag = 1});
+  sender.kill();
+
+  // A direct copy may have finished while the sender was only stopped.
+  const Completion first = node.receives->next();
+  EXPECT_TRUE(first.error == 0 ? room.has_pattern() : first.mentions(sender.address().text()));
+  node.receive(room, {.id = claim_id, .flags = FI_CLAIM});
+  EXPECT_TRUE(node.receives->failure().mentions(sender.address().text()));
+  EXPECT_TRUE(node.receives->stays_empty());
+}
+
+TEST_P(Failures, ADirectedReceiveFailsWhenItsPeerExitsButNotWhenItOnlyCloses) {
+  configure("LINGER", "100ms");
+  const Node& node = add();
+  for (const bool exits : {false, true}) {
+    Process peer(kOffersLargeMessages);
+    const fi_addr_t from = peer.meet(node);
+    node.await_message({.tag = 2, .from = from});
+    node.receive({}, {.id = from, .tag = 3, .from = from});
+    peer.tell(exits ? 1 : 0);
+    ASSERT_TRUE(peer.succeeds());
+    if (exits) {
+      const Completion failure = node.receives->failure();
+      EXPECT_EQ(failure.id, from);
+      EXPECT_TRUE(failure.mentions(peer.address().text()));
+    }
+    EXPECT_TRUE(node.receives->stays_empty(100ms));
+  }
+}
+
+TEST_P(Failures, AnAddressWhereNothingListensFailsEveryKindOfOperation) {
+  const Node& node = add({.selective = true});
+  const VacantPort nobody;
+  const fi_addr_t to = node.insert(nobody.address());
+  const Buffer word = Buffer::of({1});
+  node.inject(word, to);
+  node.send(word, to, {.id = 1});
+  node.send(Buffer::patterned(kMiB), to, {.id = 2, .flags = FI_COMPLETION});
+  node.read(Buffer::blank(8), to, {}, {.id = 3, .flags = FI_COMPLETION});
+  for (const uintptr_t id : {0, 1, 2, 3}) {
+    EXPECT_TRUE(node.transmits->take(id).mentions(nobody.address().text()));
+  }
+  EXPECT_TRUE(node.transmits->stays_empty());
+}
+
+using Restarts = Failures;
+RUN_ON(links_with_ports, Restarts);
+
+TEST_P(Restarts, APeerRestartedOnItsAddressGetsNothingStaleAndWorks) {
+  const Node& client = add();
+  Server first(client);
+  ASSERT_TRUE(first.echoes(client));
+  first.stop();
+  client.send(Buffer::patterned(77), first.index, {.tag = kEchoTag, .flags = FI_DELIVERY_COMPLETE});
+  first.kill();
+
+  // The successor would echo the old message ahead of the new ones.
+  const Server second(client, first.address().port());
+  ASSERT_EQ(second.index, first.index);
+  client.transmits->failure();
+  EXPECT_TRUE(second.echoes(client));
+  EXPECT_TRUE(second.echoes(client, kMiB));
+  EXPECT_EQ(client.peek({.tag = kEchoTag}).error, FI_ENOMSG);
+}
+
+const Role kGreeter("greeter", [](Line& parent) {
+  const Node node({.port = static_cast<uint16_t>(parent.hear())});
+  const fi_addr_t to = parent.meet(node);
+  node.send(Buffer::of({parent.hear()}), to, kDelivered);
+  node.sent();
+  parent.tell();
+  parent.hear();
+});
+
+TEST_P(Restarts, ASuccessorMaySpeakFirst) {
+  const Node& node = add();
+  uint16_t port = 0;
+  for (uint64_t generation = 0; generation < 3; ++generation) {
+    Process peer(kGreeter);
+    peer.tell(port);
+    const fi_addr_t from = peer.meet(node);
+    port = peer.address().port();
+    peer.tell(generation);
+    peer.serve();
+    const Buffer room = Buffer::blank(8);
+    node.receive(room);
+    EXPECT_EQ(node.received().source, from);
+    EXPECT_EQ(room.words(), Words{generation});
+  }
+}
+
+TEST_P(Restarts, AReopenedEndpointIsReachedThroughTheSameIndex) {
+  open();
+  for (int generation = 0; generation < 3; ++generation) {
+    ASSERT_TRUE(delivers(*a, to_b, *b));
+    b->send({}, b->insert(a->address()), kDelivered);
+    b->sent();
+    // Its failure shows that a has heard of the end.
+    a->send({}, to_b, {.tag = 1, .flags = FI_MATCH_COMPLETE});
+    b->await_message({.tag = 1});
+    const uint16_t port = b->address().port();
+    drop(*b);
+    b = &add({.port = port});
+    a->transmits->failure();
+  }
+}
+
+using Silence = LinkFixture;
+RUN_ON(links_between_endpoints, Silence);
+
+// Long enough that a loaded machine does not pass for a dead peer.
+constexpr auto kTimeout = 1000ms;
+
+const Role kSleeper("sleeper", [](Line& parent) {
+  const Node node;
+  parent.meet(node);
+  parent.hear();
+  node.receive(Buffer::blank(kMiB));
+  node.received();
+  parent.hear();
+});
+
+TEST_P(Silence, APeerThatMakesNoCallsIsNotDead) {
+  configure("PEER_TIMEOUT", "1s");
+  const Node& node = add({.wait = FI_WAIT_UNSPEC});
+  Process peer(kSleeper);
+  node.send(Buffer::patterned(kMiB), peer.meet(node), {.flags = FI_MATCH_COMPLETE});
+  fi_cq_tagged_entry entry;
+  EXPECT_EQ(fi_cq_sread(node.transmits->cq, &entry, 1, nullptr, kTimeout.count() * 3 / 2),
+            -FI_EAGAIN);
+  peer.tell();
+  node.sent();
+  peer.tell();
+  EXPECT_TRUE(peer.succeeds());
+}
+
+using LocalSilence = LinkFixture;
+RUN_ON(local_links, LocalSilence);
+
+TEST_P(LocalSilence, AStoppedPeerIsNotDead) {
+  configure("PEER_TIMEOUT", "100ms");
+  const Node& client = add();
+  const Server server(client);
+  ASSERT_TRUE(server.echoes(client));
+  server.stop();
+  client.send({}, server.index, kDelivered);
+  EXPECT_TRUE(client.transmits->stays_empty(400ms));
+  server.resume();
+  client.sent();
+  EXPECT_TRUE(server.echoes(client));
+}
+
+using RemoteSilence = LinkFixture;
+RUN_ON(network_links, RemoteSilence);
+
+// Has a send waiting for its match, and tells the parent how it ended.
+const Role kAwaitsAMatch("awaits a match", [](Line& parent) {
+  const Node node;
+  node.send({}, parent.meet(node), {.flags = FI_MATCH_COMPLETE});
+  parent.tell(node.transmits->next().error);
+});
+
+TEST_P(RemoteSilence, AStoppedPeerIsGivenUpAndGetsAnErrorWhenItResumes) {
+  configure("PEER_TIMEOUT", "1s");
+  const Node& node = add();
+  configure("PEER_TIMEOUT", "0");
+  Process peer(kAwaitsAMatch);
+  const fi_addr_t to = peer.meet(node);
+  node.await_message({});
+  peer.stop();
+  node.send({}, to, kDelivered);
+  const Completion failure = node.transmits->failure();
+  EXPECT_EQ(failure.error, FI_ETIMEDOUT);
+  EXPECT_TRUE(failure.mentions(peer.address().text()));
+  EXPECT_TRUE(failure.mentions("FI_WEFT_PEER_TIMEOUT"));
+
+  peer.resume();
+  EXPECT_NE(peer.serve(), 0u);
+  EXPECT_TRUE(peer.succeeds());
+}
+
+const Role kWholeJob("whole job", [](Line& parent) {
+  const Node sender;
+  const Node receiver;
+  const fi_addr_t to = sender.insert(receiver.address());
+  sender.send({}, to, {.flags = FI_MATCH_COMPLETE});
+  receiver.await_message({});
+  parent.tell();
+  parent.serve();
+  drive_for(50ms);
+  receiver.receive({});
+  receiver.received();
+  sender.sent();
+});
+
+TEST_P(RemoteSilence, TimeThatTheJobSpentSuspendedDoesNotCount) {
+  configure("PEER_TIMEOUT", "1s");
+  Process job(kWholeJob);
+  job.hear();
+  job.stop();
+  std::this_thread::sleep_for(kTimeout * 5 / 4);
+  job.resume();
+  job.tell();
+  EXPECT_TRUE(job.succeeds());
+}
+
+class Keys : public LinkFixture {
+ protected:
+  const Node& add_with_variable(const char* key) {
+    configure("AUTH_KEY", key);
+    const Node& node = add();
+    configure("AUTH_KEY", "");
+    return node;
+  }
+
+  static void expect_refusal(const Node& sender, const Node& receiver) {
+    sender.send({}, sender.insert(receiver.address()), kDelivered);
+    const Completion failure = sender.transmits->failure();
+    EXPECT_TRUE(failure.mentions(receiver.address().text()));
+    EXPECT_TRUE(failure.mentions("key") || failure.mentions("KEY")) << failure.text;
+    EXPECT_FALSE(failure.mentions("sesame"));
+    EXPECT_EQ(receiver.peek({}).error, FI_ENOMSG);
+  }
+};
+RUN_ON(links_between_endpoints, Keys);
+
+TEST_P(Keys, OnlyHoldersOfTheSameVariableConnect) {
+  const Node& host = add_with_variable("sesame");
+  const Node& wrong = add_with_variable("sesame!");
+  const Node& keyless = add();
+  expect_refusal(wrong, host);
+  expect_refusal(keyless, host);
+  expect_refusal(host, keyless);
+  const Node& guest = add_with_variable("sesame");
+  EXPECT_TRUE(delivers(guest, guest.insert(host.address()), host));
+}
+
+TEST_P(Keys, OnlyHoldersOfTheSameAuthKeyConnect) {
+  const Node& host = add({.endpoint_key = "sesame"});
+  expect_refusal(add({.endpoint_key = "sesamf"}), host);
+  expect_refusal(add(), host);
+  expect_refusal(add({.endpoint_key = "other", .domain_key = "sesame"}), host);
+  for (const Node* guest : {&add({.endpoint_key = "sesame"}), &add({.domain_key = "sesame"})}) {
+    EXPECT_TRUE(delivers(*guest, guest->insert(host.address()), host));
+  }
+}
+
+}  // namespace
+}  // namespace weft::behaviour

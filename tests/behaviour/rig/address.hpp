@@ -1,0 +1,57 @@
+#pragma once
+
+#include <netinet/in.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace weft::behaviour {
+
+// As docs/verbs.md gives it.
+struct VerbsAddress {
+  static constexpr uint16_t kKind = 0x5657;
+
+  uint16_t kind;
+  uint16_t lid;
+  in6_addr gid;
+  uint32_t queue_pair;
+  uint32_t qkey;
+};
+static_assert(sizeof(VerbsAddress) == sizeof(sockaddr_in6));
+
+// A sockaddr_in, a sockaddr_in6 or a verbs address.
+struct Address {
+  union {
+    sockaddr_in6 v6{};
+    sockaddr_in v4;
+    sockaddr any;
+    VerbsAddress verbs;
+  };
+
+  // In the current link's family. On a verbs link it is made up, and must not be sent to.
+  static Address loopback(uint16_t port);
+
+  size_t size() const { return any.sa_family == AF_INET ? sizeof v4 : sizeof v6; }
+  uint16_t port() const;     // 0 for a verbs address
+  std::string text() const;  // "127.0.0.1:4000" or "[::1]:4000"
+  bool operator==(const Address& other) const;
+};
+
+// A loopback port that answers like a closed one, and that no other program can take meanwhile.
+// On a verbs link it is the address of an endpoint that has closed, which nobody can have again.
+class VacantPort {
+ public:
+  explicit VacantPort(uint16_t port = 0);
+  ~VacantPort();
+  VacantPort(const VacantPort&) = delete;
+  VacantPort& operator=(const VacantPort&) = delete;
+
+  const Address& address() const { return address_; }
+
+ private:
+  int socket_ = -1;
+  Address address_;
+};
+
+}  // namespace weft::behaviour

@@ -1,0 +1,21 @@
+#include "behaviour/rig/crew.hpp"
+
+#include <gtest/gtest.h>
+
+namespace weft::behaviour {
+
+Crew::~Crew() {
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void Crew::start(std::function<void()> work) {
+  threads_.emplace_back([task = std::move(work)] {
+    try {
+      task();
+    } catch (const std::exception& error) {
+      ADD_FAILURE() << error.what();
+    }
+  });
+}
+
+}  // namespace weft::behaviour

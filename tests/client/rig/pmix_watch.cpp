@@ -1,0 +1,50 @@
+#include "client/rig/pmix_watch.hpp"
+
+#include <dlfcn.h>
+#include <pmix.h>
+
+#include <span>
+#include <string_view>
+
+#include <weft/export.hpp>
+
+namespace {
+
+using weft::library_test::pmix_watch;
+
+template <class Function>
+Function* real_pmix(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+}
+
+void note_fence(std::span<const pmix_info_t> directives) {
+  for (const pmix_info_t& directive : directives) {
+    if (std::string_view(directive.key) == PMIX_COLLECT_DATA) ++pmix_watch.collecting_fences;
+  }
+}
+
+}  // namespace
+
+extern "C" {
+
+WEFT_API pmix_status_t PMIx_Fence(const pmix_proc_t procs[], size_t nprocs,
+                                  const pmix_info_t info[], size_t ninfo) {
+  note_fence({info, ninfo});
+  return real_pmix<decltype(PMIx_Fence)>("PMIx_Fence")(procs, nprocs, info, ninfo);
+}
+
+WEFT_API pmix_status_t PMIx_Fence_nb(const pmix_proc_t procs[], size_t nprocs,
+                                     const pmix_info_t info[], size_t ninfo,
+                                     pmix_op_cbfunc_t cbfunc, void* cbdata) {
+  note_fence({info, ninfo});
+  return real_pmix<decltype(PMIx_Fence_nb)>("PMIx_Fence_nb")(procs, nprocs, info, ninfo, cbfunc,
+                                                             cbdata);
+}
+
+WEFT_API pmix_status_t PMIx_Get(const pmix_proc_t* proc, const char key[], const pmix_info_t info[],
+                                size_t ninfo, pmix_value_t** val) {
+  if (proc != nullptr) pmix_watch.ranks_read.insert(proc->rank);
+  return real_pmix<decltype(PMIx_Get)>("PMIx_Get")(proc, key, info, ninfo, val);
+}
+
+}  // extern "C"

@@ -1,0 +1,115 @@
+// Device memory on an RDMA NIC. These run under the EFA model, which counts what its device does.
+
+#include "device/fixture.hpp"
+#include "rigs/efa_model/efa_model.h"
+
+namespace weft::behaviour {
+namespace {
+
+efa_model_counters nic() {
+  efa_model_counters counters{};
+  EFA_MODEL_FUNCTION(efa_model_read_counters)(&counters);
+  return counters;
+}
+
+class OnEfa : public DeviceFixture {
+ protected:
+  void SetUp() override {
+    DeviceFixture::SetUp();
+    select_link(verbs_links().at(0));
+  }
+  void TearDown() override {
+    DeviceFixture::TearDown();
+    unsetenv("EFA_MODEL_DMABUF");
+  }
+
+  testing::AssertionResult moves(Buffer source, Buffer sink, uint64_t seed) {
+    source.fill(seed);
+    b->receive(sink);
+    a->send(source, to_b);
+    a->sent();
+    b->received();
+    return sink.has_pattern(seed);
+  }
+};
+RUN_ON_EVERY_RUNTIME(OnEfa);
+
+TEST_P(OnEfa, RegistrationsAreDmabufsThatLastAsLongAsTheirAllocations) {
+  open();
+  flush();
+  const Buffer room = Buffer::blank(kMiB);
+  const efa_model_counters before = nic();
+  std::optional<Allocated> source(std::in_place, gpu(), device::Kind::kDevice, kMiB);
+  EXPECT_TRUE(moves(*source, room, 1));
+  EXPECT_TRUE(moves(*source, room, 2));
+  EXPECT_EQ(nic().dmabuf_registrations - before.dmabuf_registrations, 2U);
+
+  const void* address = source->data();
+  source.emplace(gpu(), device::Kind::kDevice, kMiB);
+  ASSERT_EQ(source->data(), address);
+  EXPECT_TRUE(moves(*source, room, 3));
+  EXPECT_EQ(nic().dmabuf_registrations - before.dmabuf_registrations, 3U);
+
+  a->write(*source, to_b, b->expose(room));
+  a->sent();
+  EXPECT_EQ(nic().read_bytes - before.read_bytes, 4 * kMiB);
+  if (GetParam().iface == FI_HMEM_CUDA) {
+    EXPECT_GE(driver.count("cuFlushGPUDirectRDMAWrites"), 4U);
+  }
+
+  source.reset();
+  wait_until("only the room to be registered", [&] { return nic().regions == before.regions + 1; });
+}
+
+TEST_P(OnEfa, ABufferNeedNotStartItsAllocationNorThatItsPool) {
+  open();
+  driver.refuse(standin::kOwnMemory);
+  const Allocated neighbour(gpu(), device::Kind::kDevice, 8 * kKiB);
+  const Allocated source(gpu(), device::Kind::kDevice, 600 * kKiB);
+  const Allocated room(gpu(), device::Kind::kDevice, 600 * kKiB);
+  const efa_model_counters before = nic();
+  EXPECT_TRUE(moves(source.slice(9000, 512 * kKiB), room.slice(20000, 512 * kKiB), 1));
+  EXPECT_EQ(nic().dmabuf_registrations - before.dmabuf_registrations, 2U);
+  EXPECT_EQ(nic().read_bytes - before.read_bytes, 512 * kKiB);
+}
+
+TEST_P(OnEfa, ARegistrationThatMetAShortageIsTriedAgain) {
+  open();
+  flush();
+  std::vector<std::byte> plain(kMiB);
+  const Buffer room(plain.data(), plain.size());
+  for (const int shortage : {ENOMEM, EAGAIN, EMFILE}) {
+    const Allocated source(gpu(), device::Kind::kDevice, kMiB);
+    EFA_MODEL_FUNCTION(efa_model_fail_next)("ibv_reg_dmabuf_mr", shortage);
+    EXPECT_TRUE(moves(source, room, 1));
+    ASSERT_STREQ(EFA_MODEL_FUNCTION(efa_model_failed_call)(), "ibv_reg_dmabuf_mr");
+    const efa_model_counters before = nic();
+    EXPECT_TRUE(moves(source, room, 2));
+    EXPECT_EQ(nic().read_bytes - before.read_bytes, kMiB) << "after errno " << shortage;
+  }
+}
+
+TEST_P(OnEfa, WithoutDmabufsPeerMemoryIsTriedAndThenStaging) {
+  setenv("EFA_MODEL_DMABUF", "0", 1);
+  open();
+  std::vector<std::byte> plain(kMiB);
+  const Buffer room(plain.data(), plain.size());
+  const Allocated source(gpu(), device::Kind::kDevice, kMiB);
+  const efa_model_counters before = nic();
+  EXPECT_TRUE(moves(source, room, 1));
+  EXPECT_EQ(nic().read_bytes, before.read_bytes);
+
+  // The model can pin this mapping by its address, as a peer-memory module would a GPU's.
+  const device::Dmabuf dmabuf = gpu().export_dmabuf(source.data(), kMiB);
+  Region region;
+  ASSERT_EQ(register_dmabuf(*b, {dmabuf.fd.get(), 0, kMiB}, region), 0);
+  room.wipe();
+  a->read(room, to_b, region);
+  a->sent();
+  EXPECT_TRUE(room.has_pattern(1));
+  EXPECT_EQ(nic().read_bytes - before.read_bytes, kMiB);
+  EXPECT_EQ(nic().dmabuf_registrations, before.dmabuf_registrations);
+}
+
+}  // namespace
+}  // namespace weft::behaviour

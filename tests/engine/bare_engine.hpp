@@ -1,0 +1,87 @@
+// The engine's parts with one peer and no link: frames are collected, and handed in, by the test.
+#pragma once
+
+#include <vector>
+
+#include "engine/access.hpp"
+#include "engine/dispatcher.hpp"
+#include "engine/send.hpp"
+
+namespace weft::engine {
+
+using Frame = std::vector<std::byte>;
+
+class BareEngine : protected link::Channel {
+ public:
+  explicit BareEngine(Settings settings = Settings::defaults()) : commons(std::move(settings)) {
+    commons.reporter.bind(Reporter::kOutbound | Reporter::kInbound, &completions);
+    peer.use_channel(this, &kTraits);
+    peer.open();
+  }
+  virtual ~BareEngine() { peer.reset({FI_ECONNRESET, "the test is over"}); }
+
+  void take(ConstBytes frame) { dispatcher.on_frame(peer, frame); }
+
+  void expose(Region& region, Bytes memory, uint64_t key, uint64_t rights) {
+    region.key = key;
+    region.rights = rights;
+    region.memory.add({memory.data(), memory.size()});
+    regions.add(region);
+  }
+
+  void send(Bytes message, uint64_t tag, uint64_t flags = 0) {
+    const iovec segment{message.data(), message.size()};
+    const Request request{{&segment, 1},
+                          message.size(),
+                          FI_TAGGED | FI_SEND | FI_COMPLETION | flags,
+                          message.data(),
+                          0,
+                          tag};
+    if (!try_short_send(peer, request)) queue_send(peer, request);
+  }
+
+  void receive(Bytes room, uint64_t tag, uint64_t ignore = 0, uint64_t flags = FI_TAGGED) {
+    const iovec segment{room.data(), room.size()};
+    inbox.post({{&segment, 1}, room.size(), FI_RECV | FI_COMPLETION | flags, room.data(), 0, tag},
+               nullptr, ignore);
+  }
+
+  void access(wire::Opcode opcode, Bytes local, uint64_t address, uint64_t key) {
+    const iovec segment{local.data(), local.size()};
+    const wire::RemoteRange range{address, local.size(), key};
+    const bool write = opcode == wire::Opcode::kWrite;
+    AccessRequest request{
+        {.flags = FI_RMA | FI_COMPLETION | (write ? FI_WRITE : FI_READ), .context = local.data()},
+        opcode,
+        {&range, 1}};
+    (write ? request.buffer : request.result) = {&segment, 1};
+    queue_access(peer, request);
+  }
+
+  static constexpr link::Traits kTraits{.name = "test", .eager_limit = 4 * kKiB};
+
+  std::vector<Frame> outgoing;
+  size_t capacity = SIZE_MAX;  // frames
+  CompletionStream completions;
+  RegionTable regions;
+  Commons commons;
+  Directory directory{commons};
+  Inbox inbox{commons, directory, [](Peer&) { throw; }};
+  Target target{commons, directory, regions};
+  Dispatcher dispatcher{commons, inbox, target, [](Peer&, ConstBytes) {}};
+  Peer& peer = directory.find(wire::Name{});
+
+ private:
+  Bytes reserve(size_t /*least*/, size_t most) override {
+    return Bytes(room_).first(outgoing.size() < capacity ? std::min(most, room_.size()) : 0);
+  }
+  void commit(size_t size) override { outgoing.emplace_back(room_.data(), room_.data() + size); }
+  void push() override {}
+  void verify() override {}
+  bool drained() const override { return true; }
+  void close(link::Cause /*cause*/) override {}
+
+  std::array<std::byte, link::kGuaranteedFrame> room_{};
+};
+
+}  // namespace weft::engine

@@ -1,0 +1,149 @@
+// Payloads that a device copies: late, and at times not at all.
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "engine/bare_engine.hpp"
+
+namespace weft::engine {
+namespace {
+
+constexpr size_t kSize = 300 * kKiB;
+constexpr uint64_t kKey = 7;
+
+class EngineWithDevice final : public BareEngine {
+ public:
+  explicit EngineWithDevice(link::Way way) : way_(way) {}
+  ~EngineWithDevice() override { peer.reset({}); }
+
+  // Ends the oldest copy. One that fails has spoiled its sink.
+  void finish_copy(bool done) {
+    const Job job = jobs.front();
+    jobs.pop_front();
+    if (!job.stopped) std::memset(job.to, 0xee, job.size);
+    if (!job.stopped && done) std::memcpy(job.to, job.from, job.size);
+    dispatcher.on_copied(peer, job.ticket, done && !job.stopped);
+  }
+
+  struct Job {
+    void* to;
+    const void* from;
+    size_t size;
+    uint32_t ticket;
+    bool stopped;
+  };
+  std::deque<Job> jobs;
+  int open_windows = 0;
+
+ private:
+  wire::Window open_window(ConstBytes memory, link::Role /*role*/) override {
+    ++open_windows;
+    return {reinterpret_cast<uintptr_t>(memory.data()), 1};
+  }
+  void close_window(const wire::Window& /*window*/) override { --open_windows; }
+  void revoke_windows() override {
+    for (Job& job : jobs) job.stopped = true;
+  }
+  link::Way choose_way(const wire::Window& /*source*/, ConstBytes /*sink*/,
+                       bool /*rma_write*/) override {
+    return way_;
+  }
+  link::Copy read(const wire::Window& from, Bytes into, uint32_t ticket) override {
+    jobs.push_back({into.data(), reinterpret_cast<void*>(from.address), into.size(), ticket});
+    return link::Copy::kUnderWay;
+  }
+  link::Copy write(const wire::Window& to, ConstBytes from, uint32_t ticket) override {
+    jobs.push_back({reinterpret_cast<void*>(to.address), from.data(), from.size(), ticket});
+    return link::Copy::kUnderWay;
+  }
+
+  link::Way way_;
+};
+
+enum class Transfer { kMessage, kWrite, kRead };
+
+class DeviceCopies : public testing::TestWithParam<std::tuple<link::Way, Transfer>> {
+ protected:
+  DeviceCopies() {
+    std::mt19937 random(1);
+    for (std::byte& byte : source) byte = static_cast<std::byte>(random());
+    const Transfer transfer = std::get<Transfer>(GetParam());
+    if (transfer == Transfer::kMessage) {
+      target.receive(sink, 0);
+      initiator.send(source, 0);
+    } else if (transfer == Transfer::kWrite) {
+      target.expose(region, sink, kKey, FI_REMOTE_WRITE);
+      initiator.access(wire::Opcode::kWrite, source, 0, kKey);
+    } else {
+      target.expose(region, source, kKey, FI_REMOTE_READ);
+      initiator.access(wire::Opcode::kRead, sink, 0, kKey);
+    }
+    exchange_frames();
+  }
+
+  void exchange_frames() {
+    while (!initiator.outgoing.empty() || !target.outgoing.empty()) {
+      for (auto [from, to] : {std::pair(&initiator, &target), std::pair(&target, &initiator)}) {
+        for (const Frame& frame : std::exchange(from->outgoing, {})) {
+          carried += frame.size();
+          to->take(frame);
+        }
+        to->peer.pump();
+      }
+    }
+  }
+
+  void finish_copy(bool done) {
+    ASSERT_EQ(initiator.jobs.size() + target.jobs.size(), 1);
+    ASSERT_TRUE(initiator.completions.entries.empty());
+    ASSERT_TRUE(target.completions.entries.empty());
+    EngineWithDevice& copier = initiator.jobs.empty() ? target : initiator;
+    copier.finish_copy(done);
+    copier.peer.pump();
+    exchange_frames();
+    ASSERT_EQ(initiator.completions.entries.size(), 1);
+    EXPECT_EQ(initiator.open_windows + target.open_windows, 0);
+  }
+
+  Frame source = Frame(kSize);
+  Frame sink = Frame(kSize);
+  Region region;
+  size_t carried = 0;
+  EngineWithDevice initiator{std::get<link::Way>(GetParam())};
+  EngineWithDevice target{std::get<link::Way>(GetParam())};
+};
+
+TEST_P(DeviceCopies, TheOperationEndsOnlyWithTheCopy) {
+  ASSERT_NO_FATAL_FAILURE(finish_copy(true));
+  EXPECT_TRUE(initiator.completions.failures.empty());
+  EXPECT_TRUE(sink == source);
+  EXPECT_LT(carried, kKiB);
+}
+
+TEST_P(DeviceCopies, FramesTakeOverFromACopyThatFails) {
+  ASSERT_NO_FATAL_FAILURE(finish_copy(false));
+  EXPECT_TRUE(initiator.completions.failures.empty());
+  EXPECT_TRUE(sink == source);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Each, DeviceCopies,
+    testing::Combine(testing::Values(link::Way::kSinkReads, link::Way::kSourceWrites),
+                     testing::Values(Transfer::kMessage, Transfer::kWrite, Transfer::kRead)));
+
+class RevokedCopies : public DeviceCopies {};
+
+TEST_P(RevokedCopies, TheInitiatorHearsOfIt) {
+  target.target.revoke(region);
+  ASSERT_NO_FATAL_FAILURE(finish_copy(false));
+  ASSERT_EQ(initiator.completions.failures.size(), 1);
+  EXPECT_EQ(initiator.completions.failures.front().code, FI_EACCES);
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, RevokedCopies,
+                         testing::Combine(testing::Values(link::Way::kSinkReads,
+                                                          link::Way::kSourceWrites),
+                                          testing::Values(Transfer::kWrite, Transfer::kRead)));
+
+}  // namespace
+}  // namespace weft::engine

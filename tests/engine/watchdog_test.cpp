@@ -1,0 +1,28 @@
+#include "engine/watchdog.hpp"
+
+#include <gtest/gtest.h>
+
+namespace weft::engine {
+namespace {
+
+bool barks(const Watchdog& watchdog, Duration within) {
+  return wait_readable(watchdog.fd(), Clock::now() + within);
+}
+
+TEST(Watchdog, GoesOffWhenNeglectedAndIsQuietOnceFed) {
+  Watchdog watchdog;
+  watchdog.feed(Clock::now());
+  EXPECT_TRUE(barks(watchdog, 60s));
+  watchdog.feed(Clock::now() + 1h);
+  EXPECT_FALSE(barks(watchdog, 0s));
+}
+
+TEST(Watchdog, HeldFramesBringItForward) {
+  Watchdog watchdog;
+  watchdog.feed(Clock::now() + 1h);
+  watchdog.hurry();
+  EXPECT_TRUE(barks(watchdog, 60s));
+}
+
+}  // namespace
+}  // namespace weft::engine

@@ -1,0 +1,75 @@
+// Any records and control words in the memory that a local peer shares with us.
+#include <cstdlib>
+
+#include "link/shm/channel.hpp"
+
+using namespace weft;
+using namespace weft::link;
+using namespace weft::link::shm;
+
+namespace {
+
+// Shared memory has no red zones, so this checks the bounds itself.
+struct CheckingHost final : Host {
+  bool on_offer(Link&, Channel&, const wire::Name&) override { return false; }
+  void on_writable(Channel&) override {}
+  void on_copied(Channel&, uint32_t, bool) override {}
+  void on_closed(Channel&, const Ending&) override {}
+  void on_holding() override {}
+  Poller& poller() override { std::abort(); }
+  void on_frame(Channel& channel, ConstBytes frame) override {
+    require_within(frame, inbound, peer_chunks);
+    const Bytes room = channel.reserve(1, 1 + frame.size());
+    if (room.empty()) return;
+    require_within(room, outbound, own_chunks);
+    channel.commit(room.size());
+  }
+
+  static void require_within(ConstBytes part, ConstBytes first, ConstBytes second) {
+    for (const ConstBytes whole : {first, second}) {
+      if (part.data() >= whole.data() && part.data() + part.size() <= whole.data() + whole.size())
+        return;
+    }
+    std::abort();
+  }
+
+  ConstBytes inbound, outbound, peer_chunks, own_chunks;
+};
+
+struct BareChannel final : ShmChannel {
+  BareChannel(Household& household, Mapped<Pair> pair, Mapped<Home> peer_home)
+      : ShmChannel(household) {
+    start(std::move(pair), std::move(peer_home), true);
+  }
+  void close(Cause) override {}
+};
+
+}  // namespace
+
+// The input is the two control words, then a 4-byte record description and a chunk index at a time.
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  if (size < 16) return 0;
+  CheckingHost host;
+  Household household{host, map<Home>(make_memory(sizeof(Home))), {0, 1, 2}};
+  Mapped<Home> peer_home = map<Home>(make_memory(sizeof(Home)));
+  Mapped<Pair> pair = map<Pair>(make_memory(sizeof(Pair)));
+  Ring& inbound = pair->from_listener;
+  host.inbound = inbound.records;
+  host.outbound = pair->from_dialler.records;
+  host.peer_chunks = bytes_of(peer_home->chunks);
+  host.own_chunks = bytes_of(household.home->chunks);
+  pair->from_dialler.read_position = load<uint64_t>(data);
+  pair->from_dialler.reader_away = load<uint32_t>(data + 8);
+  inbound.writer_asleep = load<uint32_t>(data + 12);
+  BareChannel channel(household, std::move(pair), std::move(peer_home));
+
+  uint64_t position = 0;
+  for (size_t next = 16; next + 8 <= size; next += 8) {
+    const RecordHeader header{stamp_at(position), load<uint16_t>(data + next),
+                              load<RecordHeader::Kind>(data + next + 2)};
+    store(store(&inbound.records[position % kRingSize], header), load<uint32_t>(data + next + 4));
+    if (!channel.deliver()) break;
+    position = inbound.read_position;
+  }
+  return 0;
+}

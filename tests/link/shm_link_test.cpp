@@ -1,0 +1,191 @@
+// Real shm links, and bare sockets that play peers which no link would be.
+#include "link/shm/shm_link.hpp"
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <list>
+
+#include "link/udp_rig.hpp"
+#include "wire/version.hpp"
+
+namespace weft::link::shm {
+namespace {
+
+// Takes every offer, and remembers its latest channel. Each frame is one byte repeated.
+class ShmHost final : public Host {
+ public:
+  explicit ShmHost(const Settings& settings) : link(*this, name, settings) {}
+
+  bool on_offer(Link& /*link*/, Channel& /*channel*/, const wire::Name& /*peer*/) override {
+    return true;
+  }
+  void on_writable(Channel& ready) override { channel = &ready; }
+  void on_frame(Channel& /*channel*/, ConstBytes frame) override {
+    EXPECT_EQ(std::memcmp(frame.data(), frame.data() + 1, frame.size() - 1), 0);
+    frames.push_back(static_cast<char>(frame[0]));
+  }
+  void on_closed(Channel& /*channel*/, const Ending& how) override {
+    ending = how;
+    channel = nullptr;
+  }
+  void on_copied(Channel& /*channel*/, uint32_t /*ticket*/, bool /*done*/) override {}
+  void on_holding() override {}
+  Poller& poller() override { return epoll; }
+
+  // Returns how many of the longest frames there was room for.
+  size_t fill(char letter) const {
+    size_t count = 0;
+    for (Bytes room; (room = channel->reserve(1, kChunkSize)).size() == kChunkSize; ++count) {
+      std::memset(room.data(), letter, room.size());
+      channel->commit(room.size());
+    }
+    return count;
+  }
+
+  // Socket names are shared by the whole network namespace.
+  static wire::Name unique_name() {
+    static uint16_t port = 0;
+    const int id = getpid();
+    const std::string host = fmt::format("127.{}.{}.{}", id >> 16, id >> 8 & 255, id & 255);
+    return {test::address_of(host, ++port)};
+  }
+
+  const wire::Name name = unique_name();
+  Poller epoll;
+  ShmLink link;
+  Channel* channel = nullptr;
+  std::optional<Ending> ending;
+  std::string frames;
+  bool stopped = false;
+};
+
+class Shm : public testing::Test {
+ protected:
+  ShmHost& add(const Settings& settings = Settings::defaults()) {
+    return hosts_.emplace_back(settings);
+  }
+
+  void run_until(const std::function<bool()>& condition) {
+    const Time limit = Clock::now() + 30s;
+    while (!condition()) {
+      if (Clock::now() > limit) throw std::runtime_error("it did not come about");
+      for (ShmHost& host : hosts_) {
+        if (host.stopped) continue;
+        if (host.link.busy()) host.link.poll();
+        host.epoll.dispatch();
+        host.link.tend(Clock::now());
+      }
+    }
+  }
+
+  void join(ShmHost& from, ShmHost& to) {
+    from.channel = to.channel = nullptr;
+    ASSERT_NE(from.link.connect(to.name), nullptr);
+    run_until([&] { return from.channel != nullptr && to.channel != nullptr; });
+  }
+
+  Letter await_letter(const Descriptor& socket) {
+    Letter letter;
+    run_until([&] { return (letter = receive_note(socket)).state != Letter::State::kNothingYet; });
+    return letter;
+  }
+
+  void expect_refusal(const Descriptor& socket, Cause cause) {
+    const Letter letter = await_letter(socket);
+    EXPECT_EQ(letter.note.type, Note::Type::kGoodbye);
+    EXPECT_EQ(letter.note.cause, cause);
+    EXPECT_FALSE(letter.enclosures[0]) << "it gave its memory away";
+    EXPECT_EQ(await_letter(socket).state, Letter::State::kHungUp);
+  }
+
+  const wire::Name stranger = ShmHost::unique_name();
+
+ private:
+  std::list<ShmHost> hosts_;
+};
+
+TEST_F(Shm, ChunksLentAtACloseComeBackOnceThePeerIsDoneWithThem) {
+  ShmHost& writer = add();
+  ShmHost& other = add();
+  for (size_t round = 0; round < 8; ++round) {
+    ShmHost& reader = add();
+    join(writer, reader);
+    reader.stopped = true;
+    const size_t lent = writer.fill('a');
+    ASSERT_GE(lent, kChunkCount / 4) << "round " << round;
+    writer.channel->close(Cause::kClosed);
+
+    // The reader has yet to read them, so this must not write over them.
+    join(writer, other);
+    other.frames.clear();
+    const size_t more = writer.fill('b');
+    run_until([&] { return other.frames.size() == more; });
+
+    // In every other round it goes without reading.
+    if (round % 2 == 0) reader.channel->close(Cause::kClosed);
+    reader.stopped = false;
+    if (round % 2 == 0) continue;
+    run_until([&] { return reader.ending.has_value(); });
+    EXPECT_EQ(reader.ending->cause, Cause::kClosed);
+    EXPECT_EQ(reader.frames, std::string(lent, 'a'));
+  }
+}
+
+TEST_F(Shm, TwoSidesThatCloseWithChunksLentDoNotWaitForEachOther) {
+  ShmHost& left = add();
+  ShmHost& right = add();
+  for (size_t round = 0; round < 8; ++round) {
+    join(left, right);
+    for (const ShmHost* side : {&left, &right}) ASSERT_GE(side->fill('a'), kChunkCount / 4);
+    for (const ShmHost* side : {&left, &right}) side->channel->close(Cause::kClosed);
+  }
+  run_until([&] { return !left.link.busy() && !right.link.busy(); });
+}
+
+TEST_F(Shm, ACallerWithAnotherVersionIsRefused) {
+  const ShmHost& host = add();
+  const Descriptor socket = call(host.name).socket;
+  Note hello = make_greeting(Note::Type::kHello, stranger, host.name, "");
+  ++hello.version;
+  ASSERT_TRUE(send_note(socket, hello));
+  expect_refusal(socket, Cause::kWrongVersion);
+  EXPECT_EQ(host.channel, nullptr);
+}
+
+TEST_F(Shm, AListenerWithAnotherVersionIsANamedErrorWhetherItRefusesOrNot) {
+  const Descriptor listener = listen_as(stranger);
+  for (const Note::Type type : {Note::Type::kGoodbye, Note::Type::kWelcome}) {
+    ShmHost& host = add();
+    ASSERT_NE(host.link.connect(stranger), nullptr);
+    const Descriptor socket = answer(listener);
+    EXPECT_EQ(await_letter(socket).note.version, wire::kVersion);
+    ASSERT_TRUE(send_note(socket, {type, Cause::kWrongVersion, wire::kVersion + 1}));
+    run_until([&] { return host.ending.has_value(); });
+    EXPECT_EQ(host.ending->cause, Cause::kWrongVersion);
+    EXPECT_THAT(host.ending->detail, testing::HasSubstr("wire version"));
+  }
+}
+
+TEST_F(Shm, ACallerOfAnotherUserGetsNoMemory) {
+  if (geteuid() != 0) GTEST_SKIP() << "becoming another user needs root";
+  const ShmHost& host = add();
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const char* end = fmt::format_to(&address.sun_path[1], "weft/{}/0", host.name.address.text());
+  const auto size = static_cast<socklen_t>(end - reinterpret_cast<const char*>(&address));
+  const Descriptor socket =
+      Descriptor::open([] { return ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0); });
+  ASSERT_EQ(seteuid(65534), 0);
+  const int result = connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), size);
+  ASSERT_EQ(seteuid(0), 0);
+  ASSERT_EQ(result, 0);
+  const Descriptor home = make_memory(sizeof(Home));
+  ASSERT_TRUE(
+      send_note(socket, make_greeting(Note::Type::kHello, stranger, host.name, ""), {&home}));
+  expect_refusal(socket, Cause::kLocalFailure);
+}
+
+}  // namespace
+}  // namespace weft::link::shm

@@ -1,0 +1,62 @@
+#include <gtest/gtest.h>
+
+#include "link/shm/way_chooser.hpp"
+
+namespace weft::link::shm {
+namespace {
+
+// What a mebibyte costs each way, on a machine that exists only here.
+struct Machine {
+  Duration filling;
+  Duration draining;
+  Duration reading;
+};
+
+class ShmWay : public testing::Test {
+ protected:
+  // The time that many transfers take, over what the faster way alone would.
+  double slowdown(const Machine& machine) {
+    constexpr int kTransfers = 20000;
+    const Duration by_chunks = std::max(machine.filling, machine.draining);
+    const Duration directly = machine.reading / 2;
+    Duration total{};
+    for (int i = 0; i < kTransfers; ++i) {
+      if (chooser.prefers_direct(kMiB, filling.get())) {
+        chooser.reading.add(directly, kMiB / 2);
+        total += directly;
+      } else {
+        filling.add(machine.filling, kMiB);
+        chooser.draining.add(machine.draining, kMiB);
+        total += by_chunks;
+      }
+    }
+    return std::chrono::duration<double>(total) / (kTransfers * std::min(by_chunks, directly));
+  }
+
+  CopyCost filling;
+  WayChooser chooser;
+};
+
+TEST_F(ShmWay, ChunksWinWherePinningIsSlow) {
+  EXPECT_LT(slowdown({30us, 30us, 400us}), 1.02);
+}
+
+TEST_F(ShmWay, DirectCopiesWinWhereEitherSideIsSlowWithChunks) {
+  EXPECT_LT(slowdown({300us, 30us, 100us}), 1.02);
+  EXPECT_LT(slowdown({30us, 300us, 100us}), 1.02);
+}
+
+TEST_F(ShmWay, TheChoiceFollowsAChange) {
+  slowdown({300us, 300us, 100us});
+  EXPECT_LT(slowdown({20us, 20us, 100us}), 1.1);
+  EXPECT_LT(slowdown({300us, 300us, 100us}), 1.1);
+}
+
+TEST_F(ShmWay, OneLostCoreChangesNothing) {
+  slowdown({30us, 30us, 100us});
+  chooser.draining.add(10ms, kMiB);
+  EXPECT_LT(chooser.draining.get(), chooser.reading.get() / 2);
+}
+
+}  // namespace
+}  // namespace weft::link::shm

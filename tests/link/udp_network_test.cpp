@@ -1,0 +1,202 @@
+// The UDP link between two network namespaces, joined by two veth pairs:
+//
+//   one  10.9.1.1 - 10.9.1.2
+//   two  10.9.2.1 - 10.9.2.2
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+#include <net/if.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <fstream>
+
+#include "link/udp_rig.hpp"
+
+namespace weft::test {
+namespace {
+
+Descriptor this_namespace() {
+  return Descriptor::open([] { return open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC); });
+}
+
+void enter(const Descriptor& space) {
+  ASSERT_EQ(setns(space.get(), CLONE_NEWNET), 0);
+}
+
+void shell(const Descriptor& space, const std::string& script) {
+  enter(space);
+  ASSERT_EQ(std::system(("PATH=$PATH:/sbin:/usr/sbin; set -e; " + script).c_str()), 0) << script;
+}
+
+class UdpNetwork : public testing::Test, protected UdpHosts {
+ protected:
+  void SetUp() override {
+    for (Descriptor& space : spaces) {
+      if (unshare(CLONE_NEWNET) != 0) GTEST_SKIP() << "making a network namespace needs root";
+      space = this_namespace();
+    }
+    shell(spaces[0], fmt::format("for name in one two; do ip link add $name mtu 9000 type veth "
+                                 "peer name $name mtu 9000 netns /proc/{}/fd/{}; done",
+                                 getpid(), spaces[1].get()));
+    for (const int side : {0, 1}) {
+      shell(spaces[side], fmt::format("printf '%s\\n' 'link set lo up' 'link set one up' "
+                                      "'link set two up' 'address add 10.9.1.{0}/24 dev one' "
+                                      "'address add 10.9.2.{0}/24 dev two' | ip -batch -",
+                                      side + 1));
+    }
+  }
+
+  void TearDown() override {
+    if (spaces[0]) enter(original_);
+  }
+
+  UdpHost& host(int side, size_t interfaces = 1, size_t mtu = 1500, bool offload = true) {
+    enter(spaces[side]);
+    link::Options options{.settings = Settings::defaults()};
+    options.settings.udp_offload = offload;
+    options.settings.peer_timeout = 1min;
+    for (size_t i = 0; i < interfaces; ++i) {
+      options.interfaces.push_back({address_of(fmt::format("10.9.{}.{}", i + 1, side + 1)), mtu,
+                                    if_nametoindex(i == 0 ? "one" : "two")});
+    }
+    UdpHost& added = add(options);
+    // A link opens further sockets as it goes, in the namespace that the thread is in then.
+    added.enter = [this, side] { enter(spaces[side]); };
+    return added;
+  }
+
+  // Replaces the rule for what arrives on one side.
+  void filter(int side, const std::string& rule) {
+    shell(spaces[side],
+          "nft 'flush ruleset; table inet test { chain in { "
+          "type filter hook input priority 0; " +
+              rule + "; }; }'");
+  }
+
+  uint64_t bytes_received(int side, const std::string& interface) {
+    enter(spaces[side]);
+    std::ifstream table("/proc/thread-self/net/dev");
+    std::string word;
+    while (table >> word && word != interface + ":") {
+    }
+    uint64_t bytes = 0;
+    table >> bytes;
+    return bytes;
+  }
+
+  // Sends until the condition holds.
+  bool stream_until(Conversation& from, Conversation& to, const std::function<bool()>& condition) {
+    for (const Time limit = Clock::now() + 30s; Clock::now() < limit && !HasFailure();) {
+      transfer(from, to, kMiB);
+      if (condition()) return true;
+    }
+    return false;
+  }
+
+  std::array<Descriptor, 2> spaces;
+
+ private:
+  Descriptor original_ = this_namespace();
+};
+
+TEST_F(UdpNetwork, SurvivesLossWithAndWithoutOffload) {
+  for (const int side : {0, 1}) filter(side, "numgen random mod 10 0 drop");
+  for (const bool offload : {true, false}) {
+    UdpHost& left = host(0, 1, 1500, offload);
+    auto [out, in] = join(left, host(1, 1, 1500, offload));
+    in.send(kMiB, 64);
+    EXPECT_TRUE(stream_until(
+        out, in, [&] { return left.link.statistics().retransmitted_bytes > kMiB / 2; }));
+    transfer(in, out, 0, 64);
+  }
+}
+
+TEST_F(UdpNetwork, UsesBothInterfacesAndOutlivesEither) {
+  auto [out, in] = join(host(0, 2), host(1, 2));
+  for (const std::string name : {"two", "one"}) {
+    const uint64_t before = bytes_received(1, name);
+    EXPECT_TRUE(stream_until(out, in, [&] { return bytes_received(1, name) > before + kMiB; }));
+    out.send(4 * kMiB);
+    filter(1, "iifname " + name + " drop");
+    transfer(out, in, 0);
+    transfer(in, out, kMiB);
+    filter(1, "accept");
+  }
+  const uint64_t before = bytes_received(1, "one");
+  EXPECT_TRUE(stream_until(out, in, [&] { return bytes_received(1, "one") > before + kMiB; }));
+  shell(spaces[0], "ip link set two down");
+  transfer(out, in, 4 * kMiB);
+}
+
+TEST_F(UdpNetwork, AnIcmpErrorOnOnePathOfSeveralOnlyMarksIt) {
+  UdpHost& left = host(0, 2);
+  auto [out, in] = join(left, host(1, 2));
+  ASSERT_TRUE(stream_until(out, in, [&] { return bytes_received(1, "two") > kMiB; }));
+  filter(1, "iifname two meta l4proto udp reject");
+  EXPECT_TRUE(stream_until(out, in, [&] { return left.link.statistics().path_failures > 0; }));
+  transfer(out, in, 4 * kMiB);
+}
+
+TEST_F(UdpNetwork, AMessageGoesRoundASourcePortThatIsCut) {
+  UdpHost& left = host(0);
+  auto [out, in] = join(left, host(1));
+  filter(1, fmt::format("udp sport {} drop", left.link.name().address.port));
+  transfer(out, in, 8, 8);
+  transfer(in, out, 8, 8);
+}
+
+TEST_F(UdpNetwork, TheSmallerMtuOfTheTwoEndsCounts) {
+  auto [out, in] = join(host(0, 1, 9000), host(1, 1, 4000));
+  EXPECT_TRUE(stream_until(out, in, [&out = out] { return out.longest_frame > 2000; }));
+  EXPECT_EQ(out.longest_frame, 4000U - 28 - 34);
+}
+
+// With offload the filter would see whole batches.
+TEST_F(UdpNetwork, FindsTheMtuWhenLongPacketsStartToVanish) {
+  UdpHost& left = host(0, 1, 9000, false);
+  auto [out, in] = join(left, host(1, 1, 9000, false));
+  ASSERT_TRUE(stream_until(out, in, [&out = out] { return out.longest_frame == 9000 - 28 - 34; }));
+  filter(1, "meta length > 3000 drop");
+  EXPECT_TRUE(stream_until(out, in, [&out = out] {
+    const size_t packet = std::exchange(out.longest_frame, 0) + 28 + 34;
+    return packet > 2900 && packet <= 3000;
+  }));
+  EXPECT_GT(left.link.statistics().pieces, 0U);
+}
+
+TEST_F(UdpNetwork, SurvivesItsOwnInterfaceShrinking) {
+  UdpHost& left = host(0, 1, 9000);
+  auto [out, in] = join(left, host(1, 1, 9000));
+  ASSERT_TRUE(stream_until(out, in, [&out = out] { return out.longest_frame > 8000; }));
+  shell(spaces[0], "ip link set one mtu 1500");
+  transfer(out, in, 4 * kMiB);
+  EXPECT_GT(left.link.statistics().pieces, 0U);
+}
+
+TEST_F(UdpNetwork, SeesEcnMarks) {
+  filter(1, "ip ecn ect0 ip ecn set ce");
+  UdpHost& right = host(1);
+  auto [out, in] = join(host(0), right);
+  transfer(out, in, 200 * kKiB);
+  EXPECT_GT(right.link.statistics().marked_datagrams, 0U);
+}
+
+TEST_F(UdpNetwork, SurvivesABottleneckWithATinyQueue) {
+  shell(spaces[0], "tc qdisc add dev one root tbf rate 100mbit burst 4kb limit 8kb");
+  auto [out, in] = join(host(0), host(1));
+  transfer(out, in, kMiB);
+}
+
+TEST_F(UdpNetwork, ATimeOutNamesTheNetworksError) {
+  enter(spaces[0]);
+  link::Options options = udp_options("10.9.1.1");
+  options.settings.peer_timeout = 50ms;
+  Conversation& attempt = add(options).dial({address_of("10.9.3.1", 4000)});
+  ASSERT_TRUE(run_until([&] { return attempt.ending.has_value(); }));
+  EXPECT_THAT(attempt.ending->detail, testing::HasSubstr("unreachable"));
+}
+
+}  // namespace
+}  // namespace weft::test

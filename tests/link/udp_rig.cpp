@@ -1,0 +1,157 @@
+#include "link/udp_rig.hpp"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <cstring>
+#include <stdexcept>
+#include <thread>
+
+namespace weft::test {
+namespace {
+
+constexpr size_t kLeastFrame = sizeof(uint64_t);
+
+const std::byte* pattern(uint64_t number) {
+  static const std::vector<std::byte> bytes = [] {
+    std::vector<std::byte> result(2 * wire::kMaxDatagram);
+    for (size_t i = 0; i < result.size(); ++i) result[i] = static_cast<std::byte>(i * i / 7);
+    return result;
+  }();
+  return &bytes[number % wire::kMaxDatagram];
+}
+
+Conversation& conversation_of(link::Channel& channel) {
+  return *static_cast<Conversation*>(channel.owner);
+}
+
+}  // namespace
+
+wire::Address address_of(const std::string& host, uint16_t port) {
+  const bool v6 = host.find(':') != std::string::npos;
+  wire::Address address{v6 ? wire::Address::Kind::kIpv6 : wire::Address::Kind::kIpv4, port};
+  EXPECT_EQ(inet_pton(address.family(), host.c_str(), address.host.data()), 1) << host;
+  return address;
+}
+
+link::Options udp_options(const std::string& host, size_t mtu) {
+  return {.interfaces = {{address_of(host), mtu}}, .settings = Settings::defaults()};
+}
+
+void Conversation::send(uint64_t bytes, size_t size) {
+  bytes_to_send += bytes;
+  frame_size = size;
+  host->enter();
+  pump();
+}
+
+void Conversation::pump() {
+  while (open && bytes_to_send != 0) {
+    const size_t most = frame_size != 0 ? frame_size : std::max<size_t>(bytes_to_send, kLeastFrame);
+    const Bytes room = channel->reserve(frame_size != 0 ? most : std::min<size_t>(most, 64), most);
+    if (room.empty()) break;
+    std::memcpy(store(room.data(), sent_frames), pattern(sent_frames), room.size() - kLeastFrame);
+    channel->commit(room.size());
+    ++sent_frames;
+    sent_bytes += room.size();
+    longest_frame = std::max(longest_frame, room.size());
+    bytes_to_send -= std::min<uint64_t>(bytes_to_send, room.size());
+  }
+  if (open) channel->push();
+}
+
+Conversation& UdpHost::dial(const wire::Name& peer) {
+  link::Channel* channel = link.connect(peer);
+  if (channel == nullptr) throw std::runtime_error("the link cannot reach " + peer.text());
+  channel->owner = &conversations.emplace_back(Conversation{this, channel, peer});
+  return conversations.back();
+}
+
+void UdpHost::step() {
+  if (stopped) return;
+  enter();
+  if (link.busy()) link.poll();
+  std::this_thread::sleep_for(pause);
+  epoll.dispatch();
+  link.tend(Clock::now());
+}
+
+bool UdpHost::on_offer(link::Link& /*link*/, link::Channel& channel, const wire::Name& peer) {
+  ++offers;
+  if (!accepts(peer)) return false;
+  channel.owner = &conversations.emplace_back(Conversation{this, &channel, peer});
+  return true;
+}
+
+void UdpHost::on_writable(link::Channel& channel) {
+  conversation_of(channel).open = true;
+  conversation_of(channel).pump();
+}
+
+void UdpHost::on_frame(link::Channel& channel, ConstBytes frame) {
+  Conversation& conversation = conversation_of(channel);
+  ASSERT_NE(conversation.channel, nullptr) << "a frame after the close";
+  ASSERT_TRUE(conversation.open) << "a frame before on_writable";
+  ASSERT_GE(frame.size(), kLeastFrame);
+  const auto number = load<uint64_t>(frame.data());
+  ASSERT_LT(number, 100'000'000U);
+  ASSERT_EQ(std::memcmp(frame.data() + kLeastFrame, pattern(number), frame.size() - kLeastFrame),
+            0);
+  if (number >= conversation.seen.size()) conversation.seen.resize(2 * number + 1);
+  ASSERT_FALSE(conversation.seen[number]) << "frame " << number << " came twice";
+  conversation.seen[number] = true;
+  ++conversation.received_frames;
+  conversation.received_bytes += frame.size();
+  if (conversation.throws) throw std::bad_alloc();
+  if (conversation.echoes) conversation.send(frame.size(), frame.size());
+  if (conversation.closes)
+    std::exchange(conversation.channel, nullptr)->close(link::Cause::kClosed);
+}
+
+void UdpHost::on_closed(link::Channel& channel, const link::Ending& ending) {
+  Conversation& conversation = conversation_of(channel);
+  EXPECT_FALSE(conversation.ending) << "it ended twice";
+  conversation.ending = ending;
+  conversation.open = false;
+  conversation.channel = nullptr;
+}
+
+UdpHost& UdpHosts::add(const link::Options& options) {
+  return *hosts_.emplace_back(std::make_unique<UdpHost>(options));
+}
+
+void UdpHosts::kill(UdpHost& host) {
+  std::erase_if(hosts_, [&](const auto& candidate) { return candidate.get() == &host; });
+}
+
+bool UdpHosts::run_until(const std::function<bool()>& condition) {
+  const Time limit = Clock::now() + 30s;
+  while (!condition()) {
+    if (Clock::now() > limit) return false;
+    for (const auto& host : hosts_) host->step();
+  }
+  return true;
+}
+
+void UdpHosts::run_for(Duration duration) {
+  const Time end = Clock::now() + duration;
+  EXPECT_TRUE(run_until([&] { return Clock::now() >= end; }));
+}
+
+std::pair<Conversation&, Conversation&> UdpHosts::join(UdpHost& from, UdpHost& to) {
+  Conversation& dialled = from.dial(to.link.name());
+  if (!run_until([&] { return dialled.open || dialled.ending; }) || dialled.ending) {
+    throw std::runtime_error("no connection: " + (dialled.ending ? dialled.ending->detail : ""));
+  }
+  return {dialled, to.conversations.back()};
+}
+
+void UdpHosts::transfer(Conversation& from, Conversation& to, uint64_t bytes, size_t frame_size) {
+  from.send(bytes, frame_size);
+  ASSERT_TRUE(run_until([&] { return from.ending || from.done(); }));
+  ASSERT_FALSE(from.ending) << from.ending->detail;
+  EXPECT_EQ(to.received_frames, from.sent_frames);
+  EXPECT_EQ(to.received_bytes, from.sent_bytes);
+}
+
+}  // namespace weft::test

@@ -1,0 +1,95 @@
+// Real UDP links, each with a host that records what it is told. One thread runs them all.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "link/udp/udp_link.hpp"
+
+namespace weft::test {
+
+wire::Address address_of(const std::string& host, uint16_t port = 0);
+link::Options udp_options(const std::string& host = "127.0.0.1", size_t mtu = 1500);
+
+class UdpHost;
+
+// One channel, as its host sees it. Frames are numbered, and their bytes follow from the number.
+struct Conversation {
+  UdpHost* host;
+  link::Channel* channel = nullptr;
+  wire::Name peer;
+  bool open = false;
+  std::optional<link::Ending> ending;
+
+  size_t frame_size = 0;  // zero: as long as there is room for
+  uint64_t bytes_to_send = 0;
+  uint64_t sent_frames = 0;
+  uint64_t sent_bytes = 0;
+  size_t longest_frame = 0;
+
+  std::vector<bool> seen;
+  uint64_t received_frames = 0;
+  uint64_t received_bytes = 0;
+  bool echoes = false;  // answers each frame from within the callback
+  bool throws = false;  // as if out of memory
+  bool closes = false;  // closes from within the callback
+
+  void send(uint64_t bytes, size_t size = 0);
+  void pump();
+  bool done() const { return bytes_to_send == 0 && channel->drained(); }
+};
+
+class UdpHost final : public link::Host {
+ public:
+  explicit UdpHost(const link::Options& options) : link(*this, options) {}
+
+  Conversation& dial(const wire::Name& peer);
+  void step();
+
+  bool on_offer(link::Link& link, link::Channel& channel, const wire::Name& peer) override;
+  void on_writable(link::Channel& channel) override;
+  void on_frame(link::Channel& channel, ConstBytes frame) override;
+  void on_closed(link::Channel& channel, const link::Ending& ending) override;
+  void on_copied(link::Channel& /*channel*/, uint32_t /*ticket*/, bool /*done*/) override {}
+  void on_holding() override { ++holdings; }
+  Poller& poller() override { return epoll; }
+
+  Poller epoll;
+  link::udp::UdpLink link;
+  std::deque<Conversation> conversations;
+  std::function<bool(const wire::Name&)> accepts = [](const wire::Name&) { return true; };
+  std::function<void()> enter = [] {};  // called before the link is
+  Duration pause = 0s;                  // between polling and tending, as if it lost its core
+  size_t offers = 0;
+  size_t holdings = 0;
+  bool stopped = false;
+};
+
+class UdpHosts {
+ public:
+  UdpHost& add(const link::Options& options = udp_options());
+
+  // As when its process is killed: it says nothing.
+  void kill(UdpHost& host);
+
+  // False if that takes unreasonably long.
+  [[nodiscard]] bool run_until(const std::function<bool()>& condition);
+  void run_for(Duration duration);
+
+  // The dialling end and the answering end of a new connection.
+  std::pair<Conversation&, Conversation&> join(UdpHost& from, UdpHost& to);
+
+  // Sends, and checks that exactly that arrives.
+  void transfer(Conversation& from, Conversation& to, uint64_t bytes, size_t frame_size = 0);
+
+ private:
+  std::vector<std::unique_ptr<UdpHost>> hosts_;
+};
+
+}  // namespace weft::test

@@ -1,0 +1,75 @@
+// Cases that go past a transport's usual bounds, between rank 0 and its partner.
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "check.h"
+
+enum { kFloodCount = 100000, kFloodSize = 4 * kKiB, kFloodStep = 8, kFloodWindow = 200 };
+
+// Message i of the flood starts kFloodStep * i bytes into this, so no two are alike.
+static char* make_flood(void) {
+  const size_t size = kFloodSize + (size_t)kFloodCount * kFloodStep;
+  char* flood = allocate(size);
+  fill(flood, size, 0, 0);
+  return flood;
+}
+
+static int flood_tag(size_t i) {
+  return i == kFloodCount - 1;
+}
+
+// Many at a time, since each payload that waited at the sender takes a round trip to fetch.
+static void receive_from_flood(const char* flood, size_t first, size_t end) {
+  static char buffers[kFloodWindow][kFloodSize];
+  MPI_Request requests[kFloodWindow];
+  for (; first < end; first += kFloodWindow) {
+    const int count = end - first < kFloodWindow ? (int)(end - first) : kFloodWindow;
+    for (int i = 0; i < count; ++i) {
+      MPI_Irecv(buffers[i], kFloodSize, MPI_BYTE, 0, flood_tag(first + i), MPI_COMM_WORLD,
+                &requests[i]);
+    }
+    wait_all(count, requests);
+    for (int i = 0; i < count; ++i) {
+      CHECK(memcmp(buffers[i], flood + (first + i) * kFloodStep, kFloodSize) == 0);
+      tally(kFloodSize, 0);
+    }
+  }
+}
+
+// Far more than the budget for unexpected messages is sent before any receive is posted. The
+// barrier must get through behind it, and the last message can still be matched first.
+static void sends_before_any_receive(void) {
+  char* flood = make_flood();
+  MPI_Request* requests = allocate(kFloodCount * sizeof(MPI_Request));
+  for (size_t i = 0; i < kFloodCount && rank == 0; ++i) {
+    MPI_Isend(flood + i * kFloodStep, kFloodSize, MPI_BYTE, partner, flood_tag(i), MPI_COMM_WORLD,
+              &requests[i]);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank == 0) wait_all(kFloodCount, requests);
+  if (partner == 0) {
+    receive_from_flood(flood, kFloodCount - 1, kFloodCount);
+    receive_from_flood(flood, 0, kFloodCount - 1);
+  }
+  free(requests);
+  free(flood);
+}
+
+static void message_beyond_4_gib(void) {
+  if (rank != 0 && partner != 0) return;
+  const size_t size = ((size_t)4 << 30) + kMiB;
+  const int count = (int)(size / sizeof(uint64_t));
+  void* buffer = allocate(size);
+  if (rank == 0) {
+    fill(buffer, size, 0, 0);
+    MPI_Send(buffer, count, MPI_UINT64_T, partner, 0, MPI_COMM_WORLD);
+  } else {
+    MPI_Recv(buffer, count, MPI_UINT64_T, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    verify(buffer, size, 0, 0);
+  }
+  free(buffer);
+}
+
+const Case kFloodCases[] = {{"sends_before_any_receive", sends_before_any_receive}, {NULL, NULL}};
+const Case kHugeCases[] = {{"message_beyond_4_gib", message_beyond_4_gib}, {NULL, NULL}};

@@ -1,0 +1,182 @@
+"""Runs one job of the MPI test program on Weft, and checks which way its payload went.
+
+A job is named MPI.WORKLOAD.PLACE.RANKS, as in openmpi5.messages.two_hosts.8.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mpi_rig import CannotRun, Count, JobFailed, Mpi, Testnet, exit_as_test, mca, run_job
+
+MPIS = ["openmpi4", "openmpi5", "mpich"]
+
+
+@dataclass(frozen=True)
+class Place:
+    hosts: int
+    loss_percent: int = 0
+
+
+PLACES = {
+    "one_host": Place(1),
+    "two_hosts": Place(2),
+    "loss1": Place(2, loss_percent=1),
+    "loss10": Place(2, loss_percent=10),
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    groups: Sequence[str]
+    quick: Sequence[str]  # PLACE.RANKS
+    full: Sequence[str] = tuple(f"{place}.{ranks}" for place in PLACES for ranks in (2, 8))
+    open_mpi_options: Sequence[str] = ()
+    mpis: Sequence[str] = tuple(MPIS)
+
+
+MESSAGES = ["point_to_point", "probes", "collectives"]
+PAIRS = ["one_host.2", "two_hosts.2"]
+WORKLOADS = {
+    "messages": Workload(MESSAGES, [*PAIRS, "one_host.8", "two_hosts.8", "loss1.8", "loss10.2"]),
+    "ob1": Workload(
+        MESSAGES,
+        PAIRS,
+        open_mpi_options=mca(pml="ob1", btl="ofi,self", btl_ofi_mode="2"),
+        mpis=["openmpi4", "openmpi5"],
+    ),
+    "one_sided": Workload(
+        ["one_sided"],
+        [*PAIRS, "two_hosts.4"],
+        open_mpi_options=mca(osc="rdma", btl="ofi,self"),
+    ),
+    "threads": Workload(["threads"], PAIRS, full=["one_host.4", "two_hosts.4", "loss10.2"]),
+    "flood": Workload(["flood"], PAIRS, full=["loss1.2"]),
+    "huge": Workload(["huge"], [], full=PAIRS, mpis=["openmpi5"]),
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    mpi: str
+    workload: str
+    place: Place
+    ranks: int
+
+    @staticmethod
+    def parse(name: str) -> "Job":
+        mpi, workload, place, ranks = name.split(".")
+        if mpi not in MPIS or workload not in WORKLOADS or place not in PLACES:
+            raise ValueError(name)
+        return Job(mpi, workload, PLACES[place], int(ranks))
+
+    def waiting_settings(self) -> dict[str, str]:
+        """A rank that only spins starves a peer on its core. MPICH can only sleep instead."""
+        crowded = self.workload == "threads" or self.ranks > len(os.sched_getaffinity(0))
+        return {
+            "OMPI_MCA_mpi_yield_when_idle": "1",
+            "MPIR_CVAR_ENABLE_HEAVY_YIELD": str(int(crowded)),
+        }
+
+    def cases_that_mpi_fails(self) -> Iterator[str]:
+        """Faults of the MPI library itself, which show on stock providers too."""
+        if self.workload == "ob1":  # it reads the whole message into the short buffer
+            yield "large_truncation"
+        if self.mpi == "openmpi4":
+            if self.workload == "messages":  # mtl/ofi never acknowledges the send
+                yield "matched_probe_of_synchronous_send"
+            if self.place.hosts == 1:  # btl/ofi crashes between the ranks of one host
+                yield "compare_and_swap"
+            else:  # osc/rdma spins for ever on the window's list of regions
+                yield "dynamic_window"
+
+
+def job_names(which: str) -> Iterator[str]:
+    for mpi, (name, workload) in itertools.product(MPIS, WORKLOADS.items()):
+        rest = [shape for shape in workload.full if shape not in workload.quick]
+        if mpi in workload.mpis:
+            shapes = workload.quick if which == "quick" else rest
+            yield from (f"{mpi}.{name}.{shape}" for shape in shapes)
+
+
+def require(condition: bool, complaint: str) -> None:
+    if not condition:
+        raise JobFailed(complaint)
+
+
+def check_route(job: Job, report: dict[str, int], counters: dict[str, Count]) -> None:
+    local, remote = report["local_payload"], report["remote_payload"]
+    if job.ranks > job.place.hosts:
+        require(report["ranks_on_weft_shm"] == job.ranks, "not all ranks used Weft's shared memory")
+    if job.place.hosts == 1:
+        require(local > 0 and remote == 0, "the payload did not stay on one host")
+    else:
+        require(remote > 0, "no payload went between the hosts")
+        require(counters["eth0_udp"].size >= remote, "the payload did not cross the veth as UDP")
+    if job.place.loss_percent:
+        require(counters["dropped"].packets > 0, "no packet was dropped")
+    # What is left is the launcher's own traffic.
+    others = sum(counters[name].size for name in ("eth0_tcp", "lo_tcp", "lo_udp") if counters)
+    require(others < (local + remote) / 4, "much of the traffic took TCP or loopback")
+
+
+def enter_testnet(place: Place) -> Testnet | None:
+    try:
+        net = Testnet.enter()
+    except CannotRun:
+        if place.hosts == 1:
+            return None
+        raise
+    net.start_counting()
+    # The launcher's TCP connections are spared: their long time-outs are not under test.
+    net.lose(place.loss_percent, udp_only=True)
+    return net
+
+
+def run(job: Job, arguments: argparse.Namespace) -> None:
+    mpi = Mpi.find(arguments.build, job.mpi)
+    net = enter_testnet(job.place)
+    workload = WORKLOADS[job.workload]
+    program = [
+        *(workload.open_mpi_options if mpi.is_open_mpi else []),
+        mpi.program("check"),
+        *workload.groups,
+        *(f"-{case}" for case in [*job.cases_that_mpi_fails(), *arguments.without]),
+    ]
+    if net and job.place.hosts == 2:
+        launch = mpi.on_two_hosts(net, job.ranks, program)
+    else:
+        launch = mpi.on_one_host(net, job.ranks, program)
+    command = mpi.weft_run(arguments.provider) + launch
+    print(shlex.join(command), flush=True)
+    output = run_job(command, arguments.timeout, job.waiting_settings())
+    counters = net.counters() if net else {}
+    print(output, *(f"{name}: {count}" for name, count in sorted(counters.items())), sep="\n")
+    reports = [line for line in output.splitlines() if line.startswith('{"local_payload"')]
+    require(len(reports) == 1, "the job did not print its report")
+    check_route(job, json.loads(reports[0]), counters)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    action = parser.add_mutually_exclusive_group(required=True)
+    action.add_argument("job", nargs="?", type=Job.parse)
+    action.add_argument("--list", choices=["quick", "full"], help="print the jobs' names")
+    parser.add_argument("--build", type=Path, default=Path("build/release"))
+    parser.add_argument("--provider", default="weft", help="another one, to tell whose a fault is")
+    parser.add_argument("--without", action="append", default=[], metavar="CASE")
+    parser.add_argument("--timeout", type=float, default=180, metavar="SECONDS")
+    arguments = parser.parse_args()
+    if arguments.list:
+        print(*job_names(arguments.list), sep="\n")
+        return
+    run(arguments.job, arguments)
+
+
+if __name__ == "__main__":
+    exit_as_test(main)

@@ -1,0 +1,391 @@
+// A stand-in for libcuda.so.1, after the rules in cuda.h and what driver 580 was seen to do.
+#include "rigs/gpu/cuda.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <deque>
+#include <memory>
+
+#include "rigs/gpu/control.hpp"
+#include "rigs/gpu/machine.hpp"
+
+namespace weft::memory::device::cuda {
+
+using namespace standin;
+
+struct OpaqueContext {
+  int device = 0;
+  bool retained = false;
+  int streams = 0;
+};
+
+struct OpaqueStream {
+  Context context = nullptr;
+  std::vector<std::shared_ptr<Copy>> copies;  // that no event has seen the end of
+};
+
+struct OpaqueEvent {
+  Context context = nullptr;
+  Stream stream = nullptr;
+  std::shared_ptr<Copy> last;
+};
+
+namespace {
+
+enum : Result {
+  kSuccess = 0,
+  kInvalidValue = 1,
+  kOutOfMemory = 2,
+  kNoDevice = 100,
+  kInvalidDevice = 101,
+  kInvalidContext = 201,
+  kMapFailed = 205,
+  kAlreadyMapped = 208,
+  kInvalidHandle = 400,
+  kLaunchFailed = 719,
+};
+
+// Making one more of a context's streams waits for all of its kernels.
+constexpr int kPromptStreams = 35;
+
+struct CudaState {
+  bool initialized = false;
+  std::array<OpaqueContext, 8> primary;
+  std::deque<OpaqueStream> streams;
+  std::deque<OpaqueEvent> events;
+  std::deque<std::vector<std::byte>> pageable;  // what cuMemcpyHtoD has not delivered
+  OpaqueStream default_stream;
+};
+
+CudaState& state() {
+  static auto* const instance = new CudaState;
+  return *instance;
+}
+
+thread_local std::array<Context, 16> context_stack;
+thread_local size_t context_depth = 0;
+thread_local int capture_mode = 0;
+
+Context current() {
+  return context_depth == 0 ? nullptr : context_stack[context_depth - 1];
+}
+
+void* pointer(Address address) {
+  return reinterpret_cast<void*>(address);
+}
+
+void drain_default_stream() {
+  for (const auto& copy : state().default_stream.copies) copy->finish();
+  state().default_stream.copies.clear();
+  state().pageable.clear();
+}
+
+Result allocate_at(Address* result, Type type, size_t size) {
+  if (size == 0) return kInvalidValue;
+  *result = allocate(type, current()->device, size).base;
+  return kSuccess;
+}
+
+Result release_at(Address address, bool host, bool imported) {
+  Block* block = find(pointer(address));
+  if (block == nullptr || block->base != address || (block->type == Type::kHost) != host ||
+      block->imported != imported) {
+    return kInvalidValue;
+  }
+  drain_default_stream();
+  release(*block);
+  return kSuccess;
+}
+
+template <class T>
+void give(void* to, const T& value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+}  // namespace
+
+#define DRIVER_CALL(refusal) \
+  STANDIN_CALL(refusal);     \
+  if (!state().initialized) return kNotInitialized
+
+#define CONTEXT_CALL(refusal) \
+  DRIVER_CALL(refusal);       \
+  if (current() == nullptr) return kInvalidContext
+
+Result cuInit(unsigned flags) {
+  STANDIN_CALL(kNoDevice);
+  if (flags != 0) return kInvalidValue;
+  state().initialized = device_count() != 0;
+  return state().initialized ? kSuccess : kNoDevice;
+}
+
+Result cuGetErrorName(Result result, const char** name) {
+  *name = result == kOutOfMemory      ? "CUDA_ERROR_OUT_OF_MEMORY"
+          : result == kNoDevice       ? "CUDA_ERROR_NO_DEVICE"
+          : result == kInvalidValue   ? "CUDA_ERROR_INVALID_VALUE"
+          : result == kInvalidContext ? "CUDA_ERROR_INVALID_CONTEXT"
+          : result == kMapFailed      ? "CUDA_ERROR_MAP_FAILED"
+          : result == kLaunchFailed   ? "CUDA_ERROR_LAUNCH_FAILED"
+          : result == kNotSupported   ? "CUDA_ERROR_NOT_SUPPORTED"
+                                      : nullptr;
+  return *name != nullptr ? kSuccess : kInvalidValue;
+}
+
+Result cuDeviceGetCount(int* count) {
+  DRIVER_CALL(kInvalidValue);
+  *count = device_count();
+  return kSuccess;
+}
+
+Result cuDeviceGet(Ordinal* device, int ordinal) {
+  DRIVER_CALL(kInvalidDevice);
+  *device = ordinal;
+  return ordinal >= 0 && ordinal < device_count() ? kSuccess : kInvalidDevice;
+}
+
+Result cuDevicePrimaryCtxRetain(Context* context, Ordinal device) {
+  DRIVER_CALL(kOutOfMemory);
+  if (device < 0 || device >= device_count()) return kInvalidDevice;
+  *context = &state().primary.at(static_cast<size_t>(device));
+  (*context)->device = device;
+  (*context)->retained = true;
+  return kSuccess;
+}
+
+Result cuCtxPushCurrent_v2(Context context) {
+  DRIVER_CALL(kInvalidContext);
+  if (context == nullptr || !context->retained) return kInvalidContext;
+  context_stack.at(context_depth++) = context;
+  return kSuccess;
+}
+
+Result cuCtxPopCurrent_v2(Context* context) {
+  CONTEXT_CALL(kInvalidContext);
+  *context = context_stack[--context_depth];
+  return kSuccess;
+}
+
+Result cuCtxGetCurrent(Context* context) {
+  DRIVER_CALL(kInvalidContext);
+  *context = current();
+  return kSuccess;
+}
+
+Result cuCtxSetCurrent(Context context) {
+  DRIVER_CALL(kInvalidContext);
+  if (context_depth != 0) --context_depth;
+  return context != nullptr ? cuCtxPushCurrent_v2(context) : kSuccess;
+}
+
+Result cuThreadExchangeStreamCaptureMode(int* mode) {
+  DRIVER_CALL(kInvalidValue);
+  std::swap(*mode, capture_mode);
+  return kSuccess;
+}
+
+Result cuPointerGetAttributes(unsigned count, int* names, void** values, Address address) {
+  DRIVER_CALL(kInvalidValue);
+  const Block* found = find(pointer(address));
+  const Block block = found != nullptr ? *found : Block{};
+  for (unsigned i = 0; i < count; ++i) {
+    const unsigned type = block.type == Type::kHost ? kMemoryTypeHost : kMemoryTypeDevice;
+    void* context = &state().primary.at(static_cast<size_t>(block.device));
+    switch (names[i]) {
+      case kPointerContext:
+        give(values[i], found != nullptr ? context : nullptr);
+        break;
+      case kPointerMemoryType:
+        give(values[i], found != nullptr ? type : 0);
+        break;
+      case kPointerSyncMemops:
+        give(values[i], unsigned{block.synchronous});
+        break;
+      case kPointerIsManaged:
+        give(values[i], unsigned{block.type == Type::kShared});
+        break;
+      case kPointerOrdinal:
+        give(values[i], found != nullptr ? block.device : -2);
+        break;
+      case kPointerBufferId:
+        give(values[i], block.id);
+        break;
+      case kPointerRangeStart:
+        give(values[i], block.base);
+        break;
+      case kPointerRangeSize:
+        give(values[i], block.size);
+        break;
+      default:
+        return kInvalidValue;
+    }
+  }
+  return kSuccess;
+}
+
+Result cuPointerSetAttribute(const void* value, int name, Address address) {
+  CONTEXT_CALL(kNotSupported);
+  Block* block = find(pointer(address));
+  if (block == nullptr || name != kPointerSyncMemops) return kInvalidValue;
+  block->synchronous = *static_cast<const unsigned*>(value) != 0;
+  drain_default_stream();
+  return kSuccess;
+}
+
+// From pageable memory this returns once the bytes are staged, which is before they arrive.
+Result cuMemcpyHtoD_v2(Address to, const void* from, size_t size) {
+  CONTEXT_CALL(kInvalidValue);
+  const Block* block = find(pointer(to));
+  if (block == nullptr || !within_bounds(pointer(to), size)) return kInvalidValue;
+  const auto* bytes = static_cast<const std::byte*>(from);
+  const std::byte* staged = state().pageable.emplace_back(bytes, bytes + size).data();
+  state().default_stream.copies.push_back(std::make_shared<Copy>(pointer(to), staged, size));
+  if (block->synchronous) drain_default_stream();
+  return kSuccess;
+}
+
+Result cuStreamCreate(Stream* stream, unsigned flags) {
+  CONTEXT_CALL(kOutOfMemory);
+  if (flags != kStreamNonBlocking) violation("a stream that waits for the program's kernels");
+  if (++current()->streams > kPromptStreams) violation("so many streams that making one waits");
+  *stream = &state().streams.emplace_back(OpaqueStream{current()});
+  return kSuccess;
+}
+
+Result cuEventCreate(Event* event, unsigned flags) {
+  CONTEXT_CALL(kOutOfMemory);
+  if (flags != kEventDisableTiming) return kInvalidValue;
+  *event = &state().events.emplace_back(OpaqueEvent{current()});
+  return kSuccess;
+}
+
+Result cuEventRecord(Event event, Stream stream) {
+  CONTEXT_CALL(kInvalidHandle);
+  if (stream == nullptr || event->context != stream->context) return kInvalidHandle;
+  event->stream = stream;
+  event->last = stream->copies.empty() ? nullptr : stream->copies.back();
+  return kSuccess;
+}
+
+Result cuEventQuery(Event event) {
+  CONTEXT_CALL(kInvalidHandle);
+  if (capture_mode != kCaptureRelaxed) violation("a query that would spoil a graph's capture");
+  if (!event->last) return kSuccess;
+  const Copy::State now = event->last->poll();
+  if (now == Copy::State::kUnderWay) return kNotReady;
+  // A stream keeps its order.
+  auto& copies = event->stream->copies;
+  if (const auto own = std::find(copies.begin(), copies.end(), event->last); own != copies.end()) {
+    std::for_each(copies.begin(), own, [](const auto& earlier) { earlier->finish(); });
+    copies.erase(copies.begin(), own + 1);
+  }
+  return now == Copy::State::kFailed ? kLaunchFailed : kSuccess;
+}
+
+Result cuMemcpyAsync(Address to, Address from, size_t size, Stream stream) {
+  CONTEXT_CALL(kInvalidValue);
+  if (stream == nullptr || stream->context != current()) return kInvalidHandle;
+  for (const Address side : {to, from}) {
+    if (!within_bounds(pointer(side), size)) return kInvalidValue;
+    const Block* block = find(pointer(side));
+    if (block == nullptr) violation("a copy of pageable memory, which would not be asynchronous");
+    if (block->type == Type::kDevice && block->device != current()->device) {
+      violation("a copy on the stream of another device than its memory's");
+    }
+  }
+  stream->copies.push_back(std::make_shared<Copy>(pointer(to), pointer(from), size));
+  return kSuccess;
+}
+
+Result cuMemAlloc_v2(Address* address, size_t size) {
+  CONTEXT_CALL(kOutOfMemory);
+  return allocate_at(address, Type::kDevice, size);
+}
+
+Result cuMemAllocManaged(Address* address, size_t size, unsigned flags) {
+  CONTEXT_CALL(kOutOfMemory);
+  return flags == kAttachGlobal ? allocate_at(address, Type::kShared, size) : kInvalidValue;
+}
+
+Result cuMemHostAlloc(void** memory, size_t size, unsigned /*flags*/) {
+  CONTEXT_CALL(kOutOfMemory);
+  Address address = 0;
+  const Result result = allocate_at(&address, Type::kHost, size);
+  *memory = pointer(address);
+  return result;
+}
+
+Result cuMemFree_v2(Address address) {
+  CONTEXT_CALL(kInvalidValue);
+  return release_at(address, false, false);
+}
+
+Result cuMemFreeHost(void* memory) {
+  CONTEXT_CALL(kInvalidValue);
+  return release_at(reinterpret_cast<uintptr_t>(memory), true, false);
+}
+
+Result cuIpcGetMemHandle(IpcMemory* handle, Address address) {
+  CONTEXT_CALL(kMapFailed);
+  Block* block = find(pointer(address));
+  if (block == nullptr || block->base != address || block->type != Type::kDevice ||
+      block->imported || block->shared_from != 0) {
+    return kInvalidValue;
+  }
+  give(handle->bytes, ticket_of(*block));
+  return kSuccess;
+}
+
+Result cuIpcOpenMemHandle_v2(Address* address, IpcMemory handle, unsigned flags) {
+  CONTEXT_CALL(kMapFailed);
+  Ticket ticket{};
+  std::memcpy(&ticket, handle.bytes, sizeof ticket);
+  if (flags != kIpcLazyPeerAccess) return kInvalidValue;
+  if (ticket.pid == getpid()) return kInvalidContext;
+  for (Block* open : imports()) {
+    if (open->origin.pid != ticket.pid || open->origin.base != ticket.base) continue;
+    if (open->origin.id != ticket.id && refused(kSuccessor)) return kAlreadyMapped;
+    if (open->origin.id != ticket.id || open->device != current()->device) continue;
+    ++open->references;
+    *address = open->base;
+    return kSuccess;
+  }
+  const Block* block = import_ticket(ticket, current()->device);
+  if (block == nullptr) return kInvalidHandle;
+  *address = block->base;
+  return kSuccess;
+}
+
+Result cuIpcCloseMemHandle(Address address) {
+  CONTEXT_CALL(kInvalidValue);
+  return release_at(address, false, true);
+}
+
+Result cuMemGetHandleForAddressRange(void* handle, Address address, size_t size, int type,
+                                     unsigned long long flags) {
+  CONTEXT_CALL(kNotSupported);
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  Block* block = find(pointer(address));
+  if (block == nullptr || block->type == Type::kShared || type != kRangeHandleDmabuf ||
+      flags != 0 || address % page != 0 || size % page != 0 ||
+      address + size >= block->base + block->size + page) {
+    return kInvalidValue;
+  }
+  // The dmabuf begins at `address`. A block has one memfd, so its first export settles where.
+  share(*block, address - block->base);
+  if (address != block->base + block->shared_from) return kNotSupported;
+  give(handle, export_dmabuf(*block));
+  return kSuccess;
+}
+
+Result cuFlushGPUDirectRDMAWrites(int target, int scope) {
+  CONTEXT_CALL(kNotSupported);
+  return target == kFlushCurrentContext && scope == kFlushToOwner ? kSuccess : kInvalidValue;
+}
+
+}  // namespace weft::memory::device::cuda
+
+const char* const weft::standin::kVendor = "cuda";
+const uintptr_t weft::standin::kFirstDeviceAddress = 0;

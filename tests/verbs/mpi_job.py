@@ -1,0 +1,64 @@
+"""Runs the MPI test program over the verbs link, within `efa-model` or the guest.
+
+The ranks share a host but not its memory, and Weft's log shows which way they went.
+"""
+
+import argparse
+import re
+import shlex
+from pathlib import Path
+
+from mpi_rig import JobFailed, Mpi, exit_as_test, mca, run_job
+
+# Faults of Open MPI 4.1 itself, as in tests/mpi/run_job.py.
+FAILED_BY_OPEN_MPI_4 = ["matched_probe_of_synchronous_send", "compare_and_swap"]
+
+
+def require(condition: bool, complaint: str) -> None:
+    if not condition:
+        raise JobFailed(complaint)
+
+
+def check_route(log: str, arguments: argparse.Namespace) -> None:
+    routes = re.findall(r"(\S+)(?: \(context \d+\))? reaches .* over (\w+)", log)
+    links = {link for _, link in routes} - {"self"}
+    require(links == {"verbs"}, f"the ranks used the links {sorted(links)}")
+    gids = {name.split("]")[0] for name, _ in routes}
+    require(len(gids) >= arguments.devices, f"the ranks used only {sorted(gids)}")
+    copied = sum(int(size) for size in re.findall(r"rdma_(?:read|written)_bytes=(\d+)", log))
+    require((copied > 0) == (not arguments.no_rdma), f"{copied} bytes went by RDMA")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    mpi = Mpi.find(arguments.build, arguments.mpi)
+    without = FAILED_BY_OPEN_MPI_4 if mpi.name == "openmpi4" else []
+    # UDP stays on offer, loopback included, so that the choice is Weft's and Open MPI's own.
+    settings = ["-u", "FI_WEFT_IFACE", "FI_WEFT_LINKS=verbs,udp", "FI_LOG_LEVEL=info"]
+    program = [
+        *mca(osc="rdma", btl="ofi,self"),
+        *["env", *settings, "FI_LOG_PROV=weft", mpi.program("check")],
+        *arguments.cases,
+        *(f"-{case}" for case in without),
+    ]
+    command = mpi.weft_run() + mpi.on_one_host(None, arguments.ranks, program)
+    print(shlex.join(command), flush=True)
+    output = run_job(command, arguments.timeout, {"OMPI_MCA_mpi_yield_when_idle": "1"})
+    print(output)
+    require('{"local_payload"' in output, "the job did not print its report")
+    check_route(output, arguments)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mpi", choices=["openmpi4", "openmpi5"])
+    parser.add_argument("cases", nargs="+", help="groups or cases of tests/mpi")
+    parser.add_argument("--build", type=Path, default=Path("build/release"))
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--devices", type=int, default=1, help="the fewest that must be used")
+    parser.add_argument("--no-rdma", action="store_true", help="the device only sends")
+    parser.add_argument("--timeout", type=float, default=300, metavar="SECONDS")
+    run(parser.parse_args())
+
+
+if __name__ == "__main__":
+    exit_as_test(main)

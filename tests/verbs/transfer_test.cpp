@@ -1,0 +1,176 @@
+// Which way payloads go, and what becomes of registered memory.
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "behaviour/rig/process.hpp"
+#include "verbs/support.hpp"
+
+namespace weft::behaviour {
+namespace {
+
+constexpr size_t kLarge = 2 * kMiB;
+constexpr size_t kHeaders = 4 * kKiB;
+
+// Pages of its own, at `where` if that is given.
+Buffer map_pages(size_t size, void* where = nullptr) {
+  void* pages = mmap(where, size, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | (where != nullptr ? MAP_FIXED : 0), -1, 0);
+  if (pages == MAP_FAILED) throw std::runtime_error("mmap failed");
+  return {pages, size};
+}
+
+class VerbsTransfers : public VerbsFixture {
+ protected:
+  testing::AssertionResult carries(Buffer message, Buffer room, uint64_t seed) {
+    message.fill(seed);
+    b->receive(room);
+    a->send(message, to_b);
+    a->sent();
+    b->received();
+    return room.has_pattern(seed);
+  }
+};
+RUN_WITH_DEVICE(verbs_links, VerbsTransfers);
+
+TEST_P(VerbsTransfers, ALargeMessageIsReadAndNotCopied) {
+  open();
+  const Buffer message = Buffer::blank(kLarge);
+  const Buffer room = Buffer::blank(kLarge);
+  for (uint64_t seed = 0; seed < 3; ++seed) EXPECT_TRUE(carries(message, room, seed));
+  const Counts sender = close_and_count(*a);
+  const Counts receiver = close_and_count(*b);
+  EXPECT_EQ(receiver.at("rdma_read_bytes"), device_reads() ? 3 * kLarge : 0);
+  EXPECT_EQ(sender.at("sent_bytes") < kHeaders, device_reads());
+  for (const Counts& side : {sender, receiver}) {
+    EXPECT_EQ(side.at("cache_misses"), device_reads() ? 1U : 0U);
+    EXPECT_EQ(side.at("cache_hits"), device_reads() ? 2U : 0U);
+  }
+}
+
+TEST_P(VerbsTransfers, RmaUsesWhatTheDeviceHas) {
+  open();
+  const Region region = b->expose(Buffer::blank(kLarge));
+  const Buffer room = Buffer::blank(kLarge);
+  a->write(Buffer::patterned(kLarge), to_b, region);
+  a->sent();
+  a->read(room, to_b, region);
+  a->sent();
+  EXPECT_TRUE(room.has_pattern());
+  const Counts initiator = close_and_count(*a);
+  const Counts target = close_and_count(*b);
+  EXPECT_EQ(initiator.at("rdma_written_bytes"), device_writes() ? kLarge : 0);
+  EXPECT_EQ(initiator.at("rdma_read_bytes"), device_reads() ? kLarge : 0);
+  EXPECT_EQ(target.at("rdma_read_bytes"), device_reads() && !device_writes() ? kLarge : 0);
+  EXPECT_EQ(initiator.at("sent_bytes") + target.at("sent_bytes") < kHeaders, device_reads());
+}
+
+// tests/verbs/CMakeLists.txt also runs it with invalidation switched off, and expects it to fail.
+TEST_P(VerbsTransfers, MemoryMappedAgainAtItsAddressSendsItsNewBytes) {
+  open();
+  const Buffer message = map_pages(kLarge);
+  const Buffer room = map_pages(kLarge);
+  for (uint64_t seed = 0; seed < 3; ++seed) {
+    EXPECT_TRUE(carries(message, room, seed)) << "stale bytes";
+    for (const Buffer pages : {message, room}) {
+      munmap(pages.data(), kLarge);
+      map_pages(kLarge, pages.data());
+    }
+  }
+  for (const Buffer pages : {message, room}) munmap(pages.data(), kLarge);
+}
+
+TEST_P(VerbsTransfers, ReadOnlyMemoryIsSentFrom) {
+  open();
+  const Buffer message = map_pages(kLarge);
+  message.fill(5);
+  mprotect(message.data(), kLarge, PROT_READ);
+  const Buffer room = Buffer::blank(kLarge);
+  b->receive(room);
+  a->send(message, to_b);
+  a->sent();
+  b->received();
+  EXPECT_TRUE(room.has_pattern(5));
+  munmap(message.data(), kLarge);
+}
+
+TEST_P(VerbsTransfers, WhatIsWrittenAfterAForkIsSent) {
+  for (const char* kernel_copies : {"1", "0"}) {
+    const Variable model("EFA_MODEL_COPY_ON_FORK", kernel_copies);
+    open();
+    const Buffer message = Buffer::blank(kLarge);
+    const Buffer room = Buffer::blank(kLarge);
+    ASSERT_TRUE(carries(message, room, 1));
+    int line[2];
+    ASSERT_EQ(pipe(line), 0);
+    const pid_t child = fork();
+    if (child == 0) {
+      char byte = 0;
+      _exit(read(line[0], &byte, 1) == 1 && message.has_pattern(1) ? 0 : 1);
+    }
+    EXPECT_TRUE(carries(message, room, 2));
+    EXPECT_EQ(write(line[1], "", 1), 1);
+    int status = -1;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+    for (const int end : line) ::close(end);
+  }
+}
+
+TEST_P(VerbsTransfers, ManyLargeMessagesAtOnceShareFewRequests) {
+  open();
+  constexpr size_t kCount = 100;
+  constexpr size_t kSize = 65 * kKiB;
+  const Buffer messages = Buffer::patterned(kCount * kSize);
+  const Buffer rooms = Buffer::blank(kCount * kSize);
+  for (size_t i = 0; i < kCount; ++i) a->send(messages.slice(i * kSize, kSize), to_b);
+  for (size_t i = 0; i < kCount; ++i) b->receive(rooms.slice(i * kSize, kSize));
+  a->transmits->successes(kCount);
+  b->receives->successes(kCount);
+  EXPECT_TRUE(rooms.has_pattern());
+  EXPECT_EQ(close_and_count(*b).at("failed_copies"), 0U);
+}
+
+TEST_P(VerbsTransfers, AStoppedReceiverHoldsUpOnlyItself) {
+  configure("VERBS_QUEUE", "64");
+  open();
+  const Server server(*a);
+  ASSERT_TRUE(server.echoes(*a));
+  server.stop();
+  constexpr size_t kCount = 300;
+  const Buffer word = Buffer::patterned(8);
+  for (size_t i = 0; i < kCount; ++i) a->inject(word, server.index, 1);
+  drive_for(50ms);
+  for (const size_t size : kTypicalSizes) EXPECT_TRUE(delivers(*a, to_b, *b, size));
+  server.resume();
+  EXPECT_TRUE(server.echoes(*a));  // which is behind them all
+  // On UD it is credit that holds the sender back.
+  EXPECT_EQ(close_and_count(*a).at("not_ready") != 0, GetParam().tells_of_death);
+}
+
+using RcQueuePairs = VerbsFixture;
+RUN_WITH_DEVICE(ud_links, RcQueuePairs);
+
+TEST_P(RcQueuePairs, AreMadeOnDemandAndTheLeastRecentlyUsedGoes) {
+  configure("VERBS_CONNECTIONS", "2");
+  for (const bool reads : {true, false}) {
+    const Node& hub = add();
+    const Node* const others[] = {&add(), &add(), &add(), &add()};
+    const auto transfer = [&](size_t index, size_t size) {
+      const Node& sender = reads ? *others[index] : hub;
+      const Node& receiver = reads ? hub : *others[index];
+      EXPECT_TRUE(delivers(sender, sender.insert(receiver.address()), receiver, size));
+    };
+    transfer(3, 100);
+    for (const size_t index : {0, 1, 0, 2, 0, 1}) transfer(index, 64 * kKiB);
+    const Counts counts = close_and_count(hub);
+    EXPECT_EQ(counts.at("rc_pairs"), 4U);
+    EXPECT_EQ(counts.at("rc_evictions"), 2U);
+    EXPECT_LT(counts.at("sent_bytes"), kHeaders);
+    EXPECT_EQ(counts.at("failed_copies"), 0U);
+    for (const Node* other : others) drop(*other);
+  }
+}
+
+}  // namespace
+}  // namespace weft::behaviour
