@@ -334,7 +334,7 @@ TEST(Contexts, EachThreadHasItsOwn) {
   // One with a single context reaches any of them.
   Transport single(options());
   single.context().send(sides.far.known_to(single, 2), 0, view(size_t{2})).wait();
-  const auto held = sides.far.hold();
+  sides.far.stop();
   EXPECT_EQ(load<uint64_t>(sides.memory.data()), kThreads * kEach);
   EXPECT_EQ(handled, (std::array{kEach, kEach, kEach + 1}));
 }

@@ -80,8 +80,12 @@ Far::Far(const Options& settings) : transport(settings) {
 }
 
 Far::~Far() {
+  stop();
+}
+
+void Far::stop() {
   stopping_ = true;
-  thread_.join();
+  if (thread_.joinable()) thread_.join();
 }
 
 std::unique_lock<std::mutex> Far::hold() {
@@ -117,11 +121,10 @@ Sides::Sides(const Options& settings, size_t size)
   remote = near.attach(peer, region.handle());
 }
 
-// Neither side may owe the other anything: within one process, shm crashes on a closed peer.
+// The flush leaves the far side nothing to confirm when it closes.
 Sides::~Sides() {
   EXPECT_NO_THROW(EXPECT_TRUE(context.flush_for(kPatience)));
-  const auto held = far.hold();
-  region = {};
+  far.stop();
 }
 
 test::Process play(const std::string& role, test::Words variables) {

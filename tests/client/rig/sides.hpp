@@ -38,6 +38,10 @@ class Far {
   explicit Far(const Options& settings);
   ~Far();
 
+  // Call it before a peer in this process closes. A request to confirm may still be on its way
+  // after the peer's flush, and libfabric 1.17's shm crashes on the answer to a closed peer.
+  void stop();
+
   [[nodiscard]] std::unique_lock<std::mutex> hold();
   Peer known_to(Transport& other, size_t context = 0);
   void on(HandlerId id, std::function<void(const Message&)> handler);
