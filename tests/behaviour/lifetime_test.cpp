@@ -132,6 +132,7 @@ TEST_P(Lifetime, ClosingEverythingLeavesNoDescriptorThreadOrMapping) {
     }
     drop(*a);
     drop(*b);
+    Buffer::release_all();  // a GPU's driver may keep a descriptor for each that it has exported
   };
   use_and_close();  // libfabric and the sanitizers keep what they set up at first use
   const size_t descriptors = open_descriptors();

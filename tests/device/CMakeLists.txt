@@ -39,11 +39,9 @@ weft_guest_test(device.udmabuf LABELS device COMMAND env WEFT_TEST_UD=rxe0 $<TAR
 # whose malloc would count and fail the driver's own calls.
 set(topics Messages Rma Orderings Atomics Regions Revocation MultiReceive Datagrams Failures)
 set(usual cuda.shm ze.udp4 rocr.self rocr.efa)
-# On EFA, these expect ibv_reg_mr, an RDMA write or a child that reads the buffer; or they count
-# descriptors, of which a stand-in keeps one for each buffer that it has exported.
+# On verbs, these expect ibv_reg_mr, an RDMA write or a child that reads the buffer.
 set(host_only VerbsFaults.ALimitThatRunsOut* EfaFaults.EveryRequest* EfaFaults.AWriteThatIsGivenUp*
-  VerbsTransfers.RmaUsesWhat* VerbsTransfers.WhatIsWrittenAfterAFork* DeviceCalls.MayEachFail*
-  Lifetime.ClosingEverything*/efa)
+  VerbsTransfers.RmaUsesWhat* VerbsTransfers.WhatIsWrittenAfterAFork*)
 list(JOIN host_only : host_only)
 foreach(runtime cuda ze rocr)
   foreach(link shm udp4 udp6_plain self efa)
@@ -64,4 +62,24 @@ foreach(runtime cuda ze rocr)
       ENVIRONMENT "WEFT_TEST_MEMORY=${runtime};WEFT_TEST_FULL=0"
       ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${standins})
   endforeach()
+endforeach()
+
+# on_soft_roce(NAME RUNTIME CASES [VARIABLES name=value...] [weft_guest_test's options])
+function(on_soft_roce name runtime cases)
+  cmake_parse_arguments(PARSE_ARGV 3 arg "" "" VARIABLES)
+  weft_guest_test(${name} ${arg_UNPARSED_ARGUMENTS} OPTIONS --devices 2 LABELS device TIMEOUT 1800
+    COMMAND env WEFT_TEST_UD=rxe0 WEFT_TEST_MEMORY=${runtime} WEFT_TEST_FULL=0 ${arg_VARIABLES}
+      LD_LIBRARY_PATH=${standins} LD_PRELOAD=$<TARGET_FILE:faulty_verbs>
+      $<TARGET_FILE:behaviour_test> --gtest_brief=1
+      --gtest_filter=${cases}-*Gibibytes*:Allocation.*:${host_only})
+endfunction()
+
+# Soft-RoCE by itself takes no device memory, so all of it is staged.
+on_soft_roce(device.full.staged.ud cuda Messages.*/ud:Rma.*/ud:Atomics.*/ud:Regions.*/ud
+  CONFIGURATIONS full)
+on_soft_roce(device.ze.ud ze Rma.*/ud:VerbsTransfers.ALarge*/ud:VerbsFaults.Idle*/ud
+  VARIABLES FAULTY_VERBS_DMABUF=1)
+foreach(runtime cuda ze rocr)
+  on_soft_roce(device.full.${runtime}.ud ${runtime} */ud
+    CONFIGURATIONS full VARIABLES FAULTY_VERBS_DMABUF=1)
 endforeach()

@@ -198,6 +198,7 @@ TEST_P(DeviceCalls, MayEachFailAndNothingLeaks) {
   const std::string cause = std::generic_category().message(EXDEV);
   for (const fi_ep_type type : {FI_EP_RDM, FI_EP_DGRAM}) {
     talk(type, cause);
+    Buffer::release_all();
     const long objects = live_objects();
     const size_t descriptors = open_descriptors();
     long n = 1;

@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "link/verbs/pinning.hpp"
 
 namespace weft::link::verbs {
 namespace {
@@ -58,11 +59,12 @@ memory::RegistrationCache::Reference DeviceRegions::acquire(memory::Registration
                                             .bypass = allocation->id == 0};
   const AllocationName name{&device, allocation->id};
   if (const std::lock_guard lock(mutex_); refused_.contains(name)) return {};
+  const auto make_region = [&](memory::Range range) {
+    return std::make_unique<DeviceRegion>(*this, register_either_way(device, range, access),
+                                          request);
+  };
   try {
-    return cache.acquire(request, [&](memory::Range range) {
-      return std::make_unique<DeviceRegion>(*this, register_either_way(device, range, access),
-                                            request);
-    });
+    return making_room([&] { return cache.acquire(request, make_region); });
   } catch (const Error& error) {
     announce(device, "staging", error.what());
     const std::lock_guard lock(mutex_);

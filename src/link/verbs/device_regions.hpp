@@ -9,6 +9,7 @@
 #include <mutex>
 #include <set>
 
+#include "base/bytes.hpp"
 #include "base/list.hpp"
 #include "base/time.hpp"
 #include "link/verbs/library.hpp"

@@ -7,7 +7,10 @@
 #include <infiniband/verbs.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static atomic_long calls_left;
 static atomic_int error_to_give;
@@ -86,6 +89,28 @@ static ssize_t wrapped__ibv_query_gid_table(struct ibv_context* context, struct 
   return real__ibv_query_gid_table(context, out, most, flags, size);
 }
 
+// The kernel pins the pages, so they need not stay mapped.
+REAL(ibv_reg_mr_iova2)
+static void* register_pages_of(struct ibv_pd* pd, uint64_t offset, size_t size, uint64_t iova,
+                               int fd, int access) {
+  const size_t lead = offset % getpagesize();
+  char* pages =
+      mmap(NULL, lead + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)(offset - lead));
+  if (pages == MAP_FAILED) return NULL;
+  void* region = real_ibv_reg_mr_iova2(pd, pages + lead, size, iova, access);
+  munmap(pages, lead + size);
+  return region;
+}
+
+REAL(ibv_reg_dmabuf_mr)
+static void* wrapped_ibv_reg_dmabuf_mr(struct ibv_pd* pd, uint64_t offset, size_t size,
+                                       uint64_t iova, int fd, int access) {
+  if (fails("ibv_reg_dmabuf_mr")) return NULL;
+  const bool mapped = getenv("FAULTY_VERBS_DMABUF") != NULL;
+  return counted(mapped ? register_pages_of(pd, offset, size, iova, fd, access)
+                        : real_ibv_reg_dmabuf_mr(pd, offset, size, iova, fd, access));
+}
+
 static int post_send(struct ibv_qp* pair, struct ibv_send_wr* first, struct ibv_send_wr** refused) {
   if (!fails("ibv_post_send")) return driver.post_send(pair, first, refused);
   *refused = first;
@@ -147,6 +172,10 @@ void* dlsym(void* handle, const char* symbol) {
   WRAP(ibv_alloc_pd)
   WRAP(ibv_dealloc_pd)
   WRAP(ibv_reg_mr)
+  if (strcmp(symbol, "ibv_reg_dmabuf_mr") == 0) {
+    real_ibv_reg_mr_iova2 = real(handle, "ibv_reg_mr_iova2");
+  }
+  WRAP(ibv_reg_dmabuf_mr)
   WRAP(ibv_dereg_mr)
   WRAP(ibv_create_ah)
   WRAP(ibv_destroy_ah)

@@ -1,4 +1,6 @@
 // With libfaulty_verbs.so in LD_PRELOAD, what Weft asks of the real libibverbs can be made to fail.
+//
+// Soft-RoCE registers no dmabuf. With FAULTY_VERBS_DMABUF set, it takes those that can be mapped.
 #pragma once
 
 #include <dlfcn.h>
