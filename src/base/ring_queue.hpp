@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <cassert>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <new>
 #include <utility>
 
 namespace weft {
 
 // A first-in, first-out queue that allocates only when it outgrows its largest size so far.
+// Its counters are narrow because every peer has several queues.
 template <class T>
 class RingQueue {
  public:
@@ -41,21 +44,24 @@ class RingQueue {
   }
 
  private:
+  static constexpr uint32_t kMostSlots = uint32_t{1} << 31;
+
   [[gnu::noinline]] void grow() {
-    const size_t count = size();
-    const size_t capacity = std::max<size_t>(2 * capacity_, 4);
+    if (capacity_ == kMostSlots) throw std::bad_alloc();
+    const uint32_t count = tail_ - head_;
+    const uint32_t capacity = std::max<uint32_t>(2 * capacity_, 4);
     auto slots = std::make_unique<T[]>(capacity);
     for (size_t i = 0; i < count; ++i) slots[i] = std::move((*this)[i]);
     slots_ = std::move(slots);
     capacity_ = capacity;
-    head_ = 0;
-    tail_ = count;
+    head_ = 0 - capacity;  // slot 0, one lap before the counters wrap, so that tests cross that too
+    tail_ = head_ + count;
   }
 
   std::unique_ptr<T[]> slots_;
-  size_t capacity_ = 0;
-  size_t head_ = 0;
-  size_t tail_ = 0;
+  uint32_t capacity_ = 0;
+  uint32_t head_ = 0;
+  uint32_t tail_ = 0;
 };
 
 }  // namespace weft

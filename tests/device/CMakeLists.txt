@@ -65,13 +65,14 @@ foreach(runtime cuda ze rocr)
 endforeach()
 
 # on_soft_roce(NAME RUNTIME CASES [VARIABLES name=value...] [weft_guest_test's options])
+# RemoteBudgets would charge its peers with the few KiB that device memory takes once.
 function(on_soft_roce name runtime cases)
   cmake_parse_arguments(PARSE_ARGV 3 arg "" "" VARIABLES)
   weft_guest_test(${name} ${arg_UNPARSED_ARGUMENTS} OPTIONS --devices 2 LABELS device TIMEOUT 1800
     COMMAND env WEFT_TEST_UD=rxe0 WEFT_TEST_MEMORY=${runtime} WEFT_TEST_FULL=0 ${arg_VARIABLES}
       LD_LIBRARY_PATH=${standins} LD_PRELOAD=$<TARGET_FILE:faulty_verbs>
       $<TARGET_FILE:behaviour_test> --gtest_brief=1
-      --gtest_filter=${cases}-*Gibibytes*:Allocation.*:${host_only})
+      --gtest_filter=${cases}-*Gibibytes*:Allocation.*:RemoteBudgets.*:${host_only})
 endfunction()
 
 # Soft-RoCE by itself takes no device memory, so all of it is staged.

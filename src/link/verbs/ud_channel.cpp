@@ -9,7 +9,7 @@ namespace weft::link::verbs {
 namespace {
 
 constexpr Duration kFirstAskWait = 2ms;
-constexpr Duration kLongestAskWait = 250ms;
+constexpr uint8_t kMostAskDoublings = 7;
 
 // For this long after a denial, copies fail at once.
 constexpr Duration kAfterDenial = 10ms;
@@ -78,12 +78,12 @@ CopyPath::Readiness UdChannel::prepare_to_copy() {
       do_without_pair(error.what());
     }
     if (!initiator_) return Readiness::kNot;
-    ask_wait_ = kFirstAskWait;
+    ask_doublings_ = 0;
   }
   if (now >= next_ask_) {
     tell(Step::kAsk, last_asked_, initiator_.get());
-    next_ask_ = now + ask_wait_;
-    ask_wait_ = std::min(2 * ask_wait_, kLongestAskWait);
+    next_ask_ = now + kFirstAskWait * (1 << ask_doublings_);
+    if (ask_doublings_ < kMostAskDoublings) ++ask_doublings_;
   }
   hub_.timers.fire_by(*this, next_ask_);
   return Readiness::kSoon;

@@ -54,12 +54,12 @@ class UdChannel final : public VerbsChannel<packet::ReliableSession>, private Pa
 
   wire::Address peer_;
   uint16_t mtu_ = kLeastMtu;  // of the path, as far as is known
-  uint32_t last_asked_ = 0;   // serial numbers
+  uint8_t ask_doublings_ = 0;
+  uint8_t shunnings_ = 0;    // in a row
+  uint32_t last_asked_ = 0;  // serial numbers
   uint32_t last_granted_ = 0;
   Time next_ask_{};  // a repeat while there is an initiator, and otherwise a new try
-  Duration ask_wait_{};
   Time shunned_until_{};
-  uint8_t shunnings_ = 0;  // in a row
   std::unique_ptr<RcPair> initiator_;
   std::unique_ptr<RcPair> target_;
 };
