@@ -124,6 +124,18 @@ const Role kClients("clients", [](Line& parent) {
   parent.hear();
 });
 
+// A link keeps a few of its send buffers. Without this it would come by the last of them whenever
+// two clients first happen to overlap, which would look like growth.
+void fill_send_pool(const Node& sender, const Node& receiver) {
+  const Buffer message = Buffer::blank(1 * kMiB);
+  const Buffer room = Buffer::blank(1 * kMiB);
+  receiver.receive(room);
+  sender.send(message, sender.insert(receiver.address()));
+  sender.sent();
+  receiver.received();
+  drive_for(500ms);  // until the rest are given back
+}
+
 TEST_P(Budgets, ShortLivedClientsLeaveNothingBehind) {
   avoid_peer_timeout();
   const Node& server = add();
@@ -142,6 +154,7 @@ TEST_P(Budgets, ShortLivedClientsLeaveNothingBehind) {
     }
     clients.serve();
   };
+  fill_send_pool(server, add());
   const size_t descriptors = open_descriptors();
   const size_t mappings = shared_mappings().size();
   serve_one_process();  // fills the pools
