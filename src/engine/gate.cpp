@@ -57,7 +57,10 @@ Gate::Intrusion::~Intrusion() {
 }
 
 bool Gate::try_borrow() {
-  if (wanted() || !mutex_.try_lock()) return false;
+  if (wanted() || !mutex_.try_lock()) {
+    if (!biased_) lent_.store(true);
+    return false;
+  }
   const bool was_lent = lent_.exchange(true);
   if (!biased_) return true;
   if (!was_lent) fence_all_threads();

@@ -8,6 +8,7 @@
 //   The helper pays for both with membarrier: it raises `lent_`, has every thread pass a barrier,
 //   and then either sees `inside_` or knows that the next caller will see `lent_`.
 // `lent_` stays up between the helper's passes, so the first caller back learns that it was away.
+// It also stays up after a try that met a caller, so the next one learns that the helper came.
 #pragma once
 
 #include <atomic>
@@ -19,7 +20,7 @@ class Gate {
  public:
   explicit Gate(bool one_caller_at_a_time);
 
-  // Returns true if the helper has been here since the last caller, and at times if it has not.
+  // Returns true if the helper has come since the last caller, and at times if it has not.
   [[nodiscard]] bool enter() {
     if (!biased_) [[unlikely]]
       return enter_shared();
@@ -73,7 +74,7 @@ class Gate {
 
   const bool biased_;
   std::atomic<bool> inside_ = false;
-  std::atomic<bool> lent_ = false;  // changes only under the mutex
+  std::atomic<bool> lent_ = false;  // in a biased gate, it changes only under the mutex
   std::atomic<int> waiting_ = 0;
   std::mutex mutex_;
 };

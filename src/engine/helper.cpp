@@ -12,14 +12,32 @@ namespace weft::engine {
 namespace {
 
 constexpr Duration kLeastExitWait = 20ms;
+constexpr Duration kLongestPass = 1s;
 constexpr int kPollsPerPass = 64;
 
+thread_local bool on_helper_thread = false;
+
 }  // namespace
+
+bool Helper::is_calling_thread() {
+  return on_helper_thread;
+}
 
 // A busy helper takes its mutex again at once, so others announce themselves.
 std::unique_lock<std::mutex> Helper::visit() {
   ++visitors_;
   std::unique_lock lock(mutex_);
+  --visitors_;
+  wake();
+  return lock;
+}
+
+// Not locked if the thread is stuck, as in a driver's call.
+std::unique_lock<std::mutex> Helper::visit_by(Time deadline) {
+  const Time give_up = std::max(deadline, Clock::now() + kLongestPass);
+  ++visitors_;
+  std::unique_lock lock(mutex_, std::defer_lock);
+  while (!lock.try_lock() && Clock::now() < give_up) std::this_thread::sleep_for(100us);
   --visitors_;
   wake();
   return lock;
@@ -49,6 +67,7 @@ void Helper::stop() {
 
 void Helper::run() {
   pthread_setname_np(pthread_self(), "weft-helper");
+  on_helper_thread = true;
   while (true) {
     while (visitors_.load() != 0) std::this_thread::yield();
     Time deadline;
@@ -100,6 +119,7 @@ bool Helper::has_news(int fd) const {
 
 void Helper::serve(Ward& ward, Time now) {
   Worker& worker = *ward.worker;
+  worker.overdue_.store(true);
   ward.adopted = worker.gate_.try_borrow();
   if (!ward.adopted) {
     const bool same_call = now < ward.retry_at + ward.retry_wait;
@@ -115,15 +135,20 @@ void Helper::serve(Ward& ward, Time now) {
   for (int i = 0; i < kPollsPerPass && ward.has_work && !worker.gate_.wanted(); ++i) {
     ward.has_work = worker.progress() || !worker.prepare_to_sleep();
   }
+  if (ward.has_work) worker.overdue_.store(true);
 }
 
-void Helper::drain_at_exit(Time deadline) {
+bool Helper::drain_at_exit(Time deadline) {
   // One at a time, so that the thread serves the rest meanwhile: they may be this one's peers.
   while (true) {
     Worker* worker = nullptr;
     {
-      const auto lock = visit();
-      if (wards_.empty()) return;
+      const auto lock = visit_by(deadline);
+      if (!lock) {
+        log::warn("the helper thread is stuck, so not all that was sent may be delivered");
+        return false;
+      }
+      if (wards_.empty()) return true;
       worker = wards_.back().worker;
       wards_.pop_back();
     }

@@ -32,7 +32,10 @@ class Helper {
   void wake() const { bell_.ring(); }
 
   // For the end of the process: lets every worker leave, though other threads may still be calling.
-  void drain_at_exit(Time deadline);
+  // False if the thread does not answer, and then it cannot be stopped either.
+  bool drain_at_exit(Time deadline);
+
+  static bool is_calling_thread();
 
   void stop();
 
@@ -46,6 +49,7 @@ class Helper {
   };
 
   std::unique_lock<std::mutex> visit();
+  std::unique_lock<std::mutex> visit_by(Time deadline);
   void run();
   Time look_after_wards();
   bool has_news(int fd) const;

@@ -13,6 +13,7 @@ namespace {
 // polls are counted instead, and the count follows the caller's pace.
 constexpr Duration kTendInterval = 50us;
 constexpr int kMostPollsPerTend = 16384;
+constexpr int kPollsToCatchUp = 16;
 
 // How long closed channels get to tell their peers.
 constexpr Duration kFarewellTime = 500ms;
@@ -144,6 +145,7 @@ bool Worker::tend() {
       std::clamp<int64_t>(wanted, 1, std::min(4 * polls_per_tend_, kMostPollsPerTend)));
   polls_until_tend_ = polls_per_tend_;
   if (!adopted_.load(std::memory_order_relaxed)) watchdog_.feed(now);
+  overdue_.store(false, std::memory_order_relaxed);
 
   const bool moved = poller_.dispatch();
   for (const auto& link : links_) link->tend(now);
@@ -180,9 +182,20 @@ bool Worker::prepare_to_sleep() {
 void Worker::on_caller_back() {
   commons_.recently = Clock::now();
   polls_until_tend_ = polls_per_tend_ = 1;
-  if (!adopted_.exchange(false)) return;
-  watchdog_.feed(Clock::now());
-  helper_->wake();
+  if (adopted_.exchange(false)) {
+    watchdog_.feed(Clock::now());
+    helper_->wake();
+  }
+  if (overdue_.load()) catch_up();
+}
+
+// A caller who posts without a pause, and never polls, keeps the helper out. So it does that work.
+void Worker::catch_up() noexcept {
+  try {
+    for (int i = 0; i < kPollsToCatchUp && progress();) ++i;
+  } catch (const std::exception& error) {
+    log::warn("progress will be tried again after: {}", error.what());
+  }
 }
 
 bool Worker::on_offer(link::Link& link, link::Channel& channel, const wire::Name& name) {

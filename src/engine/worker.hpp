@@ -164,6 +164,7 @@ class Worker final : private link::Host {
   void on_loss(Peer& peer, link::Cause cause, const Failure& failure);
   [[gnu::cold]] void on_exception(Peer& peer);
   [[gnu::cold]] void on_caller_back();
+  [[gnu::cold]] void catch_up() noexcept;
   bool tend();
   void pump_backlog();
   bool drained();
@@ -193,6 +194,7 @@ class Worker final : private link::Host {
   Helper* helper_ = nullptr;
   Watchdog watchdog_;
   std::atomic<bool> adopted_ = false;  // by the helper, and no caller has come since
+  std::atomic<bool> overdue_ = false;  // the helper has left work to the next caller
 };
 
 }  // namespace weft::engine

@@ -49,6 +49,8 @@ ClosePermit::~ClosePermit() {
 }
 
 void shut_down() {
+  // Something has aborted there, with locks held, and a signal handler has called exit.
+  if (engine::Helper::is_calling_thread()) return;
   const auto own_domains = [] {
     const ForkBarrier barrier;
     std::erase_if(watched(), [](const Watched& entry) { return entry.birthplace.inherited(); });
@@ -63,9 +65,11 @@ void shut_down() {
     if (Clock::now() >= deadline) return;
     std::this_thread::sleep_for(1ms);
   }
-  const std::vector<Watched> domains = own_domains();
-  for (const Watched& entry : domains) entry.helper->drain_at_exit(start + entry.linger);
-  for (const Watched& entry : domains) entry.helper->stop();
+  std::vector<engine::Helper*> drained;
+  for (const Watched& entry : own_domains()) {
+    if (entry.helper->drain_at_exit(start + entry.linger)) drained.push_back(entry.helper);
+  }
+  for (engine::Helper* helper : drained) helper->stop();
 }
 
 void resume() {

@@ -2,6 +2,8 @@
 // their own, and Weft reuses no memory under them, so these cases are for plain builds.
 #ifndef WEFT_SANITIZED
 
+#include <sys/epoll.h>
+
 #include <atomic>
 #include <cerrno>
 #include <functional>
@@ -15,6 +17,7 @@ namespace {
 
 std::atomic<size_t> allocations = 0;
 thread_local size_t calls_until_failure = 0;  // 0: none fails
+thread_local bool only_posting = false;
 
 bool may_allocate() {
   allocations.fetch_add(1, std::memory_order_relaxed);
@@ -44,6 +47,12 @@ void* realloc(void* ptr, size_t size) noexcept {
 }
 void* aligned_alloc(size_t alignment, size_t size) noexcept {
   return may_allocate() ? __libc_memalign(alignment, size) : nullptr;
+}
+
+// A post that makes overdue progress first begins here. A failure in that may end the connection.
+int epoll_wait(int epfd, epoll_event* events, int maxevents, int timeout) {
+  if (only_posting) calls_until_failure = SIZE_MAX;
+  return epoll_pwait(epfd, events, maxevents, timeout, nullptr);
 }
 }
 #pragma GCC visibility pop
@@ -161,6 +170,16 @@ TEST_P(Allocation, AnEndpointThatFailedToStartIsNotEnabledByAskingAgain) {
   EXPECT_GT(refusals, 0U);
 }
 
+// Makes that allocation of one post fail, and counts it if there were so many.
+ssize_t post_failing(size_t failing, size_t& failures, const std::function<ssize_t()>& call) {
+  only_posting = true;
+  calls_until_failure = failing;
+  const ssize_t result = call();
+  failures += std::exchange(calls_until_failure, 0) == 0 ? 1 : 0;
+  only_posting = false;
+  return result;
+}
+
 // The results pile up, so that the tables of what is under way have to grow.
 TEST_P(Allocation, AnAtomicThatRunsOutOfMemoryIsRefusedOrElseAppliesOnceAndCompletes) {
   constexpr uint64_t kAtomics = 40;
@@ -172,9 +191,8 @@ TEST_P(Allocation, AnAtomicThatRunsOutOfMemoryIsRefusedOrElseAppliesOnceAndCompl
     const Region region = b->expose(counter);
     const Atomic add{.operand = Buffer::of({1}), .result = Buffer::blank(8)};
     for (uint64_t i = 0; i < kAtomics; ++i) {
-      calls_until_failure = failing;
-      const ssize_t result = a->try_atomic(add, to_b, region);
-      failures += std::exchange(calls_until_failure, 0) == 0 ? 1 : 0;
+      const ssize_t result =
+          post_failing(failing, failures, [&] { return a->try_atomic(add, to_b, region); });
       if (result != 0) {
         ASSERT_EQ(result, -FI_ENOMEM);
         a->atomic(add, to_b, region);
@@ -201,9 +219,8 @@ TEST_P(Allocation, ASendThatRunsOutOfMemoryIsRefusedOrElseArrivesAndCompletes) {
       const Buffer room = Buffer::blank(size);
       for (uint64_t tag = 0; tag < kSends; ++tag) {
         const Buffer message = Buffer::patterned(size, tag);
-        calls_until_failure = failing;
-        const ssize_t result = a->try_send(message, to_b, {.tag = tag});
-        failures += std::exchange(calls_until_failure, 0) == 0 ? 1 : 0;
+        const ssize_t result = post_failing(
+            failing, failures, [&] { return a->try_send(message, to_b, {.tag = tag}); });
         if (result != 0) {
           ASSERT_EQ(result, -FI_ENOMEM);
           a->send(message, to_b, {.tag = tag});

@@ -59,5 +59,16 @@ TEST_P(Gates, TellTheFirstCallerBackOfALoanButNotOfAnIntrusion) {
   EXPECT_FALSE(visit());
 }
 
+TEST_P(Gates, TellTheNextCallerOfAHelperThatWasTurnedAway) {
+  Gate gate(GetParam());
+  EXPECT_FALSE(gate.enter());
+  std::thread([&] { EXPECT_FALSE(gate.try_borrow()); }).join();
+  gate.leave();
+  for (const bool told : {true, false}) {
+    EXPECT_EQ(gate.enter(), told);
+    gate.leave();
+  }
+}
+
 }  // namespace
 }  // namespace weft::engine
