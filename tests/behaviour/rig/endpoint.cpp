@@ -148,7 +148,10 @@ testing::AssertionResult delivers(const Endpoint& sender, fi_addr_t to, const En
 }
 
 uint64_t await_count(fid_cntr* counter, uint64_t value) {
-  wait_until("a counter", [&] { return fi_cntr_read(counter) >= value; });
+  // Patience is for each step: a long count may be slow, as on a busy GPU, but must not stall.
+  for (uint64_t seen = 0; (seen = fi_cntr_read(counter)) < value;) {
+    wait_until("a counter", [&] { return fi_cntr_read(counter) > seen; });
+  }
   drive_queues();
   return fi_cntr_read(counter);
 }
