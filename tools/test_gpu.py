@@ -17,7 +17,7 @@ DEVICE_CASES = (
     "Staged.WithBoundedPinnedMemory/{0}",
     "Registering.RefusesFaultyDmabufs/{0}",
 )
-CUDA_CASES = ("CudaRules.*", "RealCuda.*")
+CUDA_CASES = ("CudaRules.*", "CudaPrograms.*")
 TARGET = 0.8  # of a plain copy within the device
 
 

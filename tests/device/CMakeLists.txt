@@ -25,10 +25,10 @@ endif()
 set(on_efa ${CMAKE_COMMAND} -E env WEFT_TEST_EFA=efa_0 EFA_MODEL_DEVICES=2
   $<TARGET_FILE:efa-model> --)
 add_test(NAME device.provider
-  COMMAND device_test --gtest_filter=-OnEfa.*:RealCuda.*:Udmabuf*:MrReg.*:Bench.* --gtest_brief=1)
+  COMMAND device_test --gtest_filter=-*OnEfa.*:Udmabuf*:MrReg.*:Bench.* --gtest_brief=1)
 add_test(NAME device.commands COMMAND device_test --gtest_filter=MrReg.*:Bench.* --gtest_brief=1)
 add_test(NAME device.efa
-  COMMAND ${on_efa} $<TARGET_FILE:device_test> --gtest_filter=OnEfa.* --gtest_brief=1)
+  COMMAND ${on_efa} $<TARGET_FILE:device_test> --gtest_filter=*OnEfa.* --gtest_brief=1)
 set_tests_properties(device.provider device.commands device.efa PROPERTIES LABELS device TIMEOUT 600)
 weft_guest_test(device.udmabuf LABELS device COMMAND env WEFT_TEST_UD=rxe0 $<TARGET_FILE:device_test>
   --gtest_filter=Udmabuf*-*/udp6_plain)

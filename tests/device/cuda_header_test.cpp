@@ -1,16 +1,22 @@
-// Holds Weft's own declarations of CUDA's driver API against cuda.h, where that is installed.
-// The checks are all at compile time.
+// Holds Weft's and the tests' declarations of CUDA's driver API against cuda.h, where that is
+// installed. The checks are all at compile time.
 #if __has_include(<cuda.h>)
 
 #include <type_traits>
 
-#include "memory/device/cuda_driver.hpp"
+#include "rigs/gpu/cuda_program.hpp"
 
 // After ours, whose names its macros would rewrite.
 #include <cuda.h>
 
 // An older header lacks some of the calls, which Weft does without at run time.
 #if CUDA_VERSION >= 11070
+
+// These two came later still, and must not keep the rest from being checked.
+#if CUDA_VERSION < 12010
+constexpr int CU_CTX_SYNC_MEMOPS = weft::memory::device::cuda::kContextSyncMemops;
+CUresult cuCtxSetFlags(unsigned flags);
+#endif
 
 namespace weft::memory::device::cuda {
 namespace {
@@ -25,6 +31,15 @@ constexpr bool passes_alike() {
     return std::is_same_v<Theirs, CUevent>;
   } else if constexpr (std::is_same_v<Ours, IpcMemory>) {
     return std::is_same_v<Theirs, CUipcMemHandle> && sizeof(Ours) == sizeof(Theirs);
+  } else if constexpr (std::is_same_v<Ours, Module>) {
+    return std::is_same_v<Theirs, CUmodule>;
+  } else if constexpr (std::is_same_v<Ours, Function>) {
+    return std::is_same_v<Theirs, CUfunction>;
+  } else if constexpr (std::is_same_v<Ours, const PhysicalProperties>) {
+    return std::is_same_v<Theirs, const CUmemAllocationProp> && sizeof(Ours) == sizeof(Theirs) &&
+           offsetof(Ours, location) == offsetof(CUmemAllocationProp, location);
+  } else if constexpr (std::is_same_v<Ours, const Access>) {
+    return std::is_same_v<Theirs, const CUmemAccessDesc> && sizeof(Ours) == sizeof(Theirs);
   } else if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs>) {
     return passes_alike<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();
   } else if constexpr (std::is_enum_v<Theirs>) {
@@ -49,6 +64,11 @@ WEFT_CUDA_CONSTANTS(CHECK_CONSTANT)
   static_assert(sizeof #symbol == sizeof EXPANDED(symbol));
 #define EXPANDED(symbol) #symbol
 WEFT_CUDA_CALLS(CHECK_CALL)
+CUDA_PROGRAM_CALLS(CHECK_CALL)
+
+static_assert(Location().type == CU_MEM_LOCATION_TYPE_DEVICE);
+static_assert(PhysicalProperties().type == CU_MEM_ALLOCATION_TYPE_PINNED);
+static_assert(Access().flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
 
 }  // namespace
 }  // namespace weft::memory::device::cuda

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "base/bytes.hpp"
 #include "behaviour/rig/fixture.hpp"
 #include "behaviour/rig/memory.hpp"
 #include "behaviour/rig/process.hpp"
@@ -109,6 +110,19 @@ struct Allocated : Buffer {
 };
 
 inline const Options kWithHmem{.capabilities = kUsualCapabilities | FI_HMEM};
+
+// The result of fi_mr_regattr.
+inline int try_register(Domain& domain, Buffer memory, unsigned iface, uint64_t flags = 0,
+                        int number = 0) {
+  const iovec segment = memory.segment();
+  fi_mr_attr attributes{.mr_iov = &segment, .iov_count = 1, .access = FI_SEND};
+  store(&attributes.iface, iface);
+  attributes.device.cuda = number;
+  fid_mr* mr = nullptr;
+  const int result = fi_mr_regattr(domain.domain, &attributes, flags, &mr);
+  if (result == 0) fi_close(&mr->fid);
+  return result;
+}
 
 // As fabtests' fi_xe_mr_reg does it: no count and no iface. Returns the result of fi_mr_regattr.
 inline int register_dmabuf(Domain& domain, const device::DmabufRange& range, Region& region) {

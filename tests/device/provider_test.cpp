@@ -7,25 +7,11 @@
 #include "device/fixture.hpp"
 #include "memory/device/shuttle.hpp"
 #include "memory/device/staging.hpp"
-#include "rigs/gpu/cuda.hpp"
 
 namespace weft::behaviour {
 namespace {
 
 using device::Kind;
-
-// The result of fi_mr_regattr.
-int try_register(Domain& domain, Buffer memory, unsigned iface, uint64_t flags = 0,
-                 int number = 0) {
-  const iovec segment = memory.segment();
-  fi_mr_attr attributes{.mr_iov = &segment, .iov_count = 1, .access = FI_SEND};
-  store(&attributes.iface, iface);
-  attributes.device.cuda = number;
-  fid_mr* mr = nullptr;
-  const int result = fi_mr_regattr(domain.domain, &attributes, flags, &mr);
-  if (result == 0) fi_close(&mr->fid);
-  return result;
-}
 
 using Registering = DeviceFixture;
 RUN_ON_EVERY_RUNTIME(Registering);
@@ -149,14 +135,19 @@ TEST_P(Registering, ADmabufNeedsNoAddress) {
 
 TEST_P(Registering, RefusesFaultyDmabufs) {
   Node& node = add({.version = FI_VERSION(1, 9)});
-  const Allocated there(gpu(), Kind::kDevice, 8 * kKiB);
+  // A small allocation need not start a page, and a dmabuf may hold more than was asked for.
+  const Allocated whole(gpu(), Kind::kDevice, 20 * kKiB);
+  const size_t to_next_page = -reinterpret_cast<uintptr_t>(whole.data()) % (4 * kKiB);
+  const Buffer there = whole.slice(to_next_page + 512, 8 * kKiB);
   device::Dmabuf dmabuf = gpu().export_dmabuf(there.data(), there.size());
   const int fd = dmabuf.fd.get();
+  const auto size = static_cast<size_t>(lseek(fd, 0, SEEK_END));
+  void* base = static_cast<std::byte*>(there.data()) - dmabuf.offset;
   const Descriptor file = Descriptor::open([] { return memfd_create("file", MFD_CLOEXEC); });
   ASSERT_EQ(ftruncate(file.get(), 8 * kKiB), 0);
   Region region;
-  EXPECT_EQ(register_dmabuf(node, {fd, 8, 8 * kKiB - 8, there.data()}, region), 0);
-  EXPECT_EQ(register_dmabuf(node, {fd, 8, 8 * kKiB - 7}, region), -FI_EINVAL);
+  EXPECT_EQ(register_dmabuf(node, {fd, dmabuf.offset, there.size(), base}, region), 0);
+  EXPECT_EQ(register_dmabuf(node, {fd, 8, size - 7}, region), -FI_EINVAL);
   EXPECT_EQ(register_dmabuf(node, {fd, UINT64_MAX, 2}, region), -FI_EINVAL);
   EXPECT_EQ(register_dmabuf(node, {file.get(), 0, 8}, region), -FI_EINVAL);
   EXPECT_EQ(register_dmabuf(node, {-1, 0, 8}, region), -FI_EBADF);
@@ -293,53 +284,6 @@ TEST_P(Staged, AFailedCopyIsReportedAndLosesNoOperation) {
     EXPECT_TRUE(a->transmits->failure().mentions(call));
   }
   EXPECT_TRUE(delivers(*a, to_b, *b, kMiB));
-}
-
-class CudaRules : public Fixture {
- protected:
-  void SetUp() override {
-    Fixture::SetUp();
-    select_memory("cuda");
-  }
-  void TearDown() override {
-    Fixture::TearDown();
-    select_memory("");
-  }
-
-  StandIn driver{"cuda"};
-};
-
-#define CUDA(call) driver.find<decltype(device::cuda::call)>(#call)
-
-TEST_F(CudaRules, TheThreadsContextNeitherMattersNorChanges) {
-  open();
-  device::cuda::Context own = nullptr;
-  ASSERT_EQ(
-      CUDA(cuDevicePrimaryCtxRetain)(&own, static_cast<int>(current_runtime()->device_count()) - 1),
-      0);
-  for (device::cuda::Context context : {own, device::cuda::Context{}}) {
-    ASSERT_EQ(CUDA(cuCtxSetCurrent)(context), 0);
-    for (const size_t size : kTypicalSizes) EXPECT_TRUE(delivers(*a, to_b, *b, size));
-    device::cuda::Context after = nullptr;
-    CUDA(cuCtxGetCurrent)(&after);
-    EXPECT_EQ(after, context);
-  }
-}
-
-TEST_F(CudaRules, ASendWaitsForACudaMemcpyThatHasReturnedEarly) {
-  open();
-  const Allocated there(current_runtime()->device({}), Kind::kDevice, 8);
-  const uint64_t value = 0x1122'3344'5566'7788;
-  device::cuda::Context own = nullptr;
-  CUDA(cuDevicePrimaryCtxRetain)(&own, 0);
-  CUDA(cuCtxSetCurrent)(own);
-  ASSERT_EQ(CUDA(cuMemcpyHtoD_v2)(reinterpret_cast<uintptr_t>(there.data()), &value, 8), 0);
-  CUDA(cuCtxSetCurrent)(nullptr);
-  uint64_t received = 0;
-  a->send(there, to_b);
-  b->receive({&received, 8});
-  b->received();
-  EXPECT_EQ(received, value);
 }
 
 using Offering = Fixture;

@@ -1,6 +1,6 @@
 // Device memory on an RDMA NIC. These run under the EFA model, which counts what its device does.
 
-#include "device/fixture.hpp"
+#include "device/cuda_memory.hpp"
 #include "rigs/efa_model/efa_model.h"
 
 namespace weft::behaviour {
@@ -71,6 +71,25 @@ TEST_P(OnEfa, ABufferNeedNotStartItsAllocationNorThatItsPool) {
   EXPECT_TRUE(moves(source.slice(9000, 512 * kKiB), room.slice(20000, 512 * kKiB), 1));
   EXPECT_EQ(nic().dmabuf_registrations - before.dmabuf_registrations, 2U);
   EXPECT_EQ(nic().read_bytes - before.read_bytes, 512 * kKiB);
+}
+
+using CudaOnEfa = OnEfa;
+INSTANTIATE_TEST_SUITE_P(, CudaOnEfa, testing::Values(kBrands[0]),
+                         testing::PrintToStringParamName());
+
+// A program can put other memory behind the same addresses, and no id would tell.
+TEST_P(CudaOnEfa, PooledAndMappedMemoryIsRegisteredForEachTransfer) {
+  open();
+  flush();
+  enter_first_gpu();
+  const Buffer pooled = pool_memory(kMappedSize);
+  const Buffer mapped = map_memory();
+  const efa_model_counters before = nic();
+  EXPECT_TRUE(moves(pooled, mapped, 1));
+  EXPECT_TRUE(moves(mapped, pooled, 2));
+  EXPECT_EQ(nic().read_bytes - before.read_bytes, 2 * kMappedSize);
+  EXPECT_EQ(nic().dmabuf_registrations - before.dmabuf_registrations, 4U);
+  wait_until("the registrations to end", [&] { return nic().regions == before.regions; });
 }
 
 TEST_P(OnEfa, ARegistrationThatMetAShortageIsTriedAgain) {

@@ -181,11 +181,34 @@ class Gpu final : public Device {
   }
 
   // cudaMemcpy and cudaMemset may return before the device has the bytes. Our streams would not
-  // wait for them, so from now on they must not. Memory of cuMemMap refuses this.
-  void make_synchronous(const void* address) {
-    const Within within(driver_, context_of(address));
+  // wait for them, so from now on they must not.
+  void make_synchronous(const void* address, Context own) {
+    if (own == nullptr && all_synchronous_) return;
+    const Within within(driver_, own != nullptr ? own : context_);
     const unsigned yes = 1;
-    driver_.cuPointerSetAttribute.attempt(&yes, kPointerSyncMemops, address_of(address));
+    const int64_t result =
+        driver_.cuPointerSetAttribute.attempt(&yes, kPointerSyncMemops, address_of(address));
+    if (result == 0 || own != nullptr) return;
+    // Memory of cuMemMap refuses. From CUDA 12.1 on, a context can be asked in its place.
+    unsigned flags = 0;
+    if (driver_.cuCtxGetFlags.attempt(&flags) == 0 &&
+        driver_.cuCtxSetFlags.attempt(flags | kContextSyncMemops) == 0) {
+      all_synchronous_ = true;
+    }
+  }
+
+  // A pointer's own range is all that the program has reserved, which may have holes.
+  Range mapping_at(const void* address) {
+    const Within within(driver_, context_);
+    Address start = 0;
+    size_t size = 0;
+    const int64_t result =
+        driver_.cuMemGetAddressRange_v2.attempt(&start, &size, address_of(address));
+    if (result == kNotFound) {
+      throw Error(EINVAL, fmt::format("{} is reserved on {}, but not mapped", address, name()));
+    }
+    driver_.cuMemGetAddressRange_v2.check(result);
+    return {start, start + size};
   }
 
  private:
@@ -196,6 +219,7 @@ class Gpu final : public Device {
 
   const Driver& driver_;
   Context context_ = nullptr;
+  std::atomic<bool> all_synchronous_ = false;
   // Few, and shared by the lanes: past a few dozen, making one waits for every running kernel.
   std::array<Stream, 4> streams_{};
   std::atomic<size_t> lanes_ = 0;
@@ -224,10 +248,11 @@ class Cuda final : public Runtime {
       return Allocation{Kind::kHost, nullptr, range, found.id};
     }
     Gpu& owner = gpu(std::max(found.ordinal, 0));
-    if (found.synchronous == 0) owner.make_synchronous(address);
-    // One range of cuMemAddressReserve can hold many mappings, of which the id names only one.
-    return Allocation{found.managed != 0 ? Kind::kShared : Kind::kDevice, &owner, range,
-                      found.context != nullptr ? found.id : 0};
+    if (found.synchronous == 0) owner.make_synchronous(address, found.context);
+    const Kind kind = found.managed != 0 ? Kind::kShared : Kind::kDevice;
+    if (found.context != nullptr) return Allocation{kind, &owner, range, found.id};
+    // A buffer can span many mappings, of which the id names only one.
+    return Allocation{kind, &owner, found.managed != 0 ? range : owner.mapping_at(address), 0};
   }
 
   size_t device_count() override {

@@ -20,6 +20,7 @@ struct IpcMemory {
 // X(ours, cuda.h's, value)
 #define WEFT_CUDA_CONSTANTS(X)                                                   \
   X(kNotInitialized, CUDA_ERROR_NOT_INITIALIZED, 3)                              \
+  X(kNotFound, CUDA_ERROR_NOT_FOUND, 500)                                        \
   X(kNotReady, CUDA_ERROR_NOT_READY, 600)                                        \
   X(kNotSupported, CUDA_ERROR_NOT_SUPPORTED, 801)                                \
   X(kPointerContext, CU_POINTER_ATTRIBUTE_CONTEXT, 1)                            \
@@ -32,6 +33,7 @@ struct IpcMemory {
   X(kPointerRangeSize, CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                      \
   X(kMemoryTypeHost, CU_MEMORYTYPE_HOST, 1)                                      \
   X(kMemoryTypeDevice, CU_MEMORYTYPE_DEVICE, 2)                                  \
+  X(kContextSyncMemops, CU_CTX_SYNC_MEMOPS, 0x80)                                \
   X(kStreamNonBlocking, CU_STREAM_NON_BLOCKING, 1)                               \
   X(kEventDisableTiming, CU_EVENT_DISABLE_TIMING, 2)                             \
   X(kCaptureRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED, 2)                          \
@@ -51,9 +53,12 @@ struct IpcMemory {
   X(cuDevicePrimaryCtxRetain, Context*, Ordinal)                                    \
   X(cuCtxPushCurrent_v2, Context)                                                   \
   X(cuCtxPopCurrent_v2, Context*)                                                   \
+  X(cuCtxGetFlags, unsigned*)                                                       \
+  X(cuCtxSetFlags, unsigned)                                                        \
   X(cuThreadExchangeStreamCaptureMode, int*)                                        \
   X(cuPointerGetAttributes, unsigned, int*, void**, Address)                        \
   X(cuPointerSetAttribute, const void*, int, Address)                               \
+  X(cuMemGetAddressRange_v2, Address*, size_t*, Address)                            \
   X(cuStreamCreate, Stream*, unsigned)                                              \
   X(cuEventCreate, Event*, unsigned)                                                \
   X(cuEventRecord, Event, Stream)                                                   \

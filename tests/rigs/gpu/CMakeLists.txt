@@ -13,6 +13,7 @@ function(standin_driver name file)
 endfunction()
 
 standin_driver(cuda cuda)
+target_sources(standin_cuda PRIVATE cuda_kernels.cpp cuda_reserved.cpp)
 
 find_path(WEFT_ZE_INCLUDE level_zero/ze_api.h)
 if(NOT WEFT_ZE_INCLUDE)

@@ -17,6 +17,9 @@ inline constexpr const char* kOwner =
 inline constexpr const char* kOwnMemory = "own";  // refused, Level Zero allocates from a pool
 inline constexpr const char* kSuccessor =
     "successor";  // refused, CUDA wants the old mapping closed
+inline constexpr const char* kHoleIsUnknown =
+    "hole";  // refused, CUDA calls an address that is only reserved a device's
+inline constexpr const char* kSurvival = "survival";  // refused, starting a copy aborts
 
 inline constexpr size_t kAlways = ~size_t{0};
 

@@ -6,82 +6,20 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <deque>
-#include <memory>
 
 #include "rigs/gpu/control.hpp"
-#include "rigs/gpu/machine.hpp"
+#include "rigs/gpu/cuda_state.hpp"
 
 namespace weft::memory::device::cuda {
 
-using namespace standin;
-
-struct OpaqueContext {
-  int device = 0;
-  bool retained = false;
-  int streams = 0;
-};
-
-struct OpaqueStream {
-  Context context = nullptr;
-  std::vector<std::shared_ptr<Copy>> copies;  // that no event has seen the end of
-};
-
-struct OpaqueEvent {
-  Context context = nullptr;
-  Stream stream = nullptr;
-  std::shared_ptr<Copy> last;
-};
-
 namespace {
-
-enum : Result {
-  kSuccess = 0,
-  kInvalidValue = 1,
-  kOutOfMemory = 2,
-  kNoDevice = 100,
-  kInvalidDevice = 101,
-  kInvalidContext = 201,
-  kMapFailed = 205,
-  kAlreadyMapped = 208,
-  kInvalidHandle = 400,
-  kLaunchFailed = 719,
-};
 
 // Making one more of a context's streams waits for all of its kernels.
 constexpr int kPromptStreams = 35;
 
-struct CudaState {
-  bool initialized = false;
-  std::array<OpaqueContext, 8> primary;
-  std::deque<OpaqueStream> streams;
-  std::deque<OpaqueEvent> events;
-  std::deque<std::vector<std::byte>> pageable;  // what cuMemcpyHtoD has not delivered
-  OpaqueStream default_stream;
-};
-
-CudaState& state() {
-  static auto* const instance = new CudaState;
-  return *instance;
-}
-
 thread_local std::array<Context, 16> context_stack;
 thread_local size_t context_depth = 0;
 thread_local int capture_mode = 0;
-
-Context current() {
-  return context_depth == 0 ? nullptr : context_stack[context_depth - 1];
-}
-
-void* pointer(Address address) {
-  return reinterpret_cast<void*>(address);
-}
-
-void drain_default_stream() {
-  for (const auto& copy : state().default_stream.copies) copy->finish();
-  state().default_stream.copies.clear();
-  state().pageable.clear();
-}
 
 Result allocate_at(Address* result, Type type, size_t size) {
   if (size == 0) return kInvalidValue;
@@ -95,6 +33,7 @@ Result release_at(Address address, bool host, bool imported) {
       block->imported != imported) {
     return kInvalidValue;
   }
+  wait_for_kernels();
   drain_default_stream();
   release(*block);
   return kSuccess;
@@ -107,13 +46,20 @@ void give(void* to, const T& value) {
 
 }  // namespace
 
-#define DRIVER_CALL(refusal) \
-  STANDIN_CALL(refusal);     \
-  if (!state().initialized) return kNotInitialized
+CudaState& state() {
+  static auto* const instance = new CudaState;
+  return *instance;
+}
 
-#define CONTEXT_CALL(refusal) \
-  DRIVER_CALL(refusal);       \
-  if (current() == nullptr) return kInvalidContext
+Context current() {
+  return context_depth == 0 ? nullptr : context_stack[context_depth - 1];
+}
+
+void drain_default_stream() {
+  for (const auto& copy : state().default_stream.copies) copy->finish();
+  state().default_stream.copies.clear();
+  state().pageable.clear();
+}
 
 Result cuInit(unsigned flags) {
   STANDIN_CALL(kNoDevice);
@@ -180,6 +126,19 @@ Result cuCtxSetCurrent(Context context) {
   return context != nullptr ? cuCtxPushCurrent_v2(context) : kSuccess;
 }
 
+Result cuCtxGetFlags(unsigned* flags) {
+  CONTEXT_CALL(kInvalidValue);
+  *flags = current()->flags;
+  return kSuccess;
+}
+
+Result cuCtxSetFlags(unsigned flags) {
+  CONTEXT_CALL(kInvalidValue);
+  current()->flags = flags;
+  drain_default_stream();
+  return kSuccess;
+}
+
 Result cuThreadExchangeStreamCaptureMode(int* mode) {
   DRIVER_CALL(kInvalidValue);
   std::swap(*mode, capture_mode);
@@ -188,14 +147,16 @@ Result cuThreadExchangeStreamCaptureMode(int* mode) {
 
 Result cuPointerGetAttributes(unsigned count, int* names, void** values, Address address) {
   DRIVER_CALL(kInvalidValue);
-  const Block* found = find(pointer(address));
-  const Block block = found != nullptr ? *found : Block{};
+  const bool hole = is_reserved(address) && piece_at(address) == nullptr;
+  const Block* found = hole && !refused(kHoleIsUnknown) ? nullptr : find(pointer(address));
+  Block block = found != nullptr ? *found : Block{};
+  if (const Piece* piece = piece_at(address)) block.id = piece->id;
   for (unsigned i = 0; i < count; ++i) {
     const unsigned type = block.type == Type::kHost ? kMemoryTypeHost : kMemoryTypeDevice;
     void* context = &state().primary.at(static_cast<size_t>(block.device));
     switch (names[i]) {
       case kPointerContext:
-        give(values[i], found != nullptr ? context : nullptr);
+        give(values[i], found != nullptr && !block.contextless ? context : nullptr);
         break;
       case kPointerMemoryType:
         give(values[i], found != nullptr ? type : 0);
@@ -229,6 +190,7 @@ Result cuPointerSetAttribute(const void* value, int name, Address address) {
   CONTEXT_CALL(kNotSupported);
   Block* block = find(pointer(address));
   if (block == nullptr || name != kPointerSyncMemops) return kInvalidValue;
+  if (is_reserved(address)) return kNotSupported;
   block->synchronous = *static_cast<const unsigned*>(value) != 0;
   drain_default_stream();
   return kSuccess;
@@ -242,7 +204,7 @@ Result cuMemcpyHtoD_v2(Address to, const void* from, size_t size) {
   const auto* bytes = static_cast<const std::byte*>(from);
   const std::byte* staged = state().pageable.emplace_back(bytes, bytes + size).data();
   state().default_stream.copies.push_back(std::make_shared<Copy>(pointer(to), staged, size));
-  if (block->synchronous) drain_default_stream();
+  if (block->synchronous || (current()->flags & kContextSyncMemops) != 0) drain_default_stream();
   return kSuccess;
 }
 
@@ -288,7 +250,7 @@ Result cuMemcpyAsync(Address to, Address from, size_t size, Stream stream) {
   CONTEXT_CALL(kInvalidValue);
   if (stream == nullptr || stream->context != current()) return kInvalidHandle;
   for (const Address side : {to, from}) {
-    if (!within_bounds(pointer(side), size)) return kInvalidValue;
+    if (!is_usable(side, size)) return kInvalidValue;
     const Block* block = find(pointer(side));
     if (block == nullptr) violation("a copy of pageable memory, which would not be asynchronous");
     if (block->type == Type::kDevice && block->device != current()->device) {
@@ -331,7 +293,7 @@ Result cuIpcGetMemHandle(IpcMemory* handle, Address address) {
   CONTEXT_CALL(kMapFailed);
   Block* block = find(pointer(address));
   if (block == nullptr || block->base != address || block->type != Type::kDevice ||
-      block->imported || block->shared_from != 0) {
+      block->imported || block->contextless || block->shared_from != 0) {
     return kInvalidValue;
   }
   give(handle->bytes, ticket_of(*block));

@@ -17,6 +17,8 @@
 namespace weft::standin {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 constexpr size_t kPage = 4096;
 constexpr size_t kAddressSpace = size_t{64} << 30;
 constexpr int kPollsPerCopy = 3;
@@ -37,6 +39,7 @@ struct Machine {
   uint64_t last_id = 0;
   size_t copies = 0;
   size_t most_copies = 0;
+  Clock::time_point busy_until;
 };
 
 Machine& machine() {
@@ -83,17 +86,18 @@ uintptr_t take_device_address(size_t size) {
 Block& add(Type type, int device, size_t size, std::byte* bytes) {
   const uintptr_t base =
       type == Type::kDevice ? take_device_address(size) : reinterpret_cast<uintptr_t>(bytes);
-  return machine().blocks[base] = {type, device, base, size, ++machine().last_id, bytes};
+  return machine().blocks[base] = {type, device, base, size, next_id(), bytes};
 }
 
 Block* find(uintptr_t address) {
   return standin::find(reinterpret_cast<const void*>(address));
 }
 
-std::byte* bytes_at(uintptr_t address) {
-  const Block* block = find(address);
-  return block != nullptr ? block->bytes + (address - block->base)
-                          : reinterpret_cast<std::byte*>(address);
+Clock::time_point next_turn() {
+  static const char* const text = std::getenv("WEFT_STANDIN_COPY_US");
+  if (text == nullptr) return {};
+  Clock::time_point& end = machine().busy_until;
+  return end = std::max(end, Clock::now()) + std::chrono::microseconds(std::atoi(text));
 }
 
 std::string path_of(int pid, int fd) {
@@ -179,6 +183,16 @@ Block* find(const void* address) {
   return number - block.base < block.size ? &block : nullptr;
 }
 
+std::byte* bytes_at(uintptr_t address) {
+  const Block* block = find(address);
+  return block != nullptr ? block->bytes + (address - block->base)
+                          : reinterpret_cast<std::byte*>(address);
+}
+
+uint64_t next_id() {
+  return ++machine().last_id;
+}
+
 std::vector<Block*> imports() {
   std::vector<Block*> found;
   for (auto& [base, block] : machine().blocks) {
@@ -234,8 +248,12 @@ Block* import_ticket(const Ticket& ticket, int device) {
 }
 
 Copy::Copy(void* to, const void* from, size_t size)
-    : to_(reinterpret_cast<uintptr_t>(to)), from_(reinterpret_cast<uintptr_t>(from)), size_(size) {
+    : to_(reinterpret_cast<uintptr_t>(to)),
+      from_(reinterpret_cast<uintptr_t>(from)),
+      size_(size),
+      due_(next_turn()) {
   if (!within_bounds(to, size) || !within_bounds(from, size)) violation("a copy out of bounds");
+  if (refused(kSurvival)) violation("it was told to abort");
   int on_devices = 0;
   for (Block* block : {find(to_), find(from_)}) {
     if (block != nullptr) ++block->copies_under_way;
@@ -247,7 +265,7 @@ Copy::Copy(void* to, const void* from, size_t size)
 
 Copy::State Copy::poll() {
   if (state_ != State::kUnderWay || ++polls_ < kPollsPerCopy || refused(kCopyIsDue)) return state_;
-  return finish();
+  return due_ == Clock::time_point() || Clock::now() >= due_ ? finish() : state_;
 }
 
 Copy::State Copy::finish() {

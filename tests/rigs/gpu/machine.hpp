@@ -6,9 +6,11 @@
 // - A use that the vendor leaves undefined ends the process, and says which it was.
 //
 // WEFT_STANDIN_DEVICES is the number of devices (2). WEFT_STANDIN_REFUSE lists events that always
-// fail: see control.hpp.
+// fail: see control.hpp. With WEFT_STANDIN_COPY_US, a process's copies take that long each, in
+// turn.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -44,6 +46,7 @@ struct Block {
 
   // For whichever vendor needs them.
   bool synchronous = false;
+  bool contextless = false;
   bool exportable = false;
   unsigned devices_allowed = 0;
   size_t offset = 0;  // of a mapping's address, within the pool that was opened
@@ -65,6 +68,7 @@ class Copy {
   uintptr_t to_;
   uintptr_t from_;
   size_t size_;
+  std::chrono::steady_clock::time_point due_;
   int polls_ = 0;
   State state_ = State::kUnderWay;
 };
@@ -85,6 +89,8 @@ bool refused(const char* event);
 Block& allocate(Type type, int device, size_t size);
 void release(Block& block);
 Block* find(const void* address);
+std::byte* bytes_at(uintptr_t address);
+uint64_t next_id();
 std::vector<Block*> imports();
 
 // Whether all the bytes are in one block, or else are ordinary memory.

@@ -1,17 +1,15 @@
-// What only NVIDIA's own driver has: kernels, pools and mapped memory. `./dev test gpu` runs these.
+// What CUDA programs have besides plain allocations: kernels, pools and mapped memory.
 #include <thread>
 
-#include "device/fixture.hpp"
-#include "memory/device/cuda_driver.hpp"
+#include "device/cuda_memory.hpp"
 #include "memory/device/shuttle.hpp"
 
 namespace weft::behaviour {
 namespace {
 
 using device::Kind;
-using CudaAddress = device::cuda::Address;
 
-constexpr size_t kSize = 4 * kMiB;
+constexpr size_t kSize = kMappedSize;
 
 // Waits up to 20 s for words[0] to be set, and then copies it to words[1].
 constexpr const char* kWaitingKernel = R"(
@@ -34,57 +32,6 @@ LOOK:
   ret;
 })";
 
-// The arguments must have the driver's exact types.
-template <class... Args>
-void cuda(const char* symbol, Args... args) {
-  static const StandIn driver("cuda");
-  if (const int result = driver.find<int(Args...)>(symbol)(args...); result != 0) {
-    throw std::runtime_error(std::string(symbol) + " gave " + std::to_string(result));
-  }
-}
-
-device::Device& enter_first_gpu() {
-  device::Device& gpu = current_runtime()->device({});
-  void* context = nullptr;
-  cuda("cuDevicePrimaryCtxRetain", &context, 0);
-  cuda("cuCtxSetCurrent", context);
-  return gpu;
-}
-
-// Two pieces of memory in one reserved range.
-Buffer map_memory() {
-  struct Location {
-    int type = 1;  // a device
-    int ordinal = 0;
-  };
-  const struct {
-    int type = 1;  // pinned
-    int handle_types = 0;
-    Location location;
-    uint64_t rest[2]{};
-  } properties;
-  const struct {
-    Location location;
-    int flags = 3;  // to read and write
-  } access;
-  CudaAddress base = 0;
-  cuda("cuMemAddressReserve", &base, kSize, size_t{0}, CudaAddress{0}, 0ULL);
-  for (const size_t offset : {size_t{0}, kSize / 2}) {
-    unsigned long long piece = 0;
-    cuda("cuMemCreate", &piece, kSize / 2, &properties, 0ULL);
-    cuda("cuMemMap", base + offset, kSize / 2, size_t{0}, piece, 0ULL);
-  }
-  cuda("cuMemSetAccess", base, kSize, &access, size_t{1});
-  return {reinterpret_cast<void*>(base), kSize};
-}
-
-Buffer pool_memory() {
-  CudaAddress base = 0;
-  cuda("cuMemAllocAsync", &base, kSize, nullptr);
-  cuda("cuCtxSynchronize");
-  return {reinterpret_cast<void*>(base), kSize};
-}
-
 enum Order : uint64_t { kQuit, kKept, kFresh, kPooled, kMapped, kManaged, kSetWord };
 
 // For each order, sends memory of that sort with the pattern that it hears next.
@@ -96,18 +43,19 @@ const Role kSender("sends CUDA memory", [](Line& parent) {
   for (uint64_t order = parent.serve(); order != kQuit; order = parent.serve()) {
     if (order == kFresh) own.emplace(gpu, Kind::kDevice, kSize);
     if (order == kManaged) own.emplace(gpu, Kind::kShared, kSize);
-    const Buffer bytes = order == kPooled ? pool_memory() : order == kMapped ? map_memory() : *own;
+    const Buffer bytes = order == kPooled   ? pool_memory(kSize)
+                         : order == kMapped ? map_memory()
+                                            : *own;
     bytes.fill(parent.hear());
     node.send(order == kSetWord ? bytes.first(8) : bytes, to);
     node.sent();
   }
 });
 
-class RealCuda : public LinkFixture {
+class CudaPrograms : public OnCuda<LinkFixture> {
  protected:
   void SetUp() override {
-    LinkFixture::SetUp();
-    select_memory("cuda");
+    OnCuda::SetUp();
     gpu = &enter_first_gpu();
     node = &add();
     sender.emplace(kSender);
@@ -116,8 +64,7 @@ class RealCuda : public LinkFixture {
   void TearDown() override {
     sender->tell(kQuit);
     EXPECT_TRUE(sender->succeeds());
-    LinkFixture::TearDown();
-    select_memory("");
+    OnCuda::TearDown();
   }
 
   testing::AssertionResult receives(Order order, Buffer room) {
@@ -133,11 +80,11 @@ class RealCuda : public LinkFixture {
   std::optional<Process> sender;
   uint64_t seed = 0;
 };
-RUN_ON(links_with_ports, RealCuda);
+RUN_ON(links_with_ports, CudaPrograms);
 
-TEST_P(RealCuda, EverySortOfMemoryReachesEveryOther) {
+TEST_P(CudaPrograms, EverySortOfMemoryReachesEveryOther) {
   const Allocated managed(*gpu, Kind::kShared, kSize);
-  const Buffer rooms[] = {Buffer::blank(kSize), pool_memory(), map_memory(), managed};
+  const Buffer rooms[] = {Buffer::blank(kSize), pool_memory(kSize), map_memory(), managed};
   for (const Order order : {kKept, kFresh, kPooled, kMapped, kManaged}) {
     for (const Buffer& room : rooms) {
       EXPECT_TRUE(receives(order, room)) << order << " to " << &room - rooms;
@@ -145,18 +92,38 @@ TEST_P(RealCuda, EverySortOfMemoryReachesEveryOther) {
   }
 }
 
-TEST_P(RealCuda, AKernelCanWaitForAMessage) {
+TEST_P(CudaPrograms, RmaAndAtomicsReachPooledAndMappedMemory) {
+  open();
+  for (const Buffer& target : {pool_memory(kSize), map_memory()}) {
+    const Region region = b->expose(target);
+    const Buffer back = map_memory();
+    a->write(Buffer::patterned(kSize, ++seed), to_b, region);
+    a->sent();
+    a->read(back, to_b, region);
+    a->sent();
+    EXPECT_TRUE(back.has_pattern(seed));
+
+    const uint64_t first = target.first(8).words().at(0);
+    a->atomic({.operand = Buffer::of({5}), .result = back.first(8)}, to_b, region);
+    a->sent();
+    EXPECT_EQ(back.first(8).words(), Words{first});
+    EXPECT_EQ(target.first(8).words(), Words{first + 5});
+  }
+}
+
+TEST_P(CudaPrograms, AKernelCanWaitForAMessage) {
   const Buffer room = Buffer::blank(kSize);
-  const Buffer words = Buffer::of({0, 0});
-  void* module = nullptr;
-  void* kernel = nullptr;
-  void* stream = nullptr;
+  const Allocated words(*gpu, Kind::kDevice, 16);
+  words.store(Words{0, 0}.data());
+  cuda::Module module = nullptr;
+  cuda::Function kernel = nullptr;
+  cuda::Stream stream = nullptr;
   void* argument = words.data();
-  cuda("cuModuleLoadData", &module, kWaitingKernel);
-  cuda("cuModuleGetFunction", &kernel, module, "await");
-  cuda("cuStreamCreate", &stream, 1U);
   void* arguments[] = {&argument};
-  cuda("cuLaunchKernel", kernel, 1U, 1U, 1U, 1U, 1U, 1U, 0U, stream, &arguments[0], nullptr);
+  CUDA_CALL(cuModuleLoadData, &module, kWaitingKernel);
+  CUDA_CALL(cuModuleGetFunction, &kernel, module, "await");
+  CUDA_CALL(cuStreamCreate, &stream, cuda::kStreamNonBlocking);
+  CUDA_CALL(cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, stream, &arguments[0], nullptr);
 
   // Meanwhile: every lane and pinned buffer, a mapping, and long enough for it to be swept.
   {
@@ -168,7 +135,7 @@ TEST_P(RealCuda, AKernelCanWaitForAMessage) {
   EXPECT_TRUE(receives(kKept, room));
 
   EXPECT_TRUE(receives(kSetWord, words.first(8)));
-  cuda("cuStreamSynchronize", stream);
+  CUDA_CALL(cuStreamSynchronize, stream);
   EXPECT_TRUE(words.from(8).has_pattern(seed)) << "the kernel gave up";
 }
 
