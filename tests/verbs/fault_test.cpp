@@ -472,7 +472,9 @@ TEST_P(EfaFaults, AShortMessageIsOneInlineSend) {
     a->inject(word, to_b);
     b->received();
   }
-  EXPECT_GE(counters().inline_sends - before.inline_sends, kCount);
+  // A send is counted when its sender learns of its arrival, which may be after the receive.
+  wait_until("an inline send for each message",
+             [&] { return counters().inline_sends - before.inline_sends >= kCount; });
   EXPECT_LT(counters().sends - before.sends, 2 * kCount) << "nothing acknowledges them";
 }
 

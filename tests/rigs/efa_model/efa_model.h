@@ -12,7 +12,7 @@
 extern "C" {
 #endif
 
-// Totals of every process on the model. Operations are counted when they succeed.
+// Totals of every process on the model. An operation counts when its sender learns of success.
 struct efa_model_counters {
   uint64_t sends, inline_sends, send_bytes;
   uint64_t reads, read_bytes;
