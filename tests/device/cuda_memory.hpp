@@ -22,20 +22,10 @@ inline const StandIn& cuda_library() {
 #define CUDA_CALL(symbol, ...) \
   must_succeed(#symbol, cuda_library().find<decltype(cuda::symbol)>(#symbol)(__VA_ARGS__))
 
-// A fixture whose buffers are CUDA's.
 template <class Base>
-class OnCuda : public Base {
+class OnCuda : public OnRuntime<Base> {
  protected:
-  void SetUp() override {
-    Base::SetUp();
-    select_memory("cuda");
-  }
-  void TearDown() override {
-    Base::TearDown();
-    select_memory("");
-  }
-
-  StandIn driver{"cuda"};
+  OnCuda() : OnRuntime<Base>("cuda") {}
 };
 
 inline device::Device& enter_first_gpu() {

@@ -77,21 +77,33 @@ inline constexpr Brand kBrands[] = {
      "hsa_amd_ipc_memory_create", "hsa_amd_ipc_memory_attach"},
 };
 
-// Buffers are on the devices of each runtime in turn.
-class DeviceFixture : public Fixture, public testing::WithParamInterface<Brand> {
+// A fixture whose buffers are on the devices of one runtime.
+template <class Base>
+class OnRuntime : public Base {
  protected:
+  explicit OnRuntime(const char* word) : driver(word), word_(word) {}
+
   void SetUp() override {
-    Fixture::SetUp();
-    select_memory(GetParam().word);
+    Base::SetUp();
+    select_memory(word_);
   }
   void TearDown() override {
-    Fixture::TearDown();
+    Base::TearDown();
     select_memory("");
   }
 
-  static device::Device& gpu() { return current_runtime()->device({}); }
+  StandIn driver;
 
-  StandIn driver{GetParam().word};
+ private:
+  const char* word_;
+};
+
+// Each runtime in turn.
+class DeviceFixture : public OnRuntime<Fixture>, public testing::WithParamInterface<Brand> {
+ protected:
+  DeviceFixture() : OnRuntime(GetParam().word) {}
+
+  static device::Device& gpu() { return current_runtime()->device({}); }
 };
 
 #define RUN_ON_EVERY_RUNTIME(suite) \
