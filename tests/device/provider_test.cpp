@@ -133,6 +133,14 @@ TEST_P(Registering, ADmabufNeedsNoAddress) {
   }
 }
 
+TEST_P(Registering, ARangeMayEndWithItsDmabuf) {
+  Node& node = add({.version = FI_VERSION(1, 9)});
+  const Allocated there(gpu(), Kind::kDevice, 8 * kKiB);
+  const device::Dmabuf dmabuf = gpu().export_dmabuf(there.data(), there.size());
+  Region region;
+  EXPECT_EQ(register_dmabuf(node, {dmabuf.fd.get(), 8, 8 * kKiB - 8, there.data()}, region), 0);
+}
+
 TEST_P(Registering, RefusesFaultyDmabufs) {
   Node& node = add({.version = FI_VERSION(1, 9)});
   // A small allocation need not start a page, and a dmabuf may hold more than was asked for.
