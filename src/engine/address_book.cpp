@@ -9,7 +9,10 @@ AddressBook::AddressBook() : reverse_(0, Hash{{&addresses_}}, Equal{{&addresses_
 
 size_t AddressBook::insert(const wire::Address& address) {
   const std::lock_guard lock(mutex_);
-  if (const auto known = reverse_.find(address); known != reverse_.end()) return *known;
+  if (const auto known = reverse_.find(address); known != reverse_.end()) {
+    ++repeats_[*known];
+    return *known;
+  }
   if (unused_.empty()) {
     unused_.reserve(1);
     addresses_.emplace_back();
@@ -32,6 +35,11 @@ size_t AddressBook::insert(const wire::Address& address) {
 bool AddressBook::remove(size_t index) {
   const std::lock_guard lock(mutex_);
   if (!in_use(index)) return false;
+  if (const auto repeated = repeats_.find(static_cast<uint32_t>(index));
+      repeated != repeats_.end()) {
+    if (--repeated.value() == 0) repeats_.erase(repeated);
+    return true;
+  }
   unused_.push_back(static_cast<uint32_t>(index));
   std::push_heap(unused_.begin(), unused_.end(), std::greater{});
   reverse_.erase(static_cast<uint32_t>(index));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tsl/robin_map.h>
 #include <tsl/robin_set.h>
 
 #include <atomic>
@@ -22,7 +23,7 @@ class AddressBook {
   // The index that the address has already, or else the lowest unused one.
   size_t insert(const wire::Address& address);
 
-  // False if the index is unused.
+  // Undoes one insert: the index stays in use until each has been undone. False if it is unused.
   bool remove(size_t index);
 
   std::optional<wire::Address> at(size_t index) const;
@@ -53,6 +54,7 @@ class AddressBook {
   std::deque<wire::Address> addresses_;  // Kind::kNone where unused
   std::vector<uint32_t> unused_;         // a heap, lowest first
   tsl::robin_set<uint32_t, Hash, Equal> reverse_;
+  tsl::robin_map<uint32_t, size_t> repeats_;  // inserts beyond the first, by index
   std::atomic<uint64_t> edition_ = 1;
 };
 

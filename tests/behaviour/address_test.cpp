@@ -86,6 +86,18 @@ TEST_P(AddressVectors, ReuseTheLowestFreeIndex) {
   EXPECT_EQ(node.insert(Address::loopback(9)), 5u);
 }
 
+TEST_P(AddressVectors, AnAddressStaysUntilEachInsertIsRemoved) {
+  const Node& node = add();
+  for (int i = 0; i < 3; ++i) ASSERT_EQ(node.insert(Address::loopback(1)), 0u);
+  for (uint16_t other = 1; other <= 2; ++other) {
+    node.remove(0);
+    EXPECT_EQ(node.insert(Address::loopback(1 + other)), other);
+    EXPECT_EQ(look_up(node.av, 0), text_of(1));
+  }
+  node.remove(0);
+  EXPECT_EQ(look_up(node.av, 0), "nothing");
+}
+
 TEST_P(AddressVectors, InsertByNodeAndService) {
   const Node& node = add();
   const char* host = GetParam().host();
