@@ -430,6 +430,22 @@ TEST(Streams, ALostMessageIsReportedAndTheNextOneArrives) {
   sides.context.send(sides.peer, 0).wait();
 }
 
+TEST(Streams, ASuccessorAtThePortHandlesOnlyWhatIsMeantForIt) {
+  Transport client(options());
+  setenv("FI_WEFT_PORT_RANGE", "21873", 1);  // below the ports that the kernel hands out
+  const Peer gone = client.add_peer(Transport(options()).context().address());
+  Far successor(options());
+  unsetenv("FI_WEFT_PORT_RANGE");
+  std::atomic<int> handled = 0;
+  successor.on(0, [&](const Message&) { ++handled; });
+  for (int i = 0; i < 2; ++i) {
+    EXPECT_TRUE(fails(Code::kPeerLost, "another transport has its port",
+                      [&] { client.context().send(gone, 0).wait(); }));
+  }
+  client.context().send(successor.known_to(client), 0).wait();
+  EXPECT_EQ(handled, 1);
+}
+
 TEST(Streams, OnWeftAPeerThatIsOnlyBusyIsNotLost) {
   Options settings = options();
   settings.peer_timeout = 2s;

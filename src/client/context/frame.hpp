@@ -1,7 +1,8 @@
 // The protocol of active messages.
 //
 // The messages from one context to one peer are a stream, with a random id and numbered frames. The
-// first frame holds the sender's address, so a receiver can answer anyone. The receiver confirms
+// first frame holds the sender's address, so a receiver can answer anyone, and the id of the
+// transport that it is meant for, so a successor at the same port refuses it. The receiver confirms
 // how many frames it has handled: that completes messages, and lets the sender go on, since at most
 // kFrameWindow frames may be unconfirmed. The sender keeps each message until then.
 #pragma once
@@ -18,14 +19,14 @@ inline constexpr uint32_t kConfirmEvery = kFrameWindow / 4;
 
 enum class FrameKind : uint8_t {
   // Numbered, from the sender.
-  kHello = 0,  // payload: the sender's address
+  kHello = 0,  // payload: the receiver's 64-bit transport id, then the sender's address
   kWhole = 1,  // payload: a message
   kBegin = 2,  // payload: the 64-bit size of a message that follows in parts
   kPart = 3,
 
   // Also from the sender. `sequence` is the count of the frames sent.
   kAsk = 4,    // confirm once you are there
-  kProbe = 5,  // the same, after a silence. Payload: the sender's address
+  kProbe = 5,  // the same, after a silence. Payload: as in kHello
   kClose = 6,  // there will be no more
 
   // From the receiver. `sequence` is the count of the frames handled.
@@ -35,8 +36,9 @@ enum class FrameKind : uint8_t {
   kRestart = 10,   // and the stream has been dropped: send the rest in a new stream
   kBroken = 11,    // and the next one has gone missing
   kThrew = 12,     // and the handler of the message that ends there threw
+  kReplaced = 13,  // and the stream is meant for another transport
 
-  kPing = 13,  // from the receiver, only for the provider to find out whether the sender lives
+  kPing = 14,  // from the receiver, only for the provider to find out whether the sender lives
 };
 
 struct FrameHeader {

@@ -20,11 +20,13 @@ void Inbox::set_handler(HandlerId id, Handler handler) {
 }
 
 void Inbox::take(const FrameHeader& header, ConstBytes payload) {
-  if (header.kind <= FrameKind::kPart) [[likely]] {
+  if (header.kind != FrameKind::kHello && header.kind <= FrameKind::kPart) [[likely]] {
     Inflow* flow = find(header.stream);
     return take_numbered(flow != nullptr ? *flow : find_or_add(header.stream), header, payload);
   }
-  if (header.kind == FrameKind::kProbe) return take_probe(header, payload);
+  if (header.kind == FrameKind::kHello || header.kind == FrameKind::kProbe) {
+    return take_greeting(header, payload);
+  }
   Inflow* flow = find(header.stream);
   if (flow == nullptr) return;
   if (header.kind == FrameKind::kClose) return end(*flow, std::nullopt);
@@ -126,8 +128,20 @@ inline void Inbox::take_numbered(Inflow& flow, const FrameHeader& header, ConstB
     answer(flow, FrameKind::kThrew);
 }
 
+[[gnu::noinline]] void Inbox::take_greeting(const FrameHeader& header, ConstBytes payload) {
+  if (payload.size() < sizeof transport_) return;
+  const ConstBytes address = payload.subspan(sizeof transport_);
+  Inflow& flow = find_or_add(header.stream);
+  if (load<uint64_t>(payload.data()) != transport_) {
+    if (flow.route == nullptr) find_sender(flow, address);
+    return end(flow, FrameKind::kReplaced);
+  }
+  if (header.kind == FrameKind::kProbe) return take_probe(header, address);
+  take_numbered(flow, header, address);
+}
+
 // A probe follows its stream's frames by a good while. When two in a row find the same one missing,
-// it was lost with a connection, or went to this transport's predecessor.
+// it was lost with a connection.
 void Inbox::take_probe(const FrameHeader& header, ConstBytes address) {
   Inflow& flow = find_or_add(header.stream);
   if (flow.next == header.sequence) return owe(flow);

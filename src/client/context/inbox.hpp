@@ -19,9 +19,10 @@ class Inbox {
   using Handler = std::function<void(const Message&)>;
 
   // What handlers throw is added to `thrown`.
-  Inbox(const Domain& domain, Duration peer_timeout, Courier& courier, Routes& routes,
-        Thrown& thrown)
-      : delivery_proves_life_(domain.is_weft()),
+  Inbox(const Domain& domain, uint64_t transport, Duration peer_timeout, Courier& courier,
+        Routes& routes, Thrown& thrown)
+      : transport_(transport),
+        delivery_proves_life_(domain.is_weft()),
         peer_timeout_(peer_timeout),
         courier_(courier),
         routes_(routes),
@@ -75,6 +76,7 @@ class Inbox {
   void consume(Inflow& flow, const FrameHeader& header, ConstBytes payload);
   void join(Inflow& flow, const FrameHeader& header, ConstBytes payload);
   void deliver(Inflow& flow, HandlerId id, ConstBytes data);
+  void take_greeting(const FrameHeader& header, ConstBytes payload);
   void take_probe(const FrameHeader& header, ConstBytes address);
   void find_sender(Inflow& flow, ConstBytes address);
   void introduce(Inflow& flow);
@@ -83,6 +85,7 @@ class Inbox {
   void answer(Inflow& flow, FrameKind kind);
   void end(Inflow& flow, std::optional<FrameKind> last_word);
 
+  uint64_t transport_;  // the id of this one
   bool delivery_proves_life_;
   Duration peer_timeout_;
   Courier& courier_;

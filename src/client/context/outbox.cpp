@@ -14,12 +14,19 @@ constexpr uint32_t kMostWithProvider = 32;
 
 Outbox::Outbox(const Domain& domain, ConstBytes own_address, Courier& courier,
                Operations& operations, Routes& routes)
-    : own_address_(own_address),
+    : greeting_(sizeof(uint64_t) + own_address.size()),
       largest_payload_(Courier::largest_payload(domain)),
       delivery_proves_life_(domain.is_weft()),
       courier_(courier),
       operations_(operations),
-      routes_(routes) {}
+      routes_(routes) {
+  copy_bytes(&greeting_[sizeof(uint64_t)], own_address.data(), own_address.size());
+}
+
+ConstBytes Outbox::greeting_for(const Route& route) {
+  store(greeting_.data(), route.record->address.transport);
+  return greeting_;
+}
 
 void Outbox::start(Operation& message) {
   Route& route = *message.route;
@@ -57,7 +64,8 @@ void Outbox::retry(Route& route) {
     streams_.emplace(id, &route);
     route.stream.id = id;
   }
-  route.stream.greeted = send_numbered(route, FrameKind::kHello, nullptr, own_address_, false);
+  route.stream.greeted =
+      send_numbered(route, FrameKind::kHello, nullptr, greeting_for(route), false);
   return route.stream.greeted;
 }
 
@@ -126,9 +134,11 @@ void Outbox::take_answer(const FrameHeader& header) {
   if (found == streams_.end()) return;
   Route& route = *found->second;
   Route::Stream& stream = route.stream;
+  if (header.kind == FrameKind::kReplaced) {
+    return give_up(route, Code::kPeerLost, "the peer has gone, and another transport has its port");
+  }
   if (header.kind == FrameKind::kBroken) {
-    return give_up(route, Code::kPeerLost,
-                   "the peer was replaced, or the connection lost a message");
+    return give_up(route, Code::kPeerLost, "the connection lost a message");
   }
   const uint32_t before = stream.confirmed;
   const uint32_t gained = header.sequence - before;
@@ -179,9 +189,9 @@ void Outbox::frame_sent(uint64_t stream, int error) {
 void Outbox::probe(Route& route) {
   const Route::Stream& stream = route.stream;
   if (!route.has_messages() || !stream.greeted || stream.with_provider != 0) return;
-  const int result =
-      courier_.send_from_buffer(route, {stream.id, stream.sent, 0, FrameKind::kProbe}, own_address_,
-                                true, delivery_proves_life_ ? FI_DELIVERY_COMPLETE : 0);
+  const int result = courier_.send_from_buffer(
+      route, {stream.id, stream.sent, 0, FrameKind::kProbe}, greeting_for(route), true,
+      delivery_proves_life_ ? FI_DELIVERY_COMPLETE : 0);
   if (result != 0 && result != -FI_EAGAIN) route.stream.error = -result;
 }
 

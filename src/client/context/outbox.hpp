@@ -38,13 +38,14 @@ class Outbox {
   // True if all of it has gone, and it has joined the sent messages.
   bool advance(Operation& message);
   bool greet(Route& route);
+  ConstBytes greeting_for(const Route& route);
   bool send_parts(Operation& message);
   bool send_numbered(Route& route, FrameKind kind, const Operation* message, ConstBytes payload,
                      bool is_last);
   void restart(Route& route);
   void forget_stream(Route& route);
 
-  ConstBytes own_address_;
+  std::vector<std::byte> greeting_;  // the payload of kHello and kProbe
   size_t largest_payload_;
   bool delivery_proves_life_;
   Courier& courier_;

@@ -37,7 +37,8 @@ Worker::Worker(const Domain& domain, size_t index, const Options& options,
       accessor_(domain, domain.endpoints()[index], *operations_, routes_),
       courier_(domain, index, registrar, routes_),
       outbox_(domain, address_, courier_, *operations_, routes_),
-      inbox_(domain, peer_timeout_, courier_, routes_, thrown_) {}
+      inbox_(domain, Address::decode(address_).transport, peer_timeout_, courier_, routes_,
+             thrown_) {}
 
 void Worker::open() {
   if (two_sided_) courier_.open_receives();
