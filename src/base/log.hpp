@@ -19,6 +19,14 @@ void set_sink(const Sink* sink);
 
 void write(Level level, fmt::string_view format, fmt::format_args args) noexcept;
 
+void print_line(fmt::string_view format, fmt::format_args args) noexcept;
+
+// One line on standard error, whatever the log's level, for what a user must not miss.
+template <class... Args>
+void alert(fmt::format_string<Args...> format, Args&&... args) {
+  print_line(format, fmt::make_format_args(args...));
+}
+
 template <class... Args>
 void warn(fmt::format_string<Args...> format, Args&&... args) {
   write(Level::kWarn, format, fmt::make_format_args(args...));

@@ -6,7 +6,7 @@
 
 namespace weft {
 
-// For starting a thread: the program's handlers expect to run on its own threads.
+// Blocks every signal on this thread for a scope. A thread that is started within it inherits that.
 class SignalsBlocked {
  public:
   SignalsBlocked() {

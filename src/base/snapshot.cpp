@@ -1,7 +1,6 @@
 #include "base/snapshot.hpp"
 
 #include <fmt/core.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -13,6 +12,7 @@
 #include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "base/parse.hpp"
+#include "base/resources.hpp"
 
 namespace weft {
 namespace {
@@ -99,8 +99,8 @@ std::optional<pid_t> own_users_process(const Descriptor& socket) {
 }
 
 void send_snapshot(const Descriptor& socket, const Snapshot& snapshot) {
-  const Descriptor file = Descriptor::open([] { return memfd_create("weft-top", MFD_CLOEXEC); });
-  if (!file) throw_errno("making room for a snapshot");
+  const Descriptor file = make_memory_file(
+      "weft-top", sizeof snapshot.endpoint + std::span(snapshot.peers).size_bytes());
   append(file, bytes_of(snapshot.endpoint));
   append(file, std::as_bytes(std::span(snapshot.peers)));
   Envelope envelope;

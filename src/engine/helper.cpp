@@ -1,11 +1,9 @@
 #include "engine/helper.hpp"
 
-#include <pthread.h>
-
 #include <algorithm>
 
 #include "base/log.hpp"
-#include "base/signals.hpp"
+#include "base/resources.hpp"
 #include "engine/worker.hpp"
 
 namespace weft::engine {
@@ -45,10 +43,7 @@ std::unique_lock<std::mutex> Helper::visit_by(Time deadline) {
 
 void Helper::add(Worker& worker) {
   const auto lock = visit();
-  if (!thread_.joinable() && !stopping_) {
-    const SignalsBlocked blocked;
-    thread_ = std::thread([this] { run(); });
-  }
+  if (!thread_.joinable() && !stopping_) thread_ = start_thread("weft-helper", [this] { run(); });
   wards_.push_back({.worker = &worker});
 }
 
@@ -66,7 +61,6 @@ void Helper::stop() {
 }
 
 void Helper::run() {
-  pthread_setname_np(pthread_self(), "weft-helper");
   on_helper_thread = true;
   while (true) {
     while (visitors_.load() != 0) std::this_thread::yield();

@@ -43,7 +43,8 @@ wire::Name open_links(Host& host, const Options& options, Links& links) {
   links.push_back(std::make_unique<self::SelfLink>(host, name));
   if (settings.use_shm) {
     try {
-      links.push_back(std::make_unique<shm::ShmLink>(host, name, settings, std::move(reservation)));
+      links.push_back(std::make_unique<shm::ShmLink>(host, name, settings, std::move(reservation),
+                                                     network != nullptr));
     } catch (const Error& error) {
       if (!network) throw;
       log::warn("local peers will be reached over {}: {}", network->traits().name, error.what());

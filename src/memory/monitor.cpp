@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/error.hpp"
-#include "base/signals.hpp"
+#include "base/resources.hpp"
 #include "base/time.hpp"
 #include "memory/mappings.hpp"
 #include "memory/range_index.hpp"
@@ -54,19 +54,6 @@ class Journal {
   std::atomic<Monitor::Cursor> end_;
   std::array<Slot, kSlots> slots_;
 };
-
-template <class Body>
-std::thread start_thread(const char* name, Body body) {
-  const SignalsBlocked blocked;
-  try {
-    return std::thread([name, body] {
-      pthread_setname_np(pthread_self(), name);
-      body();
-    });
-  } catch (const std::system_error& error) {
-    throw Error(error.code().value(), std::string("cannot start a thread: ") + error.what());
-  }
-}
 
 }  // namespace
 

@@ -3,20 +3,18 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <cerrno>
 
 #include "base/error.hpp"
+#include "base/resources.hpp"
 
 namespace weft::link::shm {
 
 Descriptor make_memory(size_t size) {
-  Descriptor memory =
-      Descriptor::open([] { return memfd_create("weft", MFD_CLOEXEC | MFD_ALLOW_SEALING); });
-  if (!memory || ftruncate(memory.get(), static_cast<off_t>(size)) != 0 ||
-      fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-    throw_errno("making shared memory");
+  Descriptor memory = make_memory_file("weft", size);
+  if (fcntl(memory.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    throw_errno("sealing shared memory");
   }
   return memory;
 }

@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/resources.hpp"
 
 namespace weft::link::shm {
 namespace {
@@ -31,9 +32,10 @@ Descriptor copy_of(const Descriptor& original) {
 }  // namespace
 
 ShmLink::ShmLink(Host& host, const wire::Name& name, const Settings& settings,
-                 Descriptor reservation)
+                 Descriptor reservation, bool has_fallback)
     : Link(kTraits),
       household_{.host = host, .direct_copies = settings.shm_direct},
+      has_fallback_(has_fallback),
       name_(name),
       key_(settings.auth_key),
       reservation_(std::move(reservation)),
@@ -72,6 +74,7 @@ void ShmLink::bury(Connection& connection) {
 Channel* ShmLink::connect(const wire::Name& peer) {
   Call attempt = call(peer);
   if (!attempt.socket && !attempt.busy) return nullptr;
+  if (has_fallback_ && attempt.socket) require_spare(attempt.socket);
   return &add_connection(std::move(attempt.socket), peer);
 }
 
@@ -88,8 +91,10 @@ void ShmLink::on_ready(uint32_t /*events*/) {
       continue;
     }
     try {
+      if (has_fallback_) require_spare(socket);
       add_connection(std::move(socket));
     } catch (const Error& error) {
+      if (socket) send_note(socket, {.type = Note::Type::kGoodbye, .cause = Cause::kLocalFailure});
       log::warn("refused a local peer: {}", error.what());
     }
   }

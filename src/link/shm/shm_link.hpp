@@ -18,9 +18,10 @@ namespace weft::link::shm {
 class ShmLink final : public Link, private Watcher {
  public:
   // `reservation`, if any, is a socket that keeps the name's port from being given to another.
+  // With `has_fallback`, a network link takes the peers for which descriptors are short.
   // Throws Error.
-  ShmLink(Host& host, const wire::Name& name, const Settings& settings,
-          Descriptor reservation = {});
+  ShmLink(Host& host, const wire::Name& name, const Settings& settings, Descriptor reservation = {},
+          bool has_fallback = false);
 
   Channel* connect(const wire::Name& peer) override;
   bool poll() override;
@@ -56,6 +57,7 @@ class ShmLink final : public Link, private Watcher {
   unsigned next_sweep_ = 0;
   bool asleep_ = false;
 
+  const bool has_fallback_;
   const wire::Name name_;
   const std::string key_;
   Descriptor reservation_;

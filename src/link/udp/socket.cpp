@@ -17,6 +17,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/resources.hpp"
 #include "reliable/carrier.hpp"
 
 // The calls on the data path go through syscall(): the C library's wrappers are cancellation
@@ -79,6 +80,7 @@ Socket::Socket(const Interface& interface, const Settings& settings, bool pinned
         return ::socket(interface.address.family(), SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
       })) {
   if (!descriptor_) throw_errno("creating a UDP socket");
+  if (use == PortUse::kSending) require_spare(descriptor_);
   const int family = interface.address.family();
   set_ip_options(fd(), family);
   if (pinned) pin(fd(), family, interface.index);

@@ -1,0 +1,96 @@
+// Processes that run under tight resource limits.
+#include <fcntl.h>
+#include <gmock/gmock.h>
+#include <pthread.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "behaviour/rig/fixture.hpp"
+#include "behaviour/rig/process.hpp"
+
+namespace weft::behaviour {
+namespace {
+
+using ResourceLimits = Fixture;
+
+void set_limit(int resource, rlim_t value) {
+  rlimit limit{};
+  ASSERT_EQ(getrlimit(resource, &limit), 0);
+  limit.rlim_cur = value;
+  ASSERT_EQ(setrlimit(resource, &limit), 0);
+}
+
+const Role kSmallFiles("small files", [](Line& parent) {
+  set_limit(RLIMIT_FSIZE, kMiB);
+  const Node node;
+  const Node other;
+  EXPECT_TRUE(delivers(node, node.insert(other.address()), other, kMiB));
+  parent.meet(node);
+  node.receive({});
+  node.received();
+});
+
+TEST_F(ResourceLimits, AFileSizeLimitSendsLocalPeersToTheNetwork) {
+  const Node& node = add();
+  Process limited(kSmallFiles);
+  node.send({}, limited.meet(node), {.flags = FI_DELIVERY_COMPLETE});
+  node.sent();
+  EXPECT_TRUE(limited.succeeds());
+}
+
+constexpr size_t kManyPeers = 24;
+
+const Role kFewDescriptors("few descriptors", [](Line& parent) {
+  const Node node;
+  const int lowest_free = dup(STDIN_FILENO);
+  close(lowest_free);
+  set_limit(RLIMIT_NOFILE, lowest_free + 16);
+  for (size_t i = 0; i < kManyPeers; ++i) {
+    const fi_addr_t peer = parent.meet(node);
+    if (i % 2 == 0) {
+      node.send(Buffer::patterned(kMiB), peer);
+      node.sent();
+    } else {
+      node.receive(Buffer::blank(kMiB));
+      node.received();
+    }
+  }
+  for (int i = 0; i < 4; ++i) EXPECT_GE(::open("/dev/null", O_RDONLY | O_CLOEXEC), 0);
+  set_limit(RLIMIT_NOFILE, lowest_free + 64);  // the sanitizers open files at exit
+});
+
+TEST_F(ResourceLimits, PeersLeaveTheProgramDescriptorsOfItsOwn) {
+  Node& node = add();
+  Process limited(kFewDescriptors);
+  for (size_t i = 0; i < kManyPeers; ++i) {
+    const Endpoint endpoint = Endpoint::open(node, node);
+    const fi_addr_t peer = limited.meet(endpoint);
+    if (i % 2 == 0) {
+      endpoint.receive(Buffer::blank(kMiB));
+      endpoint.received();
+    } else {
+      endpoint.send(Buffer::patterned(kMiB), peer);
+      endpoint.sent();
+    }
+  }
+  EXPECT_TRUE(limited.succeeds());
+}
+
+// ulimit -u does not bind root. A stack that cannot be mapped fails with the same error.
+const Role kNoThreads("no threads", [](Line& /*parent*/) {
+  const Node node({.enabled = false});
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, size_t{1} << 60);
+  ASSERT_EQ(pthread_setattr_default_np(&attributes), 0);
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(fi_enable(node.ep), -FI_ENOMEM);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), testing::HasSubstr("ulimit -u"));
+});
+
+TEST_F(ResourceLimits, AThreadThatCannotStartIsNamed) {
+  EXPECT_TRUE(Process(kNoThreads).succeeds());
+}
+
+}  // namespace
+}  // namespace weft::behaviour
