@@ -64,7 +64,7 @@ struct Commons {
 };
 
 // What a handshake settled.
-struct Agreement {
+struct NegotiatedParameters {
   uint64_t connection;
   uint32_t first_sequence;
   size_t routes;

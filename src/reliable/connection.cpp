@@ -16,19 +16,20 @@ constexpr Duration kKeepAliveRetry = 20ms;
 constexpr Duration kIdle = 400ms;
 
 // Sequences start high so that one from before the start does not wrap below zero.
-uint64_t first_sequence(const Agreement& agreement) {
+uint64_t first_sequence(const NegotiatedParameters& agreement) {
   return uint64_t{1} << 32 | agreement.first_sequence;
 }
 
 }  // namespace
 
-Connection::Connection(Commons& commons, Carrier& carrier, const Agreement& agreement, Time now)
+Connection::Connection(Commons& commons, Carrier& carrier, const NegotiatedParameters& agreement,
+                       Time now)
     : commons_(commons),
       carrier_(carrier),
       id_(agreement.connection),
       receiver_(commons, first_sequence(agreement)),
       sender_(commons, carrier, receiver_, agreement, first_sequence(agreement), now),
-      patience_(now),
+      timeout_(now),
       last_frame_(now) {
   ++commons_.connections;
 }
@@ -56,7 +57,7 @@ bool Connection::receive(const wire::PacketHeader& header, ConstBytes packet,
     default:
       break;
   }
-  if (valid) patience_.on_heard(reception.now);
+  if (valid) timeout_.on_heard(reception.now);
   return valid;
 }
 
@@ -113,17 +114,17 @@ Duration Connection::keep_alive_interval() const {
 }
 
 Time Connection::keep_alive_due() const {
-  return sender_.waiting() ? kNever : patience_.heard() + keep_alive_interval();
+  return sender_.waiting() ? kNever : timeout_.heard() + keep_alive_interval();
 }
 
 Time Connection::deadline() const {
   return std::min({receiver_.ack_due(), sender_.deadline(), keep_alive_due(),
-                   patience_.runs_out(commons_.peer_timeout)});
+                   timeout_.runs_out(commons_.peer_timeout)});
 }
 
 bool Connection::on_timer(Time due, Time now) {
-  patience_.on_timer(due, now);
-  if (now >= patience_.runs_out(commons_.peer_timeout)) return false;
+  timeout_.on_timer(due, now);
+  if (now >= timeout_.runs_out(commons_.peer_timeout)) return false;
   sender_.on_timer(now);
   if (now >= keep_alive_due()) sender_.ask(now, kKeepAliveRetry);
   if (now - sender_.last_data() > kIdle) sender_.trim();

@@ -12,7 +12,7 @@
 #include "base/bytes.hpp"
 #include "base/time.hpp"
 #include "reliable/carrier.hpp"
-#include "reliable/patience.hpp"
+#include "reliable/idle_timeout.hpp"
 #include "reliable/reassembly.hpp"
 #include "reliable/receiver.hpp"
 #include "reliable/sender.hpp"
@@ -22,7 +22,7 @@ namespace weft::reliable {
 
 class Connection {
  public:
-  Connection(Commons& commons, Carrier& carrier, const Agreement& agreement, Time now);
+  Connection(Commons& commons, Carrier& carrier, const NegotiatedParameters& agreement, Time now);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection() { --commons_.connections; }
@@ -93,7 +93,7 @@ class Connection {
   Receiver receiver_;
   Sender sender_;
   Reassembly reassembly_;
-  Patience patience_;
+  IdleTimeout timeout_;
   Time last_frame_;
   bool abandoned_ = false;
 };

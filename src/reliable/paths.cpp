@@ -12,7 +12,7 @@ bool much_slower(Duration slow, Duration fast) {
 
 }  // namespace
 
-Paths::Paths(const Agreement& agreement, size_t lanes, Time now)
+Paths::Paths(const NegotiatedParameters& agreement, size_t lanes, Time now)
     : numbers_taken_(agreement.first_sequence),
       lanes_(static_cast<uint8_t>(std::min(lanes, wire::kMaxPaths / agreement.routes))) {
   routes_.reserve(agreement.routes);

@@ -67,7 +67,7 @@ struct Route {
 
 class Paths {
  public:
-  Paths(const Agreement& agreement, size_t lanes, Time now);
+  Paths(const NegotiatedParameters& agreement, size_t lanes, Time now);
 
   std::span<Path> all() { return paths_; }
   std::span<const Path> all() const { return paths_; }

@@ -16,8 +16,8 @@ constexpr int kMostHealDoublings = 4;
 
 }  // namespace
 
-Sender::Sender(Commons& commons, Carrier& carrier, Receiver& receiver, const Agreement& agreement,
-               uint64_t first_sequence, Time now)
+Sender::Sender(Commons& commons, Carrier& carrier, Receiver& receiver,
+               const NegotiatedParameters& agreement, uint64_t first_sequence, Time now)
     : buffer_(commons.blocks, first_sequence),
       commons_(commons),
       carrier_(carrier),

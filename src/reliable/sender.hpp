@@ -29,8 +29,8 @@ namespace weft::reliable {
 
 class Sender {
  public:
-  Sender(Commons& commons, Carrier& carrier, Receiver& receiver, const Agreement& agreement,
-         uint64_t first_sequence, Time now);
+  Sender(Commons& commons, Carrier& carrier, Receiver& receiver,
+         const NegotiatedParameters& agreement, uint64_t first_sequence, Time now);
 
   Bytes reserve(size_t least, size_t most) { return buffer_.reserve(least, most); }
   void commit(size_t size) { buffer_.commit(size); }

@@ -9,7 +9,7 @@ std::optional<Packet> exactly(ConstBytes packet) {
   return load<Packet>(packet.data());
 }
 
-bool valid(const Terms& terms) {
+bool valid(const TransportParameters& terms) {
   return terms.datagram_size >= kSafeDatagram && terms.datagram_size <= kMaxDatagram &&
          terms.further_count <= terms.further.size() &&
          std::all_of(terms.further.begin(), terms.further.begin() + terms.further_count,
@@ -57,7 +57,7 @@ std::optional<Accept> decode_accept(ConstBytes packet) {
 
 std::optional<Close> decode_close(ConstBytes packet) {
   const auto close = exactly<Close>(packet);
-  if (!close || close->cause > Farewell::kViolation) return std::nullopt;
+  if (!close || close->cause > CloseReason::kViolation) return std::nullopt;
   return close;
 }
 

@@ -80,13 +80,13 @@ struct PacketHeader {
 static_assert(sizeof(PacketHeader) == 16);
 
 // What each side tells the other about itself.
-struct Terms {
+struct TransportParameters {
   uint16_t datagram_size;  // the longest that all its interfaces carry
   Credit credit;
   uint8_t further_count;
   std::array<Address, kMaxRoutes - 1> further;  // where its other interfaces listen
 };
-static_assert(sizeof(Terms) == 200);
+static_assert(sizeof(TransportParameters) == 200);
 
 using Digest = std::array<uint8_t, 16>;
 
@@ -103,7 +103,7 @@ struct Hello {
   uint32_t round_trip;  // of the cookie exchange, in microseconds
   Name from;
   Name to;
-  Terms terms;
+  TransportParameters terms;
   Cookie cookie;
   Digest proof;  // of all the above, under the key
 };
@@ -132,17 +132,17 @@ struct Accept {
   PacketHeader header;
   uint32_t first_sequence;  // in both directions
   uint32_t reserved;
-  Terms terms;
+  TransportParameters terms;
   Digest proof;
 };
 static_assert(sizeof(Accept) == 240);
 
-enum class Farewell : uint32_t { kClosed, kExited, kViolation };
+enum class CloseReason : uint32_t { kClosed, kExited, kViolation };
 
 struct Close {
   PacketHeader header;
   uint32_t acknowledged;
-  Farewell cause;
+  CloseReason cause;
 };
 static_assert(sizeof(Close) == 24);
 

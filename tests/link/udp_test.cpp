@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "base/error.hpp"
-#include "link/packet/timer_heap.hpp"
+#include "base/timer_heap.hpp"
 #include "link/udp_rig.hpp"
 
 namespace weft::test {
@@ -386,8 +386,8 @@ TEST_F(Udp, AHelloIsRedirectedToItsContext) {
 }
 
 TEST(TimerHeap, FiresInOrderWhateverWasMovedOrCancelled) {
-  std::vector<link::packet::Timer> timers(200);
-  link::packet::TimerHeap heap;
+  std::vector<Timer> timers(200);
+  TimerHeap heap;
   for (size_t i = 0; i < 600; ++i) {
     heap.fire_by(timers[i * 7 % timers.size()], Time(1ns * (i * i * 31 % 1009)));
     if (i % 5 == 0) heap.cancel(timers[i * 13 % timers.size()]);

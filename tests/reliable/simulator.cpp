@@ -86,7 +86,8 @@ bool Network::run_until(const std::function<bool()>& condition, Duration limit) 
   return true;
 }
 
-End::End(Network& network, Machine& machine, const reliable::Agreement& agreement, Router router)
+End::End(Network& network, Machine& machine, const reliable::NegotiatedParameters& agreement,
+         Router router)
     : connection(machine.commons, *this, agreement, network.now()),
       network_(network),
       machine_(machine),
@@ -282,12 +283,13 @@ Simulation::Simulation()
 Simulation::Pair Simulation::join(Machine& left, Machine& right, End::Router there,
                                   End::Router back, size_t routes) {
   // Sequences and packet numbers wrap around within the first few hundred datagrams.
-  reliable::Agreement agreement{.connection = network.random(),
-                                .first_sequence = ~static_cast<uint32_t>(network.random() % 300),
-                                .routes = routes,
-                                .datagram_size = datagram_size,
-                                .credit = right.commons.credit.opening(),
-                                .round_trip = 100us};
+  reliable::NegotiatedParameters agreement{
+      .connection = network.random(),
+      .first_sequence = ~static_cast<uint32_t>(network.random() % 300),
+      .routes = routes,
+      .datagram_size = datagram_size,
+      .credit = right.commons.credit.opening(),
+      .round_trip = 100us};
   End& first = ends_.emplace_back(network, left, agreement, std::move(there));
   agreement.credit = left.commons.credit.opening();
   End& second = ends_.emplace_back(network, right, agreement, std::move(back));

@@ -88,7 +88,8 @@ class End final : private reliable::Carrier {
  public:
   using Router = std::function<Way(wire::PathId)>;
 
-  End(Network& network, Machine& machine, const reliable::Agreement& agreement, Router router);
+  End(Network& network, Machine& machine, const reliable::NegotiatedParameters& agreement,
+      Router router);
 
   // With a frame size of zero, frames are as long as there is room for.
   void send(uint64_t bytes, size_t frame_size = 0);

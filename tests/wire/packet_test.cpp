@@ -118,8 +118,8 @@ TEST(Packet, AHelloMustBePaddedAndMakeSense) {
 }
 
 TEST(Packet, UnknownReasonsAreMalformed) {
-  EXPECT_TRUE(decode_close(join(Close{.cause = Farewell::kViolation})));
-  EXPECT_FALSE(decode_close(join(Close{.cause = Farewell{3}})));
+  EXPECT_TRUE(decode_close(join(Close{.cause = CloseReason::kViolation})));
+  EXPECT_FALSE(decode_close(join(Close{.cause = CloseReason{3}})));
   EXPECT_TRUE(decode_refuse(join(Refuse{.reason = Refusal::kNoSuchContext})));
   EXPECT_FALSE(decode_refuse(join(Refuse{.reason = Refusal{0}})));
   EXPECT_FALSE(decode_cookie_reply(join(CookieReply{.cookie = {1}, .inlet = kMaxQueuePair + 1})));

@@ -1,16 +1,16 @@
-// The part of Hub that answers packets for which it has no session.
+// The part of ChannelTable that answers packets for which it has no channel.
 //
 // Nothing is remembered before a hello has come back with its cookie and shown the key, and no
 // answer is longer than the packet that drew it.
 #include "base/log.hpp"
-#include "link/packet/hub.hpp"
-#include "link/packet/session.hpp"
+#include "link/packet/channel_table.hpp"
+#include "link/packet/packet_channel.hpp"
 #include "wire/version.hpp"
 
 namespace weft::link::packet {
 namespace {
 
-bool refuse(Stranger& stranger, uint64_t id, wire::Refusal reason) {
+bool refuse(UnknownSender& stranger, uint64_t id, wire::Refusal reason) {
   stranger.reply(
       bytes_of(wire::Refuse{wire::make_header(id, wire::PacketType::kRefuse, sizeof(wire::Refuse)),
                             wire::kVersion, reason}));
@@ -19,7 +19,8 @@ bool refuse(Stranger& stranger, uint64_t id, wire::Refusal reason) {
 
 }  // namespace
 
-bool Hub::on_stranger(Stranger& stranger, const wire::PacketHeader& header, ConstBytes packet) {
+bool ChannelTable::on_stranger(UnknownSender& stranger, const wire::PacketHeader& header,
+                               ConstBytes packet) {
   switch (header.type) {
     case wire::PacketType::kHello:
       return on_hello(stranger, header.connection, packet);
@@ -34,7 +35,7 @@ bool Hub::on_stranger(Stranger& stranger, const wire::PacketHeader& header, Cons
   }
 }
 
-bool Hub::on_hello(Stranger& stranger, uint64_t id, ConstBytes packet) {
+bool ChannelTable::on_hello(UnknownSender& stranger, uint64_t id, ConstBytes packet) {
   const auto version = wire::decode_version(packet);
   if (!version) return false;
   if (*version != wire::kVersion) return refuse(stranger, id, wire::Refusal::kWrongVersion);
@@ -57,25 +58,25 @@ bool Hub::on_hello(Stranger& stranger, uint64_t id, ConstBytes packet) {
               stranger.source.text());
     return refuse(stranger, id, wire::Refusal::kWrongKey);
   }
-  if (find(id) != nullptr) return false;  // it is the id of a session that we dialled
+  if (find(id) != nullptr) return false;  // it is the id of a channel that we dialled
   offer(*hello, stranger.source);
   return true;
 }
 
-void Hub::offer(const wire::Hello& hello, const wire::Address& source) {
-  Session& session = add(hello.header.connection);
+void ChannelTable::offer(const wire::Hello& hello, const wire::Address& source) {
+  PacketChannel& channel = add(hello.header.connection);
   bool taken = false;
   try {
-    session.answer(hello, source);
-    taken = host.on_offer(link, session, hello.from);
+    channel.answer(hello, source);
+    taken = host.on_offer(link, channel, hello.from);
   } catch (const std::exception& error) {
     log::warn("{}: cannot take a connection from {}: {}", link.traits().name, hello.from.text(),
               error.what());
   }
   if (taken) {
-    session.welcome();
+    channel.welcome();
   } else {
-    destroy(session);
+    destroy(channel);
   }
 }
 

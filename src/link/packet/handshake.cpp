@@ -1,11 +1,11 @@
-// The part of Session that opens it, from either side.
+// The part of PacketChannel that opens it, from either side.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
 
 #include "base/random.hpp"
-#include "link/packet/session.hpp"
+#include "link/packet/packet_channel.hpp"
 #include "wire/version.hpp"
 
 namespace weft::link::packet {
@@ -40,37 +40,37 @@ Ending ending_for(const wire::Refuse& refuse) {
 
 }  // namespace
 
-void Session::dial(const wire::Name& peer) {
-  const Time now = hub_.read_clock();
+void PacketChannel::dial(const wire::Name& peer) {
+  const Time now = table_.read_clock();
   aim(peer.address);
   const wire::Hello hello{
       .header = wire::make_header(id_, wire::PacketType::kHello, wire::kSafeDatagram),
       .version = wire::kVersion,
-      .from = hub_.name,
+      .from = table_.name,
       .to = peer,
-      .terms = hub_.terms()};
+      .terms = table_.terms()};
   attempt_ =
-      std::make_unique<Attempt>(Attempt{hello, reliable::Patience(now), now, kFirstHelloWait});
-  hub_.note_traffic();
+      std::make_unique<Attempt>(Attempt{hello, reliable::IdleTimeout(now), now, kFirstHelloWait});
+  table_.note_traffic();
   send_hello();
 }
 
-void Session::send_hello() {
+void PacketChannel::send_hello() {
   wire::Hello& hello = attempt_->hello;
   // Only a peer that has answered gets to see something made from the key.
-  if (hello.cookie.issued != 0) hello.proof = hub_.credentials.proof(hello);
+  if (hello.cookie.issued != 0) hello.proof = table_.credentials.proof(hello);
   std::array<std::byte, wire::kSafeDatagram> packet{};
   store(packet.data(), hello);
   transmit(wire::PathId::kFirst, packet, packet.size());
-  attempt_->sent = hub_.now;
-  hub_.timers.cancel(*this);
-  hub_.timers.fire_by(*this, std::min(hub_.now + attempt_->wait,
-                                      attempt_->patience.runs_out(hub_.commons.peer_timeout)));
+  attempt_->sent = table_.now;
+  table_.timers.cancel(*this);
+  table_.timers.fire_by(*this, std::min(table_.now + attempt_->wait,
+                                        attempt_->timeout.runs_out(table_.commons.peer_timeout)));
 }
 
-void Session::retry_hello(Time due) {
-  attempt_->patience.on_timer(due, hub_.now);
-  if (hub_.now >= attempt_->patience.runs_out(hub_.commons.peer_timeout)) {
+void PacketChannel::retry_hello(Time due) {
+  attempt_->timeout.on_timer(due, table_.now);
+  if (table_.now >= attempt_->timeout.runs_out(table_.commons.peer_timeout)) {
     time_out();
     return;
   }
@@ -78,7 +78,7 @@ void Session::retry_hello(Time due) {
   send_hello();
 }
 
-bool Session::on_handshake_reply(const wire::PacketHeader& header, ConstBytes packet) {
+bool PacketChannel::on_handshake_reply(const wire::PacketHeader& header, ConstBytes packet) {
   switch (header.type) {
     case wire::PacketType::kCookie:
       return on_cookie(packet);
@@ -89,13 +89,13 @@ bool Session::on_handshake_reply(const wire::PacketHeader& header, ConstBytes pa
     default:
       // The peer has accepted, and its Accept is lost or late: ask for it again soon.
       if (header.type >= wire::PacketType::kProbe) {
-        hub_.timers.fire_by(*this, std::max(attempt_->sent + kFirstHelloWait / 4, hub_.now));
+        table_.timers.fire_by(*this, std::max(attempt_->sent + kFirstHelloWait / 4, table_.now));
       }
       return true;
   }
 }
 
-bool Session::on_cookie(ConstBytes packet) {
+bool PacketChannel::on_cookie(ConstBytes packet) {
   const auto reply = wire::decode_cookie_reply(packet);
   if (!reply) return false;
   wire::Hello& hello = attempt_->hello;
@@ -105,27 +105,27 @@ bool Session::on_cookie(ConstBytes packet) {
   aim(hello.to.address.with_inlet(reply->inlet));
   // Later cookies wait for the timer, so that a peer which accepts none cannot make us spin.
   if (!first) return true;
-  hello.round_trip = static_cast<uint32_t>((hub_.now - attempt_->sent) / 1us);
+  hello.round_trip = static_cast<uint32_t>((table_.now - attempt_->sent) / 1us);
   attempt_->wait = std::max(kFirstHelloWait, attempt_->wait / 2);
   send_hello();
   return true;
 }
 
-bool Session::on_accept(ConstBytes packet) {
+bool PacketChannel::on_accept(ConstBytes packet) {
   const auto accept = wire::decode_accept(packet);
   if (!accept) return false;
-  if (!hub_.credentials.is_proven(*accept)) {
+  if (!table_.credentials.is_proven(*accept)) {
     end(Cause::kWrongKey, wrong_key().detail);
     return true;
   }
   first_sequence_ = accept->first_sequence;
-  hub_.timers.cancel(*this);
+  table_.timers.cancel(*this);
   become_open(accept->terms, attempt_->hello);
   attempt_.reset();
   return true;
 }
 
-bool Session::on_refuse(ConstBytes packet) {
+bool PacketChannel::on_refuse(ConstBytes packet) {
   const auto refuse = wire::decode_refuse(packet);
   if (!refuse) return false;
   const Ending ending = ending_for(*refuse);
@@ -133,7 +133,7 @@ bool Session::on_refuse(ConstBytes packet) {
   return true;
 }
 
-void Session::answer(const wire::Hello& hello, const wire::Address& source) {
+void PacketChannel::answer(const wire::Hello& hello, const wire::Address& source) {
   answered_ = true;
   // Random, so that replaying a handshake does not make its old data acceptable.
   first_sequence_ = static_cast<uint32_t>(random_u64());
@@ -141,20 +141,20 @@ void Session::answer(const wire::Hello& hello, const wire::Address& source) {
   become_open(hello.terms, hello);
 }
 
-void Session::welcome() {
+void PacketChannel::welcome() {
   send_accept();
   enlist();
 }
 
-void Session::send_accept() {
+void PacketChannel::send_accept() {
   wire::Accept accept{.header = wire::make_header(id_, wire::PacketType::kAccept, sizeof accept),
                       .first_sequence = first_sequence_,
-                      .terms = hub_.terms()};
-  accept.proof = hub_.credentials.proof(accept);
+                      .terms = table_.terms()};
+  accept.proof = table_.credentials.proof(accept);
   send(accept);
 }
 
-void Session::become_open(const wire::Terms& terms, const wire::Hello& hello) {
+void PacketChannel::become_open(const wire::TransportParameters& terms, const wire::Hello& hello) {
   open(terms, first_guess(hello));
   state_ = State::kOpen;
   announce_ = true;

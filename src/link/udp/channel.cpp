@@ -10,7 +10,7 @@ void UdpChannel::aim(const wire::Address& context) {
   outlet_.destinations = {scoped(context, station().sockets.interfaces()[0].index)};
 }
 
-void UdpChannel::open(const wire::Terms& terms, Duration round_trip) {
+void UdpChannel::open(const wire::TransportParameters& terms, Duration round_trip) {
   outlet_.destinations = station().destinations(outlet_.destinations[0], terms);
   connect(outlet_.destinations.size(), terms, round_trip);
   last_error_ = 0;
@@ -21,27 +21,27 @@ std::string UdpChannel::trouble() const {
 }
 
 bool UdpChannel::transmit(wire::PathId path, ConstBytes datagrams, size_t stride) {
-  const int error = outlet_.send(path, datagrams, stride, hub_.now);
+  const int error = outlet_.send(path, datagrams, stride, table_.now);
   if (error == EAGAIN) return false;
   if (error != 0 && error != ENOBUFS && error != EMSGSIZE) last_error_ = error;
   return true;
 }
 
-void UdpChannel::on_complaint(const Complaint& complaint) {
-  if (complaint.code != ECONNREFUSED) {
-    if (complaint.code != EMSGSIZE) last_error_ = complaint.code;
+void UdpChannel::on_icmp_error(const IcmpError& error) {
+  if (error.code != ECONNREFUSED) {
+    if (error.code != EMSGSIZE) last_error_ = error.code;
     return;
   }
   // The port may have opened since it refused a hello.
-  if (complaint.quoted.type == wire::PacketType::kHello) {
-    if (state_ == State::kConnecting && !answered_since(complaint.quoted)) {
+  if (error.quoted.type == wire::PacketType::kHello) {
+    if (state_ == State::kConnecting && !answered_since(error.quoted)) {
       end(Cause::kRefused, "nothing listens at its port");
     }
   } else if (state_ == State::kClosing) {
     forget();
   } else if (state_ == State::kOpen) {
     enlist();
-    if (connection_->on_refused(complaint.quoted.path, hub_.now)) {
+    if (connection_->on_refused(error.quoted.path, table_.now)) {
       end(Cause::kRefused, "its port is closed: the process has gone");
     }
   }

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "link/packet/reliable_session.hpp"
+#include "link/packet/reliable_channel.hpp"
 #include "link/udp/outlet.hpp"
 #include "link/udp/socket.hpp"
 #include "link/udp/station.hpp"
@@ -12,18 +12,18 @@
 namespace weft::link::udp {
 
 // One connection on real sockets.
-class UdpChannel final : public packet::ReliableSession {
+class UdpChannel final : public packet::ReliableChannel {
  public:
   UdpChannel(Station& station, uint64_t id)
-      : ReliableSession(station, id), outlet_(station.sockets) {}
+      : ReliableChannel(station, id), outlet_(station.sockets) {}
 
-  void on_complaint(const Complaint& complaint);
+  void on_icmp_error(const IcmpError& error);
 
  private:
-  Station& station() const { return static_cast<Station&>(hub_); }
+  Station& station() const { return static_cast<Station&>(table_); }
 
   void aim(const wire::Address& context) override;
-  void open(const wire::Terms& terms, Duration round_trip) override;
+  void open(const wire::TransportParameters& terms, Duration round_trip) override;
   bool transmit(wire::PathId path, ConstBytes datagrams, size_t stride) override;
   std::string trouble() const override;
 

@@ -102,12 +102,12 @@ size_t Socket::receive_buffer() const {
 }
 
 template <class Call>
-long Socket::despite_complaints(Call call) {
+long Socket::despite_icmp_errors(Call call) {
   const long result = call();
   if (result >= 0 || errno == EAGAIN || errno == ENOBUFS) [[likely]] {
     return result;
   }
-  has_complaints_ = true;
+  has_icmp_errors_ = true;
   return call();
 }
 
@@ -133,7 +133,7 @@ int Socket::send(const wire::SocketAddress& address, ConstBytes datagrams, size_
 }
 
 int Socket::send_one(Destination to, ConstBytes datagram) {
-  const long result = despite_complaints([&] {
+  const long result = despite_icmp_errors([&] {
     return syscall(SYS_sendto, fd(), datagram.data(), datagram.size(), 0, to.address, to.size);
   });
   return result < 0 ? errno : 0;
@@ -150,8 +150,8 @@ int Socket::send_segmented(Destination to, ConstBytes datagrams, size_t stride) 
                        .msg_iovlen = 1,
                        .msg_control = control.data(),
                        .msg_controllen = control.size()};
-  return despite_complaints([&] { return syscall(SYS_sendmsg, fd(), &message, 0); }) < 0 ? errno
-                                                                                         : 0;
+  return despite_icmp_errors([&] { return syscall(SYS_sendmsg, fd(), &message, 0); }) < 0 ? errno
+                                                                                          : 0;
 }
 
 int Socket::send_each(Destination to, ConstBytes datagrams, size_t stride) {
@@ -167,7 +167,7 @@ int Socket::send_each(Destination to, ConstBytes datagrams, size_t stride) {
                                    .msg_iovlen = 1}};
   }
   for (size_t sent = 0; sent < count;) {
-    const long result = despite_complaints(
+    const long result = despite_icmp_errors(
         [&] { return syscall(SYS_sendmmsg, fd(), &messages[sent], count - sent, 0); });
     // Once some have left, the rest count as lost, not as unsent.
     if (result <= 0) return sent == 0 ? errno : 0;
@@ -178,7 +178,7 @@ int Socket::send_each(Destination to, ConstBytes datagrams, size_t stride) {
 
 bool Socket::receive_quickly(Bytes buffer, Received& received) {
   socklen_t size = sizeof received.source;
-  const long result = despite_complaints([&] {
+  const long result = despite_icmp_errors([&] {
     return syscall(SYS_recvfrom, fd(), buffer.data(), buffer.size(), 0, &received.source, &size);
   });
   received.size = static_cast<size_t>(result);
@@ -196,7 +196,7 @@ bool Socket::receive(Bytes buffer, Received& received) {
                  .msg_iovlen = 1,
                  .msg_control = control.data(),
                  .msg_controllen = control.size()};
-  const long result = despite_complaints([&] { return syscall(SYS_recvmsg, fd(), &message, 0); });
+  const long result = despite_icmp_errors([&] { return syscall(SYS_recvmsg, fd(), &message, 0); });
   if (result < 0) return false;
   received.size = static_cast<size_t>(result);
   received.age = 0s;
@@ -212,9 +212,9 @@ bool Socket::receive(Bytes buffer, Received& received) {
   return true;
 }
 
-std::optional<Complaint> Socket::take_complaint() {
-  Complaint complaint{};
-  iovec part{&complaint.quoted, sizeof complaint.quoted};
+std::optional<IcmpError> Socket::take_icmp_error() {
+  IcmpError error{};
+  iovec part{&error.quoted, sizeof error.quoted};
   alignas(cmsghdr) std::array<std::byte, 256> control;
   msghdr message{.msg_iov = &part,
                  .msg_iovlen = 1,
@@ -222,17 +222,17 @@ std::optional<Complaint> Socket::take_complaint() {
                  .msg_controllen = control.size()};
   const long result = syscall(SYS_recvmsg, fd(), &message, MSG_ERRQUEUE);
   if (result < 0) {
-    has_complaints_ = false;
+    has_icmp_errors_ = false;
     return std::nullopt;
   }
-  if (static_cast<size_t>(result) < sizeof complaint.quoted) return Complaint{};
+  if (static_cast<size_t>(result) < sizeof error.quoted) return IcmpError{};
   for (cmsghdr* item = CMSG_FIRSTHDR(&message); item != nullptr;
        item = CMSG_NXTHDR(&message, item)) {
     if (is(*item, IPPROTO_IP, IP_RECVERR) || is(*item, IPPROTO_IPV6, IPV6_RECVERR)) {
-      complaint.code = static_cast<int>(load<sock_extended_err>(CMSG_DATA(item)).ee_errno);
+      error.code = static_cast<int>(load<sock_extended_err>(CMSG_DATA(item)).ee_errno);
     }
   }
-  return complaint;
+  return error;
 }
 
 }  // namespace weft::link::udp

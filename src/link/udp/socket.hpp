@@ -27,7 +27,7 @@ struct Received {
 };
 
 // An ICMP error, with the start of the packet that drew it.
-struct Complaint {
+struct IcmpError {
   int code;  // an errno
   wire::PacketHeader quoted;
 };
@@ -55,9 +55,9 @@ class Socket {
   bool receive_quickly(Bytes buffer, Received& received);
   bool receive(Bytes buffer, Received& received);
 
-  bool has_complaints() const { return has_complaints_; }
-  void note_complaints() { has_complaints_ = true; }
-  std::optional<Complaint> take_complaint();
+  bool has_icmp_errors() const { return has_icmp_errors_; }
+  void note_icmp_errors() { has_icmp_errors_ = true; }
+  std::optional<IcmpError> take_icmp_error();
 
  private:
   // Empty for a connected socket.
@@ -72,13 +72,13 @@ class Socket {
 
   // Makes a system call, again if an ICMP error is reported in place of its result.
   template <class Call>
-  long despite_complaints(Call call);
+  long despite_icmp_errors(Call call);
 
   Descriptor descriptor_;
   wire::Address address_;
   bool connected_ = false;
   bool segmenting_ = false;
-  bool has_complaints_ = false;
+  bool has_icmp_errors_ = false;
 };
 
 // With the interface as its scope, if it is a link-local IPv6 address.

@@ -36,7 +36,7 @@ void Port::unwatch() {
 }
 
 void Port::on_ready(uint32_t events) {
-  if ((events & EPOLLERR) != 0) socket.note_complaints();
+  if ((events & EPOLLERR) != 0) socket.note_icmp_errors();
   if (!linked()) ready_.push_back(*this);
 }
 

@@ -58,14 +58,14 @@ size_t affinity(const wire::Address& left, const wire::Address& right) {
 }  // namespace
 
 Station::Station(UdpLink& its_link, Host& its_host, const Options& options)
-    : Hub(its_link, its_host, options.siblings, options.context, options.settings),
+    : ChannelTable(its_link, its_host, options.siblings, options.context, options.settings),
       sockets(host.poller(), checked_interfaces(options), options.settings) {
   commons.credit = reliable::CreditShare(credit_of(sockets));
   commons.lanes = std::clamp<size_t>(options.settings.udp_paths, 1, wire::kMaxLanes);
   take_name(sockets.listener(0).socket.address());
 }
 
-std::unique_ptr<packet::Session> Station::make_session(uint64_t id) {
+std::unique_ptr<packet::PacketChannel> Station::make_channel(uint64_t id) {
   return std::make_unique<UdpChannel>(*this, id);
 }
 
@@ -74,8 +74,9 @@ void Station::note_traffic() {
   static_cast<UdpLink&>(link).wake();
 }
 
-wire::Terms Station::terms() const {
-  wire::Terms terms{.datagram_size = wire::kMaxDatagram, .credit = commons.credit.opening()};
+wire::TransportParameters Station::terms() const {
+  wire::TransportParameters terms{.datagram_size = wire::kMaxDatagram,
+                                  .credit = commons.credit.opening()};
   for (const Interface& interface : sockets.interfaces()) {
     terms.datagram_size =
         std::min(terms.datagram_size, static_cast<uint16_t>(datagram_size(interface)));
@@ -86,8 +87,8 @@ wire::Terms Station::terms() const {
   return terms;
 }
 
-std::vector<wire::SocketAddress> Station::destinations(const wire::SocketAddress& first,
-                                                       const wire::Terms& peer) const {
+std::vector<wire::SocketAddress> Station::destinations(
+    const wire::SocketAddress& first, const wire::TransportParameters& peer) const {
   const std::vector<Interface>& interfaces = sockets.interfaces();
   std::vector<wire::SocketAddress> result{first};
   // Each further interface takes the peer's that looks nearest, and of equals the least used.

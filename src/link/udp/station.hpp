@@ -5,31 +5,31 @@
 #include <vector>
 
 #include "link/options.hpp"
-#include "link/packet/hub.hpp"
+#include "link/packet/channel_table.hpp"
 #include "link/udp/socket_set.hpp"
 
 namespace weft::link::udp {
 
 class UdpLink;
 
-// A hub with sockets.
-class Station final : public packet::Hub {
+// A table with sockets.
+class Station final : public packet::ChannelTable {
  public:
   // Binds. Throws Error.
   Station(UdpLink& its_link, Host& its_host, const Options& options);
-  ~Station() { destroy_sessions(); }
+  ~Station() { destroy_channels(); }
 
   void note_traffic() override;
-  wire::Terms terms() const override;
+  wire::TransportParameters terms() const override;
 
   // Where each route leads, for a peer whose first interface is at `first`.
   std::vector<wire::SocketAddress> destinations(const wire::SocketAddress& first,
-                                                const wire::Terms& peer) const;
+                                                const wire::TransportParameters& peer) const;
 
   SocketSet sockets;
 
  private:
-  std::unique_ptr<packet::Session> make_session(uint64_t id) override;
+  std::unique_ptr<packet::PacketChannel> make_channel(uint64_t id) override;
 };
 
 }  // namespace weft::link::udp

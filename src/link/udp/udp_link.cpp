@@ -29,9 +29,9 @@ constexpr size_t kPollsBeforeUnwatching = 64;
 
 constexpr Duration kKeepBlocks = 200ms;
 constexpr size_t kIdleBlocks = 2;
-constexpr size_t kMostComplaints = 64;
+constexpr size_t kMostIcmpErrors = 64;
 
-class Caller final : public packet::Stranger {
+class Caller final : public packet::UnknownSender {
  public:
   Caller(Socket& socket, const wire::SocketAddress& address) : socket_(socket), address_(address) {
     source = wire::Address::from_sockaddr(&address, address.size()).value_or(wire::Address{});
@@ -97,7 +97,7 @@ void UdpLink::tend(Time now) {
   if (!hot_->watched()) hot_->on_ready(0);
   while (Port* port = station_.sockets.ready().pop_front()) {
     read(*port, kReadBudget);
-    if (port->socket.has_complaints()) hear_complaints(*port);
+    if (port->socket.has_icmp_errors()) read_icmp_errors(*port);
   }
   station_.run_timers();
   station_.sockets.sweep();
@@ -111,7 +111,7 @@ Time UdpLink::prepare_to_sleep(Time now) {
   polls_awake_ = polls_to_skip_ = 0;
   station_.now = now;
   // The host may not be called from here, so a channel that has news for it leaves that to tend.
-  for (packet::Session& session : station_.pending) session.serve_quietly();
+  for (packet::PacketChannel& channel : station_.pending) channel.serve_quietly();
   if (!station_.pending.empty() || !station_.sockets.ready().empty()) return now;
   const Time next = std::max(station_.timers.next(), now);
   if (!hot_->watch()) return std::min<Time>(next, now + 1ms);
@@ -185,21 +185,21 @@ void UdpLink::dispatch(Port& port, const Received& received) {
   }
 }
 
-void UdpLink::hear_complaints(Port& port) {
-  std::vector<Complaint> complaints;
-  while (complaints.size() < kMostComplaints) {
-    const auto complaint = port.socket.take_complaint();
-    if (!complaint) break;
-    if (complaint->code != 0) complaints.push_back(*complaint);
+void UdpLink::read_icmp_errors(Port& port) {
+  std::vector<IcmpError> errors;
+  while (errors.size() < kMostIcmpErrors) {
+    const auto error = port.socket.take_icmp_error();
+    if (!error) break;
+    if (error->code != 0) errors.push_back(*error);
   }
-  if (complaints.empty()) return;
+  if (errors.empty()) return;
   // The kernel reports these ahead of the last things that the peer sent before it went.
   for (size_t route = 0; route < station_.sockets.routes(); ++route) {
     read(station_.sockets.listener(route), kWholeBuffer);
   }
-  for (const Complaint& complaint : complaints) {
-    auto* channel = static_cast<UdpChannel*>(station_.find(complaint.quoted.connection));
-    if (channel != nullptr) channel->on_complaint(complaint);
+  for (const IcmpError& error : errors) {
+    auto* channel = static_cast<UdpChannel*>(station_.find(error.quoted.connection));
+    if (channel != nullptr) channel->on_icmp_error(error);
   }
   station_.serve_pending();
 }

@@ -24,7 +24,7 @@ class UdpLink final : public Link {
 
   wire::Name name() const { return station_.name; }
   const reliable::Statistics& statistics() const { return station_.commons.statistics; }
-  size_t channel_count() const { return station_.session_count(); }
+  size_t channel_count() const { return station_.channel_count(); }
 
   Channel* connect(const wire::Name& peer) override;
   bool poll() override;
@@ -41,7 +41,7 @@ class UdpLink final : public Link {
   }
   bool read(Port& port, size_t budget);
   void dispatch(Port& port, const Received& received);
-  void hear_complaints(Port& port);
+  void read_icmp_errors(Port& port);
   void relax();
   bool on_stranger(Port& port, const wire::SocketAddress& source, const wire::PacketHeader& header,
                    ConstBytes packet);

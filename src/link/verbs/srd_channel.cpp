@@ -29,7 +29,7 @@ bool is_silence(EfaStatus reason) {
 }  // namespace
 
 SrdChannel::SrdChannel(SrdLink& link, uint64_t id)
-    : VerbsChannel(link, id), mark_(static_cast<uint32_t>(id) | 1), patience_(link.now) {}
+    : VerbsChannel(link, id), mark_(static_cast<uint32_t>(id) | 1), timeout_(link.now) {}
 
 SrdChannel::~SrdChannel() {
   if (sender_key_ != 0) srd().remove_sender(sender_key_);
@@ -60,7 +60,7 @@ Bytes SrdChannel::refuse_room() {
 void SrdChannel::commit(size_t size) {
   link_.mailbox.send(route_.destination, size, mark_).sender = this;
   ++frames_out_;
-  hub_.commons.statistics.sent_bytes += size;
+  table_.commons.statistics.sent_bytes += size;
 }
 
 // The less reason there is to think that a packet will arrive, the smaller the share of the link's
@@ -89,17 +89,17 @@ int SrdChannel::post(const CopyRequest& request) {
   return link_.mailbox.post(request, route_.destination);
 }
 
-void SrdChannel::open(const wire::Terms& terms, Duration /*round_trip*/) {
+void SrdChannel::open(const wire::TransportParameters& terms, Duration /*round_trip*/) {
   const uint64_t key =
       SrdLink::sender_key(route_.handle->number, route_.destination.queue_pair, mark_);
   if (!srd().senders_.try_emplace(key, this).second) {
     throw Error(EEXIST, "two connections with one peer have the same mark");
   }
   sender_key_ = key;
-  frame_size_ = std::min(terms.datagram_size, hub_.terms().datagram_size);
+  frame_size_ = std::min(terms.datagram_size, table_.terms().datagram_size);
   confirmed_ = !answered();
-  patience_.on_heard(hub_.now);
-  probed_at_ = hub_.now;
+  timeout_.on_heard(table_.now);
+  probed_at_ = table_.now;
   set_timer();
   enlist();
 }
@@ -114,11 +114,11 @@ void SrdChannel::stop() {
 void SrdChannel::serve() {
   if (!is_open() || !confirmed_) return;
   if (announce_ && !answered()) probe();
-  if (!returned_.empty() && hub_.now >= resume_at_) send_returned();
+  if (!returned_.empty() && table_.now >= resume_at_) send_returned();
   barred_ = !returned_.empty();
   if (std::exchange(announce_, false) || (wants_room_ && !barred_)) {
     wants_room_ = false;
-    hub_.host.on_writable(*this);
+    table_.host.on_writable(*this);
   }
   serve_copies();
 }
@@ -128,7 +128,7 @@ bool SrdChannel::on_packet(const wire::PacketHeader& header, ConstBytes packet) 
   if (!is_open() || (!probes && header.type != wire::PacketType::kAck)) {
     return receive_control(header, packet);
   }
-  patience_.on_heard(hub_.now);
+  timeout_.on_heard(table_.now);
   unreachable_ = false;
   if (!std::exchange(confirmed_, true)) enlist();
   if (probes) send_bare(wire::PacketType::kAck);
@@ -167,14 +167,14 @@ void SrdChannel::on_copy_error(const ibv_wc& completion, bool write) {
 void SrdChannel::pause(const Letter& letter) {
   returned_.push_back({letter.bytes, letter.bytes + letter.size});
   barred_ = true;
-  const Time now = hub_.read_clock();
+  const Time now = table_.read_clock();
   if (now < resume_at_) return;
   const bool again = now - resume_at_ < kPausesForgotten;
   pauses_ = again ? std::min<uint8_t>(pauses_ + 1, kMostPauseDoublings) : 0;
   // The id spreads the senders of an incast, who would otherwise all return together.
   const Duration length = kFirstPause * (1 << pauses_);
   resume_at_ = now + length / 2 + length * static_cast<int>(id_ >> 57) / 256;
-  hub_.timers.fire_by(*this, resume_at_);
+  table_.timers.fire_by(*this, resume_at_);
 }
 
 void SrdChannel::send_returned() {
@@ -196,35 +196,35 @@ void SrdChannel::send_bare(wire::PacketType type) {
 }
 
 void SrdChannel::probe() {
-  probed_at_ = hub_.now;
+  probed_at_ = table_.now;
   send_bare(wire::PacketType::kProbe);
 }
 
 void SrdChannel::verify() {
   if (!is_open()) return;
-  hub_.read_clock();
+  table_.read_clock();
   probe();
 }
 
 Time SrdChannel::probe_due() const {
   if (!confirmed_) return probed_at_ + kConfirmationRetry;
-  const Duration timeout = hub_.commons.peer_timeout;
+  const Duration timeout = table_.commons.peer_timeout;
   const Duration cheap =
-      std::max(kQuiet, kQuietPerPeer * static_cast<Duration::rep>(hub_.session_count()));
+      std::max(kQuiet, kQuietPerPeer * static_cast<Duration::rep>(table_.channel_count()));
   const Duration interval = timeout == 0s ? cheap : std::min(cheap, timeout / 4);
-  return std::max(patience_.heard() + interval, probed_at_ + interval / 2);
+  return std::max(timeout_.heard() + interval, probed_at_ + interval / 2);
 }
 
 void SrdChannel::set_timer() {
-  const Time resume = !returned_.empty() && resume_at_ > hub_.now ? resume_at_ : kNever;
-  hub_.timers.fire_by(
-      *this, std::min({probe_due(), resume, patience_.runs_out(hub_.commons.peer_timeout)}));
+  const Time resume = !returned_.empty() && resume_at_ > table_.now ? resume_at_ : kNever;
+  table_.timers.fire_by(
+      *this, std::min({probe_due(), resume, timeout_.runs_out(table_.commons.peer_timeout)}));
 }
 
 void SrdChannel::on_open_timer(Time due) {
-  patience_.on_timer(due, hub_.now);
-  if (hub_.now >= patience_.runs_out(hub_.commons.peer_timeout)) return time_out();
-  if (hub_.now >= probe_due()) probe();
+  timeout_.on_timer(due, table_.now);
+  if (table_.now >= timeout_.runs_out(table_.commons.peer_timeout)) return time_out();
+  if (table_.now >= probe_due()) probe();
   if (!returned_.empty()) enlist();
   set_timer();
 }

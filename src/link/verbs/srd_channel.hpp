@@ -13,14 +13,14 @@
 
 #include "base/ring_queue.hpp"
 #include "link/verbs/verbs_channel.hpp"
-#include "reliable/patience.hpp"
+#include "reliable/idle_timeout.hpp"
 
 namespace weft::link::verbs {
 
 class SrdLink;
 struct Starved;
 
-class SrdChannel final : public VerbsChannel<packet::Session>, public ListNode<Starved> {
+class SrdChannel final : public VerbsChannel<packet::PacketChannel>, public ListNode<Starved> {
  public:
   SrdChannel(SrdLink& link, uint64_t id);
   ~SrdChannel() override;
@@ -36,7 +36,7 @@ class SrdChannel final : public VerbsChannel<packet::Session>, public ListNode<S
   bool has_letter() const { return frames_out_ + kKeptForPackets < link_.mailbox.free_letters(); }
 
   void on_frame(ConstBytes frame) {
-    patience_.on_heard(hub_.now);
+    timeout_.on_heard(table_.now);
     if (announce_) [[unlikely]] {
       confirmed_ = true;
       serve();
@@ -55,7 +55,7 @@ class SrdChannel final : public VerbsChannel<packet::Session>, public ListNode<S
   static constexpr uint32_t kKeptForPackets = 8;
 
   SrdLink& srd() const;
-  void open(const wire::Terms& terms, Duration round_trip) override;
+  void open(const wire::TransportParameters& terms, Duration round_trip) override;
   void stop() override;
   void on_open_timer(Time due) override;
   bool transmit(wire::PathId path, ConstBytes packet, size_t stride) override;
@@ -82,7 +82,7 @@ class SrdChannel final : public VerbsChannel<packet::Session>, public ListNode<S
   bool wants_room_ = false;
   uint8_t pauses_ = 0;       // in a row
   uint64_t sender_key_ = 0;  // while it is open
-  reliable::Patience patience_;
+  reliable::IdleTimeout timeout_;
   Time probed_at_{};
   Time resume_at_{};
   RingQueue<std::vector<std::byte>> returned_;

@@ -13,11 +13,11 @@ constexpr int kMostFed = 16;
 SrdLink::SrdLink(Host& its_host, const Options& options)
     : VerbsLink(kSrdTraits, its_host, options, Mailbox::Service::kSrd) {}
 
-wire::Terms SrdLink::terms() const {
+wire::TransportParameters SrdLink::terms() const {
   return {.datagram_size = static_cast<uint16_t>(device->can().packet_size)};
 }
 
-std::unique_ptr<packet::Session> SrdLink::make_session(uint64_t id) {
+std::unique_ptr<packet::PacketChannel> SrdLink::make_channel(uint64_t id) {
   return std::make_unique<SrdChannel>(*this, id);
 }
 

@@ -18,10 +18,10 @@ namespace weft::link::verbs {
 class SrdLink final : public VerbsLink {
  public:
   SrdLink(Host& its_host, const Options& options);
-  ~SrdLink() override { destroy_sessions(); }
+  ~SrdLink() override { destroy_channels(); }
 
   bool poll() override;
-  wire::Terms terms() const override;
+  wire::TransportParameters terms() const override;
   Letter* send_signed(const Route& route, ConstBytes packet) override;
 
  private:
@@ -32,7 +32,7 @@ class SrdLink final : public VerbsLink {
     return uint64_t{handle} << 48 | uint64_t{queue_pair & 0xffff} << 32 | mark;
   }
 
-  std::unique_ptr<packet::Session> make_session(uint64_t id) override;
+  std::unique_ptr<packet::PacketChannel> make_channel(uint64_t id) override;
   bool has_work() const override;
   void on_arrival(const ibv_wc& completion);
   bool on_packet(const ibv_wc& completion, ConstBytes bytes);

@@ -25,17 +25,17 @@ void UdChannel::aim(const wire::Address& context) {
   peer_ = context;
 }
 
-void UdChannel::open(const wire::Terms& terms, Duration round_trip) {
-  const size_t size = std::min(terms.datagram_size, hub_.terms().datagram_size);
+void UdChannel::open(const wire::TransportParameters& terms, Duration round_trip) {
+  const size_t size = std::min(terms.datagram_size, table_.terms().datagram_size);
   mtu_ =
       static_cast<uint16_t>(size > wire::kSafeDatagram + sizeof(wire::Address) ? size : kLeastMtu);
-  wire::Terms usable = terms;
+  wire::TransportParameters usable = terms;
   if (mtu_ == kLeastMtu) usable.datagram_size = wire::kSafeDatagram;
   connect(1, usable, round_trip);
 }
 
 void UdChannel::stop() {
-  ReliableSession::stop();
+  ReliableChannel::stop();
   drop_copies();
 }
 
@@ -53,12 +53,12 @@ bool UdChannel::transmit(wire::PathId /*path*/, ConstBytes datagrams, size_t str
 
 void UdChannel::serve() {
   if (is_open() && !announce_) serve_copies();
-  ReliableSession::serve();
+  ReliableChannel::serve();
 }
 
 void UdChannel::serve_quietly() {
   if (is_open() && copies_) copies_->advance();
-  if (!copies_ || !copies_->has_news()) ReliableSession::serve_quietly();
+  if (!copies_ || !copies_->has_news()) ReliableChannel::serve_quietly();
 }
 
 wire::Window UdChannel::open_window(ConstBytes memory, Role role) {
@@ -68,7 +68,7 @@ wire::Window UdChannel::open_window(ConstBytes memory, Role role) {
 
 CopyPath::Readiness UdChannel::prepare_to_copy() {
   if (initiator_ && initiator_->joined()) return Readiness::kReady;
-  const Time now = hub_.read_clock();
+  const Time now = table_.read_clock();
   if (!initiator_) {
     if (now < std::max(next_ask_, shunned_until_)) return Readiness::kNot;
     try {
@@ -85,14 +85,14 @@ CopyPath::Readiness UdChannel::prepare_to_copy() {
     next_ask_ = now + kFirstAskWait * (1 << ask_doublings_);
     if (ask_doublings_ < kMostAskDoublings) ++ask_doublings_;
   }
-  hub_.timers.fire_by(*this, next_ask_);
+  table_.timers.fire_by(*this, next_ask_);
   return Readiness::kSoon;
 }
 
 void UdChannel::do_without_pair(const char* reason) {
   log::info("verbs: no RC queue pair toward {}, so payloads are sent: {}", peer_.text(), reason);
   initiator_.reset();
-  next_ask_ = hub_.now + kAfterDenial;
+  next_ask_ = table_.now + kAfterDenial;
 }
 
 void UdChannel::on_copy_error(const ibv_wc& completion, bool /*write*/) {
@@ -104,7 +104,7 @@ void UdChannel::on_copy_error(const ibv_wc& completion, bool /*write*/) {
 }
 
 void UdChannel::shun_path() {
-  const Time now = hub_.read_clock();
+  const Time now = table_.read_clock();
   if (now - shunned_until_ > kShunningsForgotten) shunnings_ = 0;
   const Duration length = kFirstShunning * (1 << shunnings_);
   if (shunnings_ < kMostShunningDoublings) ++shunnings_;

@@ -11,14 +11,14 @@
 #include <cstdint>
 #include <memory>
 
-#include "link/packet/reliable_session.hpp"
+#include "link/packet/reliable_channel.hpp"
 #include "link/verbs/rc_pair.hpp"
 #include "link/verbs/ud_link.hpp"
 #include "link/verbs/verbs_channel.hpp"
 
 namespace weft::link::verbs {
 
-class UdChannel final : public VerbsChannel<packet::ReliableSession>, private PairOwner {
+class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private PairOwner {
  public:
   UdChannel(UdLink& link, uint64_t id) : VerbsChannel(link, id) {}
   ~UdChannel() override { drop_copies(); }
@@ -35,7 +35,7 @@ class UdChannel final : public VerbsChannel<packet::ReliableSession>, private Pa
 
   UdLink& ud() const { return static_cast<UdLink&>(link_); }
   void aim(const wire::Address& context) override;
-  void open(const wire::Terms& terms, Duration round_trip) override;
+  void open(const wire::TransportParameters& terms, Duration round_trip) override;
   void stop() override;
   bool transmit(wire::PathId path, ConstBytes datagrams, size_t stride) override;
 

@@ -38,12 +38,12 @@ UdLink::UdLink(Host& its_host, const Options& options)
   commons.credit = reliable::CreditShare(device->can().receive_depth * kCreditPerReceive);
 }
 
-wire::Terms UdLink::terms() const {
+wire::TransportParameters UdLink::terms() const {
   const size_t size = std::max(device->can().packet_size, wire::kSafeDatagram);
   return {.datagram_size = static_cast<uint16_t>(size), .credit = commons.credit.opening()};
 }
 
-std::unique_ptr<packet::Session> UdLink::make_session(uint64_t id) {
+std::unique_ptr<packet::PacketChannel> UdLink::make_channel(uint64_t id) {
   return std::make_unique<UdChannel>(*this, id);
 }
 

@@ -17,10 +17,10 @@ namespace weft::link::verbs {
 class UdLink final : public VerbsLink {
  public:
   UdLink(Host& its_host, const Options& options);
-  ~UdLink() override { destroy_sessions(); }
+  ~UdLink() override { destroy_channels(); }
 
   bool poll() override;
-  wire::Terms terms() const override;
+  wire::TransportParameters terms() const override;
 
   // Sends one packet, in halves if it is longer than `mtu`. It is lost if no buffers are free.
   void send(const Route& route, ConstBytes packet, size_t mtu);
@@ -35,7 +35,7 @@ class UdLink final : public VerbsLink {
   };
   using FirstHalves = std::array<FirstHalf, 61>;
 
-  std::unique_ptr<packet::Session> make_session(uint64_t id) override;
+  std::unique_ptr<packet::PacketChannel> make_channel(uint64_t id) override;
   bool on_arrival(const ibv_wc& completion);
   bool on_half(const ibv_wc& completion, ConstBytes bytes);
   bool on_packet(const ibv_wc& completion, ConstBytes bytes);

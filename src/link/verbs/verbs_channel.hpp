@@ -4,15 +4,15 @@
 #include <memory>
 #include <string>
 
-#include "link/packet/session.hpp"
+#include "link/packet/packet_channel.hpp"
 #include "link/verbs/copies.hpp"
 #include "link/verbs/verbs_link.hpp"
 
 namespace weft::link::verbs {
 
-// What a session of either kind gains by running on an RDMA device: a route, windows and copies.
-template <class Session>
-class VerbsChannel : public Session, protected CopyPath {
+// What a channel of either kind gains by running on an RDMA device: a route, windows and copies.
+template <class Base>
+class VerbsChannel : public Base, protected CopyPath {
  public:
   wire::Window open_window(ConstBytes memory, Role role) override {
     return copies().open_window(memory, role);
@@ -41,9 +41,9 @@ class VerbsChannel : public Session, protected CopyPath {
   }
 
  protected:
-  VerbsChannel(VerbsLink& link, uint64_t id) : Session(link, id), link_(link) {}
+  VerbsChannel(VerbsLink& link, uint64_t id) : Base(link, id), link_(link) {}
 
-  bool is_open() const { return this->state_ == Session::State::kOpen; }
+  bool is_open() const { return this->state_ == Base::State::kOpen; }
 
   void aim(const wire::Address& context) override { route_ = link_.route_to(context); }
   void serve_soon() final { this->enlist(); }

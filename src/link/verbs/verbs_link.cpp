@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "link/packet/session.hpp"
+#include "link/packet/packet_channel.hpp"
 #include "link/verbs/srd_link.hpp"
 #include "link/verbs/ud_link.hpp"
 
@@ -13,7 +13,7 @@ namespace {
 
 constexpr Duration kKeepSpareBlocks = 200ms;
 
-class Correspondent final : public packet::Stranger {
+class Correspondent final : public packet::UnknownSender {
  public:
   Correspondent(VerbsLink& link, const wire::Address& address) : link_(link) { source = address; }
   void reply(ConstBytes packet) override { link_.send_signed(link_.route_to(source), packet); }
@@ -38,7 +38,7 @@ VerbsLink::VerbsLink(const Traits& traits, Host& its_host, const Options& option
                      Mailbox::Service service)
     : Link(traits),
       Equipment(its_host, options, service),
-      Hub(*this, its_host, options.siblings, options.context, options.settings) {
+      ChannelTable(*this, its_host, options.siblings, options.context, options.settings) {
   take_name(mailbox.address());
   set_busy(true);  // a poll that finds nothing makes no system call
 }
@@ -60,7 +60,7 @@ Channel* VerbsLink::connect(const wire::Name& peer) {
   if (!peer.address.verbs()) return nullptr;
   if (const char* reason = mailbox.breakage()) throw Error(EIO, reason);
   if (const std::string port = device->port_trouble(); !port.empty()) throw Error(ENETDOWN, port);
-  return Hub::connect(peer);
+  return ChannelTable::connect(peer);
 }
 
 void VerbsLink::tend(Time time) {
@@ -82,8 +82,8 @@ void VerbsLink::tend(Time time) {
 Time VerbsLink::prepare_to_sleep(Time time) {
   ++polls;
   now = time;
-  // The host may not be called from here, so a session that has news for it leaves that to poll.
-  for (packet::Session& session : pending) session.serve_quietly();
+  // The host may not be called from here, so a channel that has news for it leaves that to poll.
+  for (packet::PacketChannel& channel : pending) channel.serve_quietly();
   mailbox.flush();
   if (!pending.empty() || has_work() || (!broken_ && mailbox.breakage() != nullptr)) return now;
   Time next = std::min(timers.next(), mailbox.completions().prepare_to_sleep(now));

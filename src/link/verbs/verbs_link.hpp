@@ -1,9 +1,9 @@
 // The link between hosts that have RDMA devices. docs/verbs.md describes it.
 //
-// This is what the two kinds share: a mailbox, the hub that opens and ends connections, and the
+// This is what the two kinds share: a mailbox, the table that opens and ends connections, and the
 // slots for reads and writes. SrdLink is for EFA, and UdLink for the other devices.
 //
-// A completion does not tell the sender's qkey. So a packet that may find no session, and then
+// A completion does not tell the sender's qkey. So a packet that may find no channel, and then
 // needs an answer, is followed by its sender's address.
 #pragma once
 
@@ -13,7 +13,7 @@
 
 #include "link/link.hpp"
 #include "link/options.hpp"
-#include "link/packet/hub.hpp"
+#include "link/packet/channel_table.hpp"
 #include "link/verbs/copies.hpp"
 #include "link/verbs/mailbox.hpp"
 #include "link/verbs/statistics.hpp"
@@ -26,7 +26,7 @@ struct Route {
   Destination destination;
 };
 
-// Sessions use these, so they are made before the hub and go after it.
+// Channels use these, so they are made before the table and go after it.
 struct Equipment {
   Equipment(Host& host, const Options& options, Mailbox::Service service);
 
@@ -36,7 +36,7 @@ struct Equipment {
   Mailbox mailbox;
 };
 
-class VerbsLink : public Link, public Equipment, public packet::Hub {
+class VerbsLink : public Link, public Equipment, public packet::ChannelTable {
  public:
   ~VerbsLink() override;
 
@@ -80,7 +80,7 @@ class VerbsLink : public Link, public Equipment, public packet::Hub {
  private:
   [[gnu::cold]] void on_breakage();
 
-  bool broken_ = false;  // and the sessions have been told
+  bool broken_ = false;  // and the channels have been told
   Birthplace birthplace_;
 };
 

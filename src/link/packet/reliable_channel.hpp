@@ -4,13 +4,13 @@
 #include <cstdint>
 #include <memory>
 
-#include "link/packet/session.hpp"
+#include "link/packet/packet_channel.hpp"
 #include "reliable/connection.hpp"
 
 namespace weft::link::packet {
 
-// A session whose packets may be lost, so that a reliable::Connection carries its frames.
-class ReliableSession : public Session {
+// A channel whose packets may be lost, so that a reliable::Connection carries its frames.
+class ReliableChannel : public PacketChannel {
  public:
   Bytes reserve(size_t least, size_t most) final;
   void commit(size_t size) final { connection_->commit(size); }
@@ -22,7 +22,7 @@ class ReliableSession : public Session {
     return {connection_->round_trip(), connection_->retransmitted_bytes()};
   }
 
-  // Takes one whole packet with this session's id. False if it is malformed or out of place.
+  // Takes one whole packet with this channel's id. False if it is malformed or out of place.
   bool receive(const wire::PacketHeader& header, ConstBytes packet,
                const reliable::Reception& reception) {
     enlist();
@@ -36,10 +36,10 @@ class ReliableSession : public Session {
   void serve_quietly() override;
 
  protected:
-  using Session::Session;
+  using PacketChannel::PacketChannel;
 
   // For the derived class's `open`.
-  void connect(size_t routes, const wire::Terms& terms, Duration round_trip);
+  void connect(size_t routes, const wire::TransportParameters& terms, Duration round_trip);
 
   void on_open_timer(Time due) override;
   void stop() override { connection_->abandon(); }
@@ -47,7 +47,7 @@ class ReliableSession : public Session {
   std::unique_ptr<reliable::Connection> connection_;  // from when it opens
 
  private:
-  Parting parting(size_t tries_so_far) const final;
+  CloseAttempt close_attempt(size_t tries_so_far) const final;
   void on_final_ack(uint32_t acknowledged) final { connection_->on_final_ack(acknowledged); }
   Bytes reserve_in_new_batch(size_t least, size_t most);
 

@@ -6,7 +6,7 @@
 
 #include "base/time.hpp"
 
-namespace weft::link::packet {
+namespace weft {
 
 // A base class for what waits in a TimerHeap.
 class Timer {
@@ -41,4 +41,4 @@ class TimerHeap {
   std::vector<Timer*> heap_;
 };
 
-}  // namespace weft::link::packet
+}  // namespace weft

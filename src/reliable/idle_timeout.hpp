@@ -8,9 +8,9 @@ namespace weft::reliable {
 
 // How long a peer has been silent, leaving out the time in which this process was stopped. That
 // shows as a timer that fires very late, so the owner keeps one running at short intervals.
-class Patience {
+class IdleTimeout {
  public:
-  explicit Patience(Time now) : heard_(now) {}
+  explicit IdleTimeout(Time now) : heard_(now) {}
 
   Time heard() const { return heard_; }
   void on_heard(Time now) { heard_ = now; }

@@ -1,4 +1,4 @@
-#include "link/packet/session.hpp"
+#include "link/packet/packet_channel.hpp"
 
 #include <fmt/core.h>
 
@@ -12,16 +12,16 @@ constexpr int kCloseTries = 7;
 constexpr Duration kFirstCloseWait = 500us;
 constexpr Duration kLongestCloseWait = 60ms;
 
-wire::Farewell farewell_for(Cause cause) {
-  if (cause == Cause::kClosed) return wire::Farewell::kClosed;
-  return cause == Cause::kExited ? wire::Farewell::kExited : wire::Farewell::kViolation;
+wire::CloseReason close_reason_for(Cause cause) {
+  if (cause == Cause::kClosed) return wire::CloseReason::kClosed;
+  return cause == Cause::kExited ? wire::CloseReason::kExited : wire::CloseReason::kViolation;
 }
 
-Ending ending_for(wire::Farewell farewell) {
-  switch (farewell) {
-    case wire::Farewell::kClosed:
+Ending ending_for(wire::CloseReason reason) {
+  switch (reason) {
+    case wire::CloseReason::kClosed:
       return {Cause::kClosed, "closed its endpoint"};
-    case wire::Farewell::kExited:
+    case wire::CloseReason::kExited:
       return {Cause::kExited, "exited with its endpoint open"};
     default:
       return {Cause::kViolation, "gave up the connection after a protocol error"};
@@ -30,11 +30,11 @@ Ending ending_for(wire::Farewell farewell) {
 
 }  // namespace
 
-Session::~Session() {
-  hub_.timers.cancel(*this);
+PacketChannel::~PacketChannel() {
+  table_.timers.cancel(*this);
 }
 
-void Session::on_timer(Time due) {
+void PacketChannel::on_timer(Time due) {
   if (state_ == State::kConnecting) {
     retry_hello(due);
   } else if (state_ == State::kClosing) {
@@ -44,8 +44,8 @@ void Session::on_timer(Time due) {
   }
 }
 
-void Session::time_out() {
-  const double seconds = std::chrono::duration<double>(hub_.commons.peer_timeout).count();
+void PacketChannel::time_out() {
+  const double seconds = std::chrono::duration<double>(table_.commons.peer_timeout).count();
   std::string detail = fmt::format("did not answer for {:g} s (FI_WEFT_PEER_TIMEOUT)", seconds);
   if (const std::string last = trouble(); !last.empty()) {
     detail += "; the last network error was: " + last;
@@ -53,7 +53,7 @@ void Session::time_out() {
   end(Cause::kTimedOut, std::move(detail));
 }
 
-bool Session::receive_control(const wire::PacketHeader& header, ConstBytes packet) {
+bool PacketChannel::receive_control(const wire::PacketHeader& header, ConstBytes packet) {
   if (state_ == State::kGone) return true;
   if (header.type == wire::PacketType::kClose) return on_close(header, packet);
   if (state_ == State::kConnecting) return on_handshake_reply(header, packet);
@@ -70,7 +70,7 @@ bool Session::receive_control(const wire::PacketHeader& header, ConstBytes packe
   return true;  // the rest is late
 }
 
-bool Session::on_close(const wire::PacketHeader& header, ConstBytes packet) {
+bool PacketChannel::on_close(const wire::PacketHeader& header, ConstBytes packet) {
   const auto close = wire::decode_close(packet);
   if (!close) return false;
   send(wire::make_header(id_, wire::PacketType::kReset, sizeof header),
@@ -85,36 +85,36 @@ bool Session::on_close(const wire::PacketHeader& header, ConstBytes packet) {
   return true;
 }
 
-void Session::close(Cause cause) {
+void PacketChannel::close(Cause cause) {
   if (state_ != State::kOpen) {
     if (state_ == State::kConnecting) forget();
     return;
   }
   stop();
   state_ = State::kClosing;
-  ++hub_.closing;
-  farewell_ = farewell_for(cause);
-  hub_.timers.cancel(*this);
-  hub_.read_clock();
-  hub_.note_traffic();
+  ++table_.closing;
+  close_reason_ = close_reason_for(cause);
+  table_.timers.cancel(*this);
+  table_.read_clock();
+  table_.note_traffic();
   send_close();
 }
 
-void Session::send_close() {
+void PacketChannel::send_close() {
   if (closes_sent_ == kCloseTries) {
     forget();
     return;
   }
-  const auto [path, acknowledged, answer_time] = parting(closes_sent_);
+  const auto [path, acknowledged, answer_time] = close_attempt(closes_sent_);
   send(wire::Close{wire::make_header(id_, wire::PacketType::kClose, sizeof(wire::Close), path),
-                   acknowledged, farewell_},
+                   acknowledged, close_reason_},
        path);
   const Duration wait = std::max(answer_time, kFirstCloseWait) * (1 << closes_sent_);
   ++closes_sent_;
-  hub_.timers.fire_by(*this, hub_.now + std::min(wait, kLongestCloseWait));
+  table_.timers.fire_by(*this, table_.now + std::min(wait, kLongestCloseWait));
 }
 
-void Session::fail(const std::exception& error) {
+void PacketChannel::fail(const std::exception& error) {
   if (state_ == State::kOpen || state_ == State::kConnecting) {
     end(Cause::kLocalFailure, std::string("given up here: ") + error.what());
   } else {
@@ -122,16 +122,16 @@ void Session::fail(const std::exception& error) {
   }
 }
 
-void Session::end(Cause cause, std::string detail) {
+void PacketChannel::end(Cause cause, std::string detail) {
   forget();
-  hub_.host.on_closed(*this, {cause, std::move(detail)});
+  table_.host.on_closed(*this, {cause, std::move(detail)});
 }
 
-void Session::forget() {
+void PacketChannel::forget() {
   if (state_ == State::kOpen) stop();
-  if (state_ == State::kClosing) --hub_.closing;
+  if (state_ == State::kClosing) --table_.closing;
   state_ = State::kGone;
-  hub_.timers.cancel(*this);
+  table_.timers.cancel(*this);
   enlist();
 }
 

@@ -1,12 +1,12 @@
 // How one connection opens and ends, whatever carries its packets. handshake.cpp opens it, and
-// session.cpp ends it.
+// packet_channel.cpp ends it.
 //
 //   connecting  repeats its hello until it is accepted or refused, or the peer time-out passes
 //   open        the derived class does the work
 //   closing     the host has let go. Close is repeated a few times, until the peer answers
-//   gone        the hub destroys it before the link next returns
+//   gone        the table destroys it before the link next returns
 //
-// A session is on the hub's pending list whenever it has work that no timer is set for.
+// A channel is on the table's pending list whenever it has work that no timer is set for.
 #pragma once
 
 #include <cstddef>
@@ -16,18 +16,18 @@
 #include <string>
 
 #include "base/list.hpp"
+#include "base/timer_heap.hpp"
 #include "link/link.hpp"
-#include "link/packet/hub.hpp"
-#include "link/packet/timer_heap.hpp"
+#include "link/packet/channel_table.hpp"
 #include "reliable/carrier.hpp"
-#include "reliable/patience.hpp"
+#include "reliable/idle_timeout.hpp"
 #include "wire/packet.hpp"
 
 namespace weft::link::packet {
 
-class Session : public Channel, public Timer, public ListNode<>, protected reliable::Carrier {
+class PacketChannel : public Channel, public Timer, public ListNode<>, protected reliable::Carrier {
  public:
-  virtual ~Session();
+  virtual ~PacketChannel();
 
   // One of these two comes first. After `answer`, `welcome` follows if the host takes the channel.
   void dial(const wire::Name& peer);
@@ -45,7 +45,7 @@ class Session : public Channel, public Timer, public ListNode<>, protected relia
   virtual void serve() = 0;
   virtual void serve_quietly() {}
 
-  // Ends the session after an exception, such as for want of memory, has left its state in doubt.
+  // Ends the channel after an exception, such as for want of memory, has left its state in doubt.
   void fail(const std::exception& error);
 
   template <class Work>
@@ -61,29 +61,29 @@ class Session : public Channel, public Timer, public ListNode<>, protected relia
   enum class State : uint8_t { kConnecting, kOpen, kClosing, kGone };
 
   // What one try at saying Close needs.
-  struct Parting {
+  struct CloseAttempt {
     wire::PathId path = wire::PathId::kFirst;
     uint32_t acknowledged = 0;
     Duration answer_time{};
   };
 
-  Session(Hub& hub, uint64_t id) : hub_(hub), id_(id) {}
+  PacketChannel(ChannelTable& table, uint64_t id) : table_(table), id_(id) {}
 
   // Packets go to this context of the peer from now on. May throw Error.
   virtual void aim(const wire::Address& context) = 0;
-  virtual void open(const wire::Terms& terms, Duration round_trip) = 0;
+  virtual void open(const wire::TransportParameters& terms, Duration round_trip) = 0;
   virtual void on_open_timer(Time due) = 0;
 
   // It is open no longer, and the host is about to take back its memory.
   virtual void stop() = 0;
 
-  virtual Parting parting(size_t /*tries_so_far*/) const { return {}; }
+  virtual CloseAttempt close_attempt(size_t /*tries_so_far*/) const { return {}; }
   virtual void on_final_ack(uint32_t /*acknowledged*/) {}
 
   // What last went wrong on the way, to explain a time-out. May be empty.
   virtual std::string trouble() const = 0;
 
-  // Takes a packet that is not for an open session's traffic. False if it is malformed.
+  // Takes a packet that is not for an open channel's traffic. False if it is malformed.
   bool receive_control(const wire::PacketHeader& header, ConstBytes packet);
 
   // While connecting: whether the peer has answered since this hello of ours was sent.
@@ -91,15 +91,15 @@ class Session : public Channel, public Timer, public ListNode<>, protected relia
     return hello.number != attempt_->hello.header.number;
   }
 
-  void deliver(ConstBytes frame) final { hub_.host.on_frame(*this, frame); }
+  void deliver(ConstBytes frame) final { table_.host.on_frame(*this, frame); }
   void time_out();
   void end(Cause cause, std::string detail);
   void forget();
   void enlist() {
-    if (!linked()) hub_.pending.push_back(*this);
+    if (!linked()) table_.pending.push_back(*this);
   }
 
-  Hub& hub_;
+  ChannelTable& table_;
   const uint64_t id_;
   State state_ = State::kConnecting;
   bool announce_ = false;  // the host has yet to hear that the channel is open
@@ -108,7 +108,7 @@ class Session : public Channel, public Timer, public ListNode<>, protected relia
  private:
   struct Attempt {
     wire::Hello hello;
-    reliable::Patience patience;
+    reliable::IdleTimeout timeout;
     Time sent;
     Duration wait;
   };
@@ -118,12 +118,12 @@ class Session : public Channel, public Timer, public ListNode<>, protected relia
     transmit(path, bytes_of(packet), sizeof packet);
   }
 
-  // session.cpp
+  // packet_channel.cpp
   bool on_close(const wire::PacketHeader& header, ConstBytes packet);
   void send_close();
 
   // handshake.cpp
-  void become_open(const wire::Terms& terms, const wire::Hello& hello);
+  void become_open(const wire::TransportParameters& terms, const wire::Hello& hello);
   void send_hello();
   void send_accept();
   void retry_hello(Time due);
@@ -134,7 +134,7 @@ class Session : public Channel, public Timer, public ListNode<>, protected relia
 
   bool answered_ = false;  // the peer dialled
   uint8_t closes_sent_ = 0;
-  wire::Farewell farewell_{};
+  wire::CloseReason close_reason_{};
   std::unique_ptr<Attempt> attempt_;
 };
 

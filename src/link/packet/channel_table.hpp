@@ -1,8 +1,8 @@
-// The local end of every session of one link that speaks wire/packet.hpp: who it is, and what its
-// sessions share. The link moves the packets, and brings them here.
+// The local end of every channel of one link that speaks wire/packet.hpp: who it is, and what its
+// channels share. The link moves the packets, and brings them here.
 //
-// hub.cpp keeps the sessions and runs their timers; admission.cpp answers strangers.
-// A packet finds its session by its connection id alone. Sessions are destroyed only while the
+// channel_table.cpp keeps the channels and runs their timers; admission.cpp answers strangers.
+// A packet finds its channel by its connection id alone. Channels are destroyed only while the
 // pending list is served, and so never under a call of their own.
 #pragma once
 
@@ -16,44 +16,44 @@
 #include "base/list.hpp"
 #include "base/settings.hpp"
 #include "base/time.hpp"
+#include "base/timer_heap.hpp"
 #include "link/link.hpp"
 #include "link/packet/credentials.hpp"
 #include "link/packet/siblings.hpp"
-#include "link/packet/timer_heap.hpp"
 #include "reliable/carrier.hpp"
 #include "wire/packet.hpp"
 
 namespace weft::link::packet {
 
-class Session;
+class PacketChannel;
 
-// The sender of a packet that no session takes.
-class Stranger {
+// The sender of a packet that no channel takes.
+class UnknownSender {
  public:
   virtual void reply(ConstBytes packet) = 0;
 
   wire::Address source;
 
  protected:
-  ~Stranger() = default;
+  ~UnknownSender() = default;
 };
 
-class Hub {
+class ChannelTable {
  public:
   // Marks the time in which the link may call its host.
   class Running {
    public:
-    explicit Running(Hub& hub) : hub_(hub) { hub_.in_callback = true; }
+    explicit Running(ChannelTable& table) : table_(table) { table_.in_callback = true; }
     Running(const Running&) = delete;
     Running& operator=(const Running&) = delete;
-    ~Running() { hub_.in_callback = false; }
+    ~Running() { table_.in_callback = false; }
 
    private:
-    Hub& hub_;
+    ChannelTable& table_;
   };
 
-  Hub(const Hub&) = delete;
-  Hub& operator=(const Hub&) = delete;
+  ChannelTable(const ChannelTable&) = delete;
+  ChannelTable& operator=(const ChannelTable&) = delete;
 
   Time read_clock() { return now = Clock::now(); }
 
@@ -61,20 +61,20 @@ class Hub {
   virtual void note_traffic() { last_traffic = now; }
 
   // What to tell a peer in a handshake.
-  virtual wire::Terms terms() const = 0;
+  virtual wire::TransportParameters terms() const = 0;
 
   // As Link::connect.
-  Session* connect(const wire::Name& peer);
+  PacketChannel* connect(const wire::Name& peer);
 
-  // The session that takes this packet, or null.
-  Session* find(const wire::PacketHeader& header) {
+  // The channel that takes this packet, or null.
+  PacketChannel* find(const wire::PacketHeader& header) {
     const bool same = last_found_ != nullptr && last_id_ == header.connection;
     return same && header.type != wire::PacketType::kHello ? last_found_ : look_up(header);
   }
-  Session* find(uint64_t id) const;
+  PacketChannel* find(uint64_t id) const;
 
   // Returns false for a packet that is malformed or foreign.
-  bool on_stranger(Stranger& stranger, const wire::PacketHeader& header, ConstBytes packet);
+  bool on_stranger(UnknownSender& stranger, const wire::PacketHeader& header, ConstBytes packet);
 
   // Returns whether any frame was sent.
   bool serve_pending();
@@ -82,10 +82,10 @@ class Hub {
     if (timers.next() <= now) run_due_timers();
   }
 
-  // Ends every session, for a fault of this side.
+  // Ends every channel, for a fault of this side.
   void fail_all(const std::exception& error);
 
-  size_t session_count() const { return sessions_.size(); }
+  size_t channel_count() const { return channels_.size(); }
 
   Link& link;
   Host& host;
@@ -94,24 +94,24 @@ class Hub {
   Credentials credentials;
   reliable::Commons commons;
   TimerHeap timers;
-  List<Session> pending;  // those with something to do before the link returns, or next runs
-  Time now;               // as last read
+  List<PacketChannel> pending;  // those with something to do before the link returns, or next runs
+  Time now;                     // as last read
   Time last_traffic{};
   uint64_t polls = 0;
-  size_t closing = 0;        // sessions
+  size_t closing = 0;        // channels
   bool in_callback = false;  // the link is running, and will serve `pending` before it returns
 
  protected:
   // `shared` is null for a plain endpoint. Throws Error.
-  Hub(Link& its_link, Host& its_host, std::shared_ptr<Siblings> shared, uint16_t context,
-      const Settings& settings);
-  ~Hub();
+  ChannelTable(Link& its_link, Host& its_host, std::shared_ptr<Siblings> shared, uint16_t context,
+               const Settings& settings);
+  ~ChannelTable();
 
   // Completes the construction, once the context listens at `bound`.
   void take_name(const wire::Address& bound);
 
-  // For the destructor of a derived class whose sessions use its members.
-  void destroy_sessions();
+  // For the destructor of a derived class whose channels use its members.
+  void destroy_channels();
 
  private:
   // Spreads ids that a peer chose to collide.
@@ -120,20 +120,20 @@ class Hub {
     size_t operator()(uint64_t id) const { return id * factor >> 32; }
   };
 
-  virtual std::unique_ptr<Session> make_session(uint64_t id) = 0;
+  virtual std::unique_ptr<PacketChannel> make_channel(uint64_t id) = 0;
 
-  // hub.cpp
-  Session* look_up(const wire::PacketHeader& header);
-  Session& add(uint64_t id);
-  void destroy(Session& session);
+  // channel_table.cpp
+  PacketChannel* look_up(const wire::PacketHeader& header);
+  PacketChannel& add(uint64_t id);
+  void destroy(PacketChannel& channel);
   void run_due_timers();
 
   // admission.cpp
-  bool on_hello(Stranger& stranger, uint64_t id, ConstBytes packet);
+  bool on_hello(UnknownSender& stranger, uint64_t id, ConstBytes packet);
   void offer(const wire::Hello& hello, const wire::Address& source);
 
-  tsl::robin_map<uint64_t, std::unique_ptr<Session>, IdHash> sessions_;
-  Session* last_found_ = nullptr;
+  tsl::robin_map<uint64_t, std::unique_ptr<PacketChannel>, IdHash> channels_;
+  PacketChannel* last_found_ = nullptr;
   uint64_t last_id_ = 0;
 };
 

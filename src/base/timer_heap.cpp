@@ -1,6 +1,6 @@
-#include "link/packet/timer_heap.hpp"
+#include "base/timer_heap.hpp"
 
-namespace weft::link::packet {
+namespace weft {
 
 void TimerHeap::bring_forward(Timer& timer, Time due) {
   if (timer.due_ == kNever) {
@@ -39,4 +39,4 @@ void TimerHeap::place(Timer& timer, size_t position) {
   timer.position_ = position;
 }
 
-}  // namespace weft::link::packet
+}  // namespace weft

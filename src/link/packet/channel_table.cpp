@@ -1,0 +1,122 @@
+#include "link/packet/channel_table.hpp"
+
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/random.hpp"
+#include "link/packet/packet_channel.hpp"
+
+namespace weft::link::packet {
+namespace {
+
+std::shared_ptr<Siblings> joined(std::shared_ptr<Siblings> siblings, uint16_t context) {
+  if (!siblings) siblings = std::make_shared<Siblings>();
+  if (context == 0) {
+    fill_random(std::as_writable_bytes(std::span(siblings->cookie_secret)));
+  } else if (context >= siblings->inlets.size() || !siblings->address.complete()) {
+    throw Error(EINVAL, fmt::format("context {} has no endpoint to join", context));
+  }
+  return siblings;
+}
+
+}  // namespace
+
+ChannelTable::ChannelTable(Link& its_link, Host& its_host, std::shared_ptr<Siblings> shared,
+                           uint16_t context, const Settings& settings)
+    : link(its_link),
+      host(its_host),
+      siblings(joined(std::move(shared), context)),
+      name{.context = context},
+      credentials(siblings->cookie_secret, settings.auth_key),
+      commons{reliable::CreditShare(0), settings.peer_timeout, 1},
+      now(Clock::now()),
+      channels_(0, IdHash{random_u64() | 1}) {}
+
+ChannelTable::~ChannelTable() {
+  if (name.address.complete()) siblings->inlets[name.context] = 0;
+}
+
+void ChannelTable::take_name(const wire::Address& bound) {
+  if (name.context == 0) siblings->address = bound;
+  name.address = siblings->address;
+  siblings->inlets[name.context] = bound.inlet() + 1;
+}
+
+void ChannelTable::destroy_channels() {
+  last_found_ = nullptr;
+  channels_.clear();
+}
+
+PacketChannel* ChannelTable::connect(const wire::Name& peer) {
+  if (!peer.address.complete() || peer.address.kind != name.address.kind) return nullptr;
+  if (peer == name) return nullptr;  // both ends would have the same id in one table
+  PacketChannel& channel = add(random_u64());
+  try {
+    channel.dial(peer);
+  } catch (...) {
+    destroy(channel);
+    throw;
+  }
+  return &channel;
+}
+
+PacketChannel* ChannelTable::find(uint64_t id) const {
+  const auto found = channels_.find(id);
+  return found == channels_.end() ? nullptr : found->second.get();
+}
+
+PacketChannel* ChannelTable::look_up(const wire::PacketHeader& header) {
+  PacketChannel* channel = find(header.connection);
+  if (channel == nullptr) return nullptr;
+  // Context 0 hears its own hello when it dials a sibling.
+  if (header.type == wire::PacketType::kHello && !channel->answered()) return nullptr;
+  last_id_ = header.connection;
+  return last_found_ = channel;
+}
+
+bool ChannelTable::serve_pending() {
+  bool sent = false;
+  while (PacketChannel* channel = pending.pop_front()) {
+    if (channel->gone()) {
+      destroy(*channel);
+      continue;
+    }
+    const uint64_t before = commons.statistics.sent_datagrams;
+    channel->guarded([&] { channel->serve(); });
+    sent |= commons.statistics.sent_datagrams != before;
+  }
+  if (sent) note_traffic();
+  return sent;
+}
+
+void ChannelTable::run_due_timers() {
+  const Time start = read_clock();
+  while (timers.next() <= start) {
+    auto& channel = static_cast<PacketChannel&>(timers.first());
+    const Time due = channel.due();
+    timers.cancel(channel);
+    channel.guarded([&] { channel.on_timer(due); });
+  }
+  serve_pending();
+}
+
+void ChannelTable::fail_all(const std::exception& error) {
+  // The host may dial from its callback, which changes the table.
+  std::vector<PacketChannel*> all;
+  for (const auto& entry : channels_) all.push_back(entry.second.get());
+  for (PacketChannel* channel : all) channel->fail(error);
+}
+
+PacketChannel& ChannelTable::add(uint64_t id) {
+  return *channels_.emplace(id, make_channel(id)).first->second;
+}
+
+void ChannelTable::destroy(PacketChannel& channel) {
+  last_found_ = nullptr;
+  channels_.erase(channel.id());
+}
+
+}  // namespace weft::link::packet

@@ -1,0 +1,115 @@
+#include "link/packet/reliable_channel.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace weft::link::packet {
+namespace {
+
+constexpr Duration kCloseBehind = 10us;
+
+// Filling and sending a batch takes about this long, which does not count as a pause.
+constexpr Duration kBatchTime = 20us;
+
+// A peer that waits long for an answer sends probes, which cost more than looking for its packets.
+constexpr uint8_t kBatchesPerTurn = 4;
+
+}  // namespace
+
+void ReliableChannel::connect(size_t routes, const wire::TransportParameters& terms,
+                              Duration round_trip) {
+  const reliable::NegotiatedParameters agreement{
+      .connection = id_,
+      .first_sequence = first_sequence_,
+      .routes = routes,
+      .datagram_size = std::min(terms.datagram_size, table_.terms().datagram_size),
+      .credit = terms.credit,
+      .round_trip = round_trip};
+  reliable::Carrier& carrier = *this;
+  connection_ =
+      std::make_unique<reliable::Connection>(table_.commons, carrier, agreement, table_.now);
+}
+
+Bytes ReliableChannel::reserve(size_t least, size_t most) {
+  const Bytes room = connection_->reserve(least, most);
+  return !room.empty() ? room : reserve_in_new_batch(least, most);
+}
+
+Bytes ReliableChannel::reserve_in_new_batch(size_t least, size_t most) {
+  enlist();
+  table_.note_traffic();
+  if (connection_->has_open_batch()) {
+    connection_->flush(table_.read_clock(), true);
+    if (table_.now < hold_until_ + kBatchTime) hold_until_ = table_.now + 2 * kBatchTime;
+    if (table_.in_callback && ++batches_in_turn_ == kBatchesPerTurn) {
+      batches_in_turn_ = 0;
+      turn_ended_in_poll_ = table_.polls;
+      connection_->block();
+      return {};
+    }
+  }
+  // The time as last read is usually good enough to satisfy pacing.
+  if (!connection_->open_batch(table_.now) && !connection_->open_batch(table_.read_clock())) {
+    connection_->block();
+    return {};
+  }
+  return connection_->reserve(least, most);
+}
+
+void ReliableChannel::push() {
+  if (table_.in_callback || state_ != State::kOpen || !connection_->has_open_batch()) return;
+  const Time now = table_.read_clock();
+  const bool close_behind = pushed_in_poll_ == table_.polls && now < hold_until_;
+  pushed_in_poll_ = table_.polls;
+  hold_until_ = now + kCloseBehind;
+  if (close_behind) {
+    if (!std::exchange(holding_, true)) table_.host.on_holding();
+    return;
+  }
+  holding_ = false;
+  connection_->flush(now);
+  table_.last_traffic = now;
+  hold_until_ = table_.read_clock() + kCloseBehind;  // the send is not part of the pause
+}
+
+void ReliableChannel::serve() {
+  if (state_ != State::kOpen) return;
+  if (connection_->has_output(table_.now)) table_.read_clock();
+  if (std::exchange(announce_, false) ||
+      (turn_ended_in_poll_ != table_.polls && connection_->unblocked(table_.now))) {
+    batches_in_turn_ = 0;
+    table_.host.on_writable(*this);
+    table_.read_clock();
+  }
+  serve_quietly();
+}
+
+// Room that is waited for shows in the connection's deadline, so nothing is lost by not asking.
+void ReliableChannel::serve_quietly() {
+  if (state_ != State::kOpen || announce_) return;
+  holding_ = false;
+  connection_->advance(table_.now);
+  unlink();
+  table_.timers.fire_by(*this, connection_->deadline());
+}
+
+void ReliableChannel::verify() {
+  if (state_ != State::kOpen) return;
+  connection_->verify(table_.read_clock());
+  table_.timers.fire_by(*this, connection_->deadline());
+}
+
+void ReliableChannel::on_open_timer(Time due) {
+  enlist();
+  if (!connection_->on_timer(due, table_.now)) time_out();
+}
+
+PacketChannel::CloseAttempt ReliableChannel::close_attempt(size_t tries_so_far) const {
+  const reliable::Paths& paths = connection_->paths();
+  const wire::PathId best = paths.best().id;
+  const size_t route = (wire::route_of(best) + tries_so_far) % paths.routes().size();
+  return {wire::path_id(route, wire::lane_of(best)), connection_->acknowledged(),
+          connection_->answer_time()};
+}
+
+}  // namespace weft::link::packet
