@@ -19,6 +19,10 @@ inline constexpr size_t kMaxBatchCount = 64;
 // An acknowledgement waits this long for a reply to ride on, or for more to acknowledge.
 inline constexpr Duration kAckDelay = 30us;
 
+// ICMP says that a port is closed both when its process has gone and while a firewall reloads. The
+// peer counts as gone once that has been said for this long, with nothing heard in between.
+inline constexpr Duration kRefusalTimeout = 600ms;
+
 class Carrier {
  public:
   // Sends datagrams that lie end to end, each `stride` long but the last. False if there is no room
@@ -58,6 +62,7 @@ struct Commons {
   CreditShare credit;
   Duration peer_timeout;  // zero: never
   size_t lanes;
+  bool refusals_end = true;  // if not, only the time-out ends a connection
   size_t connections = 0;
   Statistics statistics{};
   BlockPool blocks{};

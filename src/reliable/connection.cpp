@@ -7,13 +7,12 @@
 namespace weft::reliable {
 namespace {
 
-// Often enough to meet a closed port within a second, unless the link has so many connections that
-// their probes would be a load.
-constexpr Duration kKeepAlive = 500ms;
-constexpr Duration kKeepAlivePerConnection = 2ms;
 constexpr Duration kKeepAliveRetry = 20ms;
 
-constexpr Duration kIdle = 400ms;
+constexpr Duration kIdle = 250ms;
+
+// An older probe went unanswered because this process was away, not because answers get lost.
+constexpr Duration kFreshProbe = 10ms;
 
 // Sequences start high so that one from before the start does not wrap below zero.
 uint64_t first_sequence(const NegotiatedParameters& agreement) {
@@ -36,6 +35,8 @@ Connection::Connection(Commons& commons, Carrier& carrier, const NegotiatedParam
 
 bool Connection::receive(const wire::PacketHeader& header, ConstBytes packet,
                          const Reception& reception) {
+  const bool owed_nothing = !sender_.has_unacknowledged();
+  const uint64_t acknowledged_before = sender_.first_unacknowledged();
   bool valid = false;
   switch (header.type) {
     case wire::PacketType::kData:
@@ -51,14 +52,59 @@ bool Connection::receive(const wire::PacketHeader& header, ConstBytes packet,
       receiver_.on_packet(header, reception);
       valid = true;
       break;
+    case wire::PacketType::kPathProbe:
+      valid = receive_path_probe(packet, reception);
+      break;
     case wire::PacketType::kPiece:
       valid = receive_piece(packet, reception);
       break;
     default:
       break;
   }
-  if (valid) timeout_.on_heard(reception.now);
-  return valid;
+  if (!valid) return false;
+  refused_since_ = kNever;
+  probed_ = header.type == wire::PacketType::kProbe;
+  if (owed_nothing || sender_.first_unacknowledged() != acknowledged_before) {
+    timeout_.on_heard(reception.now);
+  }
+  return true;
+}
+
+bool Connection::receive_path_probe(ConstBytes packet, const Reception& reception) {
+  const auto probe = wire::decode_path_probe(packet);
+  if (!probe) return false;
+  receiver_.on_packet(probe->header, reception);
+  if (probe->answer_on != wire::PathId::kNone) {
+    if (paths().may_have(probe->answer_on)) receiver_.on_answer_heard(probe->answer_on);
+  } else if (reception.now - reception.arrived < kFreshProbe) {
+    answer_on_every_path(reception.now);
+  }
+  return true;
+}
+
+// The answer is short, since its length may be what kept the earlier ones from arriving.
+void Connection::answer_on_every_path(Time now) {
+  const wire::PathId usual = receiver_.start_path_search();
+  std::array<std::byte, wire::kLeastDatagram> packet;
+  const size_t length = receiver_.write_ack(id_, packet, now);
+  const auto answer_on = [&](wire::PathId path) {
+    store(&packet[offsetof(wire::PacketHeader, path)], path);
+    carrier_.transmit(path, {packet.data(), length}, length);
+    ++commons_.statistics.acks;
+  };
+  answer_on(usual);
+  for (size_t route = 0; route < paths().routes().size(); ++route) {
+    for (size_t lane = 0; paths().may_have(wire::path_id(route, lane)) && lane < wire::kMaxLanes;
+         ++lane) {
+      if (wire::path_id(route, lane) != usual) answer_on(wire::path_id(route, lane));
+    }
+  }
+}
+
+bool Connection::on_refused(wire::PathId path, Time now) {
+  const bool everywhere = sender_.on_refused(path, now);
+  if (sender_.refused()) refused_since_ = std::min(refused_since_, now);
+  return everywhere && commons_.refusals_end && now - refused_since_ >= kRefusalTimeout;
 }
 
 bool Connection::receive_data(const wire::PacketHeader& header, ConstBytes packet,
@@ -102,19 +148,16 @@ void Connection::advance(Time now) {
   if (sender_.has_lost()) sender_.resend(now);
   if (now < receiver_.ack_due()) return;
   std::array<std::byte, wire::kSafeDatagram> packet;
-  const size_t length = receiver_.write_ack(id_, packet.data(), now);
+  const size_t length = receiver_.write_ack(id_, packet, now);
   carrier_.transmit(receiver_.reply_path(), {packet.data(), length}, length);
   ++commons_.statistics.acks;
 }
 
-Duration Connection::keep_alive_interval() const {
-  const Duration cheap = std::max(
-      kKeepAlive, kKeepAlivePerConnection * static_cast<Duration::rep>(commons_.connections));
-  return commons_.peer_timeout == 0s ? cheap : std::min(cheap, commons_.peer_timeout / 4);
-}
-
+// The side that has been probed waits a little longer, so that only one of the two keeps probing.
 Time Connection::keep_alive_due() const {
-  return sender_.waiting() ? kNever : timeout_.heard() + keep_alive_interval();
+  if (sender_.waiting() || sender_.has_unacknowledged()) return kNever;
+  const Duration interval = keep_alive_interval(commons_.connections, commons_.peer_timeout);
+  return timeout_.heard() + interval + (probed_ ? interval / 16 : 0s);
 }
 
 Time Connection::deadline() const {
@@ -133,11 +176,6 @@ bool Connection::on_timer(Time due, Time now) {
     reassembly_.clear();
   }
   return true;
-}
-
-void Connection::abandon() {
-  abandoned_ = true;
-  sender_.abandon();
 }
 
 }  // namespace weft::reliable

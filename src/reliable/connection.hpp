@@ -4,10 +4,14 @@
 //
 // The owner calls advance after anything it has received or committed, and at the deadline.
 // An idle connection probes its peer now and then, and gives back its memory.
+//
+// While data is unacknowledged, the time-out runs until the oldest of it is acknowledged. Otherwise
+// any packet restarts it.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 #include "base/bytes.hpp"
 #include "base/time.hpp"
@@ -28,15 +32,15 @@ class Connection {
   ~Connection() { --commons_.connections; }
 
   // Room for a frame of `least` to `most` bytes in the open batch. If there is none, flush that
-  // batch and open another, which has room for a frame of a kilobyte.
+  // batch and open another.
   Bytes reserve(size_t least, size_t most) { return sender_.reserve(least, most); }
   void commit(size_t size) { sender_.commit(size); }
   bool has_open_batch() const { return sender_.is_open(); }
   void flush(Time now, bool more = false) { sender_.flush(now, more); }
 
-  // False if the network or the peer can take no more. After `block`, `unblocked` returns true
-  // once, when there is room again, and has then opened a batch.
-  bool open_batch(Time now) { return sender_.open(now); }
+  // The batch has room for a frame of `least` bytes. False if the network or the peer can take no
+  // more. After `block`, `unblocked` returns true once, when there is room again.
+  bool open_batch(Time now, size_t least) { return sender_.open(now, least); }
   void block() { sender_.block(); }
   bool unblocked(Time now) {
     if (sender_.has_lost()) sender_.resend(now);
@@ -57,21 +61,30 @@ class Connection {
   Time deadline() const;
 
   // Call it after reading what has arrived, with the deadline that the timer was set for. False if
-  // the peer has been silent for the time-out.
+  // the time-out has run out.
   bool on_timer(Time due, Time now);
+  Time last_progress() const { return timeout_.heard(); }
+
+  // Whether several probes in a row have gone unanswered, so that the host may be down.
+  bool unresponsive() const { return sender_.searching(); }
 
   // Makes the peer answer soon.
   void verify(Time now) { sender_.ask(now, 0s); }
 
   // ICMP says that nothing listens at the end of this path. True if the peer is gone.
-  bool on_refused(wire::PathId path, Time now) { return sender_.on_refused(path, now); }
+  bool on_refused(wire::PathId path, Time now);
 
   // For the packet that ends a connection, which is the owner's to send and read.
   uint32_t acknowledged() const { return receiver_.acknowledged(); }
   void on_final_ack(uint32_t acknowledged) { sender_.on_final_ack(acknowledged); }
 
-  // Delivers no further frame, and drops what is not acknowledged. Only queries may follow.
-  void abandon();
+  // Delivers no further frame. Only queries may follow.
+  void abandon() { abandoned_ = true; }
+
+  // Shows each committed frame that is not known to have arrived.
+  void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) const {
+    sender_.for_each_unacknowledged(visit);
+  }
 
   bool drained() const { return sender_.drained(); }
   Duration answer_time() const { return sender_.answer_time(); }
@@ -84,7 +97,8 @@ class Connection {
                     const Reception& reception);
   bool receive_piece(ConstBytes packet, const Reception& reception);
   void deliver(ConstBytes frames);
-  Duration keep_alive_interval() const;
+  bool receive_path_probe(ConstBytes packet, const Reception& reception);
+  void answer_on_every_path(Time now);
   Time keep_alive_due() const;
 
   Commons& commons_;
@@ -95,6 +109,8 @@ class Connection {
   Reassembly reassembly_;
   IdleTimeout timeout_;
   Time last_frame_;
+  Time refused_since_ = kNever;  // with nothing heard from the peer since
+  bool probed_ = false;          // the last packet was a probe
   bool abandoned_ = false;
 };
 

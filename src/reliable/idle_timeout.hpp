@@ -6,8 +6,15 @@
 
 namespace weft::reliable {
 
-// How long a peer has been silent, leaving out the time in which this process was stopped. That
-// shows as a timer that fires very late, so the owner keeps one running at short intervals.
+// The silence after which an idle peer is probed: short enough to meet a closed port within a
+// second, unless the link has so many peers that their probes would be a load.
+inline Duration keep_alive_interval(size_t peers, Duration timeout) {
+  const Duration cheap = std::max<Duration>(300ms, 2ms * static_cast<Duration::rep>(peers));
+  return timeout == 0s ? cheap : std::min(cheap, timeout / 4);
+}
+
+// The time since a peer last showed progress, leaving out the time in which this process was
+// stopped. A stop shows as a timer that fires very late, so the owner keeps a short one running.
 class IdleTimeout {
  public:
   explicit IdleTimeout(Time now) : heard_(now) {}

@@ -1,7 +1,8 @@
 // Finds the longest datagram that a route carries, without trusting ICMP to say so (RFC 8899).
 //
 // It starts from the safe size and sends padded probes, one at a time: first as long as the
-// interfaces allow, then halving the interval. When long datagrams keep vanishing it starts again.
+// interfaces allow, then halving the interval. When datagrams keep vanishing it starts again: from
+// the least size, if they were no longer than the safe one.
 #pragma once
 
 #include <cstddef>

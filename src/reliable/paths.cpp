@@ -55,13 +55,11 @@ Path& Paths::next_lane(size_t route, Time now) {
 }
 
 Path& Paths::next_witness(const Path& other) {
-  if (routes_.size() > 1 && last_witness_ % 2 == 0) {
-    const size_t step = 1 + last_witness_++ / 2 % (routes_.size() - 1);
-    return paths_[(index_of(other) + step) % paths_.size()];
+  for (int tried = 0; tried < 2; ++tried) {
+    last_witness_ = static_cast<uint8_t>((last_witness_ + 1U) % paths_.size());
+    if (&paths_[last_witness_] != &other) break;
   }
-  const size_t turn = last_witness_++ / (routes_.size() > 1 ? 2 : 1);
-  const size_t step = 1 + turn % std::max<size_t>(paths_.size() - 1, 1);
-  return paths_[(index_of(other) + step) % paths_.size()];
+  return paths_[last_witness_];
 }
 
 void Paths::on_round_trip(Path& path, Duration sample, Time now) {

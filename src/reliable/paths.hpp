@@ -83,6 +83,11 @@ class Paths {
     return wire::route_of(id) < routes_.size() && index < paths_.size() ? &paths_[index] : nullptr;
   }
 
+  // Whether the path exists, or would after `widen`.
+  bool may_have(wire::PathId id) const {
+    return wire::route_of(id) < routes_.size() && wire::lane_of(id) < lanes_;
+  }
+
   // The path for traffic that is not spread.
   Path& best() { return paths_[best_]; }
   const Path& best() const { return paths_[best_]; }
@@ -96,7 +101,8 @@ class Paths {
   // The route's lanes in turn, passing over those that are not fit.
   Path& next_lane(size_t route, Time now);
 
-  // Every path but `other` in turn, the other routes first. `other` if there is no other.
+  // Every path but `other` in turn, which alternates between the routes. `other` if there is no
+  // other.
   Path& next_witness(const Path& other);
 
   uint32_t take_numbers(Path& path, size_t count) {

@@ -9,9 +9,15 @@ uint16_t delay_field(Duration delay) {
 
 }  // namespace
 
-wire::PathId Receiver::reply_path() const {
+wire::PathId Receiver::usual_path() const {
   const size_t lane = latest_ != nullptr ? wire::lane_of(latest_->path) : 0;
   return wire::path_id(route_, lane == 0 ? 0 : lane % commons_.lanes);
+}
+
+void Receiver::on_answer_heard(wire::PathId path) {
+  if (searched_from_ == wire::PathId::kNone) return;
+  found_path_ = path != searched_from_ ? path : wire::PathId::kNone;
+  searched_from_ = wire::PathId::kNone;
 }
 
 void Receiver::select(const wire::PacketHeader& header) {
@@ -34,6 +40,8 @@ void Receiver::on_notable_packet(const wire::PacketHeader& header, const Recepti
   }
   if (header.type == wire::PacketType::kProbe) {
     if (header.length > sizeof header) latest_->padded = header.number;
+    needs_full_ack_ = true;
+  } else if (header.type == wire::PacketType::kPathProbe) {
     needs_full_ack_ = true;
   } else if (header.type == wire::PacketType::kUrgentData) {
     commons_.credit.note_active(ticket_, reception.now);
@@ -79,8 +87,8 @@ void Receiver::on_ridden() {
   ack_wanted_ = ack_limit_ = kNever;
 }
 
-size_t Receiver::write_ack(uint64_t connection, std::byte* into, Time now) {
-  std::byte* end = into + sizeof(wire::AckHeader);
+size_t Receiver::write_ack(uint64_t connection, Bytes into, Time now) {
+  std::byte* end = into.data() + sizeof(wire::AckHeader);
   uint8_t echo_count = 0;
   for (Arrival& arrival : arrivals_) {
     if (arrival.repeats == 0) continue;
@@ -92,11 +100,12 @@ size_t Receiver::write_ack(uint64_t connection, std::byte* into, Time now) {
   }
   const uint64_t floor = arrived_.floor();
   for (const Run& run : arrived_.runs()) {
+    if (end + sizeof(wire::AckRange) > into.data() + into.size()) break;
     end = store(end, wire::AckRange{static_cast<uint16_t>(run.begin - floor),
                                     static_cast<uint16_t>(run.end - floor)});
   }
-  const auto length = static_cast<size_t>(end - into);
-  store(into,
+  const auto length = static_cast<size_t>(end - into.data());
+  store(into.data(),
         wire::AckHeader{wire::make_header(connection, wire::PacketType::kAck, length, reply_path()),
                         acknowledged(), duplicates_, commons_.credit.grant(ticket_), echo_count});
   ack_wanted_ = ack_limit_ = kNever;

@@ -64,15 +64,22 @@ class Receiver {
 
   Time ack_due() const { return std::min(ack_wanted_, ack_limit_); }
 
-  // The way that the last packet came, so that an answer proves it in both directions.
-  wire::PathId reply_path() const;
+  // The way that the last packet came, unless a search has shown that only another works.
+  wire::PathId reply_path() const {
+    return found_path_ != wire::PathId::kNone ? found_path_ : usual_path();
+  }
+
+  // An answer is about to leave on every path. Returns the one that it would usually take.
+  wire::PathId start_path_search() { return searched_from_ = usual_path(); }
+  void on_answer_heard(wire::PathId path);
 
   // Fills in the fields that ride on data. Call on_ridden once that is sent.
   void ride(wire::DataHeader& header, Time now) const;
   void on_ridden();
 
-  // Writes an acknowledgement into kSafeDatagram bytes, and returns its length.
-  size_t write_ack(uint64_t connection, std::byte* into, Time now);
+  // Writes an acknowledgement, and returns its length. In less than kSafeDatagram bytes it may
+  // leave out the last ranges, which the peer then sends again.
+  size_t write_ack(uint64_t connection, Bytes into, Time now);
 
   void trim();
 
@@ -90,6 +97,7 @@ class Receiver {
     uint8_t repeats;
   };
 
+  wire::PathId usual_path() const;
   void select(const wire::PacketHeader& header);
   void on_notable_packet(const wire::PacketHeader& header, const Reception& reception);
   bool admit_out_of_order(uint64_t sequence);
@@ -104,6 +112,8 @@ class Receiver {
   CreditShare::Ticket ticket_ = 0;
   uint16_t duplicates_ = 0;
   uint8_t route_ = 0;
+  wire::PathId searched_from_ = wire::PathId::kNone;  // until the peer says which answer came
+  wire::PathId found_path_ = wire::PathId::kNone;
   bool needs_full_ack_ = false;  // there is news that cannot ride on data
 };
 

@@ -9,8 +9,9 @@ namespace {
 
 constexpr Duration kLongestSilenceWait = 250ms;
 
-// Probes on the waiting path alone, before every other one tries a different path.
-constexpr int kProbesBeforeWitness = 4;
+// Linux answers six packets with ICMP errors, and then one a second. Probing a closed port this
+// slowly leaves an error for the probe that follows kRefusalTimeout.
+constexpr Duration kRefusedWait = kRefusalTimeout / 3 + 5ms;
 
 // A path is down after this many strikes, and no sooner than this after its oldest flight left.
 constexpr int kStrikesToFail = 3;
@@ -40,11 +41,8 @@ bool Sender::on_ack(const wire::Ack& ack, const Reception& reception) {
   const uint64_t base = wire::widen(ack.fixed.acknowledged, floor);
   const uint64_t ceiling = base + (ack.range_count != 0 ? ack.range(ack.range_count - 1).end : 0);
   if (ceiling > buffer_.next_sequence()) return false;
-  if (silent_probes_ > kProbesBeforeWitness) {
-    // The best path may work only one way. This one has just worked both ways.
-    const wire::PathId id = wire::path_id(reception.route, wire::lane_of(ack.fixed.header.path));
-    if (const Path* witness = paths_.find(id)) paths_.make_best(*witness);
-  }
+  const bool after_silence = silent_probes_ > kProbesBeforeWitness;
+  const bool after_search = searching();
   if (base >= floor) credit_ = wire::from_credit(ack.fixed.credit);
   if (base > floor) on_progress(reception.now);
   acknowledged_.insert({0, base});
@@ -52,12 +50,18 @@ bool Sender::on_ack(const wire::Ack& ack, const Reception& reception) {
     const wire::AckRange range = ack.range(i);
     acknowledged_.insert({base + range.begin, base + range.end});
   }
+  const Path* witness = nullptr;  // the path that was probed last, of those that have news
   for (size_t i = 0; i < ack.fixed.echo_count; ++i) {
     const wire::Echo echo = ack.echo(i);
-    if (Path* path = paths_.find(echo.path))
-      paths_.route_of(*path).mtu.on_echo(echo, reception.now);
-    on_echo(echo, reception);
+    Path* path = paths_.find(echo.path);
+    if (path == nullptr) continue;
+    paths_.route_of(*path).mtu.on_echo(echo, reception.now);
+    if (!on_echo(echo, reception)) continue;
+    if (witness == nullptr || path->probed_at > witness->probed_at) witness = path;
   }
+  if (after_silence && witness != nullptr) paths_.make_best(*witness);
+  if (after_search && !searching())
+    send_path_probe(paths_.best(), ack.fixed.header.path, reception.now);
   on_duplicates(ack.fixed.duplicates);
   settle(reception.now);
   return true;
@@ -76,7 +80,9 @@ bool Sender::read_riding_ack(const wire::DataHeader& header, const Reception& re
 }
 
 void Sender::on_final_ack(uint32_t acknowledged) {
-  buffer_.release_below(wire::widen(acknowledged, acknowledged_.floor()));
+  acknowledged_.insert(
+      {0, std::min(wire::widen(acknowledged, acknowledged_.floor()), buffer_.next_sequence())});
+  buffer_.release_below(acknowledged_.floor());
 }
 
 void Sender::on_progress(Time now) {
@@ -89,9 +95,11 @@ void Sender::on_progress(Time now) {
   for (Route& route : paths_.routes()) route.refused = false;
 }
 
-void Sender::on_echo(const wire::Echo& echo, const Reception& reception) {
+// Returns whether the echo was news.
+bool Sender::on_echo(const wire::Echo& echo, const Reception& reception) {
   Path* path = paths_.find(echo.path);
-  if (path == nullptr || echo.number - path->unechoed >= path->next_number - path->unechoed) return;
+  if (path == nullptr || echo.number - path->unechoed >= path->next_number - path->unechoed)
+    return false;
   path->unechoed = echo.number + 1;
   on_progress(reception.now);
   if (!path->sound()) {
@@ -114,6 +122,7 @@ void Sender::on_echo(const wire::Echo& echo, const Reception& reception) {
     }
   }
   if (echo.marked != 0) congestion.on_marked(size_t{echo.marked} * datagram_size_, reception.now);
+  return true;
 }
 
 // A duplicate at the peer means that something we took for lost was only late.
@@ -226,22 +235,25 @@ void Sender::fail(Path& path, Time now) {
 }
 
 bool Sender::on_refused(wire::PathId id, Time now) {
+  if (paths_.find(id) == nullptr) return false;
+  paths_.widen();
   Path* path = paths_.find(id);
-  if (path == nullptr) return false;
-  if (paths_.all().size() == 1) return true;
-  // One path may be filtered. The peer is gone once two have said so, and every route that works.
+  // One path may be filtered, so the others are asked too.
   if (!path->down && refusals_ < UINT8_MAX) ++refusals_;
   paths_.route_of(*path).refused = true;
+  if (refusals_ != 0) {
+    asking_ = true;
+    quiet_since_ = now;
+    silence_wait_ = kRefusedWait;
+  }
+  if (paths_.all().size() == 1) return true;
   if (!path->down) fail(*path, now);
   const auto all = paths_.all();
   const auto untried = std::find_if(all.begin(), all.end(), [&](const Path& other) {
     return !other.down && (refusals_ < 2 || !paths_.route_of(other).refused);
   });
   if (untried == all.end()) return refusals_ != 0;
-  if (refusals_ != 0) {
-    asking_ = true;
-    probe(*untried, now);
-  }
+  if (refusals_ != 0) probe(*untried, now);
   return false;
 }
 
@@ -294,11 +306,18 @@ void Sender::on_overtaken(Path& path, Time now) {
   probe(path, now);
 }
 
+// The best path comes first, since it is the likeliest to work.
+Path& Sender::choose_witness(const Path& waiting) {
+  const bool best_is_due = silent_probes_ == 1 && refusals_ == 0 && &paths_.best() != &waiting;
+  return best_is_due ? paths_.best() : paths_.next_witness(waiting);
+}
+
 void Sender::on_silence(Time now) {
   const Duration longest = commons_.peer_timeout == 0s
                                ? kLongestSilenceWait
                                : std::min(kLongestSilenceWait, commons_.peer_timeout / 16);
-  silence_wait_ = std::min(2 * std::max(silence_wait_, answer_time()), longest);
+  silence_wait_ =
+      refusals_ != 0 ? kRefusedWait : std::min(2 * std::max(silence_wait_, answer_time()), longest);
   quiet_since_ = now;
   // Wraps to where it was two probes ago, which keeps the turns.
   silent_probes_ = silent_probes_ == UINT8_MAX ? UINT8_MAX - 1 : silent_probes_ + 1;
@@ -313,11 +332,13 @@ void Sender::on_silence(Time now) {
   }
   // An answer on another path tells a dead path from an absent peer.
   const bool doubted = paths_.all()[oldest].strikes != 0 || silent_probes_ > kProbesBeforeWitness;
-  if (doubted && silent_probes_ % 2 == 1) {
-    paths_.widen();
-    probe(paths_.next_witness(paths_.all()[oldest]), now);
+  const bool tries_another = refusals_ != 0 || (doubted && silent_probes_ % 2 == 1);
+  if (tries_another) paths_.widen();
+  Path& path = tries_another ? choose_witness(paths_.all()[oldest]) : paths_.all()[oldest];
+  if (searching()) {
+    send_path_probe(path, wire::PathId::kNone, now);
   } else {
-    probe(paths_.all()[oldest], now);
+    probe(path, now);
   }
 }
 

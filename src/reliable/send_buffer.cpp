@@ -7,7 +7,6 @@ namespace weft::reliable {
 namespace {
 
 constexpr size_t kHeader = sizeof(wire::DataHeader);
-constexpr size_t kOverhead = kHeader + sizeof(wire::FrameLength);
 
 }  // namespace
 
@@ -78,6 +77,25 @@ Datagrams SendBuffer::find(Run run) const {
   return batch.slice(run.begin - batch.sequence, run.end - run.begin);
 }
 
+void SendBuffer::for_each_frame(const SequenceSet& acknowledged,
+                                const std::function<void(ConstBytes)>& visit) const {
+  const auto visit_datagram = [&](const std::byte* start, size_t size) {
+    ConstBytes frames = ConstBytes(start, size).subspan(kHeader);
+    for (ConstBytes frame; !(frame = wire::take_frame(frames)).empty();) visit(frame);
+  };
+  for (size_t i = 0; i < sealed_.size(); ++i) {
+    const Datagrams& batch = sealed_[i].datagrams;
+    for (size_t index = 0; index < batch.count; ++index) {
+      const Datagrams one = batch.slice(index, 1);
+      if (!acknowledged.contains(one.sequence)) visit_datagram(one.data, one.size);
+    }
+  }
+  for (size_t index = 0; is_open() && index < count_; ++index) {
+    const std::byte* start = start_ + index * stride_;
+    visit_datagram(start, std::min<size_t>(stride_, cursor_ - start));
+  }
+}
+
 void SendBuffer::release_below(uint64_t sequence) {
   while (!sealed_.empty() && sealed_.front().datagrams.run().end <= sequence) {
     pool_.release(sealed_.front().block);
@@ -92,7 +110,7 @@ void SendBuffer::release_idle_block() {
   block_ = nullptr;
 }
 
-void SendBuffer::clear() {
+SendBuffer::~SendBuffer() {
   start_ = cursor_ = limit_ = nullptr;
   release_below(next_);
 }

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 #include "base/bytes.hpp"
 #include "base/ring_queue.hpp"
@@ -40,10 +41,13 @@ struct Datagrams {
 
 class SendBuffer {
  public:
+  // What a datagram with one frame needs beyond that frame.
+  static constexpr size_t kOverhead = sizeof(wire::DataHeader) + sizeof(wire::FrameLength);
+
   SendBuffer(BlockPool& pool, uint64_t first_sequence) : pool_(pool), next_(first_sequence) {}
   SendBuffer(const SendBuffer&) = delete;
   SendBuffer& operator=(const SendBuffer&) = delete;
-  ~SendBuffer() { clear(); }
+  ~SendBuffer();
 
   // One past the last sealed sequence.
   uint64_t next_sequence() const { return next_; }
@@ -72,8 +76,11 @@ class SendBuffer {
   // The start of `run`, as far as one batch has it. It must be sealed and not released.
   Datagrams find(Run run) const;
 
+  // Shows the frames of the open batch, and of the sealed datagrams that are not in `acknowledged`.
+  void for_each_frame(const SequenceSet& acknowledged,
+                      const std::function<void(ConstBytes)>& visit) const;
+
   void release_below(uint64_t sequence);
-  void clear();
 
   // Gives back the memory of an empty queue.
   void trim();

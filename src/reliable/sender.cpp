@@ -88,17 +88,19 @@ bool Sender::fits_window() const {
   return buffer_.next_sequence() + kMaxBatchCount <= acknowledged_.floor() + wire::kSequenceWindow;
 }
 
-bool Sender::open(Time now) {
+bool Sender::open(Time now, size_t least) {
   const size_t route = fits_window() && lost_.empty() ? choose_route(now) : kNoRoute;
   if (route == kNoRoute) return false;
   route_ = static_cast<uint8_t>(route);
   const auto size = static_cast<uint32_t>(burst(paths_.routes()[route]));
-  buffer_.open(datagram_size_, std::min<size_t>(size / datagram_size_, kMaxBatchCount));
+  const auto stride =
+      static_cast<uint32_t>(std::max<size_t>(datagram_size_, least + SendBuffer::kOverhead));
+  buffer_.open(stride, std::clamp<size_t>(size / stride, 1, kMaxBatchCount));
   return true;
 }
 
 bool Sender::unblocked(Time now) {
-  if (!blocked_ || !(buffer_.is_open() || open(now))) return false;
+  if (!blocked_ || !(buffer_.is_open() || open(now, 0))) return false;
   blocked_ = false;
   return true;
 }
@@ -122,7 +124,9 @@ void Sender::flush(Time now, bool more) {
       probe_mtu(route, path, now);
       if (route.congestion.take_chance_to_measure()) probe(path, now);
     }
-    if (!send(path, datagrams, urgent, now)) lost_.push_back(datagrams.run());
+    // What is too long for the path is left to resend, which cuts it in pieces.
+    if (datagrams.stride > datagram_size_ || !send(path, datagrams, urgent, now))
+      lost_.push_back(datagrams.run());
   } catch (...) {
     lost_.push_back(datagrams.run());
     throw;
@@ -191,7 +195,7 @@ bool Sender::send(Path& path, const Datagrams& datagrams, bool urgent, Time now)
 void Sender::send_in_pieces(Path& path, const Datagrams& datagram, Time now) {
   const ConstBytes frames =
       ConstBytes(datagram.data, datagram.size).subspan(sizeof(wire::DataHeader));
-  std::array<std::byte, wire::kSafeDatagram> packet;
+  std::array<std::byte, wire::kLeastDatagram> packet;
   uint32_t number = 0;
   size_t cost = 0;
   for (size_t offset = 0; offset < frames.size(); offset += wire::kPieceBytes) {
@@ -209,7 +213,7 @@ void Sender::send_in_pieces(Path& path, const Datagrams& datagram, Time now) {
     cost += length + kSendCost;
   }
   launch(path,
-         {datagram.sequence, now, number, static_cast<uint32_t>(cost), 1, wire::kSafeDatagram});
+         {datagram.sequence, now, number, static_cast<uint32_t>(cost), 1, wire::kLeastDatagram});
 }
 
 void Sender::launch(Path& path, const Flight& flight) {
@@ -225,14 +229,22 @@ void Sender::launch(Path& path, const Flight& flight) {
   commons_.statistics.sent_datagrams += flight.count;
 }
 
-void Sender::probe(Path& path, Time now) {
+wire::PacketHeader Sender::next_probe(Path& path, wire::PacketType type, size_t length, Time now) {
   path.probe_number = paths_.take_numbers(path, 1);
   path.probed_at = now;
-  const wire::PacketHeader header =
-      wire::make_header(connection_, wire::PacketType::kProbe, sizeof(wire::PacketHeader), path.id,
-                        path.probe_number);
-  carrier_.transmit(path.id, bytes_of(header), sizeof header);
   ++commons_.statistics.probes;
+  return wire::make_header(connection_, type, length, path.id, path.probe_number);
+}
+
+void Sender::probe(Path& path, Time now) {
+  const auto header = next_probe(path, wire::PacketType::kProbe, sizeof(wire::PacketHeader), now);
+  carrier_.transmit(path.id, bytes_of(header), sizeof header);
+}
+
+void Sender::send_path_probe(Path& path, wire::PathId answer_on, Time now) {
+  const wire::PathProbe packet{next_probe(path, wire::PacketType::kPathProbe, sizeof packet, now),
+                               answer_on};
+  carrier_.transmit(path.id, bytes_of(packet), sizeof packet);
 }
 
 void Sender::ask(Time now, Duration wait) {

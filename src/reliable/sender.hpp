@@ -6,7 +6,8 @@
 //
 // Data is sent again only on evidence: the peer has seen a later packet on the same path, or the
 // path is down. Timers only ask for that evidence, with a probe:
-//   silence    nothing has been answered for a round trip. The wait doubles with each probe.
+//   silence    nothing has been answered for a round trip. The wait doubles with each probe. Later
+//              probes try the other paths, and then ask to be answered on every path.
 //   overtaken  a path is late although a later packet on another has been answered. Each probe is
 //              a strike, and a few of those bring the path down.
 //   reorder    a path that has been seen to reorder gets a little longer before evidence counts.
@@ -14,6 +15,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 #include "base/bytes.hpp"
 #include "base/ring_queue.hpp"
@@ -35,8 +37,9 @@ class Sender {
   Bytes reserve(size_t least, size_t most) { return buffer_.reserve(least, most); }
   void commit(size_t size) { buffer_.commit(size); }
 
-  // Opens a batch if there is room. After `block`, unblocked opens one as soon as there is.
-  bool open(Time now);
+  // Opens a batch, for frames of `least` bytes or more, if there is room. After `block`, unblocked
+  // opens one as soon as there is.
+  bool open(Time now, size_t least);
   void block() { blocked_ = true; }
   bool is_open() const { return buffer_.is_open(); }
   bool unblocked(Time now);
@@ -60,27 +63,41 @@ class Sender {
   }
   void on_final_ack(uint32_t acknowledged);
 
-  // ICMP says that nothing listens at the end of this path. True if that holds for the peer.
+  // ICMP says that nothing listens at the end of this path. True if it has said so of two paths,
+  // and of every route that worked.
   bool on_refused(wire::PathId id, Time now);
+  bool refused() const { return refusals_ != 0; }
 
   Time deadline() const;
   void on_timer(Time now);
 
   bool drained() const { return buffer_.empty(); }
   bool waiting() const { return flying_ != 0 || asking_; }
+  bool searching() const {
+    return silent_probes_ > kProbesBeforeWitness && silence_wait_ >= kSearchAfter;
+  }
+  uint64_t first_unacknowledged() const { return acknowledged_.floor(); }
+  bool has_unacknowledged() const { return acknowledged_.floor() != buffer_.next_sequence(); }
   Time last_data() const { return last_data_; }
   Duration answer_time() const { return paths_.best().round_trip.bound() + kAckDelay; }
   uint64_t retransmitted_bytes() const { return retransmitted_bytes_; }
   const Paths& paths() const { return paths_; }
 
-  // Drops everything that is not acknowledged.
-  void abandon() { buffer_.clear(); }
+  void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) const {
+    buffer_.for_each_frame(acknowledged_, visit);
+  }
 
   // Gives back what an idle connection does not need.
   void trim();
 
  private:
   static constexpr size_t kNoRoute = wire::kMaxRoutes;
+
+  // Probes on the waiting path alone, before every other one tries a different path.
+  static constexpr int kProbesBeforeWitness = 4;
+
+  // The wait between probes from which on they ask to be answered on every path.
+  static constexpr Duration kSearchAfter = 16ms;
 
   // What a send takes of the peer's socket buffer beyond its bytes.
   static constexpr size_t kSendCost = 448;
@@ -97,12 +114,14 @@ class Sender {
   void launch(Path& path, const Flight& flight);
   void start_spreading();
   void probe(Path& path, Time now);
+  void send_path_probe(Path& path, wire::PathId answer_on, Time now);
+  wire::PacketHeader next_probe(Path& path, wire::PacketType type, size_t length, Time now);
   void probe_mtu(Route& route, Path& path, Time now);
   void probe_down_paths(Time now);
 
   // recovery.cpp
   bool read_riding_ack(const wire::DataHeader& header, const Reception& reception);
-  void on_echo(const wire::Echo& echo, const Reception& reception);
+  bool on_echo(const wire::Echo& echo, const Reception& reception);
   void on_duplicates(uint16_t count);
   void on_progress(Time now);
   void settle(Time now);
@@ -112,6 +131,7 @@ class Sender {
   void fail(Path& path, Time now);
   Time silence_deadline() const;
   Time path_deadline(const Path& path) const;
+  Path& choose_witness(const Path& waiting);
   void on_silence(Time now);
   void on_overtaken(Path& path, Time now);
 

@@ -28,7 +28,7 @@ std::optional<uint16_t> decode_version(ConstBytes hello) {
 }
 
 std::optional<Hello> decode_hello(ConstBytes packet) {
-  if (packet.size() != kSafeDatagram) return std::nullopt;
+  if (packet.size() != kLeastDatagram) return std::nullopt;
   const auto hello = load<Hello>(packet.data());
   if (!valid(hello.from) || !valid(hello.to) || !valid(hello.terms)) return std::nullopt;
   return hello;
@@ -59,6 +59,10 @@ std::optional<Close> decode_close(ConstBytes packet) {
   const auto close = exactly<Close>(packet);
   if (!close || close->cause > CloseReason::kViolation) return std::nullopt;
   return close;
+}
+
+std::optional<PathProbe> decode_path_probe(ConstBytes packet) {
+  return exactly<PathProbe>(packet);
 }
 
 std::optional<Ack> decode_ack(ConstBytes packet) {

@@ -16,7 +16,9 @@
 
 namespace weft::wire {
 
-// Sizes of a UDP payload. Every IPv6 path carries the first, and an MTU of 9216 the second.
+// Sizes of a UDP payload. Every IPv4 path carries the first, every IPv6 path the second, and an MTU
+// of 9216 the third.
+inline constexpr size_t kLeastDatagram = 512;
 inline constexpr size_t kSafeDatagram = 1200;
 inline constexpr size_t kMaxDatagram = 9188;
 
@@ -36,6 +38,7 @@ enum class PacketType : uint8_t {
   kReset,
   kClose,
   kProbe,
+  kPathProbe,
   kAck,
   kData,
   kUrgentData,  // to be acknowledged at once
@@ -95,7 +98,7 @@ struct Cookie {
   Digest digest;
 };
 
-// Padded to kSafeDatagram. `version` has this place in every version.
+// Padded to kLeastDatagram. `version` has this place in every version.
 struct Hello {
   PacketHeader header;
   uint16_t version;
@@ -146,6 +149,14 @@ struct Close {
 };
 static_assert(sizeof(Close) == 24);
 
+// A probe that looks for a way for acknowledgements to return.
+struct PathProbe {
+  PacketHeader header;
+  PathId answer_on;  // kNone asks for an answer on every path. Else the path whose answer came.
+  std::array<uint8_t, 7> reserved;
+};
+static_assert(sizeof(PathProbe) == 24);
+
 inline constexpr uint16_t kUnknownDelay = 0xffff;
 
 // The highest packet number that has arrived on a path.
@@ -176,6 +187,7 @@ struct AckHeader {
 static_assert(sizeof(AckHeader) == 24);
 static_assert(sizeof(AckHeader) + kMaxPaths * sizeof(Echo) + kMaxRanges * sizeof(AckRange) <=
               kSafeDatagram);
+static_assert(sizeof(AckHeader) + kMaxPaths * sizeof(Echo) < kLeastDatagram);
 
 // Followed by frames, each after its FrameLength. A length of zero starts the padding.
 // It has an echo only if nothing has arrived beyond `acknowledged`.
@@ -201,7 +213,7 @@ struct PieceHeader {
 };
 static_assert(sizeof(PieceHeader) == 24);
 
-inline constexpr size_t kPieceBytes = kSafeDatagram - sizeof(PieceHeader);
+inline constexpr size_t kPieceBytes = kLeastDatagram - sizeof(PieceHeader);
 
 // Makes and ends the RC queue pairs of the verbs link. Only kAsk and kGrant describe one.
 struct Pairing {
@@ -271,6 +283,7 @@ std::optional<Refuse> decode_refuse(ConstBytes packet);
 std::optional<CookieReply> decode_cookie_reply(ConstBytes packet);
 std::optional<Accept> decode_accept(ConstBytes packet);
 std::optional<Close> decode_close(ConstBytes packet);
+std::optional<PathProbe> decode_path_probe(ConstBytes packet);
 std::optional<Ack> decode_ack(ConstBytes packet);
 std::optional<Piece> decode_piece(ConstBytes packet);
 std::optional<Pairing> decode_pairing(ConstBytes packet);

@@ -6,7 +6,7 @@
 namespace weft::wire {
 
 // Covers everything in docs/wire-format.md. Both links compare it in their handshakes.
-inline constexpr uint16_t kVersion = 1;
+inline constexpr uint16_t kVersion = 2;
 
 static_assert(std::endian::native == std::endian::little,
               "headers are little-endian, and are copied to and from structs as they are");

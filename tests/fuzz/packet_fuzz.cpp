@@ -98,7 +98,7 @@ class Script final : private reliable::Carrier {
       Bytes room = connection_.reserve(least, most);
       if (room.empty()) {
         connection_.flush(now_, true);
-        if (!connection_.open_batch(now_)) return connection_.block();
+        if (!connection_.open_batch(now_, least)) return connection_.block();
         room = connection_.reserve(least, most);
       }
       require(room.size() >= least && room.size() <= most);
@@ -149,7 +149,7 @@ class Script final : private reliable::Carrier {
 
   void receive_piece() {
     const wire::PieceHeader fixed{header(wire::PacketType::kPiece), near(),
-                                  static_cast<uint16_t>(byte() % 9),
+                                  static_cast<uint16_t>(byte() % 20),
                                   static_cast<uint16_t>(word() % 9500)};
     Buffer packet;
     append(packet, fixed);
@@ -190,6 +190,8 @@ class Script final : private reliable::Carrier {
         require(wire::decode_ack(packet).has_value());
       } else if (sent->type == wire::PacketType::kPiece) {
         require(wire::decode_piece(packet).has_value());
+      } else if (sent->type == wire::PacketType::kPathProbe) {
+        require(wire::decode_path_probe(packet).has_value());
       } else if (sent->type != wire::PacketType::kProbe) {
         require(wire::valid_frames(packet.subspan(sizeof(wire::DataHeader))));
       }

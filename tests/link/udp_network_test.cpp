@@ -52,7 +52,8 @@ class UdpNetwork : public testing::Test, protected UdpHosts {
     if (spaces[0]) enter(original_);
   }
 
-  UdpHost& host(int side, size_t interfaces = 1, size_t mtu = 1500, bool offload = true) {
+  link::Options options_for(int side, size_t interfaces = 1, size_t mtu = 1500,
+                            bool offload = true) {
     enter(spaces[side]);
     link::Options options{.settings = Settings::defaults()};
     options.settings.udp_offload = offload;
@@ -61,6 +62,15 @@ class UdpNetwork : public testing::Test, protected UdpHosts {
       options.interfaces.push_back({address_of(fmt::format("10.9.{}.{}", i + 1, side + 1)), mtu,
                                     if_nametoindex(i == 0 ? "one" : "two")});
     }
+    return options;
+  }
+
+  UdpHost& host(int side, size_t interfaces = 1, size_t mtu = 1500, bool offload = true) {
+    return host(side, options_for(side, interfaces, mtu, offload));
+  }
+
+  UdpHost& host(int side, const link::Options& options) {
+    enter(spaces[side]);
     UdpHost& added = add(options);
     // A link opens further sockets as it goes, in the namespace that the thread is in then.
     added.enter = [this, side] { enter(spaces[side]); };
@@ -187,6 +197,32 @@ TEST_F(UdpNetwork, SurvivesABottleneckWithATinyQueue) {
   shell(spaces[0], "tc qdisc add dev one root tbf rate 100mbit burst 4kb limit 8kb");
   auto [out, in] = join(host(0), host(1));
   transfer(out, in, kMiB);
+}
+
+TEST_F(UdpNetwork, HostsThatAreDownTakeNoRoomFromThoseThatLive) {
+  link::Options options = options_for(0);
+  options.settings.udp_buffer = 64 * kKiB;
+  UdpHost& left = host(0, options);
+  UdpHost& right = host(1);
+  auto [out, in] = join(left, right);
+  // ARP would otherwise give up after 3 s, and free the buffer.
+  shell(spaces[0], "echo 100000 >/proc/sys/net/ipv4/neigh/one/retrans_time_ms");
+  for (int i = 10; i < 250; ++i) left.dial({address_of(fmt::format("10.9.1.{}", i), 7000)});
+  run_for(50ms);
+  transfer(out, in, kMiB);
+  auto [new_out, new_in] = join(left, right);
+  transfer(new_out, new_in, 1000);
+}
+
+TEST_F(UdpNetwork, GoesOnAndConnectsWhereTheMtuFallsBelowTheSafeSize) {
+  UdpHost& left = host(0);
+  UdpHost& right = host(1);
+  auto [out, in] = join(left, right);
+  transfer(out, in, kMiB);
+  for (const int side : {0, 1}) shell(spaces[side], "ip link set one mtu 576");
+  transfer(out, in, kMiB);
+  auto [new_out, new_in] = join(right, left);
+  transfer(new_out, new_in, 100 * kKiB, 1024);
 }
 
 TEST_F(UdpNetwork, ATimeOutNamesTheNetworksError) {

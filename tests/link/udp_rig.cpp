@@ -61,6 +61,7 @@ void Conversation::pump() {
 }
 
 Conversation& UdpHost::dial(const wire::Name& peer) {
+  enter();
   link::Channel* channel = link.connect(peer);
   if (channel == nullptr) throw std::runtime_error("the link cannot reach " + peer.text());
   channel->owner = &conversations.emplace_back(Conversation{this, channel, peer});

@@ -49,7 +49,7 @@ class UdpStranger : public testing::Test, protected UdpHosts {
 
   void send_hello(link::udp::Socket* from = nullptr) {
     hello.proof = link::packet::Credentials({}, "").proof(hello);
-    send(encode(hello, wire::kSafeDatagram), from);
+    send(encode(hello, wire::kLeastDatagram), from);
   }
 
   void fetch_cookie() {
@@ -81,7 +81,7 @@ class UdpStranger : public testing::Test, protected UdpHosts {
 
   UdpHost& host = add();
   link::udp::Socket socket = open_socket();
-  wire::Hello hello{.header = wire::make_header(kId, PacketType::kHello, wire::kSafeDatagram),
+  wire::Hello hello{.header = wire::make_header(kId, PacketType::kHello, wire::kLeastDatagram),
                     .version = wire::kVersion,
                     .from = {socket.address()},
                     .to = host.link.name(),
@@ -125,7 +125,7 @@ TEST_F(UdpStranger, AnUnknownIdDrawsAShortResetAndAResetDrawsNothing) {
 
 TEST_F(UdpStranger, AHandshakeHoldsNothingUntilTheCookieReturns) {
   fetch_cookie();
-  EXPECT_LT(last_size, wire::kSafeDatagram);
+  EXPECT_LT(last_size, wire::kLeastDatagram);
   const wire::Hello good = hello;
   link::udp::Socket elsewhere = open_socket();
   send_hello(&elsewhere);

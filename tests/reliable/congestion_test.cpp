@@ -339,11 +339,15 @@ TEST_F(TwoLinks, AnIdleConnectionOutlivesItsFirstLink) {
 
 TEST_F(TwoLinks, ThePeerIsGoneOnlyWhenEveryRouteIsRefused) {
   transfer(end, kMiB);
-  EXPECT_FALSE(end.connection.on_refused(wire::path_id(0, 0), network.now()));
-  EXPECT_FALSE(end.connection.on_refused(wire::path_id(0, 1), network.now()));
+  const auto refuse = [&](size_t route, size_t lane, Duration later) {
+    return end.connection.on_refused(wire::path_id(route, lane), network.now() + later);
+  };
+  EXPECT_FALSE(refuse(0, 0, 0s));
+  EXPECT_FALSE(refuse(0, 1, reliable::kRefusalTimeout));
   transfer(end, kMiB);
-  EXPECT_FALSE(end.connection.on_refused(wire::path_id(1, 0), network.now()));
-  EXPECT_TRUE(end.connection.on_refused(wire::path_id(0, 3), network.now()));
+  EXPECT_FALSE(refuse(1, 0, 0s));
+  EXPECT_FALSE(refuse(0, 3, 500ms));
+  EXPECT_TRUE(refuse(0, 3, reliable::kRefusalTimeout));
 }
 
 }  // namespace

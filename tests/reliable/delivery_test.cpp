@@ -192,6 +192,16 @@ TEST_F(Delivery, ASilentPeerTimesOutOnTime) {
   }
 }
 
+TEST_F(Delivery, DataThatNeverArrivesTimesOutThoughProbesAreAnswered) {
+  there.delay = back.delay = 1ms;
+  transfer(left, 8);
+  there.longest_datagram = 100;
+  const Time start = network.now();
+  left.send(200, 200);
+  ASSERT_TRUE(network.run_until([&] { return left.timed_out != kNever; }));
+  EXPECT_LE(left.timed_out - start, 10s + 1ms);
+}
+
 TEST_F(Delivery, AnIdlePeerLivesCheaply) {
   transfer(left, 8);
   network.run_for(10min);
@@ -287,7 +297,56 @@ TEST_F(Mtu, ALoneLongMessageCrossesANewBlackHole) {
   transfer(end, kMiB);
   there.longest_datagram = 1472;
   transfer(end, 3000);
-  EXPECT_EQ(near.commons.statistics.pieces, 3U);
+  EXPECT_EQ(near.commons.statistics.pieces, 7U);
+}
+
+TEST_F(Mtu, MayFallBelowTheSafeSizeInBothDirections) {
+  for (const size_t limit : {972, 524}) {
+    there = {.loss = 0.02};
+    Cable& back = network.cable();
+    End& end = join(near, machine(), there, back).left;
+    end.send(8 * kMiB);
+    network.run_for(2ms);
+    there.longest_datagram = back.longest_datagram = limit;
+    transfer(end, 0);
+    EXPECT_LE(datagram_size_of(end), limit);
+    transfer(end, 100 * kKiB, 1024);
+    transfer(*end.peer, 1024, 1024);
+  }
+}
+
+// Each lane has a cable of its own in each direction.
+class Lanes : public Simulation {
+ protected:
+  static End::Router by_lane(const Way& cables) {
+    return [&cables](wire::PathId path) { return Way{cables.at(wire::lane_of(path))}; };
+  }
+  Way cables() {
+    Way result(8);
+    for (Cable*& cable : result) cable = &network.cable();
+    return result;
+  }
+
+  Way there = cables();
+  Way back = cables();
+};
+
+TEST_F(Lanes, OneThatWorksInEachDirectionIsEnough) {
+  for (size_t out = 0; out < there.size(); ++out) {
+    for (size_t in = 0; in < back.size(); ++in) {
+      End& end = join(machine(), machine(), by_lane(there), by_lane(back)).left;
+      for (size_t lane = 0; lane < there.size(); ++lane) {
+        there[lane]->cut = lane != out;
+        back[lane]->cut = lane != in;
+      }
+      for (End* from : {&end, end.peer, &end}) transfer(*from, 8, 8);
+      transfer(end, 300 * kKiB);
+      const Time start = network.now();
+      for (int i = 0; i < 100; ++i) transfer(end, 8, 8);
+      EXPECT_LT(network.now() - start, 50ms) << "the way back was searched for more than once";
+      ASSERT_FALSE(HasFailure()) << out << " out, " << in << " back";
+    }
+  }
 }
 
 }  // namespace

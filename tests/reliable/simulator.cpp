@@ -113,7 +113,7 @@ void End::pump() {
     Bytes room = connection.reserve(least, most);
     if (room.empty()) {
       connection.flush(network_.now(), true);
-      if (!connection.open_batch(network_.now())) return connection.block();
+      if (!connection.open_batch(network_.now(), least)) return connection.block();
       room = connection.reserve(least, most);
       ASSERT_GE(room.size(), least);
     }

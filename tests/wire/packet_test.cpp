@@ -35,7 +35,7 @@ TEST(Packet, TheDataHeaderIsLaidOutAsDocumented) {
       0x1e1d,
       PathId::kNone,
       Credit{0x20}};
-  const std::array<uint8_t, 32> expected{1,    2,  3,  4,  5,  6,  7,  8,  9,    10, 9,
+  const std::array<uint8_t, 32> expected{1,    2,  3,  4,  5,  6,  7,  8,  9,    10, 10,
                                          0x12, 13, 14, 15, 16, 17, 18, 19, 20,   21, 22,
                                          23,   24, 25, 26, 27, 28, 29, 30, 0xff, 32};
   EXPECT_EQ(join(header), join(expected));
@@ -54,7 +54,7 @@ TEST(Packet, AHeaderMustFitAndBeKnown) {
   EXPECT_FALSE(decodes(PacketType::kProbe, 17, 16));
   EXPECT_FALSE(decodes(PacketType::kData, kMaxDatagram + 1, kMaxDatagram + 1));
   EXPECT_FALSE(decodes(PacketType{0}, 16, 16));
-  EXPECT_FALSE(decodes(PacketType{13}, 16, 16));
+  EXPECT_FALSE(decodes(PacketType{14}, 16, 16));
   EXPECT_FALSE(decodes(PacketType::kProbe, 16, 16, 128));
 }
 
@@ -90,8 +90,8 @@ TEST(Packet, APieceMustBeExactlyItsShare) {
     return decode_piece(sized(join(header), sizeof header + size)).has_value();
   };
   EXPECT_TRUE(decodes(0, 2000, kPieceBytes));
-  EXPECT_TRUE(decodes(1, 2000, 2000 - kPieceBytes));
-  EXPECT_FALSE(decodes(1, 2000, kPieceBytes));
+  EXPECT_TRUE(decodes(4, 2000, 2000 - 4 * kPieceBytes));
+  EXPECT_FALSE(decodes(4, 2000, kPieceBytes));
   EXPECT_FALSE(decodes(2, 2000, 1));
   EXPECT_FALSE(decodes(0, 0, 0));
   EXPECT_FALSE(decodes(0, kMaxDatagram, kPieceBytes));
@@ -102,12 +102,12 @@ TEST(Packet, AHelloMustBePaddedAndMakeSense) {
                    .from = {kAddress},
                    .to = {kAddress, 3},
                    .terms = {.datagram_size = 1472, .further_count = 1, .further = {kAddress}}};
-  EXPECT_TRUE(decode_hello(sized(join(good), kSafeDatagram)));
+  EXPECT_TRUE(decode_hello(sized(join(good), kLeastDatagram)));
   EXPECT_FALSE(decode_hello(join(good)));
   const auto rejected = [&](auto spoil) {
     Hello hello = good;
     spoil(hello);
-    return !decode_hello(sized(join(hello), kSafeDatagram));
+    return !decode_hello(sized(join(hello), kLeastDatagram));
   };
   EXPECT_TRUE(rejected([](Hello& hello) { hello.from.address.port = 0; }));
   EXPECT_TRUE(rejected([](Hello& hello) { hello.to.reserved = 1; }));

@@ -44,7 +44,7 @@ void PacketChannel::dial(const wire::Name& peer) {
   const Time now = table_.read_clock();
   aim(peer.address);
   const wire::Hello hello{
-      .header = wire::make_header(id_, wire::PacketType::kHello, wire::kSafeDatagram),
+      .header = wire::make_header(id_, wire::PacketType::kHello, wire::kLeastDatagram),
       .version = wire::kVersion,
       .from = table_.name,
       .to = peer,
@@ -59,7 +59,7 @@ void PacketChannel::send_hello() {
   wire::Hello& hello = attempt_->hello;
   // Only a peer that has answered gets to see something made from the key.
   if (hello.cookie.issued != 0) hello.proof = table_.credentials.proof(hello);
-  std::array<std::byte, wire::kSafeDatagram> packet{};
+  std::array<std::byte, wire::kLeastDatagram> packet{};
   store(packet.data(), hello);
   transmit(wire::PathId::kFirst, packet, packet.size());
   attempt_->sent = table_.now;
@@ -99,12 +99,12 @@ bool PacketChannel::on_cookie(ConstBytes packet) {
   const auto reply = wire::decode_cookie_reply(packet);
   if (!reply) return false;
   wire::Hello& hello = attempt_->hello;
-  const bool first = hello.cookie.issued == 0;
   hello.cookie = reply->cookie;
   ++hello.header.number;
   aim(hello.to.address.with_inlet(reply->inlet));
+  // A cookie is for one source port, and the first hello may have left by another than the second.
   // Later cookies wait for the timer, so that a peer which accepts none cannot make us spin.
-  if (!first) return true;
+  if (hello.header.number > 2) return true;
   hello.round_trip = static_cast<uint32_t>((table_.now - attempt_->sent) / 1us);
   attempt_->wait = std::max(kFirstHelloWait, attempt_->wait / 2);
   send_hello();

@@ -86,6 +86,8 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
   // Takes a packet that is not for an open channel's traffic. False if it is malformed.
   bool receive_control(const wire::PacketHeader& header, ConstBytes packet);
 
+  bool awaits_cookie() const { return attempt_ && attempt_->hello.cookie.issued == 0; }
+
   // While connecting: whether the peer has answered since this hello of ours was sent.
   bool answered_since(const wire::PacketHeader& hello) const {
     return hello.number != attempt_->hello.header.number;

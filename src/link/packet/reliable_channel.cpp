@@ -49,7 +49,8 @@ Bytes ReliableChannel::reserve_in_new_batch(size_t least, size_t most) {
     }
   }
   // The time as last read is usually good enough to satisfy pacing.
-  if (!connection_->open_batch(table_.now) && !connection_->open_batch(table_.read_clock())) {
+  if (!connection_->open_batch(table_.now, least) &&
+      !connection_->open_batch(table_.read_clock(), least)) {
     connection_->block();
     return {};
   }

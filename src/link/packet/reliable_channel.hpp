@@ -41,6 +41,7 @@ class ReliableChannel : public PacketChannel {
   // For the derived class's `open`.
   void connect(size_t routes, const wire::TransportParameters& terms, Duration round_trip);
 
+  bool unresponsive() const { return connection_ ? connection_->unresponsive() : awaits_cookie(); }
   void on_open_timer(Time due) override;
   void stop() override { connection_->abandon(); }
 

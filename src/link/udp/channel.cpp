@@ -21,7 +21,7 @@ std::string UdpChannel::trouble() const {
 }
 
 bool UdpChannel::transmit(wire::PathId path, ConstBytes datagrams, size_t stride) {
-  const int error = outlet_.send(path, datagrams, stride, table_.now);
+  const int error = outlet_.send(path, datagrams, stride, table_.now, unresponsive());
   if (error == EAGAIN) return false;
   if (error != 0 && error != ENOBUFS && error != EMSGSIZE) last_error_ = error;
   return true;

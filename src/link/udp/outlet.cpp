@@ -11,7 +11,8 @@ constexpr Duration kLongestPause = 100ms;
 
 }  // namespace
 
-int Outlet::send(wire::PathId path, ConstBytes datagrams, size_t stride, Time now) {
+int Outlet::send(wire::PathId path, ConstBytes datagrams, size_t stride, Time now,
+                 bool unresponsive) {
   if (wire::route_of(path) >= destinations.size()) path = wire::PathId::kFirst;
   if (now - last_data_ > kLongestPause) drop_shortcut();
   const wire::PacketType type = load<wire::PacketHeader>(datagrams.data()).type;
@@ -24,8 +25,9 @@ int Outlet::send(wire::PathId path, ConstBytes datagrams, size_t stride, Time no
     streak_ = 0;
     if (!shortcut_->watch()) drop_shortcut();
   }
-  Socket& socket =
-      shortcut_ != nullptr && path == shortcut_path_ ? shortcut_->socket : sockets_.for_path(path);
+  Socket& socket = unresponsive ? sockets_.for_unresponsive(path)
+                   : shortcut_ != nullptr && path == shortcut_path_ ? shortcut_->socket
+                                                                    : sockets_.for_path(path);
   return socket.send(destinations[wire::route_of(path)], datagrams, stride);
 }
 

@@ -25,7 +25,7 @@ class Outlet {
   ~Outlet() { drop_shortcut(); }
 
   // Returns 0 or an errno.
-  int send(wire::PathId path, ConstBytes datagrams, size_t stride, Time now);
+  int send(wire::PathId path, ConstBytes datagrams, size_t stride, Time now, bool unresponsive);
 
   std::vector<wire::SocketAddress> destinations;  // by route
 

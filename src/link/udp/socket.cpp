@@ -14,6 +14,7 @@
 
 // Needs <ctime> first.
 #include <linux/errqueue.h>
+#include <linux/sock_diag.h>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -99,6 +100,13 @@ size_t Socket::receive_buffer() const {
   socklen_t length = sizeof size;
   getsockopt(fd(), SOL_SOCKET, SO_RCVBUF, &size, &length);
   return static_cast<size_t>(size);
+}
+
+bool Socket::backed_up() const {
+  std::array<uint32_t, SK_MEMINFO_VARS> use{};
+  socklen_t length = sizeof use;
+  getsockopt(fd(), SOL_SOCKET, SO_MEMINFO, use.data(), &length);
+  return use[SK_MEMINFO_WMEM_ALLOC] > use[SK_MEMINFO_SNDBUF] / 4;
 }
 
 template <class Call>

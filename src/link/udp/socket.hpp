@@ -45,6 +45,9 @@ class Socket {
   // As the kernel counts it, overhead included.
   size_t receive_buffer() const;
 
+  // Whether a quarter of the send buffer is taken, as by packets that wait for ARP.
+  bool backed_up() const;
+
   // Sends then skip the search for a route, and go there whatever address they name. Throws Error.
   void connect(const wire::SocketAddress& to);
 

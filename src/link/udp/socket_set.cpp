@@ -70,6 +70,20 @@ Socket& SocketSet::open_lane(wire::PathId path, size_t index) {
   }
 }
 
+Socket& SocketSet::for_unresponsive(wire::PathId path) {
+  Socket& usual = for_path(path);
+  if (!usual.backed_up()) return usual;
+  std::unique_ptr<Port>& overflow = overflows_[wire::route_of(path)];
+  try {
+    if (overflow && overflow->socket.backed_up()) retired_.push_back(std::move(overflow));
+    if (!overflow) overflow = open(wire::route_of(path), PortUse::kSending);
+    return overflow->socket;
+  } catch (const Error& error) {
+    log::info("udp: doing without a socket for unresponsive peers: {}", error.what());
+    return usual;
+  }
+}
+
 Port* SocketSet::open_shortcut(size_t route, const wire::SocketAddress& to) {
   auto* const free = std::find(shortcuts_.begin(), shortcuts_.end(), nullptr);
   if (free == shortcuts_.end()) return nullptr;

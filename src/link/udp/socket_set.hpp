@@ -6,6 +6,9 @@
 // A few channels that send many short datagrams get a shortcut: a connected socket that stands in
 // for their lane, and saves a tenth of the latency.
 //
+// Linux charges a packet that waits for ARP to its socket, for seconds if the host is down. So what
+// goes to unresponsive peers moves to an overflow socket before it can fill the usual one.
+//
 // Every socket is in the poller, except that the one being polled and the shortcuts may be taken
 // out: a sender pays for waking each epoll set that either socket is in.
 #pragma once
@@ -66,6 +69,9 @@ class SocketSet {
     return index < ports_.size() && ports_[index] ? ports_[index]->socket : open_lane(path, index);
   }
 
+  // The same for a peer whose host may be down.
+  Socket& for_unresponsive(wire::PathId path);
+
   // Null if there are enough already, or it cannot be opened.
   Port* open_shortcut(size_t route, const wire::SocketAddress& to);
 
@@ -73,6 +79,7 @@ class SocketSet {
   void release_shortcut(Port& port);
   void sweep() {
     if (released_ != 0) close_released();
+    retired_.clear();
   }
 
  private:
@@ -88,7 +95,9 @@ class SocketSet {
   List<Port> ready_;
   std::vector<std::unique_ptr<Port>> ports_;  // lane 0 of every route, then lane 1, and so on
   std::array<std::unique_ptr<Port>, kShortcuts> shortcuts_;
-  unsigned released_ = 0;  // a bit for each shortcut
+  std::array<std::unique_ptr<Port>, wire::kMaxRoutes> overflows_;
+  std::vector<std::unique_ptr<Port>> retired_;  // full overflow sockets, until the next sweep
+  unsigned released_ = 0;                       // a bit for each shortcut
   bool lanes_exhausted_ = false;
 };
 

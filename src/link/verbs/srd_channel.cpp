@@ -14,10 +14,6 @@ constexpr uint32_t kMostPacketsOut = 4;
 
 constexpr Duration kConfirmationRetry = 20ms;
 
-// Silence that draws a probe, as on the links that may lose packets.
-constexpr Duration kQuiet = 500ms;
-constexpr Duration kQuietPerPeer = 2ms;
-
 constexpr Duration kFirstPause = 100us;
 constexpr uint8_t kMostPauseDoublings = 8;
 constexpr Duration kPausesForgotten = 50ms;
@@ -208,10 +204,8 @@ void SrdChannel::verify() {
 
 Time SrdChannel::probe_due() const {
   if (!confirmed_) return probed_at_ + kConfirmationRetry;
-  const Duration timeout = table_.commons.peer_timeout;
-  const Duration cheap =
-      std::max(kQuiet, kQuietPerPeer * static_cast<Duration::rep>(table_.channel_count()));
-  const Duration interval = timeout == 0s ? cheap : std::min(cheap, timeout / 4);
+  const Duration interval =
+      reliable::keep_alive_interval(table_.channel_count(), table_.commons.peer_timeout);
   return std::max(timeout_.heard() + interval, probed_at_ + interval / 2);
 }
 

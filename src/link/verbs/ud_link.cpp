@@ -20,12 +20,12 @@ constexpr uint32_t kSecondHalf = 2;
 constexpr uint32_t kHalfBits = 3;
 
 // A hello, with its sender's address.
-using LongestSigned = std::array<std::byte, wire::kSafeDatagram + sizeof(wire::Address)>;
+using LongestSigned = std::array<std::byte, wire::kLeastDatagram + sizeof(wire::Address)>;
 
 // A probe that is padded may fill the MTU, and is followed by one that is not.
 bool is_signed(ConstBytes packet) {
   const wire::PacketType type = load<wire::PacketHeader>(packet.data()).type;
-  return type < wire::PacketType::kProbe ||
+  return type < wire::PacketType::kProbe || type == wire::PacketType::kPathProbe ||
          (type == wire::PacketType::kProbe && packet.size() == sizeof(wire::PacketHeader));
 }
 
@@ -108,7 +108,7 @@ bool UdLink::on_half(const ibv_wc& completion, ConstBytes bytes) {
     first = {mark, completion.src_qp, load<decltype(first.bytes)>(bytes.data())};
     return true;
   }
-  LongestSigned whole;
+  std::array<std::byte, wire::kSafeDatagram + sizeof(wire::Address)> whole;
   if (first.mark != mark || first.queue_pair != completion.src_qp ||
       kLeastMtu + bytes.size() > whole.size()) {
     return false;
