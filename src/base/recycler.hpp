@@ -11,6 +11,8 @@ namespace weft {
 // operations never reaches the allocator. Not thread-safe.
 class Recycler {
  public:
+  static constexpr size_t kLargest = 768;
+
   Recycler() = default;
   Recycler(const Recycler&) = delete;
   Recycler& operator=(const Recycler&) = delete;
@@ -22,7 +24,7 @@ class Recycler {
 
   template <class T, class... Args>
   T& make(Args&&... args) {
-    static_assert(sizeof(T) <= kStep * kShelves);
+    static_assert(sizeof(T) <= kLargest);
     void* block = take(sizeof(T));
     try {
       return *new (block) T(std::forward<Args>(args)...);
@@ -47,23 +49,7 @@ class Recycler {
     give(&object, size);
   }
 
- private:
-  static constexpr size_t kStep = 64;
-  static constexpr size_t kShelves = 12;
-#ifdef __SANITIZE_ADDRESS__
-  static constexpr size_t kMostKept = 0;  // reuse would hide a use after free
-#else
-  static constexpr size_t kMostKept = 4096;
-#endif
-
-  struct Block {
-    Block* next;
-  };
-  struct Shelf {
-    Block* top = nullptr;
-    size_t count = 0;
-  };
-
+  // Raw blocks of 1 to kLargest bytes. They come from operator new.
   void* take(size_t size) {
     const size_t index = (size - 1) / kStep;
     Shelf& shelf = shelves_[index];
@@ -77,6 +63,23 @@ class Recycler {
     if (shelf.count >= kMostKept) return ::operator delete(block);
     shelve(shelf, block);
   }
+
+ private:
+  static constexpr size_t kStep = 64;
+  static constexpr size_t kShelves = kLargest / kStep;
+#ifdef __SANITIZE_ADDRESS__
+  static constexpr size_t kMostKept = 0;  // reuse would hide a use after free
+#else
+  static constexpr size_t kMostKept = 4096;
+#endif
+
+  struct Block {
+    Block* next;
+  };
+  struct Shelf {
+    Block* top = nullptr;
+    size_t count = 0;
+  };
 
   static void shelve(Shelf& shelf, void* block) {
     ++shelf.count;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdlib>
@@ -17,6 +18,13 @@ namespace {
 constexpr std::string_view kSizeForms = "a size such as 65536, 64k or 64 KiB";
 constexpr std::string_view kDurationForms = "seconds, or a time such as 500ms, 10 s or 2min";
 constexpr std::string_view kBooleanForms = "1, yes, true or on; 0, no, false or off";
+
+// Of Open MPI's launchers, MPICH's and Slurm's, each sets one of these for a rank.
+constexpr std::array kRankVariables{"PMIX_RANK", "PMI_RANK", "PMI_ID"};
+
+// As long as Linux's TCP goes on retransmitting.
+constexpr Duration kRankTimeout = 15min;
+constexpr Duration kRankDialTimeout = 1min;
 
 template <auto Field, auto Parse>
 bool parse_field(std::string_view text, Settings& into) {
@@ -74,6 +82,11 @@ bool parse_mr_cache(std::string_view text, Settings& into) {
   return parse_field<&Settings::mr_cache, parse_boolean>(into.mr_cache_strict ? text : "yes", into);
 }
 
+bool parse_peer_timeout(std::string_view text, Settings& into) {
+  return parse_field<&Settings::peer_timeout, parse_duration>(text, into) &&
+         parse_field<&Settings::dial_timeout, parse_duration>(text, into);
+}
+
 bool parse_key(std::string_view text, Settings& into) {
   into.auth_key = text;
   return true;
@@ -89,14 +102,22 @@ constexpr std::array kTable{
             "The UDP ports to use, for a firewall. Allow two for each endpoint on an interface.",
             parse_port_range},
     Setting{"PEER_TIMEOUT", "10s", kDurationForms,
-            "How long a remote peer may stay silent before it counts as dead; 0 means never.",
-            parse_field<&Settings::peer_timeout, parse_duration>},
+            "How long a remote peer may make no progress before it is given up; 0 means never. "
+            "Unset, it is 15min for the ranks of an MPI job under weft run.",
+            parse_peer_timeout},
+    Setting{
+        "RUN", "no", kBooleanForms,
+        "Set by weft run. Each lost peer is named on standard error, and the ranks of an MPI job "
+        "wait out outages.",
+        parse_field<&Settings::under_weft_run, parse_boolean>},
     Setting{"LINGER", "5s", kDurationForms,
             "How long closing an endpoint, or exit, waits for accepted messages to be delivered.",
             parse_field<&Settings::linger, parse_duration>},
-    Setting{"UNEXPECTED_LIMIT", "64 MiB", kSizeForms,
-            "Bytes of unexpected messages that an endpoint buffers before senders keep payloads.",
-            parse_field<&Settings::unexpected_limit, parse_size>},
+    Setting{
+        "UNEXPECTED_LIMIT", "64 MiB", kSizeForms,
+        "Memory for messages that came before their receives. Past half of it senders keep their "
+        "payloads, and at the limit they wait.",
+        parse_field<&Settings::unexpected_limit, parse_size>},
     Setting{"PEER_SEND_LIMIT", "1000000", "a whole number from 1 to 100000000",
             "Unfinished operations toward one peer, past which calls return -FI_EAGAIN.",
             parse_within<&Settings::peer_send_limit, parse_count, 1, 100'000'000>},
@@ -135,6 +156,12 @@ constexpr std::array kTable{
     Setting{"AUTH_KEY", "", "any text", "A secret that peers must share to connect.", parse_key},
 };
 
+// Null if it is unset or empty.
+const char* value_of(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value == nullptr || trim(value).empty() ? nullptr : value;
+}
+
 }  // namespace
 
 std::span<const Setting> setting_table() {
@@ -151,12 +178,17 @@ Settings Settings::from_environment() {
   Settings settings = defaults();
   for (const Setting& setting : kTable) {
     const std::string variable = fmt::format("FI_WEFT_{}", setting.name);
-    const char* value = std::getenv(variable.c_str());
-    if (value == nullptr || trim(value).empty()) continue;
+    const char* value = value_of(variable.c_str());
+    if (value == nullptr) continue;
     if (!setting.parse(value, settings)) {
       throw Error(EINVAL, fmt::format("{}='{}' is not valid: expected {}", variable, value,
                                       setting.accepted));
     }
+  }
+  settings.launched = std::any_of(kRankVariables.begin(), kRankVariables.end(), value_of);
+  if (settings.is_mpi_rank() && value_of("FI_WEFT_PEER_TIMEOUT") == nullptr) {
+    settings.peer_timeout = kRankTimeout;
+    settings.dial_timeout = kRankDialTimeout;
   }
   return settings;
 }

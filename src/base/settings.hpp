@@ -27,6 +27,7 @@ struct Settings {
   std::vector<std::string> interfaces;  // empty: any
   PortRange port_range;
   Duration peer_timeout{};  // zero: never
+  Duration dial_timeout{};  // the same, for a peer that has never answered
   Duration linger{};
   size_t unexpected_limit{};
   size_t peer_send_limit{};
@@ -41,7 +42,13 @@ struct Settings {
   size_t mr_cache_max_count{};
   size_t mr_cache_max_size{};
   bool stats{};
+  bool under_weft_run{};
   std::string auth_key;  // empty: none
+
+  bool launched{};  // an MPI launcher started this process
+
+  // The launcher sees a rank's death, so silence and ICMP errors are taken for an outage.
+  bool is_mpi_rank() const { return launched && under_weft_run; }
 
   static Settings defaults();
 

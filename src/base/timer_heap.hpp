@@ -33,6 +33,11 @@ class TimerHeap {
 
   void cancel(Timer& timer);
 
+  // Afterwards so many timers can be set with no allocation.
+  void reserve(size_t count) {
+    if (count > heap_.capacity()) heap_.reserve(2 * count);
+  }
+
  private:
   void bring_forward(Timer& timer, Time due);
   void sift(Timer& timer, size_t position);

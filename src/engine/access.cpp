@@ -1,7 +1,5 @@
 #include "engine/access.hpp"
 
-#include <fmt/core.h>
-
 #include "engine/bulk.hpp"
 
 namespace weft::engine {
@@ -22,6 +20,8 @@ std::string_view explain(wire::Status status) {
       return "the region was closed meanwhile";
     case wire::Status::kClosing:
       return "its endpoint is closing";
+    case wire::Status::kNotEnabled:
+      return "too much CQ data waits for a receive context that is not enabled";
     case wire::Status::kDone:
       break;
   }
@@ -67,7 +67,8 @@ class Access final : public Operation {
     if (transmitted_) return fetch_.transmit(intake_);
     if (!begun() && !write_head()) return false;
     if (!offered())
-      return peer().write_payload(*this, 0, payload_.segments(), sent_, payload_.size());
+      return peer().write_payload(*this, 0, payload_.segments(), sent_, payload_.size(),
+                                  wire::kWantsReply);
     // An offered write stays at the head of the queue until it ends, so that nothing overtakes it.
     if (outflow_.granted()) outflow_.transmit(payload_.segments());
     return false;
@@ -115,15 +116,20 @@ class Access final : public Operation {
       return succeed();
     }
     abort({status == wire::Status::kClosing ? FI_ECONNRESET : FI_EACCES,
-           fmt::format("peer {} refused access to {} bytes at {:#x} with key {:#x}: {}",
-                       peer().name().text(), ranges_[0].size, ranges_[0].address, ranges_[0].key,
-                       explain(status))});
+           ErrorText::format("peer {} refused access to {} bytes at {:#x} with key {:#x}: {}",
+                             peer().name(), ranges_[0].size, ranges_[0].address, ranges_[0].key,
+                             explain(status))});
   }
 
   bool outlives_close() const override {
     const bool let_go = (flags_ & (FI_INJECT | FI_ATOMIC)) != 0 || payload_.size() == 0;
     return let_go && result_.size() == 0;
   }
+
+  bool carries_data() const override {
+    return payload_.size() != 0 || (flags_ & FI_REMOTE_CQ_DATA) != 0;
+  }
+  bool has_unsent_data() const override { return carries_data() && !transmitted_; }
 
   Pending pending() const override {
     using enum Pending::Kind;

@@ -22,17 +22,21 @@ bool worth_a_window(const Peer& peer, ConstBytes bytes) {
 }  // namespace
 
 void Passage::close() {
-  link::Channel* channel = peer().channel();
-  if (channel == nullptr) return;
-  if (copying()) channel->revoke_windows();
-  if (own_window_) channel->close_window(own_window_);
+  if (!peer().connected()) return;
+  if (copying()) peer().channel()->revoke_windows();
+  if (own_window_ && generation_ == peer().generation())
+    peer().channel()->close_window(own_window_);
+}
+
+void Passage::open_own_window(ConstBytes memory, link::Role role) {
+  own_window_ = peer().channel()->open_window(memory, role);
+  generation_ = peer().generation();
 }
 
 const wire::Window& Outflow::open_window(memory::Segments payload, size_t size) {
   const Bytes bytes = contiguous(payload, 0, size);
-  if (!own_window_ && worth_a_window(peer(), bytes)) {
-    own_window_ = peer().channel()->open_window(bytes, link::Role::kSource);
-  }
+  if (generation_ != peer().generation()) own_window_ = {};
+  if (!own_window_ && worth_a_window(peer(), bytes)) open_own_window(bytes, link::Role::kSource);
   return own_window_;
 }
 
@@ -86,7 +90,7 @@ void Fetch::start(wire::Token source_token, const wire::Window& source, memory::
                             ? channel.choose_way(source, memory_, rma_write)
                             : link::Way::kFrames;
   if (way == link::Way::kSourceWrites || way == link::Way::kHalves) {
-    own_window_ = channel.open_window(memory_, link::Role::kSink);
+    open_own_window(memory_, link::Role::kSink);
   }
   if (way != link::Way::kSinkReads) {
     const bool halves = way == link::Way::kHalves && own_window_;
@@ -130,6 +134,11 @@ void Fetch::on_copied(bool done, Intake& intake) {
 void Fetch::grant(size_t end, const wire::Window& window) {
   granted_ = end;
   peer().send_control({{wire::Opcode::kGrant}, source_token_, owner_.token(), end, window});
+}
+
+void Fetch::revoke_window() {
+  revoked_ = true;
+  if (peer().traits().device_copies) peer().channel()->revoke_windows();
 }
 
 void Fetch::count_read(size_t size, Intake& intake) {

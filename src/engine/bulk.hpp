@@ -29,9 +29,12 @@ class Passage {
 
   Peer& peer() const { return owner_.peer(); }
 
+  void open_own_window(ConstBytes memory, link::Role role);
+
   Exchange& owner_;
   wire::Window own_window_;
-  size_t copying_ = 0;  // bytes of the copy that is under way
+  uint32_t generation_ = 0;  // of the channel that has that window
+  size_t copying_ = 0;       // bytes of the copy that is under way
 
  private:
   void close();
@@ -81,14 +84,22 @@ class Fetch : public Passage {
   // Queues the owner again, and so may end it.
   void on_copied(bool done, Intake& intake);
 
+  // Payload has come as frames. A device's write that was given up might still land on it later.
+  void on_frames() {
+    if (own_window_ && !revoked_) [[unlikely]]
+      revoke_window();
+  }
+
   // The memory is gone: what is left of our part must come as frames.
   void stop_copying() { source_ = {}; }
 
  private:
   void grant(size_t end, const wire::Window& window = {});
+  void revoke_window();
   void count_read(size_t size, Intake& intake);
 
   wire::Token source_token_ = 0;
+  bool revoked_ = false;
   wire::Window source_;
   Bytes memory_;
   size_t granted_ = 0;

@@ -1,9 +1,15 @@
 #pragma once
 
+#include <algorithm>
+
+#include "base/environment.hpp"
 #include "base/list.hpp"
 #include "base/recycler.hpp"
 #include "base/settings.hpp"
+#include "base/timer_heap.hpp"
 #include "engine/completion.hpp"
+#include "engine/limits.hpp"
+#include "engine/memory_budget.hpp"
 #include "engine/token_table.hpp"
 #include "engine/traffic.hpp"
 
@@ -13,13 +19,31 @@ class Peer;
 
 // Tags of the lists that a peer can stand in.
 struct Backlogged;
-struct Dialling;
 struct Throttled;
 struct Unused;
 
 // What the parts of one worker share, under its gate.
 struct Commons {
-  explicit Commons(Settings chosen) : settings(std::move(chosen)) {}
+  explicit Commons(Settings chosen, Environment its_environment = {})
+      : copies(2 * std::clamp(chosen.unexpected_limit, kLeastStopLimit, SIZE_MAX / 2),
+               "sends are being refused: the copies of those that wait for their receivers fill "
+               "twice the limit on unexpected messages."),
+        environment(its_environment),
+        settings(std::move(chosen)) {}
+
+  Time now() const { return environment.now(); }
+
+  // Destroys an operation, which was made by the recycler with that size, and reports its failure.
+  template <class T>
+  void fail(T& operation, size_t size, Completion completion, const Failure& failure) noexcept {
+    static_assert(sizeof(T) >= sizeof(CompletionStream::Spilled));
+    if (reporter.failure_needs_block(completion.flags)) {
+      operation.~T();
+      return reporter.fail(completion, failure, &operation);
+    }
+    recycler.destroy(operation, size);
+    reporter.fail(completion, failure);
+  }
 
   Reporter reporter;
   bool in_link = false;      // within a link's callback, where frames leave without a push
@@ -32,8 +56,12 @@ struct Commons {
   List<Peer, Backlogged> backlog;  // have more to send, and get a turn at the next poll
   List<Peer, Unused> unused;       // have lost their last reference
 
+  MemoryBudget copies;  // of the payloads of sends whose buffers are the caller's again
+  TimerHeap reconnect_timers;
+  size_t reconnects = 0;   // each has room in that heap
   TrafficByLink departed;  // of the peers that have been freed
 
+  const Environment environment;
   const Settings settings;
 };
 

@@ -7,8 +7,10 @@
 #include <array>
 #include <atomic>
 #include <bit>
-#include <string>
+#include <utility>
 
+#include "base/error_text.hpp"
+#include "base/list.hpp"
 #include "base/poller.hpp"
 #include "base/ring_queue.hpp"
 
@@ -27,7 +29,7 @@ struct Completion {
 
 struct Failure {
   int code = 0;  // positive
-  std::string text;
+  ErrorText text;
   size_t overflow = 0;  // bytes cut off a message
 };
 
@@ -47,10 +49,41 @@ class Wakeup {
 };
 
 // One worker's share of a completion queue, guarded by that worker's gate. It grows as needed.
-struct CompletionStream {
+//
+// If it cannot grow for a failure, that is kept in the memory of the operation that failed, or is
+// only counted if there is none. Such failures have no text, and are read before the entries.
+class CompletionStream {
+ public:
+  struct Spilled : ListNode<> {
+    Completion completion;
+    int code;
+  };
+
+  CompletionStream() = default;
+  ~CompletionStream();
+
+  bool empty() const { return entries.empty() && !has_spilled(); }
+  bool has_spilled() const { return spilled_count_ != 0; }
+
+  // False if memory has run out.
+  bool make_room_for_failure() noexcept;
+
+  // `block` is null, or from operator new with room for a Spilled. The stream then owns it.
+  void spill(void* block, const Completion& completion, int code) noexcept;
+
+  // Null unless a failure is the next thing to read.
+  const Completion* next_failure() const;
+  std::pair<Completion, Failure> take_failure();
+
   RingQueue<Completion> entries;
   RingQueue<Failure> failures;
   Wakeup* wakeup = nullptr;
+
+ private:
+  size_t spilled_count_ = 0;
+  List<Spilled> spilled_;
+  Completion counted_;  // stands for each failure that is only counted
+  int counted_code_ = 0;
 };
 
 // May be shared by workers.
@@ -91,7 +124,14 @@ class Reporter {
   }
 
   // A failure always has an entry, even if success would have had none.
-  [[gnu::noinline]] void fail(Completion completion, const Failure& failure);
+  [[gnu::noinline]] void fail(Completion completion, const Failure& failure,
+                              void* block = nullptr) noexcept;
+
+  // Whether `fail` should be given a block of memory: see CompletionStream::spill.
+  bool failure_needs_block(uint64_t flags) const {
+    CompletionStream* stream = outlet(flags).stream;
+    return stream != nullptr && !stream->make_room_for_failure();
+  }
 
   void add_entry(const Completion& completion) {
     CompletionStream* stream = outlet(completion.flags).stream;
@@ -109,7 +149,8 @@ class Reporter {
     if (stream->wakeup != nullptr) stream->wakeup->notify();
   }
 
-  void add_failed_entry(Completion completion, const Failure& failure);
+  void add_failed_entry(Completion completion, const Failure& failure,
+                        void* block = nullptr) noexcept;
 
   void count(uint64_t flags) {
     if (Counter* counter = outlet(flags).counter) counter->add(counter->successes, 1);

@@ -1,130 +1,166 @@
+// The part of Connector that dials and answers.
 #include "engine/connector.hpp"
+
+#include <algorithm>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "reliable/carrier.hpp"
 
 namespace weft::engine {
 namespace {
 
-constexpr Duration kRetryInterval = 20ms;
-constexpr Duration kPatience = 600ms;
-
-// Takes the place of a dial's deadline. One try always begins after that, since this process may
-// have been stopped for all the time before.
-constexpr Time kLastTry = Time::min();
-
-int error_code(link::Cause cause) {
-  switch (cause) {
-    case link::Cause::kClosed:
-    case link::Cause::kExited:
-    case link::Cause::kReset:
-      return FI_ECONNRESET;
-    case link::Cause::kViolation:
-      return FI_ECONNABORTED;
-    case link::Cause::kRefused:
-      return FI_ECONNREFUSED;
-    case link::Cause::kTimedOut:
-      return FI_ETIMEDOUT;
-    case link::Cause::kWrongKey:
-      return FI_EKEYREJECTED;
-    case link::Cause::kWrongVersion:
-      return EPROTONOSUPPORT;
-    case link::Cause::kLocalFailure:
-      break;
-  }
-  return FI_EIO;
-}
+constexpr Duration kShortestRetryWait = 20ms;
+constexpr Duration kLongestRetryWait = 1s;
 
 }  // namespace
 
-void Connector::start(Peer& peer) {
-  peer.dial = std::make_unique<Peer::Dial>(Peer::Dial{
-      .give_up_at = Clock::now() + kPatience,
-      .refusal = {link::Cause::kRefused,
-                  "no link that FI_WEFT_LINKS allows reaches it; shm needs a live peer of the "
-                  "same user on this host"}});
+Connector::Connector(Commons& commons, const link::Links& links, LossReporter& losses,
+                     OnLoss on_loss)
+    : commons_(commons),
+      links_(links),
+      losses_(losses),
+      on_loss_(std::move(on_loss)),
+      incarnation_(commons.environment.random() | 1),
+      born_(commons.now()) {}
+
+Reconnect& Connector::reconnect_of(Peer& peer) {
+  if (!peer.reconnect) peer.reconnect = std::make_unique<Reconnect>(peer);
+  return *peer.reconnect;
+}
+
+wire::SessionState Connector::state_for(const Peer& peer) const {
+  wire::SessionState state{
+      .incarnation = incarnation_,
+      .proposal = peer.reconnect ? peer.reconnect->proposal : 0,
+      .age = static_cast<uint32_t>(std::min<int64_t>((commons_.now() - born_) / 1ms, UINT32_MAX))};
+  peer.session.describe(state);
+  return state;
+}
+
+Duration Connector::timeout_for(const Peer& peer) const {
+  const bool has_answered = peer.session.peer_incarnation() != 0;
+  return has_answered ? commons_.settings.peer_timeout : commons_.settings.dial_timeout;
+}
+
+void Connector::dial(Peer& peer, bool for_notice) {
+  Reconnect& reconnect = reconnect_of(peer);
+  // An operation does not inherit what is left of the time-out of a dial for the notice.
+  if (peer.channel() != nullptr) peer.channel()->close(link::Cause::kClosed, {});
+  peer.use_channel(nullptr, nullptr);
+  commons_.reconnect_timers.cancel(reconnect);
+  reconnect.for_notice = reconnect.last_try = for_notice;
+  reconnect.patient = false;
+  reconnect.next_link = 0;
+  reconnect.started = reconnect.try_started = commons_.now();
+  reconnect.refusal = {link::Cause::kRefused,
+                       "no link that FI_WEFT_LINKS allows reaches it; shm needs a live peer of the "
+                       "same user on this host"};
   peer.start_dialling();
   try_links(peer);
 }
 
 void Connector::try_links(Peer& peer) {
-  Peer::Dial& dial = *peer.dial;
-  while (dial.next_link < links_.size()) {
-    link::Link& link = *links_[dial.next_link++];
+  Reconnect& reconnect = *peer.reconnect;
+  while (reconnect.next_link < links_.size()) {
+    link::Link& link = *links_[reconnect.next_link++];
+    // Frames from an ordered link pass no sequencer, so one that is replayed could apply twice.
+    if (link.traits().ordered && peer.session.live()) continue;
     try {
-      if (link::Channel* channel = link.connect(peer.name())) {
+      if (link::Channel* channel = link.connect(peer.name(), state_for(peer), timeout_for(peer))) {
         return peer.use_channel(channel, &link.traits());
       }
-    } catch (const Error& error) {
-      log::warn("peer {}: {}", peer.name().text(), error.what());
-      dial.refusal = {link::Cause::kLocalFailure, error.what()};
+    } catch (const std::exception& error) {
+      log::warn("peer {}: {}", peer.name(), error.what());
+      reconnect.refusal = {link::Cause::kLocalFailure, error.what()};
     }
   }
   retry_later(peer);
 }
 
 void Connector::retry_later(Peer& peer) {
-  peer.dial->next_link = 0;
-  peer.dial->retry_at = Clock::now() + kRetryInterval;
-  retrying_.push_back(peer);
+  Reconnect& reconnect = *peer.reconnect;
+  const Time now = commons_.now();
+  // The first second is polled closely, since that is when a peer that is starting comes up.
+  const Duration wait =
+      std::clamp((now - reconnect.started - 1s) / 8, kShortestRetryWait, kLongestRetryWait);
+  commons_.reconnect_timers.fire_by(reconnect, now + wait);
 }
 
-bool Connector::on_offer(const wire::Name& self, Peer& peer, link::Link& link,
-                         link::Channel& channel) {
-  if (peer.state() == Peer::State::kOpen) {
-    // Either the offer is stale, or the open channel is. The peer asks again if it is the channel.
-    peer.channel()->verify();
-    return false;
-  }
-  if (peer.channel() != nullptr) {
-    if (self < peer.name()) return false;
-    peer.channel()->close(link::Cause::kClosed);
-  }
-  peer.use_channel(&channel, &link.traits());
-  peer.open();
-  return true;
-}
-
-void Connector::on_closed(Peer& peer, const link::Ending& ending) {
-  const bool may_pass =
-      ending.cause == link::Cause::kRefused || ending.cause == link::Cause::kLocalFailure;
-  if (peer.state() != Peer::State::kDialling || !may_pass) return lose(peer, ending);
-  peer.use_channel(nullptr, nullptr);
-  peer.dial->refusal = ending;
-  if (ending.cause == link::Cause::kRefused) return retry_later(peer);
-  log::warn("peer {}: {}", peer.name().text(), ending.detail);
+// One try always begins after the time is up: this process may have been stopped until then.
+void Connector::retry(Peer& peer, Time now) {
+  Reconnect& reconnect = *peer.reconnect;
+  if (reconnect.last_try) return on_dial_failed(peer, link::Ending(reconnect.refusal));
+  const Duration limit = reconnect.patient ? timeout_for(peer) : reliable::kRefusalTimeout;
+  reconnect.last_try = limit != 0s && now - reconnect.started >= limit;
+  if (now - reconnect.started >= link::kLongStall) on_stalled(peer, reconnect.refusal.detail);
+  reconnect.next_link = 0;
+  reconnect.try_started = now;
   try_links(peer);
 }
 
-void Connector::hang_up(Peer& peer, const link::Ending& ending) {
-  if (peer.channel() != nullptr) peer.channel()->close(ending.cause);
-  lose(peer, ending);
+std::optional<wire::SessionState> Connector::on_connect_request(const wire::Name& self, Peer& peer,
+                                                                link::Link& link,
+                                                                link::Channel& channel,
+                                                                const wire::SessionState& other) {
+  if (peer.connected()) {
+    // Either the request is stale, or the open channel is. The peer asks again if it is the
+    // channel.
+    peer.channel()->verify();
+    return std::nullopt;
+  }
+  if (peer.channel() != nullptr) {
+    if (self < peer.name()) return std::nullopt;
+    peer.channel()->close(link::Cause::kClosed, {});
+  }
+  const wire::SessionState own = state_for(peer);
+  peer.use_channel(&channel, &link.traits());
+  open_session(peer, own, other, Session::continues(other, own) ? other.session : other.proposal);
+  return own;
 }
 
-void Connector::lose(Peer& peer, const link::Ending& ending) {
-  const Failure failure{error_code(ending.cause),
-                        fmt::format("peer {}: {}", peer.name().text(), ending.detail)};
-  // A context that refuses what it had accepted did exist, so it has died.
-  const bool gone = ending.cause == link::Cause::kRefused && peer.state() == Peer::State::kOpen;
-  const link::Cause cause = gone ? link::Cause::kExited : ending.cause;
-  peer.reset(failure);
-  on_loss_(peer, cause, failure);
+void Connector::on_connected(Peer& peer, const wire::SessionState& other) {
+  const wire::SessionState own = state_for(peer);
+  open_session(peer, own, other, own.proposal);
 }
 
-void Connector::tend(Time now) {
-  while (!retrying_.empty() && retrying_.front().dial->retry_at <= now) {
-    Peer& peer = *retrying_.pop_front();
-    if (peer.dial->give_up_at == kLastTry) {
-      lose(peer, peer.dial->refusal);
-    } else {
-      if (now >= peer.dial->give_up_at) peer.dial->give_up_at = kLastTry;
-      try_links(peer);
-    }
+void Connector::on_closed(Peer& peer, const link::Ending& ending) {
+  if (peer.connected()) return on_channel_ended(peer, ending);
+  const bool over_network = !peer.traits().ordered;
+  peer.use_channel(nullptr, nullptr);
+  Reconnect& reconnect = *peer.reconnect;
+  if (ending.cause == link::Cause::kRefused) {
+    reconnect.refusal = ending;
+    reconnect.patient = over_network && commons_.settings.is_mpi_rank() && !peer.closed;
+    retry_later(peer);
+  } else if (ending.cause == link::Cause::kLocalFailure) {
+    reconnect.refusal = ending;
+    log::warn("peer {}: {}", peer.name(), ending.detail);
+    try_links(peer);
+  } else {
+    on_dial_failed(peer, ending);
   }
 }
 
-Time Connector::next_deadline() const {
-  return retrying_.empty() ? kNever : retrying_.front().dial->retry_at;
+void Connector::on_stalled(Peer& peer, std::string_view trouble) {
+  if (Reconnect* dial = peer.reconnect.get()) {
+    if (dial->for_notice || std::exchange(dial->stall_printed, true)) return;
+  }
+  losses_.print_stall(peer, trouble);
+}
+
+void Connector::run_timers(Time now) {
+  while (next_deadline() <= now) {
+    auto& reconnect = static_cast<Reconnect&>(commons_.reconnect_timers.first());
+    commons_.reconnect_timers.cancel(reconnect);
+    if (reconnect.peer.state() == Peer::State::kDialling) {
+      retry(reconnect.peer, now);
+    } else if (now >= reconnect.forget_at || commons_.leaving) {
+      forget(reconnect);
+    } else {
+      dial(reconnect.peer, true);
+    }
+  }
 }
 
 }  // namespace weft::engine

@@ -7,9 +7,7 @@ using wire::Opcode;
 void Dispatcher::on_frame(Peer& peer, ConstBytes frame) {
   ConstBytes rest = frame;
   const auto header = wire::take<wire::FrameHeader>(rest);
-  if (!peer.traits().ordered && wire::is_sequenced(header.opcode)) {
-    return apply_in_turn(peer, header, frame);
-  }
+  if (!peer.traits().ordered) return apply_in_turn(peer, header, frame);
   if (header.opcode == Opcode::kMessage && peer.inflow == nullptr) [[likely]] {
     return inbox_.on_message(peer, frame);
   }
@@ -21,12 +19,20 @@ void Dispatcher::on_copied(Peer& peer, wire::Token token, bool done) {
 }
 
 void Dispatcher::apply_in_turn(Peer& peer, wire::FrameHeader header, ConstBytes frame) {
-  if (!peer.sequencer.admit(header.number, frame)) return;
+  Sequencer& sequencer = peer.session.sequencer;
+  if (!wire::is_ordered(header.opcode)) {
+    if (sequencer.admit_unordered(header.number)) apply(peer, header.opcode, frame);
+    return;
+  }
+  if (!sequencer.admit(header.number, frame)) return;
+  // A frame that throws is not counted, which shows the peer that it was lost.
   apply(peer, header.opcode, frame);
-  while (peer.sequencer.holding()) {
-    const auto next = peer.sequencer.release();
+  sequencer.advance();
+  while (sequencer.has_gaps()) {
+    const auto next = sequencer.release();
     if (!next) break;
     apply(peer, load<Opcode>(next->data()), *next);
+    sequencer.advance();
   }
 }
 
@@ -50,14 +56,15 @@ void Dispatcher::apply(Peer& peer, Opcode opcode, ConstBytes frame) {
     case Opcode::kMore:
     case Opcode::kData: {
       const auto head = wire::take<wire::DataFrame>(frame);
-      Exchange* exchange =
-          opcode == Opcode::kMore ? peer.inflow : find_exchange(peer, head.header.number);
-      if (exchange != nullptr) return exchange->on_data(head.offset, frame);
+      Exchange* exchange = opcode == Opcode::kMore ? peer.inflow : find_exchange(peer, head.token);
+      if (exchange != nullptr) return exchange->on_data(head.offset(), frame);
       if (opcode == Opcode::kMore && !commons_.leaving) wire::violation("payload of nothing");
       return;
     }
     case Opcode::kNotice:
       return on_notice_(peer, frame.subspan(sizeof(wire::FrameHeader)));
+    case Opcode::kLost:
+      return losses_.report_inbound(peer);
     case Opcode::kThrottle:
     case Opcode::kLeaving:
     case Opcode::kGrant:
@@ -72,8 +79,9 @@ void Dispatcher::apply(Peer& peer, Opcode opcode, ConstBytes frame) {
 void Dispatcher::apply_control(Peer& peer, const wire::ControlFrame& frame) {
   const Opcode opcode = frame.header.opcode;
   if (opcode == Opcode::kThrottle) {
-    peer.throttled = frame.value != 0;
-    return;
+    peer.allowed = static_cast<wire::Throttle>(
+        std::min<uint64_t>(frame.value, static_cast<uint64_t>(wire::Throttle::kNoMessages)));
+    return peer.pump_at_next_poll();
   }
   if (opcode == Opcode::kLeaving) return on_leaving(peer, frame.value != 0);
   Exchange* exchange = find_exchange(peer, frame.token);
@@ -87,6 +95,7 @@ void Dispatcher::apply_control(Peer& peer, const wire::ControlFrame& frame) {
 void Dispatcher::on_leaving(Peer& peer, bool payload_cut_short) {
   if (payload_cut_short && peer.inflow != nullptr) peer.inflow->abort(peer.closed_failure());
   for (Exchange& exchange : peer.exchanges()) exchange.on_peer_leaving();
+  inbox_.unexpected().fetch_copied_offers(peer);
 }
 
 // Null is no fault: data can still be on its way to a read that has failed, or to a closing side.

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "engine/inbox.hpp"
+#include "engine/loss_report.hpp"
 #include "engine/target.hpp"
 
 namespace weft::engine {
@@ -12,8 +13,13 @@ class Dispatcher {
  public:
   using OnNotice = std::function<void(Peer&, ConstBytes)>;
 
-  Dispatcher(Commons& commons, Inbox& inbox, Target& target, OnNotice on_notice)
-      : commons_(commons), inbox_(inbox), target_(target), on_notice_(std::move(on_notice)) {}
+  Dispatcher(Commons& commons, Inbox& inbox, Target& target, LossReporter& losses,
+             OnNotice on_notice)
+      : commons_(commons),
+        inbox_(inbox),
+        target_(target),
+        losses_(losses),
+        on_notice_(std::move(on_notice)) {}
 
   // Throws wire::Violation.
   void on_frame(Peer& peer, ConstBytes frame);
@@ -30,6 +36,7 @@ class Dispatcher {
   Commons& commons_;
   Inbox& inbox_;
   Target& target_;
+  LossReporter& losses_;
   OnNotice on_notice_;
 };
 

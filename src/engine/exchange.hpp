@@ -1,7 +1,7 @@
 // Something unfinished between this worker and one peer: a send, a message on its way in, a read.
 //
 // An exchange owns itself. It ends by calling `destroy`, from one of its handlers or from `abort`.
-// While attached, it stands in its peer's list and is aborted when the connection ends, which is
+// While attached, it stands in its peer's list and is aborted when the session ends, which is
 // how every accepted operation ends exactly once.
 #pragma once
 
@@ -46,6 +46,15 @@ class Exchange : public ListNode<Attached>, public ListNode<Queued> {
   // Whether it still has work when this endpoint closes. It must not touch the caller's memory.
   virtual bool outlives_close() const { return false; }
 
+  // Whether it takes a message, a write or an atomic to the peer, and whether some of that has not
+  // been given to the channel yet.
+  virtual bool carries_data() const { return false; }
+  virtual bool has_unsent_data() const { return false; }
+
+  // The endpoint is closing, and will drop this though later data is delivered. True if the peer
+  // will notice that by itself, or has nothing to notice.
+  virtual bool withdraw() { return !has_unsent_data(); }
+
   // FI_SEND or FI_RECV if it uses a buffer of the caller's transmit or receive side, or else 0.
   virtual uint64_t borrows_buffer() const { return 0; }
 
@@ -73,6 +82,7 @@ class Exchange : public ListNode<Attached>, public ListNode<Queued> {
   // Leaves the peer's lists and gives up the token.
   void detach();
 
+  size_t footprint() const { return footprint_; }
   void destroy() { commons().recycler.destroy(*this, footprint_); }
 
  private:

@@ -22,7 +22,7 @@ void Inbox::make_room() {
 
 void Inbox::match_waiting(Receive& receive) {
   const bool tagged = (receive.flags & FI_TAGGED) != 0;
-  while (Unexpected* message = unexpected_.find(tagged, receive.pattern())) {
+  while (UnexpectedMessage* message = unexpected_.find(tagged, receive.pattern())) {
     try {
       make_room();
     } catch (const std::bad_alloc&) {
@@ -34,9 +34,9 @@ void Inbox::match_waiting(Receive& receive) {
 }
 
 // Returns whether the receive is still posted. If not, it may be gone.
-bool Inbox::hand_over(Unexpected& message, Receive& receive) {
-  Peer& sender = message.peer();
-  const Placement placement = receives_.place(receive, message.envelope().size);
+bool Inbox::hand_over(UnexpectedMessage& message, Receive& receive) {
+  Peer& sender = *message.sender;
+  const Placement placement = receives_.place(receive, message.size);
   const bool takes_more = receive.linked();
   try {
     unexpected_.deliver(message, placement);
@@ -49,38 +49,39 @@ bool Inbox::hand_over(Unexpected& message, Receive& receive) {
 }
 
 void Inbox::peek(const Request& request, Peer* source, uint64_t ignore) {
-  Unexpected* message = unexpected_.find(true, {{request.tag, source}, ignore});
+  commons_.reporter.make_room(FI_RECV);
+  UnexpectedMessage* message = unexpected_.find(true, {{request.tag, source}, ignore});
   if (message == nullptr) {
+    if (commons_.reporter.failure_needs_block(FI_RECV)) throw std::bad_alloc();
     // The text is short enough to need no allocation: MPI probes in a tight loop.
     return commons_.reporter.add_failed_entry(
         {.context = request.context, .flags = FI_RECV | FI_TAGGED, .tag = request.tag},
         {FI_ENOMSG, "no such message"});
   }
-  report_seen(request, *message);
-  if ((request.flags & FI_DISCARD) != 0) {
-    unexpected_.discard(*message);
-  } else if ((request.flags & FI_CLAIM) != 0) {
+  if ((request.flags & (FI_CLAIM | FI_DISCARD)) == FI_CLAIM)
     unexpected_.claim(*message, request.context);
-  }
+  report_seen(request, *message);
+  if ((request.flags & FI_DISCARD) != 0) unexpected_.discard(*message);
 }
 
 bool Inbox::take_claimed(const Request& request) {
-  Unexpected* message = unexpected_.find_claimed(request.context);
+  make_room();
+  commons_.recycler.make_room<Receive>();
+  UnexpectedMessage* message = unexpected_.take_claimed(request.context);
   if (message == nullptr) return false;
   if ((request.flags & FI_DISCARD) != 0) {
     report_seen(request, *message);
     unexpected_.discard(*message);
   } else {
-    make_room();
     hand_over(*message, receives_.make(request, nullptr, 0));
   }
   return true;
 }
 
 // The entry is the whole result of a peek, so it comes even where completions are selective.
-void Inbox::report_seen(const Request& request, Unexpected& message) {
+void Inbox::report_seen(const Request& request, UnexpectedMessage& message) {
   commons_.reporter.add_entry(
-      receives_.describe(request.context, message.peer(), message.envelope()));
+      receives_.describe(request.context, *message.sender, message.envelope()));
 }
 
 [[gnu::flatten]] void Inbox::on_message(Peer& sender, ConstBytes frame) {
@@ -125,6 +126,11 @@ void Inbox::on_offer(Peer& sender, ConstBytes frame) {
   const auto window = wire::take<wire::Window>(frame);
   const Envelope envelope = envelope_of(head.header, head.tag, head.data, head.size);
   Receive* receive = receives_.find(sender, envelope);
+  if ((envelope.flags & wire::kWithdrawn) != 0) [[unlikely]] {
+    if (receive == nullptr) return unexpected_.add_lost(sender, envelope);
+    const Failure failure = lost_payload(sender);
+    return receives_.finish(receives_.place(*receive, 0), sender, envelope, &failure);
+  }
   if (receive == nullptr) return unexpected_.add_offer(sender, envelope, head.token, window);
   make_room();
   Delivery::grant(sender, receives_, receives_.place(*receive, envelope.size), envelope, head.token,

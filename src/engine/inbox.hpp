@@ -47,8 +47,8 @@ class Inbox {
                                        ConstBytes payload);
   void make_room();
   void match_waiting(Receive& receive);
-  bool hand_over(Unexpected& message, Receive& receive);
-  void report_seen(const Request& request, Unexpected& message);
+  bool hand_over(UnexpectedMessage& message, Receive& receive);
+  void report_seen(const Request& request, UnexpectedMessage& message);
 
   Commons& commons_;
   Receives receives_;

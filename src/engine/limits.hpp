@@ -17,6 +17,10 @@ inline constexpr size_t kMaxErrorText = 256;
 // Operations toward one peer that may wait for room on the link. Receives have no such limit.
 inline constexpr size_t kTransmitQueue = 16384;
 
+// However low FI_WEFT_UNEXPECTED_LIMIT is, senders are stopped only at this much. It has room for
+// the descriptors of 100,000 messages.
+inline constexpr size_t kLeastStopLimit = 12 * kMiB;
+
 // Bytes of operand in one atomic operation.
 inline constexpr size_t kMaxAtomicBytes = 4 * kKiB;
 

@@ -23,11 +23,11 @@ T* first_newcomer(const List<T, T>& list, IsNew is_new) {
 
 }  // namespace
 
-uint64_t Shape::hash(const Label& label) const {
-  return mix(mix(label.tag | ignore) + (directed ? reinterpret_cast<uintptr_t>(label.source) : 0));
+uint64_t MatchMask::hash(const MatchKey& key) const {
+  return mix(mix(key.tag | ignore) + (directed ? reinterpret_cast<uintptr_t>(key.source) : 0));
 }
 
-void Chains::reserve(size_t count) {
+void HashIndex::reserve(size_t count) {
   if (count <= size_) return;
   const size_t size = std::bit_ceil(std::max<size_t>(2 * count, 64));
   auto chains = std::make_unique<Chain[]>(size);
@@ -39,24 +39,19 @@ void Chains::reserve(size_t count) {
   size_ = size;
 }
 
-void Chains::clear() {
-  chains_.reset();
-  size_ = 0;
-}
-
-void Chains::add(Entry& entry, uint64_t hash, void* owner) {
+void HashIndex::add(Entry& entry, uint64_t hash, void* owner) {
   entry.hash = hash;
   entry.owner = owner;
   chains_[hash & (size_ - 1)].push_back(entry);
 }
 
-Posted* PostedQueue::search(Label label) {
+Posted* PostedQueue::search(MatchKey key) {
   index_newcomers();
   Posted* oldest = nullptr;
-  for (const ShapeInUse& in_use : shapes_) {
-    for (const Chains::Entry& entry : index_.chain(in_use.shape.hash(label))) {
+  for (const MaskInUse& in_use : masks_) {
+    for (const HashIndex::Entry& entry : index_.chain(in_use.mask.hash(key))) {
       auto* posted = static_cast<Posted*>(entry.owner);
-      if (!posted->pattern_.fits(label)) continue;
+      if (!posted->pattern_.fits(key)) continue;
       if (oldest == nullptr || posted->age_ < oldest->age_) oldest = posted;
       break;
     }
@@ -68,54 +63,40 @@ void PostedQueue::index_newcomers() {
   index_.reserve(size_);
   Posted* posted = first_newcomer(all_, [](const Posted& item) { return !item.entry_.linked(); });
   for (; posted != nullptr; posted = all_.after(*posted)) {
-    const Shape shape = posted->pattern_.shape();
-    auto in_use = find_shape(shape);
-    if (in_use == shapes_.end()) in_use = shapes_.insert(in_use, {shape, 0});
+    const MatchMask mask = posted->pattern_.mask();
+    auto in_use = find_mask(mask);
+    if (in_use == masks_.end()) in_use = masks_.insert(in_use, {mask, 0});
     ++in_use->count;
-    index_.add(posted->entry_, shape.hash(posted->pattern_.label), posted);
+    index_.add(posted->entry_, mask.hash(posted->pattern_.key), posted);
   }
 }
 
 void PostedQueue::unindex(Posted& posted) {
   posted.entry_.unlink();
-  const auto in_use = find_shape(posted.pattern_.shape());
-  if (--in_use->count == 0) shapes_.erase(in_use);
+  const auto in_use = find_mask(posted.pattern_.mask());
+  if (--in_use->count == 0) masks_.erase(in_use);
 }
 
-std::vector<PostedQueue::ShapeInUse>::iterator PostedQueue::find_shape(const Shape& shape) {
-  return std::find_if(shapes_.begin(), shapes_.end(),
-                      [&](const ShapeInUse& in_use) { return in_use.shape == shape; });
+std::vector<PostedQueue::MaskInUse>::iterator PostedQueue::find_mask(const MatchMask& mask) {
+  return std::find_if(masks_.begin(), masks_.end(),
+                      [&](const MaskInUse& in_use) { return in_use.mask == mask; });
 }
 
-Arrived* ArrivedQueue::search(const Pattern& pattern) {
-  const Shape shape = pattern.shape();
-  const size_t slot = index_for(shape);
-  Chains& chains = indexes_[slot].chains;
-  chains.reserve(size_);
-  Arrived* arrived =
-      first_newcomer(all_, [&](const Arrived& item) { return !item.entries_[slot].linked(); });
-  for (; arrived != nullptr; arrived = all_.after(*arrived)) {
-    chains.add(arrived->entries_[slot], shape.hash(arrived->label_), arrived);
+Posted* PostedQueue::find_context(void* context) {
+  if (all_.empty()) return nullptr;
+  if (all_.front().context_ == context) return &all_.front();
+  const auto hash = [](const void* value) { return mix(reinterpret_cast<uintptr_t>(value)); };
+  contexts_.reserve(size_);
+  Posted* posted =
+      first_newcomer(all_, [](const Posted& item) { return !item.context_entry_.linked(); });
+  for (; posted != nullptr; posted = all_.after(*posted)) {
+    contexts_.add(posted->context_entry_, hash(posted->context_), posted);
   }
-  for (const Chains::Entry& entry : chains.chain(shape.hash(pattern.label))) {
-    auto* candidate = static_cast<Arrived*>(entry.owner);
-    if (pattern.fits(candidate->label_)) return candidate;
+  for (const HashIndex::Entry& entry : contexts_.chain(hash(context))) {
+    if (static_cast<Posted*>(entry.owner)->context_ == context)
+      return static_cast<Posted*>(entry.owner);
   }
   return nullptr;
-}
-
-size_t ArrivedQueue::index_for(const Shape& shape) {
-  auto* index = std::find_if(indexes_.begin(), indexes_.end(),
-                             [&](const Index& candidate) { return candidate.shape == shape; });
-  if (index == indexes_.end()) {
-    index = std::min_element(indexes_.begin(), indexes_.end(), [](const Index& a, const Index& b) {
-      return a.last_use < b.last_use;
-    });
-    index->chains.clear();
-    index->shape = shape;
-  }
-  index->last_use = ++searches_;
-  return static_cast<size_t>(index - indexes_.begin());
 }
 
 }  // namespace weft::engine

@@ -10,6 +10,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "engine/reconnect.hpp"
 
 namespace weft::engine {
 namespace {
@@ -20,12 +21,14 @@ void set_text(std::array<char, Size>& field, std::string_view text) {
 }
 
 link::Figures figures_of(const Peer& peer) {
-  return peer.state() == Peer::State::kOpen ? peer.channel()->figures() : link::Figures{};
+  return peer.connected() ? peer.channel()->figures() : link::Figures{};
 }
 
 PeerSnapshot::State shown_state(const Peer& peer) {
-  if (peer.state() == Peer::State::kOpen) return PeerSnapshot::State::kConnected;
-  if (peer.state() == Peer::State::kDialling) return PeerSnapshot::State::kConnecting;
+  if (peer.connected()) return PeerSnapshot::State::kConnected;
+  if (peer.state() == Peer::State::kDialling && !peer.reconnect->for_notice) {
+    return PeerSnapshot::State::kConnecting;
+  }
   return peer.died ? PeerSnapshot::State::kLost : PeerSnapshot::State::kIdle;
 }
 
@@ -56,7 +59,7 @@ void keep_if_older(Pending& oldest, const Receive& receive, Time now) {
   if (oldest.kind != Pending::Kind::kNone && oldest.age >= now - receive.since) return;
   oldest = {.kind = Pending::Kind::kReceive,
             .tagged = (receive.flags & FI_TAGGED) != 0,
-            .tag = receive.pattern().label.tag,
+            .tag = receive.pattern().key.tag,
             .size = receive.buffer.size(),
             .age = now - receive.since};
 }
@@ -131,10 +134,10 @@ Snapshot Observer::take_snapshot() {
         count_receive(snapshot.peers[places.at(receive.source.get())], receive);
       }
     }
-    for (const Arrived& message : inbox_.unexpected().waiting(tagged)) {
-      ++snapshot.peers[places.at(message.label().source)].unexpected_messages;
-    }
   }
+  inbox_.unexpected().for_each([&](const UnexpectedMessage& message) {
+    ++snapshot.peers[places.at(message.key().source)].unexpected_messages;
+  });
   return snapshot;
 }
 

@@ -13,6 +13,9 @@ Operation::Operation(Peer& peer, const Request& request)
 
 Operation::~Operation() {
   if (ended_ != nullptr) *ended_ = true;
+  MemoryBudget& copies = commons().copies;
+  copies.refund(charged_);
+  if (!copies.exceeded()) copies.stop_holding_back();
   --(running_ ? peer().running_operations : peer().waiting_operations);
   // A fence may be waiting for this one, or anything for an offered write.
   if (peer().waiting_operations != 0) peer().pump_at_next_poll();
@@ -34,7 +37,10 @@ void Operation::start() {
   }
   if (ended) return;
   ended_ = nullptr;
-  if (sent_ < payload_.size() && owns_payload() && !payload_is_copy()) {
+  if (!owns_payload()) return;
+  charged_ = static_cast<uint32_t>(footprint() + payload_.size());
+  commons().copies.charge(charged_);
+  if (sent_ < payload_.size() && !payload_is_copy()) {
     memory::gather(payload_.segments(), 0, copy_.bytes());
     payload_ = Buffer(copy_.segments());
   }
@@ -71,8 +77,8 @@ void Operation::succeed() {
 
 void Operation::abort(const Failure& failure) {
   staging.abandon();
-  if (!disowned_) commons().reporter.fail(completion(), failure);
-  destroy();
+  if (disowned_) return destroy();
+  commons().fail(*this, footprint(), completion(), failure);
 }
 
 }  // namespace weft::engine

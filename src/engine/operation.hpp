@@ -37,6 +37,13 @@ class Operation : public Exchange {
                peer.commons().settings.peer_send_limit;
   }
 
+  // The same for one whose payload would be copied. Each peer may always have a few.
+  static bool has_room_for_copy(const Peer& peer) {
+    constexpr uint32_t kAlwaysAllowed = 64;
+    return !peer.commons().copies.exceeded() ||
+           peer.waiting_operations + peer.running_operations < kAlwaysAllowed;
+  }
+
   // Queues the operation. It may end within the call.
   void start();
 
@@ -75,6 +82,7 @@ class Operation : public Exchange {
 
   void* const context_;
   bool* ended_ = nullptr;  // tells start, while it is on the stack
+  uint32_t charged_ = 0;   // to the budget for copies
   bool running_ = false;
   bool disowned_ = false;
 };

@@ -1,8 +1,9 @@
 // One context of another endpoint, and the frames on their way to it.
 //
-// States: closed -> dialling -> open -> closed. A peer outlives its connections for as long as an
-// address vector's slot, a posted receive or a buffered message refers to it.
-// Three queues wait for room on the channel. Control frames go first. Operations, in the order
+// The states of its channel: closed -> dialling -> replaying -> open -> closed. A peer outlives its
+// channels for as long as an address vector's slot, a posted receive or a buffered message refers
+// to it, or the connector remembers it. A new channel first carries what the session has to replay.
+// After that, three queues wait for room on it. Control frames go first. Operations, in the order
 // posted, take turns with the payloads that the peer has asked for.
 #pragma once
 
@@ -13,7 +14,7 @@
 
 #include "engine/causality.hpp"
 #include "engine/commons.hpp"
-#include "engine/sequencer.hpp"
+#include "engine/session.hpp"
 #include "link/link.hpp"
 #include "memory/device/staging.hpp"
 
@@ -22,6 +23,8 @@ namespace weft::engine {
 // Tags of the lists that an exchange can stand in.
 struct Attached;
 struct Queued;
+
+struct Reconnect;
 
 // Keeps a peer from being freed. May be null.
 class PeerRef {
@@ -43,12 +46,9 @@ class PeerRef {
   Peer* peer_ = nullptr;
 };
 
-class Peer : public ListNode<Backlogged>,
-             public ListNode<Dialling>,
-             public ListNode<Throttled>,
-             public ListNode<Unused> {
+class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public ListNode<Unused> {
  public:
-  enum class State : uint8_t { kClosed, kDialling, kOpen };
+  enum class State : uint8_t { kClosed, kDialling, kReplaying, kOpen };
 
   // `origin` is the peer of the same endpoint's context 0, or null for that one itself.
   Peer(Commons& commons, const wire::Name& name, Peer* origin);
@@ -57,6 +57,7 @@ class Peer : public ListNode<Backlogged>,
   Commons& commons() const { return commons_; }
   const wire::Name& name() const { return name_; }
   State state() const { return state_; }
+  bool connected() const { return state_ >= State::kReplaying; }
   link::Channel* channel() const { return channel_; }
   const link::Traits& traits() const { return *traits_; }
   bool referenced() const { return references_ != 0; }
@@ -67,14 +68,25 @@ class Peer : public ListNode<Backlogged>,
   void start_dialling();
   void use_channel(link::Channel* channel, const link::Traits* traits);
   void open();
-  // Aborts every exchange, and forgets the connection. The channel is already gone.
-  void reset(const Failure& failure);
+  // The channel is gone. The session and the exchanges stay.
+  void drop_channel();
+
+  // Counts the channels that have ended. Windows and offers are good only within one.
+  uint32_t generation() const { return generation_; }
+
+  // Returns whether any of them had data for the peer.
+  bool abort_exchanges(const Failure& failure);
+
+  // Forgets the frames and the throttles that belong to the session.
+  void give_up_session();
 
   void attach(Exchange& exchange);
   const List<Exchange, Attached>& exchanges() const { return exchanges_; }
 
   // Whether a new operation may write its frame without passing the queue.
-  bool clear_to_send() const { return state_ == State::kOpen && operations_.empty() && !throttled; }
+  bool clear_to_send() const {
+    return state_ == State::kOpen && operations_.empty() && allowed == wire::Throttle::kAnything;
+  }
 
   // The same for a payload that the peer has asked for.
   bool clear_to_answer() const {
@@ -83,6 +95,9 @@ class Peer : public ListNode<Backlogged>,
 
   // Whether closing now would lose something that the caller has let go of.
   bool undelivered() const;
+
+  // Whether some of that has not even been given to the channel.
+  bool has_unsent_data() const;
 
   // Drops what must not outlive a close, and asks the peer to fetch what it left with us.
   void take_leave();
@@ -96,6 +111,8 @@ class Peer : public ListNode<Backlogged>,
     send_control({{wire::Opcode::kReply}, token, 0, static_cast<uint64_t>(status)});
   }
   void decline(wire::Token offer) { send_control({{wire::Opcode::kGrant}, offer}); }
+  void send_throttle(wire::Throttle level) noexcept;  // at the next poll
+  wire::Throttle throttle() const { return throttle_; }
   void send_operation(Exchange& exchange);
   void send_bulk(Exchange& exchange);  // unless it is queued already
   void send_bulk_at_next_poll(Exchange& exchange);
@@ -104,9 +121,8 @@ class Peer : public ListNode<Backlogged>,
   void pump();
   void pump_at_next_poll();
 
-  // The header of a sequenced frame that is sure to be committed next.
   wire::FrameHeader next_header(wire::Opcode opcode, uint8_t flags = 0) {
-    return {opcode, flags, 0, next_sequence_++};
+    return session.next_header(opcode, flags);
   }
 
   // How many of `wanted` bytes may be moved in this turn. After 0, the next poll gives another.
@@ -116,9 +132,9 @@ class Peer : public ListNode<Backlogged>,
   Bytes reserve(size_t head, size_t payload);
 
   // Sends `source` from `offset` up to `end` and moves `offset` along: as kData for `token`, or as
-  // kMore if that is 0. Returns true at the end.
+  // kMore with `flags` if that is 0. Returns true at the end.
   bool write_payload(Exchange& sender, wire::Token token, memory::Segments source, size_t& offset,
-                     size_t end);
+                     size_t end, uint8_t flags = 0);
 
   // Room for a frame of just this size, or none if the channel has none or takes none so long.
   Bytes reserve_whole(size_t size) {
@@ -143,33 +159,30 @@ class Peer : public ListNode<Backlogged>,
     }
   }
 
-  bool throttled = false;           // it wants offers in place of payloads
+  wire::Throttle allowed = wire::Throttle::kAnything;  // by the peer
+  bool closed = false;              // its last channel ended with a close or an exit
   bool died = false;                // its last connection ended without a close
   uint32_t waiting_operations = 0;  // accepted, and not begun
   uint32_t running_operations = 0;  // begun, and not ended
   uint32_t open_contexts = 0;       // of an origin
+  uint32_t unmatched_offers = 0;    // on this channel
+  size_t unexpected_bytes = 0;      // that its messages hold here
   Exchange* inflow = nullptr;       // takes the next kMore
   Traffic traffic;
-  Sequencer sequencer;
+  Session session;
+  std::unique_ptr<Reconnect> reconnect;  // the connector's, between channels
 
   // What the address book said of this peer, and in which edition.
   fi_addr_t index = FI_ADDR_NOTAVAIL;
   uint64_t index_edition = 0;
-
-  // The search for a link, while dialling.
-  struct Dial {
-    size_t next_link = 0;
-    Time retry_at = kNever;
-    Time give_up_at;
-    link::Ending refusal;
-  };
-  std::unique_ptr<Dial> dial;
 
  private:
   friend class PeerRef;
 
   void set_state(State state);
   bool write_control(wire::ControlFrame frame);
+  bool write_preamble();
+  bool write_controls();
   void pump(List<Exchange, Queued>& queue);
 
   Commons& commons_;
@@ -177,9 +190,11 @@ class Peer : public ListNode<Backlogged>,
   const link::Traits* traits_ = nullptr;
   State state_ = State::kClosed;
   bool bulk_first_ = false;
-  uint32_t next_sequence_ = 0;
-  size_t references_ = 0;
-  size_t turn_left_ = 0;  // bytes
+  wire::Throttle throttle_ = wire::Throttle::kAnything;  // what we allow the peer
+  bool throttle_due_ = false;
+  uint32_t generation_ = 0;
+  uint32_t references_ = 0;
+  uint32_t turn_left_ = 0;  // bytes
   List<Exchange, Queued> operations_;
   List<Exchange, Queued> bulk_;
   RingQueue<wire::ControlFrame> controls_;

@@ -23,16 +23,14 @@ struct Envelope {
 // placed in it has ended. Only a multi-receive buffer takes more than one.
 struct Receive : Posted {
   Receive(const Request& request, Peer* from, uint64_t ignore, Time now)
-      : Posted({{request.tag, from}, ignore}),
+      : Posted({{request.tag, from}, ignore}, request.context),
         source(from),
         flags(request.flags),
-        context(request.context),
         since(now),
         buffer(request.buffer) {}
 
   PeerRef source;
   uint64_t flags;  // with FI_HMEM if the buffer is a device's
-  void* context;
   Time since;
   size_t used = 0;
   size_t open_placements = 0;
@@ -94,7 +92,7 @@ class Receives {
 
   // Copies a whole message to its place, and ends that. A device may fail the copy.
   void put_and_finish(const Placement& placement, Peer& sender, const Envelope& envelope,
-                      ConstBytes payload, const Failure* failure = nullptr);
+                      ConstBytes payload);
 
   // All of the above at once, for a whole message that fits an ordinary receive in host memory.
   void fill(Receive& receive, Peer& sender, const Envelope& envelope, ConstBytes payload);
@@ -107,7 +105,18 @@ class Receives {
 
   // False if no posted receive has this context.
   bool cancel(void* context);
-  void fail_directed_at(const Peer& source, const Failure& failure);
+
+  // False if there was none.
+  bool fail_directed_at(const Peer& source, const Failure& failure);
+
+  // Messages from that peer are lost, and nobody knows their tags. Fails the receives that are
+  // directed at it, or else the oldest that takes any source, or else makes an entry with no
+  // context.
+  void report_loss(Peer& source, const Failure& failure);
+
+  // While the receive context is not enabled, the first such loss waits here.
+  void keep_losses() { keeps_losses_ = true; }
+  void release_losses();
 
   // No more messages will ever come: this is how receives end, now and when they find none waiting.
   void fail_from_now_on(const Failure& failure);
@@ -124,13 +133,15 @@ class Receives {
  private:
   PostedQueue& queue(bool tagged) { return queues_[tagged ? 1 : 0]; }
   void unpost(Receive& receive) { queue(receive.flags & FI_TAGGED).remove(receive); }
-  [[gnu::cold, gnu::noinline]] void report_truncation(Completion completion, Peer& sender,
-                                                      size_t size);
+  [[gnu::cold, gnu::noinline]] void fail(Receive& receive, bool last, const Completion& completion,
+                                         const Failure& failure);
 
   template <class Visit>
   void for_each(Visit visit);
 
   std::optional<Failure> last_word_;
+  bool keeps_losses_ = false;
+  std::optional<Failure> kept_loss_;
   Commons& commons_;
   Directory& directory_;
   std::array<PostedQueue, 2> queues_;  // untagged, tagged

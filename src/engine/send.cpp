@@ -5,6 +5,9 @@
 namespace weft::engine {
 namespace {
 
+// An offer for less than this would take the receiver as much memory as the message itself.
+constexpr size_t kLeastThrottledOffer = 64;
+
 class Send final : public Operation {
  public:
   Send(Peer& peer, const Request& request) : Operation(peer, request), tag_(request.tag) {
@@ -14,10 +17,12 @@ class Send final : public Operation {
   }
 
   bool transmit() override {
+    if (stage_ == Stage::kWithdrawn) return write_withdrawal();
     if (stage_ == Stage::kQueued && !write_envelope()) return false;
     if (stage_ == Stage::kOffered) return true;
     if (outflow_.granted()) return outflow_.transmit(payload_.segments());
-    return peer().write_payload(*this, 0, payload_.segments(), sent_, payload_.size());
+    return peer().write_payload(*this, 0, payload_.segments(), sent_, payload_.size(),
+                                wants_reply_ ? wire::kWantsReply : 0);
   }
 
   void on_transmitted() override {
@@ -47,13 +52,22 @@ class Send final : public Operation {
     succeed();
   }
 
-  // Waiting for its grant could be waiting for a peer that waits for ours.
+  // Fail the send: a closing peer may be waiting for our grant while we wait for its grant.
   void on_peer_leaving() override {
     if (stage_ == Stage::kOffered && !may_be_read()) abort(peer().closed_failure());
   }
 
   bool outlives_close() const override {
-    return owns_payload() && (flags_ & FI_MATCH_COMPLETE) == 0;
+    return stage_ == Stage::kWithdrawn || (owns_payload() && (flags_ & FI_MATCH_COMPLETE) == 0);
+  }
+
+  bool carries_data() const override { return true; }
+  bool has_unsent_data() const override { return stage_ != Stage::kAwaitingReply; }
+
+  // Its envelope still goes, so that the receive which it would have matched fails.
+  bool withdraw() override {
+    if (stage_ == Stage::kQueued) stage_ = Stage::kWithdrawn;
+    return true;
   }
 
   Pending pending() const override {
@@ -65,15 +79,29 @@ class Send final : public Operation {
   }
 
  private:
-  enum class Stage : uint8_t { kQueued, kOffered, kStreaming, kAwaitingReply };
+  enum class Stage : uint8_t { kQueued, kOffered, kStreaming, kAwaitingReply, kWithdrawn };
 
   // A sink that reads the whole payload replies without a grant.
   bool may_be_read() const { return stage_ == Stage::kOffered && outflow_.own_window(); }
 
+  bool write_withdrawal() {
+    const Bytes room = begin(sizeof(wire::EnvelopeFrame) + sizeof(wire::Window), 0);
+    if (room.empty()) return false;
+    const wire::FrameHeader header =
+        peer().next_header(wire::Opcode::kOffer, frame_flags(flags_) | wire::kWithdrawn);
+    store(store(room.data(), wire::EnvelopeFrame{header, tag_, data_, payload_.size()}),
+          wire::Window{});
+    peer().commit(room.size());
+    return true;
+  }
+
   bool write_envelope() {
-    const bool offer = payload_.size() > peer().traits().eager_limit ||
-                       (flags_ & FI_MATCH_COMPLETE) != 0 ||
-                       (peer().throttled && !commons().leaving);
+    // A closing endpoint cannot wait for the receiver.
+    const wire::Throttle allowed = commons().leaving ? wire::Throttle::kAnything : peer().allowed;
+    if (allowed == wire::Throttle::kNoMessages) return false;
+    const bool offer =
+        payload_.size() > peer().traits().eager_limit || (flags_ & FI_MATCH_COMPLETE) != 0 ||
+        (allowed == wire::Throttle::kOffersOnly && payload_.size() >= kLeastThrottledOffer);
     const wire::Window window =
         offer ? outflow_.open_window(payload_.segments(), payload_.size()) : wire::Window{};
     // Where granted data can be overtaken, a later fence is only sound if this waits for its

@@ -8,37 +8,59 @@
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "reliable/sequence_set.hpp"
+#include "wire/session.hpp"
 
 namespace weft::engine {
 
-// Restores the order of one peer's sequenced frames, on a link that does not keep it.
+// On a link that may reorder and repeat frames: lets each of a peer's frames through once, and the
+// ordered ones in order. Its methods throw wire::Violation for gaps that no link leaves.
 class Sequencer {
  public:
-  explicit Sequencer(uint32_t first = 0) : next_(first) {}
+  explicit Sequencer(wire::Position first = {}) : next_(first) {}
 
-  // True if it is this frame's turn. Otherwise keeps a copy. Throws wire::Violation.
-  bool admit(uint32_t sequence, ConstBytes frame) {
-    if (sequence != next_) [[unlikely]] {
-      hold(sequence, frame);
-      return false;
-    }
-    ++next_;
-    return true;
+  // Every frame before this has been applied.
+  wire::Position position() const { return next_; }
+
+  // True if it is this ordered frame's turn. If that is yet to come, keeps a copy.
+  bool admit(uint32_t number, ConstBytes frame) {
+    if (number == next_.ordered) [[likely]]
+      return true;
+    hold(number, frame);
+    return false;
   }
 
-  bool holding() const { return held_bytes_ != 0; }
+  // The ordered frame whose turn it was has been applied.
+  void advance() { ++next_.ordered; }
 
   // The kept frame whose turn has come, if any.
   std::optional<std::vector<std::byte>> release();
 
+  // True unless this unordered frame has come before.
+  bool admit_unordered(uint32_t number) {
+    if (number != next_.unordered || gaps_) [[unlikely]]
+      return admit_beside_gap(number);
+    ++next_.unordered;
+    return true;
+  }
+
+  bool has_gaps() const { return gaps_ != nullptr; }
+  void drop_gaps() { gaps_.reset(); }
+
  private:
-  using Frames = tsl::robin_map<uint32_t, std::vector<std::byte>>;
+  struct Gaps {
+    tsl::robin_map<uint32_t, std::vector<std::byte>> held;
+    size_t held_bytes = 0;
+    reliable::SequenceSet unordered{0};
+  };
 
-  void hold(uint32_t sequence, ConstBytes frame);
+  Gaps& gaps();
+  void hold(uint32_t number, ConstBytes frame);
+  bool admit_beside_gap(uint32_t number);
+  void free_closed_gaps();
 
-  uint32_t next_;
-  size_t held_bytes_ = 0;
-  std::unique_ptr<Frames> held_;  // only while there is a gap: an idle peer must stay small
+  wire::Position next_;
+  std::unique_ptr<Gaps> gaps_;  // only while there is one: an idle peer must stay small
 };
 
 }  // namespace weft::engine

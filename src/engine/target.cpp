@@ -32,6 +32,7 @@ class LongWrite final : public LongAccess {
 
   void on_data(uint64_t offset, ConstBytes bytes) override {
     intake_.add(offset, bytes.size());
+    fetch_.on_frames();
     if (clearance_.holds()) staging.scatter(clearance_.memory.segments(), offset, bytes);
     finish_if_complete();
   }
@@ -155,7 +156,7 @@ void answer(Peer& peer, wire::Token token, size_t size, Fill fill) {
     return peer.send_bulk(snapshot);
   }
   fill(room.subspan(sizeof(wire::DataFrame)));
-  store(room.data(), wire::DataFrame{{wire::Opcode::kData, 0, 0, token}, 0});
+  store(room.data(), wire::DataFrame{peer.next_header(wire::Opcode::kData), token});
   peer.commit(room.size());
   peer.push();
 }
@@ -216,6 +217,11 @@ const Region* Target::find_region(uint64_t key) {
 Clearance Target::check(const wire::AccessFrame& head, ConstBytes& frame, uint64_t rights) {
   Clearance clearance;
   if (commons_.leaving) clearance.status = wire::Status::kClosing;
+  if (early_data_ && (head.header.flags & wire::kHasData) != 0) {
+    const size_t limit = std::max(commons_.settings.unexpected_limit, kLeastStopLimit);
+    if (early_data_->size() >= limit / 2 / sizeof(RemoteData))
+      clearance.status = wire::Status::kNotEnabled;
+  }
   for (size_t i = 0; i < head.range_count; ++i) {
     const auto range = wire::take<wire::RemoteRange>(frame);
     if (range.size > kMaxMessage) wire::violation("an access that is too long");
@@ -263,7 +269,7 @@ void Target::revoke(const Region& region) {
     if (std::find(clearance.regions.begin(), known_end, &region) != known_end) {
       clearance.status = wire::Status::kRevoked;
       access.staging.abandon();
-      access.peer().channel()->revoke_windows();
+      if (access.peer().connected()) access.peer().channel()->revoke_windows();
     }
   }
 }
@@ -297,14 +303,29 @@ void Target::finish_write(Peer& peer, const wire::AccessFrame& frame, const Clea
 void Target::report_write(Peer& peer, const wire::AccessFrame& frame, const Clearance& clearance,
                           uint64_t kind) {
   if ((frame.header.flags & wire::kHasData) != 0) {
-    commons_.reporter.add_entry({.flags = kind | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
-                                 .size = clearance.size,
-                                 .data = frame.data,
-                                 .source = directory_.index_of(peer.origin())});
+    RemoteData data{kind, clearance.size, frame.data, PeerRef(&peer.origin())};
+    if (early_data_) {
+      early_data_->push_back(std::move(data));
+    } else {
+      report(data);
+    }
   }
   for (size_t i = 0; i < clearance.region_count; ++i) {
     if (Counter* counter = clearance.regions[i]->write_counter) counter->add(counter->successes, 1);
   }
+}
+
+void Target::report(const RemoteData& data) {
+  commons_.reporter.add_entry({.flags = data.kind | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
+                               .size = data.size,
+                               .data = data.data,
+                               .source = directory_.index_of(*data.source)});
+}
+
+void Target::release_remote_data() {
+  for (; early_data_ && !early_data_->empty(); early_data_->pop_front())
+    report(early_data_->front());
+  early_data_.reset();
 }
 
 void Target::on_read(Peer& peer, ConstBytes frame) {

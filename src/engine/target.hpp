@@ -2,6 +2,8 @@
 // one peer's accesses in the order sent. A refused write is still read to its end, and dropped.
 #pragma once
 
+#include <optional>
+
 #include "engine/directory.hpp"
 #include "engine/exchange.hpp"
 #include "engine/regions.hpp"
@@ -50,6 +52,12 @@ class Target {
   // Afterwards nothing here touches the region's memory or refers to it.
   void revoke(const Region& region);
 
+  // While the receive context is not enabled, entries for CQ data wait here.
+  void keep_remote_data() {
+    if (!early_data_) early_data_.emplace();
+  }
+  void release_remote_data();
+
   // The last steps, once the whole payload is here.
   void finish_write(Peer& peer, const wire::AccessFrame& frame, const Clearance& clearance);
   void finish_atomic(Peer& peer, const wire::AccessFrame& frame, const Clearance& clearance,
@@ -58,6 +66,14 @@ class Target {
  private:
   friend class LongAccess;
 
+  struct RemoteData {
+    uint64_t kind;
+    size_t size;
+    uint64_t data;
+    PeerRef source;
+  };
+
+  void report(const RemoteData& data);
   Clearance check(const wire::AccessFrame& head, ConstBytes& frame, uint64_t rights);
   wire::Status add_range(Clearance& clearance, const wire::RemoteRange& range, uint64_t rights);
   const Region* find_region(uint64_t key);
@@ -71,6 +87,7 @@ class Target {
   const RegionTable& regions_;
   RegionTable::Map known_regions_;
   List<LongAccess, LongAccess> in_progress_;
+  std::optional<RingQueue<RemoteData>> early_data_;
 };
 
 }  // namespace weft::engine

@@ -1,59 +1,66 @@
 // Messages that came before their receives.
 //
-// One is offered (its payload is still with the sender), filling, or whole. A whole one outlives
-// the connection. The others go with it; if the caller has claimed one, it hears why.
-//
-// Payloads have a budget. A peer whose message goes over it is throttled: it sends only offers
-// until half of the budget is free again. What it had in flight by then is still taken.
+// One is offered (its payload is still with the sender), filling, whole or lost. A whole one
+// outlives the session. The others become lost with it, and keep their place: the receive that
+// matches one fails, and so never takes a later message in its stead.
 #pragma once
 
-#include <memory>
+#include <array>
+#include <map>
 
+#include "engine/backpressure.hpp"
 #include "engine/receive.hpp"
+#include "engine/unexpected_queue.hpp"
+#include "memory/spares.hpp"
 
 namespace weft::engine {
 
-class UnexpectedStore;
+class UnexpectedPayload;
 
-class Unexpected final : public Exchange, public Arrived {
- public:
-  Unexpected(Peer& sender, UnexpectedStore& store, const Envelope& envelope,
-             wire::Token sender_token);
-  ~Unexpected() override;
+// There may be a million of these, so one takes a single cache line.
+struct UnexpectedMessage {
+  enum class Stage : uint8_t { kWhole, kFilling, kOffered, kLost };
 
-  const Envelope& envelope() const { return envelope_; }
+  struct Buffered {
+    std::byte* payload;
+    UnexpectedPayload* filler;  // while it is filling
+  };
 
-  void on_data(uint64_t offset, ConstBytes bytes) override;
-  void on_peer_leaving() override;
-  uint64_t borrows_buffer() const override { return holder_ == Holder::kReceive ? FI_RECV : 0; }
-  void abort(const Failure& failure) override;
+  UnexpectedMessage(Peer& from, const Envelope& envelope, wire::Token sender_token)
+      : tag(envelope.tag),
+        data(envelope.data),
+        size(envelope.size),
+        sender(&from),
+        buffered{},
+        token(sender_token),
+        generation(from.generation()),
+        flags(envelope.flags) {}
 
- private:
-  friend class UnexpectedStore;
+  MatchKey key() const { return {tag, &sender->origin()}; }
+  Envelope envelope() const { return {tag, data, size, flags}; }
 
-  enum class Stage : uint8_t { kOffered, kFilling, kWhole, kLost };
-  enum class Holder : uint8_t { kQueue, kClaim, kReceive, kNobody };
-
-  void start_filling();
-  void hand_over();
-
-  UnexpectedStore& store_;
-  Envelope envelope_;
-  Intake intake_;
-  wire::Window window_;
-  wire::Token sender_token_;
-  uint32_t charged_ = 0;
-  Stage stage_ = Stage::kOffered;
-  Holder holder_ = Holder::kQueue;
-  void* claim_ = nullptr;
-  Placement placement_;
-  std::unique_ptr<Failure> loss_;
-  memory::Scratch payload_;
+  uint64_t tag;
+  uint64_t data;
+  uint64_t size;
+  PeerRef sender;
+  union {
+    std::array<std::byte, 16> short_payload;  // if `is_short`
+    Buffered buffered;
+    wire::Window window;  // of an offer
+  };
+  wire::Token token;    // the sender's
+  uint32_t generation;  // an offer is lost with the channel that it came by
+  uint32_t slot = 0;
+  uint8_t flags;
+  Stage stage = Stage::kLost;
+  bool is_short = false;
+  bool queued = false;
 };
+static_assert(sizeof(UnexpectedMessage) == 64);
 
 class UnexpectedStore {
  public:
-  UnexpectedStore(Commons& commons, Receives& receives) : commons_(commons), receives_(receives) {}
+  UnexpectedStore(Commons& commons, Receives& receives);
   ~UnexpectedStore();
 
   // `first` is the start of the payload, or all of it.
@@ -61,40 +68,56 @@ class UnexpectedStore {
                  ConstBytes first);
   void add_offer(Peer& sender, const Envelope& envelope, wire::Token sender_token,
                  const wire::Window& window);
+  void add_lost(Peer& sender, const Envelope& envelope);
 
-  Unexpected* find(bool tagged, const Pattern& pattern) {
-    return static_cast<Unexpected*>(queue(tagged).find(pattern));
+  UnexpectedMessage* find(bool tagged, const Pattern& pattern) {
+    return queue(tagged).find(pattern);
   }
-
-  const List<Arrived, Arrived>& waiting(bool tagged) { return queue(tagged).all(); }
   size_t count(bool tagged) const { return queues_[tagged ? 1 : 0].size(); }
 
+  // Those that no receive has matched or claimed.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (const Queue& waiting : queues_) waiting.for_each(visit);
+  }
+
   // Sets a message aside for the receive that will come with the same context.
-  void claim(Unexpected& message, void* context);
-  Unexpected* find_claimed(void* context) const;
+  void claim(UnexpectedMessage& message, void* context);
+  UnexpectedMessage* take_claimed(void* context);
 
   // Each of these two is the last that the caller sees of the message.
-  void deliver(Unexpected& message, const Placement& placement);
-  void discard(Unexpected& message);
+  void deliver(UnexpectedMessage& message, const Placement& placement);
+  void discard(UnexpectedMessage& message);
 
-  void tend(Time now) { spares_.tend(now); }
+  // The peer is closing. Its caller has let go of these, so they are fetched, budget or not.
+  void fetch_copied_offers(Peer& sender);
+
+  // Returns true when freed memory should go back to the system.
+  bool run_timers(Time now);
+  Time next_deadline(Time now) { return backpressure_.budget().next_deadline(now); }
 
  private:
-  friend class Unexpected;
+  friend class UnexpectedPayload;
+  using Queue = UnexpectedQueue<UnexpectedMessage>;
 
-  ArrivedQueue& queue(bool tagged) { return queues_[tagged ? 1 : 0]; }
-  Unexpected& add(Peer& sender, const Envelope& envelope, wire::Token sender_token);
-  void release(Unexpected& message, Unexpected::Holder next);
-  void charge(Peer& sender, size_t bytes);
-  void refund(size_t bytes);
+  Queue& queue(bool tagged) { return queues_[tagged ? 1 : 0]; }
+  UnexpectedMessage& add(Peer& sender, const Envelope& envelope, wire::Token sender_token);
+  void dequeue(UnexpectedMessage& message);
+  void allocate_payload(UnexpectedMessage& message);
+  UnexpectedPayload& start_filling(UnexpectedMessage& message);
+  void free_payload(UnexpectedMessage& message) noexcept;
+  void hand_over(UnexpectedMessage& message, const Placement& placement);
+  void destroy(UnexpectedMessage& message) noexcept;
 
   Commons& commons_;
   Receives& receives_;
-  std::array<ArrivedQueue, 2> queues_;  // untagged, tagged
-  List<Arrived, Arrived> claimed_;
-  size_t buffered_bytes_ = 0;
+  Backpressure backpressure_;
+  std::array<Queue, 2> queues_;  // untagged, tagged
+  std::multimap<void*, UnexpectedMessage*> claimed_;
   memory::Spares spares_;
-  List<Peer, Throttled> throttled_;
 };
+
+// For a receive that matches a message which the sender dropped, or lost with its session.
+Failure lost_payload(const Peer& sender) noexcept;
 
 }  // namespace weft::engine

@@ -1,5 +1,7 @@
 #include "engine/worker.hpp"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "base/log.hpp"
@@ -26,18 +28,20 @@ Peer& peer_of(const link::Channel& channel) {
 
 Worker::Worker(const Options& options, const RegionTable& regions)
     : gate_(options.one_caller_at_a_time),
-      commons_(options.links.settings),
+      commons_(options.links.settings, options.links.environment),
       directory_(commons_),
       inbox_(commons_, directory_, [this](Peer& peer) { on_exception(peer); }),
       target_(commons_, directory_, regions),
-      dispatcher_(commons_, inbox_, target_,
+      dispatcher_(commons_, inbox_, target_, losses_,
                   [this](Peer& peer, ConstBytes body) { on_notice(peer, body); }),
-      connector_(links_, [this](Peer& peer, link::Cause cause, const Failure& failure) {
-        on_loss(peer, cause, failure);
-      }) {
+      connector_(commons_, links_, losses_,
+                 [this](Peer& peer, link::Cause cause, const Failure& failure) {
+                   return on_loss(peer, cause, failure);
+                 }) {
+  connector_.resumes = options.type == FI_EP_RDM;
   poller_.add(alarm_.fd(), &alarm_);
   if (options.type != FI_EP_DGRAM) {
-    name_ = link::open_links(*this, options.links, links_);
+    name_ = options.open_links(*this, options.links, links_);
     return;
   }
   datagrams_.emplace(directory_, inbox_, poller_, options.links, options.datagram_prefix, links_);
@@ -48,7 +52,11 @@ Worker::~Worker() {
   if (helper_ != nullptr) helper_->remove(*this);
   // Closing has done this already, unless it ran out of memory.
   commons_.reporter = {};
-  directory_.for_each([](Peer& peer) { peer.reset({}); });
+  directory_.for_each([](Peer& peer) {
+    peer.drop_channel();
+    peer.abort_exchanges({});
+    peer.reconnect.reset();
+  });
 }
 
 void Worker::drop_link(std::string_view name) {
@@ -59,7 +67,7 @@ void Worker::start(Helper& helper) {
   {
     const Intrusion intrusion(*this);
     helper_ = &helper;
-    watchdog_.feed(Clock::now());
+    watchdog_.feed(commons_.now());
     observer_.start(name_);
   }
   helper.add(*this);
@@ -67,19 +75,21 @@ void Worker::start(Helper& helper) {
 
 int Worker::send_slowly(Peer* peer, fi_addr_t address, const Request& request) {
   if (datagrams_ && peer != nullptr && !commons_.leaving) return datagrams_->send(*peer, request);
-  const int refusal = admit(peer, address);
+  const int refusal = admit(peer, address, request.size);
   if (refusal == 0) queue_send(*peer, request);
   return refusal;
 }
 
-int Worker::admit(Peer* peer, fi_addr_t address) {
+int Worker::admit(Peer* peer, fi_addr_t address, size_t size) {
   if (listener != nullptr && (peer == nullptr || commons_.leaving)) return -FI_ENOTCONN;
   if (commons_.leaving) return -FI_EOPBADSTATE;
   if (peer == nullptr) {
     log::warn("{:#x} is not in the endpoint's address vector", address);
     return -FI_EINVAL;
   }
-  if (!Operation::has_room(*peer)) {
+  const bool over_budget = size <= kMaxInject && !Operation::has_room_for_copy(*peer);
+  if (over_budget) commons_.copies.start_holding_back(commons_.recently);
+  if (over_budget || !Operation::has_room(*peer)) {
     progress();
     return -FI_EAGAIN;
   }
@@ -88,7 +98,7 @@ int Worker::admit(Peer* peer, fi_addr_t address) {
 }
 
 int Worker::access_slowly(Peer* peer, fi_addr_t address, const AccessRequest& request) {
-  const int refusal = admit(peer, address);
+  const int refusal = admit(peer, address, request.size);
   if (refusal == 0) queue_access(*peer, request);
   return refusal;
 }
@@ -120,7 +130,7 @@ int Worker::receive_slowly(fi_addr_t source, const Request& request, uint64_t ig
 void Worker::reach(const wire::Name& peer) {
   connector_.reach(directory_.find(peer));
   // No caller may come to poll, and the helper sleeps until the deadline that it last saw.
-  alarm_.ring_by(Clock::now());
+  alarm_.ring_by(commons_.now());
 }
 
 void Worker::send_notice(const wire::Name& peer, ConstBytes body) {
@@ -138,7 +148,7 @@ void Worker::on_notice(Peer& peer, ConstBytes body) {
 }
 
 bool Worker::tend() {
-  const Time now = commons_.recently = Clock::now();
+  const Time now = commons_.recently = commons_.now();
   const Duration elapsed = std::max<Duration>(now - std::exchange(last_tend_, now), 1ns);
   const int64_t wanted = polls_per_tend_ * kTendInterval / elapsed;
   polls_per_tend_ = static_cast<int>(
@@ -149,8 +159,10 @@ bool Worker::tend() {
 
   const bool moved = poller_.dispatch();
   for (const auto& link : links_) link->tend(now);
-  connector_.tend(now);
-  inbox_.unexpected().tend(now);
+  connector_.run_timers(now);
+  const bool copies_shrank = commons_.copies.run_timers(now);
+  // malloc keeps small blocks that were freed, and a flood of messages leaves many.
+  if (inbox_.unexpected().run_timers(now) || copies_shrank) malloc_trim(0);
   directory_.free_unused();
   return moved;
 }
@@ -167,23 +179,29 @@ void Worker::pump_backlog() {
   }
 }
 
-bool Worker::prepare_to_sleep() {
+Time Worker::next_deadline() {
   holding_ = false;
   polls_until_tend_ = polls_per_tend_ = 1;
-  if (!commons_.backlog.empty()) return false;
-  const Time now = Clock::now();
-  Time deadline = connector_.next_deadline();
+  const Time now = commons_.now();
+  if (!commons_.backlog.empty()) return now;
+  Time deadline = std::min({connector_.next_deadline(), commons_.copies.next_deadline(now),
+                            inbox_.unexpected().next_deadline(now), close_deadline_});
   for (const auto& link : links_) deadline = std::min(deadline, link->prepare_to_sleep(now));
-  if (deadline <= now) return false;
+  return deadline;
+}
+
+bool Worker::prepare_to_sleep() {
+  const Time deadline = next_deadline();
+  if (deadline <= commons_.now()) return false;
   alarm_.ring_by(deadline);
   return true;
 }
 
 void Worker::on_caller_back() {
-  commons_.recently = Clock::now();
+  commons_.recently = commons_.now();
   polls_until_tend_ = polls_per_tend_ = 1;
   if (adopted_.exchange(false)) {
-    watchdog_.feed(Clock::now());
+    watchdog_.feed(commons_.now());
     helper_->wake();
   }
   if (overdue_.load()) catch_up();
@@ -198,21 +216,33 @@ void Worker::catch_up() noexcept {
   }
 }
 
-bool Worker::on_offer(link::Link& link, link::Channel& channel, const wire::Name& name) {
-  if (name == name_ || name.reserved != 0 || name.context >= kMaxContexts) return false;
+std::optional<wire::SessionState> Worker::on_connect_request(link::Link& link,
+                                                             link::Channel& channel,
+                                                             const wire::Name& name,
+                                                             const wire::SessionState& state) {
+  if (name == name_ || name.reserved != 0 || name.context >= kMaxContexts) return std::nullopt;
+  if (listener != nullptr && listener->admits(name) == Listener::Admission::kNotYet)
+    return std::nullopt;
   Peer& peer = directory_.find(name);
   // While leaving, only a peer that we are trying to reach ourselves is worth a connection.
-  if (commons_.leaving && peer.state() == Peer::State::kClosed) return false;
-  return connector_.on_offer(name_, peer, link, channel);
+  if (commons_.leaving && peer.state() == Peer::State::kClosed) return std::nullopt;
+  return connector_.on_connect_request(name_, peer, link, channel, state);
+}
+
+void Worker::on_connected(link::Channel& channel, const wire::SessionState& state) {
+  Peer& peer = peer_of(channel);
+  connector_.on_connected(peer, state);
+  log::info("{} reaches {} over {}", name_, peer.name(), peer.traits().name);
+}
+
+void Worker::on_stalled(link::Channel& channel, std::string_view trouble) {
+  connector_.on_stalled(peer_of(channel), trouble);
 }
 
 void Worker::on_writable(link::Channel& channel) {
   Peer& peer = peer_of(channel);
-  if (peer.state() == Peer::State::kDialling) {
-    peer.open();
-    log::info("{} reaches {} over {}", name_.text(), peer.name().text(), peer.traits().name);
-  }
-  if (listener != nullptr && !commons_.leaving && !listener->admits(peer.name())) [[unlikely]] {
+  if (listener != nullptr && !commons_.leaving &&
+      listener->admits(peer.name()) != Listener::Admission::kYes) [[unlikely]] {
     return connector_.hang_up(peer, {link::Cause::kRefused, "it is not this endpoint's peer"});
   }
   try {
@@ -245,10 +275,11 @@ void Worker::on_exception(Peer& peer) {
   try {
     throw;
   } catch (const wire::Violation& violation) {
-    connector_.hang_up(peer,
-                       {link::Cause::kViolation, fmt::format("it sent {}", violation.what())});
+    connector_.hang_up(
+        peer, {link::Cause::kViolation, ErrorText::format("it sent {}", violation.what())});
   } catch (const std::exception& error) {
-    connector_.hang_up(peer, {link::Cause::kViolation, fmt::format("given up: {}", error.what())});
+    connector_.hang_up(peer,
+                       {link::Cause::kViolation, ErrorText::format("given up: {}", error.what())});
   }
 }
 
@@ -257,17 +288,30 @@ void Worker::on_closed(link::Channel& channel, const link::Ending& ending) {
   connector_.on_closed(peer_of(channel), ending);
 }
 
-void Worker::on_loss(Peer& peer, link::Cause cause, const Failure& failure) {
+bool Worker::on_loss(Peer& peer, link::Cause cause, const Failure& failure) {
   if (listener != nullptr) listener->on_loss(peer.name(), failure);
-  if (cause == link::Cause::kClosed || commons_.leaving) return log::info("{}", failure.text);
+  if (cause == link::Cause::kClosed || commons_.leaving) {
+    log::info("{}", failure.text);
+    return false;
+  }
   log::warn("{}", failure.text);
   // After a reset the address has a live owner, whose messages the receives are still good for.
-  if (cause == link::Cause::kReset) return;
+  if (cause == link::Cause::kReset) return false;
   // A context that does not exist says nothing of the others, and they may still have messages.
-  if (cause == link::Cause::kRefused && peer.name().context != 0) return;
-  if (peer.origin().open_contexts != 0) return;
+  if (cause == link::Cause::kRefused && peer.name().context != 0) return false;
+  if (peer.origin().open_contexts != 0) return false;
   peer.origin().died = true;
-  receives().fail_directed_at(peer.origin(), failure);
+  return receives().fail_directed_at(peer.origin(), failure);
+}
+
+void Worker::keep_inbound_entries() {
+  target_.keep_remote_data();
+  receives().keep_losses();
+}
+
+void Worker::release_inbound_entries() {
+  target_.release_remote_data();
+  receives().release_losses();
 }
 
 void Worker::on_holding() {
@@ -297,31 +341,39 @@ void Worker::abandon(uint64_t direction, Time deadline) {
       connector_.hang_up(*peer, {link::Cause::kClosed, "a context was closed here"});
   }
   // The helper may have been asleep through all this, with an old deadline.
-  alarm_.ring_by(Clock::now());
+  alarm_.ring_by(commons_.now());
 }
 
 void Worker::leave(link::Cause cause, Time deadline) {
-  if (std::exchange(commons_.leaving, true)) return;
+  if (commons_.leaving) return;
+  start_leaving(cause, deadline);
+  progress_until(kNever, [this] { return has_left(); });
+}
+
+void Worker::start_leaving(link::Cause cause, Time deadline) {
+  commons_.leaving = true;
   commons_.reporter = {};
+  close_cause_ = cause;
+  close_deadline_ = deadline;
   receives().drop_all();
   directory_.for_each([](Peer& peer) { peer.take_leave(); });
+}
 
-  const bool delivered = progress_until(deadline, [this] { return drained(); });
-  observer_.finish();
-  directory_.for_each([&](Peer& peer) {
-    if (!delivered && peer.undelivered()) {
-      log::warn("peer {}: not all that was sent reached it within FI_WEFT_LINGER",
-                peer.name().text());
-    }
-    if (peer.channel() != nullptr) peer.channel()->close(cause);
-    peer.reset({});
-  });
-  progress_until(Clock::now() + kFarewellTime, [this] {
-    return std::all_of(links_.begin(), links_.end(),
-                       [](const auto& link) { return link->settled(); });
-  });
+bool Worker::has_left() {
+  if (!channels_closed_) {
+    if (!drained() && commons_.now() < close_deadline_) return false;
+    observer_.finish();
+    directory_.for_each([this](Peer& peer) { connector_.close(peer, close_cause_); });
+    channels_closed_ = true;
+    close_deadline_ = commons_.now() + kFarewellTime;
+  }
+  const bool settled =
+      std::all_of(links_.begin(), links_.end(), [](const auto& link) { return link->settled(); });
+  if (!settled && commons_.now() < close_deadline_) return false;
+  close_deadline_ = kNever;
   // Later callers are refused by the kernel, rather than left to wait.
   links_.clear();
+  return true;
 }
 
 bool Worker::drained() {
@@ -335,7 +387,7 @@ bool Worker::progress_until(Time deadline, Condition done) {
   while (true) {
     const bool moved = progress();
     if (done()) return true;
-    if (Clock::now() >= deadline) return false;
+    if (commons_.now() >= deadline) return false;
     if (!moved && prepare_to_sleep()) wait_readable(wait_fd(), deadline);
   }
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 
 #include "engine/access.hpp"
 #include "engine/connector.hpp"
@@ -45,7 +46,10 @@ class Worker final : private link::Host {
   // Makes the connections of an FI_EP_MSG endpoint. It is called inside the gate.
   class Listener {
    public:
-    virtual bool admits(const wire::Name& peer) = 0;
+    // A peer that is put off asks again.
+    enum class Admission : uint8_t { kYes, kNotYet, kNo };
+
+    virtual Admission admits(const wire::Name& peer) = 0;
     virtual void on_notice(const wire::Name& peer, ConstBytes body) = 0;
     virtual void on_loss(const wire::Name& peer, const Failure& failure) = 0;
 
@@ -58,6 +62,8 @@ class Worker final : private link::Host {
     bool one_caller_at_a_time = false;
     fi_ep_type type = FI_EP_RDM;
     size_t datagram_prefix = 0;
+    std::function<wire::Name(link::Host&, const link::Options&, link::Links&)> open_links =
+        link::open_links;
   };
 
   // Binds the address. Peers are answered from `start` on. Throws Error.
@@ -74,6 +80,7 @@ class Worker final : private link::Host {
   Directory& directory() { return directory_; }
   Receives& receives() { return inbox_.receives(); }
   Target& target() { return target_; }
+  LossReporter& losses() { return losses_; }
   void allow_peer_to_peer(bool allowed) { commons_.peer_to_peer = allowed; }
 
   // These return 0 or a negative libfabric error. -FI_EAGAIN leaves no trace.
@@ -127,12 +134,19 @@ class Worker final : private link::Host {
   // Whether frames wait for the next progress.
   bool holding() const { return holding_; }
 
-  // Makes any news show on wait_fd. False if there is work already.
+  // Makes any news show on wait_fd, and returns when progress is next due without any.
+  Time next_deadline();
+
+  // The same, and the deadline shows on wait_fd too. False if there is work already.
   bool prepare_to_sleep();
 
   // A caller is about to sleep on wait_fd. Another thread's poll would undo the preparation, so
   // from now on the helper takes over sooner when polls stop.
   void expect_sleepers() { watchdog_.always_hurried = !gate_.biased(); }
+
+  // For a scalable context whose receive side is not enabled: what would be reported there waits.
+  void keep_inbound_entries();
+  void release_inbound_entries();
 
   // One half of a scalable context is closing: lets go of the caller's buffers for FI_SEND or
   // FI_RECV. A connection that is in the middle of one is drained, and then ended.
@@ -142,13 +156,22 @@ class Worker final : private link::Host {
   // connection. Unfinished operations end without completions.
   void leave(link::Cause cause, Time deadline);
 
+  // The steps of `leave`, for a caller that does not block. The second follows each progress, until
+  // it returns true.
+  void start_leaving(link::Cause cause, Time deadline);
+  bool has_left();
+
  private:
   friend class Helper;
 
   // One that moves something can take a thousand times as long as an empty one.
   static constexpr int kWeightOfBusyPoll = 64;
 
-  bool on_offer(link::Link& link, link::Channel& channel, const wire::Name& name) override;
+  std::optional<wire::SessionState> on_connect_request(link::Link& link, link::Channel& channel,
+                                                       const wire::Name& name,
+                                                       const wire::SessionState& state) override;
+  void on_connected(link::Channel& channel, const wire::SessionState& state) override;
+  void on_stalled(link::Channel& channel, std::string_view trouble) override;
   void on_writable(link::Channel& channel) override;
   void on_frame(link::Channel& channel, ConstBytes frame) override;
   void on_copied(link::Channel& channel, uint32_t ticket, bool done) override;
@@ -159,9 +182,9 @@ class Worker final : private link::Host {
   int send_slowly(Peer* peer, fi_addr_t address, const Request& request);
   int access_slowly(Peer* peer, fi_addr_t address, const AccessRequest& request);
   int receive_slowly(fi_addr_t source, const Request& request, uint64_t ignore);
-  int admit(Peer* peer, fi_addr_t address);
+  int admit(Peer* peer, fi_addr_t address, size_t size = 0);
   void on_notice(Peer& peer, ConstBytes body);
-  void on_loss(Peer& peer, link::Cause cause, const Failure& failure);
+  bool on_loss(Peer& peer, link::Cause cause, const Failure& failure);
   [[gnu::cold]] void on_exception(Peer& peer);
   [[gnu::cold]] void on_caller_back();
   [[gnu::cold]] void catch_up() noexcept;
@@ -176,6 +199,7 @@ class Worker final : private link::Host {
   Directory directory_;
   Inbox inbox_;
   Target target_;
+  LossReporter losses_{commons_, inbox_.receives()};
   Dispatcher dispatcher_;
   Poller poller_;
   Alarm alarm_;
@@ -184,6 +208,10 @@ class Worker final : private link::Host {
   Observer observer_{commons_, directory_, inbox_, links_, poller_};
   std::optional<Datagrams> datagrams_;
   wire::Name name_;
+
+  link::Cause close_cause_{};
+  Time close_deadline_ = kNever;  // of the step of leaving that is under way
+  bool channels_closed_ = false;
 
   bool holding_ = false;
   int polls_until_tend_ = 1;

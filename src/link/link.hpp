@@ -1,7 +1,8 @@
 // What the engine asks of a way to move bytes.
 //
 // A link makes channels, and a channel carries frames both ways between two contexts: each frame
-// whole, exactly once, and in order only if the link says so. Links do not read frames.
+// whole, and either in order and exactly once, or in any order and at least once. Links do not read
+// frames. When a channel ends, the engine's session takes back what was not acknowledged.
 //
 // Threads: one at a time is in a link, its channels and its host. The engine's gate sees to that.
 // Callbacks: a link calls its host only from poll, tend and its watchers in the host's poller, and
@@ -12,14 +13,17 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <string>
+#include <functional>
+#include <optional>
 #include <string_view>
 
 #include "base/bytes.hpp"
+#include "base/error_text.hpp"
 #include "base/poller.hpp"
 #include "base/snapshot.hpp"
 #include "base/time.hpp"
 #include "wire/address.hpp"
+#include "wire/session.hpp"
 #include "wire/window.hpp"
 
 namespace weft::link {
@@ -33,8 +37,8 @@ enum class Cause : uint8_t {
   kExited,        // the peer's process ended with the endpoint open
   kViolation,     // one side broke the protocol, or ran out of memory following it
   kRefused,       // nothing listens at the address, or not any more
-  kReset,         // whoever has the address now does not know the connection
-  kTimedOut,      // silent for FI_WEFT_PEER_TIMEOUT
+  kReset,         // whoever has the address now does not know the channel
+  kTimedOut,      // no progress for FI_WEFT_PEER_TIMEOUT
   kWrongKey,      // the two sides' keys differ
   kWrongVersion,  // so do their wire versions
   kLocalFailure,  // a system call failed here
@@ -42,8 +46,12 @@ enum class Cause : uint8_t {
 
 struct Ending {
   Cause cause;
-  std::string detail;  // completes "peer ADDRESS: ..."
+  ErrorText detail;                             // completes "peer ADDRESS: ..."
+  std::optional<wire::FinalState> final_state;  // if the peer closed the channel
 };
+
+// A silence this long is worth telling the host about.
+inline constexpr Duration kLongStall = 10s;
 
 struct Traits {
   std::string_view name;
@@ -52,6 +60,7 @@ struct Traits {
   size_t eager_limit;    // the longest message worth sending before its receive is known
   bool device_copies;    // its reads and writes cost no processor time, so they need not take turns
   size_t whole_frame = kGuaranteedFrame;  // the longest that reserve can be asked for in one piece
+  bool device_acknowledges = false;  // so a frame that the peer has dropped may count as delivered
 };
 
 // Which end of a copy some memory is.
@@ -80,7 +89,8 @@ struct Figures {
 class Channel {
  public:
   // Room for the next frame: from `least` to `most` bytes, with least <= whole_frame, at any
-  // alignment. Empty if there is none, and then on_writable follows when there is.
+  // alignment. Empty if there is none, and then on_writable follows when there is. A link that is
+  // not ordered also takes any length that one of its channels to this peer has taken before.
   virtual Bytes reserve(size_t least, size_t most) = 0;
 
   // The first `size` bytes of that room are a frame.
@@ -97,8 +107,11 @@ class Channel {
   // Whether every committed frame is with the peer.
   virtual bool drained() const = 0;
 
+  // Shows each committed frame that the peer is not known to have. It works within on_closed too.
+  virtual void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) = 0;
+
   // Tells the peer why, and drops what is not delivered. Also gives up a connect.
-  virtual void close(Cause cause) = 0;
+  virtual void close(Cause cause, const wire::FinalState& final_state) = 0;
 
   virtual Figures figures() const { return {}; }
 
@@ -137,11 +150,16 @@ class Link;
 
 class Host {
  public:
-  // A peer that passed the handshake's checks wants to connect. On true the host has taken the
-  // channel, which is open. On false the link forgets it silently, and the peer's link asks again
-  // until its own host closes that attempt. This is how two opens that cross become one.
-  // The host commits nothing from within this call: on_writable follows.
-  virtual bool on_offer(Link& link, Channel& channel, const wire::Name& peer) = 0;
+  // A peer that passed the handshake's checks wants to connect. With an answer for it, the host has
+  // taken the channel, which is open. With none the link forgets it silently, and the peer's link
+  // asks again until its own host closes that attempt. This is how two opens that cross become one.
+  // The host commits nothing from within this call or the next: on_writable follows.
+  virtual std::optional<wire::SessionState> on_connect_request(Link& link, Channel& channel,
+                                                               const wire::Name& peer,
+                                                               const wire::SessionState& state) = 0;
+
+  // The peer has accepted our connect, with this answer.
+  virtual void on_connected(Channel& channel, const wire::SessionState& state) = 0;
 
   // The channel is newly open, whichever side asked, or has room again after a failed reserve.
   virtual void on_writable(Channel& channel) = 0;
@@ -153,6 +171,9 @@ class Host {
   virtual void on_copied(Channel& channel, uint32_t ticket, bool done) = 0;
 
   virtual void on_closed(Channel& channel, const Ending& ending) = 0;
+
+  // The channel has made no progress for kLongStall, and goes on trying. `trouble` may be empty.
+  virtual void on_stalled(Channel& /*channel*/, std::string_view /*trouble*/) {}
 
   // Frames wait for the next poll, which the host now owes within about a millisecond. Unlike the
   // other callbacks this one comes from push, and calls nothing in the link.
@@ -174,9 +195,11 @@ class Link {
 
   const Traits& traits() const { return traits_; }
 
-  // Starts to connect: on_writable or on_closed follows, and no reserve comes before that.
+  // Starts to connect: on_connected or on_closed follows. A remote peer gets `timeout` to answer,
+  // or for ever if that is zero.
   // Null if this link cannot reach the peer, so that the next may try. Throws Error.
-  virtual Channel* connect(const wire::Name& peer) = 0;
+  virtual Channel* connect(const wire::Name& peer, const wire::SessionState& state,
+                           Duration timeout) = 0;
 
   // Whether poll is worth calling. An idle link clears it and so costs the others nothing.
   bool busy() const { return busy_; }

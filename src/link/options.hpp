@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/environment.hpp"
 #include "base/settings.hpp"
 #include "link/packet/siblings.hpp"
 #include "wire/address.hpp"
@@ -27,6 +28,7 @@ struct Options {
   uint16_t context = 0;
   std::shared_ptr<packet::Siblings> siblings;  // null for a plain endpoint
   Settings settings;
+  Environment environment;
   std::shared_ptr<verbs::Device> device;  // null unless the address is a verbs address
 };
 

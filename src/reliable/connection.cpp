@@ -63,7 +63,7 @@ bool Connection::receive(const wire::PacketHeader& header, ConstBytes packet,
   }
   if (!valid) return false;
   refused_since_ = kNever;
-  probed_ = header.type == wire::PacketType::kProbe;
+  last_type_ = header.type;
   if (owed_nothing || sender_.first_unacknowledged() != acknowledged_before) {
     timeout_.on_heard(reception.now);
   }
@@ -157,7 +157,8 @@ void Connection::advance(Time now) {
 Time Connection::keep_alive_due() const {
   if (sender_.waiting() || sender_.has_unacknowledged()) return kNever;
   const Duration interval = keep_alive_interval(commons_.connections, commons_.peer_timeout);
-  return timeout_.heard() + interval + (probed_ ? interval / 16 : 0s);
+  return timeout_.heard() + interval +
+         (last_type_ == wire::PacketType::kProbe ? interval / 16 : 0s);
 }
 
 Time Connection::deadline() const {

@@ -63,6 +63,7 @@ class Connection {
   // Call it after reading what has arrived, with the deadline that the timer was set for. False if
   // the time-out has run out.
   bool on_timer(Time due, Time now);
+  bool heard() const { return last_type_ != wire::PacketType{}; }
   Time last_progress() const { return timeout_.heard(); }
 
   // Whether several probes in a row have gone unanswered, so that the host may be down.
@@ -109,8 +110,8 @@ class Connection {
   Reassembly reassembly_;
   IdleTimeout timeout_;
   Time last_frame_;
-  Time refused_since_ = kNever;  // with nothing heard from the peer since
-  bool probed_ = false;          // the last packet was a probe
+  Time refused_since_ = kNever;   // with nothing heard from the peer since
+  wire::PacketType last_type_{};  // of the packets that have come
   bool abandoned_ = false;
 };
 

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <fmt/core.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <compare>
 #include <cstddef>
@@ -93,3 +95,13 @@ struct Hash {
 };
 
 }  // namespace weft::wire
+
+// Lets a name be logged where its text may not be allocated beforehand.
+template <>
+struct fmt::formatter<weft::wire::Name> {
+  static constexpr auto parse(format_parse_context& context) { return context.begin(); }
+  static auto format(const weft::wire::Name& name, format_context& context) {
+    const std::string text = name.text();
+    return std::copy(text.begin(), text.end(), context.out());
+  }
+};

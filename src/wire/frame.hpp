@@ -16,7 +16,7 @@ class Violation : public std::runtime_error {
 };
 
 enum class Opcode : uint8_t {
-  // Sequenced: applied in the order sent.
+  // Ordered: applied in the order sent.
   kMessage = 1,  // MessageFrame, then the whole payload
   kBegin,        // EnvelopeFrame, then the start of the payload
   kOffer,        // EnvelopeFrame and a Window; the payload waits for a kGrant
@@ -24,12 +24,13 @@ enum class Opcode : uint8_t {
   kRead,         // AccessFrame and its ranges
   kAtomic,       // AccessFrame, its ranges, then the start of the operands
   kMore,         // DataFrame: more payload of the last kBegin, kWrite or kAtomic
-  kThrottle,     // ControlFrame: value 1 asks for offers only, value 0 lifts that
+  kThrottle,     // ControlFrame: `value` is a Throttle
   kLeaving,  // ControlFrame: the sender is closing; value 1 if no kMore will end its last payload
 
   kNotice,  // FrameHeader, then a step in making an FI_EP_MSG connection
+  kLost,    // ControlFrame: the sender gave up messages before this session began
 
-  // Not sequenced: applied as they arrive.
+  // Unordered: applied as they arrive.
   kGrant = 64,  // ControlFrame: send offer `token` up to byte `value`, to `reply_token`
   kData,        // DataFrame: payload for a grant, a read or a fetch
   kPlaced,      // ControlFrame: `value` more bytes for `token` were written through its window
@@ -37,7 +38,7 @@ enum class Opcode : uint8_t {
   kReply,       // ControlFrame: operation `token` has ended with Status `value`
 };
 
-constexpr bool is_sequenced(Opcode opcode) {
+constexpr bool is_ordered(Opcode opcode) {
   return opcode < Opcode::kGrant;
 }
 
@@ -48,13 +49,19 @@ inline constexpr uint8_t kWantsReply = 1 << 2;  // once the whole payload has ar
 inline constexpr uint8_t kCopied = 1 << 3;      // an offer that is still good after kLeaving
 inline constexpr uint8_t kOffered = 1 << 4;     // a write whose payload waits for a kGrant
 
+inline constexpr uint8_t kWithdrawn = 1 << 5;  // an offer whose payload will never come
+
+// What a receiver that is short of memory lets a sender send.
+enum class Throttle : uint8_t { kAnything, kOffersOnly, kNoMessages };
+
 enum class Status : uint8_t {
   kDone = 0,
   kUnknownKey,
   kOutOfRange,
   kNoRight,
-  kRevoked,  // the region was closed while the operation ran
-  kClosing,  // the endpoint is
+  kRevoked,     // the region was closed while the operation ran
+  kClosing,     // the endpoint is
+  kNotEnabled,  // too much CQ data already waits for the receive context
 };
 
 // Names an unfinished operation to the side that chose it. Never 0.
@@ -63,8 +70,8 @@ using Token = uint32_t;
 struct FrameHeader {
   Opcode opcode;
   uint8_t flags;
-  uint16_t reserved;
-  uint32_t number;  // the sequence number if the frame is sequenced; in kData, the token
+  uint16_t extra;   // in a DataFrame, the top of the offset
+  uint32_t number;  // in its session, among the ordered frames or among the unordered ones
 };
 
 struct MessageFrame {
@@ -84,7 +91,14 @@ struct EnvelopeFrame {
 
 struct DataFrame {
   FrameHeader header;
-  uint64_t offset;
+  Token token;  // 0 in kMore
+  uint32_t low_offset;
+
+  static DataFrame make(FrameHeader header, Token token, uint64_t offset) {
+    header.extra = static_cast<uint16_t>(offset >> 32);
+    return {header, token, static_cast<uint32_t>(offset)};
+  }
+  uint64_t offset() const { return uint64_t{header.extra} << 32 | low_offset; }
 };
 
 struct ControlFrame {
@@ -114,6 +128,25 @@ struct RemoteRange {
 static_assert(sizeof(FrameHeader) == 8 && sizeof(MessageFrame) == 24);
 static_assert(sizeof(EnvelopeFrame) == 40 && sizeof(DataFrame) == 16);
 static_assert(sizeof(ControlFrame) == 40 && sizeof(AccessFrame) == 24 && sizeof(RemoteRange) == 24);
+
+// Whether the frame is part of a message that completes at its sender with no answer.
+constexpr bool is_unconfirmed_message(const FrameHeader& header) {
+  return header.opcode == Opcode::kMessage ||
+         ((header.opcode == Opcode::kBegin || header.opcode == Opcode::kMore) &&
+          (header.flags & kWantsReply) == 0);
+}
+
+// Whether the frame is part of a message, a write or an atomic operation.
+constexpr bool carries_data(const FrameHeader& header) {
+  return header.opcode <= Opcode::kMore && header.opcode != Opcode::kRead;
+}
+
+// Whether the frame's last bytes are a Window.
+constexpr bool ends_in_window(const FrameHeader& header) {
+  return header.opcode == Opcode::kOffer || header.opcode == Opcode::kGrant ||
+         header.opcode == Opcode::kSource ||
+         (header.opcode == Opcode::kWrite && (header.flags & kOffered) != 0);
+}
 
 // The longest payload that may follow a kBegin.
 inline constexpr size_t kMaxEagerPayload = 1 * kMiB;

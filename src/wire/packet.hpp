@@ -13,6 +13,7 @@
 
 #include "base/bytes.hpp"
 #include "wire/address.hpp"
+#include "wire/session.hpp"
 
 namespace weft::wire {
 
@@ -107,10 +108,11 @@ struct Hello {
   Name from;
   Name to;
   TransportParameters terms;
+  SessionState session;
   Cookie cookie;
   Digest proof;  // of all the above, under the key
 };
-static_assert(sizeof(Hello) == 328);
+static_assert(sizeof(Hello) == 384);
 
 enum class Refusal : uint16_t { kWrongVersion = 1, kWrongKey, kWrongName, kNoSuchContext };
 
@@ -136,9 +138,10 @@ struct Accept {
   uint32_t first_sequence;  // in both directions
   uint32_t reserved;
   TransportParameters terms;
+  SessionState session;
   Digest proof;
 };
-static_assert(sizeof(Accept) == 240);
+static_assert(sizeof(Accept) == 296);
 
 enum class CloseReason : uint32_t { kClosed, kExited, kViolation };
 
@@ -146,8 +149,10 @@ struct Close {
   PacketHeader header;
   uint32_t acknowledged;
   CloseReason cause;
+  FinalState session;
+  uint32_t reserved;
 };
-static_assert(sizeof(Close) == 24);
+static_assert(sizeof(Close) == 40);
 
 // A probe that looks for a way for acknowledgements to return.
 struct PathProbe {

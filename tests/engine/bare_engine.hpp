@@ -16,9 +16,17 @@ class BareEngine : protected link::Channel {
   explicit BareEngine(Settings settings = Settings::defaults()) : commons(std::move(settings)) {
     commons.reporter.bind(Reporter::kOutbound | Reporter::kInbound, &completions);
     peer.use_channel(this, &kTraits);
+    peer.session.begin(1, 1);
     peer.open();
+    peer.pump();
   }
-  virtual ~BareEngine() { peer.reset({FI_ECONNRESET, "the test is over"}); }
+  virtual ~BareEngine() { end_session(); }
+
+  void end_session() {
+    peer.drop_channel();
+    peer.give_up_session();
+    peer.abort_exchanges({FI_ECONNRESET, "the test is over"});
+  }
 
   void take(ConstBytes frame) { dispatcher.on_frame(peer, frame); }
 
@@ -68,7 +76,8 @@ class BareEngine : protected link::Channel {
   Directory directory{commons};
   Inbox inbox{commons, directory, [](Peer&) { throw; }};
   Target target{commons, directory, regions};
-  Dispatcher dispatcher{commons, inbox, target, [](Peer&, ConstBytes) {}};
+  LossReporter losses{commons, inbox.receives()};
+  Dispatcher dispatcher{commons, inbox, target, losses, [](Peer&, ConstBytes) {}};
   Peer& peer = directory.find(wire::Name{});
 
  private:
@@ -79,7 +88,8 @@ class BareEngine : protected link::Channel {
   void push() override {}
   void verify() override {}
   bool drained() const override { return true; }
-  void close(link::Cause /*cause*/) override {}
+  void for_each_unacknowledged(const std::function<void(ConstBytes)>& /*visit*/) override {}
+  void close(link::Cause /*cause*/, const wire::FinalState& /*final_state*/) override {}
 
   std::array<std::byte, link::kGuaranteedFrame> room_{};
 };

@@ -14,7 +14,7 @@ constexpr uint64_t kKey = 7;
 class EngineWithDevice final : public BareEngine {
  public:
   explicit EngineWithDevice(link::Way way) : way_(way) {}
-  ~EngineWithDevice() override { peer.reset({}); }
+  ~EngineWithDevice() override { end_session(); }
 
   // Ends the oldest copy. One that fails has spoiled its sink.
   void finish_copy(bool done) {

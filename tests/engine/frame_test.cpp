@@ -17,14 +17,14 @@ Frame random_bytes(std::mt19937& random, size_t size) {
   return bytes;
 }
 
-// Delivers the frames of both sides in any order until neither has any.
+// Delivers the frames of both sides in any order, and some twice, until neither has any.
 void shuffle_until_quiet(std::mt19937& random, BareEngine& a, BareEngine& b) {
   while (!a.outgoing.empty() || !b.outgoing.empty()) {
     auto [from, to] = random() % 2 == 0 ? std::pair(&a, &b) : std::pair(&b, &a);
     if (from->outgoing.empty()) continue;
     std::swap(from->outgoing[random() % from->outgoing.size()], from->outgoing.back());
-    const Frame frame = std::move(from->outgoing.back());
-    from->outgoing.pop_back();
+    const Frame frame = from->outgoing.back();
+    if (random() % 8 != 0) from->outgoing.pop_back();
     to->take(frame);
     a.peer.pump();
     b.peer.pump();
@@ -82,17 +82,27 @@ TEST(Reordering, AShortReadSeesTheWriteBeforeItAndNotTheOneAfter) {
 }
 
 TEST(Sequencer, FollowsTheNumbersAcrossTheirWrap) {
-  Sequencer sequencer(UINT32_MAX);
+  Sequencer sequencer({UINT32_MAX, UINT32_MAX});
   const std::array<std::byte, 2> bytes{};
   EXPECT_FALSE(sequencer.admit(1, bytes));
   EXPECT_FALSE(sequencer.admit(0, ConstBytes(bytes).first(1)));
   EXPECT_FALSE(sequencer.release());
-  EXPECT_THROW(sequencer.admit(1, bytes), wire::Violation);
+  EXPECT_FALSE(sequencer.admit(1, bytes));
   EXPECT_TRUE(sequencer.admit(UINT32_MAX, bytes));
-  EXPECT_EQ(sequencer.release(), Frame(1));
-  EXPECT_EQ(sequencer.release(), Frame(2));
-  EXPECT_FALSE(sequencer.holding());
-  EXPECT_THROW(sequencer.admit(UINT32_MAX, bytes), wire::Violation);
+  for (const size_t size : {1, 2}) {
+    sequencer.advance();
+    EXPECT_EQ(sequencer.release(), Frame(size));
+  }
+  sequencer.advance();
+  EXPECT_FALSE(sequencer.admit(UINT32_MAX, bytes));
+
+  for (const uint32_t number : {1U, UINT32_MAX, 0U}) {
+    EXPECT_TRUE(sequencer.admit_unordered(number));
+    EXPECT_FALSE(sequencer.admit_unordered(number));
+  }
+  EXPECT_FALSE(sequencer.has_gaps());
+  EXPECT_EQ(sequencer.position().ordered, 2U);
+  EXPECT_EQ(sequencer.position().unordered, 2U);
 }
 
 // Under a sanitizer the count stays at zero.
@@ -102,7 +112,9 @@ TEST(Sequencer, KeepsNoMemoryOnceAGapHasClosed) {
   const size_t before = mallinfo2().uordblks;
   for (Sequencer& sequencer : sequencers) {
     for (const uint32_t sequence : {3, 2, 1, 0}) sequencer.admit(sequence, bytes);
-    while (sequencer.holding()) ASSERT_TRUE(sequencer.release());
+    for (sequencer.advance(); sequencer.has_gaps(); sequencer.advance()) {
+      ASSERT_TRUE(sequencer.release());
+    }
   }
   EXPECT_LT(mallinfo2().uordblks, before + 32 * sequencers.size());
 }
@@ -122,8 +134,9 @@ TEST(FaultyFrames, AreViolations) {
       {frame_of(wire::ControlFrame{{static_cast<Opcode>(200)}})},
       {frame_of(wire::DataFrame{{Opcode::kMore}}, 8)},
       {frame_of(begin, 101)},
-      {frame_of(begin), frame_of(wire::DataFrame{{Opcode::kMore, 0, 0, 1}, 95}, 8)},
-      {frame_of(begin), frame_of(wire::DataFrame{{Opcode::kMore, 0, 0, 1}, UINT64_MAX}, 8)},
+      {frame_of(begin), frame_of(wire::DataFrame{{Opcode::kMore, 0, 0, 1}, 0, 95}, 8)},
+      {frame_of(begin),
+       frame_of(wire::DataFrame::make({Opcode::kMore, 0, 0, 1}, 0, UINT64_MAX), 8)},
       {frame_of(begin), frame_of(wire::MessageFrame{{Opcode::kMessage, 0, 0, 1}})},
       {frame_of(wire::EnvelopeFrame{{Opcode::kBegin}, 0, 0, uint64_t{1} << 40})},
       {frame_of(wire::AccessFrame{{Opcode::kWrite}, 0, 1, 1})},
@@ -154,6 +167,7 @@ TEST(Budget, CountsMessagesThatHaveNoPayload) {
   for (uint32_t sequence = 0; sequence < 100; ++sequence) {
     engine.take(frame_of(wire::MessageFrame{{Opcode::kMessage, 0, 0, sequence}}));
   }
+  engine.peer.pump();
   ASSERT_EQ(engine.outgoing.size(), 1U);
   EXPECT_EQ(load<Opcode>(engine.outgoing[0].data()), Opcode::kThrottle);
 }

@@ -38,7 +38,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   } catch (const wire::Violation&) {
     // The connection ends, below.
   }
-  engine.peer.reset({FI_ECONNRESET, "gone"});
+  engine.end_session();
 
   size_t outbound = 0;
   for (size_t i = 0; i < engine.completions.entries.size(); ++i) {

@@ -11,7 +11,11 @@ namespace {
 
 // Shared memory has no red zones, so this checks the bounds itself.
 struct CheckingHost final : Host {
-  bool on_offer(Link&, Channel&, const wire::Name&) override { return false; }
+  std::optional<wire::SessionState> on_connect_request(Link&, Channel&, const wire::Name&,
+                                                       const wire::SessionState&) override {
+    return std::nullopt;
+  }
+  void on_connected(Channel&, const wire::SessionState&) override {}
   void on_writable(Channel&) override {}
   void on_copied(Channel&, uint32_t, bool) override {}
   void on_closed(Channel&, const Ending&) override {}
@@ -41,7 +45,7 @@ struct BareChannel final : ShmChannel {
       : ShmChannel(household) {
     start(std::move(pair), std::move(peer_home), true);
   }
-  void close(Cause) override {}
+  void close(Cause, const wire::FinalState&) override {}
 };
 
 }  // namespace

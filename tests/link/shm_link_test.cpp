@@ -19,9 +19,12 @@ class ShmHost final : public Host {
  public:
   explicit ShmHost(const Settings& settings) : link(*this, name, settings) {}
 
-  bool on_offer(Link& /*link*/, Channel& /*channel*/, const wire::Name& /*peer*/) override {
-    return true;
+  std::optional<wire::SessionState> on_connect_request(
+      Link& /*link*/, Channel& /*channel*/, const wire::Name& /*peer*/,
+      const wire::SessionState& /*state*/) override {
+    return wire::SessionState{};
   }
+  void on_connected(Channel& /*channel*/, const wire::SessionState& /*state*/) override {}
   void on_writable(Channel& ready) override { channel = &ready; }
   void on_frame(Channel& /*channel*/, ConstBytes frame) override {
     EXPECT_EQ(std::memcmp(frame.data(), frame.data() + 1, frame.size() - 1), 0);
@@ -83,7 +86,7 @@ class Shm : public testing::Test {
 
   void join(ShmHost& from, ShmHost& to) {
     from.channel = to.channel = nullptr;
-    ASSERT_NE(from.link.connect(to.name), nullptr);
+    ASSERT_NE(from.link.connect(to.name, {}, 0s), nullptr);
     run_until([&] { return from.channel != nullptr && to.channel != nullptr; });
   }
 
@@ -116,7 +119,7 @@ TEST_F(Shm, ChunksLentAtACloseComeBackOnceThePeerIsDoneWithThem) {
     reader.stopped = true;
     const size_t lent = writer.fill('a');
     ASSERT_GE(lent, kChunkCount / 4) << "round " << round;
-    writer.channel->close(Cause::kClosed);
+    writer.channel->close(Cause::kClosed, {});
 
     // The reader has yet to read them, so this must not write over them.
     join(writer, other);
@@ -125,7 +128,7 @@ TEST_F(Shm, ChunksLentAtACloseComeBackOnceThePeerIsDoneWithThem) {
     run_until([&] { return other.frames.size() == more; });
 
     // In every other round it goes without reading.
-    if (round % 2 == 0) reader.channel->close(Cause::kClosed);
+    if (round % 2 == 0) reader.channel->close(Cause::kClosed, {});
     reader.stopped = false;
     if (round % 2 == 0) continue;
     run_until([&] { return reader.ending.has_value(); });
@@ -140,7 +143,7 @@ TEST_F(Shm, TwoSidesThatCloseWithChunksLentDoNotWaitForEachOther) {
   for (size_t round = 0; round < 8; ++round) {
     join(left, right);
     for (const ShmHost* side : {&left, &right}) ASSERT_GE(side->fill('a'), kChunkCount / 4);
-    for (const ShmHost* side : {&left, &right}) side->channel->close(Cause::kClosed);
+    for (const ShmHost* side : {&left, &right}) side->channel->close(Cause::kClosed, {});
   }
   run_until([&] { return !left.link.busy() && !right.link.busy(); });
 }
@@ -159,7 +162,7 @@ TEST_F(Shm, AListenerWithAnotherVersionIsANamedErrorWhetherItRefusesOrNot) {
   const Descriptor listener = listen_as(stranger);
   for (const Note::Type type : {Note::Type::kGoodbye, Note::Type::kWelcome}) {
     ShmHost& host = add();
-    ASSERT_NE(host.link.connect(stranger), nullptr);
+    ASSERT_NE(host.link.connect(stranger, {}, 0s), nullptr);
     const Descriptor socket = answer(listener);
     EXPECT_EQ(await_letter(socket).note.version, wire::kVersion);
     ASSERT_TRUE(send_note(socket, {type, Cause::kWrongVersion, wire::kVersion + 1}));

@@ -62,7 +62,7 @@ void Conversation::pump() {
 
 Conversation& UdpHost::dial(const wire::Name& peer) {
   enter();
-  link::Channel* channel = link.connect(peer);
+  link::Channel* channel = link.connect(peer, {}, dial_timeout);
   if (channel == nullptr) throw std::runtime_error("the link cannot reach " + peer.text());
   channel->owner = &conversations.emplace_back(Conversation{this, channel, peer});
   return conversations.back();
@@ -77,11 +77,14 @@ void UdpHost::step() {
   link.tend(Clock::now());
 }
 
-bool UdpHost::on_offer(link::Link& /*link*/, link::Channel& channel, const wire::Name& peer) {
+std::optional<wire::SessionState> UdpHost::on_connect_request(link::Link& /*link*/,
+                                                              link::Channel& channel,
+                                                              const wire::Name& peer,
+                                                              const wire::SessionState& /*state*/) {
   ++offers;
-  if (!accepts(peer)) return false;
+  if (!accepts(peer)) return std::nullopt;
   channel.owner = &conversations.emplace_back(Conversation{this, &channel, peer});
-  return true;
+  return wire::SessionState{};
 }
 
 void UdpHost::on_writable(link::Channel& channel) {
@@ -106,7 +109,7 @@ void UdpHost::on_frame(link::Channel& channel, ConstBytes frame) {
   if (conversation.throws) throw std::bad_alloc();
   if (conversation.echoes) conversation.send(frame.size(), frame.size());
   if (conversation.closes)
-    std::exchange(conversation.channel, nullptr)->close(link::Cause::kClosed);
+    std::exchange(conversation.channel, nullptr)->close(link::Cause::kClosed, {});
 }
 
 void UdpHost::on_closed(link::Channel& channel, const link::Ending& ending) {

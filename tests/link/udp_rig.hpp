@@ -47,12 +47,16 @@ struct Conversation {
 
 class UdpHost final : public link::Host {
  public:
-  explicit UdpHost(const link::Options& options) : link(*this, options) {}
+  explicit UdpHost(const link::Options& options)
+      : link(*this, options), dial_timeout(options.settings.peer_timeout) {}
 
   Conversation& dial(const wire::Name& peer);
   void step();
 
-  bool on_offer(link::Link& link, link::Channel& channel, const wire::Name& peer) override;
+  std::optional<wire::SessionState> on_connect_request(link::Link& link, link::Channel& channel,
+                                                       const wire::Name& peer,
+                                                       const wire::SessionState& state) override;
+  void on_connected(link::Channel& /*channel*/, const wire::SessionState& /*state*/) override {}
   void on_writable(link::Channel& channel) override;
   void on_frame(link::Channel& channel, ConstBytes frame) override;
   void on_closed(link::Channel& channel, const link::Ending& ending) override;
@@ -62,6 +66,7 @@ class UdpHost final : public link::Host {
 
   Poller epoll;
   link::udp::UdpLink link;
+  Duration dial_timeout;
   std::deque<Conversation> conversations;
   std::function<bool(const wire::Name&)> accepts = [](const wire::Name&) { return true; };
   std::function<void()> enter = [] {};  // called before the link is

@@ -83,8 +83,8 @@ TEST_F(Udp, APortInUseIsAnError) {
 
 TEST_F(Udp, LeavesToOtherLinksWhatItCannotReach) {
   UdpHost& host = add();
-  EXPECT_EQ(host.link.connect({address_of("::1", 9)}), nullptr);
-  EXPECT_EQ(host.link.connect(host.link.name()), nullptr);
+  EXPECT_EQ(host.link.connect({address_of("::1", 9)}, {}, 0s), nullptr);
+  EXPECT_EQ(host.link.connect(host.link.name(), {}, 0s), nullptr);
 }
 
 TEST_F(Udp, PacksFramesThatFollowCloseBehind) {
@@ -169,7 +169,7 @@ TEST_F(Udp, OpensThatCrossBecomeOne) {
   Conversation& dropped = loser.dial(winner.link.name());
   winner.accepts = [](const wire::Name&) { return false; };
   loser.accepts = [&](const wire::Name&) {
-    dropped.channel->close(Cause::kClosed);
+    dropped.channel->close(Cause::kClosed, {});
     return true;
   };
   ASSERT_TRUE(run_until([&] { return kept.open; }));
@@ -184,7 +184,7 @@ TEST_F(Udp, CloseTellsThePeerWhyAndFreesBothEnds) {
   UdpHost& right = add();
   for (const Cause cause : {Cause::kClosed, Cause::kExited, Cause::kViolation}) {
     auto [out, in] = join(left, right);
-    out.channel->close(cause);
+    out.channel->close(cause, {});
     EXPECT_FALSE(left.link.settled());
     EXPECT_EQ(ending_of(in).cause, cause);
     ASSERT_TRUE(run_until([&] { return left.link.settled(); }));
@@ -198,7 +198,7 @@ TEST_F(Udp, CloseSettlesThoughThePeerIsSilent) {
   UdpHost& right = add();
   auto [out, in] = join(left, right);
   right.stopped = true;
-  out.channel->close(Cause::kClosed);
+  out.channel->close(Cause::kClosed, {});
   EXPECT_TRUE(run_until([&] { return left.link.settled(); }));
 }
 
@@ -246,7 +246,7 @@ TEST_F(Udp, ThePeersLastWordsComeBeforeItsClosedPort) {
   UdpHost& right = add();
   auto [out, in] = join(add(), right);
   in.send(8, 8);
-  in.channel->close(Cause::kExited);
+  in.channel->close(Cause::kExited, {});
   kill(right);
   out.send(8, 8);
   EXPECT_EQ(ending_of(out).cause, Cause::kExited);

@@ -74,7 +74,7 @@ void select_in_open_mpi(Launch& launch, const std::string& provider) {
 }
 
 Names libfabric_variables() {
-  Names names = {"FI_PROVIDER", "FI_PROVIDER_PATH"};
+  Names names = {"FI_PROVIDER", "FI_PROVIDER_PATH", "FI_WEFT_RUN"};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
     if (text.starts_with("FI_")) names.emplace_back(text.substr(0, text.find('=')));
@@ -116,6 +116,7 @@ Launch plan_launch(const std::string& provider, std::vector<std::string> program
   Launch launch{.program = std::move(program)};
   launch.variables["FI_PROVIDER"] = provider;
   launch.variables["FI_PROVIDER_PATH"] = provider_path();
+  set_default(launch, "FI_WEFT_RUN", "yes");
 
   select_in_open_mpi(launch, provider);
   set_unless_overruled(launch, "MPIR_CVAR_CH4_NETMOD", "ofi");

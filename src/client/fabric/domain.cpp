@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/endpoint_options.hpp"
 #include "client/fabric/provider_choice.hpp"
 
 namespace weft::client {
@@ -25,6 +26,13 @@ std::vector<std::byte> name_of(fid_ep& endpoint) {
   check(fi_getname(&endpoint.fid, name.data(), &size), "get the endpoint's address");
   name.resize(size);
   return name;
+}
+
+// Messages are confirmed end to end, and each failure has a Status.
+void keep_provider_quiet(fid_ep& endpoint) {
+  const bool yes = true;
+  check(fi_setopt(&endpoint.fid, FI_OPT_ENDPOINT, kOptionReportsLosses, &yes, sizeof yes),
+        "set an endpoint's option");
 }
 
 void enable_with(fid_ep* side, fid_cq* queue, uint64_t directions) {
@@ -74,6 +82,7 @@ void Domain::open_separate() {
     return fi_endpoint(get(), info_.get(), result, nullptr);
   }));
   fid_ep* endpoint = sides_.back().get();
+  if (is_weft_) keep_provider_quiet(*endpoint);
   check(fi_ep_bind(endpoint, &addresses_->fid, 0), "bind the address vector");
   enable_with(endpoint, queue, FI_TRANSMIT | FI_RECV);
   endpoints_.push_back({endpoint, endpoint, queue, name_of(*endpoint)});
@@ -85,6 +94,7 @@ void Domain::open_scalable(size_t contexts) {
     return fi_scalable_ep(get(), info_.get(), result, nullptr);
   });
   fid_ep* whole = scalable_endpoint_.get();
+  if (is_weft_) keep_provider_quiet(*whole);
   check(fi_scalable_ep_bind(whole, &addresses_->fid, 0), "bind the address vector");
   for (int index = 0; index < static_cast<int>(contexts); ++index) {
     Endpoint& endpoint = endpoints_.emplace_back();

@@ -26,7 +26,10 @@ class DatagramLink : public Link {
   // Returns 0 or an errno: EAGAIN if there is no room just now. May throw Error.
   virtual int send(const wire::Address& to, std::span<const iovec> payload) = 0;
 
-  Channel* connect(const wire::Name& /*peer*/) final { return nullptr; }
+  Channel* connect(const wire::Name& /*peer*/, const wire::SessionState& /*state*/,
+                   Duration /*timeout*/) final {
+    return nullptr;
+  }
   void tend(Time /*now*/) final {}
 
  protected:

@@ -65,16 +65,16 @@ bool ChannelTable::on_hello(UnknownSender& stranger, uint64_t id, ConstBytes pac
 
 void ChannelTable::offer(const wire::Hello& hello, const wire::Address& source) {
   PacketChannel& channel = add(hello.header.connection);
-  bool taken = false;
+  std::optional<wire::SessionState> answer;
   try {
     channel.answer(hello, source);
-    taken = host.on_offer(link, channel, hello.from);
+    answer = host.on_connect_request(link, channel, hello.from, hello.session);
   } catch (const std::exception& error) {
-    log::warn("{}: cannot take a connection from {}: {}", link.traits().name, hello.from.text(),
+    log::warn("{}: cannot take a connection from {}: {}", link.traits().name, hello.from,
               error.what());
   }
-  if (taken) {
-    channel.welcome();
+  if (answer) {
+    channel.guarded([&] { channel.welcome(*answer); });
   } else {
     destroy(channel);
   }

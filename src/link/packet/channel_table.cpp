@@ -24,16 +24,19 @@ std::shared_ptr<Siblings> joined(std::shared_ptr<Siblings> siblings, uint16_t co
 
 }  // namespace
 
-ChannelTable::ChannelTable(Link& its_link, Host& its_host, std::shared_ptr<Siblings> shared,
-                           uint16_t context, const Settings& settings)
+ChannelTable::ChannelTable(Link& its_link, Host& its_host, const Options& options)
     : link(its_link),
       host(its_host),
-      siblings(joined(std::move(shared), context)),
-      name{.context = context},
-      credentials(siblings->cookie_secret, settings.auth_key),
-      commons{reliable::CreditShare(0), settings.peer_timeout, 1},
-      now(Clock::now()),
-      channels_(0, IdHash{random_u64() | 1}) {}
+      environment(options.environment),
+      siblings(joined(options.siblings, options.context)),
+      name{.context = options.context},
+      credentials(siblings->cookie_secret, options.settings.auth_key),
+      commons{.credit = reliable::CreditShare(0),
+              .peer_timeout = options.settings.peer_timeout,
+              .lanes = 1,
+              .refusals_end = !options.settings.is_mpi_rank()},
+      now(environment.now()),
+      channels_(0, IdHash{environment.random() | 1}) {}
 
 ChannelTable::~ChannelTable() {
   if (name.address.complete()) siblings->inlets[name.context] = 0;
@@ -50,12 +53,13 @@ void ChannelTable::destroy_channels() {
   channels_.clear();
 }
 
-PacketChannel* ChannelTable::connect(const wire::Name& peer) {
+PacketChannel* ChannelTable::connect(const wire::Name& peer, const wire::SessionState& state,
+                                     Duration timeout) {
   if (!peer.address.complete() || peer.address.kind != name.address.kind) return nullptr;
   if (peer == name) return nullptr;  // both ends would have the same id in one table
-  PacketChannel& channel = add(random_u64());
+  PacketChannel& channel = add(environment.random());
   try {
-    channel.dial(peer);
+    channel.dial(peer, state, timeout);
   } catch (...) {
     destroy(channel);
     throw;

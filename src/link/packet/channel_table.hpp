@@ -18,6 +18,7 @@
 #include "base/time.hpp"
 #include "base/timer_heap.hpp"
 #include "link/link.hpp"
+#include "link/options.hpp"
 #include "link/packet/credentials.hpp"
 #include "link/packet/siblings.hpp"
 #include "reliable/carrier.hpp"
@@ -55,7 +56,7 @@ class ChannelTable {
   ChannelTable(const ChannelTable&) = delete;
   ChannelTable& operator=(const ChannelTable&) = delete;
 
-  Time read_clock() { return now = Clock::now(); }
+  Time read_clock() { return now = environment.now(); }
 
   // Frames are moving, so the link is worth polling.
   virtual void note_traffic() { last_traffic = now; }
@@ -64,7 +65,7 @@ class ChannelTable {
   virtual wire::TransportParameters terms() const = 0;
 
   // As Link::connect.
-  PacketChannel* connect(const wire::Name& peer);
+  PacketChannel* connect(const wire::Name& peer, const wire::SessionState& state, Duration timeout);
 
   // The channel that takes this packet, or null.
   PacketChannel* find(const wire::PacketHeader& header) {
@@ -89,6 +90,7 @@ class ChannelTable {
 
   Link& link;
   Host& host;
+  const Environment environment;
   std::shared_ptr<Siblings> siblings;
   wire::Name name;
   Credentials credentials;
@@ -102,9 +104,8 @@ class ChannelTable {
   bool in_callback = false;  // the link is running, and will serve `pending` before it returns
 
  protected:
-  // `shared` is null for a plain endpoint. Throws Error.
-  ChannelTable(Link& its_link, Host& its_host, std::shared_ptr<Siblings> shared, uint16_t context,
-               const Settings& settings);
+  // Throws Error.
+  ChannelTable(Link& its_link, Host& its_host, const Options& options);
   ~ChannelTable();
 
   // Completes the construction, once the context listens at `bound`.

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/random.hpp"
 #include "link/packet/packet_channel.hpp"
 #include "wire/version.hpp"
 
@@ -40,7 +39,8 @@ Ending ending_for(const wire::Refuse& refuse) {
 
 }  // namespace
 
-void PacketChannel::dial(const wire::Name& peer) {
+void PacketChannel::dial(const wire::Name& peer, const wire::SessionState& session,
+                         Duration timeout) {
   const Time now = table_.read_clock();
   aim(peer.address);
   const wire::Hello hello{
@@ -48,9 +48,10 @@ void PacketChannel::dial(const wire::Name& peer) {
       .version = wire::kVersion,
       .from = table_.name,
       .to = peer,
-      .terms = table_.terms()};
-  attempt_ =
-      std::make_unique<Attempt>(Attempt{hello, reliable::IdleTimeout(now), now, kFirstHelloWait});
+      .terms = table_.terms(),
+      .session = session};
+  attempt_ = std::make_unique<Attempt>(
+      Attempt{hello, reliable::IdleTimeout(now), now, kFirstHelloWait, timeout});
   table_.note_traffic();
   send_hello();
 }
@@ -64,16 +65,17 @@ void PacketChannel::send_hello() {
   transmit(wire::PathId::kFirst, packet, packet.size());
   attempt_->sent = table_.now;
   table_.timers.cancel(*this);
-  table_.timers.fire_by(*this, std::min(table_.now + attempt_->wait,
-                                        attempt_->timeout.runs_out(table_.commons.peer_timeout)));
+  table_.timers.fire_by(
+      *this, std::min(table_.now + attempt_->wait, attempt_->timeout.runs_out(attempt_->limit)));
 }
 
 void PacketChannel::retry_hello(Time due) {
   attempt_->timeout.on_timer(due, table_.now);
-  if (table_.now >= attempt_->timeout.runs_out(table_.commons.peer_timeout)) {
-    time_out();
+  if (table_.now >= attempt_->timeout.runs_out(attempt_->limit)) {
+    time_out(attempt_->limit);
     return;
   }
+  check_stall(attempt_->timeout.heard());
   attempt_->wait = std::min(2 * attempt_->wait, kLongestHelloWait);
   send_hello();
 }
@@ -115,33 +117,35 @@ bool PacketChannel::on_accept(ConstBytes packet) {
   const auto accept = wire::decode_accept(packet);
   if (!accept) return false;
   if (!table_.credentials.is_proven(*accept)) {
-    end(Cause::kWrongKey, wrong_key().detail);
+    end(wrong_key());
     return true;
   }
   first_sequence_ = accept->first_sequence;
   table_.timers.cancel(*this);
   become_open(accept->terms, attempt_->hello);
   attempt_.reset();
+  table_.host.on_connected(*this, accept->session);
   return true;
 }
 
 bool PacketChannel::on_refuse(ConstBytes packet) {
   const auto refuse = wire::decode_refuse(packet);
   if (!refuse) return false;
-  const Ending ending = ending_for(*refuse);
-  end(ending.cause, ending.detail);
+  end(ending_for(*refuse));
   return true;
 }
 
 void PacketChannel::answer(const wire::Hello& hello, const wire::Address& source) {
   answered_ = true;
   // Random, so that replaying a handshake does not make its old data acceptable.
-  first_sequence_ = static_cast<uint32_t>(random_u64());
+  first_sequence_ = static_cast<uint32_t>(table_.environment.random());
+  answer_ = std::make_unique<wire::SessionState>();
   aim(source);
   become_open(hello.terms, hello);
 }
 
-void PacketChannel::welcome() {
+void PacketChannel::welcome(const wire::SessionState& session) {
+  *answer_ = session;
   send_accept();
   enlist();
 }
@@ -149,7 +153,8 @@ void PacketChannel::welcome() {
 void PacketChannel::send_accept() {
   wire::Accept accept{.header = wire::make_header(id_, wire::PacketType::kAccept, sizeof accept),
                       .first_sequence = first_sequence_,
-                      .terms = table_.terms()};
+                      .terms = table_.terms(),
+                      .session = *answer_};
   accept.proof = table_.credentials.proof(accept);
   send(accept);
 }

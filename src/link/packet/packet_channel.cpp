@@ -40,17 +40,21 @@ void PacketChannel::on_timer(Time due) {
   } else if (state_ == State::kClosing) {
     send_close();
   } else if (state_ == State::kOpen) {
+    if (answer_ && heard_from_peer()) answer_.reset();
     on_open_timer(due);
   }
 }
 
-void PacketChannel::time_out() {
-  const double seconds = std::chrono::duration<double>(table_.commons.peer_timeout).count();
-  std::string detail = fmt::format("did not answer for {:g} s (FI_WEFT_PEER_TIMEOUT)", seconds);
-  if (const std::string last = trouble(); !last.empty()) {
-    detail += "; the last network error was: " + last;
-  }
-  end(Cause::kTimedOut, std::move(detail));
+void PacketChannel::time_out(Duration timeout) {
+  const std::string last = trouble();
+  end({Cause::kTimedOut,
+       ErrorText::format("did not answer for {:g} s (FI_WEFT_PEER_TIMEOUT){}{}", timeout / 1.0s,
+                         last.empty() ? "" : "; the last network error was: ", last)});
+}
+
+void PacketChannel::check_stall(Time last_progress) {
+  const bool stalled = table_.now - last_progress >= kLongStall;
+  if (!std::exchange(stalled_, stalled) && stalled) table_.host.on_stalled(*this, trouble());
 }
 
 bool PacketChannel::receive_control(const wire::PacketHeader& header, ConstBytes packet) {
@@ -62,9 +66,9 @@ bool PacketChannel::receive_control(const wire::PacketHeader& header, ConstBytes
     if (state_ == State::kClosing) {
       forget();
     } else {
-      end(Cause::kReset, "does not know the connection: it has restarted, or has given us up");
+      end({Cause::kReset, "does not know the connection: it has restarted, or has given us up"});
     }
-  } else if (header.type == wire::PacketType::kHello && state_ == State::kOpen) {
+  } else if (header.type == wire::PacketType::kHello && state_ == State::kOpen && answer_) {
     send_accept();
   }
   return true;  // the rest is late
@@ -81,11 +85,12 @@ bool PacketChannel::on_close(const wire::PacketHeader& header, ConstBytes packet
   }
   if (state_ == State::kOpen) on_final_ack(close->acknowledged);
   Ending ending = ending_for(close->cause);
-  end(ending.cause, std::move(ending.detail));
+  ending.final_state = close->session;
+  end(ending);
   return true;
 }
 
-void PacketChannel::close(Cause cause) {
+void PacketChannel::close(Cause cause, const wire::FinalState& final_state) {
   if (state_ != State::kOpen) {
     if (state_ == State::kConnecting) forget();
     return;
@@ -94,6 +99,7 @@ void PacketChannel::close(Cause cause) {
   state_ = State::kClosing;
   ++table_.closing;
   close_reason_ = close_reason_for(cause);
+  final_state_ = final_state;
   table_.timers.cancel(*this);
   table_.read_clock();
   table_.note_traffic();
@@ -107,7 +113,7 @@ void PacketChannel::send_close() {
   }
   const auto [path, acknowledged, answer_time] = close_attempt(closes_sent_);
   send(wire::Close{wire::make_header(id_, wire::PacketType::kClose, sizeof(wire::Close), path),
-                   acknowledged, close_reason_},
+                   acknowledged, close_reason_, final_state_},
        path);
   const Duration wait = std::max(answer_time, kFirstCloseWait) * (1 << closes_sent_);
   ++closes_sent_;
@@ -116,15 +122,15 @@ void PacketChannel::send_close() {
 
 void PacketChannel::fail(const std::exception& error) {
   if (state_ == State::kOpen || state_ == State::kConnecting) {
-    end(Cause::kLocalFailure, std::string("given up here: ") + error.what());
+    end({Cause::kLocalFailure, ErrorText::format("given up here: {}", error.what())});
   } else {
     forget();
   }
 }
 
-void PacketChannel::end(Cause cause, std::string detail) {
+void PacketChannel::end(const Ending& ending) {
   forget();
-  table_.host.on_closed(*this, {cause, std::move(detail)});
+  table_.host.on_closed(*this, ending);
 }
 
 void PacketChannel::forget() {

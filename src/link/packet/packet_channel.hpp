@@ -30,15 +30,15 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
   virtual ~PacketChannel();
 
   // One of these two comes first. After `answer`, `welcome` follows if the host takes the channel.
-  void dial(const wire::Name& peer);
+  void dial(const wire::Name& peer, const wire::SessionState& session, Duration timeout);
   void answer(const wire::Hello& hello, const wire::Address& source);
-  void welcome();
+  void welcome(const wire::SessionState& session);
 
   uint64_t id() const { return id_; }
   bool answered() const { return answered_; }
   bool gone() const { return state_ == State::kGone; }
 
-  void close(Cause cause) final;
+  void close(Cause cause, const wire::FinalState& final_state) final;
   void on_timer(Time due);
 
   // Does what is pending. The quiet form leaves for later whatever would call the host.
@@ -74,6 +74,9 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
   virtual void open(const wire::TransportParameters& terms, Duration round_trip) = 0;
   virtual void on_open_timer(Time due) = 0;
 
+  // Whether any packet of the open channel has come, which shows that the peer has our Accept.
+  virtual bool heard_from_peer() const = 0;
+
   // It is open no longer, and the host is about to take back its memory.
   virtual void stop() = 0;
 
@@ -86,7 +89,9 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
   // Takes a packet that is not for an open channel's traffic. False if it is malformed.
   bool receive_control(const wire::PacketHeader& header, ConstBytes packet);
 
-  bool awaits_cookie() const { return attempt_ && attempt_->hello.cookie.issued == 0; }
+  bool awaits_cookie() const {
+    return state_ == State::kConnecting && attempt_->hello.cookie.issued == 0;
+  }
 
   // While connecting: whether the peer has answered since this hello of ours was sent.
   bool answered_since(const wire::PacketHeader& hello) const {
@@ -94,8 +99,11 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
   }
 
   void deliver(ConstBytes frame) final { table_.host.on_frame(*this, frame); }
-  void time_out();
-  void end(Cause cause, std::string detail);
+  void time_out(Duration timeout);
+
+  // For each timer, once the time-out has been checked. Tells the host of a long stall, once.
+  void check_stall(Time last_progress);
+  void end(const Ending& ending);
   void forget();
   void enlist() {
     if (!linked()) table_.pending.push_back(*this);
@@ -113,6 +121,7 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
     reliable::IdleTimeout timeout;
     Time sent;
     Duration wait;
+    Duration limit;
   };
 
   template <class Packet>
@@ -136,8 +145,11 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
 
   bool answered_ = false;  // the peer dialled
   uint8_t closes_sent_ = 0;
+  bool stalled_ = false;
   wire::CloseReason close_reason_{};
-  std::unique_ptr<Attempt> attempt_;
+  wire::FinalState final_state_;
+  std::unique_ptr<Attempt> attempt_;            // while connecting
+  std::unique_ptr<wire::SessionState> answer_;  // for repeats of the Accept, until the peer has it
 };
 
 }  // namespace weft::link::packet

@@ -102,7 +102,22 @@ void ReliableChannel::verify() {
 
 void ReliableChannel::on_open_timer(Time due) {
   enlist();
-  if (!connection_->on_timer(due, table_.now)) time_out();
+  if (!connection_->on_timer(due, table_.now)) return time_out(table_.commons.peer_timeout);
+  check_stall(connection_->last_progress());
+}
+
+void ReliableChannel::on_port_unreachable(const wire::PacketHeader& sent) {
+  // The port may have opened since it refused a hello.
+  if (sent.type == wire::PacketType::kHello) {
+    if (state_ == State::kConnecting && !answered_since(sent)) {
+      end({Cause::kRefused, "nothing listens at its port"});
+    }
+  } else if (state_ == State::kOpen) {
+    enlist();
+    if (connection_->on_refused(sent.path, table_.now)) {
+      end({Cause::kRefused, "its port is closed: the process has gone, or a firewall rejects it"});
+    }
+  }
 }
 
 PacketChannel::CloseAttempt ReliableChannel::close_attempt(size_t tries_so_far) const {

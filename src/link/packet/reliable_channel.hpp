@@ -17,6 +17,9 @@ class ReliableChannel : public PacketChannel {
   void push() final;
   void verify() final;
   bool drained() const final { return !connection_ || connection_->drained(); }
+  void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) final {
+    if (connection_) connection_->for_each_unacknowledged(visit);
+  }
   Figures figures() const final {
     if (!connection_) return {};
     return {connection_->round_trip(), connection_->retransmitted_bytes()};
@@ -31,6 +34,9 @@ class ReliableChannel : public PacketChannel {
     }
     return receive_control(header, packet);
   }
+
+  // ICMP says that the port which this packet of ours went to is closed.
+  void on_port_unreachable(const wire::PacketHeader& sent);
 
   void serve() override;
   void serve_quietly() override;
@@ -49,6 +55,7 @@ class ReliableChannel : public PacketChannel {
 
  private:
   CloseAttempt close_attempt(size_t tries_so_far) const final;
+  bool heard_from_peer() const final { return connection_->heard(); }
   void on_final_ack(uint32_t acknowledged) final { connection_->on_final_ack(acknowledged); }
   Bytes reserve_in_new_batch(size_t least, size_t most);
 

@@ -14,10 +14,12 @@ constexpr Traits kTraits{
 
 SelfLink::SelfLink(Host& host, const wire::Name& name) : Link(kTraits), host_(host), name_(name) {}
 
-Channel* SelfLink::connect(const wire::Name& peer) {
+Channel* SelfLink::connect(const wire::Name& peer, const wire::SessionState& state,
+                           Duration /*timeout*/) {
   if (peer != name_) return nullptr;
   filling_.bytes.resize(kBatchSize);
   delivering_.bytes.resize(kBatchSize);
+  greeting_ = state;
   open_ = owes_writable_ = true;
   set_busy(true);
   return this;
@@ -38,13 +40,15 @@ void SelfLink::commit(size_t size) {
   set_busy(true);
 }
 
-void SelfLink::close(Cause /*cause*/) {
+void SelfLink::close(Cause /*cause*/, const wire::FinalState& /*final_state*/) {
+  greeting_.reset();
   open_ = owes_writable_ = false;
   filling_.used = 0;
 }
 
 bool SelfLink::poll() {
   set_busy(false);
+  if (const auto own = std::exchange(greeting_, std::nullopt)) host_.on_connected(*this, *own);
   std::swap(filling_, delivering_);
   ConstBytes rest(delivering_.bytes.data(), std::exchange(delivering_.used, 0));
   while (open_ && !rest.empty()) {

@@ -11,7 +11,8 @@ class SelfLink final : public Link, private Channel {
  public:
   SelfLink(Host& host, const wire::Name& name);
 
-  Channel* connect(const wire::Name& peer) override;
+  Channel* connect(const wire::Name& peer, const wire::SessionState& state,
+                   Duration timeout) override;
   bool poll() override;
   void tend(Time /*now*/) override {}
   Time prepare_to_sleep(Time now) override;
@@ -29,12 +30,14 @@ class SelfLink final : public Link, private Channel {
   void push() override {}
   void verify() override {}
   bool drained() const override { return filling_.used == 0; }
-  void close(Cause cause) override;
+  void for_each_unacknowledged(const std::function<void(ConstBytes)>& /*visit*/) override {}
+  void close(Cause cause, const wire::FinalState& final_state) override;
 
   Host& host_;
   const wire::Name name_;
   Batch filling_;
   Batch delivering_;
+  std::optional<wire::SessionState> greeting_;  // from connect until the next poll
   bool open_ = false;
   bool owes_writable_ = false;
 };

@@ -103,6 +103,27 @@ void ShmChannel::lend_chunk(size_t size) {
   writer_.ring().filling_cost.store(filling_.get(), std::memory_order_relaxed);
 }
 
+// The peer can write to the ring, so nothing read here is trusted.
+void ShmChannel::for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) {
+  if (!pair_) return;
+  writer_.refresh();
+  RingReader unread(writer_.ring(), writer_.read_position() / kCacheLine * kCacheLine);
+  while (unread.position() < writer_.position()) {
+    const RecordHeader header = unread.peek();
+    const ConstBytes body = unread.body();
+    const auto chunk = load<uint32_t>(body.data());
+    if (header.kind == Kind::kInline && header.size <= body.size()) {
+      visit(body.first(header.size));
+      unread.pass(header.size);
+    } else if (header.kind == Kind::kChunk && header.size <= kChunkSize && chunk < kChunkCount) {
+      visit(ConstBytes(household_.home->chunks[chunk]).first(header.size));
+      unread.pass(sizeof chunk);
+    } else {
+      unread.pass(body.size());
+    }
+  }
+}
+
 void ShmChannel::deliver_chunk(ConstBytes frame) {
   if (!is_timed(chunks_drained_, frame.size())) return household_.host.on_frame(*this, frame);
   const Time start = Clock::now();

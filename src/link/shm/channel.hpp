@@ -53,6 +53,7 @@ class ShmChannel : public Channel,
   void push() final {}
   void verify() final {}  // the kernel has already told us if the peer is gone
   bool drained() const final { return true; }
+  void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) final;
 
   wire::Window open_window(ConstBytes memory, Role role) final;
   void close_window(const wire::Window& window) final;

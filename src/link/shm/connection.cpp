@@ -13,7 +13,7 @@ namespace {
 
 constexpr Duration kRedialPause = 1ms;
 
-std::string explain(Cause cause) {
+const char* explain(Cause cause) {
   switch (cause) {
     case Cause::kClosed:
       return "it closed its endpoint";
@@ -40,8 +40,13 @@ Mapped<T> map_enclosure(const Descriptor& memory) {
 
 }  // namespace
 
-Connection::Connection(ShmLink& link, Descriptor socket, const wire::Name& peer)
-    : ShmChannel(link.household_), link_(link), peer_(peer), state_(State::kDialling) {
+Connection::Connection(ShmLink& link, Descriptor socket, const wire::Name& peer,
+                       const wire::SessionState& session)
+    : ShmChannel(link.household_),
+      link_(link),
+      peer_(peer),
+      session_(session),
+      state_(State::kDialling) {
   socket_ = std::move(socket);
   send_hello();
 }
@@ -99,7 +104,8 @@ void Connection::on_ready(uint32_t events) {
       if (letter.state == Letter::State::kHungUp) {
         return state_ == State::kDialling ? redial_later() : on_goodbye(Cause::kExited);
       }
-      if (letter.note.type == Note::Type::kGoodbye) return on_goodbye(letter.note.cause);
+      if (letter.note.type == Note::Type::kGoodbye)
+        return on_goodbye(letter.note.cause, letter.note.final_state);
       if (state_ != State::kOpen) on_note(letter);
     }
   } catch (const Error& error) {
@@ -113,8 +119,12 @@ void Connection::on_note(const Letter& letter) {
     return fail({Cause::kViolation, "it sent a note out of turn"});
   }
   if (state_ == State::kAnswering) {
-    if (!household_.host.on_offer(link_, *this, peer_)) return finish(true);
-    send_note(socket_, {.type = Note::Type::kOpen});
+    const auto answer =
+        household_.host.on_connect_request(link_, *this, peer_, letter.note.session);
+    if (!answer) return finish(true);
+    send_note(socket_, {.type = Note::Type::kOpen, .session = *answer});
+  } else {
+    household_.host.on_connected(*this, letter.note.session);
   }
   state_ = State::kOpen;
   link_.attend_to(*this);
@@ -142,10 +152,10 @@ void Connection::on_welcome(const Letter& letter) {
     return fail({Cause::kViolation, "it sent a faulty welcome"});
   }
   start(map_enclosure<Pair>(letter.enclosures[1]), map_enclosure<Home>(letter.enclosures[0]), true);
-  send_note(socket_, {.type = Note::Type::kReady});
+  send_note(socket_, {.type = Note::Type::kReady, .session = session_});
 }
 
-void Connection::on_goodbye(Cause cause) {
+void Connection::on_goodbye(Cause cause, const std::optional<wire::FinalState>& final_state) {
   // What the peer wrote before it went is still to be delivered. A ring holds only so much.
   const bool known_to_host = state_ != State::kAnswering;
   for (size_t round = 0; round < kRingSize / kCacheLine && state_ == State::kOpen && readable();
@@ -155,18 +165,19 @@ void Connection::on_goodbye(Cause cause) {
   if (state_ == State::kOver || state_ == State::kParting) return;
   finish(true);
   if (cause > Cause::kLocalFailure) cause = Cause::kViolation;
-  if (known_to_host) household_.host.on_closed(*this, {cause, explain(cause)});
+  if (known_to_host) household_.host.on_closed(*this, {cause, explain(cause), final_state});
 }
 
 void Connection::fail(const Ending& ending) {
   const bool known_to_host = state_ != State::kAnswering;
-  close(ending.cause);
+  close(ending.cause, {});
   if (known_to_host) return household_.host.on_closed(*this, ending);
   log::warn("refused a local peer: {}", ending.detail);
 }
 
-void Connection::close(Cause cause) {
-  if (socket_) send_note(socket_, {.type = Note::Type::kGoodbye, .cause = cause});
+void Connection::close(Cause cause, const wire::FinalState& final_state) {
+  if (socket_)
+    send_note(socket_, {.type = Note::Type::kGoodbye, .cause = cause, .final_state = final_state});
   stop(false);
   if (!has_loans()) return finish(false);
   state_ = State::kParting;

@@ -20,12 +20,13 @@ struct Redialling;
 class Connection final : public ShmChannel, public ListNode<Redialling>, private Watcher {
  public:
   // `socket` is a call that we have made to `peer`, or is empty if that has to be tried again.
-  Connection(ShmLink& link, Descriptor socket, const wire::Name& peer);
+  Connection(ShmLink& link, Descriptor socket, const wire::Name& peer,
+             const wire::SessionState& session);
 
   // `socket` is a call that we have answered.
   Connection(ShmLink& link, Descriptor socket);
 
-  void close(Cause cause) override;
+  void close(Cause cause, const wire::FinalState& final_state) override;
 
   // Ends the channel from this side, and tells the host.
   void fail(const Ending& ending);
@@ -45,12 +46,13 @@ class Connection final : public ShmChannel, public ListNode<Redialling>, private
   void on_note(const Letter& letter);
   bool greet(Note::Type type, std::initializer_list<const Descriptor*> enclosures);
 
-  void on_goodbye(Cause cause);
+  void on_goodbye(Cause cause, const std::optional<wire::FinalState>& final_state = {});
   void finish(bool peer_gone);
   void drop_socket();
 
   ShmLink& link_;
   wire::Name peer_;
+  wire::SessionState session_;  // what a dialler tells the listener
   State state_;
 };
 

@@ -33,9 +33,11 @@ struct Note {
   uint16_t version = 0;
   wire::Name from;
   wire::Name to;
-  Proof proof{};  // of the key, in a hello or a welcome
+  Proof proof{};                 // of the key, in a hello or a welcome
+  wire::FinalState final_state;  // in a goodbye
+  wire::SessionState session;    // in a ready or an open
 };
-static_assert(sizeof(Note) == 100);
+static_assert(sizeof(Note) == 168);
 
 // A hello or a welcome.
 Note make_greeting(Note::Type type, const wire::Name& from, const wire::Name& to,

@@ -34,7 +34,7 @@ inline void prefetch_for_writing(const std::byte* line) {
 class RingEnd {
  public:
   RingEnd() = default;
-  explicit RingEnd(Ring& ring) : ring_(&ring) {}
+  explicit RingEnd(Ring& ring, uint64_t position = 0) : ring_(&ring), position_(position) {}
 
   Ring& ring() const { return *ring_; }
   uint64_t position() const { return position_; }

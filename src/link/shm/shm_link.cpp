@@ -71,11 +71,12 @@ void ShmLink::bury(Connection& connection) {
   buried_.push_back(&connection);
 }
 
-Channel* ShmLink::connect(const wire::Name& peer) {
+Channel* ShmLink::connect(const wire::Name& peer, const wire::SessionState& state,
+                          Duration /*timeout*/) {
   Call attempt = call(peer);
   if (!attempt.socket && !attempt.busy) return nullptr;
   if (has_fallback_ && attempt.socket) require_spare(attempt.socket);
-  return &add_connection(std::move(attempt.socket), peer);
+  return &add_connection(std::move(attempt.socket), peer, state);
 }
 
 void ShmLink::on_ready(uint32_t /*events*/) {

@@ -23,7 +23,8 @@ class ShmLink final : public Link, private Watcher {
   ShmLink(Host& host, const wire::Name& name, const Settings& settings, Descriptor reservation = {},
           bool has_fallback = false);
 
-  Channel* connect(const wire::Name& peer) override;
+  Channel* connect(const wire::Name& peer, const wire::SessionState& state,
+                   Duration timeout) override;
   bool poll() override;
   void tend(Time now) override;
   Time prepare_to_sleep(Time now) override;

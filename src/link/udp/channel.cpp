@@ -28,23 +28,8 @@ bool UdpChannel::transmit(wire::PathId path, ConstBytes datagrams, size_t stride
 }
 
 void UdpChannel::on_icmp_error(const IcmpError& error) {
-  if (error.code != ECONNREFUSED) {
-    if (error.code != EMSGSIZE) last_error_ = error.code;
-    return;
-  }
-  // The port may have opened since it refused a hello.
-  if (error.quoted.type == wire::PacketType::kHello) {
-    if (state_ == State::kConnecting && !answered_since(error.quoted)) {
-      end(Cause::kRefused, "nothing listens at its port");
-    }
-  } else if (state_ == State::kClosing) {
-    forget();
-  } else if (state_ == State::kOpen) {
-    enlist();
-    if (connection_->on_refused(error.quoted.path, table_.now)) {
-      end(Cause::kRefused, "its port is closed: the process has gone");
-    }
-  }
+  if (error.code != EMSGSIZE) last_error_ = error.code;
+  if (error.code == ECONNREFUSED) on_port_unreachable(error.quoted);
 }
 
 }  // namespace weft::link::udp

@@ -58,7 +58,7 @@ size_t affinity(const wire::Address& left, const wire::Address& right) {
 }  // namespace
 
 Station::Station(UdpLink& its_link, Host& its_host, const Options& options)
-    : ChannelTable(its_link, its_host, options.siblings, options.context, options.settings),
+    : ChannelTable(its_link, its_host, options),
       sockets(host.poller(), checked_interfaces(options), options.settings) {
   commons.credit = reliable::CreditShare(credit_of(sockets));
   commons.lanes = std::clamp<size_t>(options.settings.udp_paths, 1, wire::kMaxLanes);

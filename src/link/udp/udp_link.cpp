@@ -62,8 +62,9 @@ UdpLink::~UdpLink() {
       counts.probes, counts.pieces, counts.path_failures);
 }
 
-Channel* UdpLink::connect(const wire::Name& peer) {
-  return station_.connect(peer);
+Channel* UdpLink::connect(const wire::Name& peer, const wire::SessionState& state,
+                          Duration timeout) {
+  return station_.connect(peer, state, timeout);
 }
 
 bool UdpLink::poll() {
@@ -199,15 +200,13 @@ void UdpLink::read_icmp_errors(Port& port) {
   }
   for (const IcmpError& error : errors) {
     auto* channel = static_cast<UdpChannel*>(station_.find(error.quoted.connection));
-    if (channel != nullptr) channel->on_icmp_error(error);
+    if (channel != nullptr) channel->guarded([&] { channel->on_icmp_error(error); });
   }
   station_.serve_pending();
 }
 
 bool UdpLink::on_stranger(Port& port, const wire::SocketAddress& source,
                           const wire::PacketHeader& header, ConstBytes packet) {
-  const bool hello = header.type == wire::PacketType::kHello;
-  if (hello && &port != &station_.sockets.listener(0)) return false;
   Caller caller(port.socket, source);
   return station_.on_stranger(caller, header, packet);
 }

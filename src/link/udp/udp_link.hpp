@@ -26,7 +26,8 @@ class UdpLink final : public Link {
   const reliable::Statistics& statistics() const { return station_.commons.statistics; }
   size_t channel_count() const { return station_.channel_count(); }
 
-  Channel* connect(const wire::Name& peer) override;
+  Channel* connect(const wire::Name& peer, const wire::SessionState& state,
+                   Duration timeout) override;
   bool poll() override;
   void tend(Time now) override;
   Time prepare_to_sleep(Time now) override;

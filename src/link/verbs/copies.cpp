@@ -64,9 +64,8 @@ void CopySlots::on_completion(const ibv_wc& completion) {
     log::warn("verbs: an RDMA {} failed, and its payload is sent instead: {}",
               transfer->write ? "write" : "read", device_.explain(completion));
   }
-  const bool write = transfer->write;
   owner->on_completion(transfer, done);
-  if (!done) owner->path_.on_copy_error(completion, write);
+  if (!done) owner->path_.on_copy_error(completion);
 }
 
 Copies::~Copies() {

@@ -30,8 +30,8 @@ class CopyPath {
 
   // After kSoon the channel is served again when there is news.
   virtual Readiness prepare_to_copy() = 0;
-  virtual int post(const CopyRequest& request) = 0;                      // returns 0 or an errno
-  virtual void on_copy_error(const ibv_wc& completion, bool write) = 0;  // may end the channel
+  virtual int post(const CopyRequest& request) = 0;  // returns 0 or an errno
+  virtual void on_copy_error(const ibv_wc& /*completion*/) {}
   virtual void serve_soon() = 0;
 
  protected:

@@ -103,8 +103,14 @@ void SrdChannel::open(const wire::TransportParameters& terms, Duration /*round_t
 void SrdChannel::stop() {
   srd().remove_sender(std::exchange(sender_key_, 0));
   List<SrdChannel, Starved>::remove(*this);
-  returned_ = {};
   copies_.reset();
+}
+
+void SrdChannel::for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) {
+  for (size_t i = 0; i < returned_.size(); ++i) visit(returned_[i]);
+  for (const Letter& letter : link_.mailbox.letters()) {
+    if (letter.sender == this && letter.mark != 0) visit({letter.bytes, letter.size});
+  }
 }
 
 void SrdChannel::serve() {
@@ -124,7 +130,7 @@ bool SrdChannel::on_packet(const wire::PacketHeader& header, ConstBytes packet) 
   if (!is_open() || (!probes && header.type != wire::PacketType::kAck)) {
     return receive_control(header, packet);
   }
-  timeout_.on_heard(table_.now);
+  note_heard();
   unreachable_ = false;
   if (!std::exchange(confirmed_, true)) enlist();
   if (probes) send_bare(wire::PacketType::kAck);
@@ -144,20 +150,18 @@ void SrdChannel::on_send_error(const Letter& letter, const ibv_wc& completion) {
   }
   if (state_ == State::kClosing) return forget();
   if (reason == EfaStatus::kNoSuchQueuePair) {
-    return end(Cause::kRefused, is_open() ? "its queue pair is closed: the process has gone"
-                                          : "nothing listens at its queue pair");
+    return end({Cause::kRefused, is_open() ? "its queue pair is closed: the process has gone"
+                                           : "nothing listens at its queue pair"});
   }
-  const bool silent = unreachable_ = is_silence(reason);
-  // A packet is repeated, and so FI_WEFT_PEER_TIMEOUT decides. A frame's fate is unknown.
-  if (silent && !is_frame) return note_error(completion);
-  end(silent ? Cause::kTimedOut : Cause::kLocalFailure,
-      "a send failed: " + link_.device->explain(completion));
-}
-
-// A write that was given up may still land, after its payload has come another way.
-void SrdChannel::on_copy_error(const ibv_wc& completion, bool write) {
-  if (!write || !is_silence(static_cast<EfaStatus>(completion.vendor_err))) return;
-  end(Cause::kTimedOut, "an RDMA write failed: " + link_.device->explain(completion));
+  unreachable_ = is_silence(reason);
+  if (!unreachable_) {
+    return end({Cause::kLocalFailure, "a send failed: " + link_.device->explain(completion)});
+  }
+  // It is repeated, and so FI_WEFT_PEER_TIMEOUT decides.
+  note_error(completion);
+  if (!is_frame || !is_open()) return;
+  frames_stuck_ = true;
+  pause(letter);
 }
 
 void SrdChannel::pause(const Letter& letter) {
@@ -217,7 +221,9 @@ void SrdChannel::set_timer() {
 
 void SrdChannel::on_open_timer(Time due) {
   timeout_.on_timer(due, table_.now);
-  if (table_.now >= timeout_.runs_out(table_.commons.peer_timeout)) return time_out();
+  if (table_.now >= timeout_.runs_out(table_.commons.peer_timeout))
+    return time_out(table_.commons.peer_timeout);
+  check_stall(timeout_.heard());
   if (table_.now >= probe_due()) probe();
   if (!returned_.empty()) enlist();
   set_timer();

@@ -1,9 +1,10 @@
-// One connection on EFA. The device delivers each frame or says why not, so none is sent twice.
+// One connection on EFA. The device delivers each frame, or says that it has given up.
 //
 // - A frame can overtake the Accept, and could not be dropped. So the side that answers sends none
 //   until it hears from the side that dialled, which probes as soon as it is open.
-// - A frame that found no receive comes back. It is copied out of its buffer, which other peers
-//   need, and the channel pauses before it sends that and anything else.
+// - A frame that found no receive, or no answer, comes back. It is copied out of its buffer, which
+//   other peers need, and the channel pauses before it sends that and anything else. One that got
+//   no answer may have arrived, and then the engine drops the repeat.
 // - A completed send shows that the peer's device lives, not its process. So silence is probed.
 #pragma once
 
@@ -30,13 +31,14 @@ class SrdChannel final : public VerbsChannel<packet::PacketChannel>, public List
   void push() override { link_.flush_unless_running(); }
   void verify() override;
   bool drained() const override { return frames_out_ == 0 && returned_.empty(); }
+  void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) override;
   void serve() override;
 
   // A channel gets no more buffers than it leaves, so peers that do not answer cannot take all.
   bool has_letter() const { return frames_out_ + kKeptForPackets < link_.mailbox.free_letters(); }
 
   void on_frame(ConstBytes frame) {
-    timeout_.on_heard(table_.now);
+    note_heard();
     if (announce_) [[unlikely]] {
       confirmed_ = true;
       serve();
@@ -45,8 +47,9 @@ class SrdChannel final : public VerbsChannel<packet::PacketChannel>, public List
     deliver(frame);
   }
   bool on_packet(const wire::PacketHeader& header, ConstBytes packet);
-  void on_returned(const Letter& letter) {
+  void on_returned(const Letter& letter, bool delivered) {
     --(letter.mark != 0 ? frames_out_ : packets_out_);
+    if (delivered && letter.mark != 0) frames_stuck_ = false;
     unreachable_ = false;
   }
   void on_send_error(const Letter& letter, const ibv_wc& completion);
@@ -61,8 +64,11 @@ class SrdChannel final : public VerbsChannel<packet::PacketChannel>, public List
   bool transmit(wire::PathId path, ConstBytes packet, size_t stride) override;
   Readiness prepare_to_copy() override { return Readiness::kReady; }
   int post(const CopyRequest& request) override;
-  void on_copy_error(const ibv_wc& completion, bool write) override;
+  bool heard_from_peer() const override { return confirmed_; }
 
+  void note_heard() {
+    if (!frames_stuck_) timeout_.on_heard(table_.now);
+  }
   [[gnu::cold]] Bytes refuse_room();
   bool may_send(wire::PacketType type) const;
   void send_bare(wire::PacketType type);
@@ -78,7 +84,8 @@ class SrdChannel final : public VerbsChannel<packet::PacketChannel>, public List
   uint32_t frame_size_ = 0;
   bool barred_ = true;  // from sending new frames: it is not confirmed, or has returned ones
   bool confirmed_ = false;
-  bool unreachable_ = false;  // the device gave up on the last send
+  bool unreachable_ = false;   // the device gave up on the last send
+  bool frames_stuck_ = false;  // it gave up on a frame, and has delivered none since
   bool wants_room_ = false;
   uint8_t pauses_ = 0;       // in a row
   uint64_t sender_key_ = 0;  // while it is open

@@ -3,7 +3,8 @@
 namespace weft::link::verbs {
 namespace {
 
-constexpr Traits kSrdTraits{.name = "verbs", .eager_limit = 64 * kKiB, .device_copies = true};
+constexpr Traits kSrdTraits{
+    .name = "verbs", .eager_limit = 64 * kKiB, .device_copies = true, .device_acknowledges = true};
 
 // Looked at in one poll. Each then goes to the end of the line.
 constexpr int kMostFed = 16;
@@ -83,7 +84,7 @@ bool SrdLink::on_packet(const ibv_wc& completion, ConstBytes bytes) {
 void SrdLink::on_sent(const ibv_wc& completion) {
   Letter& letter = mailbox.letter_of(completion);
   if (auto* channel = static_cast<SrdChannel*>(letter.sender)) {
-    channel->on_returned(letter);
+    channel->on_returned(letter, completion.status == IBV_WC_SUCCESS);
     if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
       channel->guarded([&] { channel->on_send_error(letter, completion); });
     }

@@ -95,7 +95,7 @@ void UdChannel::do_without_pair(const char* reason) {
   next_ask_ = table_.now + kAfterDenial;
 }
 
-void UdChannel::on_copy_error(const ibv_wc& completion, bool /*write*/) {
+void UdChannel::on_copy_error(const ibv_wc& completion) {
   drop_initiator();
   // A key that has been revoked says nothing against the path.
   if (completion.status != IBV_WC_REM_ACCESS_ERR && completion.status != IBV_WC_LOC_PROT_ERR) {

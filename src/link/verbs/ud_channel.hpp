@@ -41,7 +41,7 @@ class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private Pa
 
   Readiness prepare_to_copy() override;
   int post(const CopyRequest& request) override { return initiator_->post(request); }
-  void on_copy_error(const ibv_wc& completion, bool write) override;
+  void on_copy_error(const ibv_wc& completion) override;
   bool give_up(RcPair& pair) override;
 
   void tell(Step step, uint32_t serial, const RcPair* own_end = nullptr);

@@ -36,9 +36,7 @@ Equipment::Equipment(Host& host, const Options& options, Mailbox::Service servic
 
 VerbsLink::VerbsLink(const Traits& traits, Host& its_host, const Options& options,
                      Mailbox::Service service)
-    : Link(traits),
-      Equipment(its_host, options, service),
-      ChannelTable(*this, its_host, options.siblings, options.context, options.settings) {
+    : Link(traits), Equipment(its_host, options, service), ChannelTable(*this, its_host, options) {
   take_name(mailbox.address());
   set_busy(true);  // a poll that finds nothing makes no system call
 }
@@ -56,11 +54,12 @@ VerbsLink::~VerbsLink() {
       statistics.pairs_made, statistics.pairs_evicted, cache.hits, cache.misses);
 }
 
-Channel* VerbsLink::connect(const wire::Name& peer) {
+Channel* VerbsLink::connect(const wire::Name& peer, const wire::SessionState& state,
+                            Duration timeout) {
   if (!peer.address.verbs()) return nullptr;
   if (const char* reason = mailbox.breakage()) throw Error(EIO, reason);
   if (const std::string port = device->port_trouble(); !port.empty()) throw Error(ENETDOWN, port);
-  return ChannelTable::connect(peer);
+  return ChannelTable::connect(peer, state, timeout);
 }
 
 void VerbsLink::tend(Time time) {

@@ -40,7 +40,7 @@ class VerbsLink : public Link, public Equipment, public packet::ChannelTable {
  public:
   ~VerbsLink() override;
 
-  Channel* connect(const wire::Name& peer) final;
+  Channel* connect(const wire::Name& peer, const wire::SessionState& state, Duration timeout) final;
   void tend(Time time) final;
   Time prepare_to_sleep(Time time) final;
   bool settled() const final { return closing == 0; }

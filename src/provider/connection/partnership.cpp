@@ -67,9 +67,10 @@ int Partnership::get_peer(void* address, size_t* size) {
   return peer_address_.complete() ? report_address(peer_address_, address, size) : -FI_ENOTCONN;
 }
 
-// The acceptor may dial before its name has reached us.
-bool Partnership::admits(const wire::Name& peer) {
-  return state_ == State::kRequesting || (state_ != State::kOver && peer == counterpart_);
+// The acceptor may dial before its name has reached us, and is not told from a stranger until then.
+Partnership::Admission Partnership::admits(const wire::Name& peer) {
+  if (state_ != State::kOver && peer == counterpart_) return Admission::kYes;
+  return state_ == State::kRequesting ? Admission::kNotYet : Admission::kNo;
 }
 
 void Partnership::on_notice(const wire::Name& peer, ConstBytes bytes) {

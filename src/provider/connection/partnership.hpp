@@ -31,7 +31,7 @@ class Partnership final : private engine::Worker::Listener {
  private:
   enum class State : uint8_t { kIdle, kRequesting, kConnected, kOver };
 
-  bool admits(const wire::Name& peer) override;
+  Admission admits(const wire::Name& peer) override;
   void on_notice(const wire::Name& peer, ConstBytes bytes) override;
   void on_loss(const wire::Name& peer, const engine::Failure& failure) override;
   void on_connected(ConstBytes data);

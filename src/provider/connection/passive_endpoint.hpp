@@ -67,7 +67,7 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep>,
   wire::Address give_up_address();
 
  private:
-  bool admits(const wire::Name& /*peer*/) override { return true; }
+  Admission admits(const wire::Name& /*peer*/) override { return Admission::kYes; }
   void on_notice(const wire::Name& peer, ConstBytes bytes) override;
   void on_loss(const wire::Name& /*peer*/, const engine::Failure& /*failure*/) override {}
 

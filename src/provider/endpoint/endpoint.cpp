@@ -124,6 +124,7 @@ Endpoint::~Endpoint() {
     const uint64_t sides = whole_sides(directions_);
     worker().reporter().bind(sides, static_cast<engine::CompletionStream*>(nullptr));
     worker().reporter().bind(sides, static_cast<engine::Counter*>(nullptr));
+    if (parent_ && directions_ == FI_RECV) worker().keep_inbound_entries();
     if (parent_) worker().abandon(directions_, station_->closing_deadline());
     return 0;
   });
@@ -131,6 +132,28 @@ Endpoint::~Endpoint() {
     if (binding.attached) binding.target().detach(worker());
   }
   if (parent_) parent_->release_context(index_, directions_);
+  if (own_station_ && enabled_) guard([this] { return drain_and_report(); });
+}
+
+// The queues are detached first, so that other threads can read them while this one lingers.
+int Endpoint::drain_and_report() {
+  partnership_.reset();
+  {
+    const engine::Worker::Intrusion intrusion(worker());
+    worker().leave(link::Cause::kClosed, station_->closing_deadline());
+    if (!worker().losses().loss_at_close()) return 0;
+  }
+  for (const Binding& binding : bindings_) {
+    if (!binding.queue || (binding.directions & FI_SEND) == 0) continue;
+    Reporter reporter;
+    reporter.bind(FI_SEND, &binding.queue->attach(worker()));
+    {
+      const engine::Worker::Intrusion intrusion(worker());
+      reporter.fail({.flags = FI_SEND | FI_MSG}, *worker().losses().loss_at_close());
+    }
+    binding.queue->detach(worker());
+  }
+  return 0;
 }
 
 void Endpoint::set_tables() {
@@ -218,6 +241,7 @@ int Endpoint::enable() {
     if ((directions_ & FI_RECV) != 0) {
       worker().receives().multi_receive_minimum = multi_receive_minimum_;
       worker().directory().names_sources = (caps_ & FI_SOURCE) != 0;
+      worker().release_inbound_entries();
     }
   }
   if (partnership_) partnership_->attach();

@@ -56,6 +56,7 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   };
 
   void set_tables();
+  int drain_and_report();
   engine::Worker& worker() const { return station_->worker(index_); }
   int bind_queue(CompletionQueue& queue, uint64_t flags);
   int bind_counter(Counter& counter, uint64_t flags);

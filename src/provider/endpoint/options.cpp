@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/bytes.hpp"
+#include "base/endpoint_options.hpp"
 #include "base/error.hpp"
 #include "engine/limits.hpp"
 #include "provider/connection/notice.hpp"
@@ -94,6 +95,12 @@ int set_option(Station& station, size_t& multi_receive_minimum, int level, int n
     } else if (station.device_policy.takes_device_memory) {
       throw Error(FI_EOPNOTSUPP, "FI_OPT_CUDA_API_PERMITTED: FI_HMEM needs CUDA's driver calls");
     }
+    return 0;
+  }
+  if (name == kOptionReportsLosses) {
+    if (value == nullptr || size != sizeof(bool)) return -FI_EINVAL;
+    if (station.started()) return -FI_EOPBADSTATE;
+    station.caller_reports_losses = load<uint8_t>(value) != 0;
     return 0;
   }
   if (name == FI_OPT_FI_HMEM_P2P) {

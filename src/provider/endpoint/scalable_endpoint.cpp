@@ -42,6 +42,9 @@ ScalableEndpoint::ScalableEndpoint(Domain& domain, const fi_info& info, void* co
   cm = &connection_ops_;
   refuse_data_calls(*this);
   station_.device_policy.takes_device_memory = (caps_ & FI_HMEM) != 0;
+  for (size_t index = 0; index < receive_.open.size(); ++index) {
+    station_.worker(index).keep_inbound_entries();
+  }
 }
 
 // Peers are answered once the first context is enabled, which needs the address vector.

@@ -44,6 +44,7 @@ class Station {
   bool started() const { return started_; }
 
   DevicePolicy device_policy;
+  bool caller_reports_losses = false;
 
  private:
   void open_workers(wire::Address address, size_t count);

@@ -45,7 +45,9 @@ constinit fi_ops_cq CompletionQueue::ops_{.size = sizeof(fi_ops_cq),
 CompletionQueue::CompletionQueue(Domain& domain, fi_cq_attr& attr, void* context)
     : Object(FI_CLASS_CQ, context),
       Waitable(attr.wait_obj, attr.wait_set, domain.one_caller_at_a_time()),
-      domain_(domain) {
+      domain_(domain),
+      needs_contexts_(domain.link_options().settings.launched &&
+                      load<unsigned>(&attr.format) == FI_CQ_FORMAT_TAGGED) {
   if ((attr.flags & ~FI_AFFINITY) != 0) throw Error(FI_EINVAL, "unknown completion queue flags");
   switch (load<unsigned>(&attr.format)) {
     case FI_CQ_FORMAT_UNSPEC:
@@ -108,11 +110,15 @@ template <class Entry>
         if (!stream.empty()) break;
       }
     }
+    if (source.stream.has_spilled()) [[unlikely]] {
+      if (taken == 0) if_none = announce_failure(source.stream);
+      return true;
+    }
     for (; !stream.empty(); stream.pop_front(), ++taken) {
       const engine::Completion& next = stream.front();
       if (next.failed || taken == count) [[unlikely]] {
         // Reading nothing succeeds if there is something to read.
-        if_none = next.failed ? -FI_EAVAIL : 0;
+        if_none = next.failed && taken == 0 ? announce_failure(source.stream) : 0;
         if (!next.failed) ++first_source_;
         return true;
       }
@@ -124,6 +130,11 @@ template <class Entry>
   // A probe that misses is as idle as an empty poll.
   engine::back_off(moved || taken != 0);
   return taken != 0 ? static_cast<ssize_t>(taken) : if_none;
+}
+
+ssize_t CompletionQueue::announce_failure(engine::CompletionStream& stream) const {
+  if (!needs_contexts_ || stream.next_failure()->context != nullptr) return -FI_EAVAIL;
+  return -stream.take_failure().second.code;
 }
 
 template <class Entry>
@@ -153,7 +164,7 @@ ssize_t CompletionQueue::wait_and_read(void* entries, size_t count, const void* 
 
 bool CompletionQueue::has_entries() {
   bool any = false;
-  visit_streams([&](const Source& source) { return any = !source.stream.entries.empty(); });
+  visit_streams([&](const Source& source) { return any = !source.stream.empty(); });
   return any;
 }
 
@@ -166,12 +177,10 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, uint64_t /*flags*/) 
   if (entry == nullptr) return -FI_EINVAL;
   bool found = false;
   visit_streams([&](Source& source) {
-    engine::CompletionStream& stream = source.stream;
-    found = !stream.entries.empty() && stream.entries.front().failed;
+    found = source.stream.next_failure() != nullptr;
     if (!found) return false;
-    write_error(stream.entries.front(), stream.failures.front(), *entry);
-    stream.entries.pop_front();
-    stream.failures.pop_front();
+    auto [completion, failure] = source.stream.take_failure();
+    write_error(completion, failure, *entry);
     return true;
   });
   return found ? 1 : -FI_EAGAIN;

@@ -39,6 +39,7 @@ class CompletionQueue final : public Object<CompletionQueue, fid_cq>, public Wai
   template <class Entry>
   ssize_t wait_and_read(void* entries, size_t count, const void* condition, int milliseconds);
 
+  [[gnu::cold, gnu::noinline]] ssize_t announce_failure(engine::CompletionStream& stream) const;
   ssize_t read_error(fi_cq_err_entry* entry, uint64_t flags);
   void write_error(const engine::Completion& completion, engine::Failure& failure,
                    fi_cq_err_entry& entry);
@@ -52,6 +53,9 @@ class CompletionQueue final : public Object<CompletionQueue, fid_cq>, public Wai
   static fi_ops_cq ops_;
 
   Use<Domain> domain_;
+  // Open MPI's mtl/ofi crashes on an error entry with no context. In a process that an MPI launcher
+  // started, the read of a tagged queue fails with that entry's error instead, and MPI aborts.
+  const bool needs_contexts_;
   size_t first_source_ = 0;  // takes turns, so that a busy endpoint cannot hide the others
   std::string last_error_;
   std::atomic<uint64_t> signals_ = 0;

@@ -16,7 +16,8 @@ inline size_t copy_text(std::string_view text, void* into, size_t size) {
 
 // fi_cq_strerror and fi_eq_strerror.
 inline const char* describe_error(int code, const void* data, char* buffer, size_t size) {
-  const char* text = data != nullptr ? static_cast<const char*>(data) : fi_strerror(code);
+  const auto* text = static_cast<const char*>(data);
+  if (text == nullptr || *text == '\0') text = fi_strerror(code);
   if (buffer == nullptr || size == 0) return text;
   if (buffer != text) copy_text(text, buffer, size);
   return buffer;

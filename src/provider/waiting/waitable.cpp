@@ -74,12 +74,13 @@ int Waitable::control_waiting(int command, void* argument) const {
 engine::CompletionStream& Waitable::attach(engine::Worker& worker) {
   const engine::Gate::Intrusion intrusion(gate_);
   std::erase_if(sources_, [](const auto& source) {
-    return source->worker == nullptr && source->stream.entries.empty();
+    return source->worker == nullptr && source->stream.empty();
   });
   auto found = std::find_if(sources_.begin(), sources_.end(),
                             [&](const auto& source) { return source->worker == &worker; });
   if (found == sources_.end()) {
-    auto source = std::make_unique<Source>(Source{&worker});
+    auto source = std::make_unique<Source>();
+    source->worker = &worker;
     sources_.reserve(sources_.size() + 1);
     if (sleeper_ != nullptr) {
       source->stream.wakeup = &sleeper_->wakeup();
@@ -100,7 +101,7 @@ void Waitable::detach(engine::Worker& worker) {
   if (--source.bindings != 0) return;
   if (sleeper_ != nullptr) sleeper_->unwatch(worker.wait_fd());
   source.worker = nullptr;
-  if (source.stream.entries.empty()) sources_.erase(found);
+  if (source.stream.empty()) sources_.erase(found);
 }
 
 bool Waitable::progress() {

@@ -1,0 +1,10 @@
+// Weft's own options for fi_setopt, at the level FI_OPT_ENDPOINT.
+#pragma once
+
+namespace weft {
+
+// A bool, set before fi_enable. The caller confirms its messages end to end and reports each loss
+// itself, so the provider prints none on standard error.
+inline constexpr int kOptionReportsLosses = static_cast<int>(1U << 31 | 0x5701);
+
+}  // namespace weft

@@ -1,0 +1,47 @@
+// What two engines tell each other about their session as a channel opens or closes. Links carry
+// these and do not read them. See docs/wire-format.md.
+#pragma once
+
+#include <cstdint>
+
+namespace weft::wire {
+
+// A place in each of one direction's two sequences of frames.
+struct Position {
+  uint32_t ordered = 0;
+  uint32_t unordered = 0;
+};
+
+// In the handshake, from each side.
+struct SessionState {
+  uint64_t incarnation = 0;  // random, and new for each context that is opened
+  uint64_t features = 0;     // bits for optional parts of the wire; a side ignores those it lacks
+  uint64_t session = 0;      // the last one with this peer, or 0
+  uint64_t proposal = 0;     // the id for a new one, if this side is dialling
+  uint32_t age = 0;          // of the incarnation, in milliseconds; it stops at the highest value
+  uint32_t resumable = 0;    // 1 unless this side has given the session up
+  Position replay_from;      // this side still has every frame from here on
+  Position received;         // it has applied every frame before here
+};
+static_assert(sizeof(SessionState) == 56);
+
+// From the side that closes a channel.
+struct FinalState {
+  enum class Loss : uint32_t {
+    kNone,
+    kUnacknowledged,  // messages are missing unless all before `sent` has arrived
+    kCertain,         // messages were never sent
+  };
+
+  uint32_t sent = 0;  // both count ordered frames
+  uint32_t received = 0;
+  Loss loss = Loss::kNone;
+};
+static_assert(sizeof(FinalState) == 12);
+
+// Whether sequence number `left` comes before `right`, across the wrap.
+constexpr bool precedes(uint32_t left, uint32_t right) {
+  return static_cast<int32_t>(left - right) < 0;
+}
+
+}  // namespace weft::wire
