@@ -18,6 +18,9 @@ weft_test(link USES weft_link)
 find_package(rapidcheck REQUIRED)
 weft_test(engine USES weft_engine rapidcheck)
 
+weft_test(session USES weft_engine)
+target_sources(session_test PRIVATE reliable/simulator.cpp)
+
 weft_test(provider USES weft_provider)
 add_dependencies(provider_test weft-fi)
 target_compile_definitions(provider_test PRIVATE WEFT_PLUGIN_PATH="$<TARGET_FILE_DIR:weft-fi>")

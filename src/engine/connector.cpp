@@ -81,10 +81,10 @@ void Connector::try_links(Peer& peer) {
 void Connector::retry_later(Peer& peer) {
   Reconnect& reconnect = *peer.reconnect;
   const Time now = commons_.now();
-  // The first second is polled closely, since that is when a peer that is starting comes up.
-  const Duration wait =
-      std::clamp((now - reconnect.started - 1s) / 8, kShortestRetryWait, kLongestRetryWait);
-  commons_.reconnect_timers.fire_by(reconnect, now + wait);
+  // Doubling makes six tries outlast kRefusalTimeout. Linux answers no more with ICMP errors at
+  // once.
+  const Duration wait = std::min(now - reconnect.started + kShortestRetryWait, kLongestRetryWait);
+  commons_.reconnect_timers.fire_by(reconnect, reconnect.last_try ? now : now + wait);
 }
 
 // One try always begins after the time is up: this process may have been stopped until then.

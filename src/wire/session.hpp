@@ -1,5 +1,5 @@
 // What two engines tell each other about their session as a channel opens or closes. Links carry
-// these and do not read them. See docs/wire-format.md.
+// these, and only keep the age up to date. See docs/wire-format.md.
 #pragma once
 
 #include <cstdint>

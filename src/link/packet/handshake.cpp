@@ -58,6 +58,8 @@ void PacketChannel::dial(const wire::Name& peer, const wire::SessionState& sessi
 
 void PacketChannel::send_hello() {
   wire::Hello& hello = attempt_->hello;
+  const uint64_t age = hello.session.age + (table_.now - attempt_->sent) / 1ms;
+  hello.session.age = static_cast<uint32_t>(std::min<uint64_t>(age, UINT32_MAX));
   // Only a peer that has answered gets to see something made from the key.
   if (hello.cookie.issued != 0) hello.proof = table_.credentials.proof(hello);
   std::array<std::byte, wire::kLeastDatagram> packet{};

@@ -9,17 +9,24 @@ namespace {
 constexpr uint8_t kStreak = 128;
 constexpr Duration kLongestPause = 100ms;
 
+// A shortcut has a source port of its own, which the network may drop while it carries the lane.
+constexpr Duration kAfterSilence = 5s;
+
 }  // namespace
 
 int Outlet::send(wire::PathId path, ConstBytes datagrams, size_t stride, Time now,
                  bool unresponsive) {
   if (wire::route_of(path) >= destinations.size()) path = wire::PathId::kFirst;
   if (now - last_data_ > kLongestPause) drop_shortcut();
+  if (unresponsive && shortcut_ != nullptr) [[unlikely]] {
+    drop_shortcut();
+    no_shortcut_until_ = now + kAfterSilence;
+  }
   const wire::PacketType type = load<wire::PacketHeader>(datagrams.data()).type;
   if (type == wire::PacketType::kData) {
     last_data_ = now;
     if (std::exchange(streak_path_, path) != path) streak_ = 0;
-    if (++streak_ == kStreak) on_streak(path);
+    if (++streak_ == kStreak && now >= no_shortcut_until_) on_streak(path);
   } else if (shortcut_ != nullptr && type != wire::PacketType::kAck &&
              type != wire::PacketType::kUrgentData) {
     streak_ = 0;

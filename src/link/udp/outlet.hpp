@@ -36,6 +36,7 @@ class Outlet {
   SocketSet& sockets_;
   Port* shortcut_ = nullptr;
   Time last_data_{};
+  Time no_shortcut_until_{};
   uint8_t streak_ = 0;
   wire::PathId streak_path_{};
   wire::PathId shortcut_path_{};

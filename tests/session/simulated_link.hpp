@@ -1,0 +1,47 @@
+// The packet link's handshake and reliable channels, on packets that a test carries.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <vector>
+
+#include "link/packet/reliable_channel.hpp"
+
+namespace weft::test {
+
+class SimulatedLink final : public link::Link, private link::packet::ChannelTable {
+ public:
+  struct Arrival {
+    wire::Address source;
+    std::vector<std::byte> packet;
+    Time at;
+    bool bounced = false;  // it is our own packet, quoted in an ICMP error
+  };
+  using Send = std::function<void(const wire::Address& to, ConstBytes packet)>;
+
+  SimulatedLink(link::Host& its_host, const link::Options& options, std::deque<Arrival>& socket,
+                Send send);
+  ~SimulatedLink() override { destroy_channels(); }
+
+  link::Channel* connect(const wire::Name& peer, const wire::SessionState& state,
+                         Duration timeout) override {
+    return ChannelTable::connect(peer, state, timeout);
+  }
+  bool poll() override { return false; }
+  void tend(Time time) override;
+  Time prepare_to_sleep(Time time) override;
+  bool settled() const override { return closing == 0; }
+
+ private:
+  class SimulatedChannel;
+  class Caller;
+
+  wire::TransportParameters terms() const override;
+  std::unique_ptr<link::packet::PacketChannel> make_channel(uint64_t id) override;
+  void dispatch(const Arrival& arrival);
+
+  std::deque<Arrival>& socket_;
+  Send send_;
+};
+
+}  // namespace weft::test
