@@ -100,6 +100,8 @@ void Connector::on_channel_ended(Peer& peer, const link::Ending& ending) {
       losses_.report_inbound(peer);
     }
   }
+  // A peer that has died sends no notice, but the gap that it left is proof enough.
+  if (ending.cause == Cause::kRefused && session.sequencer.has_gaps()) losses_.report_inbound(peer);
   peer.closed = ending.cause == Cause::kClosed || ending.cause == Cause::kExited;
   const bool data_lost = give_up(peer, failure_of(peer, ending), received, dropped);
   if (ordered) session.forget();

@@ -18,10 +18,11 @@ namespace {
 std::atomic<size_t> allocations = 0;
 thread_local size_t calls_until_failure = 0;  // 0: none fails
 thread_local bool only_posting = false;
+thread_local bool none_succeeds = false;
 
 bool may_allocate() {
   allocations.fetch_add(1, std::memory_order_relaxed);
-  if (calls_until_failure == 0 || --calls_until_failure != 0) return true;
+  if (!none_succeeds && (calls_until_failure == 0 || --calls_until_failure != 0)) return true;
   errno = ENOMEM;
   return false;
 }
@@ -238,6 +239,22 @@ TEST_P(Allocation, ASendThatRunsOutOfMemoryIsRefusedOrElseArrivesAndCompletes) {
     }
   }
   EXPECT_GT(failures, 0U);
+}
+
+TEST_P(Allocation, NoErrorEntryIsLostWhileNoneSucceeds) {
+  constexpr uintptr_t kReceives = 100;
+  const Node& node = add();
+  for (uintptr_t id = 1; id <= kReceives; ++id) node.receive({}, {.id = id});
+  none_succeeds = true;
+  for (uintptr_t id = 1; id <= kReceives; ++id) fi_cancel(&node.ep->fid, context(id));
+  none_succeeds = false;
+  for (uintptr_t id = 1; id <= kReceives; ++id) {
+    const Completion failure = node.receives->failure();
+    ASSERT_EQ(failure.id, id);
+    ASSERT_EQ(failure.error, FI_ECANCELED);
+    ASSERT_FALSE(failure.text.empty());
+  }
+  EXPECT_TRUE(node.receives->stays_empty());
 }
 
 // Each allocation fails in turn while receives are posted and filled, whether they or their

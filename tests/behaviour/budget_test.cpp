@@ -82,6 +82,51 @@ TEST_P(Budgets, InjectsPastTheLimitKeepTheirBytesAndTheirOrder) {
   }
 }
 
+const Role kFlooder("flooder", [](Line& parent) {
+  const Node node;
+  const fi_addr_t to = parent.meet(node);
+  const Buffer message = Buffer::blank(parent.hear());
+  uint64_t count = 0;
+  // The receiver can be slow for a while without being full.
+  for (Clock::time_point last = Clock::now(); Clock::now() - last < 500ms && count < 1'000'000;) {
+    if (fi_tinject(node.ep, message.data(), message.size(), to, count) != 0) continue;
+    ++count;
+    last = Clock::now();
+  }
+  EXPECT_LT(allocated_bytes(), 64 * kMiB);
+  parent.tell(count);
+  parent.serve();
+});
+
+TEST_P(Budgets, AFloodOfInjectsIsHeldBackAndBlocksNoOtherPeer) {
+  configure("UNEXPECTED_LIMIT", "12 MiB");
+  for (const size_t size : {8, 1000}) {
+    const Node& node = add();
+    const size_t before = allocated_bytes();
+    Process flooder(kFlooder);
+    flooder.meet(node);
+    flooder.tell(size);
+    const uint64_t count = flooder.serve();
+    EXPECT_LT(allocated_bytes(), before + 3 * 12 * kMiB) << count << " messages";
+
+    const Node& other = add();
+    const fi_addr_t to = other.insert(node.address());
+    for (const uint64_t tag : {count, count + 1}) other.inject({}, to, tag);
+    node.await_message({.tag = count + 1});
+
+    const Buffer room = Buffer::blank(size);
+    for (uint64_t first = 0; first < count; first += 1000) {
+      const uint64_t end = std::min(first + 1000, count);
+      for (uint64_t tag = first; tag < end; ++tag) node.receive(room, {.tag = tag});
+      node.receives->successes(end - first);
+    }
+    drop(other);
+    wait_until("the memory to return", [&] { return allocated_bytes() < before + 8 * kMiB; });
+    flooder.tell();
+    EXPECT_TRUE(flooder.succeeds());
+  }
+}
+
 TEST_P(Budgets, ThePeerSendLimitHoldsBackOnePeerOnly) {
   constexpr size_t kLimit = 50;
   configure("PEER_SEND_LIMIT", std::to_string(kLimit));

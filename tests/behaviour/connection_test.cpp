@@ -182,6 +182,24 @@ TEST_P(Connections, AClosedPortIsAnErrorThatNamesIt) {
   EXPECT_NE(answered.text.find(vacant.address().text()), std::string::npos) << answered.text;
 }
 
+TEST_P(Connections, AClientAdmitsNoStrangerWhileItConnects) {
+  const Event asked = request();
+  const Node& stranger = add();
+  stranger.send(Buffer::of({1}), stranger.insert(active.address()),
+                {.flags = FI_DELIVERY_COMPLETE});
+  EXPECT_TRUE(stranger.transmits->stays_empty(5 * kMoment));
+  accepted = server->open_endpoint(asked.info.get());
+  check(fi_accept(accepted.ep, nullptr, 0), "fi_accept");
+  ASSERT_EQ(client->next_event().type, FI_CONNECTED);
+  stranger.transmits->failure();
+
+  const Buffer room = Buffer::blank(8);
+  active.receive(room);
+  accepted.send(Buffer::of({2}), FI_ADDR_UNSPEC);
+  active.received();
+  EXPECT_EQ(room.words(), Words{2});
+}
+
 TEST_P(Connections, AcceptingAClientThatHasGoneEndsInAShutdown) {
   accepted = server->open_endpoint(request().info.get());
   const uint16_t port = active.address().port();

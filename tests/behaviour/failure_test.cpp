@@ -1,7 +1,6 @@
-// Peers that die, stop, restart, are not there, or hold another key.
-#include <csignal>
+// Peers that die, stop, restart, are not there, or hold another key. How long each takes to show is
+// tested on simulated time, in tests/session.
 #include <cstdlib>
-#include <thread>
 
 #include "behaviour/rig/fixture.hpp"
 #include "behaviour/rig/process.hpp"
@@ -102,58 +101,14 @@ TEST_P(Deadlines, AFullQueueTowardADeadPeerGivesErrorsInPlaceOfEagain) {
   }
 }
 
-// A loaded machine can delay any one try, so the best of several counts.
-void expect_within_a_second(const char* what, const std::function<Clock::duration()>& attempt) {
-  Clock::duration best = Clock::duration::max();
-  for (int tries = 0; tries < 10 && best >= 1s; ++tries) best = std::min(best, attempt());
-  EXPECT_LT(best / 1ms, 1000) << what;
-}
-
-TEST_P(Deadlines, ADeathThatTheKernelKnowsOfIsReportedWithinASecond) {
+TEST_P(Deadlines, ADeathThatTheKernelKnowsOfIsReportedOnAQuietConnection) {
   const Node& node = add();
-  const auto time_a_failure = [&] {
-    const Clock::time_point start = Clock::now();
-    node.transmits->failure();
-    return Clock::now() - start;
-  };
-  for (const bool in_flight : {false, true}) {
-    expect_within_a_second(in_flight ? "unacknowledged data" : "a quiet connection", [&] {
-      Server victim(node);
-      EXPECT_TRUE(victim.echoes(node));
-      if (in_flight) victim.stop();
-      node.send(Buffer::patterned(8), victim.index, {.flags = FI_MATCH_COMPLETE});
-      drive_for(in_flight ? 300ms : kMoment);
-      victim.kill();
-      const VacantPort vacated(victim.address().port());
-      return time_a_failure();
-    });
-  }
-  expect_within_a_second("a new operation", [&] {
-    const VacantPort nobody;
-    node.send({}, node.insert(nobody.address()));
-    return time_a_failure();
-  });
-}
-
-const Role kStoppedWhileDialling("stopped while dialling", [](Line& parent) {
-  const Node node;
-  node.send({}, node.insert(Address::loopback(static_cast<uint16_t>(parent.hear()))), kDelivered);
-  drive_for(1ms);
-  raise(SIGSTOP);
-  node.sent();
-});
-
-TEST_P(Deadlines, TimeSpentStoppedDoesNotUseUpTheTriesAtAPeerThatIsNotUpYet) {
-  std::optional<VacantPort> vacant(std::in_place);
-  const uint16_t port = vacant->address().port();
-  Process peer(kStoppedWhileDialling);
-  peer.tell(port);
-  peer.await_stop();
-  std::this_thread::sleep_for(700ms);
-  vacant.reset();
-  add({.port = port});
-  peer.resume();
-  EXPECT_TRUE(peer.succeeds());
+  Server victim(node);
+  ASSERT_TRUE(victim.echoes(node));
+  node.receive({}, {.from = victim.index});
+  victim.kill();
+  const VacantPort vacated(victim.address().port());
+  EXPECT_TRUE(node.receives->failure().mentions(victim.address().text()));
 }
 
 const Role kOffersLargeMessages("offers large messages", [](Line& parent) {
@@ -353,31 +308,6 @@ TEST_P(RemoteSilence, AStoppedPeerIsGivenUpAndGetsAnErrorWhenItResumes) {
   peer.resume();
   EXPECT_NE(peer.serve(), 0u);
   EXPECT_TRUE(peer.succeeds());
-}
-
-const Role kWholeJob("whole job", [](Line& parent) {
-  const Node sender;
-  const Node receiver;
-  const fi_addr_t to = sender.insert(receiver.address());
-  sender.send({}, to, {.flags = FI_MATCH_COMPLETE});
-  receiver.await_message({});
-  parent.tell();
-  parent.serve();
-  drive_for(50ms);
-  receiver.receive({});
-  receiver.received();
-  sender.sent();
-});
-
-TEST_P(RemoteSilence, TimeThatTheJobSpentSuspendedDoesNotCount) {
-  configure("PEER_TIMEOUT", "1s");
-  Process job(kWholeJob);
-  job.hear();
-  job.stop();
-  std::this_thread::sleep_for(kTimeout * 5 / 4);
-  job.resume();
-  job.tell();
-  EXPECT_TRUE(job.succeeds());
 }
 
 class Keys : public LinkFixture {

@@ -227,6 +227,43 @@ struct Scalable : Domain {
   Endpoint in[kLanes];
 };
 
+using LateContexts = LinkFixture;
+RUN_ON(links_between_endpoints, LateContexts);
+
+TEST_P(LateContexts, GetTheRemoteDataThatCameBeforeTheyWereEnabled) {
+  const Node& writer = add();
+  Domain domain({.capabilities = kUsualCapabilities | FI_NAMED_RX_CTX, .contexts = 1});
+  Endpoint whole{.av = domain.open_av()};
+  check(fi_scalable_ep(domain.domain, domain.info.get(), &whole.ep, nullptr), "fi_scalable_ep");
+  domain.own(&whole.ep->fid);
+  check(fi_scalable_ep_bind(whole.ep, &whole.av->fid, 0), "fi_scalable_ep_bind");
+  const fi_addr_t from = whole.insert(writer.address());
+  const auto enable = [&](fid_ep* context, uint64_t side) {
+    domain.own(&context->fid);
+    Queue* queue = domain.open_queue();
+    check(fi_ep_bind(context, &queue->cq->fid, side), "binding a context");
+    check(fi_enable(context), "enabling a context");
+    return queue;
+  };
+  fid_ep* context = nullptr;
+  check(fi_tx_context(whole.ep, 0, nullptr, &context, nullptr), "fi_tx_context");
+  enable(context, FI_TRANSMIT);
+
+  const Region region = domain.expose(Buffer::blank(8));
+  const fi_addr_t to = writer.insert(whole.address());
+  for (const uint64_t data : {1, 2}) {
+    writer.write(Buffer::of({data}), to, region, {.flags = FI_REMOTE_CQ_DATA, .data = data});
+    writer.sent();
+  }
+  check(fi_rx_context(whole.ep, 0, nullptr, &context, nullptr), "fi_rx_context");
+  Queue* receives = enable(context, FI_RECV);
+  for (const uint64_t data : {1, 2}) {
+    const Completion entry = receives->success();
+    EXPECT_EQ(entry.data, data);
+    EXPECT_EQ(entry.source, from);
+  }
+}
+
 class ScalableEndpoints : public LinkFixture {
  protected:
   void SetUp() override {

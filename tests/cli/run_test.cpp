@@ -100,7 +100,7 @@ TEST(Run, NarrowsAUsersComponentsOrWarnsAndKeepsThem) {
 
 TEST(Run, ForwardsLibfabricVariablesByNameOnly) {
   const std::string list = "OMPI_MCA_mca_base_env_list";
-  const std::string names = "FI_PROVIDER;FI_PROVIDER_PATH";
+  const std::string names = "FI_PROVIDER;FI_PROVIDER_PATH;FI_WEFT_RUN";
   EXPECT_EQ(seen(list + "_internal", {"FI_WEFT_AUTH_KEY=secret"}), names + ";FI_WEFT_AUTH_KEY");
 
   // Open MPI 4 refuses to start with both lists.

@@ -61,6 +61,16 @@ class Udp : public testing::Test, protected UdpHosts {
     return options;
   }
 
+  // A socket that is connected to itself has the kernel refuse everyone, and keeps the port from
+  // other tests while that is confirmed.
+  link::udp::Socket kill_and_keep_port(UdpHost& host) {
+    const link::Interface interface { host.link.name().address };
+    kill(host);
+    link::udp::Socket holder(interface, Settings::defaults(), false);
+    holder.connect(interface.address.to_sockaddr());
+    return holder;
+  }
+
   link::Ending ending_of(Conversation& conversation) {
     EXPECT_TRUE(run_until([&] { return conversation.ending.has_value(); }));
     return conversation.ending.value_or(link::Ending{Cause::kLocalFailure, "it never ended"});
@@ -235,7 +245,7 @@ TEST_F(Udp, FindsAKilledPeerWhetherIdleOrSpreading) {
     UdpHost& right = add();
     auto [out, in] = join(left, right);
     transfer(out, in, bytes);
-    kill(right);
+    const link::udp::Socket vacated = kill_and_keep_port(right);
     out.send(bytes);
     EXPECT_EQ(ending_of(out).cause, Cause::kRefused);
   }
@@ -286,11 +296,13 @@ TEST_F(Udp, AConnectedSocketHearsOfTheEndAndIsClosed) {
     for (int i = 0; i < 100'000 && descriptors() == joined; ++i) transfer(out, in, 8, 8);
     ASSERT_EQ(descriptors(), joined + 1);
     options.interfaces[0].address = first.link.name().address;
-    kill(first);
+    std::optional vacated = kill_and_keep_port(first);
+    if (cause == Cause::kReset) vacated.reset();
     UdpHost* second = cause == Cause::kReset ? &add(options) : nullptr;
     out.send(8, 8);
     EXPECT_EQ(ending_of(out).cause, cause);
     if (second != nullptr) kill(*second);
+    vacated.reset();
     EXPECT_TRUE(run_until([&] { return descriptors() == before; }));
   }
 }
@@ -332,13 +344,6 @@ TEST_F(Udp, ASilentPeerTimesOutAndLearnsOfItLater) {
   EXPECT_EQ(left.link.statistics().retransmitted_bytes, 0U);
   right.stopped = false;
   EXPECT_EQ(ending_of(in).cause, Cause::kReset);
-}
-
-TEST_F(Udp, ASuspendedJobResumes) {
-  auto [out, in] = join(add(with_timeout(400ms)), add(with_timeout(400ms)));
-  out.send(kMiB);
-  std::this_thread::sleep_for(600ms);
-  transfer(out, in, kMiB);
 }
 
 TEST_F(Udp, OnlyHoldersOfTheKeyConnect) {

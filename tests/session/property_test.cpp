@@ -83,7 +83,7 @@ class Trial {
     const Duration length = up_to(harsh ? 25s : weather_ == Weather::kRanks ? 3min : 6s);
     const size_t host = below(2);
     Process& victim = process(host);
-    switch (below(harsh ? 6 : 4)) {
+    switch (below(harsh ? 8 : 4)) {
       case 0:
         world_.cut_for(length);
         return length;
@@ -104,11 +104,29 @@ class Trial {
       case 4:
         victim.kill();
         return length / 8;
-      default:
+      case 5:
         if (victim.usable())
           victim.close(below(2) == 0 ? link::Cause::kClosed : link::Cause::kExited);
         return length / 8;
+      default:
+        sleep_through_the_peers_timeout(*current_.at(host));
+        return length / 8;
     }
+  }
+
+  // The peer is left idle, so it keeps the session. What is sent at once on waking needs a replay.
+  void sleep_through_the_peers_timeout(Life& life) {
+    for (int i = 0; i < 20; ++i) {
+      for (Life* each : current_) {
+        if (each->process->usable() && each->receives.empty()) receive(*each, false);
+      }
+      world_.network.run_for(10ms);
+    }
+    if (!life.process->usable()) return;
+    life.process->stop();
+    world_.network.run_for(11s);
+    life.process->resume();
+    for (size_t count = below(10); count > 0; --count) act(life);
   }
 
   void traffic(Duration duration) {

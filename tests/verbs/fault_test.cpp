@@ -147,6 +147,7 @@ TEST_P(VerbsFaults, APortThatGoesDownIsNamedAndServesAgainWhenItIsBack) {
   EXPECT_TRUE(logged("its port is down"));
   wait_until("the device's event", [] { return has_logged(" has gone down"); });
   set_port(true);
+  EXPECT_TRUE(hears_of_loss(*a, to_b, *b));
   EXPECT_TRUE(delivers(*a, to_b, *b));
 }
 
@@ -288,22 +289,22 @@ TEST_P(EfaFaults, EveryRequestMayCompleteWithAnError) {
   FAIL() << "no sweep ended, or none made both a read and a write fail";
 }
 
-TEST_P(EfaFaults, AWriteThatIsGivenUpEndsItsConnection) {
+TEST_P(EfaFaults, AWriteThatIsGivenUpTravelsAsFrames) {
   if (!device_writes()) return;
-  configure("LINGER", "100ms");
-  bool ended = false;
-  for (long n = 1; n < 100 && !ended; ++n) {
+  for (long n = 1; n < 100 && !has_logged("an RDMA write failed"); ++n) {
     open();
     flush();
-    const Region region = b->expose(Buffer::blank(kByRdma));
+    const Buffer memory = Buffer::blank(kByRdma);
+    const Region region = b->expose(memory);
     // Among the frames and probes that come before it, one of these is the write.
     EFA_MODEL_FUNCTION(efa_model_fail_send)(n % 6 + 1, kUnresponsive);
     a->write(Buffer::patterned(kByRdma), to_b, region, kConfirmed);
-    ended = a->transmits->next().mentions("an RDMA write failed");
+    a->sent();
+    EXPECT_TRUE(memory.has_pattern());
     EFA_MODEL_FUNCTION(efa_model_fail_send)(0, 0);
     for (const Node* node : {a, b}) drop(*node);
   }
-  EXPECT_TRUE(ended);
+  EXPECT_TRUE(logged("an RDMA write failed"));
 }
 
 TEST_P(EfaFaults, APollThatFailsIsNamedOnEitherKindOfEndpoint) {
@@ -376,17 +377,44 @@ TEST_P(EfaFaults, ADatagramsSourceIsKnownWhoeverHoldsItsHandle) {
   EXPECT_EQ(b->received().source, to_a);
 }
 
-TEST_P(EfaFaults, AFrameThatFailsEndsItsConnectionWithTheCause) {
+TEST_P(EfaFaults, AFrameThatTheDeviceGivesUpIsSentAgain) {
   constexpr int kUnreachable = 15;
   open();
   flush();
   drive_for(kMoment);
   EFA_MODEL_FUNCTION(efa_model_fail_send)(1, kUnreachable);
-  a->send({}, to_b, kConfirmed);
+  for (const uint64_t tag : {1, 2}) a->inject({}, to_b, tag);
+  for (const uint64_t tag : {1, 2}) {
+    b->receive({}, {.ignore = ~uint64_t{0}});
+    EXPECT_EQ(b->received().tag, tag);
+  }
+  EXPECT_TRUE(a->transmits->stays_empty());
+}
+
+TEST_P(EfaFaults, AnOutageLosesNothingUntilTheTimeOutWhichNamesTheCause) {
+  const Variable host("EFA_MODEL_HOST", "outage");
+  const Variable quick("EFA_MODEL_TIMEOUT", "20ms");
+  configure("PEER_TIMEOUT", "3s");
+  a = &add();
+  configure("IFACE", second_device());
+  b = &add();
+  to_b = a->insert(b->address());
+  flush();
+  EFA_MODEL_FUNCTION(efa_model_set_port)(nullptr, 1, 0);
+  a->inject({}, to_b, 1);
+  drive_for(100ms);
+  EFA_MODEL_FUNCTION(efa_model_set_port)(nullptr, 1, 1);
+  b->receive({}, {.tag = 1});
+  b->received();
+
+  EFA_MODEL_FUNCTION(efa_model_set_port)(nullptr, 1, 0);
+  a->inject({}, to_b, 2);
   const Completion failure = a->transmits->failure();
   EXPECT_EQ(failure.error, FI_ETIMEDOUT);
-  EXPECT_TRUE(failure.mentions("security group"));
-  flush();
+  EXPECT_TRUE(failure.mentions("the last network error was"));
+  EFA_MODEL_FUNCTION(efa_model_set_port)(nullptr, 1, 1);
+  b->receive({}, {.tag = 2});
+  EXPECT_TRUE(b->receives->failure().mentions(a->address().text()));
 }
 
 TEST_P(EfaFaults, AReceiveThatFailsLeavesNoConnectionWithAHole) {
@@ -428,6 +456,7 @@ TEST_P(EfaFaults, PeersOfOneGidShareAHandleAndAFullTableIsNamed) {
   hub.send({}, to);
   EXPECT_TRUE(hub.transmits->failure().mentions("the device's table is full"));
   drop(*peers.back());
+  EXPECT_TRUE(hears_of_loss(hub, to, late));
   EXPECT_TRUE(delivers(hub, to, late));
 }
 

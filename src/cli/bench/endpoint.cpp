@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <rdma/fi_cm.h>
 
+#include "base/endpoint_options.hpp"
 #include "base/padded.hpp"
 #include "cli/tcp.hpp"
 #include "cli/text.hpp"
@@ -43,6 +44,8 @@ Endpoint::Endpoint(const Opening& opening, const std::string& host)
        [&](auto out) { return fi_endpoint(domain_.get(), info_.get(), out, nullptr); });
   require("fi_ep_bind", fi_ep_bind(endpoint_.get(), &addresses_->fid, 0));
   require("fi_ep_bind", fi_ep_bind(endpoint_.get(), &queue_->fid, FI_TRANSMIT | FI_RECV));
+  const bool reports_losses = true;  // an option that only Weft has
+  fi_setopt(&endpoint_->fid, FI_OPT_ENDPOINT, kOptionReportsLosses, &reports_losses, sizeof(bool));
   require("fi_enable", fi_enable(endpoint_.get()));
 
   // Before the peer hears of it, so that nothing is ever sent through another interface.

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "base/bytes.hpp"
+#include "base/endpoint_options.hpp"
 #include "base/error.hpp"
 
 namespace weft::cli::doctor {
@@ -68,6 +69,8 @@ Endpoint::Endpoint(const fi_info& entry)
     require("fi_ep_bind",
             fi_ep_bind(endpoint_.get(), &(*side)->fid, side == &sends_ ? FI_TRANSMIT : FI_RECV));
   }
+  const bool reports_losses = true;  // an option that only Weft has
+  fi_setopt(&endpoint_->fid, FI_OPT_ENDPOINT, kOptionReportsLosses, &reports_losses, sizeof(bool));
   require("fi_enable", fi_enable(endpoint_.get()));
   post_receive();
 }

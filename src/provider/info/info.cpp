@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdio>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -29,7 +28,7 @@ constexpr uint64_t kAskedByUtilityProvider = uint64_t{1} << 59;
 void print_once(const Error& error) {
   static std::atomic<size_t> last_printed;
   const size_t hash = std::hash<std::string_view>()(error.what());
-  if (last_printed.exchange(hash) != hash) std::fprintf(stderr, "weft: %s\n", error.what());
+  if (last_printed.exchange(hash) != hash) log::alert("{}", error.what());
 }
 
 std::vector<link::NetworkInterface> read_interfaces(const Settings& settings) {

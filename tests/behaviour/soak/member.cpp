@@ -23,6 +23,7 @@ constexpr size_t kLargest = 512 * kKiB;
 constexpr size_t kBuffers = 24;
 constexpr size_t kReceives = 8;
 constexpr auto kHang = 40s;
+constexpr auto kAftermath = 10s;  // of a long cut, in which its errors may still come
 constexpr int kMeanPauseMs = 8;
 
 // A member's region: bytes that never change, then for each seat a counter and a scratch area.
@@ -85,7 +86,7 @@ class Member {
     for (size_t i = 0; i < kReceives; ++i) post_receive(Buffer::blank(kLargest));
   }
 
-  // Returns at the first order other than kCarryOn.
+  // Returns at the first order that ends the work.
   uint64_t work(const Line& parent) {
     for (pollfd line{.fd = STDIN_FILENO, .events = POLLIN};;) {
       const size_t to = (seat_ + 1 + below(kSeats - 1)) % kSeats;
@@ -94,7 +95,10 @@ class Member {
       if (below(200) == 0) std::this_thread::sleep_for(below(150) * 1ms);
       serve_for(below(2 * kMeanPauseMs + 1) * 1ms);
       if (poll(&line, 1, 0) <= 0) continue;
-      if (const uint64_t order = parent.hear(); order != kCarryOn) return order;
+      const uint64_t order = parent.hear();
+      if (order == kLongCut) outage_until_ = Clock::time_point::max();
+      if (order == kHealed) outage_until_ = Clock::now() + kAftermath;
+      if (order > kHealed) return order;
     }
   }
 
@@ -154,11 +158,14 @@ class Member {
     std::optional<uint64_t> counter;  // unless an error has left it in doubt
     uint64_t life = 0;                // of its last message
     uint64_t received = 0;
+    uint64_t announced_gaps = 0;  // errors on our receive side that no gap has followed yet
   };
 
   size_t below(size_t limit) { return random_() % limit; }
   size_t some_size() { return 1 + below(kLargest >> below(18)); }
-  bool may_fail(size_t other) const { return !is_steady(seat_) || !is_steady(other); }
+  bool may_fail(size_t other) const {
+    return !is_steady(seat_) || !is_steady(other) || Clock::now() < outage_until_;
+  }
   Remote area_at_others() const { return region_ + (kLargest + seat_ * kSeatArea); }
 
   Buffer take_buffer() {
@@ -268,9 +275,13 @@ class Member {
     require(room.first(entry.size).from(sizeof header).has_pattern(header.number), what);
     Other& other = others_.at(header.seat);
     require(header.life >= other.life, what + " is from a predecessor");
+    // What came before a newcomer's first message from a member may have gone to its predecessor.
+    const bool is_first = other.life == 0 && !is_steady(seat_);
     if (std::exchange(other.life, header.life) != header.life) other.received = 0;
     require(header.number > other.received, what + " came twice or out of order");
-    require(header.number == other.received + 1 || may_fail(header.seat), what + " follows a gap");
+    if (header.number != other.received + 1 && !is_first) {
+      require(other.announced_gaps-- != 0, what + " follows a gap that no error announced");
+    }
     other.received = header.number;
     if (header.is_last != 0) lasts_heard_.insert(header.seat);
   }
@@ -282,6 +293,7 @@ class Member {
                          entry.error == FI_ETIMEDOUT;
       if (other == peer.value_or(other) && may_fail(other) && ended &&
           entry.mentions(address_of(other).text())) {
+        if ((entry.flags & FI_RECV) != 0) ++others_[other].announced_gaps;
         return;
       }
     }
@@ -296,7 +308,7 @@ class Member {
       check_error(entry, operation ? std::optional(operation.mapped().to) : std::nullopt);
     }
     if (operation) return operation.mapped().end(entry.error == 0);
-    if (entry.id == 0 && entry.error != 0) return;  // of an inject
+    if (entry.id == 0 && entry.error != 0) return;  // of what had completed, or had no receive
     const auto receive = std::find_if(receives_.begin(), receives_.end(),
                                       [&](const Receive& one) { return one.id == entry.id; });
     require(receive != receives_.end() && !receive->entry, "an operation ended twice");
@@ -338,6 +350,7 @@ class Member {
   Domain domain_;
   Endpoint endpoint_;
   Remote region_;  // the same at every member
+  Clock::time_point outage_until_;
   int wait_fd_ = -1;
   uintptr_t last_id_ = 0;
   std::vector<Buffer> free_;

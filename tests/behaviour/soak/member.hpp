@@ -1,9 +1,9 @@
 // One process of the soak. It sends messages, RMA and atomics to all the others, and checks theirs.
 //
 // Members have fixed seats, half on each test host. Between two steady ones nothing may fail or go
-// missing. A mortal one is killed, stopped and replaced, so what involves it may fail, with an
-// error that names the peer. Nothing may ever be wrong, arrive twice, pass another or stay
-// unfinished.
+// missing, except in a cut that is longer than the time-out. A mortal one is killed, stopped and
+// replaced, so what involves it may fail, with an error that names the peer. Nothing may ever be
+// wrong, arrive twice, pass another, follow a gap that no error announced, or stay unfinished.
 #pragma once
 
 #include "behaviour/rig/process.hpp"
@@ -16,6 +16,8 @@ inline constexpr size_t kSteadySeats = 4;  // the first ones; even seats are on 
 // What a member can be told while it works.
 enum Order : uint64_t {
   kCarryOn,
+  kLongCut,  // is about to begin
+  kHealed,
   kClose,   // its endpoint, in the midst of everything
   kExit,    // with its endpoint open
   kFinish,  // succeed once more with everyone, and answer with the successes and the errors

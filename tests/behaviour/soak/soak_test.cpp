@@ -15,7 +15,7 @@
 namespace weft::behaviour::soak {
 namespace {
 
-// Far longer than a cut, even on a loaded machine.
+// Far longer than a short cut, even on a loaded machine.
 constexpr auto kPeerTimeout = 6s;
 
 std::vector<Link> two_hosts() {
@@ -82,6 +82,12 @@ class Soak : public LinkFixture {
     on_both_hosts("nft delete table inet cut");
   }
 
+  void cut_past_the_timeout() {
+    tell_all(kLongCut);
+    cut("eth0, eth1", [] { std::this_thread::sleep_for(kPeerTimeout + 500ms); });
+    tell_all(kHealed);
+  }
+
   void replace(size_t seat) {
     if (below(2) == 0) pause();
     seat_member(seat);
@@ -135,6 +141,7 @@ TEST_P(Soak, MixedTrafficOutlivesLossCutsAndDeaths) {
       [&] { cut("eth0"); },
       [&] { cut("eth1"); },
       [&] { cut("eth0, eth1"); },
+      [&] { cut_past_the_timeout(); },
       [&] { kill_and_replace(false); },
       [&] { kill_and_replace(true); },
       [&] { dismiss_and_replace(kClose); },
