@@ -91,9 +91,7 @@ void Connector::on_channel_ended(Peer& peer, const link::Ending& ending) {
   bool dropped = false;
   if (const auto& last = ending.final_state) {
     if (!ordered) received = last->received;
-    if (ending.cause == Cause::kViolation) {
-      dropped = ordered ? session.ordered_sent() != 0 : session.dropped_by_peer(last->received);
-    }
+    dropped = received && ending.cause == Cause::kViolation && session.dropped_by_peer(*received);
     if (last->loss == Loss::kCertain ||
         (last->loss == Loss::kUnacknowledged &&
          wire::precedes(session.sequencer.position().ordered, last->sent))) {

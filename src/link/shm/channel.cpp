@@ -38,7 +38,10 @@ void ShmChannel::start(Mapped<Pair> pair, Mapped<Home> peer_home, bool dialled) 
 }
 
 void ShmChannel::stop(bool peer_gone) {
-  if (open_) take_back_chunks();
+  if (open_) {
+    take_back_chunks();
+    reader_.release();  // the peer reports what lies beyond as lost
+  }
   if (!peer_gone) direct_.revoke_windows();
   if (device_copy_) device_copy_->stop();
   for (; peer_gone && !loans_.empty(); loans_.pop_front()) {
@@ -213,7 +216,7 @@ bool ShmChannel::deliver() {
       if (chunk >= kChunkCount) return false;
       deliver_chunk(ConstBytes(peer_home_->chunks[chunk]).first(header.size));
       reader_.pass(sizeof chunk);
-      release();
+      if (open_) release();
     } else if (header.kind == Kind::kSkip) {
       reader_.pass(body.size());
     } else {
