@@ -8,7 +8,7 @@ namespace weft {
 template <class Tag = void>
 class ListNode {
  public:
-  ListNode() = default;
+  ListNode() {}  // NOLINT(modernize-use-equals-default): that would zero `previous_`
   ListNode(const ListNode&) = delete;
   ListNode& operator=(const ListNode&) = delete;
   ~ListNode() { unlink(); }
@@ -35,7 +35,7 @@ class ListNode {
   }
 
   ListNode* next_ = nullptr;
-  ListNode* previous_ = nullptr;
+  ListNode* previous_;  // set only while it is linked
 };
 
 // An intrusive list: it neither allocates nor owns.

@@ -73,6 +73,7 @@ void PostedQueue::index_newcomers() {
 
 void PostedQueue::unindex(Posted& posted) {
   posted.entry_.unlink();
+  posted.context_entry_.unlink();
   const auto in_use = find_mask(posted.pattern_.mask());
   if (--in_use->count == 0) masks_.erase(in_use);
 }
@@ -86,6 +87,7 @@ Posted* PostedQueue::find_context(void* context) {
   if (all_.empty()) return nullptr;
   if (all_.front().context_ == context) return &all_.front();
   const auto hash = [](const void* value) { return mix(reinterpret_cast<uintptr_t>(value)); };
+  index_newcomers();
   contexts_.reserve(size_);
   Posted* posted =
       first_newcomer(all_, [](const Posted& item) { return !item.context_entry_.linked(); });

@@ -73,7 +73,7 @@ class Posted : public ListNode<Posted> {
   void* context_;
   uint64_t age_;
   HashIndex::Entry entry_;
-  HashIndex::Entry context_entry_;
+  HashIndex::Entry context_entry_;  // linked only while the other is
 };
 
 class PostedQueue {
@@ -86,7 +86,6 @@ class PostedQueue {
 
   void remove(Posted& posted) {
     if (posted.entry_.linked()) unindex(posted);
-    posted.context_entry_.unlink();
     posted.unlink();
     --size_;
   }

@@ -9,7 +9,7 @@
 namespace weft::cli::doctor {
 namespace {
 
-constexpr uint64_t kLeastDatagram = 1200;  // what Weft's handshake takes
+constexpr uint64_t kLeastDatagram = 512;  // what Weft's handshake takes
 
 std::string way(const Path& path, size_t from) {
   return fmt::format("from {} to {}", path.sides[from].address.str(),
