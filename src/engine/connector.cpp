@@ -12,6 +12,7 @@ namespace {
 
 constexpr Duration kShortestRetryWait = 20ms;
 constexpr Duration kLongestRetryWait = 1s;
+constexpr Duration kLastNoticeTimeout = 300ms;
 
 }  // namespace
 
@@ -39,17 +40,21 @@ wire::SessionState Connector::state_for(const Peer& peer) const {
 }
 
 Duration Connector::timeout_for(const Peer& peer) const {
+  if (commons_.leaving && peer.reconnect->for_notice) return kLastNoticeTimeout;
   const bool has_answered = peer.session.peer_incarnation() != 0;
   return has_answered ? commons_.settings.peer_timeout : commons_.settings.dial_timeout;
 }
 
 void Connector::dial(Peer& peer, bool for_notice) {
   Reconnect& reconnect = reconnect_of(peer);
-  // An operation does not inherit what is left of the time-out of a dial for the notice.
-  if (peer.channel() != nullptr) peer.channel()->close(link::Cause::kClosed, {});
+  reconnect.for_notice = reconnect.last_try = for_notice;
+  if (peer.channel() != nullptr) {
+    // A dial for the notice is under way. Over a network, what is left of its time-out will not do.
+    if (peer.traits().ordered) return;
+    peer.channel()->close(link::Cause::kClosed, {});
+  }
   peer.use_channel(nullptr, nullptr);
   commons_.reconnect_timers.cancel(reconnect);
-  reconnect.for_notice = reconnect.last_try = for_notice;
   reconnect.patient = false;
   reconnect.next_link = 0;
   reconnect.started = reconnect.try_started = commons_.now();
@@ -58,6 +63,12 @@ void Connector::dial(Peer& peer, bool for_notice) {
                        "same user on this host"};
   peer.start_dialling();
   try_links(peer);
+}
+
+void Connector::hurry_notice(Peer& peer) {
+  const Reconnect* outage = peer.reconnect.get();
+  if (outage == nullptr || !outage->linked() || !outage->has_notice()) return;
+  if (peer.state() == Peer::State::kClosed || outage->for_notice) dial(peer, true);
 }
 
 void Connector::try_links(Peer& peer) {

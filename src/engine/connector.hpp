@@ -46,6 +46,9 @@ class Connector {
   void on_closed(Peer& peer, const link::Ending& ending);
   void on_stalled(Peer& peer, std::string_view trouble);
 
+  // The endpoint begins to close: a loss notice that is owed gets one last, short dial.
+  void hurry_notice(Peer& peer);
+
   // Ends the session from this side.
   void hang_up(Peer& peer, const link::Ending& ending);
 

@@ -23,6 +23,10 @@ T* first_newcomer(const List<T, T>& list, IsNew is_new) {
 
 }  // namespace
 
+size_t MatchMask::Hash::operator()(const MatchMask& mask) const {
+  return mix(mask.ignore) + (mask.directed ? 1 : 0);
+}
+
 uint64_t MatchMask::hash(const MatchKey& key) const {
   return mix(mix(key.tag | ignore) + (directed ? reinterpret_cast<uintptr_t>(key.source) : 0));
 }
@@ -48,8 +52,8 @@ void HashIndex::add(Entry& entry, uint64_t hash, void* owner) {
 Posted* PostedQueue::search(MatchKey key) {
   index_newcomers();
   Posted* oldest = nullptr;
-  for (const MaskInUse& in_use : masks_) {
-    for (const HashIndex::Entry& entry : index_.chain(in_use.mask.hash(key))) {
+  for (const auto& [mask, count] : masks_) {
+    for (const HashIndex::Entry& entry : index_.chain(mask.hash(key))) {
       auto* posted = static_cast<Posted*>(entry.owner);
       if (!posted->pattern_.fits(key)) continue;
       if (oldest == nullptr || posted->age_ < oldest->age_) oldest = posted;
@@ -64,9 +68,7 @@ void PostedQueue::index_newcomers() {
   Posted* posted = first_newcomer(all_, [](const Posted& item) { return !item.entry_.linked(); });
   for (; posted != nullptr; posted = all_.after(*posted)) {
     const MatchMask mask = posted->pattern_.mask();
-    auto in_use = find_mask(mask);
-    if (in_use == masks_.end()) in_use = masks_.insert(in_use, {mask, 0});
-    ++in_use->count;
+    ++masks_[mask];
     index_.add(posted->entry_, mask.hash(posted->pattern_.key), posted);
   }
 }
@@ -74,13 +76,10 @@ void PostedQueue::index_newcomers() {
 void PostedQueue::unindex(Posted& posted) {
   posted.entry_.unlink();
   posted.context_entry_.unlink();
-  const auto in_use = find_mask(posted.pattern_.mask());
-  if (--in_use->count == 0) masks_.erase(in_use);
-}
-
-std::vector<PostedQueue::MaskInUse>::iterator PostedQueue::find_mask(const MatchMask& mask) {
-  return std::find_if(masks_.begin(), masks_.end(),
-                      [&](const MaskInUse& in_use) { return in_use.mask == mask; });
+  const auto in_use = masks_.find(posted.pattern_.mask());
+  if (--in_use.value() == 0) masks_.erase(posted.pattern_.mask());
+  // A search visits every bucket, so the room of many masks must not stay.
+  if (masks_.empty() && masks_.bucket_count() > 16) masks_ = {};
 }
 
 Posted* PostedQueue::find_context(void* context) {

@@ -6,9 +6,10 @@
 // rule out one table keyed by tag, so a key is hashed once for each MatchMask in use.
 #pragma once
 
+#include <tsl/robin_map.h>
+
 #include <cstdint>
 #include <memory>
-#include <vector>
 
 #include "base/list.hpp"
 
@@ -22,6 +23,10 @@ struct MatchKey {
 
 // Which parts of a key a receive looks at.
 struct MatchMask {
+  struct Hash {
+    size_t operator()(const MatchMask& mask) const;
+  };
+
   uint64_t ignore;
   bool directed;
 
@@ -102,22 +107,16 @@ class PostedQueue {
   const List<Posted, Posted>& all() const { return all_; }
 
  private:
-  struct MaskInUse {
-    MatchMask mask;
-    size_t count;
-  };
-
   [[gnu::noinline]] Posted* search(MatchKey key);
   void index_newcomers();
   [[gnu::noinline]] void unindex(Posted& posted);
-  std::vector<MaskInUse>::iterator find_mask(const MatchMask& mask);
 
   List<Posted, Posted> all_;  // those in either index come first
   size_t size_ = 0;
   uint64_t next_age_ = 0;
   HashIndex index_;
   HashIndex contexts_;
-  std::vector<MaskInUse> masks_;
+  tsl::robin_map<MatchMask, size_t, MatchMask::Hash> masks_;  // how many in the index have each
 };
 
 }  // namespace weft::engine

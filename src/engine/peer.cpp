@@ -81,7 +81,7 @@ void Peer::attach(Exchange& exchange) {
 bool Peer::undelivered() const {
   if (connected() && (state_ != State::kOpen || !controls_.empty() || !channel_->drained()))
     return true;
-  if (state_ == State::kDialling && reconnect->resuming) return true;
+  if (state_ == State::kDialling && (reconnect->resuming || reconnect->for_notice)) return true;
   for (const Exchange& exchange : exchanges_) {
     if (exchange.outlives_close()) return true;
   }
@@ -90,7 +90,7 @@ bool Peer::undelivered() const {
 
 bool Peer::has_unsent_data() const {
   for (const Exchange& exchange : exchanges_) {
-    if (exchange.has_unsent_data()) return true;
+    if (exchange.outlives_close() && exchange.has_unsent_data()) return true;
   }
   return false;
 }

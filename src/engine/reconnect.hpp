@@ -25,6 +25,8 @@ struct Reconnect : Timer, ListNode<> {
     --peer.commons().reconnects;
   }
 
+  bool has_notice() const { return peer.session.owes_loss_notice || lost_at != Time::min(); }
+
   Peer& peer;
   uint64_t
       proposal;  // the same in every try, so that a peer which accepted an earlier one can tell

@@ -21,6 +21,12 @@ constexpr Duration kLongestNoticeWait = 16s;
 // A dial asks more often than this, so it would have reached a peer that was up this long before.
 constexpr Duration kDialMargin = 500ms;
 
+// What the peer lacks, of the data that the caller has let go of.
+Loss loss_by_closing(const Peer& peer) {
+  if (peer.has_unsent_data()) return Loss::kCertain;
+  return peer.session.unacknowledged().data ? Loss::kUnacknowledged : Loss::kNone;
+}
+
 wire::FinalState final_state(const Session& session, Loss loss) {
   return {session.ordered_sent(), session.sequencer.position().ordered, loss};
 }
@@ -125,28 +131,38 @@ void Connector::on_dial_failed(Peer& peer, const link::Ending& ending) {
   peer.drop_channel();
   commons_.reconnect_timers.cancel(reconnect);
   bool data_lost = false;
+  const bool silent = ending.cause == Cause::kTimedOut;
   if (std::exchange(reconnect.resuming, false)) {
     data_lost = give_up(peer, failure, std::nullopt, false);
-    remember(peer);
   } else if (peer.abort_exchanges(failure)) {
     data_lost = true;
-    const bool silent = ending.cause == Cause::kTimedOut;
     reconnect.lost_at = silent ? std::max(reconnect.try_started, commons_.now() - kDialMargin)
                                : reconnect.try_started;
   }
-  set_idle_timer(reconnect);
+  // An address that has only ever refused is most likely nobody's.
+  const bool may_be_there = silent || (peer.session.peer_incarnation() != 0 && !peer.closed);
+  if (data_lost && may_be_there) {
+    remember(peer);
+  } else {
+    set_idle_timer(reconnect);
+  }
   if (!reconnect.for_notice) lose(peer, ending, ending.cause, data_lost, anything_failed);
 }
 
 void Connector::hang_up(Peer& peer, const link::Ending& ending) {
   if (peer.connected() && !peer.traits().commit_delivers) peer.session.take_back(*peer.channel());
   const bool ordered = peer.connected() && peer.traits().ordered;
+  // The endpoint may close before a notice is due, so a clean close must not pass for a whole one.
+  const Loss loss = ending.cause == Cause::kClosed ? loss_by_closing(peer) : Loss::kNone;
   if (peer.channel() != nullptr)
-    peer.channel()->close(ending.cause, final_state(peer.session, Loss::kNone));
+    peer.channel()->close(ending.cause, final_state(peer.session, loss));
   peer.drop_channel();
   if (peer.reconnect) peer.reconnect->resuming = false;
   const bool anything_failed = !peer.exchanges().empty();
-  const bool data_lost = give_up(peer, failure_of(peer, ending), std::nullopt, false);
+  // The self link drops its frames as it closes, and has no other side to report that.
+  const bool dropped =
+      ending.cause == Cause::kViolation && peer.session.peer_incarnation() == incarnation_;
+  const bool data_lost = give_up(peer, failure_of(peer, ending), std::nullopt, dropped);
   if (ordered) peer.session.forget();
   if (peer.reconnect) set_idle_timer(*peer.reconnect);
   if (data_lost || ending.cause == Cause::kViolation) remember(peer);
@@ -156,8 +172,7 @@ void Connector::hang_up(Peer& peer, const link::Ending& ending) {
 void Connector::close(Peer& peer, Cause cause) {
   Session& session = peer.session;
   if (peer.connected() && !peer.traits().commit_delivers) session.take_back(*peer.channel());
-  Loss loss = session.unacknowledged().data ? Loss::kUnacknowledged : Loss::kNone;
-  if (peer.has_unsent_data()) loss = Loss::kCertain;
+  Loss loss = loss_by_closing(peer);
   if (loss != Loss::kNone) {
     losses_.print(peer, {Cause::kTimedOut, "this endpoint closed, and FI_WEFT_LINGER ran out"},
                   true, true);
@@ -221,7 +236,7 @@ void Connector::set_idle_timer(Reconnect& reconnect) {
   commons_.reconnect_timers.cancel(reconnect);
   if (!reconnect.linked()) return;
   Time due = reconnect.forget_at;
-  if (reconnect.peer.session.owes_loss_notice) {
+  if (reconnect.has_notice()) {
     reconnect.notice_wait =
         std::clamp(2 * reconnect.notice_wait, kFirstNoticeWait, kLongestNoticeWait);
     due = std::min(due, commons_.now() + reconnect.notice_wait);

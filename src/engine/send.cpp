@@ -13,7 +13,8 @@ class Send final : public Operation {
   Send(Peer& peer, const Request& request) : Operation(peer, request), tag_(request.tag) {
     // A short message that has to wait is copied even if the caller did not ask: then it is still
     // delivered when the caller closes or exits without waiting for it.
-    if (request.size <= kMaxInject) own_payload();
+    const bool inject = (request.flags & FI_INJECT) != 0;
+    if (inject || (request.size <= kMaxInject && !commons().copies.exceeded())) own_payload();
   }
 
   bool transmit() override {

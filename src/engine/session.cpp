@@ -93,6 +93,10 @@ void Session::survey() {
 Session::Unacknowledged Session::unacknowledged(std::optional<uint32_t> received) const {
   Unacknowledged result{incomplete_, incomplete_, incomplete_};
   if (!replay_) return result;
+  // The link acknowledged frames behind one that is missing. The peer only holds those, and drops
+  // them with the session. What they were is not known any more.
+  if (wire::precedes(received.value_or(acknowledged_), replay_->complete_from.ordered))
+    result = {true, true, true};
   for (const auto& frame : std::span(replay_->frames).subspan(replay_->next)) {
     const auto header = load<wire::FrameHeader>(frame.data());
     if (received && wire::is_ordered(header.opcode) && wire::precedes(header.number, *received)) {

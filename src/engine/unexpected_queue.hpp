@@ -90,7 +90,7 @@ class UnexpectedQueue {
     while (slots_[first_] == nullptr) ++first_;
   }
 
-  Entry* find(const Pattern& pattern) noexcept {
+  Entry* find(const Pattern& pattern) {
     if (size_ == 0) return nullptr;
     return pattern.fits(slots_[first_]->key()) ? slots_[first_] : search(pattern);
   }
@@ -111,12 +111,6 @@ class UnexpectedQueue {
 
  private:
   static constexpr size_t kShortScan = 16;
-
-  struct MaskHash {
-    size_t operator()(const MatchMask& mask) const {
-      return MatchMask{0, false}.hash({mask.ignore, nullptr}) + (mask.directed ? 1 : 0);
-    }
-  };
 
   [[gnu::noinline]] void make_room() {
     if (size_ <= slots_.size() / 2) close_holes(slots_.size());
@@ -148,7 +142,7 @@ class UnexpectedQueue {
     return nullptr;
   }
 
-  [[gnu::noinline]] Entry* search(const Pattern& pattern) noexcept {
+  [[gnu::noinline]] Entry* search(const Pattern& pattern) {
     const MatchMask mask = pattern.mask();
     SlotIndex* index = slots_.size() - first_ > kShortScan ? index_for(mask) : nullptr;
     if (index == nullptr) return scan(pattern);
@@ -171,7 +165,7 @@ class UnexpectedQueue {
   }
 
   // Null if there is no room for it.
-  SlotIndex* index_for(const MatchMask& mask) noexcept {
+  SlotIndex* index_for(const MatchMask& mask) {
     if (const auto known = indexes_.find(mask); known != indexes_.end()) {
       if (known->second.capacity() >= slots_.size()) return &known.value();
       index_bytes_ -= SlotIndex::bytes_for(known->second.capacity() / 2);
@@ -196,7 +190,7 @@ class UnexpectedQueue {
   std::vector<Entry*> slots_;
   size_t first_ = 0;  // no hole, unless the queue is empty
   size_t size_ = 0;
-  tsl::robin_map<MatchMask, SlotIndex, MaskHash> indexes_;
+  tsl::robin_map<MatchMask, SlotIndex, MatchMask::Hash> indexes_;
   size_t index_limit_;
   size_t index_bytes_ = 0;
   size_t scans_ = 0;  // for want of room for an index

@@ -75,19 +75,19 @@ void Worker::start(Helper& helper) {
 
 int Worker::send_slowly(Peer* peer, fi_addr_t address, const Request& request) {
   if (datagrams_ && peer != nullptr && !commons_.leaving) return datagrams_->send(*peer, request);
-  const int refusal = admit(peer, address, request.size);
+  const int refusal = admit(peer, address, request.flags);
   if (refusal == 0) queue_send(*peer, request);
   return refusal;
 }
 
-int Worker::admit(Peer* peer, fi_addr_t address, size_t size) {
+int Worker::admit(Peer* peer, fi_addr_t address, uint64_t flags) {
   if (listener != nullptr && (peer == nullptr || commons_.leaving)) return -FI_ENOTCONN;
   if (commons_.leaving) return -FI_EOPBADSTATE;
   if (peer == nullptr) {
     log::warn("{:#x} is not in the endpoint's address vector", address);
     return -FI_EINVAL;
   }
-  const bool over_budget = size <= kMaxInject && !Operation::has_room_for_copy(*peer);
+  const bool over_budget = (flags & FI_INJECT) != 0 && !Operation::has_room_for_copy(*peer);
   if (over_budget) commons_.copies.start_holding_back(commons_.recently);
   if (over_budget || !Operation::has_room(*peer)) {
     progress();
@@ -98,7 +98,7 @@ int Worker::admit(Peer* peer, fi_addr_t address, size_t size) {
 }
 
 int Worker::access_slowly(Peer* peer, fi_addr_t address, const AccessRequest& request) {
-  const int refusal = admit(peer, address, request.size);
+  const int refusal = admit(peer, address, request.flags);
   if (refusal == 0) queue_access(*peer, request);
   return refusal;
 }
@@ -235,6 +235,11 @@ void Worker::on_connected(link::Channel& channel, const wire::SessionState& stat
   log::info("{} reaches {} over {}", name_, peer.name(), peer.traits().name);
 }
 
+void Worker::on_connect_abandoned(const wire::Name& name) {
+  if (listener != nullptr || name.context >= kMaxContexts) return;
+  losses_.report_inbound(directory_.find(name));
+}
+
 void Worker::on_stalled(link::Channel& channel, std::string_view trouble) {
   connector_.on_stalled(peer_of(channel), trouble);
 }
@@ -356,7 +361,10 @@ void Worker::start_leaving(link::Cause cause, Time deadline) {
   close_cause_ = cause;
   close_deadline_ = deadline;
   receives().drop_all();
-  directory_.for_each([](Peer& peer) { peer.take_leave(); });
+  directory_.for_each([this](Peer& peer) {
+    peer.take_leave();
+    connector_.hurry_notice(peer);
+  });
 }
 
 bool Worker::has_left() {

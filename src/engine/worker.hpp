@@ -171,6 +171,7 @@ class Worker final : private link::Host {
                                                        const wire::Name& name,
                                                        const wire::SessionState& state) override;
   void on_connected(link::Channel& channel, const wire::SessionState& state) override;
+  void on_connect_abandoned(const wire::Name& name) override;
   void on_stalled(link::Channel& channel, std::string_view trouble) override;
   void on_writable(link::Channel& channel) override;
   void on_frame(link::Channel& channel, ConstBytes frame) override;
@@ -182,7 +183,7 @@ class Worker final : private link::Host {
   int send_slowly(Peer* peer, fi_addr_t address, const Request& request);
   int access_slowly(Peer* peer, fi_addr_t address, const AccessRequest& request);
   int receive_slowly(fi_addr_t source, const Request& request, uint64_t ignore);
-  int admit(Peer* peer, fi_addr_t address, size_t size = 0);
+  int admit(Peer* peer, fi_addr_t address, uint64_t flags = 0);
   void on_notice(Peer& peer, ConstBytes body);
   bool on_loss(Peer& peer, link::Cause cause, const Failure& failure);
   [[gnu::cold]] void on_exception(Peer& peer);

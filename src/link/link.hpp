@@ -161,6 +161,9 @@ class Host {
   // The peer has accepted our connect, with this answer.
   virtual void on_connected(Channel& channel, const wire::SessionState& state) = 0;
 
+  // A peer that passed the handshake's checks has closed before it was accepted, with data for us.
+  virtual void on_connect_abandoned(const wire::Name& /*peer*/) {}
+
   // The channel is newly open, whichever side asked, or has room again after a failed reserve.
   virtual void on_writable(Channel& channel) = 0;
 

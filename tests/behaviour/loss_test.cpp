@@ -91,6 +91,22 @@ TEST_P(Losses, ALingerThatRunsOutGivesBothSidesAnEntryAfterAPrefix) {
   EXPECT_TRUE(receiver.succeeds());
 }
 
+using LocalLosses = LinkFixture;
+RUN_ON(local_links, LocalLosses);
+
+TEST_P(LocalLosses, ALingerThatRunsOutInTheFirstDialReachesThePeer) {
+  configure("LINGER", "10ms");
+  const Node& node = add();
+  Process receiver(kCounter);
+  const fi_addr_t to = receiver.meet(node);
+  receiver.stop();
+  node.inject({}, to);
+  drop(node);
+  receiver.resume();
+  EXPECT_EQ(receiver.hear(), 0U);
+  EXPECT_TRUE(receiver.succeeds());
+}
+
 TEST_P(Losses, AMessageThatItsSenderDroppedIsNotReplacedByTheNext) {
   open();
   flush();

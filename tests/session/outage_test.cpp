@@ -168,6 +168,54 @@ TEST_F(Outage, AFailedDialIsReportedOnlyToAPeerThatWasThere) {
   }
 }
 
+TEST_F(Outage, AMessageThatWasHeldBehindALostReadIsReportedAsLost) {
+  connect();
+  world.toward[1]->cut = true;
+  a->read(9, 8);
+  run_for(1us);
+  world.toward[1]->cut = false;
+  a->inject(2);
+  run_for(150us);  // its acknowledgement is on the way back
+  world.cut_for(12s);
+  run_for(1min);
+  a->inject(3);
+  run_for(1s);
+  b->receive(2);
+  run_for(1s);
+  EXPECT_THAT(b->received_numbers(), ElementsAre(1, 3));
+  EXPECT_THAT(a->failures(), SizeIs(2));
+  EXPECT_THAT(b->failures(), SizeIs(1));
+}
+
+TEST_F(Outage, ALossInADialReachesAPeerThatOnlyWaits) {
+  start();
+  b->receive(1);
+  world.cut_for(30s);
+  a->inject(1);
+  EXPECT_LT(time_to_failure(*b), 50s);
+}
+
+TEST_F(Outage, AnEndpointThatClosesAfterALossStillTellsItsPeer) {
+  connect();
+  b->receive(2);
+  world.cut_for(10s + 100ms);
+  a->inject(2);
+  run_for(10s + 200ms);
+  ASSERT_THAT(a->failures(), SizeIs(1));
+  a->close();
+  EXPECT_LT(time_to_failure(*b), 1s);
+}
+
+TEST_F(Outage, SendsThatAreNoInjectsAreNotRefusedForWantOfRoomForCopies) {
+  Settings settings = Settings::defaults();
+  settings.unexpected_limit = 0;
+  connect(settings);
+  for (uint64_t number = 2; number < 30'000; ++number) {
+    ASSERT_TRUE(a->send(number, 1000, 0));
+    if (number % 500 == 0) run_for(1ms);
+  }
+}
+
 TEST_F(Outage, ALostOfferFailsTheReceiveThatWouldHaveTakenIt) {
   connect();
   a->send(2, 50'000, FI_COMPLETION);

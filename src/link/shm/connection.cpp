@@ -91,8 +91,8 @@ void Connection::redial() {
 }
 
 void Connection::on_ready(uint32_t events) {
-  // A hello whose sender has given up is not worth an offer.
-  if (state_ == State::kAnswering && (events & EPOLLHUP) != 0) return finish(true);
+  // A dialler that has given up is not worth a channel, but its goodbye may tell of a loss.
+  const bool abandoned = state_ == State::kAnswering && (events & EPOLLHUP) != 0;
   try {
     while (state_ != State::kOver) {
       const Letter letter = receive_note(socket_);
@@ -106,7 +106,11 @@ void Connection::on_ready(uint32_t events) {
       }
       if (letter.note.type == Note::Type::kGoodbye)
         return on_goodbye(letter.note.cause, letter.note.final_state);
-      if (state_ != State::kOpen) on_note(letter);
+      if (!abandoned) {
+        if (state_ != State::kOpen) on_note(letter);
+      } else if (letter.note.type == Note::Type::kHello && !find_fault(letter.note, link_.key_)) {
+        peer_ = letter.note.from;
+      }
     }
   } catch (const Error& error) {
     if (state_ != State::kParting) fail({Cause::kLocalFailure, error.what()});
@@ -165,7 +169,9 @@ void Connection::on_goodbye(Cause cause, const std::optional<wire::FinalState>& 
   if (state_ == State::kOver || state_ == State::kParting) return;
   finish(true);
   if (cause > Cause::kLocalFailure) cause = Cause::kViolation;
-  if (known_to_host) household_.host.on_closed(*this, {cause, explain(cause), final_state});
+  if (known_to_host) return household_.host.on_closed(*this, {cause, explain(cause), final_state});
+  const bool lost_data = final_state && final_state->loss != wire::FinalState::Loss::kNone;
+  if (lost_data && peer_.address.complete()) household_.host.on_connect_abandoned(peer_);
 }
 
 void Connection::fail(const Ending& ending) {

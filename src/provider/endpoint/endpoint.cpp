@@ -121,11 +121,15 @@ Endpoint::~Endpoint() {
   if (original_) return;
   guard([this] {
     const engine::Worker::Intrusion intrusion(worker());
+    // This reports only what it loses, and so comes while the queue is still bound.
+    if (parent_ && directions_ == FI_SEND) worker().abandon(FI_SEND, station_->closing_deadline());
     const uint64_t sides = whole_sides(directions_);
     worker().reporter().bind(sides, static_cast<engine::CompletionStream*>(nullptr));
     worker().reporter().bind(sides, static_cast<engine::Counter*>(nullptr));
-    if (parent_ && directions_ == FI_RECV) worker().keep_inbound_entries();
-    if (parent_) worker().abandon(directions_, station_->closing_deadline());
+    if (parent_ && directions_ == FI_RECV) {
+      worker().keep_inbound_entries();
+      worker().abandon(FI_RECV, station_->closing_deadline());
+    }
     return 0;
   });
   for (const Binding& binding : bindings_) {
