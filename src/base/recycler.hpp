@@ -51,18 +51,28 @@ class Recycler {
 
   // Raw blocks of 1 to kLargest bytes. They come from operator new.
   void* take(size_t size) {
-    const size_t index = (size - 1) / kStep;
-    Shelf& shelf = shelves_[index];
-    if (shelf.top == nullptr) return ::operator new((index + 1) * kStep);
+    Shelf& shelf = shelves_[(size - 1) / kStep];
+    if (shelf.top == nullptr) {
+      void* block = ::operator new(rounded(size));
+      allocated_ += rounded(size);
+      return block;
+    }
     --shelf.count;
     return std::exchange(shelf.top, shelf.top->next);
   }
 
   void give(void* block, size_t size) {
     Shelf& shelf = shelves_[(size - 1) / kStep];
-    if (shelf.count >= kMostKept) return ::operator delete(block);
-    shelve(shelf, block);
+    if (shelf.count < kMostKept) return shelve(shelf, block);
+    disown(size);
+    ::operator delete(block);
   }
+
+  // A block of that size will go to operator delete, and not come back here.
+  void disown(size_t size) { allocated_ -= rounded(size); }
+
+  // The bytes of the blocks that are in use or kept.
+  size_t allocated() const { return allocated_; }
 
  private:
   static constexpr size_t kStep = 64;
@@ -81,12 +91,17 @@ class Recycler {
     size_t count = 0;
   };
 
+  static size_t rounded(size_t size) {
+    return (size + kStep - 1) / kStep * kStep;
+  }
+
   static void shelve(Shelf& shelf, void* block) {
     ++shelf.count;
     shelf.top = new (block) Block{shelf.top};
   }
 
   std::array<Shelf, kShelves> shelves_{};
+  size_t allocated_ = 0;
 };
 
 }  // namespace weft

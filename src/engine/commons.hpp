@@ -39,6 +39,7 @@ struct Commons {
     static_assert(sizeof(T) >= sizeof(CompletionStream::Spilled));
     if (reporter.failure_needs_block(completion.flags)) {
       operation.~T();
+      recycler.disown(size);
       return reporter.fail(completion, failure, &operation);
     }
     recycler.destroy(operation, size);

@@ -233,11 +233,13 @@ void UnexpectedStore::fetch_copied_offers(Peer& sender) {
   for (const auto& [context, message] : claimed_) fetch(*message);
 }
 
-bool UnexpectedStore::run_timers(Time now) {
+void UnexpectedStore::run_timers(Time now) {
   spares_.tend(now);
-  if (!backpressure_.budget().run_timers(now)) return false;
+  backpressure_.budget().run_timers(now);
+}
+
+void UnexpectedStore::shrink() {
   for (Queue& waiting : queues_) waiting.shrink();
-  return true;
 }
 
 }  // namespace weft::engine

@@ -92,9 +92,13 @@ class UnexpectedStore {
   // The peer is closing. Its caller has let go of these, so they are fetched, budget or not.
   void fetch_copied_offers(Peer& sender);
 
-  // Returns true when freed memory should go back to the system.
-  bool run_timers(Time now);
-  Time next_deadline(Time now) { return backpressure_.budget().next_deadline(now); }
+  void run_timers(Time now);
+  Time next_deadline() { return backpressure_.budget().next_deadline(); }
+
+  size_t charged() { return backpressure_.budget().used(); }
+
+  // Frees the room that the indexes no longer need.
+  void shrink();
 
  private:
   friend class UnexpectedPayload;

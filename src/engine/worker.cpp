@@ -160,11 +160,18 @@ bool Worker::tend() {
   const bool moved = poller_.dispatch();
   for (const auto& link : links_) link->tend(now);
   connector_.run_timers(now);
-  const bool copies_shrank = commons_.copies.run_timers(now);
-  // malloc keeps small blocks that were freed, and a flood of messages leaves many.
-  if (inbox_.unexpected().run_timers(now) || copies_shrank) malloc_trim(0);
+  commons_.copies.run_timers(now);
+  inbox_.unexpected().run_timers(now);
+  if (trim_timer_.expired(now, memory_in_use())) {
+    inbox_.unexpected().shrink();
+    malloc_trim(0);  // malloc keeps small blocks that were freed, and a flood leaves many
+  }
   directory_.free_unused();
   return moved;
+}
+
+size_t Worker::memory_in_use() {
+  return commons_.recycler.allocated() + commons_.copies.used() + inbox_.unexpected().charged();
 }
 
 void Worker::pump_backlog() {
@@ -184,8 +191,9 @@ Time Worker::next_deadline() {
   polls_until_tend_ = polls_per_tend_ = 1;
   const Time now = commons_.now();
   if (!commons_.backlog.empty()) return now;
-  Time deadline = std::min({connector_.next_deadline(), commons_.copies.next_deadline(now),
-                            inbox_.unexpected().next_deadline(now), close_deadline_});
+  Time deadline = std::min({connector_.next_deadline(), commons_.copies.next_deadline(),
+                            inbox_.unexpected().next_deadline(), close_deadline_,
+                            trim_timer_.next_deadline(now, memory_in_use())});
   for (const auto& link : links_) deadline = std::min(deadline, link->prepare_to_sleep(now));
   return deadline;
 }

@@ -15,6 +15,7 @@
 #include "engine/gate.hpp"
 #include "engine/observer.hpp"
 #include "engine/send.hpp"
+#include "engine/trim_timer.hpp"
 #include "engine/watchdog.hpp"
 
 namespace weft::engine {
@@ -190,6 +191,7 @@ class Worker final : private link::Host {
   [[gnu::cold]] void on_caller_back();
   [[gnu::cold]] void catch_up() noexcept;
   bool tend();
+  size_t memory_in_use();
   void pump_backlog();
   bool drained();
   template <class Condition>
@@ -204,6 +206,7 @@ class Worker final : private link::Host {
   Dispatcher dispatcher_;
   Poller poller_;
   Alarm alarm_;
+  TrimTimer trim_timer_;
   link::Links links_;
   Connector connector_;
   Observer observer_{commons_, directory_, inbox_, links_, poller_};

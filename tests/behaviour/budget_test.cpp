@@ -66,6 +66,35 @@ TEST_P(Budgets, WaitingSendsDoNotFillTheTransmitQueue) {
   EXPECT_TRUE(room.has_pattern());
 }
 
+// In a process of its own, whose heap has no free memory from earlier cases.
+const Role kWaitingSender("waiting sender", [](Line& parent) {
+  const Node node({.selective = true, .counters = true});
+  const fi_addr_t to = parent.meet(node);
+  const uint64_t count = parent.hear();
+  const Buffer message = Buffer::blank(2 * kKiB);
+  const size_t before = resident_bytes();
+  for (size_t i = 0; i < count; ++i) node.send(message, to, {.flags = FI_MATCH_COMPLETE});
+  const size_t growth = resident_bytes() - before;
+  parent.tell();
+  await_count(node.counters.send, count);
+  wait_until("the memory to return", [&] { return resident_bytes() < before + growth * 2 / 3; });
+});
+
+using LocalBudgets = Fixture;
+
+TEST_F(LocalBudgets, TheMemoryOfWaitingSendsGoesBackToTheSystem) {
+  constexpr uint64_t kCount = 60'000;
+  const Node& node = add({.selective = true, .counters = true});
+  Process sender(kWaitingSender);
+  sender.meet(node);
+  sender.tell(kCount);
+  sender.serve();
+  const Buffer room = Buffer::blank(2 * kKiB);
+  for (size_t i = 0; i < kCount; ++i) node.receive(room);
+  await_count(node.counters.receive, kCount);
+  EXPECT_TRUE(sender.succeeds());
+}
+
 TEST_P(Budgets, InjectsPastTheLimitKeepTheirBytesAndTheirOrder) {
   configure("UNEXPECTED_LIMIT", "0");
   open();

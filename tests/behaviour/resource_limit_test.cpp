@@ -76,6 +76,42 @@ TEST_F(ResourceLimits, PeersLeaveTheProgramDescriptorsOfItsOwn) {
   EXPECT_TRUE(limited.succeeds());
 }
 
+const Role kLastDescriptors("last descriptors", [](Line& parent) {
+  Node node;
+  const int lowest_free = dup(STDIN_FILENO);
+  close(lowest_free);
+  set_limit(RLIMIT_NOFILE, lowest_free + parent.hear());
+  std::optional<Endpoint> endpoint;
+  try {
+    endpoint = Endpoint::open(node, node);
+  } catch (const std::exception&) {
+    parent.tell(0);
+  }
+  if (endpoint) {
+    parent.tell(1);
+    parent.meet(*endpoint);
+    endpoint->receive({});
+    endpoint->received();
+  }
+  set_limit(RLIMIT_NOFILE, lowest_free + 64);
+});
+
+TEST_F(ResourceLimits, AnEndpointThatCouldOpenIsReachedWithNoDescriptorLeft) {
+  const Node& node = add();
+  size_t opened = 0;
+  for (uint64_t room = 1; opened < 5 && room < 32; ++room) {
+    Process limited(kLastDescriptors);
+    limited.tell(room);
+    if (limited.hear() != 0) {
+      ++opened;
+      node.send({}, limited.meet(node), {.flags = FI_DELIVERY_COMPLETE});
+      node.sent();
+    }
+    EXPECT_TRUE(limited.succeeds()) << room << " descriptors";
+  }
+  EXPECT_EQ(opened, 5u);
+}
+
 // ulimit -u does not bind root. A stack that cannot be mapped fails with the same error.
 const Role kNoThreads("no threads", [](Line& /*parent*/) {
   const Node node({.enabled = false});

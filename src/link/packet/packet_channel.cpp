@@ -24,7 +24,8 @@ Ending ending_for(wire::CloseReason reason) {
     case wire::CloseReason::kExited:
       return {Cause::kExited, "exited with its endpoint open"};
     default:
-      return {Cause::kViolation, "gave up the connection after a protocol error"};
+      return {Cause::kViolation,
+              "gave up the connection after a protocol error, or for lack of memory"};
   }
 }
 

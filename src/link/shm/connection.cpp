@@ -28,7 +28,7 @@ const char* explain(Cause cause) {
     case Cause::kLocalFailure:
       return "it cannot share memory: it has no descriptor or memory left, or changed its user";
     default:
-      return "it gave up the connection; its log says why";
+      return "it gave up the connection after a protocol error, or for lack of memory";
   }
 }
 

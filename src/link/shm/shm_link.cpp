@@ -41,6 +41,7 @@ ShmLink::ShmLink(Host& host, const wire::Name& name, const Settings& settings,
       reservation_(std::move(reservation)),
       listener_(listen_as(name)),
       spare_(copy_of(listener_)) {
+  if (!spare_) throw_errno("keeping a descriptor for local peers");
   host.poller().add(listener_.get(), this);
 }
 
@@ -107,6 +108,11 @@ void ShmLink::turn_away() {
   if (const Descriptor socket = answer(listener_)) {
     log::warn("refused a local peer: no file descriptor is left (see ulimit -n)");
     send_note(socket, {.type = Note::Type::kGoodbye, .cause = Cause::kLocalFailure});
+  } else if (errno == EMFILE || errno == ENFILE) {
+    // Another thread has taken the spare. Only closing the listener still ends the callers' wait.
+    log::warn("no more local peers are taken: no file descriptor is left (see ulimit -n)");
+    household_.host.poller().remove(listener_.get(), this);
+    return listener_.reset();
   }
   spare_ = copy_of(listener_);
 }

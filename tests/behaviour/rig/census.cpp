@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <malloc.h>
+#include <unistd.h>
 
 #include <ctime>
 #include <fstream>
@@ -39,6 +40,14 @@ size_t allocated_bytes() {
   }
   const struct mallinfo2 heap = mallinfo2();
   return heap.uordblks + heap.hblkhd;
+}
+
+size_t resident_bytes() {
+  if (__sanitizer_get_current_allocated_bytes != nullptr) return allocated_bytes();
+  size_t mapped = 0;
+  size_t resident = 0;
+  std::ifstream("/proc/self/statm") >> mapped >> resident;
+  return resident * static_cast<size_t>(getpagesize());
 }
 
 std::chrono::nanoseconds processor_time() {

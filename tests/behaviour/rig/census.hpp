@@ -11,6 +11,7 @@ namespace weft::behaviour {
 size_t open_descriptors();
 size_t running_threads();
 size_t allocated_bytes();
+size_t resident_bytes();  // under a sanitizer, which keeps freed memory, the allocated ones
 std::chrono::nanoseconds processor_time();
 
 // The paths of its shared mappings. Those of nameless memory begin with "/memfd:".
