@@ -74,6 +74,7 @@ const Role kWaitingSender("waiting sender", [](Line& parent) {
   const Buffer message = Buffer::blank(2 * kKiB);
   const size_t before = resident_bytes();
   for (size_t i = 0; i < count; ++i) node.send(message, to, {.flags = FI_MATCH_COMPLETE});
+  const std::vector<char> later(100 * kKiB);  // or free would shrink the heap by itself
   const size_t growth = resident_bytes() - before;
   parent.tell();
   await_count(node.counters.send, count);
