@@ -287,10 +287,20 @@ TEST_P(Allocation, AReceiveEndsExactlyOnceWhicheverAllocationFails) {
         const bool failed = std::exchange(calls_until_failure, 0) == 0;
 
         for (uintptr_t id = 1; id <= kReceives; ++id) fi_cancel(&b->ep->fid, context(id));
+        SCOPED_TRACE(testing::Message() << size << " bytes, allocation " << failing);
         std::set<uintptr_t> ended;
-        for (uintptr_t count = 0; count < accepted; ++count) ended.insert(b->receives->next().id);
-        ASSERT_EQ(ended.size(), accepted) << size << " bytes, allocation " << failing;
-        ASSERT_TRUE(b->receives->stays_empty(1ms)) << size << " bytes, allocation " << failing;
+        // A session that is given up with no receive posted is reported by an entry of its own.
+        bool may_hear_of_loss = failed;
+        const auto take = [&](const Completion& entry) {
+          if (entry.id != 0) return ended.insert(entry.id).second;
+          return entry.error == FI_ECONNRESET && std::exchange(may_hear_of_loss, false);
+        };
+        while (ended.size() < accepted) ASSERT_TRUE(take(b->receives->next()));
+        drive_for(1ms);
+        while (const std::optional<Completion> entry = b->receives->poll()) {
+          ASSERT_EQ(entry->id, 0U);
+          ASSERT_TRUE(take(*entry));
+        }
         drop(*a);
         drop(*b);
         if (!failed) break;

@@ -76,6 +76,8 @@ TEST_F(ResourceLimits, PeersLeaveTheProgramDescriptorsOfItsOwn) {
   EXPECT_TRUE(limited.succeeds());
 }
 
+// UBSan opens a pipe to check the type of an exception, and reports a fault if it cannot.
+#ifndef WEFT_SANITIZED
 const Role kLastDescriptors("last descriptors", [](Line& parent) {
   Node node;
   const int lowest_free = dup(STDIN_FILENO);
@@ -111,6 +113,7 @@ TEST_F(ResourceLimits, AnEndpointThatCouldOpenIsReachedWithNoDescriptorLeft) {
   }
   EXPECT_EQ(opened, 5u);
 }
+#endif
 
 // ulimit -u does not bind root. A stack that cannot be mapped fails with the same error.
 const Role kNoThreads("no threads", [](Line& /*parent*/) {
