@@ -72,17 +72,20 @@ std::optional<size_t> parse_count(std::string_view text) {
 }
 
 std::optional<size_t> parse_size(std::string_view text) {
-  return parse_scaled(text, {{{"", "b"}, 1},
-                             {{"k", "kb", "kib"}, 0x1p10},
-                             {{"m", "mb", "mib"}, 0x1p20},
-                             {{"g", "gb", "gib"}, 0x1p30},
-                             {{"t", "tb", "tib"}, 0x1p40}});
+  return parse_scaled(text, {{{"", "b", "byte", "bytes"}, 1},
+                             {{"k", "ki", "kb", "kib"}, 0x1p10},
+                             {{"m", "mi", "mb", "mib"}, 0x1p20},
+                             {{"g", "gi", "gb", "gib"}, 0x1p30},
+                             {{"t", "ti", "tb", "tib"}, 0x1p40}});
 }
 
 std::optional<Duration> parse_duration(std::string_view text) {
-  const auto nanoseconds = parse_scaled(
-      text,
-      {{{"us"}, 1e3}, {{"ms"}, 1e6}, {{"", "s", "sec"}, 1e9}, {{"min"}, 6e10}, {{"h"}, 36e11}});
+  const auto nanoseconds =
+      parse_scaled(text, {{{"us", "µs", "usec", "microsecond", "microseconds"}, 1e3},
+                          {{"ms", "msec", "millisecond", "milliseconds"}, 1e6},
+                          {{"", "s", "sec", "secs", "second", "seconds"}, 1e9},
+                          {{"m", "min", "mins", "minute", "minutes"}, 6e10},
+                          {{"h", "hr", "hrs", "hour", "hours"}, 36e11}});
   if (!nanoseconds) return std::nullopt;
   return Duration(*nanoseconds);
 }

@@ -19,10 +19,10 @@ std::vector<std::string> split_list(std::string_view text);
 
 std::optional<size_t> parse_count(std::string_view text);
 
-// "65536", "64k", "64 KiB", "1.5 MB". Every unit is a power of 1024.
+// "65536", "64k", "4Mi", "64 KiB", "1.5 MB". Every unit is a power of 1024.
 std::optional<size_t> parse_size(std::string_view text);
 
-// "10" (seconds), "2.5s", "500 ms", "20us", "2min".
+// "10" (seconds), "2.5s", "500 ms", "20us", "1m", "30 seconds".
 std::optional<Duration> parse_duration(std::string_view text);
 
 std::optional<bool> parse_boolean(std::string_view text);

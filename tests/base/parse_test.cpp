@@ -6,7 +6,8 @@ namespace weft {
 namespace {
 
 TEST(Parse, SizesInEveryAcceptedForm) {
-  for (const char* text : {"65536", "64k", "64K", "64 KiB", " 64kb\r\n", "65536 B", "0.0625M"}) {
+  for (const char* text : {"65536", "64k", "64K", "64 KiB", " 64kb\r\n", "65536 B", "0.0625M",
+                           "64Ki", "65536 bytes"}) {
     EXPECT_EQ(parse_size(text), 65536U) << text;
   }
   EXPECT_EQ(parse_size("5 GiB"), size_t{5} << 30);
@@ -22,6 +23,9 @@ TEST(Parse, DurationsDefaultToSeconds) {
   EXPECT_EQ(parse_duration("10"), 10s);
   EXPECT_EQ(parse_duration("2.5 S"), 2500ms);
   EXPECT_EQ(parse_duration("500ms"), 500ms);
+  EXPECT_EQ(parse_duration("1m"), 1min);
+  EXPECT_EQ(parse_duration("30 seconds"), 30s);
+  EXPECT_EQ(parse_duration("15 Minutes"), 15min);
   EXPECT_EQ(parse_duration("0"), 0s);
   EXPECT_EQ(parse_duration("soon"), std::nullopt);
 }
