@@ -61,14 +61,18 @@ bool parse_links(std::string_view text, Settings& into) {
   return into.use_shm || into.use_udp || into.use_verbs;
 }
 
+bool means_any(std::string_view text) {
+  return equal_ignoring_case(trim(text), "all") || equal_ignoring_case(trim(text), "any");
+}
+
 bool parse_interfaces(std::string_view text, Settings& into) {
-  into.interfaces = split_list(text);
-  return text.empty() || !into.interfaces.empty();
+  into.interfaces = means_any(text) ? std::vector<std::string>() : split_list(text);
+  return means_any(text) || !into.interfaces.empty();
 }
 
 bool parse_port_range(std::string_view text, Settings& into) {
   into.port_range = {};
-  if (text.empty()) return true;
+  if (means_any(text)) return true;
   const size_t dash = text.find_first_of("-:");
   const auto first = parse_count(text.substr(0, dash));
   const auto last = dash == std::string_view::npos ? first : parse_count(text.substr(dash + 1));
@@ -87,18 +91,21 @@ bool parse_peer_timeout(std::string_view text, Settings& into) {
          parse_field<&Settings::dial_timeout, parse_duration>(text, into);
 }
 
+template <auto Field>
 bool parse_key(std::string_view text, Settings& into) {
-  into.auth_key = text;
+  into.*Field = equal_ignoring_case(trim(text), "none") ? std::string_view() : text;
   return true;
 }
 
 constexpr std::array kTable{
     Setting{"LINKS", "shm,verbs,udp", "a list of shm, verbs and udp",
             "The links that an endpoint may use.", parse_links},
-    Setting{"IFACE", "", "a list of interface names such as eth0,eth1",
-            "The interfaces and RDMA devices to offer. UDP traffic spreads over all those named.",
+    Setting{"IFACE", "all", "all, or a list such as eth0,eth1 or eth* or 10.0.0.0/24 or ^docker0",
+            "The interfaces and RDMA devices to offer, by name, pattern, address or subnet. UDP "
+            "traffic spreads over all those named.",
             parse_interfaces},
-    Setting{"PORT_RANGE", "", "ports from 1 to 65535, the lower first, such as 50000-50999",
+    Setting{"PORT_RANGE", "any",
+            "any, or ports from 1 to 65535, the lower first, such as 50000-50999",
             "The UDP ports to use, for a firewall. Allow two for each endpoint on an interface.",
             parse_port_range},
     Setting{"PEER_TIMEOUT", "10s", kDurationForms,
@@ -153,7 +160,11 @@ constexpr std::array kTable{
     Setting{"VERBS_CONNECTIONS", "256", "a whole number from 1 to 65536",
             "RC queue pairs of one endpoint, past which the least recently used goes.",
             parse_within<&Settings::verbs_connections, parse_count, 1, 65536>},
-    Setting{"AUTH_KEY", "", "any text", "A secret that peers must share to connect.", parse_key},
+    Setting{"AUTH_KEY", "none", "any text", "A secret that peers must share to connect.",
+            parse_key<&Settings::auth_key>},
+    Setting{"JOB_KEY", "none", "any text",
+            "Set by weft run, at random. The ranks of a job use it if they have no other key.",
+            parse_key<&Settings::job_key>},
 };
 
 // Null if it is unset or empty.
@@ -166,6 +177,19 @@ const char* value_of(const char* variable) {
 
 std::span<const Setting> setting_table() {
   return kTable;
+}
+
+std::optional<uint32_t> rank_in(const std::function<std::string(const char*)>& variable) {
+  for (const char* name :
+       {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_ID", "SLURM_PROCID"}) {
+    const std::optional<size_t> rank = parse_count(variable(name));
+    if (rank && *rank <= INT32_MAX) return static_cast<uint32_t>(*rank);
+  }
+  return std::nullopt;
+}
+
+bool started_by_launcher() {
+  return std::any_of(kRankVariables.begin(), kRankVariables.end(), value_of);
 }
 
 Settings Settings::defaults() {
@@ -185,7 +209,16 @@ Settings Settings::from_environment() {
                                       setting.accepted));
     }
   }
-  settings.launched = std::any_of(kRankVariables.begin(), kRankVariables.end(), value_of);
+  settings.launched = started_by_launcher();
+  settings.rank = rank_in([](const char* name) {
+    const char* value = value_of(name);
+    return std::string(value == nullptr ? "" : value);
+  });
+  if (!settings.auth_key.empty()) {
+    settings.job_key.clear();
+  } else if (settings.launched) {
+    settings.set_key(settings.job_key);
+  }
   if (settings.is_mpi_rank() && value_of("FI_WEFT_PEER_TIMEOUT") == nullptr) {
     settings.peer_timeout = kRankTimeout;
     settings.dial_timeout = kRankDialTimeout;

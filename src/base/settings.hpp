@@ -3,9 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/time.hpp"
@@ -45,7 +48,17 @@ struct Settings {
   bool under_weft_run{};
   std::string auth_key;  // empty: none
 
+  // A second key, for a process under weft run that is no rank and has no key. It may yet spawn
+  // ranks, or serve those of its launch, so it takes peers with this key as well as with none.
+  std::string job_key;
+
   bool launched{};  // an MPI launcher started this process
+  std::optional<uint32_t> rank;
+
+  void set_key(std::string key) {
+    auth_key = std::move(key);
+    job_key.clear();
+  }
 
   // The launcher sees a rank's death, so silence and ICMP errors are taken for an outage.
   bool is_mpi_rank() const { return launched && under_weft_run; }
@@ -65,5 +78,13 @@ struct Setting {
 };
 
 std::span<const Setting> setting_table();
+
+bool started_by_launcher();
+
+// What weft run sets Open MPI's osc_rdma_priority to, and the plug-in knows it by.
+inline constexpr const char* kOscRdmaLowPriority = "9";
+
+// The rank that a launcher has told a process, given the value of each of its variables.
+std::optional<uint32_t> rank_in(const std::function<std::string(const char*)>& variable);
 
 }  // namespace weft

@@ -28,7 +28,7 @@ std::vector<Variable> weft_variables() {
     Settings parsed;
     variable.set = true;
     variable.valid = setting.parse(given, parsed);
-    variable.value = parsed.auth_key.empty() ? given : "(hidden)";
+    variable.value = parsed.auth_key.empty() && parsed.job_key.empty() ? given : "(hidden)";
   }
   return variables;
 }

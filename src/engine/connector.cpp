@@ -34,7 +34,8 @@ wire::SessionState Connector::state_for(const Peer& peer) const {
   wire::SessionState state{
       .incarnation = incarnation_,
       .proposal = peer.reconnect ? peer.reconnect->proposal : 0,
-      .age = static_cast<uint32_t>(std::min<int64_t>((commons_.now() - born_) / 1ms, UINT32_MAX))};
+      .age = static_cast<uint32_t>(std::min<int64_t>((commons_.now() - born_) / 1ms, UINT32_MAX)),
+      .rank = commons_.settings.rank.value_or(wire::kNoRank)};
   peer.session.describe(state);
   return state;
 }
@@ -101,7 +102,7 @@ void Connector::retry_later(Peer& peer) {
 // One try always begins after the time is up: this process may have been stopped until then.
 void Connector::retry(Peer& peer, Time now) {
   Reconnect& reconnect = *peer.reconnect;
-  if (reconnect.last_try) return on_dial_failed(peer, link::Ending(reconnect.refusal));
+  if (reconnect.last_try) return on_dial_failed(peer, reconnect.refusal);
   const Duration limit = reconnect.patient ? timeout_for(peer) : reliable::kRefusalTimeout;
   reconnect.last_try = limit != 0s && now - reconnect.started >= limit;
   if (now - reconnect.started >= link::kLongStall) on_stalled(peer, reconnect.refusal.detail);
@@ -157,7 +158,16 @@ void Connector::on_stalled(Peer& peer, std::string_view trouble) {
   if (Reconnect* dial = peer.reconnect.get()) {
     if (dial->for_notice || std::exchange(dial->stall_printed, true)) return;
   }
-  losses_.print_stall(peer, trouble);
+  losses_.print_stall(peer, trouble, dial_advice(peer));
+}
+
+ErrorText Connector::dial_advice(const Peer& peer) noexcept {
+  if (peer.session.peer_incarnation() != 0 || links_.empty()) return {};
+  try {
+    return links_.back()->dial_advice(peer.name());
+  } catch (const std::exception&) {
+    return {};
+  }
 }
 
 void Connector::run_timers(Time now) {

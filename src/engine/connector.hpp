@@ -76,7 +76,8 @@ class Connector {
   void replace_session(Peer& peer, const wire::SessionState& other, uint64_t new_id);
   void on_channel_ended(Peer& peer, const link::Ending& ending);
   bool try_to_resume(Peer& peer);
-  void on_dial_failed(Peer& peer, const link::Ending& ending);
+  void on_dial_failed(Peer& peer, link::Ending ending);
+  ErrorText dial_advice(const Peer& peer) noexcept;
   bool give_up(Peer& peer, const Failure& failure, std::optional<uint32_t> received, bool dropped);
   void lose(Peer& peer, const link::Ending& ending, link::Cause cause, bool data_lost,
             bool anything_failed);

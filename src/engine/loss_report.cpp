@@ -40,7 +40,8 @@ const char* advice_for(Cause cause) {
       return "Check that the process runs, and that the network lets Weft through both ways: "
              "'weft doctor HOST' tests that.";
     case Cause::kWrongKey:
-      return "Give both sides the same key.";
+      return "Give both sides the same FI_WEFT_AUTH_KEY. Each weft run makes a key of its own, so "
+             "two launches that meet, as through MPI_Comm_connect, need that too.";
     case Cause::kWrongVersion:
       return "Install the same release of Weft on both hosts.";
     case Cause::kViolation:
@@ -82,12 +83,14 @@ bool LossReporter::print(const Peer& peer, const link::Ending& ending, bool data
   return true;
 }
 
-void LossReporter::print_stall(const Peer& peer, std::string_view trouble) const noexcept {
+void LossReporter::print_stall(const Peer& peer, std::string_view trouble,
+                               std::string_view advice) const noexcept {
   if (!commons_.settings.is_mpi_rank()) return;
   log::alert(
-      "waiting for peer {}, which has not answered for {} s{}{}. FI_WEFT_PEER_TIMEOUT limits the "
-      "wait.",
-      peer.name(), link::kLongStall / 1s, trouble.empty() ? "" : ": ", trouble);
+      "waiting for peer {}, which has not answered for {} s{}{}. {}{}FI_WEFT_PEER_TIMEOUT limits "
+      "the wait.",
+      peer.name(), link::kLongStall / 1s, trouble.empty() ? "" : ": ", trouble, advice,
+      advice.empty() ? "" : ". ");
 }
 
 }  // namespace weft::engine

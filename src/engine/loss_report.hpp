@@ -27,7 +27,8 @@ class LossReporter {
              bool anything_failed) noexcept;
 
   // For the ranks of an MPI job, which go on waiting.
-  void print_stall(const Peer& peer, std::string_view trouble) const noexcept;
+  void print_stall(const Peer& peer, std::string_view trouble,
+                   std::string_view advice) const noexcept;
 
   // The first loss since the endpoint began to close, when no queue is bound to it any more.
   const std::optional<Failure>& loss_at_close() const { return loss_at_close_; }

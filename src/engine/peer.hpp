@@ -162,6 +162,7 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   wire::Throttle allowed = wire::Throttle::kAnything;  // by the peer
   bool closed = false;              // its last channel ended with a close or an exit
   bool died = false;                // its last connection ended without a close
+  uint32_t rank = wire::kNoRank;    // as it said in its last handshake
   uint32_t waiting_operations = 0;  // accepted, and not begun
   uint32_t running_operations = 0;  // begun, and not ended
   uint32_t open_contexts = 0;       // of an origin

@@ -39,6 +39,7 @@ void Connector::open_session(Peer& peer, const wire::SessionState& own,
   const bool missed_a_dial = peer.reconnect && started <= peer.reconnect->lost_at;
   if (!Session::continues(own, other)) replace_session(peer, other, new_id);
   peer.session.owes_loss_notice |= missed_a_dial;
+  peer.rank = other.rank;
   if (peer.reconnect) forget(*peer.reconnect);
   peer.open();
 }
@@ -124,8 +125,12 @@ bool Connector::try_to_resume(Peer& peer) {
   return true;
 }
 
-void Connector::on_dial_failed(Peer& peer, const link::Ending& ending) {
+void Connector::on_dial_failed(Peer& peer, link::Ending ending) {
   Reconnect& reconnect = *peer.reconnect;
+  if (ending.cause == Cause::kTimedOut) {
+    const ErrorText advice = dial_advice(peer);
+    if (!advice.empty()) ending.detail = ErrorText::format("{}. {}", ending.detail, advice);
+  }
   const Failure failure = failure_of(peer, ending);
   const bool anything_failed = !peer.exchanges().empty();
   peer.drop_channel();

@@ -15,6 +15,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "base/bytes.hpp"
@@ -43,6 +44,12 @@ enum class Cause : uint8_t {
   kWrongVersion,  // so do their wire versions
   kLocalFailure,  // a system call failed here
 };
+
+// Settings::auth_key, which a dial shows first, or Settings::job_key.
+enum class Key : uint8_t { kOwn, kJob };
+
+inline constexpr const char* kKeysDiffer =
+    "its authentication key differs (auth_key, FI_WEFT_AUTH_KEY, or the job's from weft run)";
 
 struct Ending {
   Cause cause;
@@ -221,6 +228,9 @@ class Link {
 
   // Whether closed channels have finished saying so. Closing an endpoint waits for this, briefly.
   virtual bool settled() const = 0;
+
+  // What to try when a peer has never answered a dial. Empty if the link knows of nothing.
+  virtual std::string dial_advice(const wire::Name& /*peer*/) { return {}; }
 
   // Of its registration cache, if it has one.
   virtual CacheUse cache_use() const { return {}; }

@@ -51,9 +51,8 @@ constexpr log::Sink kSink{log_enabled, write_log};
 // For `fi_info -e`. All are strings to libfabric, whose own parsers take fewer forms than ours.
 int define_parameters() {
   for (const Setting& setting : setting_table()) {
-    const std::string help =
-        fmt::format("{} Accepts {}. (default: {})", setting.meaning, setting.accepted,
-                    setting.default_value.empty() ? "unset" : setting.default_value);
+    const std::string help = fmt::format("{} Accepts {}. (default: {})", setting.meaning,
+                                         setting.accepted, setting.default_value);
     fi_param_define(&description, std::string(setting.name).c_str(), FI_PARAM_STRING, "%s",
                     help.c_str());
   }

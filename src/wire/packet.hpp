@@ -112,7 +112,7 @@ struct Hello {
   Cookie cookie;
   Digest proof;  // of all the above, under the key
 };
-static_assert(sizeof(Hello) == 384);
+static_assert(sizeof(Hello) == 392);
 
 enum class Refusal : uint16_t { kWrongVersion = 1, kWrongKey, kWrongName, kNoSuchContext };
 
@@ -141,7 +141,7 @@ struct Accept {
   SessionState session;
   Digest proof;
 };
-static_assert(sizeof(Accept) == 296);
+static_assert(sizeof(Accept) == 304);
 
 enum class CloseReason : uint32_t { kClosed, kExited, kViolation };
 

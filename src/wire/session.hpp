@@ -12,6 +12,8 @@ struct Position {
   uint32_t unordered = 0;
 };
 
+inline constexpr uint32_t kNoRank = UINT32_MAX;
+
 // In the handshake, from each side.
 struct SessionState {
   uint64_t incarnation = 0;  // random, and new for each context that is opened
@@ -22,8 +24,10 @@ struct SessionState {
   uint32_t resumable = 0;    // 1 unless this side has given the session up
   Position replay_from;      // this side still has every frame from here on
   Position received;         // it has applied every frame before here
+  uint32_t rank = kNoRank;   // as its launcher told it, for those who watch
+  uint32_t reserved = 0;
 };
-static_assert(sizeof(SessionState) == 56);
+static_assert(sizeof(SessionState) == 64);
 
 // From the side that closes a channel.
 struct FinalState {

@@ -20,8 +20,11 @@ Settings with(const char* variable, const char* value) {
 
 TEST(Settings, EveryDefaultIsInAnAcceptedForm) {
   for (const Setting& setting : setting_table()) {
-    Settings settings;
-    EXPECT_TRUE(setting.parse(setting.default_value, settings)) << setting.name;
+    const std::string variable = "FI_WEFT_" + std::string(setting.name);
+    ASSERT_FALSE(setting.default_value.empty()) << variable;
+    const Settings settings = with(variable.c_str(), std::string(setting.default_value).c_str());
+    EXPECT_TRUE(settings.interfaces.empty() && settings.port_range.last == 0) << variable;
+    EXPECT_EQ(settings.auth_key + settings.job_key, "") << variable;
   }
 }
 
@@ -32,9 +35,21 @@ TEST(Settings, TakeValuesAsPeopleTypeThem) {
   EXPECT_EQ(with("FI_WEFT_UNEXPECTED_LIMIT", "64 KiB").unexpected_limit, 65536U);
 }
 
+TEST(Settings, TheJobsKeyIsARanksOnlyOneUnlessTheUserHasSetAnother) {
+  const auto keys = [](const Settings& one) { return one.auth_key + "/" + one.job_key; };
+  setenv("FI_WEFT_JOB_KEY", "job", 1);
+  EXPECT_EQ(keys(Settings::from_environment()), "/job");
+  EXPECT_EQ(keys(with("PMIX_RANK", "3")), "job/");
+  setenv("FI_WEFT_AUTH_KEY", "own", 1);
+  EXPECT_EQ(keys(Settings::from_environment()), "own/");
+  EXPECT_EQ(keys(with("PMIX_RANK", "3")), "own/");
+  unsetenv("FI_WEFT_AUTH_KEY");
+  unsetenv("FI_WEFT_JOB_KEY");
+}
+
 TEST(Settings, ABadValueNamesTheVariableAndTheForms) {
   for (const Setting& setting : setting_table()) {
-    if (setting.name == "AUTH_KEY") continue;  // any text is one
+    if (setting.name.ends_with("_KEY")) continue;  // any text is one
     const std::string variable = "FI_WEFT_" + std::string(setting.name);
     try {
       with(variable.c_str(), ",");

@@ -10,10 +10,12 @@
 namespace weft::link::packet {
 namespace {
 
-bool refuse(UnknownSender& stranger, uint64_t id, wire::Refusal reason) {
-  stranger.reply(
-      bytes_of(wire::Refuse{wire::make_header(id, wire::PacketType::kRefuse, sizeof(wire::Refuse)),
-                            wire::kVersion, reason}));
+bool refuse(UnknownSender& stranger, const wire::PacketHeader& hello, wire::Refusal reason) {
+  wire::Refuse answer{
+      wire::make_header(hello.connection, wire::PacketType::kRefuse, sizeof(wire::Refuse)),
+      wire::kVersion, reason};
+  answer.header.number = hello.number;
+  stranger.reply(bytes_of(answer));
   return false;
 }
 
@@ -23,7 +25,7 @@ bool ChannelTable::on_stranger(UnknownSender& stranger, const wire::PacketHeader
                                ConstBytes packet) {
   switch (header.type) {
     case wire::PacketType::kHello:
-      return on_hello(stranger, header.connection, packet);
+      return on_hello(stranger, header, packet);
     case wire::PacketType::kRefuse:
     case wire::PacketType::kCookie:
     case wire::PacketType::kReset:
@@ -35,16 +37,18 @@ bool ChannelTable::on_stranger(UnknownSender& stranger, const wire::PacketHeader
   }
 }
 
-bool ChannelTable::on_hello(UnknownSender& stranger, uint64_t id, ConstBytes packet) {
+bool ChannelTable::on_hello(UnknownSender& stranger, const wire::PacketHeader& header,
+                            ConstBytes packet) {
+  const uint64_t id = header.connection;
   const auto version = wire::decode_version(packet);
   if (!version) return false;
-  if (*version != wire::kVersion) return refuse(stranger, id, wire::Refusal::kWrongVersion);
+  if (*version != wire::kVersion) return refuse(stranger, header, wire::Refusal::kWrongVersion);
   const auto hello = wire::decode_hello(packet);
   if (!hello) return false;
-  if (hello->to.address != name.address) return refuse(stranger, id, wire::Refusal::kWrongName);
+  if (hello->to.address != name.address) return refuse(stranger, header, wire::Refusal::kWrongName);
   const auto& inlets = siblings->inlets;
   const uint32_t inlet = hello->to.context < inlets.size() ? inlets[hello->to.context].load() : 0;
-  if (inlet == 0) return refuse(stranger, id, wire::Refusal::kNoSuchContext);
+  if (inlet == 0) return refuse(stranger, header, wire::Refusal::kNoSuchContext);
 
   if (hello->to != name || !credentials.has_valid_cookie(*hello, stranger.source, now)) {
     stranger.reply(bytes_of(wire::CookieReply{
@@ -53,21 +57,22 @@ bool ChannelTable::on_hello(UnknownSender& stranger, uint64_t id, ConstBytes pac
     note_traffic();
     return true;
   }
-  if (!credentials.is_proven(*hello)) {
+  const std::optional<Key> key = credentials.proven_key(*hello);
+  if (!key) {
     log::info("{}: refused {}, whose authentication key differs", link.traits().name,
               stranger.source.text());
-    return refuse(stranger, id, wire::Refusal::kWrongKey);
+    return refuse(stranger, header, wire::Refusal::kWrongKey);
   }
   if (find(id) != nullptr) return false;  // it is the id of a channel that we dialled
-  offer(*hello, stranger.source);
+  offer(*hello, stranger.source, *key);
   return true;
 }
 
-void ChannelTable::offer(const wire::Hello& hello, const wire::Address& source) {
+void ChannelTable::offer(const wire::Hello& hello, const wire::Address& source, Key key) {
   PacketChannel& channel = add(hello.header.connection);
   std::optional<wire::SessionState> answer;
   try {
-    channel.answer(hello, source);
+    channel.answer(hello, source, key);
     answer = host.on_connect_request(link, channel, hello.from, hello.session);
   } catch (const std::exception& error) {
     log::warn("{}: cannot take a connection from {}: {}", link.traits().name, hello.from,

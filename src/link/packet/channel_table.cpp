@@ -30,7 +30,7 @@ ChannelTable::ChannelTable(Link& its_link, Host& its_host, const Options& option
       environment(options.environment),
       siblings(joined(options.siblings, options.context)),
       name{.context = options.context},
-      credentials(siblings->cookie_secret, options.settings.auth_key),
+      credentials(siblings->cookie_secret, options.settings.auth_key, options.settings.job_key),
       commons{.credit = reliable::CreditShare(0),
               .peer_timeout = options.settings.peer_timeout,
               .lanes = 1,

@@ -130,8 +130,8 @@ class ChannelTable {
   void run_due_timers();
 
   // admission.cpp
-  bool on_hello(UnknownSender& stranger, uint64_t id, ConstBytes packet);
-  void offer(const wire::Hello& hello, const wire::Address& source);
+  bool on_hello(UnknownSender& stranger, const wire::PacketHeader& header, ConstBytes packet);
+  void offer(const wire::Hello& hello, const wire::Address& source, Key key);
 
   tsl::robin_map<uint64_t, std::unique_ptr<PacketChannel>, IdHash> channels_;
   PacketChannel* last_found_ = nullptr;

@@ -30,8 +30,12 @@ uint64_t stamp(Time now, const Secret& secret) {
 
 }  // namespace
 
-Credentials::Credentials(const Secret& cookie_secret, std::string_view key)
-    : cookie_secret_(cookie_secret), key_(hash<Secret>(key.data(), key.size(), nullptr)) {}
+Credentials::Credentials(const Secret& cookie_secret, std::string_view key,
+                         std::string_view job_key)
+    : cookie_secret_(cookie_secret),
+      keys_{hash<Secret>(key.data(), key.size(), nullptr),
+            hash<Secret>(job_key.data(), job_key.size(), nullptr)},
+      has_job_key_(!job_key.empty()) {}
 
 wire::Digest Credentials::cookie_digest(const wire::Hello& hello, const wire::Address& source,
                                         uint64_t issued) const {
@@ -56,12 +60,13 @@ bool Credentials::has_valid_cookie(const wire::Hello& hello, const wire::Address
          equal(cookie_digest(hello, source, hello.cookie.issued), hello.cookie.digest);
 }
 
-wire::Digest Credentials::proof(const wire::Hello& hello) const {
-  return hash<wire::Digest>(&hello, offsetof(wire::Hello, proof), &key_);
+wire::Digest Credentials::proof(const wire::Hello& hello, Key key) const {
+  return hash<wire::Digest>(&hello, offsetof(wire::Hello, proof), &keys_[static_cast<size_t>(key)]);
 }
 
-wire::Digest Credentials::proof(const wire::Accept& accept) const {
-  return hash<wire::Digest>(&accept, offsetof(wire::Accept, proof), &key_);
+wire::Digest Credentials::proof(const wire::Accept& accept, Key key) const {
+  return hash<wire::Digest>(&accept, offsetof(wire::Accept, proof),
+                            &keys_[static_cast<size_t>(key)]);
 }
 
 bool Credentials::equal(const wire::Digest& left, const wire::Digest& right) {

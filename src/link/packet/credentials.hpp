@@ -1,8 +1,11 @@
 #pragma once
 
+#include <array>
+#include <optional>
 #include <string_view>
 
 #include "base/time.hpp"
+#include "link/link.hpp"
 #include "link/packet/siblings.hpp"
 #include "wire/address.hpp"
 #include "wire/packet.hpp"
@@ -13,17 +16,22 @@ namespace weft::link::packet {
 // address, and a proof that a packet's sender holds the key. Having no key is having an empty one.
 class Credentials {
  public:
-  Credentials(const Secret& cookie_secret, std::string_view key);
+  Credentials(const Secret& cookie_secret, std::string_view key, std::string_view job_key = {});
 
   wire::Cookie issue_cookie(const wire::Hello& hello, const wire::Address& source, Time now) const;
   bool has_valid_cookie(const wire::Hello& hello, const wire::Address& source, Time now) const;
 
-  wire::Digest proof(const wire::Hello& hello) const;
-  wire::Digest proof(const wire::Accept& accept) const;
+  wire::Digest proof(const wire::Hello& hello, Key key = Key::kOwn) const;
+  wire::Digest proof(const wire::Accept& accept, Key key = Key::kOwn) const;
 
+  bool has_job_key() const { return has_job_key_; }
+
+  // The key that the packet's sender has shown, if it is one of ours.
   template <class Packet>
-  bool is_proven(const Packet& packet) const {
-    return equal(proof(packet), packet.proof);
+  std::optional<Key> proven_key(const Packet& packet) const {
+    if (equal(proof(packet, Key::kOwn), packet.proof)) return Key::kOwn;
+    if (has_job_key_ && equal(proof(packet, Key::kJob), packet.proof)) return Key::kJob;
+    return std::nullopt;
   }
 
  private:
@@ -32,7 +40,8 @@ class Credentials {
                              uint64_t issued) const;
 
   Secret cookie_secret_;
-  Secret key_;
+  std::array<Secret, 2> keys_;  // by Key
+  bool has_job_key_;
 };
 
 }  // namespace weft::link::packet

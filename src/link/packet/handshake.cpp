@@ -20,7 +20,7 @@ Duration first_guess(const wire::Hello& hello) {
 }
 
 Ending wrong_key() {
-  return {Cause::kWrongKey, "its authentication key differs (auth_key or FI_WEFT_AUTH_KEY)"};
+  return {Cause::kWrongKey, kKeysDiffer};
 }
 
 Ending ending_for(const wire::Refuse& refuse) {
@@ -61,7 +61,7 @@ void PacketChannel::send_hello() {
   const uint64_t age = hello.session.age + (table_.now - attempt_->sent) / 1ms;
   hello.session.age = static_cast<uint32_t>(std::min<uint64_t>(age, UINT32_MAX));
   // Only a peer that has answered gets to see something made from the key.
-  if (hello.cookie.issued != 0) hello.proof = table_.credentials.proof(hello);
+  if (hello.cookie.issued != 0) hello.proof = table_.credentials.proof(hello, key_);
   std::array<std::byte, wire::kLeastDatagram> packet{};
   store(packet.data(), hello);
   transmit(wire::PathId::kFirst, packet, packet.size());
@@ -118,7 +118,7 @@ bool PacketChannel::on_cookie(ConstBytes packet) {
 bool PacketChannel::on_accept(ConstBytes packet) {
   const auto accept = wire::decode_accept(packet);
   if (!accept) return false;
-  if (!table_.credentials.is_proven(*accept)) {
+  if (table_.credentials.proven_key(*accept) != key_) {
     end(wrong_key());
     return true;
   }
@@ -133,12 +133,23 @@ bool PacketChannel::on_accept(ConstBytes packet) {
 bool PacketChannel::on_refuse(ConstBytes packet) {
   const auto refuse = wire::decode_refuse(packet);
   if (!refuse) return false;
+  if (refuse->reason == wire::Refusal::kWrongKey) {
+    // It may answer a hello that showed the other key, and was repeated or late.
+    if (refuse->header.number < attempt_->first_with_key) return true;
+    if (key_ == Key::kOwn && table_.credentials.has_job_key()) {
+      key_ = Key::kJob;
+      attempt_->first_with_key = ++attempt_->hello.header.number;
+      send_hello();
+      return true;
+    }
+  }
   end(ending_for(*refuse));
   return true;
 }
 
-void PacketChannel::answer(const wire::Hello& hello, const wire::Address& source) {
+void PacketChannel::answer(const wire::Hello& hello, const wire::Address& source, Key key) {
   answered_ = true;
+  key_ = key;
   // Random, so that replaying a handshake does not make its old data acceptable.
   first_sequence_ = static_cast<uint32_t>(table_.environment.random());
   answer_ = std::make_unique<wire::SessionState>();
@@ -157,7 +168,7 @@ void PacketChannel::send_accept() {
                       .first_sequence = first_sequence_,
                       .terms = table_.terms(),
                       .session = *answer_};
-  accept.proof = table_.credentials.proof(accept);
+  accept.proof = table_.credentials.proof(accept, key_);
   send(accept);
 }
 

@@ -31,7 +31,7 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
 
   // One of these two comes first. After `answer`, `welcome` follows if the host takes the channel.
   void dial(const wire::Name& peer, const wire::SessionState& session, Duration timeout);
-  void answer(const wire::Hello& hello, const wire::Address& source);
+  void answer(const wire::Hello& hello, const wire::Address& source, Key key);
   void welcome(const wire::SessionState& session);
 
   uint64_t id() const { return id_; }
@@ -122,6 +122,7 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
     Time sent;
     Duration wait;
     Duration limit;
+    uint32_t first_with_key = 0;  // the number of the first hello that showed `key_`
   };
 
   template <class Packet>
@@ -146,6 +147,7 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
   bool answered_ = false;  // the peer dialled
   uint8_t closes_sent_ = 0;
   bool stalled_ = false;
+  Key key_ = Key::kOwn;
   wire::CloseReason close_reason_{};
   wire::FinalState final_state_;
   std::unique_ptr<Attempt> attempt_;            // while connecting

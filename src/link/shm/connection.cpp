@@ -22,7 +22,7 @@ const char* explain(Cause cause) {
     case Cause::kRefused:
       return "nothing listens there any more";
     case Cause::kWrongKey:
-      return "its key differs from ours (auth_key or FI_WEFT_AUTH_KEY)";
+      return kKeysDiffer;
     case Cause::kWrongVersion:
       return "its Weft speaks another wire version";
     case Cause::kLocalFailure:
@@ -57,10 +57,23 @@ Connection::Connection(ShmLink& link, Descriptor socket)
   household_.host.poller().add(socket_.get(), this);
 }
 
+const std::string& Connection::key() const {
+  return key_ == Key::kOwn ? link_.key_ : link_.job_key_;
+}
+
+// False if there is none, or it has been tried.
+bool Connection::take_job_key() {
+  return !link_.job_key_.empty() && std::exchange(key_, Key::kJob) == Key::kOwn;
+}
+
+std::optional<Cause> Connection::check_hello(const Note& hello) {
+  const std::optional<Cause> fault = find_fault(hello, key());
+  return fault == Cause::kWrongKey && take_job_key() ? find_fault(hello, key()) : fault;
+}
+
 // False if it has to be tried again: a user may have only so many descriptors on their way.
 bool Connection::greet(Note::Type type, std::initializer_list<const Descriptor*> enclosures) {
-  if (send_note(socket_, make_greeting(type, link_.name_, peer_, link_.key_), enclosures))
-    return true;
+  if (send_note(socket_, make_greeting(type, link_.name_, peer_, key()), enclosures)) return true;
   // If the peer has hung up already, its goodbye may be waiting to be read.
   if (errno == EPIPE || errno == ECONNRESET) return true;
   if (errno != ETOOMANYREFS) throw_errno("greeting a local peer");
@@ -108,7 +121,7 @@ void Connection::on_ready(uint32_t events) {
         return on_goodbye(letter.note.cause, letter.note.final_state);
       if (!abandoned) {
         if (state_ != State::kOpen) on_note(letter);
-      } else if (letter.note.type == Note::Type::kHello && !find_fault(letter.note, link_.key_)) {
+      } else if (letter.note.type == Note::Type::kHello && !check_hello(letter.note)) {
         peer_ = letter.note.from;
       }
     }
@@ -137,7 +150,7 @@ void Connection::on_note(const Letter& letter) {
 
 void Connection::on_hello(const Letter& letter) {
   const Note& hello = letter.note;
-  if (const auto fault = find_fault(hello, link_.key_)) return fail({*fault, explain(*fault)});
+  if (const auto fault = check_hello(hello)) return fail({*fault, explain(*fault)});
   if (hello.type != Note::Type::kHello || hello.to != link_.name_ ||
       !hello.from.address.complete()) {
     return fail({Cause::kViolation, "it sent a faulty hello"});
@@ -150,8 +163,7 @@ void Connection::on_hello(const Letter& letter) {
 }
 
 void Connection::on_welcome(const Letter& letter) {
-  if (const auto fault = find_fault(letter.note, link_.key_))
-    return fail({*fault, explain(*fault)});
+  if (const auto fault = find_fault(letter.note, key())) return fail({*fault, explain(*fault)});
   if (letter.note.type != Note::Type::kWelcome || letter.note.from != peer_) {
     return fail({Cause::kViolation, "it sent a faulty welcome"});
   }
@@ -160,6 +172,8 @@ void Connection::on_welcome(const Letter& letter) {
 }
 
 void Connection::on_goodbye(Cause cause, const std::optional<wire::FinalState>& final_state) {
+  if (state_ == State::kDialling && cause == Cause::kWrongKey && take_job_key())
+    return redial_later();
   // What the peer wrote before it went is still to be delivered. A ring holds only so much.
   const bool known_to_host = state_ != State::kAnswering;
   for (size_t round = 0; round < kRingSize / kCacheLine && state_ == State::kOpen && readable();

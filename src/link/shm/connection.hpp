@@ -39,6 +39,9 @@ class Connection final : public ShmChannel, public ListNode<Redialling>, private
   enum class State : uint8_t { kDialling, kAnswering, kOpen, kParting, kOver };
 
   void on_ready(uint32_t events) override;
+  const std::string& key() const;
+  bool take_job_key();
+  std::optional<Cause> check_hello(const Note& hello);
   void send_hello();
   void redial_later();
   void on_hello(const Letter& letter);
@@ -54,6 +57,7 @@ class Connection final : public ShmChannel, public ListNode<Redialling>, private
   wire::Name peer_;
   wire::SessionState session_;  // what a dialler tells the listener
   State state_;
+  Key key_ = Key::kOwn;
 };
 
 }  // namespace weft::link::shm

@@ -37,7 +37,7 @@ struct Note {
   wire::FinalState final_state;  // in a goodbye
   wire::SessionState session;    // in a ready or an open
 };
-static_assert(sizeof(Note) == 168);
+static_assert(sizeof(Note) == 176);
 
 // A hello or a welcome.
 Note make_greeting(Note::Type type, const wire::Name& from, const wire::Name& to,

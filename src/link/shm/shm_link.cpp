@@ -38,6 +38,7 @@ ShmLink::ShmLink(Host& host, const wire::Name& name, const Settings& settings,
       has_fallback_(has_fallback),
       name_(name),
       key_(settings.auth_key),
+      job_key_(settings.job_key),
       reservation_(std::move(reservation)),
       listener_(listen_as(name)),
       spare_(copy_of(listener_)) {

@@ -61,6 +61,7 @@ class ShmLink final : public Link, private Watcher {
   const bool has_fallback_;
   const wire::Name name_;
   const std::string key_;
+  const std::string job_key_;
   Descriptor reservation_;
   Descriptor listener_;
   Descriptor spare_;  // given up to turn a caller away when descriptors run out

@@ -42,7 +42,7 @@ void Port::on_ready(uint32_t events) {
 
 SocketSet::SocketSet(Poller& poller, std::vector<Interface> interfaces, const Settings& settings)
     : poller_(poller), interfaces_(std::move(interfaces)), settings_(settings) {
-  settings_.auth_key.clear();
+  settings_.set_key({});
   for (size_t route = 0; route < routes(); ++route) {
     ports_.push_back(open(route, PortUse::kListening));
     interfaces_[route].address = ports_.back()->socket.address();
@@ -75,7 +75,8 @@ Socket& SocketSet::for_unresponsive(wire::PathId path) {
   if (!usual.backed_up()) return usual;
   std::unique_ptr<Port>& overflow = overflows_[wire::route_of(path)];
   try {
-    if (overflow && overflow->socket.backed_up()) retired_.push_back(std::move(overflow));
+    if (overflow && overflow->socket.backed_up())
+      retired_.push_back(std::exchange(overflow, nullptr));
     if (!overflow) overflow = open(wire::route_of(path), PortUse::kSending);
     return overflow->socket;
   } catch (const Error& error) {

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
+#include "provider/endpoint/closed_ports.hpp"
 #include "provider/info/names.hpp"
 #include "provider/info/offers.hpp"
 
@@ -38,15 +40,26 @@ Station::Station(Domain& domain, const fi_info& info, size_t contexts,
                .datagram_prefix = (info.mode & FI_MSG_PREFIX) != 0 ? kDatagramPrefix : 0} {
   const fi_ep_attr* attr = info.ep_attr;
   if (attr != nullptr && attr->auth_key != nullptr && attr->auth_key_size != 0) {
-    options_.links.settings.auth_key.assign(attr->auth_key, attr->auth_key + attr->auth_key_size);
+    options_.links.settings.set_key({attr->auth_key, attr->auth_key + attr->auth_key_size});
   }
   if (!address && info.src_addr != nullptr)
     address = own_address(domain, info.src_addr, info.src_addrlen);
-  open_workers(address.value_or(domain.address()), contexts);
+  const wire::Address wanted = address.value_or(domain.address());
+  reuses_port_ = options_.links.settings.is_mpi_rank() && !wanted.verbs() && wanted.port == 0;
+  if (const auto former = reuses_port_ ? take_closed_port(wanted) : std::nullopt) {
+    try {
+      open_workers(*former, contexts);
+      return;
+    } catch (const Error& error) {
+      log::info("a closed endpoint's port is not to be had again: {}", error.what());
+    }
+  }
+  open_workers(wanted, contexts);
 }
 
 Station::~Station() {
   if (!started_) return;
+  if (reuses_port_) keep_closed_port(address());
   const Time deadline = closing_deadline();
   // Context 0 goes last: it tells peers where the others are.
   for (size_t index = workers_.size(); index-- != 0;) {

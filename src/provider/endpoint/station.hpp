@@ -56,6 +56,7 @@ class Station {
   std::vector<std::unique_ptr<engine::Worker>> workers_;
   std::mutex mutex_;  // contexts may be enabled from several threads
   std::atomic<bool> started_ = false;
+  bool reuses_port_ = false;
   bool running_ = false;  // the start has succeeded
 };
 

@@ -47,7 +47,8 @@ CompletionQueue::CompletionQueue(Domain& domain, fi_cq_attr& attr, void* context
       Waitable(attr.wait_obj, attr.wait_set, domain.one_caller_at_a_time()),
       domain_(domain),
       needs_contexts_(domain.link_options().settings.launched &&
-                      load<unsigned>(&attr.format) == FI_CQ_FORMAT_TAGGED) {
+                      (load<unsigned>(&attr.format) == FI_CQ_FORMAT_TAGGED ||
+                       load<unsigned>(&attr.format) == FI_CQ_FORMAT_CONTEXT)) {
   if ((attr.flags & ~FI_AFFINITY) != 0) throw Error(FI_EINVAL, "unknown completion queue flags");
   switch (load<unsigned>(&attr.format)) {
     case FI_CQ_FORMAT_UNSPEC:

@@ -53,8 +53,9 @@ class CompletionQueue final : public Object<CompletionQueue, fid_cq>, public Wai
   static fi_ops_cq ops_;
 
   Use<Domain> domain_;
-  // Open MPI's mtl/ofi crashes on an error entry with no context. In a process that an MPI launcher
-  // started, the read of a tagged queue fails with that entry's error instead, and MPI aborts.
+  // Open MPI's mtl/ofi crashes on an error entry with no context, and its btl/ofi ignores one. In a
+  // process that an MPI launcher started, the read of a queue in either's format fails with that
+  // entry's error instead, and MPI aborts.
   const bool needs_contexts_;
   size_t first_source_ = 0;  // takes turns, so that a busy endpoint cannot hide the others
   std::string last_error_;

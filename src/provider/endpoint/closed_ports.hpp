@@ -1,0 +1,16 @@
+// The ports of this process's closed endpoints, for an MPI rank to take again. In a second MPI
+// session, Open MPI's other ranks still use the address that this one had in the first.
+#pragma once
+
+#include <optional>
+
+#include "wire/address.hpp"
+
+namespace weft::provider {
+
+void keep_closed_port(const wire::Address& address) noexcept;
+
+// The address, on that host, that was kept last. It is kept no longer.
+std::optional<wire::Address> take_closed_port(const wire::Address& host);
+
+}  // namespace weft::provider
