@@ -101,6 +101,7 @@ void read_addresses(Netlink& netlink, Interfaces& all) {
     }
     InterfaceAddress entry{{v4 ? wire::Address::Kind::kIpv4 : wire::Address::Kind::kIpv6},
                            header.ifa_prefixlen};
+    entry.label = attributes.text(IFA_LABEL);
     std::memcpy(entry.address.host.data(), host.data(), host.size());
     if (v4 ? entry.address.host[0] == 169 && entry.address.host[1] == 254
            : (header.ifa_flags & (IFA_F_TEMPORARY | IFA_F_DEPRECATED)) != 0) {

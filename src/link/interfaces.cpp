@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "base/error.hpp"
+#include "link/interface_filter.hpp"
 
 namespace weft::link {
 namespace {
@@ -14,8 +15,11 @@ namespace {
 using Kind = NetworkInterface::Kind;
 using Interfaces = std::vector<NetworkInterface>;
 
-bool usable(const NetworkInterface& interface) {
-  return interface.up && !interface.addresses.empty();
+// Null if it can be used.
+const char* fault_of(const NetworkInterface& interface) {
+  if (!interface.up) return "is down";
+  if (interface.addresses.empty()) return "has no usable address";
+  return !interface.rdma && interface.mtu < kLeastMtu ? "has an MTU under 576" : nullptr;
 }
 
 // Ties go by name, not by index, so that like hosts agree whatever order their drivers loaded in.
@@ -25,19 +29,47 @@ auto rank(const NetworkInterface& interface) {
       interface.name);
 }
 
-const NetworkInterface* with_name(const Interfaces& all, const std::string& name) {
-  const auto found = std::find_if(all.begin(), all.end(),
-                                  [&](const NetworkInterface& one) { return one.name == name; });
-  return found == all.end() ? nullptr : &*found;
+void add_address(Interfaces& chosen, const NetworkInterface& interface,
+                 const InterfaceAddress& address) {
+  auto entry = std::find_if(chosen.begin(), chosen.end(), [&](const NetworkInterface& one) {
+    return one.name == interface.name;
+  });
+  if (entry == chosen.end()) {
+    entry = chosen.insert(entry, interface);
+    entry->addresses.clear();
+  }
+  const auto same = [&](const InterfaceAddress& one) { return one.address == address.address; };
+  if (std::none_of(entry->addresses.begin(), entry->addresses.end(), same))
+    entry->addresses.push_back(address);
 }
 
-[[noreturn]] void refuse(const Interfaces& all, const std::string& name, const char* fault) {
+std::string why_unmatched(const Interfaces& all, const InterfacePattern& pattern) {
+  const char* fault = pattern.is_address() ? "no interface has" : "does not exist";
+  for (const NetworkInterface& interface : all) {
+    const auto matches = [&](const InterfaceAddress& one) {
+      return pattern.matches(interface, one);
+    };
+    if (!matches({}) &&
+        std::none_of(interface.addresses.begin(), interface.addresses.end(), matches))
+      continue;
+    fault = fault_of(interface);
+    if (fault == nullptr) return fmt::format("'{}', which it also excludes", pattern.text());
+  }
+  return fmt::format("'{}', which {}", pattern.text(), fault);
+}
+
+[[noreturn]] void refuse(const Interfaces& all, const InterfaceFilter& filter) {
+  std::string cause;
+  for (const InterfacePattern& pattern : filter.included) {
+    cause += (cause.empty() ? "names " : ", and ") + why_unmatched(all, pattern);
+  }
   std::string choices;
   for (const NetworkInterface& interface : all) {
-    if (usable(interface)) choices += (choices.empty() ? "" : ", ") + interface.name;
+    if (fault_of(interface) == nullptr) choices += (choices.empty() ? "" : ", ") + interface.name;
   }
-  throw Error(EINVAL, fmt::format("FI_WEFT_IFACE names '{}', which {}; usable interfaces: {}", name,
-                                  fault, choices.empty() ? "none" : choices));
+  throw Error(EINVAL, fmt::format("FI_WEFT_IFACE {}; usable interfaces: {}",
+                                  cause.empty() ? "excludes every interface" : cause,
+                                  choices.empty() ? "none" : choices));
 }
 
 }  // namespace
@@ -53,31 +85,71 @@ wire::Address InterfaceAddress::subnet() const {
   return result;
 }
 
+std::string InterfaceAddress::subnet_text() const {
+  return fmt::format("{}/{}", subnet().host_text(), prefix_length);
+}
+
+bool InterfaceAddress::in_subnet(const wire::Address& other) const {
+  return address.kind == other.kind &&
+         subnet().host == InterfaceAddress{other, prefix_length}.subnet().host;
+}
+
 bool InterfaceAddress::covers(const wire::Address& other) const {
   return address.kind == other.kind &&
          (address.host == other.host || (address.loopback() && other.loopback()));
 }
 
-Interfaces choose_interfaces(Interfaces all, std::span<const std::string> names) {
+Interfaces choose_interfaces(Interfaces all, std::span<const std::string> entries) {
   std::sort(all.begin(), all.end(),
             [](const auto& left, const auto& right) { return rank(left) < rank(right); });
-  if (names.empty()) {
-    std::erase_if(all, [](const NetworkInterface& interface) { return !usable(interface); });
-    return all;
-  }
+  const InterfaceFilter filter(entries);
   Interfaces chosen;
-  for (const std::string& name : names) {
-    const NetworkInterface* interface = with_name(all, name);
-    if (interface == nullptr) refuse(all, name, "does not exist");
-    if (!interface->up) refuse(all, name, "is down");
-    if (!usable(*interface)) refuse(all, name, "has no usable address");
-    if (with_name(chosen, name) == nullptr) chosen.push_back(*interface);
-  }
+  const auto add_matches = [&](const InterfacePattern& pattern) {
+    for (const NetworkInterface& interface : all) {
+      if (fault_of(interface) != nullptr) continue;
+      for (const InterfaceAddress& address : interface.addresses) {
+        if (pattern.matches(interface, address) && !filter.excludes(interface, address))
+          add_address(chosen, interface, address);
+      }
+    }
+  };
+  if (filter.included.empty()) add_matches(InterfacePattern("*"));
+  for (const InterfacePattern& pattern : filter.included) add_matches(pattern);
+  if (chosen.empty() && !entries.empty()) refuse(all, filter);
   return chosen;
 }
 
+std::string suggest_subnet(std::span<const NetworkInterface> usable, const wire::Address& own,
+                           const wire::Address& peer) {
+  constexpr size_t kMostNamed = 3;
+  std::vector<std::string> others;
+  std::string own_subnet;  // helps only if it is the peer that has chosen badly
+  for (const NetworkInterface& interface : usable) {
+    if (interface.kind == Kind::kLoopback || interface.kind == Kind::kBridge) continue;
+    for (const InterfaceAddress& address : interface.addresses) {
+      if (address.covers(peer)) return {};
+      const std::string subnet = address.subnet_text();
+      if (!address.in_subnet(peer) && address.in_subnet(own)) {
+        own_subnet = subnet;
+      } else if (!address.in_subnet(peer)) {
+        if (std::count(others.begin(), others.end(), subnet) == 0) others.push_back(subnet);
+      } else if (!address.in_subnet(own)) {
+        return fmt::format("Both hosts are on {0}, but this one uses {1}: set FI_WEFT_IFACE={0}",
+                           subnet, own.host_text());
+      }
+    }
+  }
+  if (!own_subnet.empty()) others.push_back(own_subnet);
+  if (others.empty() || peer.loopback()) return {};
+  std::string text = "If both hosts are on this subnet, set FI_WEFT_IFACE=" + others[0];
+  for (size_t i = 1; i < std::min(others.size(), kMostNamed); ++i) {
+    text += ", or else FI_WEFT_IFACE=" + others[i];
+  }
+  return text;
+}
+
 std::string fabric_name(const NetworkInterface& interface, const InterfaceAddress& address) {
-  std::string subnet = fmt::format("{}/{}", address.subnet().host_text(), address.prefix_length);
+  std::string subnet = address.subnet_text();
   if (interface.rdma) return fmt::format("{}-{}", interface.rdma->kind, subnet);
   if (interface.kind == Kind::kNic) return subnet;
   return fmt::format("{}@{}", subnet, interface.name);

@@ -15,13 +15,20 @@
 
 namespace weft::link {
 
+// What every IPv4 host must take. The smallest packet of the UDP link fits it.
+inline constexpr size_t kLeastMtu = 576;
+
 struct InterfaceAddress {
   wire::Address address;  // with no port or queue pair
   unsigned prefix_length = 0;
   int gid_index = 0;  // of a verbs address
+  std::string label;  // such as "eth0:1"
 
   // The address with its host bits cleared.
   wire::Address subnet() const;
+
+  std::string subnet_text() const;  // such as "10.0.0.0/24"
+  bool in_subnet(const wire::Address& other) const;
 
   // Whether `other` has this host. 127.0.0.1 stands for all of 127.0.0.0/8.
   bool covers(const wire::Address& other) const;
@@ -81,11 +88,16 @@ struct NetworkInterface {
 // address have their speed and device filled in. Throws Error.
 std::vector<NetworkInterface> describe_interfaces();
 
-// Those that are up and have an address, best first: the default route's, other NICs by speed,
-// tunnels, bridges, loopback. If `names` is not empty it gives the choice and the order instead,
-// and one that is missing or unusable is an Error that lists the usable ones.
+// Those that can be used, best first: the default route's, other NICs by speed, tunnels, bridges,
+// loopback. `entries` are those of FI_WEFT_IFACE. If they select anything, they give the choice and
+// the order instead. Throws Error, with the usable ones, if they leave none.
 std::vector<NetworkInterface> choose_interfaces(std::vector<NetworkInterface> all,
-                                                std::span<const std::string> names);
+                                                std::span<const std::string> entries);
+
+// For a peer that has never answered at `peer`: the FI_WEFT_IFACE value that would, or might, make
+// both sides use a subnet that they share. Empty if this host has no other to offer.
+std::string suggest_subnet(std::span<const NetworkInterface> usable, const wire::Address& own,
+                           const wire::Address& peer);
 
 // Equal for two interfaces only if either can stand in for the other, because Open MPI spreads its
 // ranks over entries with equal fabric names. For a NIC it is the subnet of `address`, such as

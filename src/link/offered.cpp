@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "link/interface_filter.hpp"
 #include "link/verbs/discovery.hpp"
 
 namespace weft::link {
@@ -23,20 +24,17 @@ std::string joined_obstacles(const verbs::Survey& survey) {
 std::vector<NetworkInterface> offered_interfaces(const Settings& settings) {
   std::vector<NetworkInterface> all = describe_interfaces();
   const std::vector<std::string>& names = settings.interfaces;
-  const auto is_network = [&](const std::string& name) {
-    return std::any_of(all.begin(), all.end(), [&](const auto& one) { return one.name == name; });
+  const std::vector<InterfacePattern> included = InterfaceFilter(names).included;
+  const auto is_network = [&](const InterfacePattern& pattern) {
+    return pattern.is_address() || std::any_of(all.begin(), all.end(), [&](const auto& one) {
+             return one.name == pattern.text();
+           });
   };
   verbs::Survey survey;
   if (settings.use_verbs &&
-      (names.empty() || !std::all_of(names.begin(), names.end(), is_network))) {
+      (included.empty() || !std::all_of(included.begin(), included.end(), is_network))) {
     survey = verbs::survey(settings, all);
     for (const std::string& line : survey.obstacles) log::info("verbs: not used: {}", line);
-  }
-  for (const std::string& name : names) {
-    for (const std::string& line : survey.obstacles) {
-      if (line.starts_with(name + ": "))
-        throw Error(ENODEV, "FI_WEFT_IFACE names a device that cannot be used, " + line);
-    }
   }
   all.insert(all.end(), survey.ports.begin(), survey.ports.end());
 
@@ -45,6 +43,12 @@ std::vector<NetworkInterface> offered_interfaces(const Settings& settings) {
     chosen = choose_interfaces(std::move(all), names);
   } catch (const Error& error) {
     if (survey.obstacles.empty()) throw;
+    for (const InterfacePattern& pattern : included) {
+      for (const std::string& line : survey.obstacles) {
+        if (line.starts_with(pattern.text() + ": "))
+          throw Error(ENODEV, "FI_WEFT_IFACE names a device that cannot be used, " + line);
+      }
+    }
     throw Error(error.code(),
                 fmt::format("{} (as for RDMA, {})", error.what(), joined_obstacles(survey)));
   }
@@ -53,7 +57,7 @@ std::vector<NetworkInterface> offered_interfaces(const Settings& settings) {
   if (settings.use_udp || !settings.use_verbs) return chosen;
   if (networks != chosen.begin()) return {chosen.begin(), networks};
   const std::string why =
-      names.empty() ? joined_obstacles(survey) : "FI_WEFT_IFACE names no RDMA device";
+      included.empty() ? joined_obstacles(survey) : "FI_WEFT_IFACE names no RDMA device";
   if (!settings.use_shm) throw Error(ENODEV, "FI_WEFT_LINKS allows only verbs, but " + why);
   log::warn("no other host can be reached: FI_WEFT_LINKS leaves out udp, and {}", why);
   return chosen;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "link/interface_filter.hpp"
 #include "link/offered.hpp"
 #include "link/verbs/device.hpp"
 #include "provider/address_vector.hpp"
@@ -46,7 +47,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
   virtual_addresses_ = (attr->mr_mode & (FI_MR_BASIC | FI_MR_VIRT_ADDR)) != 0;
   provider_keys_ = (attr->mr_mode & (FI_MR_BASIC | FI_MR_PROV_KEY)) != 0;
   if (attr->auth_key != nullptr && attr->auth_key_size != 0) {
-    link_options_.settings.auth_key.assign(attr->auth_key, attr->auth_key + attr->auth_key_size);
+    link_options_.settings.set_key({attr->auth_key, attr->auth_key + attr->auth_key_size});
   }
 }
 
@@ -72,7 +73,7 @@ void Domain::place_on_interface(const fi_info& info) {
   }
 
   // Traffic spreads over several interfaces only when the user has named them.
-  if (link_options_.settings.interfaces.empty()) return;
+  if (link::InterfaceFilter(link_options_.settings.interfaces).included.empty()) return;
   for (const link::NetworkInterface& other : interfaces) {
     const auto found = std::find_if(
         other.addresses.begin(), other.addresses.end(),

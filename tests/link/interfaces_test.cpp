@@ -1,7 +1,7 @@
 #include "link/interfaces.hpp"
 
 #include <arpa/inet.h>
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <cstring>
 
@@ -24,6 +24,7 @@ wire::Address host(const char* text) {
 NetworkInterface invent(const char* name, Kind kind, const char* address, unsigned prefix_length,
                         uint64_t speed = 0, std::optional<uint64_t> default_route = {}) {
   return {.name = name,
+          .mtu = 1500,
           .kind = kind,
           .up = true,
           .addresses = {{host(address), prefix_length}},
@@ -43,6 +44,10 @@ Interfaces invented_server() {
                  invent("unplugged", Kind::kNic, "10.6.0.5", 24, 400, 0)};
   all.back().up = false;
   all.push_back({.name = "bare", .up = true});
+  all.push_back(invent("narrow", Kind::kTunnel, "10.5.0.5", 24, 1, 0));
+  all.back().mtu = kLeastMtu - 1;
+  all[3].addresses.push_back({host("10.4.0.5"), 24, 0, "admin:1"});
+  all[3].addresses.push_back({host("fd00::5"), 64});
   return all;
 }
 
@@ -72,10 +77,63 @@ TEST(Interfaces, NamesGiveTheChoiceAndTheOrder) {
   EXPECT_EQ(chosen({"lo", "fast1", "lo", "uplink"}), "lo fast1 uplink");
 }
 
+TEST(Interfaces, PatternsSubnetsAndExclusionsChooseToo) {
+  EXPECT_EQ(chosen({"fast*"}), "fast0 fast1");
+  EXPECT_EQ(chosen({"all", "^fast*"}), "uplink backup admin vpn docker0 lo");
+  EXPECT_EQ(chosen({"fast*", "^fast0", "lo"}), "fast1 lo");
+  EXPECT_EQ(chosen({"10.0.17.9/20", "10.9.0.5"}), "fast0 fast1 admin");
+  EXPECT_EQ(chosen({"^uplink", "10.0.0.0/16", "^d*"}), "backup admin vpn lo");
+  EXPECT_EQ(chosen({"eth9", "unplugged", "10.99.0.0/16", "backup"}), "backup");
+}
+
+TEST(Interfaces, EachAddressOfAnInterfaceCanBeChosen) {
+  const auto addresses = [](const std::vector<std::string>& entries) {
+    std::string text;
+    const Interfaces interfaces = choose_interfaces(invented_server(), entries);
+    for (const InterfaceAddress& one : interfaces.at(0).addresses) {
+      text += one.address.host_text() + " ";
+    }
+    return text;
+  };
+  for (const char* entry : {"admin:1", "10.4.0.5", "10.4.0.0/24"}) {
+    EXPECT_EQ(addresses({entry}), "10.4.0.5 ") << entry;
+  }
+  for (const char* entry : {"fd00::5", "[fd00::5]", "fd00::/64"}) {
+    EXPECT_EQ(addresses({entry}), "fd00::5 ") << entry;
+  }
+  EXPECT_EQ(addresses({"admin:1", "admin"}), "10.4.0.5 10.9.0.5 fd00::5 ");
+  EXPECT_EQ(addresses({"admin", "^10.9.0.0/16"}), "10.4.0.5 fd00::5 ");
+}
+
+TEST(Interfaces, APeerThatDoesNotAnswerGetsASubnetSuggested) {
+  const auto suggestion = [](const std::vector<std::string>& entries, const char* peer) {
+    return suggest_subnet(choose_interfaces(invented_server(), entries), host("10.7.0.5"),
+                          host(peer));
+  };
+  EXPECT_EQ(suggestion({}, "10.8.0.9"),
+            "Both hosts are on 10.8.0.0/24, but this one uses 10.7.0.5: set "
+            "FI_WEFT_IFACE=10.8.0.0/24");
+  EXPECT_EQ(suggestion({"uplink", "fast*", "docker0", "lo"}, "10.7.0.9"),
+            "If both hosts are on this subnet, set FI_WEFT_IFACE=10.0.16.0/20");
+  EXPECT_THAT(suggestion({"uplink", "backup"}, "10.99.0.9"),
+              testing::EndsWith("=10.8.0.0/24, or else FI_WEFT_IFACE=10.7.0.0/24"));
+  EXPECT_EQ(suggestion({"uplink", "lo"}, "10.7.0.9"), "");
+  EXPECT_EQ(suggestion({}, "10.7.0.5"), "");
+}
+
 TEST(Interfaces, ABadNameListsTheUsableOnes) {
   const std::string usable =
       "; usable interfaces: uplink, backup, fast0, fast1, admin, vpn, docker0, lo";
-  EXPECT_EQ(chosen({"lo", "eth9"}), "FI_WEFT_IFACE names 'eth9', which does not exist" + usable);
+  EXPECT_EQ(chosen({"eth9", "10.99.0.0/16"}),
+            "FI_WEFT_IFACE names 'eth9', which does not exist, and '10.99.0.0/16', which no "
+            "interface has" +
+                usable);
+  EXPECT_EQ(chosen({"narrow"}),
+            "FI_WEFT_IFACE names 'narrow', which has an MTU under 576" + usable);
+  EXPECT_EQ(chosen({"lo", "^l*"}), "FI_WEFT_IFACE names 'lo', which it also excludes" + usable);
+  EXPECT_EQ(chosen({"^*"}), "FI_WEFT_IFACE excludes every interface" + usable);
+  EXPECT_EQ(chosen({"lo", "10.0.0.0/33"}),
+            "FI_WEFT_IFACE has '10.0.0.0/33', which is no subnet such as 10.0.0.0/24");
   EXPECT_EQ(chosen({"unplugged"}), "FI_WEFT_IFACE names 'unplugged', which is down" + usable);
   EXPECT_EQ(chosen({"bare"}), "FI_WEFT_IFACE names 'bare', which has no usable address" + usable);
 }

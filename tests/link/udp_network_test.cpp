@@ -225,6 +225,12 @@ TEST_F(UdpNetwork, GoesOnAndConnectsWhereTheMtuFallsBelowTheSafeSize) {
   transfer(new_out, new_in, 100 * kKiB, 1024);
 }
 
+TEST_F(UdpNetwork, OpensOnAnInterfaceWhoseMtuIsBelowTheSafeSize) {
+  for (const int side : {0, 1}) shell(spaces[side], "ip link set one mtu 1200");
+  auto [out, in] = join(host(0, 1, 1200), host(1, 1, 1200));
+  transfer(out, in, kMiB);
+}
+
 TEST_F(UdpNetwork, ATimeOutNamesTheNetworksError) {
   enter(spaces[0]);
   link::Options options = udp_options("10.9.1.1");

@@ -28,8 +28,7 @@ class Overview(HostsTest):
         settings = self.weft("info", "--json").json["settings"]
         self.assertEqual(set(documented), {setting["name"] for setting in settings})
         for setting in settings:
-            if setting["default"] is not None:
-                self.assertEqual(documented[setting["name"]], f"`{setting['default']}`")
+            self.assertEqual(documented[setting["name"]], f"`{setting['default']}`")
 
     def test_a_bad_setting_or_interface_is_named_and_the_rest_still_shown(self) -> None:
         for variable, value in (("FI_WEFT_LINGER", "so\033on"), ("FI_WEFT_IFACE", "eth9")):

@@ -271,7 +271,7 @@ TEST_F(Hints, ABadVariableIsPrintedOnceAndRefuses) {
     EXPECT_EQ(second.status, -FI_ENODATA);
     EXPECT_EQ(("\n" + second.printed).find(line), std::string::npos) << second.printed;
   }
-  const ScopedVariable interface("FI_WEFT_IFACE", "lo,nothing9");
+  const ScopedVariable interface("FI_WEFT_IFACE", "nothing9");
   const Answer answer = ask({});
   EXPECT_EQ(answer.status, -FI_ENODATA);
   EXPECT_TRUE(answer.says("weft: FI_WEFT_IFACE names 'nothing9'")) << answer.printed;

@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "link/interfaces.hpp"
 #include "link/udp/channel.hpp"
 #include "link/udp/udp_link.hpp"
 
@@ -17,9 +18,10 @@ namespace {
 // More in flight than this only pushes the buffers out of the cache.
 constexpr size_t kMostCredit = 4 * kMiB;
 
+// Where the MTU is too small for the least of these, each datagram goes in pieces.
 size_t datagram_size(const Interface& interface) {
   const size_t headers = interface.address.family() == AF_INET ? 28 : 48;
-  return std::min(std::max(interface.mtu, headers) - headers, wire::kMaxDatagram);
+  return std::clamp(interface.mtu - headers, wire::kSafeDatagram, wire::kMaxDatagram);
 }
 
 std::vector<Interface> checked_interfaces(const Options& options) {
@@ -33,10 +35,9 @@ std::vector<Interface> checked_interfaces(const Options& options) {
     if (!interface.address.with_port(1).complete()) {
       throw Error(EINVAL, fmt::format("{} is not a host's address", interface.address.host_text()));
     }
-    if (datagram_size(interface) < wire::kSafeDatagram) {
-      throw Error(EINVAL,
-                  fmt::format("the MTU of {} is {}, too small for {} bytes of UDP payload",
-                              interface.address.host_text(), interface.mtu, wire::kSafeDatagram));
+    if (interface.mtu < kLeastMtu) {
+      throw Error(EINVAL, fmt::format("the MTU of {} is {}, and Weft needs {}",
+                                      interface.address.host_text(), interface.mtu, kLeastMtu));
     }
     if (options.context != 0) interface.address.port = 0;
   }

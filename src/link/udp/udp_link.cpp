@@ -67,6 +67,11 @@ Channel* UdpLink::connect(const wire::Name& peer, const wire::SessionState& stat
   return station_.connect(peer, state, timeout);
 }
 
+std::string UdpLink::dial_advice(const wire::Name& peer) {
+  if (host_interfaces_.empty()) host_interfaces_ = choose_interfaces(describe_interfaces(), {});
+  return suggest_subnet(host_interfaces_, station_.name.address, peer.address);
+}
+
 bool UdpLink::poll() {
   ++station_.polls;
   if (polls_to_skip_ != 0 && station_.pending.empty()) {

@@ -8,7 +8,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
+#include <vector>
 
+#include "link/interfaces.hpp"
 #include "link/link.hpp"
 #include "link/options.hpp"
 #include "link/udp/station.hpp"
@@ -32,6 +35,7 @@ class UdpLink final : public Link {
   void tend(Time now) override;
   Time prepare_to_sleep(Time now) override;
   bool settled() const override { return station_.closing == 0; }
+  std::string dial_advice(const wire::Name& peer) override;
 
  private:
   friend Station;
@@ -48,6 +52,7 @@ class UdpLink final : public Link {
                    ConstBytes packet);
 
   Station station_;
+  std::vector<NetworkInterface> host_interfaces_;  // read for the first advice
   Port* hot_;
   size_t polls_to_skip_ = 0;
   size_t polls_awake_ = 0;  // since the host last slept

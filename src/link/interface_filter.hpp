@@ -1,0 +1,38 @@
+// The entries of FI_WEFT_IFACE.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "link/interfaces.hpp"
+
+namespace weft::link {
+
+// An address, a subnet, or else a shell pattern for an interface's name or an address's label.
+class InterfacePattern {
+ public:
+  // Throws Error for a subnet that is not one.
+  explicit InterfacePattern(std::string text);
+
+  const std::string& text() const { return text_; }
+  bool is_address() const { return subnet_.has_value(); }
+  bool matches(const NetworkInterface& interface, const InterfaceAddress& address) const;
+
+ private:
+  std::string text_;
+  std::optional<InterfaceAddress> subnet_;  // of full length for a single address
+};
+
+struct InterfaceFilter {
+  // An entry that starts with ^ excludes. As in Open MPI and NCCL, on the first it holds for all.
+  explicit InterfaceFilter(std::span<const std::string> entries);
+
+  bool excludes(const NetworkInterface& interface, const InterfaceAddress& address) const;
+
+  std::vector<InterfacePattern> included;  // none stands for all
+  std::vector<InterfacePattern> excluded;
+};
+
+}  // namespace weft::link
