@@ -40,6 +40,22 @@ void set_address(void*& bytes, size_t& size, const char* node, const char* servi
   size = address.size();
 }
 
+TEST_F(Placement, ALabelChoosesItsAddress) {
+  ip("address add 10.4.0.2/24 dev lan0 label lan0:1");
+  const ScopedVariable interface("FI_WEFT_IFACE", "lan0:1");
+  EXPECT_EQ(entries({}), "lan0 10.4.0.2:0");
+}
+
+TEST_F(Placement, MpichGetsOnlyTheFirstFabricSinceItIgnoresTheOrder) {
+  ip("address add 10.2.0.3/24 dev lan0\naddress delete 10.1.0.2/24 dev lan0\n"
+     "address delete 10.3.0.2/24 dev lan0");
+  const ScopedVariable rank("PMI_RANK", "0");
+  const Query query;
+  EXPECT_NE(entries(query).find("six0"), std::string::npos);
+  query.hints->mode = FI_CONTEXT | FI_ASYNC_IOV | FI_RX_CQ_DATA;
+  EXPECT_EQ(entries(query), "wan0 10.2.0.2:0, lan0 10.2.0.3:0");
+}
+
 TEST_F(Placement, OneEntryForEachInterface) {
   const Query query;
   EXPECT_EQ(entries(query),

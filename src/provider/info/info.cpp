@@ -16,6 +16,7 @@
 #include "provider/info/names.hpp"
 #include "provider/info/nic.hpp"
 #include "provider/info/placement.hpp"
+#include "provider/open_mpi.hpp"
 
 namespace weft::provider {
 namespace {
@@ -81,6 +82,19 @@ bool fit_datagrams(fi_info& entry, const Placement& placement, const fi_info& hi
          (protocol == FI_PROTO_UNSPEC || protocol == entry.ep_attr->protocol);
 }
 
+// Of libfabric's known users, only MPICH offers both of these modes.
+bool asked_by_mpich(const fi_info& hints) {
+  constexpr uint64_t kItsModes = FI_ASYNC_IOV | FI_RX_CQ_DATA;
+  return started_by_launcher() && (hints.mode & kItsModes) == kItsModes &&
+         hints.mode != ~uint64_t{0};
+}
+
+// MPICH sorts the entries by name and deals them out to its ranks, whatever their fabrics.
+void keep_first_fabric(std::vector<Placement>& placements) {
+  const std::string fabric = placements.front().fabric_name;
+  std::erase_if(placements, [&](const Placement& one) { return one.fabric_name != fabric; });
+}
+
 // The offers that meet `asked`. If there is none, throws Error with the reason.
 std::vector<const Offer*> offers_for(const fi_info& asked, uint32_t api_version) {
   std::vector<const Offer*> meeting;
@@ -112,6 +126,7 @@ InfoPointer list_entries(uint32_t api_version, const char* node, const char* ser
     std::vector<Placement> placements;
     try {
       placements = place(wanted, interfaces, offer->domain_suffix);
+      if (asked_by_mpich(hints)) keep_first_fabric(placements);
     } catch (const Error& error) {
       // A domain name suits only some endpoint types. The reason that counts is one of theirs.
       const std::string_view suffix = offer->domain_suffix;
@@ -158,6 +173,7 @@ int get_info(uint32_t api_version, const char* node, const char* service, uint64
     return -FI_ENODATA;
   }
   return guard([&] {
+    adjust_open_mpi_4();
     const fi_info asked = hints == nullptr ? fi_info{} : *hints;
     try {
       *result = (flags & FI_PROV_ATTR_ONLY) != 0
