@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -63,8 +64,25 @@ class Host(HostsTest):
         check = self.doctor(command=command, FI_PROVIDER_PATH=str(PLUGIN.parent)).checks
         self.assertIn(f"another copy of Weft: {PLUGIN}", check["plugin-path"]["detail"])
 
+    def test_the_libfabric_that_the_mpi_loads(self) -> None:
+        library = f"{self.folder}/libfabric.so.1"
+        program = (
+            "unsigned fi_version(void); int puts(const char*);"
+            'int main(void) { puts("MPICH Version: 9\\nMPICH Device: ch4:ofi"); fi_version(); }'
+        )
+        for source, options in (
+            ("unsigned fi_version(void) { return 1 << 16 | 11; }", ["-shared", "-o", library]),
+            (program, ["-x", "none", library, "-o", f"{self.folder}/mpichversion"]),
+        ):
+            subprocess.run(["cc", "-x", "c", "-", *options], input=source, text=True, check=True)
+        check = self.doctor().checks["mpi"]
+        self.assertEqual(check["verdict"], "warn")
+        self.assertIn(
+            f"MPICH 9 loads libfabric 1.11 at {library}, which is too old", check["detail"]
+        )
+
     def test_what_only_slows_weft_is_a_warning_unless_strict(self) -> None:
-        self.script("ompi_info", "ompi:version:full:4.0.0\\nmca:pml:cm:x\\nmca:btl:ofi:x\\n")
+        self.script("ompi_info", "ompi:version:full:4.0.0\\nmca:pml:cm:x\\nmca:mtl:ofi:x\\n")
         poor = {"IFACE": "lo", "UDP_OFFLOAD": "no", "UDP_BUFFER": "512M", "LINKZ": "udp"}
         variables = {f"FI_WEFT_{name}": value for name, value in poor.items()}
         outcome = self.doctor(**variables, FI_PROVIDER="tcp", FI_PROVIDER_PATH=str(PLUGIN.parent))
@@ -74,7 +92,7 @@ class Host(HostsTest):
             "settings": "FI_WEFT_LINKZ",
             "interface": "reaches no other host",
             "offload": "turned off",
-            "mpi": "Open MPI 4.0.0 lacks mtl/ofi",
+            "mpi": "Open MPI 4.0.0 lacks btl/ofi",
         }.items():
             self.assertEqual(outcome.checks[check]["verdict"], "warn")
             self.assertIn(words, outcome.checks[check]["detail"])

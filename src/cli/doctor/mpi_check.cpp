@@ -1,93 +1,46 @@
+#include <dlfcn.h>
 #include <fmt/core.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#include <filesystem>
-
-#include "base/error.hpp"
 #include "base/parse.hpp"
-#include "cli/child.hpp"
 #include "cli/doctor/checks.hpp"
-#include "cli/files.hpp"
-#include "cli/text.hpp"
-#include "cli/variables.hpp"
+#include "cli/mpi_installation.hpp"
 
 namespace weft::cli::doctor {
 namespace {
 
-// Empty if there is no such program. `argument` may be null.
-std::string output_of(const std::string& program, const char* argument) {
-  // Not a Descriptor, which a child would close.
-  const int output = memfd_create("output", MFD_CLOEXEC);
-  if (output < 0) throw_errno("memfd_create");
-  Child child(program, [&](Channel& /*parent*/) {
-    dup2(output, STDOUT_FILENO);
-    dup2(output, STDERR_FILENO);
-    execl(program.c_str(), program.c_str(), argument, nullptr);
+// In a namespace of its own, since this command has another libfabric and its libraries loaded.
+// Zero if it does not load.
+uint32_t version_of(const std::string& libfabric) {
+  const std::string text = in_child("the MPI's libfabric", [&] {
+    void* library = dlmopen(LM_ID_NEWLM, libfabric.c_str(), RTLD_LAZY);
+    void* version = library == nullptr ? nullptr : dlsym(library, "fi_version");
+    return std::to_string(version == nullptr ? 0 : reinterpret_cast<uint32_t (*)()>(version)());
   });
-  const Descriptor owner = Descriptor::open([output] { return output; });
-  if (!child.ends_within(kChildPatience)) throw Error(ETIMEDOUT, program + " does not end");
-  return read_file(fmt::format("/proc/self/fd/{}", output));
-}
-
-// What follows `key` on its line.
-std::string value_in(const std::string& text, const std::string& key) {
-  const size_t place = text.find(key);
-  if (place == std::string::npos) return {};
-  const size_t start = place + key.size();
-  return std::string(trim(text.substr(start, text.find('\n', start) - start)));
-}
-
-Finding check_open_mpi(const std::string& listing) {
-  const std::string name = "Open MPI " + value_in(listing, "ompi:version:full:");
-  std::vector<std::string> missing;
-  for (const std::string component : {"pml:cm", "mtl:ofi", "btl:ofi"}) {
-    if (listing.find("mca:" + component + ":") != std::string::npos) continue;
-    missing.push_back(join(split(component, ':'), "/"));
-  }
-  if (missing.empty()) {
-    return {"mpi", Verdict::kOk, name + " has mtl/ofi and btl/ofi, which weft run selects"};
-  }
-  return {"mpi", Verdict::kWarning, fmt::format("{} lacks {}", name, join(missing, " and ")),
-          "use an Open MPI that was configured with --with-ofi, such as Debian's openmpi-bin"};
-}
-
-Finding check_mpich(const std::string& listing) {
-  const std::string name = "MPICH " + value_in(listing, "MPICH Version:");
-  const std::string device = value_in(listing, "MPICH Device:");
-  if (device.find("ofi") != std::string::npos) {
-    return {"mpi", Verdict::kOk, fmt::format("{} has the device {}", name, device)};
-  }
-  return {"mpi", Verdict::kWarning,
-          fmt::format("{} has the device {}, which does not use libfabric", name, device),
-          "use an MPICH that was configured with --with-device=ch4:ofi"};
-}
-
-// The folder of the launcher that a shell would find.
-std::string launcher_folder() {
-  for (const std::string& folder : split(inherited("PATH"), ':')) {
-    for (const char* name : {"/mpirun", "/mpiexec"}) {
-      if (access((folder + name).c_str(), X_OK) == 0) return folder;
-    }
-  }
-  return {};
+  return static_cast<uint32_t>(parse_count(text).value_or(0));
 }
 
 }  // namespace
 
 Finding check_mpi() {
-  const std::string folder = launcher_folder();
-  if (folder.empty()) return {"mpi", Verdict::kSkipped, "no mpirun or mpiexec is on PATH"};
-  // Debian has the tools of several MPIs in one folder, and the launcher is a link to one of them.
-  std::error_code ignored;
-  const std::string launcher = std::filesystem::canonical(folder + "/mpiexec", ignored).filename();
-  if (launcher.find("hydra") == std::string::npos) {
-    const std::string listing = output_of(folder + "/ompi_info", "--parsable");
-    if (!listing.empty()) return check_open_mpi(listing);
+  const std::string launcher = find_mpi_launcher();
+  if (launcher.empty()) return {"mpi", Verdict::kSkipped, "no mpirun or mpiexec is on PATH"};
+  const MpiInstallation mpi = inspect_mpi(launcher);
+  if (mpi.kind == MpiInstallation::Kind::kUnknown)
+    return {"mpi", Verdict::kSkipped, launcher + " is neither Open MPI's nor MPICH's"};
+  if (!mpi.fault.empty()) return {"mpi", Verdict::kWarning, mpi.name + " " + mpi.fault, mpi.fix};
+  if (mpi.libfabric.empty()) {
+    return {"mpi", Verdict::kWarning,
+            mpi.name + " loads no libfabric.so, and a built-in libfabric may not take plug-ins",
+            "use an MPI that was built against an installed libfabric"};
   }
-  const std::string listing = output_of(folder + "/mpichversion", nullptr);
-  if (!listing.empty()) return check_mpich(listing);
-  return {"mpi", Verdict::kSkipped, "the MPI in " + folder + " is neither Open MPI nor MPICH"};
+  const uint32_t version = version_of(mpi.libfabric);
+  if (version == 0)
+    return {"mpi", Verdict::kOk, fmt::format("{} loads {}", mpi.name, mpi.libfabric)};
+  const std::string found = fmt::format("{} loads libfabric {}.{} at {}", mpi.name,
+                                        FI_MAJOR(version), FI_MINOR(version), mpi.libfabric);
+  if (version >= FI_VERSION(1, 17)) return {"mpi", Verdict::kOk, found};
+  return {"mpi", Verdict::kWarning, found + ", which is too old",
+          "make it load libfabric 1.17 or later: build it anew, or set LD_LIBRARY_PATH"};
 }
 
 }  // namespace weft::cli::doctor

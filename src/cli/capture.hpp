@@ -1,0 +1,25 @@
+// Runs other programs for what they print.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/time.hpp"
+
+namespace weft::cli {
+
+struct Captured {
+  std::string output;
+  std::string errors;
+  bool in_time = false;
+};
+
+// Runs the commands side by side, with no input, and ends those that outlast `patience`. Each is
+// looked up on PATH. Call it before this process has a second thread.
+std::vector<Captured> capture_all(const std::vector<std::vector<std::string>>& commands,
+                                  Duration patience);
+
+// Does not return, unless it throws Error.
+[[noreturn]] void execute(std::vector<std::string> command);
+
+}  // namespace weft::cli
