@@ -54,11 +54,12 @@ struct CacheUse {
 
 struct PeerSnapshot {
   enum class State : uint64_t { kIdle, kConnecting, kConnected, kLost };
-  static constexpr uint64_t kNoIndex = UINT64_MAX;
+  static constexpr uint64_t kUnknown = UINT64_MAX;
 
   std::array<char, 72> address{};
   std::array<char, 16> link{};  // of its last connection
-  uint64_t index = kNoIndex;    // in the address vector
+  uint64_t index = kUnknown;    // in the address vector
+  uint64_t rank = kUnknown;     // as it said when it connected
   State state = State::kIdle;
   Flow sent;
   Flow received;
@@ -72,7 +73,7 @@ struct PeerSnapshot {
 };
 
 struct EndpointSnapshot {
-  static constexpr uint64_t kVersion = 1;
+  static constexpr uint64_t kVersion = 2;
 
   uint64_t version = kVersion;
   Time taken;

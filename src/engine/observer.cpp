@@ -35,6 +35,7 @@ PeerSnapshot::State shown_state(const Peer& peer) {
 PeerSnapshot snapshot_of(const Peer& peer, Time now) {
   const link::Figures figures = figures_of(peer);
   PeerSnapshot result{
+      .rank = peer.rank == wire::kNoRank ? PeerSnapshot::kUnknown : peer.rank,
       .state = shown_state(peer),
       .sent = peer.traffic.sent,
       .received = peer.traffic.received,
@@ -118,7 +119,7 @@ Snapshot Observer::take_snapshot() {
   directory_.for_each([&](const Peer& peer) {
     places[&peer] = snapshot.peers.size();
     snapshot.peers.push_back(snapshot_of(peer, now));
-    snapshot.peers.back().index = directory_.index_in_book(peer).value_or(PeerSnapshot::kNoIndex);
+    snapshot.peers.back().index = directory_.index_in_book(peer).value_or(PeerSnapshot::kUnknown);
   });
 
   const auto count_receive = [&](auto& owner, const Receive& receive) {
@@ -130,6 +131,8 @@ Snapshot Observer::take_snapshot() {
       const auto& receive = static_cast<const Receive&>(posted);
       if (receive.source.get() == nullptr) {
         count_receive(snapshot.endpoint, receive);
+        // An MPI keeps untagged receives posted for its own protocol: nobody waits for those.
+        if (!tagged && commons_.settings.launched) snapshot.endpoint.oldest = {};
       } else {
         count_receive(snapshot.peers[places.at(receive.source.get())], receive);
       }

@@ -8,7 +8,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from hosts import ADDRESS, PATIENCE, PLUGIN, WEFT, HostsTest, finish, main
+from hosts import ADDRESS, PATIENCE, PLUGIN, WEFT, HostsTest, Outcome, finish, main
+
+from mpi_rig import TESTNET
 
 MIB = 1 << 20
 Puppet = subprocess.Popen[str]
@@ -93,6 +95,40 @@ class Top(HostsTest):
         second.send_signal(signal.SIGCONT)
         self.endpoints(lambda all: all[1]["state"] == "running")
 
+    def on_hosts(self, hosts: str, *options: str) -> Outcome:
+        shell = f"{TESTNET} exec {os.environ['TESTNET']}"
+        return self.weft("top", "--hosts", hosts, "--rsh", shell, "--timeout", "60", *options)
+
+    def test_one_view_of_two_hosts_names_the_cycle(self) -> None:
+        first, second = self.pair("b")
+        order(first, "recv 8 1")
+        time.sleep(1.1)  # a shorter wait does not count
+        self.assertEqual(self.on_hosts("a,b", "--json").json["wait_cycles"], [])
+        order(second, "recv 8 2")
+        time.sleep(1.1)
+        report = self.on_hosts("b:4, a:4,b", "--json").json
+        members = [
+            {"host": "a", "pid": first.pid, "rank": 0},
+            {"host": "b", "pid": second.pid, "rank": 1},
+        ]
+        self.assertEqual(report["wait_cycles"], [members])
+        self.assertEqual([one["peers"][0]["host"] for one in report["endpoints"]], ["b", "a"])
+        table = self.on_hosts("a,b", "--once").out
+        self.assertIn("Cycle: rank 0 waits for rank 1, which waits for rank 0.\n", table)
+        self.assertRegex(table, rf"\(rank 1, pid {second.pid} on b\) .* receive 8 B tag 0x1")
+        self.assertIn('weft_endpoint_up{host="b",', self.on_hosts("a,b", "--prometheus").out)
+
+    def test_a_host_without_a_report_is_named_and_the_others_are_shown(self) -> None:
+        first, _ = self.pair("b")
+        outcome = self.on_hosts("a,c", "--json")
+        self.assert_fails(outcome, 1, "host c: Cannot open network namespace")
+        self.assertEqual([one["pid"] for one in outcome.json["endpoints"]], [first.pid])
+        for shell in (r"""printf '{\n  "ok": true\n}'""", r"""printf '{\n  "ok": \033[2J\n}'"""):
+            outcome = self.weft("top", "--once", "--hosts", "a", "--rsh", shell)
+            self.assert_fails(outcome, 1, "host a: ")
+            self.assertNotIn("\033", outcome.err)
+        self.assert_fails(self.weft("top", "--hosts=-oProxyCommand=x"), 2, "expected host names")
+
     def test_a_remote_peer_has_rates_a_round_trip_and_retransmits(self) -> None:
         first, second = self.pair("b")
         self.firewall("b", "meta l4proto udp numgen inc mod 7 == 6 drop")
@@ -101,6 +137,7 @@ class Top(HostsTest):
             order(first, f"send {MIB} 1", "wait 1 0")
         (peer,) = self.endpoints()[0]["peers"]
         self.assertEqual((peer["link"], peer["index"], peer["pid"]), ("udp", 0, None))
+        self.assertRegex(self.weft("top", "--once", "--timeout", "60").out, r":7001 \(rank 1\) ")
         self.assertEqual((peer["sent"]["bytes"], peer["sent"]["bytes_per_second"]), (4 * MIB, 0))
         self.assertGreater(peer["round_trip_ns"], 0)
         self.assertGreater(peer["retransmitted_bytes"], 0)

@@ -2,6 +2,7 @@
 
 #include "cli/document.hpp"
 #include "cli/top/report.hpp"
+#include "cli/top/wait_cycles.hpp"
 
 namespace weft::cli::top {
 namespace {
@@ -27,9 +28,10 @@ Json json_of(const Flow& flow, const std::optional<Rates>& rates) {
 Json json_of(const Survey& survey, const PeerView& peer) {
   const EndpointView* other = peer.endpoint ? &survey[*peer.endpoint] : nullptr;
   return Json::object({{"address", peer.address.data()},
-                       {"index", peer.index != PeerSnapshot::kNoIndex ? peer.index : Json()},
+                       {"index", peer.index != PeerSnapshot::kUnknown ? peer.index : Json()},
+                       {"host", other != nullptr ? Json::or_null(other->host) : Json()},
                        {"pid", other != nullptr ? other->process : Json()},
-                       {"rank", other != nullptr && other->rank ? *other->rank : Json()},
+                       {"rank", peer.rank != PeerSnapshot::kUnknown ? peer.rank : Json()},
                        {"state", name_of(peer.state)},
                        {"link", Json::or_null(peer.link.data())},
                        {"sent", json_of(peer.sent, peer.sending)},
@@ -49,6 +51,7 @@ Json json_of(const Survey& survey, const EndpointView& view) {
   for (const PeerView& peer : view.peers) peers.push_back(json_of(survey, peer));
   const auto if_known = [&](uint64_t count) { return view.answered() ? count : Json(); };
   return Json::object({{"address", view.address},
+                       {"host", Json::or_null(view.host)},
                        {"pid", view.process},
                        {"command", view.command},
                        {"rank", view.rank ? *view.rank : Json()},
@@ -60,12 +63,25 @@ Json json_of(const Survey& survey, const EndpointView& view) {
                        {"peers", Json::array(peers)}});
 }
 
+Json json_of(const WaitCycle& cycle) {
+  std::vector<Json> members;
+  for (const EndpointView* view : cycle) {
+    members.push_back(Json::object({{"host", Json::or_null(view->host)},
+                                    {"pid", view->process},
+                                    {"rank", view->rank ? *view->rank : Json()}}));
+  }
+  return Json::array(members);
+}
+
 }  // namespace
 
-void print_json(const Survey& survey, const Chosen& chosen) {
+void print_json(const Survey& survey, const Chosen& chosen, const std::string& error) {
   std::vector<Json> endpoints;
   for (const EndpointView* view : chosen) endpoints.push_back(json_of(survey, *view));
-  print_document("", {{"endpoints", Json::array(endpoints)}});
+  std::vector<Json> cycles;
+  for (const WaitCycle& cycle : find_wait_cycles(survey)) cycles.push_back(json_of(cycle));
+  print_document(error,
+                 {{"endpoints", Json::array(endpoints)}, {"wait_cycles", Json::array(cycles)}});
 }
 
 }  // namespace weft::cli::top

@@ -75,10 +75,11 @@ std::string label(std::string_view name, std::string_view value) {
 }
 
 std::string labels_of(const EndpointView& view) {
-  return join(
-      {label("pid", to_string(view.process)), label("command", view.command),
-       label("rank", view.rank ? to_string(*view.rank) : ""), label("endpoint", view.address)},
-      ",");
+  return (view.host.empty() ? "" : label("host", view.host) + ",") +
+         join({label("pid", to_string(view.process)), label("command", view.command),
+               label("rank", view.rank ? to_string(*view.rank) : ""),
+               label("endpoint", view.address)},
+              ",");
 }
 
 // Returns the metric's full name.

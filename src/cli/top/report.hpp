@@ -11,7 +11,7 @@ namespace weft::cli::top {
 using Chosen = std::vector<const EndpointView*>;
 
 std::vector<std::string> screen_lines(const Survey& survey, const Chosen& chosen);
-void print_json(const Survey& survey, const Chosen& chosen);
+void print_json(const Survey& survey, const Chosen& chosen, const std::string& error);
 void print_prometheus(const Chosen& chosen);
 
 }  // namespace weft::cli::top

@@ -3,6 +3,7 @@
 #include "cli/table.hpp"
 #include "cli/text.hpp"
 #include "cli/top/report.hpp"
+#include "cli/top/wait_cycles.hpp"
 
 namespace weft::cli::top {
 namespace {
@@ -18,8 +19,19 @@ std::string scaled(double value) {
 }
 
 std::string process_text(const EndpointView& view) {
-  return view.rank ? fmt::format("rank {}, pid {}", *view.rank, view.process)
-                   : fmt::format("pid {}", view.process);
+  return fmt::format("{}pid {}{}", view.rank ? fmt::format("rank {}, ", *view.rank) : "",
+                     view.process, view.host.empty() ? "" : " on " + view.host);
+}
+
+// "rank 0 waits for rank 1, which waits for rank 0"
+std::string cycle_text(const WaitCycle& cycle) {
+  std::vector<std::string> names;
+  for (size_t i = 0; i <= cycle.size(); ++i) {
+    const EndpointView& view = *cycle[i % cycle.size()];
+    names.push_back(view.rank ? fmt::format("rank {}", *view.rank) : process_text(view));
+  }
+  return fmt::format("{} waits for {}", names.front(),
+                     join({names.begin() + 1, names.end()}, ", which waits for "));
 }
 
 Table::Cell heading_of(const EndpointView& view) {
@@ -39,8 +51,9 @@ std::string peer_text(const Survey& survey, const PeerView& peer) {
     return fmt::format("{} ({}{})", text, process_text(other),
                        other.answered() ? "" : std::string(", ") + name_of(other.state));
   }
-  return peer.index == PeerSnapshot::kNoIndex ? text
-                                              : fmt::format("{} (AV index {})", text, peer.index);
+  if (peer.rank != PeerSnapshot::kUnknown) return fmt::format("{} (rank {})", text, peer.rank);
+  if (peer.index == PeerSnapshot::kUnknown) return text;
+  return fmt::format("{} (AV index {})", text, peer.index);
 }
 
 Table::Cell pending_cell(const Pending& pending) {
@@ -87,7 +100,12 @@ std::vector<std::string> screen_lines(const Survey& survey, const Chosen& chosen
     table.add({"  any", "", "", "", "", "", "", "", "", std::to_string(view->own.posted_receives),
                "", pending_cell(view->own.oldest)});
   }
-  return table.lines();
+  std::vector<std::string> lines = table.lines();
+  // Above the table, which may not fit on the screen.
+  for (const WaitCycle& cycle : find_wait_cycles(survey)) {
+    lines.insert(lines.begin(), printable("Cycle: " + cycle_text(cycle) + "."));
+  }
+  return lines;
 }
 
 }  // namespace weft::cli::top

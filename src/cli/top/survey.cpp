@@ -11,7 +11,7 @@
 #include <tuple>
 
 #include "base/error.hpp"
-#include "base/parse.hpp"
+#include "base/settings.hpp"
 #include "cli/channel.hpp"
 #include "cli/files.hpp"
 #include "cli/text.hpp"
@@ -44,13 +44,13 @@ std::vector<SnapshotSource> find_sources() {
 
 std::optional<size_t> rank_of(const std::string& folder) {
   const std::vector<std::string> variables = split(read_file(folder + "environ"), '\0');
-  for (const std::string_view name :
-       {"OMPI_COMM_WORLD_RANK=", "PMIX_RANK=", "PMI_RANK=", "SLURM_PROCID="}) {
+  return rank_in([&](const char* name) {
+    const std::string start = std::string(name) + '=';
     for (const std::string& variable : variables) {
-      if (variable.starts_with(name)) return parse_count(variable.substr(name.size()));
+      if (variable.starts_with(start)) return variable.substr(start.size());
     }
-  }
-  return std::nullopt;
+    return std::string();
+  });
 }
 
 EndpointView describe_process(const std::string& address, pid_t process) {
@@ -107,27 +107,6 @@ void ask(std::span<const SnapshotSource> sources, Duration timeout, Survey& surv
   }
 }
 
-void put_in_order(Survey& survey) {
-  std::sort(survey.begin(), survey.end(), [](const EndpointView& left, const EndpointView& right) {
-    return std::tie(left.rank, left.process, left.address) <
-           std::tie(right.rank, right.process, right.address);
-  });
-  std::map<std::string, size_t> places;
-  for (const EndpointView& view : survey) places.emplace(view.address, &view - survey.data());
-  for (EndpointView& view : survey) {
-    for (PeerView& peer : view.peers) {
-      const auto place = places.find(peer.address.data());
-      if (place != places.end()) peer.endpoint = place->second;
-    }
-    // By whole seconds, so that the rows of a healthy job stay where they are.
-    const auto key = [](const PeerView& peer) {
-      return std::tuple(-(peer.oldest.age / 1s), peer.index, peer.address);
-    };
-    std::sort(view.peers.begin(), view.peers.end(),
-              [&](const PeerView& left, const PeerView& right) { return key(left) < key(right); });
-  }
-}
-
 Rates rates_between(Flow before, Flow now, Duration elapsed) {
   if (now.transfers < before.transfers || now.bytes < before.bytes) before = {};  // made anew
   const double seconds = std::chrono::duration<double>(elapsed).count();
@@ -136,6 +115,36 @@ Rates rates_between(Flow before, Flow now, Duration elapsed) {
 }
 
 }  // namespace
+
+void put_in_order(Survey& survey) {
+  std::sort(survey.begin(), survey.end(), [](const EndpointView& left, const EndpointView& right) {
+    return std::tie(left.rank, left.host, left.process, left.address) <
+           std::tie(right.rank, right.host, right.process, right.address);
+  });
+  // Each host has a loopback address of its own.
+  const auto key_of = [](const EndpointView& seen_from, const std::string& address) {
+    const bool loopback = address.starts_with("127.") || address.starts_with("[::1]");
+    return std::pair(loopback ? seen_from.host : "", address);
+  };
+  std::map<std::pair<std::string, std::string>, size_t> places;
+  for (const EndpointView& view : survey) {
+    places.emplace(key_of(view, view.address), &view - survey.data());
+  }
+  for (EndpointView& view : survey) {
+    for (PeerView& peer : view.peers) {
+      const auto place = places.find(key_of(view, peer.address.data()));
+      if (place == places.end()) continue;
+      peer.endpoint = place->second;
+      peer.rank = survey[place->second].rank.value_or(peer.rank);
+    }
+    // By whole seconds, so that the rows of a healthy job stay where they are.
+    const auto key = [](const PeerView& peer) {
+      return std::tuple(-(peer.oldest.age / 1s), peer.rank, peer.index, peer.address);
+    };
+    std::sort(view.peers.begin(), view.peers.end(),
+              [&](const PeerView& left, const PeerView& right) { return key(left) < key(right); });
+  }
+}
 
 Survey take_survey(Duration timeout) {
   const std::vector<SnapshotSource> sources = find_sources();

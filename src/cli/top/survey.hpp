@@ -23,6 +23,7 @@ struct PeerView : PeerSnapshot {
 struct EndpointView {
   enum class State { kRunning, kStopped, kSilent, kOtherVersion };
 
+  std::string host;  // empty for this one, unless hosts are named
   std::string address;
   pid_t process = 0;
   std::string command;
@@ -38,6 +39,9 @@ using Survey = std::vector<EndpointView>;
 
 // In the order of rank and process. Peers that have been waited for longest come first.
 Survey take_survey(Duration timeout);
+
+// Sorts it in that order, and finds each peer among its endpoints.
+void put_in_order(Survey& survey);
 
 void add_rates(Survey& survey, const Survey& earlier);
 

@@ -1,0 +1,17 @@
+// Processes that wait for each other, and so for ever.
+#pragma once
+
+#include <vector>
+
+#include "cli/top/survey.hpp"
+
+namespace weft::cli::top {
+
+// One endpoint of each process. Each waits for the next, and the last for the first.
+using WaitCycle = std::vector<const EndpointView*>;
+
+// A process waits for a peer if an operation or a directed receive has been pending for a second,
+// and nothing has passed between the two lately. No process is in two of the cycles.
+std::vector<WaitCycle> find_wait_cycles(const Survey& survey);
+
+}  // namespace weft::cli::top
