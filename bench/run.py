@@ -197,6 +197,8 @@ def print_block(name: str, text: str) -> None:
 
 def main() -> None:
     arguments = parse_arguments()
+    # Only on this path does Weft carry the messages within a host. "ob1,cm" gives the default one.
+    os.environ.setdefault("OMPI_MCA_pml", "cm")
     failed: list[str] = []
     if arguments.saved:
         results = Results.read(arguments.saved)

@@ -90,26 +90,6 @@ TEST(Run, KeepsWhatLibfabricWouldHaveSearched) {
   EXPECT_EQ(seen("FI_PROVIDER_PATH", {"FI_PROVIDER_PATH=" + plain}), plain);
 }
 
-TEST(Run, NarrowsAUsersComponentsOrWarnsAndKeepsThem) {
-  const Outcome outcome = run_weft({"run", "-p", "tcp", "printenv", "OMPI_MCA_btl", "OMPI_MCA_pml"},
-                                   {"OMPI_MCA_btl=^openib", "OMPI_MCA_pml=ob1"});
-  EXPECT_EQ(outcome.out, "ofi,self\nob1\n");
-  EXPECT_TRUE(holds(outcome.err, "warning: keeping your OMPI_MCA_pml=ob1")) << outcome.err;
-  EXPECT_FALSE(holds(outcome.err, "btl")) << outcome.err;
-}
-
-TEST(Run, ForwardsLibfabricVariablesByNameOnly) {
-  const std::string list = "OMPI_MCA_mca_base_env_list";
-  const std::string names = "FI_PROVIDER;FI_PROVIDER_PATH;FI_WEFT_RUN";
-  EXPECT_EQ(seen(list + "_internal", {"FI_WEFT_AUTH_KEY=secret"}), names + ";FI_WEFT_AUTH_KEY");
-
-  // Open MPI 4 refuses to start with both lists.
-  EXPECT_EQ(seen(list, {list + "=A=1"}), "A=1;" + names);
-  EXPECT_EQ(seen(list + "_internal", {list + "=A=1"}), "");
-  EXPECT_EQ(run_weft({"run", "-p", "tcp", "echo", "--mca", "mca_base_env_list", "A"}).out,
-            "--mca mca_base_env_list A;" + names + "\n");
-}
-
 TEST(Run, PrintsAnEnvironmentThatAShellCanRead) {
   const Words variables = {"FI_PROVIDER_PATH=/it's $here"};
   const Outcome printed = run_weft({"run", "-p", "tcp", "--print-env"}, variables);

@@ -24,6 +24,7 @@ static const struct {
     {"point_to_point", kPointToPointCases},
     {"probes", kProbeCases},
     {"collectives", kCollectiveCases},
+    {"semantics", kSemanticsCases},
     {"one_sided", kOneSidedCases},
     {"threads", kThreadCases},
     {"flood", kFloodCases},
@@ -40,6 +41,12 @@ void fail(const char* file, int line, const char* condition) {
           condition);
   MPI_Abort(MPI_COMM_WORLD, 1);
   abort();
+}
+
+int ranks_on_this_host(void) {
+  int count = 0;
+  for (int other = 0; other < ranks; ++other) count += on_this_host[other];
+  return count;
 }
 
 void* allocate(size_t size) {

@@ -17,6 +17,7 @@ typedef struct {
 extern const Case kPointToPointCases[];
 extern const Case kProbeCases[];
 extern const Case kCollectiveCases[];
+extern const Case kSemanticsCases[];
 extern const Case kOneSidedCases[];
 extern const Case kThreadCases[];
 extern const Case kFloodCases[];
@@ -28,6 +29,8 @@ extern int ranks;  // even
 // Each rank of the lower half is paired with one of the upper half, which is on the other host.
 extern int partner;
 extern bool leads;  // in the lower half
+
+int ranks_on_this_host(void);
 
 _Noreturn void fail(const char* file, int line, const char* condition);
 #define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mpi_rig import CannotRun, Count, JobFailed, Mpi, Testnet, exit_as_test, mca, run_job
+from mpi_rig import CannotRun, Count, JobFailed, Mpi, Testnet, exit_as_test, run_job
 
 MPIS = ["openmpi4", "openmpi5", "mpich"]
 
@@ -21,11 +21,14 @@ MPIS = ["openmpi4", "openmpi5", "mpich"]
 class Place:
     hosts: int
     loss_percent: int = 0
+    direct: bool = False  # Weft matches the messages, those within a host too
 
 
 PLACES = {
     "one_host": Place(1),
     "two_hosts": Place(2),
+    "one_host_direct": Place(1, direct=True),
+    "two_hosts_direct": Place(2, direct=True),
     "loss1": Place(2, loss_percent=1),
     "loss10": Place(2, loss_percent=10),
 }
@@ -36,27 +39,23 @@ class Workload:
     groups: Sequence[str]
     quick: Sequence[str]  # PLACE.RANKS
     full: Sequence[str] = tuple(f"{place}.{ranks}" for place in PLACES for ranks in (2, 8))
-    open_mpi_options: Sequence[str] = ()
     mpis: Sequence[str] = tuple(MPIS)
 
 
-MESSAGES = ["point_to_point", "probes", "collectives"]
-PAIRS = ["one_host.2", "two_hosts.2"]
+PAIRS = ["one_host_direct.2", "two_hosts.2"]
 WORKLOADS = {
-    "messages": Workload(MESSAGES, [*PAIRS, "one_host.8", "two_hosts.8", "loss1.8", "loss10.2"]),
-    "ob1": Workload(
-        MESSAGES,
-        PAIRS,
-        open_mpi_options=mca(pml="ob1", btl="ofi,self", btl_ofi_mode="2"),
-        mpis=["openmpi4", "openmpi5"],
+    "messages": Workload(
+        ["point_to_point", "probes", "collectives"],
+        [*PAIRS, "one_host.2", "one_host_direct.8", "two_hosts_direct.2", "two_hosts.8"]
+        + ["loss1.8", "loss10.2"],
     ),
-    "one_sided": Workload(
-        ["one_sided"],
-        [*PAIRS, "two_hosts.4"],
-        open_mpi_options=mca(osc="rdma", btl="ofi,self"),
+    "semantics": Workload(["semantics", "probes"], ["one_host.2", "two_hosts.4"], full=[]),
+    "one_sided": Workload(["one_sided"], [*PAIRS, "one_host.2", "two_hosts.4"]),
+    "threaded_windows": Workload(
+        ["one_sided", "threads"], ["one_host.2"], full=[], mpis=["openmpi4"]
     ),
-    "threads": Workload(["threads"], PAIRS, full=["one_host.4", "two_hosts.4", "loss10.2"]),
-    "flood": Workload(["flood"], PAIRS, full=["loss1.2"]),
+    "threads": Workload(["threads"], PAIRS, full=["one_host_direct.4", "two_hosts.4", "loss10.2"]),
+    "flood": Workload(["flood"], PAIRS, full=["two_hosts_direct.2", "loss1.2"]),
     "huge": Workload(["huge"], [], full=PAIRS, mpis=["openmpi5"]),
 }
 
@@ -75,25 +74,23 @@ class Job:
             raise ValueError(name)
         return Job(mpi, workload, PLACES[place], int(ranks))
 
-    def waiting_settings(self) -> dict[str, str]:
-        """A rank that only spins starves a peer on its core. MPICH can only sleep instead."""
-        crowded = self.workload == "threads" or self.ranks > len(os.sched_getaffinity(0))
+    def settings(self) -> dict[str, str]:
+        # A rank that only spins starves a peer on its core. MPICH can only sleep instead.
+        threaded = "threads" in WORKLOADS[self.workload].groups
+        crowded = threaded or self.ranks > len(os.sched_getaffinity(0))
+        direct = {"OMPI_MCA_pml": "cm", "MPIR_CVAR_NOLOCAL": "1"} if self.place.direct else {}
         return {
             "OMPI_MCA_mpi_yield_when_idle": "1",
             "MPIR_CVAR_ENABLE_HEAVY_YIELD": str(int(crowded)),
+            **direct,
         }
 
     def cases_that_mpi_fails(self) -> Iterator[str]:
-        """Faults of the MPI library itself, which show on stock providers too."""
-        if self.workload == "ob1":  # it reads the whole message into the short buffer
-            yield "large_truncation"
-        if self.mpi == "openmpi4":
-            if self.workload == "messages":  # mtl/ofi never acknowledges the send
-                yield "matched_probe_of_synchronous_send"
-            if self.place.hosts == 1:  # btl/ofi crashes between the ranks of one host
-                yield "compare_and_swap"
-            else:  # osc/rdma spins for ever on the window's list of regions
-                yield "dynamic_window"
+        """Faults of the MPI library itself, which show without Weft too."""
+        if self.mpi.startswith("openmpi") and not self.place.direct:
+            yield "large_truncation"  # ob1 reads the whole message into the short buffer
+        if self.mpi == "openmpi4" and self.place.direct:
+            yield "matched_probe_of_synchronous_send"  # mtl/ofi never acknowledges the send
 
 
 def job_names(which: str) -> Iterator[str]:
@@ -111,7 +108,7 @@ def require(condition: bool, complaint: str) -> None:
 
 def check_route(job: Job, report: dict[str, int], counters: dict[str, Count]) -> None:
     local, remote = report["local_payload"], report["remote_payload"]
-    if job.ranks > job.place.hosts:
+    if job.place.direct and job.ranks > job.place.hosts:
         require(report["ranks_on_weft_shm"] == job.ranks, "not all ranks used Weft's shared memory")
     if job.place.hosts == 1:
         require(local > 0 and remote == 0, "the payload did not stay on one host")
@@ -143,7 +140,6 @@ def run(job: Job, arguments: argparse.Namespace) -> None:
     net = enter_testnet(job.place)
     workload = WORKLOADS[job.workload]
     program = [
-        *(workload.open_mpi_options if mpi.is_open_mpi else []),
         mpi.program("check"),
         *workload.groups,
         *(f"-{case}" for case in [*job.cases_that_mpi_fails(), *arguments.without]),
@@ -154,7 +150,7 @@ def run(job: Job, arguments: argparse.Namespace) -> None:
         launch = mpi.on_one_host(net, job.ranks, program)
     command = mpi.weft_run(arguments.provider) + launch
     print(shlex.join(command), flush=True)
-    output = run_job(command, arguments.timeout, job.waiting_settings())
+    output = run_job(command, arguments.timeout, job.settings())
     counters = net.counters() if net else {}
     print(output, *(f"{name}: {count}" for name, count in sorted(counters.items())), sep="\n")
     reports = [line for line in output.splitlines() if line.startswith('{"local_payload"')]

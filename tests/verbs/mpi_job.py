@@ -10,8 +10,8 @@ from pathlib import Path
 
 from mpi_rig import JobFailed, Mpi, exit_as_test, mca, run_job
 
-# Faults of Open MPI 4.1 itself, as in tests/mpi/run_job.py.
-FAILED_BY_OPEN_MPI_4 = ["matched_probe_of_synchronous_send", "compare_and_swap"]
+# A fault of pml/ob1 itself, as in tests/mpi/run_job.py.
+LEFT_OUT = "large_truncation"
 
 
 def require(condition: bool, complaint: str) -> None:
@@ -31,14 +31,13 @@ def check_route(log: str, arguments: argparse.Namespace) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     mpi = Mpi.find(arguments.build, arguments.mpi)
-    without = FAILED_BY_OPEN_MPI_4 if mpi.name == "openmpi4" else []
     # UDP stays on offer, loopback included, so that the choice is Weft's and Open MPI's own.
     settings = ["-u", "FI_WEFT_IFACE", "FI_WEFT_LINKS=verbs,udp", "FI_LOG_LEVEL=info"]
     program = [
-        *mca(osc="rdma", btl="ofi,self"),
+        *mca(btl="ofi,self"),
         *["env", *settings, "FI_LOG_PROV=weft", mpi.program("check")],
         *arguments.cases,
-        *(f"-{case}" for case in without),
+        f"-{LEFT_OUT}",
     ]
     command = mpi.weft_run() + mpi.on_one_host(None, arguments.ranks, program)
     print(shlex.join(command), flush=True)

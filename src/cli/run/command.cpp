@@ -7,10 +7,11 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
-#include "base/parse.hpp"
 #include "base/settings.hpp"
+#include "cli/capture.hpp"
 #include "cli/installation.hpp"
 #include "cli/option_values.hpp"
+#include "cli/run/explain.hpp"
 #include "cli/run/launch.hpp"
 #include "cli/terminal.hpp"
 #include "cli/text.hpp"
@@ -34,19 +35,27 @@ void check_weft() {
   warn_of_unknown_variables();
 }
 
-int execute(Launch& launch) {
-  for (const auto& [name, value] : launch.variables) {
-    if (setenv(name.c_str(), value.c_str(), 1) != 0) throw_errno("cannot set " + name);
-  }
-  std::vector<char*> words;
-  words.reserve(launch.program.size() + 1);
-  for (std::string& word : launch.program) words.push_back(word.data());
-  words.push_back(nullptr);
-  execvp(words.front(), words.data());
+void set_variable(const std::string& name, const std::string& value) {
+  if (setenv(name.c_str(), value.c_str(), 1) != 0) throw_errno("cannot set " + name);
+}
 
-  const int cause = errno;
-  print_error(fmt::format("cannot run '{}': {}", launch.program.front(), errno_text(cause)));
-  return cause == ENOENT ? kExitNotFound : kExitCannotRun;
+int start(const Launch& launch) {
+  for (const auto& [name, value] : launch.variables) set_variable(name, value);
+  for (const SecretVariable& secret : launch.secrets) set_variable(secret.name, secret.value);
+  try {
+    execute(launch.program);
+  } catch (const Error& error) {
+    print_error(error.what());
+    return error.code() == ENOENT ? kExitNotFound : kExitCannotRun;
+  }
+}
+
+void print_environment(const Launch& launch) {
+  for (const std::string& name : launch.removed) fmt::print("unset {}\n", shell_word(name));
+  for (const auto& [name, value] : launch.variables) {
+    fmt::print("export {}={}\n", name, shell_word(value));
+  }
+  for (const SecretVariable& secret : launch.secrets) fmt::print("{}\n", secret.shell_command);
 }
 
 class RunCommand final : public Command {
@@ -58,23 +67,31 @@ class RunCommand final : public Command {
                 "  weft run -- mpirun -n 4 ./app\n"
                 "  weft run -- ./job-script.sh\n"
                 "  weft run --provider tcp -- mpiexec -hosts a,b ./app\n"
+                "  weft run --explain -- mpirun\n"
                 "  eval \"$(weft run --print-env)\"",
             .options = {{"-p,--provider", "NAME", "Use this libfabric provider in place of weft",
                          [this](const std::string& name) { provider_ = parse_provider(name); }},
                         flag("--print-env",
-                             "Print the variables as shell commands, and run nothing", print_)},
+                             "Print the variables as shell commands, and run nothing", print_),
+                        flag("--explain",
+                             "Say which path the launcher's MPI would take, and run nothing",
+                             explain_)},
             .program = &program_};
   }
 
   int run() override {
-    if (program_.empty() && !print_)
+    if (print_ && explain_) throw UsageError("choose one of --print-env and --explain");
+    if (program_.empty() && !print_ && !explain_)
       throw UsageError("nothing to run: weft run -- PROGRAM [ARGUMENT...]");
-    if (equal_ignoring_case(provider_, kWeftProvider)) check_weft();
-    Launch launch = plan_launch(provider_, print_ ? std::vector<std::string>() : program_);
+    if (provider_ == kWeftProvider) check_weft();
+    const Launch launch = plan_launch(provider_, print_ ? std::vector<std::string>() : program_);
     for (const std::string& warning : launch.warnings) print_warning(warning);
-    if (!print_) return execute(launch);
-    for (const auto& [name, value] : launch.variables) {
-      fmt::print("export {}={}\n", name, shell_word(value));
+    if (explain_) {
+      explain(launch);
+    } else if (print_) {
+      print_environment(launch);
+    } else {
+      return start(launch);
     }
     return kExitSuccess;
   }
@@ -82,6 +99,7 @@ class RunCommand final : public Command {
  private:
   std::string provider_ = kWeftProvider;
   bool print_ = false;
+  bool explain_ = false;
   std::vector<std::string> program_;
 };
 

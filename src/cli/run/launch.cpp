@@ -3,128 +3,102 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
 
+#include "base/parse.hpp"
+#include "base/random.hpp"
+#include "base/settings.hpp"
 #include "cli/installation.hpp"
+#include "cli/mpi_installation.hpp"
+#include "cli/run/forwarding.hpp"
+#include "cli/run/open_mpi.hpp"
 #include "cli/text.hpp"
 #include "cli/variables.hpp"
 
 namespace weft::cli {
 namespace {
 
-using Names = std::vector<std::string>;
+// NAME=VALUE for each of Open MPI's variables that a run has added, so that another run within it
+// does not take them for the user's choices.
+constexpr const char* kAdditions = "WEFT_RUN_ADDED";
 
-bool contains(const Names& names, const std::string& name) {
-  return std::find(names.begin(), names.end(), name) != names.end();
-}
-
-// `list` with those of `additions` that it lacks.
-std::string extended(std::string_view list, char separator, const Names& additions) {
-  Names names = split(list, separator);
-  for (const std::string& name : additions) {
-    if (!contains(names, name)) names.push_back(name);
+void remove_earlier_additions(Launch& launch) {
+  for (const std::string& entry : split(inherited(kAdditions), ' ')) {
+    const std::string name = entry.substr(0, entry.find('='));
+    if (!name.starts_with("OMPI_MCA_") || entry != name + "=" + inherited(name)) continue;
+    unsetenv(name.c_str());
+    launch.removed.push_back(name);
   }
-  return join(names, {&separator, 1});
 }
 
-void set_default(Launch& launch, const std::string& name, const char* value) {
-  launch.variables[name] = inherited(name, value);
+void record_additions(Launch& launch) {
+  std::vector<std::string> entries;
+  for (const auto& [name, value] : launch.variables) {
+    if (name.starts_with("OMPI_MCA_") && inherited(name).empty())
+      entries.push_back(fmt::format("{}={}", name, value));
+  }
+  launch.variables[kAdditions] = join(entries, " ");
 }
 
-void warn_kept(Launch& launch, const std::string& name) {
-  launch.warnings.push_back(
-      fmt::format("keeping your {}={}, so MPI may use another transport", name, inherited(name)));
+void add_job_key(Launch& launch) {
+  const std::string program = launch.program.empty() ? "" : launch.program.front();
+  const bool launches = is_mpi_launcher(program) || std::filesystem::path(program).stem() == "srun";
+  // The shell of `srun --pty` has a rank's variables too.
+  const bool interactive = !inherited("SLURM_PTY_PORT").empty() && isatty(STDIN_FILENO) != 0;
+  // As in `mpirun weft run app`, where no rank could tell the others of a key.
+  const bool within_rank = started_by_launcher() && !launches && !interactive;
+  const Settings settings = Settings::from_environment();
+  if (!settings.auth_key.empty() && settings.auth_key == inherited("FI_WEFT_AUTH_KEY")) {
+    launch.key_source = "your FI_WEFT_AUTH_KEY";
+  } else if (within_rank && !settings.auth_key.empty()) {
+    launch.key_source = "that of the job which this process is in";
+  } else if (within_rank) {
+    launch.key_source = "none, since weft run is itself a rank: put it before the launcher";
+    if (settings.rank == 0U) launch.warnings.push_back("the job's key is " + launch.key_source);
+  } else {
+    launch.key_source = "a random one for this launch, which every rank gets";
+    // Empty counts as unset. Open MPI 4 then forwards a key that a script sets later.
+    if (std::getenv("FI_WEFT_AUTH_KEY") == nullptr) launch.variables["FI_WEFT_AUTH_KEY"] = "";
+    // A shell's trace does not show what `read` has read.
+    launch.secrets.push_back(
+        {"FI_WEFT_JOB_KEY", fmt::format("{:016x}{:016x}", random_u64(), random_u64()),
+         "read -r FI_WEFT_JOB_KEY </proc/sys/kernel/random/uuid && export FI_WEFT_JOB_KEY"});
+  }
 }
 
-void set_unless_overruled(Launch& launch, const std::string& name, const char* value) {
-  set_default(launch, name, value);
-  if (launch.variables[name] != value) warn_kept(launch, name);
-}
-
-// Narrows the user's choice of Open MPI components, "a,b" or "^a,b", to `wanted`, so that there is
-// none to fall back to. A choice that rules out the first of them is deliberate, and is kept.
-void select_components(Launch& launch, const std::string& framework, Names wanted) {
-  const std::string name = "OMPI_MCA_" + framework;
-  const std::string choice = inherited(name, "^");
-  const bool excludes = choice.starts_with('^');
-  const Names listed = split(choice.substr(excludes ? 1 : 0), ',');
-  const auto ruled_out = [&](const std::string& one) { return contains(listed, one) == excludes; };
-  if (ruled_out(wanted.front())) {
-    warn_kept(launch, name);
+void configure_mpich(Launch& launch, const std::string& provider) {
+  const std::string name = "MPIR_CVAR_CH4_NETMOD";
+  const std::string netmod = launch.variables[name] = inherited(name, "ofi");
+  if (netmod == "ofi") {
+    const bool alone = parse_boolean(inherited("MPIR_CVAR_NOLOCAL")).value_or(false);
+    launch.mpich_path = fmt::format(
+        "ch4:ofi on {} {}", provider,
+        alone ? "for all ranks, each of which thinks itself alone on its host, since you have set "
+                "MPIR_CVAR_NOLOCAL"
+              : "between hosts, and its own shared memory within one, so that ranks know which of "
+                "them share a host");
     return;
   }
-  std::erase_if(wanted, ruled_out);
-  launch.variables[name] = join(wanted, ",");
-}
-
-void select_in_open_mpi(Launch& launch, const std::string& provider) {
-  select_components(launch, "pml", {"cm"});
-  select_components(launch, "mtl", {"ofi"});
-  select_components(launch, "btl", {"ofi", "self"});
-  select_components(launch, "osc", {"rdma", "sm"});  // only sm has MPI_Win_allocate_shared
-
-  // An include list also lifts the built-in exclude list, which holds tcp.
-  launch.variables["OMPI_MCA_mtl_ofi_provider_include"] = provider;
-  launch.variables["OMPI_MCA_btl_ofi_provider_include"] = provider;
-  set_default(launch, "OMPI_MCA_osc_rdma_btls", "ofi");
-
-  // Below sm, as in Open MPI 5. A window that MPI allocates within one host is plain shared memory
-  // with either component, and there 4.1.4's rdma crashes in MPI_Compare_and_swap.
-  set_default(launch, "OMPI_MCA_osc_rdma_priority", "20");
-}
-
-Names libfabric_variables() {
-  Names names = {"FI_PROVIDER", "FI_PROVIDER_PATH", "FI_WEFT_RUN"};
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    if (text.starts_with("FI_")) names.emplace_back(text.substr(0, text.find('=')));
-  }
-  return names;
-}
-
-// Open MPI 4 refuses mca_base_env_list together with -x. The list that holds a tuning file's -x
-// lines goes with -x, but not with mca_base_env_list: a user who has that one gets it extended.
-// Only names are listed, because MCA values show on ssh's command line and a key is a secret.
-void forward_in_open_mpi_4(Launch& launch) {
-  const std::string users_list = "OMPI_MCA_mca_base_env_list";
-  const std::string files_list = users_list + "_internal";
-  const Names names = libfabric_variables();
-  const char separator = inherited(users_list + "_delimiter", ";").front();
-
-  Names& words = launch.program;
-  const auto option = std::adjacent_find(
-      words.begin(), words.end(), [](const std::string& first, const std::string& second) {
-        return first.starts_with('-') && first.ends_with("mca") && second == "mca_base_env_list";
-      });
-  if (words.end() - option > 2) {
-    option[2] = extended(option[2], separator, names);
-  } else if (!inherited(users_list).empty()) {
-    launch.variables[users_list] = extended(inherited(users_list), separator, names);
-  } else {
-    launch.variables[files_list] = extended(inherited(files_list), ';', names);
-  }
-}
-
-void forward_in_open_mpi_5(Launch& launch) {
-  const std::string patterns = "PMIX_MCA_pmdl_ompi_include_envars";
-  launch.variables[patterns] = extended(inherited(patterns, "OMPI_*,OPAL_*"), ',', {"FI_*"});
+  launch.mpich_path = fmt::format("not {}, since you have set {}={}", provider, name, netmod);
+  launch.warnings.push_back(
+      fmt::format("keeping your {}={}, so MPI may use another transport", name, netmod));
 }
 
 }  // namespace
 
 Launch plan_launch(const std::string& provider, std::vector<std::string> program) {
   Launch launch{.program = std::move(program)};
+  remove_earlier_additions(launch);
   launch.variables["FI_PROVIDER"] = provider;
   launch.variables["FI_PROVIDER_PATH"] = provider_path();
-  set_default(launch, "FI_WEFT_RUN", "yes");
+  launch.variables["FI_WEFT_RUN"] = inherited("FI_WEFT_RUN", "yes");
+  if (provider == kWeftProvider) add_job_key(launch);
 
+  configure_mpich(launch, provider);
   select_in_open_mpi(launch, provider);
-  set_unless_overruled(launch, "MPIR_CVAR_CH4_NETMOD", "ofi");
-  set_unless_overruled(launch, "MPIR_CVAR_NOLOCAL", "1");  // not MPICH's own shared memory
-
-  // MPICH's launcher and srun pass on the whole environment by themselves.
-  forward_in_open_mpi_4(launch);
-  forward_in_open_mpi_5(launch);
+  forward_variables(launch);
+  record_additions(launch);
   return launch;
 }
 

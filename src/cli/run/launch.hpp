@@ -1,4 +1,4 @@
-// What makes MPI libraries, and libfabric itself, use one provider and nothing else.
+// What `weft run` changes for the program that it starts.
 //
 // The program may be a script that calls any launcher, so all is said through the environment, to
 // every MPI at once. Each ignores the others' variables.
@@ -10,10 +10,24 @@
 
 namespace weft::cli {
 
+// A variable whose value is never printed.
+struct SecretVariable {
+  std::string name;
+  std::string value;
+  std::string shell_command;  // sets it to such a value, and does not hold one
+};
+
 struct Launch {
   std::map<std::string, std::string> variables;  // to set on top of this process's
+  std::vector<SecretVariable> secrets;
+  std::vector<std::string> removed;  // an earlier run's variables, which this process has unset
   std::vector<std::string> program;
   std::vector<std::string> warnings;
+
+  // For --explain: what is chosen, and why.
+  std::string open_mpi_path;
+  std::string mpich_path;
+  std::string key_source;
 };
 
 Launch plan_launch(const std::string& provider, std::vector<std::string> program);

@@ -1,0 +1,40 @@
+// Open MPI's parameters, as a user or a site has set them for a launch.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace weft::cli {
+
+class McaParameters {
+ public:
+  // Reads the parameter files of the Open MPI that `program` is, or that is on PATH.
+  explicit McaParameters(std::vector<std::string>& program);
+
+  // The VALUE of `--mca NAME VALUE` among the program's words, which may be changed. Or null.
+  std::string* on_command_line(const std::string& name) const;
+
+  // From the command line, the environment or a file, in Open MPI's order of precedence.
+  std::optional<std::string> find(const std::string& name) const;
+
+  // A site's override file outranks even the command line.
+  std::optional<std::string> in_override_file(const std::string& name) const;
+
+  // What the `-x` lines of the files name, each NAME or NAME=VALUE.
+  const std::vector<std::string>& exported() const { return exported_; }
+
+ private:
+  using Lines = std::vector<std::pair<std::string, std::string>>;
+
+  static std::optional<std::string> first_of(const Lines& lines, const std::string& name);
+  void read(const std::string& file);
+
+  std::vector<std::string>& program_;
+  Lines in_files_;
+  Lines overrides_;
+  std::vector<std::string> exported_;
+};
+
+}  // namespace weft::cli

@@ -1,0 +1,193 @@
+#include "cli/run/open_mpi.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/parse.hpp"
+#include "base/settings.hpp"
+#include "cli/installation.hpp"
+#include "cli/run/mca_parameters.hpp"
+#include "cli/text.hpp"
+#include "cli/variables.hpp"
+
+namespace weft::cli {
+namespace {
+
+using Names = std::vector<std::string>;
+
+// A choice among one framework's components: "a,b", "^a,b", or empty for all.
+class ComponentList {
+ public:
+  explicit ComponentList(std::string_view text)
+      : excludes_(trim(text).empty() || trim(text).starts_with('^')),
+        names_(split_list(trim(text).substr(trim(text).starts_with('^') ? 1 : 0))) {}
+
+  bool excludes() const { return excludes_; }
+  bool lists(const std::string& name) const {
+    return std::find(names_.begin(), names_.end(), name) != names_.end();
+  }
+  bool allows(const std::string& name) const { return lists(name) != excludes_; }
+
+  std::string with(const std::string& name) const { return text_if(name, !excludes_); }
+  std::string without(const std::string& name) const { return text_if(name, excludes_); }
+
+ private:
+  std::string text_if(const std::string& name, bool listed) const {
+    Names names = names_;
+    std::erase(names, name);
+    if (listed) names.push_back(name);
+    // An empty list of exclusions is a syntax error.
+    return excludes_ ? "^" + (names.empty() ? "none" : join(names, ",")) : join(names, ",");
+  }
+
+  bool excludes_;
+  Names names_;
+};
+
+class Selection {
+ public:
+  Selection(Launch& launch, const std::string& provider)
+      : launch_(launch), provider_(provider), parameters_(launch.program) {}
+
+  void select() {
+    admit_provider();
+    select_pml();
+    if (pml_.empty()) return;  // the user's own may need the components that would be left out
+    select_mtl();
+    select_btls();
+    select_osc();
+    check_override("pml", pml_);
+    check_override(pml_ == "cm" ? "mtl" : "btl", "ofi");
+  }
+
+ private:
+  // Parameter files are outranked: they were written for the site's usual transport.
+  ComponentList users_choice(const std::string& framework) const {
+    const std::string* given = parameters_.on_command_line(framework);
+    return ComponentList(given != nullptr ? *given : inherited("OMPI_MCA_" + framework));
+  }
+
+  void set(const std::string& name, const std::string& value) {
+    launch_.variables["OMPI_MCA_" + name] = value;
+  }
+  void set_default(const std::string& name, const char* value) {
+    set(name, inherited("OMPI_MCA_" + name, value));
+  }
+
+  std::string users_setting(const std::string& name) const {
+    const std::string* given = parameters_.on_command_line(name);
+    return given != nullptr ? fmt::format("--mca {} {}", name, *given)
+                            : fmt::format("OMPI_MCA_{}={}", name, inherited("OMPI_MCA_" + name));
+  }
+
+  void warn_kept(const std::string& name) {
+    launch_.warnings.push_back(
+        fmt::format("keeping your {}, so MPI may use another transport", users_setting(name)));
+  }
+
+  void give_way_to(const std::string& name) {
+    launch_.open_mpi_path =
+        fmt::format("not {}, since you have set {}", provider_, users_setting(name));
+    warn_kept(name);
+  }
+
+  void check_override(const std::string& framework, const std::string& needed) {
+    const std::optional<std::string> forced = parameters_.in_override_file(framework);
+    if (!forced || ComponentList(*forced).allows(needed)) return;
+    const std::string cause =
+        fmt::format("openmpi-mca-params-override.conf has {} = {}", framework, *forced);
+    launch_.open_mpi_path = fmt::format("not {}, since {}", provider_, cause);
+    launch_.warnings.push_back(cause + ", so Open MPI will use another transport");
+  }
+
+  void select_pml() {
+    const ComponentList choice = users_choice("pml");
+    // btl/ofi needs RMA and atomics, and refuses ofi_rxm, so most other providers fail there.
+    const bool weft = provider_ == kWeftProvider;
+    if (weft && choice.allows("ob1")) {
+      pml_ = "ob1";
+      launch_.open_mpi_path =
+          "pml/ob1 over btl/ofi on weft, since pml/cm gives wrong results for some MPI calls";
+    } else if (choice.allows("cm")) {
+      pml_ = "cm";
+      launch_.open_mpi_path = fmt::format(
+          "pml/cm over mtl/ofi on {}, since {}", provider_,
+          weft ? "you have set " + users_setting("pml") : "btl/ofi does not take most providers");
+    } else {
+      return give_way_to("pml");
+    }
+    set("pml", pml_);
+    if (std::string* given = parameters_.on_command_line("pml")) *given = pml_;
+    // A script's --mca may still allow both, and then pml/cm has the priority of its mtl.
+    if (pml_ == "ob1") set_default("mtl_ofi_priority", "1");
+  }
+
+  void select_mtl() {
+    if (users_choice("mtl").allows("ofi")) return set("mtl", "ofi");
+    if (pml_ == "cm") give_way_to("mtl");
+  }
+
+  // No btl that could stand in for ofi is left, so that a job never falls back in silence.
+  void select_btls() {
+    const ComponentList choice = users_choice("btl");
+    if (!choice.allows("ofi")) {
+      if (pml_ != "ob1") return warn_kept("btl");
+      launch_.warnings.push_back(
+          fmt::format("adding ofi to your {}: it carries the messages", users_setting("btl")));
+      if (std::string* given = parameters_.on_command_line("btl")) *given = choice.with("ofi");
+    }
+    // Open MPI 5 takes "vader" for its sm, and in 4.1 "sm" is an error.
+    const bool shares_memory = (choice.lists("vader") || choice.lists("sm")) != choice.excludes();
+    set("btl", shares_memory ? "ofi,vader,self" : "ofi,self");
+    if (pml_ != "ob1") return;
+    if (shares_memory) launch_.open_mpi_path += "; within a host, Open MPI's own shared memory";
+    set("btl_ofi_mode", "2");
+    // With a scalable endpoint, a second MPI_Session_init uses the freed context of the first.
+    set_default("btl_ofi_disable_sep", "1");
+    // A strided message goes in fragments of 4 KiB, of which Open MPI would keep 3 in flight.
+    set_default("pml_ob1_send_pipeline_depth", "64");
+    set_default("btl_ofi_rd_num", "128");
+  }
+
+  void select_osc() {
+    const ComponentList choice = users_choice("osc");
+    if (choice.excludes()) {
+      set("osc", ComponentList(choice.without("ucx")).with("pt2pt"));
+    } else if (choice.lists("ucx")) {
+      warn_kept("osc");
+    }
+    // In 4.1, osc/rdma over btl/ofi crashes or hangs in common calls, so it goes below osc/pt2pt.
+    // 5 has no osc/pt2pt. In both, a window that MPI allocates within a host goes to osc/sm.
+    set_default("osc_rdma_priority", kOscRdmaLowPriority);
+    set_default("osc_rdma_btls", "ofi");
+  }
+
+  // FI_PROVIDER hides every other provider, so it is enough that the lists let this one through.
+  // mtl/ofi refuses to start if both are set. Each has three names, and the last one read counts.
+  void admit_provider() {
+    const Names prefixes = {"opal_common_ofi_provider_", "mtl_ofi_provider_", "btl_ofi_provider_"};
+    const auto is_set = [&](const char* list) {
+      return std::any_of(prefixes.begin(), prefixes.end(), [&](const std::string& prefix) {
+        return parameters_.find(prefix + list).has_value();
+      });
+    };
+    const bool by_exclusion = is_set("exclude") && !is_set("include");
+    for (const std::string& prefix : prefixes) {
+      set(prefix + (by_exclusion ? "exclude" : "include"), by_exclusion ? "none" : provider_);
+    }
+  }
+
+  Launch& launch_;
+  const std::string& provider_;
+  const McaParameters parameters_;
+  std::string pml_;  // empty if it is the user's own
+};
+
+}  // namespace
+
+void select_in_open_mpi(Launch& launch, const std::string& provider) {
+  Selection(launch, provider).select();
+}
+
+}  // namespace weft::cli

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "cli/run/launch.hpp"
+
+namespace weft::cli {
+
+// Chooses the components of Open MPI 4.1 and 5.
+void select_in_open_mpi(Launch& launch, const std::string& provider);
+
+}  // namespace weft::cli
