@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from mpi_rig import RIGS, CannotRun, Testnet
+from mpi_rig import RIGS, CannotRun, Testnet, read_exclusions
 
 EXCLUSIONS = RIGS / "fabtests.exclude"
 LOSS_EXCLUSIONS = RIGS / "fabtests-loss.exclude"
@@ -38,16 +38,6 @@ def parse_arguments() -> argparse.Namespace:
     if not arguments.bin:
         parser.error(f"there is no runfabtests.sh in {folders[0]} or {folders[1]}")
     return arguments
-
-
-def read_exclusions(file: Path) -> Iterator[tuple[str, str]]:
-    """Each pattern, with the comment above it."""
-    reason = ""
-    for line in file.read_text().splitlines():
-        if line.startswith("#"):
-            reason = line.lstrip("# ")
-        elif line:
-            yield line, reason
 
 
 def all_but(prefix: str) -> str:

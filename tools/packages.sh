@@ -9,6 +9,7 @@ test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev libf
   liburing-dev valgrind)
 mpi_packages=(openmpi-bin libopenmpi-dev python3)
 rig_packages=(iproute2 nftables python3)
+slurm_packages=(slurmctld slurmd slurm-client munge)
 guest_packages=(qemu-system-x86 cpio xz-utils iproute2 ibverbs-providers ibverbs-utils)
 packaging_packages=(dpkg-dev file)
 cross_packages=(g++-aarch64-linux-gnu qemu-user)

@@ -1,9 +1,10 @@
 """Launches MPI jobs on the hosts of `testnet`, for the tests, the benchmark and the demo."""
 
 import os
+import re
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,13 +60,17 @@ class Testnet:
     name: str
 
     @staticmethod
+    def check() -> None:
+        check = subprocess.run([TESTNET, "check"], stdout=subprocess.PIPE, text=True, check=False)
+        if check.returncode != 0:
+            raise CannotRun(check.stdout.strip())
+
+    @staticmethod
     def enter(mtu: int = 1500) -> "Testnet":
         """Starts this script again under `testnet with`, unless it is already there."""
         if "TESTNET" in os.environ:
             return Testnet(os.environ["TESTNET"])
-        check = subprocess.run([TESTNET, "check"], stdout=subprocess.PIPE, text=True, check=False)
-        if check.returncode != 0:
-            raise CannotRun(check.stdout.strip())
+        Testnet.check()
         sys.stdout.flush()
         os.execv(TESTNET, [TESTNET, "with", "--mtu", str(mtu), sys.executable, *sys.argv])
 
@@ -128,6 +133,21 @@ class Mpi:
 def mca(**parameters: str) -> list[str]:
     """Open MPI's options for these parameters."""
     return [word for name, value in parameters.items() for word in ("--mca", name, value)]
+
+
+def read_exclusions(file: Path) -> Iterator[tuple[str, str]]:
+    """Each pattern, with the comment above it."""
+    reason = ""
+    for line in file.read_text().splitlines():
+        if line.startswith("#"):
+            reason = line.lstrip("# ")
+        elif line:
+            yield line, reason
+
+
+def expect(pattern: str, output: str) -> None:
+    if not re.search(pattern, output, re.MULTILINE):
+        raise JobFailed(f"{output}that has no line like {pattern}")
 
 
 def run_job(command: Sequence[str], seconds: float, settings: Mapping[str, str] = {}) -> str:

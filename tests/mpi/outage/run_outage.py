@@ -5,7 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from mpi_rig import TESTNET, JobFailed, Mpi, Testnet, exit_as_test, run_job
+from mpi_rig import TESTNET, JobFailed, Mpi, Testnet, exit_as_test, expect, run_job
 
 
 def firewall(verdict: str) -> str:
@@ -16,11 +16,6 @@ def firewall(verdict: str) -> str:
 def for_a_while(verdict: str, seconds: float) -> str:
     heal = f"(sleep {seconds}; nft delete table ip outage) >/dev/null 2>&1 &"
     return f"{firewall(verdict)} || exit; {heal}"
-
-
-def expect(pattern: str, output: str) -> None:
-    if not re.search(pattern, output, re.MULTILINE):
-        raise JobFailed(f"{output}that has no line like {pattern}")
 
 
 def run(fault: str, mpi: Mpi, net: Testnet) -> None:

@@ -1,0 +1,146 @@
+"""Launches jobs under `weft run` as sites do: with their settings, keys and networks."""
+
+import argparse
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from mpi_rig import TESTNET, JobFailed, Mpi, Testnet, exit_as_test, expect, mca, run_job
+
+OVER_UDP = r"link=udp sent=[1-9]"
+
+
+@dataclass(frozen=True)
+class Site:
+    mpi: Mpi
+    net: Testnet
+    home: Path
+
+    def launch(self, command: Sequence[str], **settings: str) -> str:
+        usual = {
+            "HOME": str(self.home),
+            "FI_WEFT_STATS": "1",
+            "OMPI_MCA_mpi_yield_when_idle": "1",
+            "OMPI_ALLOW_RUN_AS_ROOT": "1",
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+            "PRTE_ALLOW_RUN_AS_ROOT": "1",
+            "PRTE_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        }
+        return run_job([*self.mpi.weft_run(), *command], 60, usual | settings)
+
+    def meet(self, *arguments: str, options: Sequence[str] = (), **settings: str) -> str:
+        """On two hosts."""
+        job = [*options, self.mpi.program("meet"), *arguments]
+        return self.launch(self.mpi.on_two_hosts(self.net, 2, job), **settings)
+
+    def shell(self, host: str, script: str) -> None:
+        subprocess.run([TESTNET, "exec", self.net.name, host, "sh", "-ec", script], check=True)
+
+
+def failure_of(job: Callable[[], str]) -> str:
+    try:
+        output = job()
+    except JobFailed as failure:
+        return str(failure)
+    raise JobFailed(f"{output}that job should have failed")
+
+
+def keys(site: Site) -> None:
+    report = "echo key=$FI_WEFT_JOB_KEY; cat /proc/[0-9]*/cmdline | tr '\\0' ' '; echo"
+    output = site.meet("world", report, FI_LOG_LEVEL="info")
+    expect(OVER_UDP, output)
+    found = re.findall(r"key=(\w{32})", output)
+    if len(found) != 2 or output.count(found[0]) != 2:
+        raise JobFailed(f"{output}the key did not reach both ranks, or shows elsewhere")
+    expect("^2 have met", site.meet("world", FI_WEFT_AUTH_KEY="c2VzYW1l=="))
+
+
+def spawning(site: Site) -> None:
+    output = site.meet("spawn", "10.77.0.2")
+    expect("^4 have met", output)
+    expect(OVER_UDP, output)
+    alone = site.net.on_first_host([site.mpi.program("meet"), "spawn"])
+    path = f"{Path(site.mpi.launcher).parent}:{os.environ['PATH']}"
+    crowd = {
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    }
+    expect("^3 have met", site.launch(alone, PATH=path, **crowd))
+
+
+def sessions(site: Site) -> None:
+    expect(r"^2 have met[\s\S]*^2 have met", site.meet("sessions"))
+
+
+def two_launches(site: Site) -> None:
+    def side(host: str, way: str, port: str, **settings: str) -> str:
+        job = [site.mpi.launcher, "-n", "1", site.mpi.program("meet"), way, str(site.home / port)]
+        return site.launch([TESTNET, "exec", site.net.name, host, *job], **settings)
+
+    with ThreadPoolExecutor() as pool:
+        server = pool.submit(side, "a", "accept", "first", FI_WEFT_AUTH_KEY="shared")
+        side("b", "connect", "first", FI_WEFT_AUTH_KEY="shared")
+        expect("^2 have met", server.result())
+
+    # The hosts end with the test, and take the server that nobody reaches with them.
+    accept = [site.mpi.launcher, "-n", "1", site.mpi.program("meet"), "accept"]
+    subprocess.Popen(
+        [*site.mpi.weft_run(), *site.net.on_first_host([*accept, str(site.home / "second")])],
+        stdout=subprocess.DEVNULL,
+    )
+    output = failure_of(lambda: side("b", "connect", "second"))
+    expect("^weft: .*key differs.*same FI_WEFT_AUTH_KEY.*MPI_Comm_connect", output)
+
+
+def site_settings(site: Site) -> None:
+    file = site.home / ".openmpi" / "mca-params.conf"
+    file.parent.mkdir()
+    file.write_text("mtl_ofi_provider_exclude = psm3\nbtl = self,vader\nmca_base_env_list = A=1\n")
+    for options in ([], mca(pml="cm")):
+        expect(OVER_UDP, site.meet("world", 'test "$A" = 1', options=options))
+    file.write_text("mca_base_env_list = NOT_SET\n")
+    expect(OVER_UDP, site.meet("world"))
+    file.write_text("btl_ofi_provider_include = psm2\nbtl_ofi_mode = 0\npml = ucx\n")
+    expect(OVER_UDP, site.meet("world", OMPI_MCA_btl="^ofi,openib", OMPI_MCA_mtl="psm2"))
+
+
+def head_node(site: Site) -> None:
+    """Host a has its default route on a NIC that b cannot reach."""
+    site.shell(
+        "a",
+        "ip link add wan0 type veth peer name far; ip link set far up; ip link set wan0 up;"
+        "ip address add 192.0.2.161/24 dev wan0; ip route add default via 192.0.2.1",
+    )
+    # Open MPI's own daemons must not try that NIC either.
+    own = {"OMPI_MCA_oob_tcp_if_include": "eth0", "PRTE_MCA_prte_if_include": "eth0"}
+    quick = {"FI_WEFT_PEER_TIMEOUT": "1s", "FI_WEFT_LINGER": "100ms"}
+    output = failure_of(lambda: site.meet("world", **own, **quick))
+    expect(r"^weft: peer .* set FI_WEFT_IFACE=10\.77\.0\.0/24", output)
+    for value in ("10.77.0.0/24", "^wan0"):
+        expect(OVER_UDP, site.meet("world", FI_WEFT_IFACE=value, **own))
+
+
+CASES = {
+    case.__name__: case
+    for case in (keys, spawning, sessions, two_launches, site_settings, head_node)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, required=True)
+    parser.add_argument("mpi")
+    parser.add_argument("case", choices=CASES)
+    arguments = parser.parse_args()
+    mpi, net = Mpi.find(arguments.build, arguments.mpi), Testnet.enter()
+    with tempfile.TemporaryDirectory() as home:
+        CASES[arguments.case](Site(mpi, net, Path(home)))
+
+
+if __name__ == "__main__":
+    exit_as_test(main)
