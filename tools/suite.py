@@ -12,7 +12,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +20,8 @@ from mpi_rig import RIGS, TESTNET, CannotRun, JobFailed, Mpi, Testnet, read_excl
 
 EXCLUSIONS = RIGS / "suite.exclude"
 DEFAULT_TRIES = 3  # some tests fail at random there too
+SHARED_TIMEOUT = 10  # seconds
+TIMED_OUT = "the job did not end within"
 MOST_CRASHES = 12  # of one module of mpi4py's
 MOST_MEMORY = 4  # GiB, as a test list states it
 
@@ -31,6 +33,7 @@ Start = Callable[[int, Sequence[str]], tuple[bool, str]]
 class Outcome:
     tests: set[str] = field(default_factory=set)
     failed: set[str] = field(default_factory=set)
+    timed_out: bool = False
 
 
 Unit = Callable[[Start], Outcome]
@@ -44,6 +47,7 @@ def run_mpi4py_module(module: Path, python: str, start: Start) -> Outcome:
     for _ in range(MOST_CRASHES):
         program = [python, "-B", str(module.with_name("main.py")), "-v", "-i", f"^{module.name}$"]
         ended_well, output = start(2, program + left_out)
+        outcome.timed_out = TIMED_OUT in output
         begun = [f"{module.stem}.{test}" for test in re.findall(name, output)]
         failed = re.findall(rf"(?:FAIL|ERROR): \w+ {name}", output)
         outcome.tests.update(begun)
@@ -53,7 +57,7 @@ def run_mpi4py_module(module: Path, python: str, start: Start) -> Outcome:
         if not begun or re.search(r"Ran \d+ test.*Ran \d+ test", output, re.DOTALL):
             break
         outcome.failed.add(begun[-1])
-        if "did not end within" in output:
+        if outcome.timed_out:
             return outcome
         left_out += ["-x", begun[-1].replace(".", ".*.")]
     outcome.tests.add(module.stem)
@@ -63,7 +67,8 @@ def run_mpi4py_module(module: Path, python: str, start: Start) -> Outcome:
 
 def run_mpich_test(name: str, ranks: int, program: Sequence[str], start: Start) -> Outcome:
     ended_well, output = start(ranks, program)
-    return Outcome({name}, set() if ended_well and "No Errors" in output else {name})
+    passed = ended_well and "No Errors" in output
+    return Outcome({name}, set() if passed else {name}, TIMED_OUT in output)
 
 
 def mpich_units(folder: Path, lists: Sequence[str], mpi: Mpi) -> Iterator[tuple[str, Unit]]:
@@ -128,9 +133,9 @@ class Setting:
             log.write(f"$ {line}\n{output}\n")
         return ended_well, output
 
-    def compare(self, unit: Unit) -> tuple[Outcome, set[str]]:
+    def compare(self, unit: Unit, known: Outcome | None) -> tuple[Outcome, set[str]]:
         """The outcome on Weft, and those of its failures that the default does not have."""
-        outcome = unit(partial(self.start, True))
+        outcome = known or unit(partial(self.start, True))
         only = set(outcome.failed)
         for _ in range(DEFAULT_TRIES):
             if only:
@@ -143,15 +148,19 @@ def run(setting: Setting, units: dict[str, Unit], jobs: int) -> int:
     reasons = dict(read_exclusions(EXCLUSIONS))
     title = f"{setting.mpi.name} on {'one host' if setting.hosts == 1 else 'two hosts'}"
     tests = failed = explained = unexplained = 0
+    # Jobs side by side starve each other, so one that does not end soon is judged by a run of its own.
+    hasty = replace(setting, timeout=min(setting.timeout, SHARED_TIMEOUT))
     with ThreadPoolExecutor(jobs) as pool:
-        for outcome, only in pool.map(setting.compare, units.values()):
-            tests += len(outcome.tests)
-            failed += len(outcome.failed - only)
-            for name in sorted(only):
-                why = [text for pattern, text in reasons.items() if re.search(pattern, name)]
-                explained += bool(why)
-                unexplained += not why
-                print(f"{title}: {name}", *(f"  ({text})" for text in why[:1]), flush=True)
+        first = list(pool.map(lambda unit: unit(partial(hasty.start, True)), units.values()))
+    for unit, outcome in zip(units.values(), first, strict=True):
+        outcome, only = setting.compare(unit, None if outcome.timed_out else outcome)
+        tests += len(outcome.tests)
+        failed += len(outcome.failed - only)
+        for name in sorted(only):
+            why = [text for pattern, text in reasons.items() if re.search(pattern, name)]
+            explained += bool(why)
+            unexplained += not why
+            print(f"{title}: {name}", *(f"  ({text})" for text in why[:1]), flush=True)
     print(
         f"{title}: {tests} tests; {failed} fail on the default too, {explained} only on Weft for a "
         f"known reason, {unexplained} only on Weft",
@@ -172,7 +181,7 @@ def main() -> int:
     add("--python", default=sys.executable, help="one that has mpi4py; PYTHONPATH is passed on")
     add("--lists", default="testlist,testlist.dtp", help="MPICH's (default: %(default)s)")
     add("--timeout", type=float, default=180, metavar="SECONDS", help="of a job (%(default)s)")
-    add("-j", "--jobs", type=int, default=1, help="how many run at once")
+    add("-j", "--jobs", type=int, default=3, help="how many run at once (%(default)s)")
     add("--build", type=Path, default=Path("build/release"), help="the build of Weft to test")
     add("--log", type=Path, help="where the output goes (default: suite.log in the build)")
     arguments = parser.parse_args()
