@@ -148,7 +148,7 @@ def run(setting: Setting, units: dict[str, Unit], jobs: int) -> int:
     reasons = dict(read_exclusions(EXCLUSIONS))
     title = f"{setting.mpi.name} on {'one host' if setting.hosts == 1 else 'two hosts'}"
     tests = failed = explained = unexplained = 0
-    # Jobs side by side starve each other, so one that does not end soon is judged by a run of its own.
+    # Jobs side by side starve each other, so one that does not end soon runs again alone.
     hasty = replace(setting, timeout=min(setting.timeout, SHARED_TIMEOUT))
     with ThreadPoolExecutor(jobs) as pool:
         first = list(pool.map(lambda unit: unit(partial(hasty.start, True)), units.values()))
@@ -157,10 +157,11 @@ def run(setting: Setting, units: dict[str, Unit], jobs: int) -> int:
         tests += len(outcome.tests)
         failed += len(outcome.failed - only)
         for name in sorted(only):
-            why = [text for pattern, text in reasons.items() if re.search(pattern, name)]
+            line = f"{title}: {name}"
+            why = [text for pattern, text in reasons.items() if re.search(pattern, line)]
             explained += bool(why)
             unexplained += not why
-            print(f"{title}: {name}", *(f"  ({text})" for text in why[:1]), flush=True)
+            print(line, *(f"  ({text})" for text in why[:1]), flush=True)
     print(
         f"{title}: {tests} tests; {failed} fail on the default too, {explained} only on Weft for a "
         f"known reason, {unexplained} only on Weft",
