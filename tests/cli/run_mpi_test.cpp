@@ -28,7 +28,7 @@ class RunMpi : public testing::Test {
     return home_ / name;
   }
 
-  Outcome run(const Words& arguments, Words variables = {}) const {
+  Outcome run(const Words& arguments, const Words& variables = {}) const {
     Words command = {"env", "HOME=" + home_.string(), "OPAL_SYSCONFDIR=" + home_.string()};
     for (const Words& words : {weft({"run"}), arguments}) {
       command.insert(command.end(), words.begin(), words.end());
