@@ -22,7 +22,7 @@ SlurmdSpoolDir={folder}/spool-%n
 SlurmdPidFile={folder}/%n.pid
 SlurmdLogFile={folder}/%n.log
 SlurmdParameters=config_overrides
-TmpFS={folder}
+TmpFS={folder}/spool-%n
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MailProg=/bin/true
@@ -39,6 +39,8 @@ def start_cluster(net: Testnet, folder: Path) -> None:
         subprocess.run([TESTNET, "exec", net.name, host, *command], check=True)
 
     (folder / "slurm.conf").write_text(CONFIGURATION.format(name=net.name, folder=folder))
+    # Unlike the plug-in for version 2, this one starts without a cgroup to use.
+    (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
     (folder / "key").write_bytes(os.urandom(128))
     (folder / "key").chmod(0o600)
     os.environ["SLURM_CONF"] = str(folder / "slurm.conf")
@@ -47,6 +49,7 @@ def start_cluster(net: Testnet, folder: Path) -> None:
     start("a", "munged", "--force", *(f"--{key}={folder / name}" for key, name in files.items()))
     start("a", "slurmctld")
     for host in "ab":
+        (folder / f"spool-{net.name}-{host}").mkdir()
         start(host, "slurmd")
     for _ in range(120):
         nodes = run_job(net.on_first_host(["sinfo", "-h", "-N", "-o", "%t"]), 30)
