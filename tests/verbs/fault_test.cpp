@@ -166,8 +166,14 @@ void talk(fi_ep_type type, const std::string& cause) {
     one.try_send(Buffer::patterned(8), to, {.tagged = false});
     return drive_for(2ms);
   }
+  // The device acknowledges frames that the peer then drops, so a session that is given up may also
+  // get the entry for completed sends.
+  const auto is_for_sends = [](const Completion& entry) {
+    return entry.error != 0 && entry.flags == (FI_SEND | FI_MSG);
+  };
   const auto succeeded = [&] {
-    const Completion entry = one.transmits->next();
+    Completion entry = one.transmits->next();
+    if (is_for_sends(entry)) entry = one.transmits->next();
     // The side that failed says why. The other sees it end the connection.
     EXPECT_TRUE(entry.error == 0 || VerbsFixture::logged(cause)) << entry.text;
     return entry.error == 0;
@@ -179,7 +185,9 @@ void talk(fi_ep_type type, const std::string& cause) {
   const Buffer room = Buffer::blank(memory.size());
   one.read(room, to, region);
   EXPECT_TRUE(!succeeded() || room.has_pattern());
-  EXPECT_FALSE(one.transmits->poll());
+  if (const std::optional<Completion> entry = one.transmits->poll()) {
+    EXPECT_TRUE(is_for_sends(*entry)) << entry->text;
+  }
 }
 
 using DeviceCalls = VerbsFixture;
@@ -413,7 +421,7 @@ TEST_P(EfaFaults, AnOutageLosesNothingUntilTheTimeOutWhichNamesTheCause) {
   EXPECT_EQ(failure.error, FI_ETIMEDOUT);
   EXPECT_TRUE(failure.mentions("the last network error was"));
   EFA_MODEL_FUNCTION(efa_model_set_port)(nullptr, 1, 1);
-  b->receive({}, {.tag = 2});
+  b->receive({}, {.tag = 3});  // the device may still deliver the message that was given up
   EXPECT_TRUE(b->receives->failure().mentions(a->address().text()));
 }
 
