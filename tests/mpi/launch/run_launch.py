@@ -103,8 +103,9 @@ def site_settings(site: Site) -> None:
     file.write_text("mtl_ofi_provider_exclude = psm3\nbtl = self,vader\nmca_base_env_list = A=1\n")
     for options in ([], mca(pml="cm")):
         expect(OVER_UDP, site.meet("world", 'test "$A" = 1', options=options))
-    file.write_text("mca_base_env_list = NOT_SET\n")
-    expect(OVER_UDP, site.meet("world"))
+    if site.mpi.name == "openmpi4":  # 5 refuses this list by itself
+        file.write_text("mca_base_env_list = NOT_SET\n")
+        expect(OVER_UDP, site.meet("world"))
     file.write_text("btl_ofi_provider_include = psm2\nbtl_ofi_mode = 0\npml = ucx\n")
     expect(OVER_UDP, site.meet("world", OMPI_MCA_btl="^ofi,openib", OMPI_MCA_mtl="psm2"))
 
