@@ -20,10 +20,11 @@ def require(condition: bool, complaint: str) -> None:
 
 
 def check_route(log: str, arguments: argparse.Namespace) -> None:
-    routes = re.findall(r"(\S+)(?: \(context \d+\))? reaches .* over (\w+)", log)
-    links = {link for _, link in routes} - {"self"}
+    routes = re.findall(r"(\S+)(?: \(context \d+\))? reaches (\S+).* over (\w+)", log)
+    links = {link for _, _, link in routes} - {"self"}
     require(links == {"verbs"}, f"the ranks used the links {sorted(links)}")
-    gids = {name.split("]")[0] for name, _ in routes}
+    # Only the side that has dialled logs the route.
+    gids = {name.split("]")[0] for route in routes for name in route[:2]}
     require(len(gids) >= arguments.devices, f"the ranks used only {sorted(gids)}")
     copied = sum(int(size) for size in re.findall(r"rdma_(?:read|written)_bytes=(\d+)", log))
     require((copied > 0) == (not arguments.no_rdma), f"{copied} bytes went by RDMA")
