@@ -223,6 +223,11 @@ Settings Settings::from_environment() {
     settings.peer_timeout = kRankTimeout;
     settings.dial_timeout = kRankDialTimeout;
   }
+  // MPI_Finalize need not wait for the other ranks, so a rank may close within an outage.
+  if (settings.is_mpi_rank() && value_of("FI_WEFT_LINGER") == nullptr) {
+    settings.linger = std::max(settings.linger,
+                               settings.peer_timeout == 0s ? kRankTimeout : settings.peer_timeout);
+  }
   return settings;
 }
 
