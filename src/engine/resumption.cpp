@@ -183,6 +183,12 @@ void Connector::close(Peer& peer, Cause cause) {
                   true, true);
   }
   if (session.owes_loss_notice || session.unacknowledged().loss_notice) loss = Loss::kCertain;
+  if (session.id() == 0 && peer.reconnect && peer.reconnect->linked() &&
+      peer.reconnect->has_notice()) {
+    // The peer has never answered, so an abandoned dial is the only way left to tell it.
+    if (peer.channel() == nullptr) dial(peer, true);
+    loss = Loss::kCertain;
+  }
   if (peer.channel() != nullptr) peer.channel()->close(cause, final_state(session, loss));
   peer.drop_channel();
   peer.abort_exchanges({});

@@ -103,7 +103,7 @@ struct Cookie {
 struct Hello {
   PacketHeader header;
   uint16_t version;
-  uint16_t reserved;
+  uint16_t abandoned;   // 1 if the dialler has closed, and gave up data. It then needs no cookie.
   uint32_t round_trip;  // of the cookie exchange, in microseconds
   Name from;
   Name to;

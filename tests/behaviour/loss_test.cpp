@@ -91,10 +91,7 @@ TEST_P(Losses, ALingerThatRunsOutGivesBothSidesAnEntryAfterAPrefix) {
   EXPECT_TRUE(receiver.succeeds());
 }
 
-using LocalLosses = LinkFixture;
-RUN_ON(local_links, LocalLosses);
-
-TEST_P(LocalLosses, ALingerThatRunsOutInTheFirstDialReachesThePeer) {
+TEST_P(Losses, ALingerThatRunsOutInTheFirstDialReachesThePeer) {
   configure("LINGER", "10ms");
   const Node& node = add();
   Process receiver(kCounter);

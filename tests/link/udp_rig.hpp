@@ -57,6 +57,7 @@ class UdpHost final : public link::Host {
                                                        const wire::Name& peer,
                                                        const wire::SessionState& state) override;
   void on_connected(link::Channel& /*channel*/, const wire::SessionState& /*state*/) override {}
+  void on_connect_abandoned(const wire::Name& peer) override { abandoned.push_back(peer); }
   void on_writable(link::Channel& channel) override;
   void on_frame(link::Channel& channel, ConstBytes frame) override;
   void on_closed(link::Channel& channel, const link::Ending& ending) override;
@@ -71,6 +72,7 @@ class UdpHost final : public link::Host {
   std::function<bool(const wire::Name&)> accepts = [](const wire::Name&) { return true; };
   std::function<void()> enter = [] {};  // called before the link is
   Duration pause = 0s;                  // between polling and tending, as if it lost its core
+  std::vector<wire::Name> abandoned;
   size_t offers = 0;
   size_t holdings = 0;
   bool stopped = false;

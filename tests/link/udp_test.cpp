@@ -388,6 +388,15 @@ TEST_F(Udp, AHelloIsRedirectedToItsContext) {
   zero.stopped = true;
   transfer(out, in, 100 * kKiB);
   transfer(back_in, back_out, 100 * kKiB);
+
+  client.dial(five.link.name())
+      .channel->close(Cause::kClosed, {.loss = wire::FinalState::Loss::kCertain});
+  ASSERT_TRUE(run_until([&] { return client.link.settled(); }));
+  zero.stopped = false;
+  ASSERT_TRUE(run_until([&] { return !five.abandoned.empty(); }));
+  transfer(sibling_out, sibling_in, 1000);  // behind the repeats
+  EXPECT_THAT(five.abandoned, testing::ElementsAre(client.link.name()));
+  EXPECT_THAT(zero.abandoned, testing::IsEmpty());
 }
 
 TEST(TimerHeap, FiresInOrderWhateverWasMovedOrCancelled) {

@@ -256,6 +256,44 @@ TEST_F(Outage, ALingerThatRunsOutIsReportedToBothSides) {
   EXPECT_THAT(lines(), ElementsAre(HasSubstr("FI_WEFT_LINGER")));
 }
 
+TEST_F(Outage, APeerThatWasStoppedThroughoutTheFirstDialHearsOnceOfTheLoss) {
+  // The dial ends by the linger, or by its own time-out before the close.
+  for (const Duration before_close : {0s, 12s}) {
+    // After one round trip the dial has its cookie, so the peer accepts it when it resumes.
+    for (const Duration before_stop : {0us, 150us}) {
+      start();
+      for (const uintptr_t id : {1, 2}) b->receive(id);
+      a->inject(1);
+      run_for(before_stop);
+      b->stop();
+      run_for(before_close);
+      a->close();
+      run_for(6s);
+      b->resume();
+      run_for(1min);
+      EXPECT_THAT(b->received_numbers(), IsEmpty());
+      EXPECT_THAT(b->failures(), SizeIs(1));
+      a->kill();
+      b->kill();
+    }
+  }
+}
+
+TEST_F(Outage, AnAbandonedDialWithAnotherKeyFailsNothing) {
+  Settings settings = Settings::defaults();
+  settings.auth_key = "sesame";
+  a = &world.start(0);
+  b = &world.start(1, settings);
+  b->receive(1);
+  b->stop();
+  a->inject(1);
+  a->close();
+  run_for(6s);
+  b->resume();
+  run_for(1min);
+  EXPECT_THAT(b->entries, IsEmpty());
+}
+
 TEST_F(Outage, AStoppedPeerThatHasEverythingLosesNothingByALinger) {
   connect();
   b->stop();

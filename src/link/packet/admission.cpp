@@ -1,7 +1,7 @@
 // The part of ChannelTable that answers packets for which it has no channel.
 //
-// Nothing is remembered before a hello has come back with its cookie and shown the key, and no
-// answer is longer than the packet that drew it.
+// No channel is made before a hello has come back with its cookie and shown the key, and no answer
+// is longer than the packet that drew it.
 #include "base/log.hpp"
 #include "link/packet/channel_table.hpp"
 #include "link/packet/packet_channel.hpp"
@@ -9,6 +9,13 @@
 
 namespace weft::link::packet {
 namespace {
+
+constexpr size_t kMostAbandonedIds = 4096;
+
+void reset(UnknownSender& stranger, uint64_t id) {
+  stranger.reply(
+      bytes_of(wire::make_header(id, wire::PacketType::kReset, sizeof(wire::PacketHeader))));
+}
 
 bool refuse(UnknownSender& stranger, const wire::PacketHeader& hello, wire::Refusal reason) {
   wire::Refuse answer{
@@ -31,8 +38,7 @@ bool ChannelTable::on_stranger(UnknownSender& stranger, const wire::PacketHeader
     case wire::PacketType::kReset:
       return false;  // two strangers must not keep each other talking
     default:
-      stranger.reply(
-          bytes_of(wire::make_header(header.connection, wire::PacketType::kReset, sizeof header)));
+      reset(stranger, header.connection);
       return false;
   }
 }
@@ -50,6 +56,17 @@ bool ChannelTable::on_hello(UnknownSender& stranger, const wire::PacketHeader& h
   const uint32_t inlet = hello->to.context < inlets.size() ? inlets[hello->to.context].load() : 0;
   if (inlet == 0) return refuse(stranger, header, wire::Refusal::kNoSuchContext);
 
+  if (hello->abandoned != 0) {
+    if (!credentials.proven_key(*hello)) return false;
+    reset(stranger, id);
+    if (hello->to == name) {
+      report_abandoned(*hello);
+    } else {
+      PacketChannel& channel = add(environment.random());
+      channel.guarded([&] { channel.relay(name.address.with_inlet(inlet - 1), packet); });
+    }
+    return true;
+  }
   if (hello->to != name || !credentials.has_valid_cookie(*hello, stranger.source, now)) {
     stranger.reply(bytes_of(wire::CookieReply{
         wire::make_header(id, wire::PacketType::kCookie, sizeof(wire::CookieReply)),
@@ -66,6 +83,15 @@ bool ChannelTable::on_hello(UnknownSender& stranger, const wire::PacketHeader& h
   if (find(id) != nullptr) return false;  // it is the id of a channel that we dialled
   offer(*hello, stranger.source, *key);
   return true;
+}
+
+void ChannelTable::report_abandoned(const wire::Hello& hello) {
+  for (size_t i = 0; i < abandoned_ids_.size(); ++i) {
+    if (abandoned_ids_[i] == hello.header.connection) return;
+  }
+  if (abandoned_ids_.size() == kMostAbandonedIds) abandoned_ids_.pop_front();
+  abandoned_ids_.push_back(hello.header.connection);
+  host.on_connect_abandoned(hello.from);
 }
 
 void ChannelTable::offer(const wire::Hello& hello, const wire::Address& source, Key key) {

@@ -14,6 +14,7 @@
 #include <memory>
 
 #include "base/list.hpp"
+#include "base/ring_queue.hpp"
 #include "base/settings.hpp"
 #include "base/time.hpp"
 #include "base/timer_heap.hpp"
@@ -77,6 +78,10 @@ class ChannelTable {
   // Returns false for a packet that is malformed or foreign.
   bool on_stranger(UnknownSender& stranger, const wire::PacketHeader& header, ConstBytes packet);
 
+  // Tells the host of an abandoned hello that has shown the key: once, though the hello is
+  // repeated.
+  void report_abandoned(const wire::Hello& hello);
+
   // Returns whether any frame was sent.
   bool serve_pending();
   void run_timers() {
@@ -136,6 +141,7 @@ class ChannelTable {
   tsl::robin_map<uint64_t, std::unique_ptr<PacketChannel>, IdHash> channels_;
   PacketChannel* last_found_ = nullptr;
   uint64_t last_id_ = 0;
+  RingQueue<uint64_t> abandoned_ids_;
 };
 
 }  // namespace weft::link::packet

@@ -19,6 +19,12 @@ Duration first_guess(const wire::Hello& hello) {
   return std::clamp<Duration>(hello.round_trip * 1us, 10us, 1ms);
 }
 
+std::array<std::byte, wire::kLeastDatagram> padded(const wire::Hello& hello) {
+  std::array<std::byte, wire::kLeastDatagram> packet{};
+  store(packet.data(), hello);
+  return packet;
+}
+
 Ending wrong_key() {
   return {Cause::kWrongKey, kKeysDiffer};
 }
@@ -60,15 +66,27 @@ void PacketChannel::send_hello() {
   wire::Hello& hello = attempt_->hello;
   const uint64_t age = hello.session.age + (table_.now - attempt_->sent) / 1ms;
   hello.session.age = static_cast<uint32_t>(std::min<uint64_t>(age, UINT32_MAX));
-  // Only a peer that has answered gets to see something made from the key.
   if (hello.cookie.issued != 0) hello.proof = table_.credentials.proof(hello, key_);
-  std::array<std::byte, wire::kLeastDatagram> packet{};
-  store(packet.data(), hello);
-  transmit(wire::PathId::kFirst, packet, packet.size());
+  transmit(wire::PathId::kFirst, padded(hello), wire::kLeastDatagram);
   attempt_->sent = table_.now;
   table_.timers.cancel(*this);
   table_.timers.fire_by(
       *this, std::min(table_.now + attempt_->wait, attempt_->timeout.runs_out(attempt_->limit)));
+}
+
+// A stopped peer finds this in its socket when it resumes, so it must count without any answer.
+void PacketChannel::send_abandoned_hello() {
+  wire::Hello& hello = attempt_->hello;
+  const bool try_job_key = closes_sent_ % 2 == 1 && table_.credentials.has_job_key();
+  hello.abandoned = 1;
+  hello.proof = table_.credentials.proof(hello, try_job_key ? Key::kJob : Key::kOwn);
+  transmit(wire::PathId::kFirst, padded(hello), wire::kLeastDatagram);
+}
+
+void PacketChannel::relay(const wire::Address& context, ConstBytes packet) {
+  forget();
+  aim(context);
+  transmit(wire::PathId::kFirst, packet, packet.size());
 }
 
 void PacketChannel::retry_hello(Time due) {
@@ -161,6 +179,19 @@ void PacketChannel::welcome(const wire::SessionState& session) {
   *answer_ = session;
   send_accept();
   enlist();
+}
+
+bool PacketChannel::on_repeated_hello(ConstBytes packet) {
+  const auto hello = wire::decode_hello(packet);
+  if (!hello) return false;
+  if (!answer_) return true;
+  if (hello->abandoned == 0) {
+    send_accept();
+  } else if (table_.credentials.proven_key(*hello)) {
+    end({Cause::kClosed, "closed its endpoint"});
+    table_.report_abandoned(*hello);
+  }
+  return true;
 }
 
 void PacketChannel::send_accept() {

@@ -69,8 +69,8 @@ bool PacketChannel::receive_control(const wire::PacketHeader& header, ConstBytes
     } else {
       end({Cause::kReset, "does not know the connection: it has restarted, or has given us up"});
     }
-  } else if (header.type == wire::PacketType::kHello && state_ == State::kOpen && answer_) {
-    send_accept();
+  } else if (header.type == wire::PacketType::kHello && state_ == State::kOpen) {
+    return on_repeated_hello(packet);
   }
   return true;  // the rest is late
 }
@@ -92,11 +92,14 @@ bool PacketChannel::on_close(const wire::PacketHeader& header, ConstBytes packet
 }
 
 void PacketChannel::close(Cause cause, const wire::FinalState& final_state) {
-  if (state_ != State::kOpen) {
-    if (state_ == State::kConnecting) forget();
+  if (state_ == State::kOpen) {
+    stop();
+  } else if (state_ != State::kConnecting) {
     return;
+  } else if (final_state.loss == wire::FinalState::Loss::kNone ||
+             attempt_->hello.session.session != 0) {
+    return forget();  // a peer that has had a session with us sees this endpoint die
   }
-  stop();
   state_ = State::kClosing;
   ++table_.closing;
   close_reason_ = close_reason_for(cause);
@@ -112,10 +115,15 @@ void PacketChannel::send_close() {
     forget();
     return;
   }
-  const auto [path, acknowledged, answer_time] = close_attempt(closes_sent_);
-  send(wire::Close{wire::make_header(id_, wire::PacketType::kClose, sizeof(wire::Close), path),
-                   acknowledged, close_reason_, final_state_},
-       path);
+  const auto [path, acknowledged, answer_time] =
+      attempt_ ? CloseAttempt{} : close_attempt(closes_sent_);
+  if (attempt_) {
+    send_abandoned_hello();
+  } else {
+    send(wire::Close{wire::make_header(id_, wire::PacketType::kClose, sizeof(wire::Close), path),
+                     acknowledged, close_reason_, final_state_},
+         path);
+  }
   const Duration wait = std::max(answer_time, kFirstCloseWait) * (1 << closes_sent_);
   ++closes_sent_;
   table_.timers.fire_by(*this, table_.now + std::min(wait, kLongestCloseWait));

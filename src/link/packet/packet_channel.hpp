@@ -3,7 +3,8 @@
 //
 //   connecting  repeats its hello until it is accepted or refused, or the peer time-out passes
 //   open        the derived class does the work
-//   closing     the host has let go. Close is repeated a few times, until the peer answers
+//   closing     the host has let go. Close is repeated a few times, until the peer answers. A first
+//               dial that gives up data repeats its hello instead, marked as abandoned
 //   gone        the table destroys it before the link next returns
 //
 // A channel is on the table's pending list whenever it has work that no timer is set for.
@@ -33,6 +34,9 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
   void dial(const wire::Name& peer, const wire::SessionState& session, Duration timeout);
   void answer(const wire::Hello& hello, const wire::Address& source, Key key);
   void welcome(const wire::SessionState& session);
+
+  // Instead of those: passes one packet on to another context of this endpoint, and is then gone.
+  void relay(const wire::Address& context, ConstBytes packet);
 
   uint64_t id() const { return id_; }
   bool answered() const { return answered_; }
@@ -137,7 +141,9 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
   // handshake.cpp
   void become_open(const wire::TransportParameters& terms, const wire::Hello& hello);
   void send_hello();
+  void send_abandoned_hello();
   void send_accept();
+  bool on_repeated_hello(ConstBytes packet);
   void retry_hello(Time due);
   bool on_handshake_reply(const wire::PacketHeader& header, ConstBytes packet);
   bool on_cookie(ConstBytes packet);
@@ -150,7 +156,7 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
   Key key_ = Key::kOwn;
   wire::CloseReason close_reason_{};
   wire::FinalState final_state_;
-  std::unique_ptr<Attempt> attempt_;            // while connecting
+  std::unique_ptr<Attempt> attempt_;            // unless it has been open
   std::unique_ptr<wire::SessionState> answer_;  // for repeats of the Accept, until the peer has it
 };
 
