@@ -236,11 +236,24 @@ TEST_P(Restarts, AReopenedEndpointIsReachedThroughTheSameIndex) {
   }
 }
 
-using Silence = LinkFixture;
-RUN_ON(links_between_endpoints, Silence);
+using LocalSilence = LinkFixture;
+RUN_ON(local_links, LocalSilence);
 
-// Long enough that a loaded machine does not pass for a dead peer.
-constexpr auto kTimeout = 1000ms;
+TEST_P(LocalSilence, AStoppedPeerIsNotDead) {
+  configure("PEER_TIMEOUT", "1ms");
+  const Node& client = add();
+  const Server server(client);
+  ASSERT_TRUE(server.echoes(client));
+  server.stop();
+  client.send({}, server.index, kDelivered);
+  EXPECT_TRUE(client.transmits->stays_empty());
+  server.resume();
+  client.sent();
+  EXPECT_TRUE(server.echoes(client));
+}
+
+using RemoteSilence = LinkFixture;
+RUN_ON(network_links, RemoteSilence);
 
 const Role kSleeper("sleeper", [](Line& parent) {
   const Node node;
@@ -251,38 +264,22 @@ const Role kSleeper("sleeper", [](Line& parent) {
   parent.hear();
 });
 
-TEST_P(Silence, APeerThatMakesNoCallsIsNotDead) {
+// The stopped peer's failure shows that a whole time-out has passed.
+TEST_P(RemoteSilence, APeerThatMakesNoCallsOutlivesOneThatIsStopped) {
   configure("PEER_TIMEOUT", "1s");
-  const Node& node = add({.wait = FI_WAIT_UNSPEC});
-  Process peer(kSleeper);
-  node.send(Buffer::patterned(kMiB), peer.meet(node), {.flags = FI_MATCH_COMPLETE});
-  fi_cq_tagged_entry entry;
-  EXPECT_EQ(fi_cq_sread(node.transmits->cq, &entry, 1, nullptr, kTimeout.count() * 3 / 2),
-            -FI_EAGAIN);
-  peer.tell();
-  node.sent();
-  peer.tell();
-  EXPECT_TRUE(peer.succeeds());
+  const Node& node = add();
+  Process idle(kSleeper);
+  node.send(Buffer::patterned(kMiB), idle.meet(node), {.id = 1, .flags = FI_MATCH_COMPLETE});
+  Server stopped(node);
+  stopped.stop();
+  node.send({}, stopped.index, {.id = 2, .flags = FI_DELIVERY_COMPLETE});
+  EXPECT_EQ(node.transmits->failure().id, 2U);
+  stopped.kill();
+  idle.tell();
+  EXPECT_EQ(node.sent().id, 1U);
+  idle.tell();
+  EXPECT_TRUE(idle.succeeds());
 }
-
-using LocalSilence = LinkFixture;
-RUN_ON(local_links, LocalSilence);
-
-TEST_P(LocalSilence, AStoppedPeerIsNotDead) {
-  configure("PEER_TIMEOUT", "100ms");
-  const Node& client = add();
-  const Server server(client);
-  ASSERT_TRUE(server.echoes(client));
-  server.stop();
-  client.send({}, server.index, kDelivered);
-  EXPECT_TRUE(client.transmits->stays_empty(400ms));
-  server.resume();
-  client.sent();
-  EXPECT_TRUE(server.echoes(client));
-}
-
-using RemoteSilence = LinkFixture;
-RUN_ON(network_links, RemoteSilence);
 
 // Has a send waiting for its match, and tells the parent how it ended.
 const Role kAwaitsAMatch("awaits a match", [](Line& parent) {
