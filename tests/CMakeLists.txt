@@ -12,6 +12,7 @@ target_compile_definitions(cli_test PRIVATE WEFT_COMMAND="$<TARGET_FILE:weft>"
 
 weft_test(memory USES weft_memory)
 weft_test(wire USES weft_wire)
+weft_test(net USES weft_net)
 weft_test(reliable USES weft_reliable)
 weft_test(link USES weft_link)
 

@@ -7,8 +7,8 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "link/interface_filter.hpp"
 #include "link/verbs/discovery.hpp"
+#include "net/interface_filter.hpp"
 
 namespace weft::link {
 namespace {
@@ -21,11 +21,11 @@ std::string joined_obstacles(const verbs::Survey& survey) {
 
 }  // namespace
 
-std::vector<NetworkInterface> offered_interfaces(const Settings& settings) {
-  std::vector<NetworkInterface> all = describe_interfaces();
+std::vector<net::NetworkInterface> offered_interfaces(const Settings& settings) {
+  std::vector<net::NetworkInterface> all = net::describe_interfaces();
   const std::vector<std::string>& names = settings.interfaces;
-  const std::vector<InterfacePattern> included = InterfaceFilter(names).included;
-  const auto is_network = [&](const InterfacePattern& pattern) {
+  const std::vector<net::InterfacePattern> included = net::InterfaceFilter(names).included;
+  const auto is_network = [&](const net::InterfacePattern& pattern) {
     return pattern.is_address() || std::any_of(all.begin(), all.end(), [&](const auto& one) {
              return one.name == pattern.text();
            });
@@ -38,12 +38,12 @@ std::vector<NetworkInterface> offered_interfaces(const Settings& settings) {
   }
   all.insert(all.end(), survey.ports.begin(), survey.ports.end());
 
-  std::vector<NetworkInterface> chosen;
+  std::vector<net::NetworkInterface> chosen;
   try {
-    chosen = choose_interfaces(std::move(all), names);
+    chosen = net::choose_interfaces(std::move(all), names);
   } catch (const Error& error) {
     if (survey.obstacles.empty()) throw;
-    for (const InterfacePattern& pattern : included) {
+    for (const net::InterfacePattern& pattern : included) {
       for (const std::string& line : survey.obstacles) {
         if (line.starts_with(pattern.text() + ": "))
           throw Error(ENODEV, "FI_WEFT_IFACE names a device that cannot be used, " + line);

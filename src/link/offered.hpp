@@ -3,12 +3,12 @@
 #include <vector>
 
 #include "base/settings.hpp"
-#include "link/interfaces.hpp"
+#include "net/interfaces.hpp"
 
 namespace weft::link {
 
 // What may be a domain under FI_WEFT_LINKS and FI_WEFT_IFACE: RDMA ports, and then network
 // interfaces. Throws Error if those variables ask for what is not there.
-std::vector<NetworkInterface> offered_interfaces(const Settings& settings);
+std::vector<net::NetworkInterface> offered_interfaces(const Settings& settings);
 
 }  // namespace weft::link

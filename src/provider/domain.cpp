@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "link/interface_filter.hpp"
 #include "link/offered.hpp"
 #include "link/verbs/device.hpp"
+#include "net/interface_filter.hpp"
 #include "provider/address_vector.hpp"
 #include "provider/endpoint/atomic_calls.hpp"
 #include "provider/endpoint/scalable_endpoint.hpp"
@@ -52,7 +52,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
 }
 
 void Domain::place_on_interface(const fi_info& info) {
-  const std::vector<link::NetworkInterface> interfaces =
+  const std::vector<net::NetworkInterface> interfaces =
       link::offered_interfaces(link_options_.settings);
   Whereabouts wanted = read_addresses(info);
   wanted.destinations.clear();
@@ -73,11 +73,11 @@ void Domain::place_on_interface(const fi_info& info) {
   }
 
   // Traffic spreads over several interfaces only when the user has named them.
-  if (link::InterfaceFilter(link_options_.settings.interfaces).included.empty()) return;
-  for (const link::NetworkInterface& other : interfaces) {
+  if (net::InterfaceFilter(link_options_.settings.interfaces).included.empty()) return;
+  for (const net::NetworkInterface& other : interfaces) {
     const auto found = std::find_if(
         other.addresses.begin(), other.addresses.end(),
-        [&](const link::InterfaceAddress& one) { return one.address.kind == home.source.kind; });
+        [&](const net::InterfaceAddress& one) { return one.address.kind == home.source.kind; });
     if (&other == home.interface || found == other.addresses.end()) continue;
     link_options_.interfaces.push_back({found->address, other.mtu, other.index});
   }

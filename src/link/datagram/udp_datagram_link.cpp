@@ -3,7 +3,7 @@
 #include <cerrno>
 
 #include "base/error.hpp"
-#include "link/ports.hpp"
+#include "net/ports.hpp"
 
 namespace weft::link::datagram {
 namespace {
@@ -16,7 +16,7 @@ Descriptor bind_udp(wire::Address& address, PortRange range) {
   Descriptor result = Descriptor::open(
       [&] { return socket(address.family(), SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
   if (!result) throw_errno("creating a UDP socket");
-  address = bind_port(result.get(), address.to_sockaddr(), range, PortUse::kListening);
+  address = net::bind_port(result.get(), address.to_sockaddr(), range, net::PortUse::kListening);
   return result;
 }
 

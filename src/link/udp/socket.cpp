@@ -76,12 +76,12 @@ wire::SocketAddress scoped(const wire::Address& address, unsigned interface) {
   return result;
 }
 
-Socket::Socket(const Interface& interface, const Settings& settings, bool pinned, PortUse use)
+Socket::Socket(const Interface& interface, const Settings& settings, bool pinned, net::PortUse use)
     : descriptor_(Descriptor::open([&] {
         return ::socket(interface.address.family(), SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
       })) {
   if (!descriptor_) throw_errno("creating a UDP socket");
-  if (use == PortUse::kSending) require_spare(descriptor_);
+  if (use == net::PortUse::kSending) require_spare(descriptor_);
   const int family = interface.address.family();
   set_ip_options(fd(), family);
   if (pinned) pin(fd(), family, interface.index);
@@ -92,7 +92,8 @@ Socket::Socket(const Interface& interface, const Settings& settings, bool pinned
     set_option(fd(), SOL_UDP, UDP_GRO, 1);
   }
 
-  address_ = bind_port(fd(), scoped(interface.address, interface.index), settings.port_range, use);
+  address_ =
+      net::bind_port(fd(), scoped(interface.address, interface.index), settings.port_range, use);
 }
 
 size_t Socket::receive_buffer() const {

@@ -12,7 +12,7 @@
 #include "base/descriptor.hpp"
 #include "base/time.hpp"
 #include "link/options.hpp"
-#include "link/ports.hpp"
+#include "net/ports.hpp"
 #include "wire/address.hpp"
 #include "wire/packet.hpp"
 
@@ -37,7 +37,7 @@ class Socket {
   // Binds. With `pinned`, packets leave by this interface whatever the routing table prefers.
   // Throws Error.
   Socket(const Interface& interface, const Settings& settings, bool pinned,
-         PortUse use = PortUse::kListening);
+         net::PortUse use = net::PortUse::kListening);
 
   int fd() const { return descriptor_.get(); }
   const wire::Address& address() const { return address_; }

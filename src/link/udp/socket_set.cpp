@@ -44,14 +44,14 @@ SocketSet::SocketSet(Poller& poller, std::vector<Interface> interfaces, const Se
     : poller_(poller), interfaces_(std::move(interfaces)), settings_(settings) {
   settings_.set_key({});
   for (size_t route = 0; route < routes(); ++route) {
-    ports_.push_back(open(route, PortUse::kListening));
+    ports_.push_back(open(route, net::PortUse::kListening));
     interfaces_[route].address = ports_.back()->socket.address();
   }
 }
 
-std::unique_ptr<Port> SocketSet::open(size_t route, PortUse use) {
+std::unique_ptr<Port> SocketSet::open(size_t route, net::PortUse use) {
   Interface interface = interfaces_[route];
-  if (use == PortUse::kSending) interface.address.port = 0;
+  if (use == net::PortUse::kSending) interface.address.port = 0;
   return std::make_unique<Port>(Socket(interface, settings_, route != 0, use), route, poller_,
                                 ready_);
 }
@@ -61,7 +61,7 @@ Socket& SocketSet::open_lane(wire::PathId path, size_t index) {
   if (lanes_exhausted_) return listener(route).socket;
   if (index >= ports_.size()) ports_.resize(index + 1);
   try {
-    ports_[index] = open(route, PortUse::kSending);
+    ports_[index] = open(route, net::PortUse::kSending);
     return ports_[index]->socket;
   } catch (const Error& error) {
     log::warn("udp: spreading over fewer source ports than FI_WEFT_UDP_PATHS: {}", error.what());
@@ -77,7 +77,7 @@ Socket& SocketSet::for_unresponsive(wire::PathId path) {
   try {
     if (overflow && overflow->socket.backed_up())
       retired_.push_back(std::exchange(overflow, nullptr));
-    if (!overflow) overflow = open(wire::route_of(path), PortUse::kSending);
+    if (!overflow) overflow = open(wire::route_of(path), net::PortUse::kSending);
     return overflow->socket;
   } catch (const Error& error) {
     log::info("udp: doing without a socket for unresponsive peers: {}", error.what());
@@ -89,7 +89,7 @@ Port* SocketSet::open_shortcut(size_t route, const wire::SocketAddress& to) {
   auto* const free = std::find(shortcuts_.begin(), shortcuts_.end(), nullptr);
   if (free == shortcuts_.end()) return nullptr;
   try {
-    std::unique_ptr<Port> port = open(route, PortUse::kSending);
+    std::unique_ptr<Port> port = open(route, net::PortUse::kSending);
     port->socket.connect(to);
     *free = std::move(port);
   } catch (const Error& error) {

@@ -85,7 +85,7 @@ class SocketSet {
  private:
   static constexpr size_t kShortcuts = 8;
 
-  std::unique_ptr<Port> open(size_t route, PortUse use);
+  std::unique_ptr<Port> open(size_t route, net::PortUse use);
   Socket& open_lane(wire::PathId path, size_t index);
   void close_released();
 

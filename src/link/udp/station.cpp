@@ -8,9 +8,9 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "link/interfaces.hpp"
 #include "link/udp/channel.hpp"
 #include "link/udp/udp_link.hpp"
+#include "net/interfaces.hpp"
 
 namespace weft::link::udp {
 namespace {
@@ -35,9 +35,10 @@ std::vector<Interface> checked_interfaces(const Options& options) {
     if (!interface.address.with_port(1).complete()) {
       throw Error(EINVAL, fmt::format("{} is not a host's address", interface.address.host_text()));
     }
-    if (interface.mtu < kLeastMtu) {
-      throw Error(EINVAL, fmt::format("the MTU of {} is {}, and Weft needs {}",
-                                      interface.address.host_text(), interface.mtu, kLeastMtu));
+    if (interface.mtu < net::kLeastMtu) {
+      throw Error(EINVAL,
+                  fmt::format("the MTU of {} is {}, and Weft needs {}",
+                              interface.address.host_text(), interface.mtu, net::kLeastMtu));
     }
     if (options.context != 0) interface.address.port = 0;
   }

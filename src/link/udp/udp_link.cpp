@@ -68,8 +68,9 @@ Channel* UdpLink::connect(const wire::Name& peer, const wire::SessionState& stat
 }
 
 std::string UdpLink::dial_advice(const wire::Name& peer) {
-  if (host_interfaces_.empty()) host_interfaces_ = choose_interfaces(describe_interfaces(), {});
-  return suggest_subnet(host_interfaces_, station_.name.address, peer.address);
+  if (host_interfaces_.empty())
+    host_interfaces_ = net::choose_interfaces(net::describe_interfaces(), {});
+  return net::suggest_subnet(host_interfaces_, station_.name.address, peer.address);
 }
 
 bool UdpLink::poll() {

@@ -11,10 +11,10 @@
 #include <string>
 #include <vector>
 
-#include "link/interfaces.hpp"
 #include "link/link.hpp"
 #include "link/options.hpp"
 #include "link/udp/station.hpp"
+#include "net/interfaces.hpp"
 #include "reliable/carrier.hpp"
 
 namespace weft::link::udp {
@@ -52,7 +52,7 @@ class UdpLink final : public Link {
                    ConstBytes packet);
 
   Station station_;
-  std::vector<NetworkInterface> host_interfaces_;  // read for the first advice
+  std::vector<net::NetworkInterface> host_interfaces_;  // read for the first advice
   Port* hot_;
   size_t polls_to_skip_ = 0;
   size_t polls_awake_ = 0;  // since the host last slept

@@ -22,9 +22,10 @@ Owned<ibv_context> open_by_name(const std::string& name) {
 }
 
 // Always with a route header: RoCE needs one, and it tells a datagram's receiver the sender's GID.
-ibv_ah_attr own_end(const NetworkInterface& port, const wire::Address& gid) {
-  const auto entry = std::find_if(port.addresses.begin(), port.addresses.end(),
-                                  [&](const InterfaceAddress& one) { return one.covers(gid); });
+ibv_ah_attr own_end(const net::NetworkInterface& port, const wire::Address& gid) {
+  const auto entry =
+      std::find_if(port.addresses.begin(), port.addresses.end(),
+                   [&](const net::InterfaceAddress& one) { return one.covers(gid); });
   return {.grh = {.sgid_index = static_cast<uint8_t>(entry->gid_index), .hop_limit = kHopLimit},
           .is_global = 1,
           .port_num = port.rdma->number};
@@ -72,7 +73,8 @@ bool holds_ipv4(const wire::Address& address) {
   return IN6_IS_ADDR_V4MAPPED(&gid);
 }
 
-Device::Device(const NetworkInterface& port, const wire::Address& gid, const Settings& settings)
+Device::Device(const net::NetworkInterface& port, const wire::Address& gid,
+               const Settings& settings)
     : context_(open_by_name(port.rdma->device)),
       commands_(context_->cmd_fd),
       events_(context(), port.rdma->number),

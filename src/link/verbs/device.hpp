@@ -4,12 +4,12 @@
 #include <string>
 
 #include "base/settings.hpp"
-#include "link/interfaces.hpp"
 #include "link/verbs/address_handles.hpp"
 #include "link/verbs/capabilities.hpp"
 #include "link/verbs/device_events.hpp"
 #include "link/verbs/library.hpp"
 #include "link/verbs/registration.hpp"
+#include "net/interfaces.hpp"
 
 namespace weft::link::verbs {
 
@@ -34,7 +34,7 @@ bool holds_ipv4(const wire::Address& address);
 class Device {
  public:
   // `gid` is one of the port's addresses. Throws Error.
-  Device(const NetworkInterface& port, const wire::Address& gid, const Settings& settings);
+  Device(const net::NetworkInterface& port, const wire::Address& gid, const Settings& settings);
 
   ibv_context* context() const { return context_.get(); }
   ibv_pd* domain() const { return domain_.get(); }

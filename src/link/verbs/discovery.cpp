@@ -46,13 +46,13 @@ uint64_t speed_of(const ibv_port_attr& port) {
   return kLanes[width] * kMegabits[speed] * 1'000'000;
 }
 
-NetworkDevice hardware_of(const ibv_device& device, const ibv_device_attr& attributes) {
+net::NetworkDevice hardware_of(const ibv_device& device, const ibv_device_attr& attributes) {
   const std::string parent = fmt::format("{}/device", device.ibdev_path);
-  NetworkDevice result{.driver = link_target(parent + "/driver"),
-                       .firmware = {attributes.fw_ver, strnlen(attributes.fw_ver, 64)},
-                       .vendor_id = fmt::format("{:#06x}", attributes.vendor_id),
-                       .device_id = fmt::format("{:#06x}", attributes.vendor_part_id),
-                       .revision = fmt::format("{}", attributes.hw_ver)};
+  net::NetworkDevice result{.driver = link_target(parent + "/driver"),
+                            .firmware = {attributes.fw_ver, strnlen(attributes.fw_ver, 64)},
+                            .vendor_id = fmt::format("{:#06x}", attributes.vendor_id),
+                            .device_id = fmt::format("{:#06x}", attributes.vendor_part_id),
+                            .revision = fmt::format("{}", attributes.hw_ver)};
   // A software device has no parent, and describes itself.
   if (result.driver.empty())
     result.driver = read_fact(fmt::format("{}/node_desc", device.ibdev_path));
@@ -65,13 +65,13 @@ NetworkDevice hardware_of(const ibv_device& device, const ibv_device_attr& attri
 }
 
 // A RoCE GID is an address of some interface, and is in that one's subnet.
-unsigned prefix_of(const wire::Address& gid, std::span<const NetworkInterface> interfaces) {
+unsigned prefix_of(const wire::Address& gid, std::span<const net::NetworkInterface> interfaces) {
   const bool mapped = holds_ipv4(gid);
   wire::Address ip{mapped ? wire::Address::Kind::kIpv4 : wire::Address::Kind::kIpv6};
   std::copy(gid.host.begin() + (mapped ? kMappedPrefix / CHAR_BIT : 0), gid.host.end(),
             ip.host.begin());
-  for (const NetworkInterface& interface : interfaces) {
-    for (const InterfaceAddress& own : interface.addresses) {
+  for (const net::NetworkInterface& interface : interfaces) {
+    for (const net::InterfaceAddress& own : interface.addresses) {
       if (own.address == ip) return own.prefix_length + (mapped ? kMappedPrefix : 0);
     }
   }
@@ -103,11 +103,12 @@ std::vector<ibv_gid_entry> read_gids(ibv_context* context, uint8_t number,
 }
 
 // Best first: RoCE v2 can be routed and v1 cannot, and IPv4 comes first as it does for UDP.
-std::vector<InterfaceAddress> gids_of(ibv_context* context, uint8_t number, const Capabilities& can,
-                                      std::span<const NetworkInterface> interfaces) {
+std::vector<net::InterfaceAddress> gids_of(ibv_context* context, uint8_t number,
+                                           const Capabilities& can,
+                                           std::span<const net::NetworkInterface> interfaces) {
   const ibv_port_attr& port = can.port;
   const bool roce = port.link_layer == IBV_LINK_LAYER_ETHERNET;
-  std::vector<std::pair<std::tuple<bool, bool, bool, int>, InterfaceAddress>> ranked;
+  std::vector<std::pair<std::tuple<bool, bool, bool, int>, net::InterfaceAddress>> ranked;
   for (const ibv_gid_entry& entry : read_gids(context, number, can)) {
     const auto index = static_cast<int>(entry.gid_index);
     const wire::Address address{wire::Address::Kind::kVerbs, roce ? uint16_t{0} : port.lid,
@@ -120,15 +121,15 @@ std::vector<InterfaceAddress> gids_of(ibv_context* context, uint8_t number, cons
   }
   std::sort(ranked.begin(), ranked.end(),
             [](const auto& left, const auto& right) { return left.first < right.first; });
-  std::vector<InterfaceAddress> gids;
+  std::vector<net::InterfaceAddress> gids;
   gids.reserve(ranked.size());
   for (const auto& entry : ranked) gids.push_back(entry.second);
   return gids;
 }
 
-NetworkInterface describe_port(ibv_context* context, uint8_t number, const std::string& name,
-                               const Settings& settings,
-                               std::span<const NetworkInterface> interfaces) {
+net::NetworkInterface describe_port(ibv_context* context, uint8_t number, const std::string& name,
+                                    const Settings& settings,
+                                    std::span<const net::NetworkInterface> interfaces) {
   const Capabilities can(context, number, settings);
   if (can.port.state != IBV_PORT_ACTIVE) throw Error(ENETDOWN, "its port is down");
   if (can.pinned_per_context() > pinning_limit()) {
@@ -136,26 +137,26 @@ NetworkInterface describe_port(ibv_context* context, uint8_t number, const std::
                                     can.pinned_per_context() / kKiB, pinning_limit_text()));
   }
   const bool roce = can.port.link_layer == IBV_LINK_LAYER_ETHERNET;
-  NetworkInterface port{.name = name,
-                        .mtu = can.packet_size,
-                        .up = true,
-                        .addresses = gids_of(context, number, can, interfaces),
-                        .link_type = can.efa ? "EFA" : (roce ? "RoCE" : "InfiniBand"),
-                        .speed = speed_of(can.port),
-                        .device = hardware_of(*context->device, can.device),
-                        .rdma = RdmaPort{.device = context->device->name,
-                                         .number = number,
-                                         .kind = can.efa ? "efa" : (roce ? "roce" : "ib"),
-                                         .datagram_size = can.datagram_size(),
-                                         .send_depth = can.send_depth,
-                                         .receive_depth = can.receive_depth}};
+  net::NetworkInterface port{.name = name,
+                             .mtu = can.packet_size,
+                             .up = true,
+                             .addresses = gids_of(context, number, can, interfaces),
+                             .link_type = can.efa ? "EFA" : (roce ? "RoCE" : "InfiniBand"),
+                             .speed = speed_of(can.port),
+                             .device = hardware_of(*context->device, can.device),
+                             .rdma = net::RdmaPort{.device = context->device->name,
+                                                   .number = number,
+                                                   .kind = can.efa ? "efa" : (roce ? "roce" : "ib"),
+                                                   .datagram_size = can.datagram_size(),
+                                                   .send_depth = can.send_depth,
+                                                   .receive_depth = can.receive_depth}};
   if (port.addresses.empty()) throw Error(EADDRNOTAVAIL, "its port has no GID");
   port.link_address = port.addresses[0].address.host_text();
   return port;
 }
 
 void survey_device(ibv_device* device, const Settings& settings,
-                   std::span<const NetworkInterface> interfaces, Survey& into) {
+                   std::span<const net::NetworkInterface> interfaces, Survey& into) {
   const Owned<ibv_context> context = own(library().open_device(device), "ibv_open_device");
   ibv_device_attr attributes{};
   check(library().query_device(context.get(), &attributes), "ibv_query_device");
@@ -173,7 +174,7 @@ void survey_device(ibv_device* device, const Settings& settings,
 
 }  // namespace
 
-Survey survey(const Settings& settings, std::span<const NetworkInterface> interfaces) {
+Survey survey(const Settings& settings, std::span<const net::NetworkInterface> interfaces) {
   Survey result;
   try {
     const DeviceList devices;

@@ -6,16 +6,16 @@
 #include <vector>
 
 #include "base/settings.hpp"
-#include "link/interfaces.hpp"
+#include "net/interfaces.hpp"
 
 namespace weft::link::verbs {
 
 struct Survey {
-  std::vector<NetworkInterface> ports;  // those that the link can use now
-  std::vector<std::string> obstacles;   // a line for each of the others, or for why there are none
+  std::vector<net::NetworkInterface> ports;  // those that the link can use now
+  std::vector<std::string> obstacles;  // a line for each of the others, or for why there are none
 };
 
 // `interfaces` tell the subnets of RoCE ports. A missing library or device is only an obstacle.
-Survey survey(const Settings& settings, std::span<const NetworkInterface> interfaces);
+Survey survey(const Settings& settings, std::span<const net::NetworkInterface> interfaces);
 
 }  // namespace weft::link::verbs

@@ -32,7 +32,7 @@ void print_once(const Error& error) {
   if (last_printed.exchange(hash) != hash) log::alert("{}", error.what());
 }
 
-std::vector<link::NetworkInterface> read_interfaces(const Settings& settings) {
+std::vector<net::NetworkInterface> read_interfaces(const Settings& settings) {
   try {
     return link::offered_interfaces(settings);
   } catch (const Error& error) {
@@ -115,7 +115,7 @@ InfoPointer list_entries(uint32_t api_version, const char* node, const char* ser
   const Settings settings = read_settings();
   const std::vector<const Offer*> meeting = offers_for(hints, api_version);
   if (const auto unmet = find_unmet_additions(hints, api_version)) throw Error(FI_ENODATA, *unmet);
-  const std::vector<link::NetworkInterface> interfaces = read_interfaces(settings);
+  const std::vector<net::NetworkInterface> interfaces = read_interfaces(settings);
   const Whereabouts wanted = read_whereabouts(node, service, flags, hints);
 
   std::vector<InfoPointer> entries;

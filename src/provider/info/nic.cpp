@@ -127,9 +127,9 @@ constinit fi_ops nic_ops{
 
 }  // namespace
 
-fid_nic* make_nic(const link::NetworkInterface& interface) {
+fid_nic* make_nic(const net::NetworkInterface& interface) {
   NicPointer nic = blank_nic(&nic_ops);
-  const link::NetworkDevice& device = interface.device;
+  const net::NetworkDevice& device = interface.device;
   nic->device_attr->name = c_string(interface.name.c_str());
   nic->device_attr->device_id = c_string(device.device_id.c_str());
   nic->device_attr->device_version = c_string(device.revision.c_str());

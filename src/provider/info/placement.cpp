@@ -65,7 +65,7 @@ std::optional<std::string> read_name(const char* hint, const Handle* handle, con
 // One address of one interface, on its way to being a Placement.
 struct Candidate {
   Placement placement;
-  const link::InterfaceAddress* address;
+  const net::InterfaceAddress* address;
   bool routed = false;  // the kernel would send to the destination from here
 };
 using Candidates = std::vector<Candidate>;
@@ -116,7 +116,7 @@ bool take_destination(Candidate& candidate, const std::vector<Address>& destinat
       continue;
     }
     if (destination.loopback() && !own.loopback()) continue;
-    const std::optional<Address> route = link::route_source(destination);
+    const std::optional<Address> route = net::route_source(destination);
     // Loopback reaches only this host, whose own addresses are routed from themselves.
     const bool local = destination.loopback() || route == destination.with_port(0);
     if (own.loopback() && !local) continue;
@@ -162,15 +162,15 @@ Whereabouts read_whereabouts(const char* node, const char* service, uint64_t fla
 }
 
 std::vector<Placement> place(const Whereabouts& wanted,
-                             std::span<const link::NetworkInterface> interfaces,
+                             std::span<const net::NetworkInterface> interfaces,
                              std::string_view domain_suffix) {
   Candidates candidates;
-  for (const link::NetworkInterface& interface : interfaces) {
+  for (const net::NetworkInterface& interface : interfaces) {
     if (interface.rdma && wanted.ip_only) continue;
     const bool marked = interface.rdma && domain_suffix.empty();
-    for (const link::InterfaceAddress& address : interface.addresses) {
+    for (const net::InterfaceAddress& address : interface.addresses) {
       candidates.push_back(
-          {{&interface, link::fabric_name(interface, address),
+          {{&interface, net::fabric_name(interface, address),
             interface.name + std::string(marked ? kRdmaDomainSuffix : domain_suffix),
             address.address},
            &address});

@@ -16,7 +16,7 @@
 #include <string_view>
 #include <vector>
 
-#include "link/interfaces.hpp"
+#include "net/interfaces.hpp"
 #include "wire/address.hpp"
 
 namespace weft::provider {
@@ -32,7 +32,7 @@ struct Whereabouts {
 };
 
 struct Placement {
-  const link::NetworkInterface* interface;
+  const net::NetworkInterface* interface;
   std::string fabric_name;
   std::string domain_name;
   wire::Address source;  // never the wildcard host
@@ -49,7 +49,7 @@ Whereabouts read_whereabouts(const char* node, const char* service, uint64_t fla
 
 // At least one, in the order of `interfaces` except that the route to the destination comes first.
 std::vector<Placement> place(const Whereabouts& wanted,
-                             std::span<const link::NetworkInterface> interfaces,
+                             std::span<const net::NetworkInterface> interfaces,
                              std::string_view domain_suffix);
 
 }  // namespace weft::provider

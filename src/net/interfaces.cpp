@@ -1,4 +1,4 @@
-#include "link/interfaces.hpp"
+#include "net/interfaces.hpp"
 
 #include <fmt/core.h>
 
@@ -7,9 +7,9 @@
 #include <tuple>
 
 #include "base/error.hpp"
-#include "link/interface_filter.hpp"
+#include "net/interface_filter.hpp"
 
-namespace weft::link {
+namespace weft::net {
 namespace {
 
 using Kind = NetworkInterface::Kind;
@@ -155,4 +155,4 @@ std::string fabric_name(const NetworkInterface& interface, const InterfaceAddres
   return fmt::format("{}@{}", subnet, interface.name);
 }
 
-}  // namespace weft::link
+}  // namespace weft::net

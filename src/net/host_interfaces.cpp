@@ -2,7 +2,7 @@
 //
 // Nothing is read from /sys/class/net, which may show another namespace's interfaces under the same
 // names. The driver gives the PCI address, and /sys/bus/pci is the same in every namespace.
-#include "link/interfaces.hpp"
+#include "net/interfaces.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -18,9 +18,9 @@
 #include <cstdio>
 
 #include "base/parse.hpp"
-#include "link/netlink.hpp"
+#include "net/netlink.hpp"
 
-namespace weft::link {
+namespace weft::net {
 namespace {
 
 using Kind = NetworkInterface::Kind;
@@ -206,4 +206,4 @@ std::optional<wire::Address> route_source(const wire::Address& destination) {
   return source;
 }
 
-}  // namespace weft::link
+}  // namespace weft::net

@@ -1,4 +1,4 @@
-#include "link/netlink.hpp"
+#include "net/netlink.hpp"
 
 #include <linux/rtnetlink.h>
 #include <sys/socket.h>
@@ -8,7 +8,7 @@
 
 #include "base/error.hpp"
 
-namespace weft::link {
+namespace weft::net {
 namespace {
 
 constexpr std::string_view kAction = "listing network interfaces through netlink";
@@ -93,4 +93,4 @@ bool Netlink::try_dump(uint16_t request, size_t header_size,
   }
 }
 
-}  // namespace weft::link
+}  // namespace weft::net

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "link/interfaces.hpp"
+#include "net/interfaces.hpp"
 
-namespace weft::link {
+namespace weft::net {
 
 // An address, a subnet, or else a shell pattern for an interface's name or an address's label.
 class InterfacePattern {
@@ -35,4 +35,4 @@ struct InterfaceFilter {
   std::vector<InterfacePattern> excluded;
 };
 
-}  // namespace weft::link
+}  // namespace weft::net

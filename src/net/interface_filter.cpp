@@ -1,4 +1,4 @@
-#include "link/interface_filter.hpp"
+#include "net/interface_filter.hpp"
 
 #include <arpa/inet.h>
 #include <fmt/core.h>
@@ -11,7 +11,7 @@
 #include "base/error.hpp"
 #include "base/parse.hpp"
 
-namespace weft::link {
+namespace weft::net {
 namespace {
 
 std::optional<InterfaceAddress> parse_ip_address(std::string text) {
@@ -65,4 +65,4 @@ bool InterfaceFilter::excludes(const NetworkInterface& interface,
   });
 }
 
-}  // namespace weft::link
+}  // namespace weft::net

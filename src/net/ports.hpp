@@ -4,7 +4,7 @@
 #include "base/settings.hpp"
 #include "wire/address.hpp"
 
-namespace weft::link {
+namespace weft::net {
 
 enum class PortUse {
   kListening,  // peers send to it, so an endpoint cannot do without
@@ -14,4 +14,4 @@ enum class PortUse {
 // Binds to `local`, or for port 0 to a free port of `range`, and returns where. Throws Error.
 wire::Address bind_port(int socket, wire::SocketAddress local, PortRange range, PortUse use);
 
-}  // namespace weft::link
+}  // namespace weft::net

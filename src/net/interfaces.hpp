@@ -13,7 +13,7 @@
 
 #include "wire/address.hpp"
 
-namespace weft::link {
+namespace weft::net {
 
 // What every IPv4 host must take. The smallest packet of the UDP link fits it.
 inline constexpr size_t kLeastMtu = 576;
@@ -108,4 +108,4 @@ std::string fabric_name(const NetworkInterface& interface, const InterfaceAddres
 // The host that the kernel would send from to reach `destination`. Empty if there is no route.
 std::optional<wire::Address> route_source(const wire::Address& destination);
 
-}  // namespace weft::link
+}  // namespace weft::net

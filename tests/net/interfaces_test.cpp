@@ -1,4 +1,4 @@
-#include "link/interfaces.hpp"
+#include "net/interfaces.hpp"
 
 #include <arpa/inet.h>
 #include <gmock/gmock.h>
@@ -8,7 +8,7 @@
 #include "base/error.hpp"
 #include "link/private_network.hpp"
 
-namespace weft::link {
+namespace weft::net {
 namespace {
 
 using Kind = NetworkInterface::Kind;
@@ -202,4 +202,4 @@ TEST_F(HostInterfaces, FindsTheSourceOfARoute) {
 }
 
 }  // namespace
-}  // namespace weft::link
+}  // namespace weft::net

@@ -1,4 +1,4 @@
-#include "link/ports.hpp"
+#include "net/ports.hpp"
 
 #include <fmt/core.h>
 
@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "base/random.hpp"
 
-namespace weft::link {
+namespace weft::net {
 namespace {
 
 // Returns 0 or an errno.
@@ -55,4 +55,4 @@ wire::Address bind_port(int socket, wire::SocketAddress local, PortRange range, 
   return wire::Address::from_sockaddr(&local, size).value_or(wanted);
 }
 
-}  // namespace weft::link
+}  // namespace weft::net

@@ -10,7 +10,7 @@
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
 
-namespace weft::link {
+namespace weft::net {
 
 // A run of netlink attributes. One that is absent or cut short reads as empty.
 class NetlinkAttributes {
@@ -51,4 +51,4 @@ class Netlink {
   Descriptor socket_;
 };
 
-}  // namespace weft::link
+}  // namespace weft::net
