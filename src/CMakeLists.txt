@@ -1,10 +1,11 @@
 # Each layer uses only those before it.
 weft_layer(base USES weft_fmt tsl::robin_map Threads::Threads)
+weft_layer(stats USES weft_base)
 weft_layer(wire USES weft_base)
 weft_layer(net USES weft_wire)
 weft_layer(memory USES weft_base PkgConfig::fabric ${CMAKE_DL_LIBS})
 weft_layer(reliable USES weft_wire)
-weft_layer(link USES weft_net weft_reliable weft_memory ${WEFT_SODIUM})
+weft_layer(link USES weft_stats weft_net weft_reliable weft_memory ${WEFT_SODIUM})
 weft_layer(engine USES weft_link weft_memory PkgConfig::fabric)
 weft_layer(provider USES weft_engine)
 

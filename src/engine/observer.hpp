@@ -5,9 +5,9 @@
 #pragma once
 
 #include "base/poller.hpp"
-#include "base/snapshot.hpp"
 #include "engine/inbox.hpp"
 #include "link/link_set.hpp"
+#include "stats/snapshot.hpp"
 
 namespace weft::engine {
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <string_view>
 
-#include "base/snapshot.hpp"
+#include "stats/snapshot.hpp"
 
 namespace weft::engine {
 

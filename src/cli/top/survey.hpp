@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/snapshot.hpp"
+#include "stats/snapshot.hpp"
 
 namespace weft::cli::top {
 

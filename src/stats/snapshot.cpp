@@ -1,4 +1,4 @@
-#include "base/snapshot.hpp"
+#include "stats/snapshot.hpp"
 
 #include <fmt/core.h>
 #include <sys/socket.h>
