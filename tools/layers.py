@@ -6,7 +6,7 @@ from pathlib import Path
 from sources import ROOT, includes
 
 # Each uses only those before it.
-LAYERS = ["base", "stats", "wire", "net", "memory", "reliable", "link", "engine", "provider"]
+LAYERS = ["base", "stats", "wire", "net", "memory", "reliable", "link", "links", "engine", "provider"]
 
 # These stand beside the provider, and reach it only through libfabric.
 BESIDE = ["topology", "client", "cli"]

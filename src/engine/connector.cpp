@@ -16,7 +16,7 @@ constexpr Duration kLastNoticeTimeout = 300ms;
 
 }  // namespace
 
-Connector::Connector(Commons& commons, const link::Links& links, LossReporter& losses,
+Connector::Connector(Commons& commons, const links::LinkList& links, LossReporter& losses,
                      OnLoss on_loss)
     : commons_(commons),
       links_(links),

@@ -21,7 +21,7 @@
 #include "engine/loss_report.hpp"
 #include "engine/peer.hpp"
 #include "engine/reconnect.hpp"
-#include "link/link_set.hpp"
+#include "links/factory.hpp"
 
 namespace weft::engine {
 
@@ -30,7 +30,7 @@ class Connector {
   // Called when the peer counts as lost. Returns whether that made any receive fail.
   using OnLoss = std::function<bool(Peer&, link::Cause, const Failure&)>;
 
-  Connector(Commons& commons, const link::Links& links, LossReporter& losses, OnLoss on_loss);
+  Connector(Commons& commons, const links::LinkList& links, LossReporter& losses, OnLoss on_loss);
 
   // Starts to connect, unless that is done or under way. A failure comes later, never from here.
   void reach(Peer& peer) {
@@ -86,7 +86,7 @@ class Connector {
   void set_idle_timer(Reconnect& reconnect);
 
   Commons& commons_;
-  const link::Links& links_;
+  const links::LinkList& links_;
   LossReporter& losses_;
   OnLoss on_loss_;
   const uint64_t incarnation_;

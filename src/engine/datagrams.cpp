@@ -6,10 +6,10 @@
 namespace weft::engine {
 
 Datagrams::Datagrams(Directory& directory, Inbox& inbox, Poller& poller,
-                     const link::Options& options, size_t prefix, link::Links& links)
+                     const link::Options& options, size_t prefix, links::LinkList& links)
     : directory_(directory), inbox_(inbox), prefix_(prefix) {
   Receiver& receiver = *this;
-  auto link = link::open_datagram_link(poller, receiver, options, prefix);
+  auto link = links::open_datagram_link(poller, receiver, options, prefix);
   link_ = link.get();
   links.push_back(std::move(link));
 }

@@ -2,7 +2,7 @@
 
 #include "engine/inbox.hpp"
 #include "link/datagram/datagram_link.hpp"
-#include "link/link_set.hpp"
+#include "links/factory.hpp"
 
 namespace weft::engine {
 
@@ -12,7 +12,7 @@ class Datagrams final : private link::datagram::DatagramLink::Receiver {
  public:
   // Adds its link to `links`. Throws Error.
   Datagrams(Directory& directory, Inbox& inbox, Poller& poller, const link::Options& options,
-            size_t prefix, link::Links& links);
+            size_t prefix, links::LinkList& links);
 
   const wire::Address& address() const { return link_->address(); }
 

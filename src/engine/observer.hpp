@@ -6,14 +6,14 @@
 
 #include "base/poller.hpp"
 #include "engine/inbox.hpp"
-#include "link/link_set.hpp"
+#include "links/factory.hpp"
 #include "stats/snapshot.hpp"
 
 namespace weft::engine {
 
 class Observer final : private Watcher {
  public:
-  Observer(Commons& commons, Directory& directory, Inbox& inbox, const link::Links& links,
+  Observer(Commons& commons, Directory& directory, Inbox& inbox, const links::LinkList& links,
            Poller& poller)
       : commons_(commons), directory_(directory), inbox_(inbox), links_(links), poller_(poller) {}
 
@@ -34,7 +34,7 @@ class Observer final : private Watcher {
   Commons& commons_;
   Directory& directory_;
   Inbox& inbox_;
-  const link::Links& links_;
+  const links::LinkList& links_;
   Poller& poller_;
   wire::Name name_;
   Time started_;

@@ -63,8 +63,8 @@ class Worker final : private link::Host {
     bool one_caller_at_a_time = false;
     fi_ep_type type = FI_EP_RDM;
     size_t datagram_prefix = 0;
-    std::function<wire::Name(link::Host&, const link::Options&, link::Links&)> open_links =
-        link::open_links;
+    std::function<wire::Name(link::Host&, const link::Options&, links::LinkList&)> open_links =
+        links::open_links;
   };
 
   // Binds the address. Peers are answered from `start` on. Throws Error.
@@ -207,7 +207,7 @@ class Worker final : private link::Host {
   Poller poller_;
   Alarm alarm_;
   TrimTimer trim_timer_;
-  link::Links links_;
+  links::LinkList links_;
   Connector connector_;
   Observer observer_{commons_, directory_, inbox_, links_, poller_};
   std::optional<Datagrams> datagrams_;

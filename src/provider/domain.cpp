@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "link/offered.hpp"
 #include "link/verbs/device.hpp"
+#include "links/offered_interfaces.hpp"
 #include "net/interface_filter.hpp"
 #include "provider/address_vector.hpp"
 #include "provider/endpoint/atomic_calls.hpp"
@@ -53,7 +53,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
 
 void Domain::place_on_interface(const fi_info& info) {
   const std::vector<net::NetworkInterface> interfaces =
-      link::offered_interfaces(link_options_.settings);
+      links::offered_interfaces(link_options_.settings);
   Whereabouts wanted = read_addresses(info);
   wanted.destinations.clear();
   wanted.fabric_name = fabric_->name();

@@ -39,7 +39,7 @@ Process::Process(World& world, size_t host, const Settings& settings) : world_(w
   region_.memory.add({pattern(0, kRegionSize).data(), kRegionSize});
   regions_.add(region_);
   const auto open_links = [&, host](link::Host& its_host, const link::Options& options,
-                                    link::Links& links) {
+                                    links::LinkList& links) {
     links.push_back(std::make_unique<SimulatedLink>(
         its_host, options, socket_, [&world, host](const wire::Address&, ConstBytes packet) {
           world.carry(host, packet, false);

@@ -5,8 +5,6 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "link/packet/packet_channel.hpp"
-#include "link/verbs/srd_link.hpp"
-#include "link/verbs/ud_link.hpp"
 
 namespace weft::link::verbs {
 namespace {
@@ -145,13 +143,6 @@ void VerbsLink::on_breakage() {
   broken_ = true;
   log::warn("verbs: {} can reach no other host any more: {}", name.text(), mailbox.breakage());
   fail_all(Error(EIO, mailbox.breakage()));
-}
-
-std::unique_ptr<VerbsLink> open_link(Host& host, const Options& options) {
-  return making_room([&]() -> std::unique_ptr<VerbsLink> {
-    if (options.device->can().efa) return std::make_unique<SrdLink>(host, options);
-    return std::make_unique<UdLink>(host, options);
-  });
 }
 
 }  // namespace weft::link::verbs

@@ -84,7 +84,4 @@ class VerbsLink : public Link, public Equipment, public packet::ChannelTable {
   Birthplace birthplace_;
 };
 
-// The link that suits `options.device`. Throws Error.
-std::unique_ptr<VerbsLink> open_link(Host& host, const Options& options);
-
 }  // namespace weft::link::verbs

@@ -9,7 +9,7 @@
 #include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "link/offered.hpp"
+#include "links/offered_interfaces.hpp"
 #include "provider/guard.hpp"
 #include "provider/info/allocation.hpp"
 #include "provider/info/hints.hpp"
@@ -34,7 +34,7 @@ void print_once(const Error& error) {
 
 std::vector<net::NetworkInterface> read_interfaces(const Settings& settings) {
   try {
-    return link::offered_interfaces(settings);
+    return links::offered_interfaces(settings);
   } catch (const Error& error) {
     print_once(error);
     throw;

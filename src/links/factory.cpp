@@ -1,4 +1,4 @@
-#include "link/link_set.hpp"
+#include "links/factory.hpp"
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -6,45 +6,54 @@
 #include "link/self/self_link.hpp"
 #include "link/shm/shm_link.hpp"
 #include "link/udp/udp_link.hpp"
+#include "link/verbs/srd_link.hpp"
 #include "link/verbs/ud_datagram_link.hpp"
-#include "link/verbs/verbs_link.hpp"
+#include "link/verbs/ud_link.hpp"
 
-namespace weft::link {
+namespace weft::links {
 namespace {
 
 // An endpoint without the UDP link still needs an address that no other can have.
 Descriptor reserve_port(wire::Address& address, PortRange range) {
-  Descriptor holder = datagram::bind_udp(address, range);
+  Descriptor holder = link::datagram::bind_udp(address, range);
   // Connected to itself, it has the kernel refuse everyone else, who would otherwise time out.
   const wire::SocketAddress own = address.to_sockaddr();
   if (connect(holder.get(), &own.any, own.size()) != 0) throw_errno("reserving " + address.text());
   return holder;
 }
 
+std::unique_ptr<link::verbs::VerbsLink> open_verbs_link(link::Host& host,
+                                                        const link::Options& options) {
+  return link::verbs::making_room([&]() -> std::unique_ptr<link::verbs::VerbsLink> {
+    if (options.device->can().efa) return std::make_unique<link::verbs::SrdLink>(host, options);
+    return std::make_unique<link::verbs::UdLink>(host, options);
+  });
+}
+
 }  // namespace
 
-wire::Name open_links(Host& host, const Options& options, Links& links) {
+wire::Name open_links(link::Host& host, const link::Options& options, LinkList& links) {
   const Settings& settings = options.settings;
   wire::Name name{options.interfaces.at(0).address, options.context};
-  std::unique_ptr<Link> network;
+  std::unique_ptr<link::Link> network;
   Descriptor reservation;
   if (options.device) {
-    auto opened = verbs::open_link(host, options);
+    auto opened = open_verbs_link(host, options);
     name = opened->name;
     network = std::move(opened);
   } else if (settings.use_udp) {
-    auto opened = std::make_unique<udp::UdpLink>(host, options);
+    auto opened = std::make_unique<link::udp::UdpLink>(host, options);
     name = opened->name();
     network = std::move(opened);
   } else if (options.context == 0) {
     reservation = reserve_port(name.address, settings.port_range);
   }
 
-  links.push_back(std::make_unique<self::SelfLink>(host, name));
+  links.push_back(std::make_unique<link::self::SelfLink>(host, name));
   if (settings.use_shm) {
     try {
-      links.push_back(std::make_unique<shm::ShmLink>(host, name, settings, std::move(reservation),
-                                                     network != nullptr));
+      links.push_back(std::make_unique<link::shm::ShmLink>(
+          host, name, settings, std::move(reservation), network != nullptr));
     } catch (const Error& error) {
       if (!network) throw;
       log::warn("local peers will be reached over {}: {}", network->traits().name, error.what());
@@ -54,16 +63,17 @@ wire::Name open_links(Host& host, const Options& options, Links& links) {
   return name;
 }
 
-std::unique_ptr<datagram::DatagramLink> open_datagram_link(
-    Poller& poller, datagram::DatagramLink::Receiver& receiver, const Options& options,
+std::unique_ptr<link::datagram::DatagramLink> open_datagram_link(
+    Poller& poller, link::datagram::DatagramLink::Receiver& receiver, const link::Options& options,
     size_t headroom) {
   if (options.device) {
-    return verbs::making_room([&] {
-      return std::make_unique<verbs::UdDatagramLink>(poller, receiver, options.device, headroom);
+    return link::verbs::making_room([&] {
+      return std::make_unique<link::verbs::UdDatagramLink>(poller, receiver, options.device,
+                                                           headroom);
     });
   }
-  return std::make_unique<datagram::UdpDatagramLink>(
+  return std::make_unique<link::datagram::UdpDatagramLink>(
       poller, receiver, options.interfaces.at(0).address, options.settings.port_range, headroom);
 }
 
-}  // namespace weft::link
+}  // namespace weft::links

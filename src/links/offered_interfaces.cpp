@@ -1,4 +1,4 @@
-#include "link/offered.hpp"
+#include "links/offered_interfaces.hpp"
 
 #include <fmt/core.h>
 
@@ -10,10 +10,10 @@
 #include "link/verbs/discovery.hpp"
 #include "net/interface_filter.hpp"
 
-namespace weft::link {
+namespace weft::links {
 namespace {
 
-std::string joined_obstacles(const verbs::Survey& survey) {
+std::string joined_obstacles(const link::verbs::Survey& survey) {
   std::string text;
   for (const std::string& line : survey.obstacles) text += (text.empty() ? "" : "; ") + line;
   return text;
@@ -30,10 +30,10 @@ std::vector<net::NetworkInterface> offered_interfaces(const Settings& settings) 
              return one.name == pattern.text();
            });
   };
-  verbs::Survey survey;
+  link::verbs::Survey survey;
   if (settings.use_verbs &&
       (included.empty() || !std::all_of(included.begin(), included.end(), is_network))) {
-    survey = verbs::survey(settings, all);
+    survey = link::verbs::survey(settings, all);
     for (const std::string& line : survey.obstacles) log::info("verbs: not used: {}", line);
   }
   all.insert(all.end(), survey.ports.begin(), survey.ports.end());
@@ -63,4 +63,4 @@ std::vector<net::NetworkInterface> offered_interfaces(const Settings& settings) 
   return chosen;
 }
 
-}  // namespace weft::link
+}  // namespace weft::links
