@@ -6,9 +6,9 @@
 #include "link/self/self_link.hpp"
 #include "link/shm/shm_link.hpp"
 #include "link/udp/udp_link.hpp"
-#include "link/verbs/srd_link.hpp"
-#include "link/verbs/ud_datagram_link.hpp"
-#include "link/verbs/ud_link.hpp"
+#include "link/verbs/srd/srd_link.hpp"
+#include "link/verbs/ud/ud_datagram_link.hpp"
+#include "link/verbs/ud/ud_link.hpp"
 
 namespace weft::links {
 namespace {

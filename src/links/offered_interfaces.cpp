@@ -7,7 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "link/verbs/discovery.hpp"
+#include "link/verbs/device/discovery.hpp"
 #include "net/interface_filter.hpp"
 
 namespace weft::links {

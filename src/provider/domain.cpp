@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "link/verbs/device.hpp"
+#include "link/verbs/device/device.hpp"
 #include "links/offered_interfaces.hpp"
 #include "net/interface_filter.hpp"
 #include "provider/address_vector.hpp"

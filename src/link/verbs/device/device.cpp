@@ -1,0 +1,107 @@
+#include "link/verbs/device/device.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/bytes.hpp"
+#include "base/error.hpp"
+
+namespace weft::link::verbs {
+namespace {
+
+constexpr uint8_t kHopLimit = 64;
+
+Owned<ibv_context> open_by_name(const std::string& name) {
+  const DeviceList devices;
+  for (ibv_device* device : devices.all()) {
+    if (name == device->name) return own(library().open_device(device), "ibv_open_device");
+  }
+  throw Error(ENODEV, fmt::format("the RDMA device {} has gone", name));
+}
+
+// Always with a route header: RoCE needs one, and it tells a datagram's receiver the sender's GID.
+ibv_ah_attr own_end(const net::NetworkInterface& port, const wire::Address& gid) {
+  const auto entry =
+      std::find_if(port.addresses.begin(), port.addresses.end(),
+                   [&](const net::InterfaceAddress& one) { return one.covers(gid); });
+  return {.grh = {.sgid_index = static_cast<uint8_t>(entry->gid_index), .hop_limit = kHopLimit},
+          .is_global = 1,
+          .port_num = port.rdma->number};
+}
+
+const char* meaning_of(const ibv_wc& completion, bool efa) {
+  const auto own_reason = static_cast<EfaStatus>(efa ? completion.vendor_err : 0);
+  if (own_reason == EfaStatus::kNoSuchQueuePair) return "the peer has no such queue pair";
+  if (own_reason == EfaStatus::kUnresponsive) return "the peer's device stopped answering";
+  if (own_reason == EfaStatus::kUnreachable) {
+    return "the peer's device cannot be reached: does the security group let in its own traffic?";
+  }
+  switch (completion.status) {
+    case IBV_WC_LOC_LEN_ERR:
+    case IBV_WC_REM_INV_REQ_ERR:
+      return "a bad length or request";
+    case IBV_WC_LOC_PROT_ERR:
+      return "a bad local key";
+    case IBV_WC_WR_FLUSH_ERR:
+      return "the queue pair is in the error state";
+    case IBV_WC_REM_ACCESS_ERR:
+      return "the peer refused the access";
+    case IBV_WC_RETRY_EXC_ERR:
+    case IBV_WC_RESP_TIMEOUT_ERR:
+      return "the peer's device did not answer";
+    case IBV_WC_RNR_RETRY_EXC_ERR:
+      return "the receiver was not ready";
+    default:
+      return "the device failed a request";
+  }
+}
+
+}  // namespace
+
+DeviceList::DeviceList() {
+  int count = 0;
+  ibv_device** list = library().get_device_list(&count);
+  if (list == nullptr && errno == ENOSYS) throw Error(ENODEV, "the kernel has no RDMA device");
+  if (list == nullptr) fail_to_make("ibv_get_device_list");
+  all_ = {list, static_cast<size_t>(count)};
+}
+
+bool holds_ipv4(const wire::Address& address) {
+  const auto gid = load<in6_addr>(address.host.data());
+  return IN6_IS_ADDR_V4MAPPED(&gid);
+}
+
+Device::Device(const net::NetworkInterface& port, const wire::Address& gid,
+               const Settings& settings)
+    : context_(open_by_name(port.rdma->device)),
+      commands_(context_->cmd_fd),
+      events_(context(), port.rdma->number),
+      port_(port.rdma->number),
+      address_(gid),
+      can_(context(), port_, settings),
+      domain_(own(library().alloc_pd(context()), "ibv_alloc_pd")),
+      handles_(domain(), own_end(port, gid), can_.efa),
+      registrations_(domain(), settings) {}
+
+std::string Device::port_trouble() const {
+  ibv_port_attr now{};
+  const int error = library().query_port(context(), port_, &now);
+  if (error == 0 && now.state == IBV_PORT_ACTIVE) return {};
+  return fmt::format("port {} of {} {}", port_, context_->device->name,
+                     error == 0 ? "is down" : "fails ibv_query_port: " + errno_text(error));
+}
+
+std::string Device::explain(const ibv_wc& completion) const {
+  std::string text = completion.status == kNotPosted
+                         ? "the driver refused to post or poll: " +
+                               errno_text(static_cast<int>(completion.vendor_err))
+                         : fmt::format("{} (completion status {}, vendor error {})",
+                                       meaning_of(completion, can_.efa),
+                                       static_cast<int>(completion.status), completion.vendor_err);
+  if (const std::string port = port_trouble(); !port.empty()) text += ", and " + port;
+  return text;
+}
+
+}  // namespace weft::link::verbs

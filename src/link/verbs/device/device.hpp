@@ -1,0 +1,78 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "base/settings.hpp"
+#include "link/verbs/device/address_handles.hpp"
+#include "link/verbs/device/capabilities.hpp"
+#include "link/verbs/device/device_events.hpp"
+#include "link/verbs/device/library.hpp"
+#include "link/verbs/memory/registration.hpp"
+#include "net/interfaces.hpp"
+
+namespace weft::link::verbs {
+
+class DeviceList {
+ public:
+  // Throws Error.
+  DeviceList();
+  DeviceList(const DeviceList&) = delete;
+  DeviceList& operator=(const DeviceList&) = delete;
+  ~DeviceList() { library().free_device_list(all_.data()); }
+
+  std::span<ibv_device*> all() const { return all_; }
+
+ private:
+  std::span<ibv_device*> all_;
+};
+
+// Whether the GID is of the form ::ffff:10.0.0.1, for RoCE over IPv4.
+bool holds_ipv4(const wire::Address& address);
+
+// One open port, with what the endpoints of a domain share. Thread-safe.
+class Device {
+ public:
+  // `gid` is one of the port's addresses. Throws Error.
+  Device(const net::NetworkInterface& port, const wire::Address& gid, const Settings& settings);
+
+  ibv_context* context() const { return context_.get(); }
+  ibv_pd* domain() const { return domain_.get(); }
+  uint8_t port() const { return port_; }
+  const wire::Address& address() const { return address_; }  // with no queue pair
+  const Capabilities& can() const { return can_; }
+  DeviceEvents& events() { return events_; }
+  AddressHandles& handles() { return handles_; }
+  Registrations& registrations() { return registrations_; }
+
+  // "port 1 of efa0 is down", or empty. It asks the kernel.
+  std::string port_trouble() const;
+
+  // What an error completion means, with the port's trouble if it has any.
+  std::string explain(const ibv_wc& completion) const;
+
+ private:
+  Owned<ibv_context> context_;
+  LentDescriptor commands_;
+  DeviceEvents events_;
+  uint8_t port_;
+  wire::Address address_;
+  Capabilities can_;
+  Owned<ibv_pd> domain_;
+  AddressHandles handles_;
+  Registrations registrations_;
+};
+
+// EFA's own reasons, in a completion's vendor_err.
+enum class EfaStatus : uint32_t {
+  kNoSuchQueuePair = 9,
+  kReceiverNotReady = 10,
+  kUnresponsive = 13,
+  kUnreachable = 15,
+};
+
+// The status of a completion that stands for a request which the driver refused. Its vendor_err is
+// an errno.
+inline constexpr auto kNotPosted = IBV_WC_TM_RNDV_INCOMPLETE;  // tag matching is never used
+
+}  // namespace weft::link::verbs

@@ -1,0 +1,195 @@
+#include "link/verbs/device/discovery.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <tuple>
+
+#include "base/error.hpp"
+#include "base/parse.hpp"
+#include "link/verbs/device/capabilities.hpp"
+#include "link/verbs/device/device.hpp"
+
+namespace weft::link::verbs {
+namespace {
+
+constexpr unsigned kMappedPrefix = 96;  // of an IPv4 address within a GID
+
+std::string read_fact(const std::string& path) {
+  const auto file = Descriptor::open([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
+  std::array<char, 64> text{};
+  if (!file || ::read(file.get(), text.data(), text.size() - 1) < 0) return {};
+  return std::string(trim(text.data()));
+}
+
+// The last part of where a symbolic link leads.
+std::string link_target(const std::string& path) {
+  std::array<char, PATH_MAX> text{};
+  if (readlink(path.c_str(), text.data(), text.size() - 1) < 0) return {};
+  const std::string_view target = text.data();
+  return std::string(target.substr(target.rfind('/') + 1));
+}
+
+uint64_t speed_of(const ibv_port_attr& port) {
+  // Both fields have one bit set, which indexes these.
+  constexpr std::array<uint64_t, 5> kLanes{1, 4, 8, 12, 2};
+  constexpr std::array<uint64_t, 8> kMegabits{2500,  5000,  10000, 10000,
+                                              14000, 25000, 50000, 100000};
+  const auto width = static_cast<size_t>(std::countr_zero(port.active_width));
+  const auto speed = static_cast<size_t>(std::countr_zero(port.active_speed));
+  if (width >= kLanes.size() || speed >= kMegabits.size()) return 0;
+  return kLanes[width] * kMegabits[speed] * 1'000'000;
+}
+
+net::NetworkDevice hardware_of(const ibv_device& device, const ibv_device_attr& attributes) {
+  const std::string parent = fmt::format("{}/device", device.ibdev_path);
+  net::NetworkDevice result{.driver = link_target(parent + "/driver"),
+                            .firmware = {attributes.fw_ver, strnlen(attributes.fw_ver, 64)},
+                            .vendor_id = fmt::format("{:#06x}", attributes.vendor_id),
+                            .device_id = fmt::format("{:#06x}", attributes.vendor_part_id),
+                            .revision = fmt::format("{}", attributes.hw_ver)};
+  // A software device has no parent, and describes itself.
+  if (result.driver.empty())
+    result.driver = read_fact(fmt::format("{}/node_desc", device.ibdev_path));
+  PciAddress pci;
+  if (std::sscanf(link_target(parent).c_str(), "%4hx:%2hhx:%2hhx.%1hhx", &pci.domain, &pci.bus,
+                  &pci.device, &pci.function) == 4) {
+    result.pci = pci;
+  }
+  return result;
+}
+
+// A RoCE GID is an address of some interface, and is in that one's subnet.
+unsigned prefix_of(const wire::Address& gid, std::span<const net::NetworkInterface> interfaces) {
+  const bool mapped = holds_ipv4(gid);
+  wire::Address ip{mapped ? wire::Address::Kind::kIpv4 : wire::Address::Kind::kIpv6};
+  std::copy(gid.host.begin() + (mapped ? kMappedPrefix / CHAR_BIT : 0), gid.host.end(),
+            ip.host.begin());
+  for (const net::NetworkInterface& interface : interfaces) {
+    for (const net::InterfaceAddress& own : interface.addresses) {
+      if (own.address == ip) return own.prefix_length + (mapped ? kMappedPrefix : 0);
+    }
+  }
+  return mapped ? kMappedPrefix : 64;
+}
+
+// A table has up to a thousand entries, each a system call to read, and gaps where addresses were
+// removed. One call lists those in use. Without it, all must be tried.
+std::vector<ibv_gid_entry> read_gids(ibv_context* context, uint8_t number,
+                                     const Capabilities& can) {
+  const auto length = static_cast<uint32_t>(can.port.gid_tbl_len);
+  std::vector<ibv_gid_entry> entries(size_t{length} * can.device.phys_port_cnt);
+  const auto query = library().query_gid_table;
+  const ssize_t count =
+      query == nullptr ? -1 : query(context, entries.data(), entries.size(), 0, sizeof entries[0]);
+  entries.resize(count < 0 ? 0 : static_cast<size_t>(count));
+  for (uint32_t index = 0; count < 0 && index < length; ++index) {
+    ibv_gid_entry entry{.gid_index = index, .port_num = number};
+    const int result = library().query_gid(context, number, static_cast<int>(index), &entry.gid);
+    if (index == 0) check(result, "ibv_query_gid");
+    if (result == 0) entries.push_back(entry);
+  }
+  std::erase_if(entries, [&](const ibv_gid_entry& entry) {
+    // A route has one byte for the index.
+    return entry.port_num != number || entry.gid_index > UINT8_MAX ||
+           entry.gid.global.interface_id == 0;
+  });
+  return entries;
+}
+
+// Best first: RoCE v2 can be routed and v1 cannot, and IPv4 comes first as it does for UDP.
+std::vector<net::InterfaceAddress> gids_of(ibv_context* context, uint8_t number,
+                                           const Capabilities& can,
+                                           std::span<const net::NetworkInterface> interfaces) {
+  const ibv_port_attr& port = can.port;
+  const bool roce = port.link_layer == IBV_LINK_LAYER_ETHERNET;
+  std::vector<std::pair<std::tuple<bool, bool, bool, int>, net::InterfaceAddress>> ranked;
+  for (const ibv_gid_entry& entry : read_gids(context, number, can)) {
+    const auto index = static_cast<int>(entry.gid_index);
+    const wire::Address address{wire::Address::Kind::kVerbs, roce ? uint16_t{0} : port.lid,
+                                load<decltype(wire::Address::host)>(&entry.gid)};
+    const bool v1 = roce && read_fact(fmt::format("{}/ports/{}/gid_attrs/types/{}",
+                                                  context->device->ibdev_path, number, index))
+                                .ends_with("v1");
+    ranked.push_back({{v1, !holds_ipv4(address), roce && address.host[0] == 0xfe, index},
+                      {address, roce ? prefix_of(address, interfaces) : 64, index}});
+  }
+  std::sort(ranked.begin(), ranked.end(),
+            [](const auto& left, const auto& right) { return left.first < right.first; });
+  std::vector<net::InterfaceAddress> gids;
+  gids.reserve(ranked.size());
+  for (const auto& entry : ranked) gids.push_back(entry.second);
+  return gids;
+}
+
+net::NetworkInterface describe_port(ibv_context* context, uint8_t number, const std::string& name,
+                                    const Settings& settings,
+                                    std::span<const net::NetworkInterface> interfaces) {
+  const Capabilities can(context, number, settings);
+  if (can.port.state != IBV_PORT_ACTIVE) throw Error(ENETDOWN, "its port is down");
+  if (can.pinned_per_context() > pinning_limit()) {
+    throw Error(ENOMEM, fmt::format("an endpoint pins {} KiB (FI_WEFT_VERBS_QUEUE), and {}",
+                                    can.pinned_per_context() / kKiB, pinning_limit_text()));
+  }
+  const bool roce = can.port.link_layer == IBV_LINK_LAYER_ETHERNET;
+  net::NetworkInterface port{.name = name,
+                             .mtu = can.packet_size,
+                             .up = true,
+                             .addresses = gids_of(context, number, can, interfaces),
+                             .link_type = can.efa ? "EFA" : (roce ? "RoCE" : "InfiniBand"),
+                             .speed = speed_of(can.port),
+                             .device = hardware_of(*context->device, can.device),
+                             .rdma = net::RdmaPort{.device = context->device->name,
+                                                   .number = number,
+                                                   .kind = can.efa ? "efa" : (roce ? "roce" : "ib"),
+                                                   .datagram_size = can.datagram_size(),
+                                                   .send_depth = can.send_depth,
+                                                   .receive_depth = can.receive_depth}};
+  if (port.addresses.empty()) throw Error(EADDRNOTAVAIL, "its port has no GID");
+  port.link_address = port.addresses[0].address.host_text();
+  return port;
+}
+
+void survey_device(ibv_device* device, const Settings& settings,
+                   std::span<const net::NetworkInterface> interfaces, Survey& into) {
+  const Owned<ibv_context> context = own(library().open_device(device), "ibv_open_device");
+  ibv_device_attr attributes{};
+  check(library().query_device(context.get(), &attributes), "ibv_query_device");
+  for (unsigned number = 1; number <= attributes.phys_port_cnt; ++number) {
+    const std::string name =
+        number == 1 ? std::string(device->name) : fmt::format("{}:{}", device->name, number);
+    try {
+      into.ports.push_back(
+          describe_port(context.get(), static_cast<uint8_t>(number), name, settings, interfaces));
+    } catch (const Error& error) {
+      into.obstacles.push_back(fmt::format("{}: {}", name, error.what()));
+    }
+  }
+}
+
+}  // namespace
+
+Survey survey(const Settings& settings, std::span<const net::NetworkInterface> interfaces) {
+  Survey result;
+  try {
+    const DeviceList devices;
+    if (devices.all().empty()) throw Error(ENODEV, "libibverbs finds no RDMA device");
+    for (ibv_device* device : devices.all()) {
+      try {
+        survey_device(device, settings, interfaces, result);
+      } catch (const Error& error) {
+        result.obstacles.push_back(fmt::format("{}: {}", device->name, error.what()));
+      }
+    }
+  } catch (const Error& error) {
+    result.obstacles.emplace_back(error.what());
+  }
+  return result;
+}
+
+}  // namespace weft::link::verbs

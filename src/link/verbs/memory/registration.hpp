@@ -1,0 +1,77 @@
+// Making memory known to a device: the link's own buffers, and the caller's.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "base/bytes.hpp"
+#include "base/settings.hpp"
+#include "link/verbs/device/library.hpp"
+#include "link/verbs/memory/device_regions.hpp"
+#include "link/verbs/memory/pinning.hpp"
+#include "memory/registration_cache.hpp"
+
+namespace weft::link::verbs {
+
+// Registered memory of the link's own, which a forked child does not get.
+class PinnedPool {
+ public:
+  // Throws Error.
+  PinnedPool(ibv_pd* domain, size_t size);
+
+  std::byte* data() const { return memory_.get(); }
+  uint32_t key() const { return key_; }
+
+ private:
+  struct Unmap {
+    size_t size;
+    Birthplace birthplace;
+    void operator()(std::byte* memory) const;
+  };
+
+  std::unique_ptr<std::byte, Unmap> memory_;
+  Owned<ibv_mr> region_;
+  uint32_t key_;
+};
+
+// Some of the caller's memory, registered for as long as this lives or until it is revoked.
+struct Pin {
+  explicit operator bool() const { return static_cast<bool>(reference); }
+
+  memory::RegistrationCache::Reference reference;
+  uint32_t local_key = 0;
+  uint32_t remote_key = 0;
+};
+
+// The registrations of the caller's memory in one protection domain. Thread-safe.
+class Registrations {
+ public:
+  Registrations(ibv_pd* domain, const Settings& settings);
+
+  // `access` has IBV_ACCESS_* bits. Empty if it cannot be done, and then the log says why.
+  Pin pin(ConstBytes memory, unsigned access);
+
+  // Unpins memory that the caller has freed.
+  void collect(Time now) {
+    cache_.collect();
+    device_regions_.sweep(cache_, now);
+  }
+  Time next_collection() const { return device_regions_.next_sweep(); }
+
+  memory::RegistrationCache& cache() { return cache_; }
+
+ private:
+  memory::RegistrationCache::Reference acquire_host(ConstBytes memory, unsigned access);
+  void complain(int code, const char* reason);
+
+  ibv_pd* domain_;
+  bool survives_fork_;
+  std::atomic<int> last_complaint_ = 0;
+  DeviceRegions device_regions_;
+  memory::RegistrationCache cache_;
+  CacheListing listing_;
+};
+
+}  // namespace weft::link::verbs

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "base/poller.hpp"
+#include "link/verbs/device/device.hpp"
+
+namespace weft::link::verbs {
+
+// A request's id says what it is for, since an error completion has no opcode.
+enum class Errand : uint32_t { kReceive, kSend, kCopy };
+
+constexpr uint64_t request_id(Errand errand, uint32_t index) {
+  return uint64_t{static_cast<uint32_t>(errand)} << 32 | index;
+}
+constexpr Errand errand_of(const ibv_wc& completion) {
+  return static_cast<Errand>(completion.wr_id >> 32);
+}
+constexpr uint32_t index_of(const ibv_wc& completion) {
+  return static_cast<uint32_t>(completion.wr_id);
+}
+
+// The one queue of a context. Completions are copied out in batches, so that whoever handles them
+// may post, and no lock of the driver's is held meanwhile.
+class CompletionQueue final : private Watcher {
+ public:
+  // Throws Error.
+  CompletionQueue(Device& device, Poller& poller, size_t size);
+  CompletionQueue(const CompletionQueue&) = delete;
+  CompletionQueue& operator=(const CompletionQueue&) = delete;
+  ~CompletionQueue();
+
+  ibv_cq* get() const { return queue_.get(); }
+
+  // Good until the next call of this or of prepare_to_sleep. The first poll that fails shows as a
+  // receive that is kNotPosted.
+  std::span<const ibv_wc> poll() {
+    if (fetched_ == 0) fetch();
+    return {batch_.data(), std::exchange(fetched_, 0)};
+  }
+
+  // A later poll reports this request as kNotPosted.
+  void refuse(uint64_t id, int error);
+
+  // Returns when to poll next: kNever if news will wake the poller.
+  Time prepare_to_sleep(Time now);
+
+ private:
+  static constexpr size_t kBatch = 16;
+
+  void open_efa(const Device& device, size_t size);
+  void on_ready(uint32_t events) override;
+  void fetch();
+  void fetch_from_efa();
+  [[gnu::cold]] void on_poll_error(int error);
+
+  Poller& poller_;
+  Owned<ibv_comp_channel> channel_;  // null where the device raises no events
+  std::optional<LentDescriptor> channel_descriptor_;
+  Owned<ibv_cq> queue_;
+  ibv_cq_ex* extended_ = nullptr;  // on EFA
+  bool armed_ = false;
+  bool failed_ = false;
+  size_t fetched_ = 0;
+  std::array<ibv_wc, kBatch> batch_{};
+  std::vector<ibv_wc> refused_;
+  Birthplace birthplace_;
+};
+
+}  // namespace weft::link::verbs

@@ -1,0 +1,228 @@
+#include "link/verbs/queue/mailbox.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/random.hpp"
+
+namespace weft::link::verbs {
+namespace {
+
+// Then the send comes back, and its buffer can serve a peer that is ready.
+constexpr uint8_t kNotReadyRetries = 3;
+
+// A destroyed RC queue pair can leave completions behind, after its copies have been counted out.
+constexpr size_t kCopyCompletions = 4 * kMostCopies;
+
+}  // namespace
+
+uint32_t make_qkey() {
+  return static_cast<uint32_t>(random_u64() % INT32_MAX) + 1;
+}
+
+Mailbox::Mailbox(Device& device, Poller& poller, Service service, uint32_t qkey)
+    : device_(device),
+      events_(device.events(), poller),
+      pool_(device.domain(), device.can().pinned_per_context()),
+      completions_(device, poller,
+                   device.can().send_depth + device.can().receive_depth + kCopyCompletions),
+      letters_(device.can().send_depth),
+      free_(letters_.size()),
+      queued_(letters_.size()),
+      receives_(device.can().receive_depth),
+      address_(device.address()) {
+  const auto stride = static_cast<uint32_t>(device.can().buffer_size());
+  std::byte* next = pool_.data();
+  for (uint32_t index = 0; index < letters_.size(); ++index, next += stride) {
+    letters_[index] = {next, index};
+    release(letters_[index]);
+  }
+  for (uint32_t index = 0; index < receives_.size(); ++index, next += stride) {
+    Receive& receive = receives_[index];
+    receive = {{request_id(Errand::kReceive, index), spent_, &receive.buffer, 1},
+               {reinterpret_cast<uintptr_t>(next), stride, pool_.key()}};
+    spent_ = &receive.request;
+  }
+  create(device, service);
+  start(device, service, qkey);
+  check(post_receives(), "ibv_post_recv");
+  address_.queue_pair = pair_->qp_num;
+  address_.qkey = qkey;
+}
+
+void Mailbox::create(Device& device, Service service) {
+  const Capabilities& can = device.can();
+  const bool srd = service == Service::kSrd;
+  const ibv_qp_cap sizes{
+      .max_send_wr = static_cast<uint32_t>(can.send_depth + (srd ? kMostCopies : 0)),
+      .max_recv_wr = static_cast<uint32_t>(can.receive_depth),
+      .max_send_sge = 1,
+      .max_recv_sge = 1,
+      .max_inline_data = static_cast<uint32_t>(can.inline_size)};
+  inline_size_ = can.inline_size;
+  ibv_cq* const queue = completions_.get();
+  if (!can.efa) {
+    ibv_qp_init_attr attributes{
+        .send_cq = queue, .recv_cq = queue, .cap = sizes, .qp_type = IBV_QPT_UD};
+    ibv_qp* made = library().create_qp(device.domain(), &attributes);
+    // Nothing but trying tells how much a device takes inline.
+    if (made == nullptr && errno == EINVAL) {
+      inline_size_ = attributes.cap.max_inline_data = 0;
+      made = library().create_qp(device.domain(), &attributes);
+    }
+    pair_ = own(made, "ibv_create_qp");
+    return;
+  }
+  ibv_qp_init_attr_ex attributes{
+      .send_cq = queue,
+      .recv_cq = queue,
+      .cap = sizes,
+      .qp_type = srd ? IBV_QPT_DRIVER : IBV_QPT_UD,
+      .sq_sig_all = 1,
+      .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+      .pd = device.domain(),
+      .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM};
+  if (srd) {
+    if (can.reads) attributes.send_ops_flags |= IBV_QP_EX_WITH_RDMA_READ;
+    if (can.writes) attributes.send_ops_flags |= IBV_QP_EX_WITH_RDMA_WRITE;
+    efadv_qp_init_attr own_attributes{.driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD};
+    pair_ = own(library().efa_create_qp_ex(device.context(), &attributes, &own_attributes,
+                                           sizeof own_attributes),
+                "efadv_create_qp_ex");
+  } else {
+    // ibv_create_qp_ex would do this, but it refers to a function that is not linked.
+    const verbs_context* calls = verbs_get_ctx_op(device.context(), create_qp_ex);
+    errno = EOPNOTSUPP;
+    pair_ = own(calls == nullptr ? nullptr : calls->create_qp_ex(device.context(), &attributes),
+                "ibv_create_qp_ex");
+  }
+  extended_ = library().qp_to_qp_ex(pair_.get());
+  if (extended_ == nullptr) check(EOPNOTSUPP, "ibv_qp_to_qp_ex");
+}
+
+void Mailbox::start(const Device& device, Service service, uint32_t qkey) {
+  ibv_qp_attr attributes{.qkey = qkey, .port_num = device.port(), .rnr_retry = kNotReadyRetries};
+  const auto enter = [&](ibv_qp_state state, int mask) {
+    attributes.qp_state = state;
+    check(library().modify_qp(pair_.get(), &attributes, IBV_QP_STATE | mask), "ibv_modify_qp");
+  };
+  enter(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+  enter(IBV_QPS_RTR, 0);
+  const bool bounded = service == Service::kSrd && device.can().reports_not_ready;
+  enter(IBV_QPS_RTS, IBV_QP_SQ_PSN | (bounded ? IBV_QP_RNR_RETRY : 0));
+}
+
+void Mailbox::take_flushed(const ibv_wc& completion) {
+  take_arrival(completion);
+  if (std::exchange(stopped_, true)) return;
+  const bool first = !std::exchange(has_stopped_, true);
+  // While a port is down, every send can bring this about.
+  if (first)
+    log::warn("verbs: {} is started again: {}", address_.text(), device_.explain(completion));
+}
+
+bool Mailbox::restart() {
+  if (spent_count_ < receives_.size() || !idle()) return false;
+  try {
+    ibv_qp_attr attributes{.qp_state = IBV_QPS_RESET};
+    check(library().modify_qp(pair_.get(), &attributes, IBV_QP_STATE), "ibv_modify_qp");
+    start(device_, Service::kUd, address_.qkey);
+    stopped_ = false;
+  } catch (const Error& error) {
+    break_down(std::string("the queue pair cannot leave the error state: ") + error.what());
+    spent_count_ = 0;
+  }
+  return !stopped_;
+}
+
+void Mailbox::resume_sending() {
+  if (extended_ != nullptr) return;
+  ibv_qp_attr attributes{.qp_state = IBV_QPS_RTS, .cur_qp_state = IBV_QPS_SQE};
+  // Some drivers must be told of the error state, and others never enter it.
+  if (library().modify_qp(pair_.get(), &attributes, IBV_QP_STATE | IBV_QP_CUR_STATE) != 0) {
+    library().modify_qp(pair_.get(), &attributes, IBV_QP_STATE);
+  }
+}
+
+void Mailbox::post_queued() {
+  ibv_qp_ex* const pair = extended_;
+  if (pair == nullptr) return post_queued_plainly();
+  const std::span batch(queued_.data(), std::exchange(queued_count_, 0));
+  ibv_wr_start(pair);
+  pair->wr_flags = IBV_SEND_SIGNALED;
+  for (const Letter* letter : batch) {
+    pair->wr_id = request_id(Errand::kSend, letter->index);
+    if (letter->mark != 0) {
+      ibv_wr_send_imm(pair, letter->mark);
+    } else {
+      ibv_wr_send(pair);
+    }
+    if (letter->size <= inline_size_) {
+      ibv_wr_set_inline_data(pair, letter->bytes, letter->size);
+    } else {
+      ibv_wr_set_sge(pair, pool_.key(), reinterpret_cast<uintptr_t>(letter->bytes), letter->size);
+    }
+    ibv_wr_set_ud_addr(pair, letter->to.handle, letter->to.queue_pair, letter->to.qkey);
+  }
+  if (const int error = ibv_wr_complete(pair); error != 0) [[unlikely]] {
+    for (const Letter* letter : batch) {
+      completions_.refuse(request_id(Errand::kSend, letter->index), error);
+    }
+  }
+}
+
+// Not every driver has the newer calls.
+void Mailbox::post_queued_plainly() {
+  constexpr size_t kChain = 16;
+  std::array<ibv_send_wr, kChain> requests;
+  std::array<ibv_sge, kChain> buffers;
+  for (std::span rest(queued_.data(), std::exchange(queued_count_, 0)); !rest.empty();) {
+    const size_t count = std::min(rest.size(), kChain);
+    for (size_t i = 0; i < count; ++i) {
+      const Letter& letter = *rest[i];
+      buffers[i] = {reinterpret_cast<uintptr_t>(letter.bytes), letter.size, pool_.key()};
+      ibv_send_wr& request = requests[i];
+      request = {.wr_id = request_id(Errand::kSend, letter.index),
+                 .next = i + 1 < count ? &requests[i + 1] : nullptr,
+                 .sg_list = &buffers[i],
+                 .num_sge = letter.size != 0 ? 1 : 0,  // a length of 0 would mean 2 GiB
+                 .opcode = letter.mark != 0 ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND,
+                 .send_flags = IBV_SEND_SIGNALED};
+      if (letter.size <= inline_size_) request.send_flags |= IBV_SEND_INLINE;
+      request.imm_data = letter.mark;
+      request.wr.ud = {letter.to.handle, letter.to.queue_pair, letter.to.qkey};
+    }
+    ibv_send_wr* refused = nullptr;
+    const int error = ibv_post_send(pair_.get(), requests.data(), &refused);
+    for (; error != 0 && refused != nullptr; refused = refused->next) {
+      completions_.refuse(refused->wr_id, error);
+    }
+    rest = rest.subspan(count);
+  }
+}
+
+int Mailbox::post(const CopyRequest& copy, const Destination& to) {
+  ibv_wr_start(extended_);
+  extended_->wr_id = copy.id;
+  extended_->wr_flags = IBV_SEND_SIGNALED;
+  (copy.write ? ibv_wr_rdma_write : ibv_wr_rdma_read)(extended_, copy.remote_key,
+                                                      copy.remote_address);
+  ibv_wr_set_sge_list(extended_, 1, &copy.local);
+  ibv_wr_set_ud_addr(extended_, to.handle, to.queue_pair, to.qkey);
+  return ibv_wr_complete(extended_);
+}
+
+// Those that are refused stay on the list, to be tried again.
+int Mailbox::post_receives() {
+  ibv_recv_wr* refused = spent_;
+  const int error = ibv_post_recv(pair_.get(), spent_, &refused);
+  spent_ = error == 0 ? nullptr : refused;
+  spent_count_ = 0;
+  for (const ibv_recv_wr* left = spent_; left != nullptr; left = left->next) ++spent_count_;
+  return error;
+}
+
+}  // namespace weft::link::verbs

@@ -1,0 +1,109 @@
+#include "link/verbs/queue/rc_pair.hpp"
+
+#include <algorithm>
+
+#include "base/random.hpp"
+#include "link/verbs/queue/copies.hpp"
+
+namespace weft::link::verbs {
+namespace {
+
+// 4 µs times two to this power is a quarter of a second. After the retries the copy goes as frames.
+constexpr uint8_t kAnswerTime = 16;
+constexpr uint8_t kRetries = 6;  // Soft-RoCE takes 7 to mean for ever
+
+constexpr uint32_t kPacketNumbers = 1 << 24;
+
+uint8_t reads_at_once(const Capabilities& can) {
+  return static_cast<uint8_t>(std::min(
+      {can.device.max_qp_rd_atom, can.device.max_qp_init_rd_atom, int{kMostCopiesPerChannel}}));
+}
+
+}  // namespace
+
+std::unique_ptr<RcPair> RcPairs::make(PairOwner& owner, uint32_t serial) {
+  if (count_ >= limit_ && !evict_one()) return nullptr;
+  return making_room([&] { return std::make_unique<RcPair>(*this, owner, serial); });
+}
+
+bool RcPairs::evict_one() {
+  for (RcPair& pair : by_use_) {
+    if (!pair.owner_.give_up(pair)) continue;
+    ++statistics_.pairs_evicted;
+    return true;
+  }
+  return false;
+}
+
+RcPair::RcPair(RcPairs& pairs, PairOwner& owner, uint32_t serial)
+    : pairs_(pairs),
+      owner_(owner),
+      serial_(serial),
+      first_packet_(static_cast<uint32_t>(random_u64() % kPacketNumbers)) {
+  ibv_qp_init_attr attributes{.send_cq = pairs.completions_.get(),
+                              .recv_cq = pairs.completions_.get(),
+                              .cap = {.max_send_wr = kMostCopiesPerChannel,
+                                      .max_recv_wr = 1,
+                                      .max_send_sge = 1,
+                                      .max_recv_sge = 1},
+                              .qp_type = IBV_QPT_RC};
+  pair_ = own(library().create_qp(pairs.device_.domain(), &attributes), "ibv_create_qp");
+  ++pairs.count_;
+  ++pairs.statistics_.pairs_made;
+  touch();
+}
+
+void RcPair::touch() {
+  unlink();
+  pairs_.by_use_.push_back(*this);
+}
+
+void RcPair::describe(wire::Pairing& into) const {
+  const Capabilities& can = pairs_.device_.can();
+  into.mtu = static_cast<uint8_t>(can.port.active_mtu);
+  into.reads = reads_at_once(can);
+  into.queue_pair = pair_->qp_num;
+  into.first_packet = first_packet_;
+}
+
+void RcPair::join(const wire::Address& peer, const wire::Pairing& other, bool initiator) {
+  Device& device = pairs_.device_;
+  const uint8_t reads = std::min(reads_at_once(device.can()), other.reads);
+  ibv_qp_attr attributes{
+      .path_mtu = static_cast<ibv_mtu>(std::min<int>(device.can().port.active_mtu, other.mtu)),
+      .rq_psn = other.first_packet,
+      .sq_psn = first_packet_,
+      .dest_qp_num = other.queue_pair,
+      .qp_access_flags = initiator ? 0U : IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
+      .ah_attr = device.handles().route_to(peer),
+      .max_rd_atomic = reads,
+      .max_dest_rd_atomic = reads,
+      .port_num = device.port(),
+      .timeout = kAnswerTime,
+      .retry_cnt = kRetries};
+  const auto enter = [&](ibv_qp_state state, int mask) {
+    attributes.qp_state = state;
+    check(library().modify_qp(pair_.get(), &attributes, IBV_QP_STATE | mask), "ibv_modify_qp");
+  };
+  enter(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  enter(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                         IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+  enter(IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                         IBV_QP_MAX_QP_RD_ATOMIC);
+  joined_ = true;
+}
+
+int RcPair::post(const CopyRequest& copy) {
+  touch();
+  ibv_sge local = copy.local;
+  ibv_send_wr request{.wr_id = copy.id,
+                      .sg_list = &local,
+                      .num_sge = 1,
+                      .opcode = copy.write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
+                      .send_flags = IBV_SEND_SIGNALED};
+  request.wr.rdma = {copy.remote_address, copy.remote_key};
+  ibv_send_wr* refused = nullptr;
+  return ibv_post_send(pair_.get(), &request, &refused);
+}
+
+}  // namespace weft::link::verbs

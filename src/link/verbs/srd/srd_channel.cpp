@@ -1,0 +1,232 @@
+#include "link/verbs/srd/srd_channel.hpp"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/error.hpp"
+#include "link/verbs/srd/srd_link.hpp"
+
+namespace weft::link::verbs {
+namespace {
+
+// Toward a dead host each takes the device seconds to give up, and they are repeated anyway.
+constexpr uint32_t kMostPacketsOut = 4;
+
+constexpr Duration kConfirmationRetry = 20ms;
+
+constexpr Duration kFirstPause = 100us;
+constexpr uint8_t kMostPauseDoublings = 8;
+constexpr Duration kPausesForgotten = 50ms;
+
+bool is_silence(EfaStatus reason) {
+  return reason == EfaStatus::kUnresponsive || reason == EfaStatus::kUnreachable;
+}
+
+}  // namespace
+
+SrdChannel::SrdChannel(SrdLink& link, uint64_t id)
+    : VerbsChannel(link, id), mark_(static_cast<uint32_t>(id) | 1), timeout_(link.now) {}
+
+SrdChannel::~SrdChannel() {
+  if (sender_key_ != 0) srd().remove_sender(sender_key_);
+  if (frames_out_ + packets_out_ == 0) return;
+  for (Letter& letter : link_.mailbox.letters()) {
+    if (letter.sender != this) continue;
+    letter.sender = nullptr;
+    if (!letter.handle) letter.handle = route_.handle;
+  }
+}
+
+SrdLink& SrdChannel::srd() const {
+  return static_cast<SrdLink&>(link_);
+}
+
+Bytes SrdChannel::reserve(size_t /*least*/, size_t most) {
+  if (barred_ || !has_letter()) [[unlikely]]
+    return refuse_room();
+  return {link_.mailbox.next_letter().bytes, std::min<size_t>(most, frame_size_)};
+}
+
+Bytes SrdChannel::refuse_room() {
+  wants_room_ = true;
+  if (!barred_ && !List<SrdChannel, Starved>::holds(*this)) srd().starved_.push_back(*this);
+  return {};
+}
+
+void SrdChannel::commit(size_t size) {
+  link_.mailbox.send(route_.destination, size, mark_).sender = this;
+  ++frames_out_;
+  table_.commons.statistics.sent_bytes += size;
+}
+
+// The less reason there is to think that a packet will arrive, the smaller the share of the link's
+// buffers that packets may hold when it is sent. So dead hosts, however many, keep out neither
+// frames nor answers, and keep out a first hello only until each has failed once.
+bool SrdChannel::may_send(wire::PacketType type) const {
+  using enum wire::PacketType;
+  const bool asks = type == kHello || type == kProbe || type == kClose;
+  const bool in_doubt = unreachable_ || (asks && packets_out_ != 0);
+  const size_t eighths = in_doubt ? 1 : (asks ? 4 : 6);
+  return packets_out_ < kMostPacketsOut &&
+         srd().packets_out_ < link_.mailbox.letters().size() * eighths / 8;
+}
+
+bool SrdChannel::transmit(wire::PathId /*path*/, ConstBytes packet, size_t /*stride*/) {
+  if (!may_send(load<wire::PacketHeader>(packet.data()).type)) return false;
+  Letter* letter = srd().send_signed(route_, packet);
+  if (letter == nullptr) return false;
+  letter->sender = this;
+  ++packets_out_;
+  link_.flush_unless_running();
+  return true;
+}
+
+int SrdChannel::post(const CopyRequest& request) {
+  return link_.mailbox.post(request, route_.destination);
+}
+
+void SrdChannel::open(const wire::TransportParameters& terms, Duration /*round_trip*/) {
+  const uint64_t key =
+      SrdLink::sender_key(route_.handle->number, route_.destination.queue_pair, mark_);
+  if (!srd().senders_.try_emplace(key, this).second) {
+    throw Error(EEXIST, "two connections with one peer have the same mark");
+  }
+  sender_key_ = key;
+  frame_size_ = std::min(terms.datagram_size, table_.terms().datagram_size);
+  confirmed_ = !answered();
+  timeout_.on_heard(table_.now);
+  probed_at_ = table_.now;
+  set_timer();
+  enlist();
+}
+
+void SrdChannel::stop() {
+  srd().remove_sender(std::exchange(sender_key_, 0));
+  List<SrdChannel, Starved>::remove(*this);
+  copies_.reset();
+}
+
+void SrdChannel::for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) {
+  for (size_t i = 0; i < returned_.size(); ++i) visit(returned_[i]);
+  for (const Letter& letter : link_.mailbox.letters()) {
+    if (letter.sender == this && letter.mark != 0) visit({letter.bytes, letter.size});
+  }
+}
+
+void SrdChannel::serve() {
+  if (!is_open() || !confirmed_) return;
+  if (announce_ && !answered()) probe();
+  if (!returned_.empty() && table_.now >= resume_at_) send_returned();
+  barred_ = !returned_.empty();
+  if (std::exchange(announce_, false) || (wants_room_ && !barred_)) {
+    wants_room_ = false;
+    table_.host.on_writable(*this);
+  }
+  serve_copies();
+}
+
+bool SrdChannel::on_packet(const wire::PacketHeader& header, ConstBytes packet) {
+  const bool probes = header.type == wire::PacketType::kProbe;
+  if (!is_open() || (!probes && header.type != wire::PacketType::kAck)) {
+    return receive_control(header, packet);
+  }
+  note_heard();
+  unreachable_ = false;
+  if (!std::exchange(confirmed_, true)) enlist();
+  if (probes) send_bare(wire::PacketType::kAck);
+  return true;
+}
+
+void SrdChannel::on_send_error(const Letter& letter, const ibv_wc& completion) {
+  if (gone()) return;
+  const bool is_frame = letter.mark != 0;
+  const bool from_device = completion.status != kNotPosted;
+  const auto reason = static_cast<EfaStatus>(from_device ? completion.vendor_err : 0);
+  if (reason == EfaStatus::kReceiverNotReady) {
+    ++link_.statistics.not_ready;
+    note_error(completion);
+    if (is_frame && is_open()) pause(letter);
+    return;
+  }
+  if (state_ == State::kClosing) return forget();
+  if (reason == EfaStatus::kNoSuchQueuePair) {
+    return end({Cause::kRefused, is_open() ? "its queue pair is closed: the process has gone"
+                                           : "nothing listens at its queue pair"});
+  }
+  unreachable_ = is_silence(reason);
+  if (!unreachable_) {
+    return end({Cause::kLocalFailure, "a send failed: " + link_.device->explain(completion)});
+  }
+  // It is repeated, and so FI_WEFT_PEER_TIMEOUT decides.
+  note_error(completion);
+  if (!is_frame || !is_open()) return;
+  frames_stuck_ = true;
+  pause(letter);
+}
+
+void SrdChannel::pause(const Letter& letter) {
+  returned_.push_back({letter.bytes, letter.bytes + letter.size});
+  barred_ = true;
+  const Time now = table_.read_clock();
+  if (now < resume_at_) return;
+  const bool again = now - resume_at_ < kPausesForgotten;
+  pauses_ = again ? std::min<uint8_t>(pauses_ + 1, kMostPauseDoublings) : 0;
+  // The id spreads the senders of an incast, who would otherwise all return together.
+  const Duration length = kFirstPause * (1 << pauses_);
+  resume_at_ = now + length / 2 + length * static_cast<int>(id_ >> 57) / 256;
+  table_.timers.fire_by(*this, resume_at_);
+}
+
+void SrdChannel::send_returned() {
+  for (; !returned_.empty() && has_letter(); returned_.pop_front()) {
+    const std::vector<std::byte> frame = std::move(returned_.front());
+    copy_bytes(link_.mailbox.next_letter().bytes, frame.data(), frame.size());
+    commit(frame.size());
+  }
+  if (returned_.empty()) {
+    returned_ = {};
+  } else if (!List<SrdChannel, Starved>::holds(*this)) {
+    srd().starved_.push_back(*this);
+  }
+}
+
+void SrdChannel::send_bare(wire::PacketType type) {
+  const wire::PacketHeader header = wire::make_header(id_, type, sizeof header);
+  transmit(wire::PathId::kFirst, bytes_of(header), sizeof header);
+}
+
+void SrdChannel::probe() {
+  probed_at_ = table_.now;
+  send_bare(wire::PacketType::kProbe);
+}
+
+void SrdChannel::verify() {
+  if (!is_open()) return;
+  table_.read_clock();
+  probe();
+}
+
+Time SrdChannel::probe_due() const {
+  if (!confirmed_) return probed_at_ + kConfirmationRetry;
+  const Duration interval =
+      reliable::keep_alive_interval(table_.channel_count(), table_.commons.peer_timeout);
+  return std::max(timeout_.heard() + interval, probed_at_ + interval / 2);
+}
+
+void SrdChannel::set_timer() {
+  const Time resume = !returned_.empty() && resume_at_ > table_.now ? resume_at_ : kNever;
+  table_.timers.fire_by(
+      *this, std::min({probe_due(), resume, timeout_.runs_out(table_.commons.peer_timeout)}));
+}
+
+void SrdChannel::on_open_timer(Time due) {
+  timeout_.on_timer(due, table_.now);
+  if (table_.now >= timeout_.runs_out(table_.commons.peer_timeout))
+    return time_out(table_.commons.peer_timeout);
+  check_stall(timeout_.heard());
+  if (table_.now >= probe_due()) probe();
+  if (!returned_.empty()) enlist();
+  set_timer();
+}
+
+}  // namespace weft::link::verbs

@@ -1,0 +1,123 @@
+#include "link/verbs/srd/srd_link.hpp"
+
+namespace weft::link::verbs {
+namespace {
+
+constexpr Traits kSrdTraits{
+    .name = "verbs", .eager_limit = 64 * kKiB, .device_copies = true, .device_acknowledges = true};
+
+// Looked at in one poll. Each then goes to the end of the line.
+constexpr int kMostFed = 16;
+
+}  // namespace
+
+SrdLink::SrdLink(Host& its_host, const Options& options)
+    : VerbsLink(kSrdTraits, its_host, options, Mailbox::Service::kSrd) {}
+
+wire::TransportParameters SrdLink::terms() const {
+  return {.datagram_size = static_cast<uint16_t>(device->can().packet_size)};
+}
+
+std::unique_ptr<packet::PacketChannel> SrdLink::make_channel(uint64_t id) {
+  return std::make_unique<SrdChannel>(*this, id);
+}
+
+Letter* SrdLink::send_signed(const Route& route, ConstBytes packet) {
+  Letter* letter = VerbsLink::send_signed(route, packet);
+  if (letter != nullptr) ++packets_out_;
+  return letter;
+}
+
+bool SrdLink::poll() {
+  const std::span<const ibv_wc> batch = mailbox.completions().poll();
+  const Running running(*this);
+  for (const ibv_wc& completion : batch) {
+    if (errand_of(completion) == Errand::kReceive) {
+      on_arrival(completion);
+    } else if (errand_of(completion) == Errand::kSend) {
+      on_sent(completion);
+    } else {
+      copy_slots.on_completion(completion);
+    }
+  }
+  const bool fed = !starved_.empty() && feed_starved();
+  wind_up();
+  return fed || !batch.empty();
+}
+
+void SrdLink::on_arrival(const ibv_wc& completion) {
+  if (completion.status != IBV_WC_SUCCESS) [[unlikely]]
+    return on_receive_error(completion);
+  const ConstBytes bytes = mailbox.take_arrival(completion);
+  if ((completion.wc_flags & IBV_WC_WITH_IMM) == 0) [[unlikely]] {
+    if (!on_packet(completion, bytes)) ++commons.statistics.dropped_datagrams;
+    return;
+  }
+  const uint64_t key = sender_key(completion.slid, completion.src_qp, completion.imm_data);
+  if (key != last_key_ || last_sender_ == nullptr) {
+    const auto found = senders_.find(key);
+    if (found == senders_.end()) {
+      ++commons.statistics.dropped_datagrams;
+      return;
+    }
+    last_key_ = key;
+    last_sender_ = found->second;
+  }
+  SrdChannel& channel = *last_sender_;
+  channel.guarded([&] { channel.on_frame(bytes); });
+}
+
+bool SrdLink::on_packet(const ibv_wc& completion, ConstBytes bytes) {
+  const auto header = wire::decode_header(bytes);
+  if (!header) return false;
+  read_clock();
+  const ConstBytes packet = bytes.first(header->length);
+  auto* channel = static_cast<SrdChannel*>(find(*header));
+  if (channel == nullptr) {
+    return on_signed_stranger(completion, *header, packet, bytes.subspan(packet.size()));
+  }
+  bool valid = true;
+  channel->guarded([&] { valid = channel->on_packet(*header, packet); });
+  return valid;
+}
+
+void SrdLink::on_sent(const ibv_wc& completion) {
+  Letter& letter = mailbox.letter_of(completion);
+  if (auto* channel = static_cast<SrdChannel*>(letter.sender)) {
+    channel->on_returned(letter, completion.status == IBV_WC_SUCCESS);
+    if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+      channel->guarded([&] { channel->on_send_error(letter, completion); });
+    }
+  }
+  if (letter.mark == 0) --packets_out_;
+  mailbox.release(letter);
+}
+
+bool SrdLink::feed_starved() {
+  bool any = false;
+  for (int i = 0; i < kMostFed && !starved_.empty(); ++i) {
+    SrdChannel& channel = *starved_.pop_front();
+    if (channel.has_letter()) {
+      channel.guarded([&] { channel.serve(); });
+      any = true;
+    } else {
+      starved_.push_back(channel);
+      if (&starved_.front() == &channel) break;
+    }
+  }
+  return any;
+}
+
+bool SrdLink::has_work() const {
+  for (const SrdChannel& channel : starved_) {
+    if (channel.has_letter()) return true;
+  }
+  return false;
+}
+
+void SrdLink::remove_sender(uint64_t key) {
+  senders_.erase(key);
+  last_sender_ = nullptr;
+}
+
+}  // namespace weft::link::verbs

@@ -1,0 +1,67 @@
+// One connection on InfiniBand or RoCE. Its frames go by UD, and its copies by RC.
+//
+// The first copy makes an initiator and asks the peer for a target, until it is granted or denied.
+// Serial numbers tell an old request from a new one. Either side may give up an idle pair, and says
+// so once: if that is lost, the next copy fails and travels as frames, and the one after asks anew.
+// A path on which RC fails is left alone for longer each time, since finding that out takes
+// seconds.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "link/packet/reliable_channel.hpp"
+#include "link/verbs/queue/rc_pair.hpp"
+#include "link/verbs/ud/ud_link.hpp"
+#include "link/verbs/verbs_channel.hpp"
+
+namespace weft::link::verbs {
+
+class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private PairOwner {
+ public:
+  UdChannel(UdLink& link, uint64_t id) : VerbsChannel(link, id) {}
+  ~UdChannel() override { drop_copies(); }
+
+  wire::Window open_window(ConstBytes memory, Role role) override;
+  void serve() override;
+  void serve_quietly() override;
+
+  // False if it is malformed.
+  bool on_pairing(ConstBytes packet);
+
+ private:
+  using Step = wire::Pairing::Step;
+
+  UdLink& ud() const { return static_cast<UdLink&>(link_); }
+  void aim(const wire::Address& context) override;
+  void open(const wire::TransportParameters& terms, Duration round_trip) override;
+  void stop() override;
+  bool transmit(wire::PathId path, ConstBytes datagrams, size_t stride) override;
+
+  Readiness prepare_to_copy() override;
+  int post(const CopyRequest& request) override { return initiator_->post(request); }
+  void on_copy_error(const ibv_wc& completion) override;
+  bool give_up(RcPair& pair) override;
+
+  void tell(Step step, uint32_t serial, const RcPair* own_end = nullptr);
+  void on_ask(const wire::Pairing& ask);
+  void on_grant(const wire::Pairing& grant);
+  void do_without_pair(const char* reason);
+  void shun_path();
+  void drop_initiator();
+  void drop_copies();
+
+  wire::Address peer_;
+  uint16_t mtu_ = kLeastMtu;  // of the path, as far as is known
+  uint8_t ask_doublings_ = 0;
+  uint8_t shunnings_ = 0;    // in a row
+  uint32_t last_asked_ = 0;  // serial numbers
+  uint32_t last_granted_ = 0;
+  Time next_ask_{};  // a repeat while there is an initiator, and otherwise a new try
+  Time shunned_until_{};
+  std::unique_ptr<RcPair> initiator_;
+  std::unique_ptr<RcPair> target_;
+};
+
+}  // namespace weft::link::verbs
