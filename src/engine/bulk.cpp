@@ -28,7 +28,7 @@ void Passage::close() {
     peer().channel()->close_window(own_window_);
 }
 
-void Passage::open_own_window(ConstBytes memory, link::Role role) {
+void Passage::open_own_window(ConstBytes memory, link::CopyRole role) {
   own_window_ = peer().channel()->open_window(memory, role);
   generation_ = peer().generation();
 }
@@ -36,7 +36,8 @@ void Passage::open_own_window(ConstBytes memory, link::Role role) {
 const wire::Window& Outflow::open_window(memory::Segments payload, size_t size) {
   const Bytes bytes = contiguous(payload, 0, size);
   if (generation_ != peer().generation()) own_window_ = {};
-  if (!own_window_ && worth_a_window(peer(), bytes)) open_own_window(bytes, link::Role::kSource);
+  if (!own_window_ && worth_a_window(peer(), bytes))
+    open_own_window(bytes, link::CopyRole::kSource);
   return own_window_;
 }
 
@@ -55,12 +56,12 @@ bool Outflow::transmit(memory::Segments payload) {
     const size_t size = peer().traits().device_copies ? left : peer().take_turn(left);
     if (size == 0) return false;
     const Bytes part = contiguous(payload, sent_, size);
-    const link::Copy copy = part.empty()
-                                ? link::Copy::kFailed
-                                : peer().channel()->write(window_ + sent_, part, owner_.token());
-    if (copy == link::Copy::kFailed) window_ = {};
-    if (copy == link::Copy::kUnderWay) copying_ = size;
-    if (copy == link::Copy::kDone) report_placed(size);
+    const link::CopyStatus copy =
+        part.empty() ? link::CopyStatus::kFailed
+                     : peer().channel()->write(window_ + sent_, part, owner_.token());
+    if (copy == link::CopyStatus::kFailed) window_ = {};
+    if (copy == link::CopyStatus::kUnderWay) copying_ = size;
+    if (copy == link::CopyStatus::kDone) report_placed(size);
   }
   return copying() || peer().write_payload(owner_, sink_, payload, sent_, end_);
 }
@@ -86,14 +87,14 @@ void Fetch::start(wire::Token source_token, const wire::Window& source, memory::
   source_token_ = source_token;
   memory_ = contiguous(memory, offset, size);
   read_from_ = size;
-  const link::Way way = source && worth_a_window(peer(), memory_)
-                            ? channel.choose_way(source, memory_, rma_write)
-                            : link::Way::kFrames;
-  if (way == link::Way::kSourceWrites || way == link::Way::kHalves) {
-    open_own_window(memory_, link::Role::kSink);
+  const link::CopyMethod way = source && worth_a_window(peer(), memory_)
+                                   ? channel.choose_copy_method(source, memory_, rma_write)
+                                   : link::CopyMethod::kFrames;
+  if (way == link::CopyMethod::kSourceWrites || way == link::CopyMethod::kHalves) {
+    open_own_window(memory_, link::CopyRole::kSink);
   }
-  if (way != link::Way::kSinkReads) {
-    const bool halves = way == link::Way::kHalves && own_window_;
+  if (way != link::CopyMethod::kSinkReads) {
+    const bool halves = way == link::CopyMethod::kHalves && own_window_;
     grant(halves ? size / 2 / kPage * kPage : size, own_window_);
     if (!halves) return;
   }
@@ -108,10 +109,10 @@ bool Fetch::transmit(Intake& intake) {
     const size_t size = granted_ == 0 ? read_from_ : peer().take_turn(read_from_ - granted_);
     if (size == 0) return false;
     const size_t offset = read_from_ - size;
-    const link::Copy copy =
+    const link::CopyStatus copy =
         peer().channel()->read(source_ + offset, memory_.subspan(offset, size), owner_.token());
-    if (copy == link::Copy::kFailed) break;
-    if (copy == link::Copy::kUnderWay) {
+    if (copy == link::CopyStatus::kFailed) break;
+    if (copy == link::CopyStatus::kUnderWay) {
       copying_ = size;
       return true;
     }

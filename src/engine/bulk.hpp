@@ -29,7 +29,7 @@ class Passage {
 
   Peer& peer() const { return owner_.peer(); }
 
-  void open_own_window(ConstBytes memory, link::Role role);
+  void open_own_window(ConstBytes memory, link::CopyRole role);
 
   Exchange& owner_;
   wire::Window own_window_;

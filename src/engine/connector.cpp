@@ -52,14 +52,14 @@ void Connector::dial(Peer& peer, bool for_notice) {
   if (peer.channel() != nullptr) {
     // A dial for the notice is under way. Over a network, what is left of its time-out will not do.
     if (peer.traits().ordered) return;
-    peer.channel()->close(link::Cause::kClosed, {});
+    peer.channel()->close(link::CloseCause::kClosed, {});
   }
   peer.use_channel(nullptr, nullptr);
   commons_.reconnect_timers.cancel(reconnect);
   reconnect.patient = false;
   reconnect.next_link = 0;
   reconnect.started = reconnect.try_started = commons_.now();
-  reconnect.refusal = {link::Cause::kRefused,
+  reconnect.refusal = {link::CloseCause::kRefused,
                        "no link that FI_WEFT_LINKS allows reaches it; shm needs a live peer of the "
                        "same user on this host"};
   peer.start_dialling();
@@ -84,7 +84,7 @@ void Connector::try_links(Peer& peer) {
       }
     } catch (const std::exception& error) {
       log::warn("peer {}: {}", peer.name(), error.what());
-      reconnect.refusal = {link::Cause::kLocalFailure, error.what()};
+      reconnect.refusal = {link::CloseCause::kLocalFailure, error.what()};
     }
   }
   retry_later(peer);
@@ -123,7 +123,7 @@ std::optional<wire::SessionState> Connector::on_connect_request(const wire::Name
   }
   if (peer.channel() != nullptr) {
     if (self < peer.name()) return std::nullopt;
-    peer.channel()->close(link::Cause::kClosed, {});
+    peer.channel()->close(link::CloseCause::kClosed, {});
   }
   const wire::SessionState own = state_for(peer);
   peer.use_channel(&channel, &link.traits());
@@ -136,16 +136,16 @@ void Connector::on_connected(Peer& peer, const wire::SessionState& other) {
   open_session(peer, own, other, own.proposal);
 }
 
-void Connector::on_closed(Peer& peer, const link::Ending& ending) {
+void Connector::on_closed(Peer& peer, const link::CloseInfo& ending) {
   if (peer.connected()) return on_channel_ended(peer, ending);
   const bool over_network = !peer.traits().ordered;
   peer.use_channel(nullptr, nullptr);
   Reconnect& reconnect = *peer.reconnect;
-  if (ending.cause == link::Cause::kRefused) {
+  if (ending.cause == link::CloseCause::kRefused) {
     reconnect.refusal = ending;
     reconnect.patient = over_network && commons_.settings.is_mpi_rank() && !peer.closed;
     retry_later(peer);
-  } else if (ending.cause == link::Cause::kLocalFailure) {
+  } else if (ending.cause == link::CloseCause::kLocalFailure) {
     reconnect.refusal = ending;
     log::warn("peer {}: {}", peer.name(), ending.detail);
     try_links(peer);

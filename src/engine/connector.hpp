@@ -28,7 +28,7 @@ namespace weft::engine {
 class Connector {
  public:
   // Called when the peer counts as lost. Returns whether that made any receive fail.
-  using OnLoss = std::function<bool(Peer&, link::Cause, const Failure&)>;
+  using OnLoss = std::function<bool(Peer&, link::CloseCause, const Failure&)>;
 
   Connector(Commons& commons, const links::LinkList& links, LossReporter& losses, OnLoss on_loss);
 
@@ -43,17 +43,17 @@ class Connector {
                                                        link::Link& link, link::Channel& channel,
                                                        const wire::SessionState& other);
   void on_connected(Peer& peer, const wire::SessionState& other);
-  void on_closed(Peer& peer, const link::Ending& ending);
+  void on_closed(Peer& peer, const link::CloseInfo& ending);
   void on_stalled(Peer& peer, std::string_view trouble);
 
   // The endpoint begins to close: a loss notice that is owed gets one last, short dial.
   void hurry_notice(Peer& peer);
 
   // Ends the session from this side.
-  void hang_up(Peer& peer, const link::Ending& ending);
+  void hang_up(Peer& peer, const link::CloseInfo& ending);
 
   // The same as the endpoint closes. What the peer still lacks is reported to both sides as lost.
-  void close(Peer& peer, link::Cause cause);
+  void close(Peer& peer, link::CloseCause cause);
 
   void run_timers(Time now);
   Time next_deadline() const { return commons_.reconnect_timers.next(); }
@@ -74,12 +74,12 @@ class Connector {
   void open_session(Peer& peer, const wire::SessionState& own, const wire::SessionState& other,
                     uint64_t new_id);
   void replace_session(Peer& peer, const wire::SessionState& other, uint64_t new_id);
-  void on_channel_ended(Peer& peer, const link::Ending& ending);
+  void on_channel_ended(Peer& peer, const link::CloseInfo& ending);
   bool try_to_resume(Peer& peer);
-  void on_dial_failed(Peer& peer, link::Ending ending);
+  void on_dial_failed(Peer& peer, link::CloseInfo ending);
   ErrorText dial_advice(const Peer& peer) noexcept;
   bool give_up(Peer& peer, const Failure& failure, std::optional<uint32_t> received, bool dropped);
-  void lose(Peer& peer, const link::Ending& ending, link::Cause cause, bool data_lost,
+  void lose(Peer& peer, const link::CloseInfo& ending, link::CloseCause cause, bool data_lost,
             bool anything_failed);
   void remember(Peer& peer);
   void forget(Reconnect& reconnect);

@@ -6,7 +6,7 @@
 namespace weft::engine {
 
 Datagrams::Datagrams(Directory& directory, Inbox& inbox, Poller& poller,
-                     const link::Options& options, size_t prefix, links::LinkList& links)
+                     const link::LinkOptions& options, size_t prefix, links::LinkList& links)
     : directory_(directory), inbox_(inbox), prefix_(prefix) {
   Receiver& receiver = *this;
   auto link = links::open_datagram_link(poller, receiver, options, prefix);

@@ -11,7 +11,7 @@ namespace weft::engine {
 class Datagrams final : private link::datagram::DatagramLink::Receiver {
  public:
   // Adds its link to `links`. Throws Error.
-  Datagrams(Directory& directory, Inbox& inbox, Poller& poller, const link::Options& options,
+  Datagrams(Directory& directory, Inbox& inbox, Poller& poller, const link::LinkOptions& options,
             size_t prefix, links::LinkList& links);
 
   const wire::Address& address() const { return link_->address(); }

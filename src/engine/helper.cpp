@@ -154,7 +154,7 @@ bool Helper::drain_at_exit(Time deadline) {
     }
     if (!borrowed) continue;
     const Gate::Loan loan(worker->gate_);
-    worker->leave(link::Cause::kExited, deadline);
+    worker->leave(link::CloseCause::kExited, deadline);
   }
 }
 

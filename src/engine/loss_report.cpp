@@ -5,47 +5,47 @@
 namespace weft::engine {
 namespace {
 
-using link::Cause;
+using link::CloseCause;
 
-int error_code(Cause cause) {
+int error_code(CloseCause cause) {
   switch (cause) {
-    case Cause::kClosed:
-    case Cause::kExited:
-    case Cause::kReset:
+    case CloseCause::kClosed:
+    case CloseCause::kExited:
+    case CloseCause::kReset:
       return FI_ECONNRESET;
-    case Cause::kViolation:
+    case CloseCause::kViolation:
       return FI_ECONNABORTED;
-    case Cause::kRefused:
+    case CloseCause::kRefused:
       return FI_ECONNREFUSED;
-    case Cause::kTimedOut:
+    case CloseCause::kTimedOut:
       return FI_ETIMEDOUT;
-    case Cause::kWrongKey:
+    case CloseCause::kWrongKey:
       return FI_EKEYREJECTED;
-    case Cause::kWrongVersion:
+    case CloseCause::kWrongVersion:
       return EPROTONOSUPPORT;
-    case Cause::kLocalFailure:
+    case CloseCause::kLocalFailure:
       break;
   }
   return FI_EIO;
 }
 
-const char* advice_for(Cause cause) {
+const char* advice_for(CloseCause cause) {
   switch (cause) {
-    case Cause::kClosed:
-    case Cause::kExited:
-    case Cause::kReset:
+    case CloseCause::kClosed:
+    case CloseCause::kExited:
+    case CloseCause::kReset:
       return "Look for the reason in that process's output.";
-    case Cause::kRefused:
-    case Cause::kTimedOut:
+    case CloseCause::kRefused:
+    case CloseCause::kTimedOut:
       return "Check that the process runs, and that the network lets Weft through both ways: "
              "'weft doctor HOST' tests that.";
-    case Cause::kWrongKey:
+    case CloseCause::kWrongKey:
       return "Give both sides the same FI_WEFT_AUTH_KEY. Each weft run makes a key of its own, so "
              "two launches that meet, as through MPI_Comm_connect, need that too.";
-    case Cause::kWrongVersion:
+    case CloseCause::kWrongVersion:
       return "Install the same release of Weft on both hosts.";
-    case Cause::kViolation:
-    case Cause::kLocalFailure:
+    case CloseCause::kViolation:
+    case CloseCause::kLocalFailure:
       break;
   }
   return "Run 'weft doctor' on both hosts, and the program with FI_LOG_LEVEL=warn.";
@@ -53,7 +53,7 @@ const char* advice_for(Cause cause) {
 
 }  // namespace
 
-Failure failure_of(const Peer& peer, const link::Ending& ending) noexcept {
+Failure failure_of(const Peer& peer, const link::CloseInfo& ending) noexcept {
   return {error_code(ending.cause), ErrorText::format("peer {}: {}", peer.name(), ending.detail)};
 }
 
@@ -63,18 +63,19 @@ void LossReporter::report_completed_sends(const Failure& failure) noexcept {
 
 void LossReporter::report_inbound(Peer& peer) noexcept {
   if (commons_.leaving) return;
-  const link::Ending ending{Cause::kReset, "it gave up messages that it had sent here"};
+  const link::CloseInfo ending{CloseCause::kReset, "it gave up messages that it had sent here"};
   const Failure failure = failure_of(peer, ending);
   log::warn("{}", failure.text);
   receives_.report_loss(peer.origin(), failure);
   print(peer, ending, false, true);
 }
 
-bool LossReporter::print(const Peer& peer, const link::Ending& ending, bool data_lost,
+bool LossReporter::print(const Peer& peer, const link::CloseInfo& ending, bool data_lost,
                          bool anything_failed) noexcept {
   if (data_lost && commons_.leaving && !loss_at_close_) loss_at_close_ = failure_of(peer, ending);
-  const bool ordinary = ending.cause == Cause::kClosed || ending.cause == Cause::kExited ||
-                        ending.cause == Cause::kReset || commons_.leaving;
+  const bool ordinary = ending.cause == CloseCause::kClosed ||
+                        ending.cause == CloseCause::kExited || ending.cause == CloseCause::kReset ||
+                        commons_.leaving;
   const bool wanted =
       data_lost || (commons_.settings.under_weft_run && (anything_failed || !ordinary));
   if (!wanted || caller_reports_losses) return false;

@@ -10,7 +10,7 @@
 
 namespace weft::engine {
 
-Failure failure_of(const Peer& peer, const link::Ending& ending) noexcept;
+Failure failure_of(const Peer& peer, const link::CloseInfo& ending) noexcept;
 
 class LossReporter {
  public:
@@ -23,7 +23,7 @@ class LossReporter {
   void report_inbound(Peer& peer) noexcept;
 
   // The line on standard error, for a loss or under `weft run`. Returns whether it was printed.
-  bool print(const Peer& peer, const link::Ending& ending, bool data_lost,
+  bool print(const Peer& peer, const link::CloseInfo& ending, bool data_lost,
              bool anything_failed) noexcept;
 
   // For the ranks of an MPI job, which go on waiting.

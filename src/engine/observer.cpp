@@ -20,8 +20,8 @@ void set_text(std::array<char, Size>& field, std::string_view text) {
   text.copy(field.data(), Size - 1);
 }
 
-link::Figures figures_of(const Peer& peer) {
-  return peer.connected() ? peer.channel()->figures() : link::Figures{};
+link::ChannelStats figures_of(const Peer& peer) {
+  return peer.connected() ? peer.channel()->stats() : link::ChannelStats{};
 }
 
 PeerSnapshot::State shown_state(const Peer& peer) {
@@ -33,7 +33,7 @@ PeerSnapshot::State shown_state(const Peer& peer) {
 }
 
 PeerSnapshot snapshot_of(const Peer& peer, Time now) {
-  const link::Figures figures = figures_of(peer);
+  const link::ChannelStats figures = figures_of(peer);
   PeerSnapshot result{
       .rank = peer.rank == wire::kNoRank ? PeerSnapshot::kUnknown : peer.rank,
       .state = shown_state(peer),

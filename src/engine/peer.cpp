@@ -36,7 +36,7 @@ void Peer::start_dialling() {
   set_state(State::kDialling);
 }
 
-void Peer::use_channel(link::Channel* channel, const link::Traits* traits) {
+void Peer::use_channel(link::Channel* channel, const link::LinkTraits* traits) {
   channel_ = channel;
   traits_ = traits;
   if (channel != nullptr) channel->owner = this;

@@ -59,14 +59,14 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   State state() const { return state_; }
   bool connected() const { return state_ >= State::kReplaying; }
   link::Channel* channel() const { return channel_; }
-  const link::Traits& traits() const { return *traits_; }
+  const link::LinkTraits& traits() const { return *traits_; }
   bool referenced() const { return references_ != 0; }
 
   // The sender of this peer's messages, as receives and completions name it.
   Peer& origin() { return origin_.get() != nullptr ? *origin_ : *this; }
 
   void start_dialling();
-  void use_channel(link::Channel* channel, const link::Traits* traits);
+  void use_channel(link::Channel* channel, const link::LinkTraits* traits);
   void open();
   // The channel is gone. The session and the exchanges stay.
   void drop_channel();
@@ -188,7 +188,7 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
 
   Commons& commons_;
   link::Channel* channel_ = nullptr;
-  const link::Traits* traits_ = nullptr;
+  const link::LinkTraits* traits_ = nullptr;
   State state_ = State::kClosed;
   bool bulk_first_ = false;
   wire::Throttle throttle_ = wire::Throttle::kAnything;  // what we allow the peer

@@ -39,7 +39,7 @@ struct Reconnect : Timer, ListNode<> {
   size_t next_link = 0;
   Time started;
   Time try_started;
-  link::Ending refusal;
+  link::CloseInfo refusal;
 
   // The outage.
   bool stall_printed = false;

@@ -8,7 +8,7 @@
 namespace weft::engine {
 namespace {
 
-using link::Cause;
+using link::CloseCause;
 using Loss = wire::FinalState::Loss;
 
 // For peers that nothing else refers to, so that a server's vanished clients do not add up.
@@ -54,9 +54,9 @@ void Connector::replace_session(Peer& peer, const wire::SessionState& other, uin
   const bool dropped = !session.owes_loss_notice &&
                        (remembers ? session.dropped_by_peer(*received) : may_have_dropped);
 
-  const link::Ending ending{Cause::kReset,
-                            same_peer ? "it has given up its session with this endpoint"
-                                      : "it has restarted, and another endpoint has its address"};
+  const link::CloseInfo ending{
+      CloseCause::kReset, same_peer ? "it has given up its session with this endpoint"
+                                    : "it has restarted, and another endpoint has its address"};
   if (peer.reconnect && peer.reconnect->resuming) {
     const bool anything_failed = !peer.exchanges().empty();
     const Failure failure = failure_of(peer, ending);
@@ -75,22 +75,24 @@ void Connector::replace_session(Peer& peer, const wire::SessionState& other, uin
   session.owes_loss_notice = owes_notice;
 }
 
-void Connector::on_channel_ended(Peer& peer, const link::Ending& ending) {
+void Connector::on_channel_ended(Peer& peer, const link::CloseInfo& ending) {
   Session& session = peer.session;
   const bool ordered = peer.traits().ordered;
   session.take_back(*peer.channel());
   const bool may_resume = resumes && !ordered && session.can_resume() && peer.unmatched_offers == 0;
   peer.drop_channel();
-  if (ending.cause == Cause::kReset && may_resume && try_to_resume(peer)) return;
+  if (ending.cause == CloseCause::kReset && may_resume && try_to_resume(peer)) return;
 
   // A context that refuses what it had accepted did exist, so it has died.
-  const Cause cause = ending.cause == Cause::kRefused ? Cause::kExited : ending.cause;
-  const bool may_return = ending.cause == Cause::kTimedOut || ending.cause == Cause::kRefused;
+  const CloseCause cause =
+      ending.cause == CloseCause::kRefused ? CloseCause::kExited : ending.cause;
+  const bool may_return =
+      ending.cause == CloseCause::kTimedOut || ending.cause == CloseCause::kRefused;
   const bool anything_failed = !peer.exchanges().empty();
   if (may_return && may_resume && !anything_failed && !session.unacknowledged().work &&
       !session.sequencer.has_gaps()) {
     // A killed client is common, and one that was only rejected finds its own loss.
-    if (ending.cause == Cause::kTimedOut) remember(peer);
+    if (ending.cause == CloseCause::kTimedOut) remember(peer);
     return lose(peer, ending, cause, false, false);
   }
 
@@ -98,7 +100,8 @@ void Connector::on_channel_ended(Peer& peer, const link::Ending& ending) {
   bool dropped = false;
   if (const auto& last = ending.final_state) {
     if (!ordered) received = last->received;
-    dropped = received && ending.cause == Cause::kViolation && session.dropped_by_peer(*received);
+    dropped =
+        received && ending.cause == CloseCause::kViolation && session.dropped_by_peer(*received);
     if (last->loss == Loss::kCertain ||
         (last->loss == Loss::kUnacknowledged &&
          wire::precedes(session.sequencer.position().ordered, last->sent))) {
@@ -106,11 +109,12 @@ void Connector::on_channel_ended(Peer& peer, const link::Ending& ending) {
     }
   }
   // A peer that has died sends no notice, but the gap that it left is proof enough.
-  if (ending.cause == Cause::kRefused && session.sequencer.has_gaps()) losses_.report_inbound(peer);
-  peer.closed = ending.cause == Cause::kClosed || ending.cause == Cause::kExited;
+  if (ending.cause == CloseCause::kRefused && session.sequencer.has_gaps())
+    losses_.report_inbound(peer);
+  peer.closed = ending.cause == CloseCause::kClosed || ending.cause == CloseCause::kExited;
   const bool data_lost = give_up(peer, failure_of(peer, ending), received, dropped);
   if (ordered) session.forget();
-  if (!peer.closed && (ending.cause != Cause::kRefused || data_lost)) remember(peer);
+  if (!peer.closed && (ending.cause != CloseCause::kRefused || data_lost)) remember(peer);
   lose(peer, ending, cause, data_lost, anything_failed);
 }
 
@@ -125,9 +129,9 @@ bool Connector::try_to_resume(Peer& peer) {
   return true;
 }
 
-void Connector::on_dial_failed(Peer& peer, link::Ending ending) {
+void Connector::on_dial_failed(Peer& peer, link::CloseInfo ending) {
   Reconnect& reconnect = *peer.reconnect;
-  if (ending.cause == Cause::kTimedOut) {
+  if (ending.cause == CloseCause::kTimedOut) {
     const ErrorText advice = dial_advice(peer);
     if (!advice.empty()) ending.detail = ErrorText::format("{}. {}", ending.detail, advice);
   }
@@ -136,7 +140,7 @@ void Connector::on_dial_failed(Peer& peer, link::Ending ending) {
   peer.drop_channel();
   commons_.reconnect_timers.cancel(reconnect);
   bool data_lost = false;
-  const bool silent = ending.cause == Cause::kTimedOut;
+  const bool silent = ending.cause == CloseCause::kTimedOut;
   if (std::exchange(reconnect.resuming, false)) {
     data_lost = give_up(peer, failure, std::nullopt, false);
   } else if (peer.abort_exchanges(failure)) {
@@ -154,11 +158,11 @@ void Connector::on_dial_failed(Peer& peer, link::Ending ending) {
   if (!reconnect.for_notice) lose(peer, ending, ending.cause, data_lost, anything_failed);
 }
 
-void Connector::hang_up(Peer& peer, const link::Ending& ending) {
+void Connector::hang_up(Peer& peer, const link::CloseInfo& ending) {
   if (peer.connected() && !peer.traits().commit_delivers) peer.session.take_back(*peer.channel());
   const bool ordered = peer.connected() && peer.traits().ordered;
   // The endpoint may close before a notice is due, so a clean close must not pass for a whole one.
-  const Loss loss = ending.cause == Cause::kClosed ? loss_by_closing(peer) : Loss::kNone;
+  const Loss loss = ending.cause == CloseCause::kClosed ? loss_by_closing(peer) : Loss::kNone;
   if (peer.channel() != nullptr)
     peer.channel()->close(ending.cause, final_state(peer.session, loss));
   peer.drop_channel();
@@ -166,20 +170,20 @@ void Connector::hang_up(Peer& peer, const link::Ending& ending) {
   const bool anything_failed = !peer.exchanges().empty();
   // The self link drops its frames as it closes, and has no other side to report that.
   const bool dropped =
-      ending.cause == Cause::kViolation && peer.session.peer_incarnation() == incarnation_;
+      ending.cause == CloseCause::kViolation && peer.session.peer_incarnation() == incarnation_;
   const bool data_lost = give_up(peer, failure_of(peer, ending), std::nullopt, dropped);
   if (ordered) peer.session.forget();
   if (peer.reconnect) set_idle_timer(*peer.reconnect);
-  if (data_lost || ending.cause == Cause::kViolation) remember(peer);
+  if (data_lost || ending.cause == CloseCause::kViolation) remember(peer);
   lose(peer, ending, ending.cause, data_lost, anything_failed);
 }
 
-void Connector::close(Peer& peer, Cause cause) {
+void Connector::close(Peer& peer, CloseCause cause) {
   Session& session = peer.session;
   if (peer.connected() && !peer.traits().commit_delivers) session.take_back(*peer.channel());
   Loss loss = loss_by_closing(peer);
   if (loss != Loss::kNone) {
-    losses_.print(peer, {Cause::kTimedOut, "this endpoint closed, and FI_WEFT_LINGER ran out"},
+    losses_.print(peer, {CloseCause::kTimedOut, "this endpoint closed, and FI_WEFT_LINGER ran out"},
                   true, true);
   }
   if (session.owes_loss_notice || session.unacknowledged().loss_notice) loss = Loss::kCertain;
@@ -209,7 +213,7 @@ bool Connector::give_up(Peer& peer, const Failure& failure, std::optional<uint32
   return data_lost;
 }
 
-void Connector::lose(Peer& peer, const link::Ending& ending, Cause cause, bool data_lost,
+void Connector::lose(Peer& peer, const link::CloseInfo& ending, CloseCause cause, bool data_lost,
                      bool anything_failed) {
   anything_failed |= on_loss_(peer, cause, failure_of(peer, ending));
   Reconnect* outage = peer.reconnect.get();

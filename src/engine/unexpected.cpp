@@ -234,7 +234,7 @@ void UnexpectedStore::fetch_copied_offers(Peer& sender) {
 }
 
 void UnexpectedStore::run_timers(Time now) {
-  spares_.tend(now);
+  spares_.run_timers(now);
   backpressure_.budget().run_timers(now);
 }
 

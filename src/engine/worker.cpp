@@ -35,7 +35,7 @@ Worker::Worker(const Options& options, const RegionTable& regions)
       dispatcher_(commons_, inbox_, target_, losses_,
                   [this](Peer& peer, ConstBytes body) { on_notice(peer, body); }),
       connector_(commons_, links_, losses_,
-                 [this](Peer& peer, link::Cause cause, const Failure& failure) {
+                 [this](Peer& peer, link::CloseCause cause, const Failure& failure) {
                    return on_loss(peer, cause, failure);
                  }) {
   connector_.resumes = options.type == FI_EP_RDM;
@@ -139,7 +139,7 @@ void Worker::send_notice(const wire::Name& peer, ConstBytes body) {
 }
 
 void Worker::disconnect(const wire::Name& peer) {
-  connector_.hang_up(directory_.find(peer), {link::Cause::kClosed, "it is no longer needed"});
+  connector_.hang_up(directory_.find(peer), {link::CloseCause::kClosed, "it is no longer needed"});
 }
 
 void Worker::on_notice(Peer& peer, ConstBytes body) {
@@ -147,7 +147,7 @@ void Worker::on_notice(Peer& peer, ConstBytes body) {
   listener->on_notice(peer.name(), body);
 }
 
-bool Worker::tend() {
+bool Worker::run_timers() {
   const Time now = commons_.recently = commons_.now();
   const Duration elapsed = std::max<Duration>(now - std::exchange(last_tend_, now), 1ns);
   const int64_t wanted = polls_per_tend_ * kTendInterval / elapsed;
@@ -158,7 +158,7 @@ bool Worker::tend() {
   overdue_.store(false, std::memory_order_relaxed);
 
   const bool moved = poller_.dispatch();
-  for (const auto& link : links_) link->tend(now);
+  for (const auto& link : links_) link->run_timers(now);
   connector_.run_timers(now);
   commons_.copies.run_timers(now);
   inbox_.unexpected().run_timers(now);
@@ -256,7 +256,7 @@ void Worker::on_writable(link::Channel& channel) {
   Peer& peer = peer_of(channel);
   if (listener != nullptr && !commons_.leaving &&
       listener->admits(peer.name()) != Listener::Admission::kYes) [[unlikely]] {
-    return connector_.hang_up(peer, {link::Cause::kRefused, "it is not this endpoint's peer"});
+    return connector_.hang_up(peer, {link::CloseCause::kRefused, "it is not this endpoint's peer"});
   }
   try {
     peer.pump();
@@ -289,29 +289,29 @@ void Worker::on_exception(Peer& peer) {
     throw;
   } catch (const wire::Violation& violation) {
     connector_.hang_up(
-        peer, {link::Cause::kViolation, ErrorText::format("it sent {}", violation.what())});
+        peer, {link::CloseCause::kViolation, ErrorText::format("it sent {}", violation.what())});
   } catch (const std::exception& error) {
-    connector_.hang_up(peer,
-                       {link::Cause::kViolation, ErrorText::format("given up: {}", error.what())});
+    connector_.hang_up(
+        peer, {link::CloseCause::kViolation, ErrorText::format("given up: {}", error.what())});
   }
 }
 
-void Worker::on_closed(link::Channel& channel, const link::Ending& ending) {
-  peer_of(channel).traffic.retransmitted_bytes += channel.figures().retransmitted_bytes;
+void Worker::on_closed(link::Channel& channel, const link::CloseInfo& ending) {
+  peer_of(channel).traffic.retransmitted_bytes += channel.stats().retransmitted_bytes;
   connector_.on_closed(peer_of(channel), ending);
 }
 
-bool Worker::on_loss(Peer& peer, link::Cause cause, const Failure& failure) {
+bool Worker::on_loss(Peer& peer, link::CloseCause cause, const Failure& failure) {
   if (listener != nullptr) listener->on_loss(peer.name(), failure);
-  if (cause == link::Cause::kClosed || commons_.leaving) {
+  if (cause == link::CloseCause::kClosed || commons_.leaving) {
     log::info("{}", failure.text);
     return false;
   }
   log::warn("{}", failure.text);
   // After a reset the address has a live owner, whose messages the receives are still good for.
-  if (cause == link::Cause::kReset) return false;
+  if (cause == link::CloseCause::kReset) return false;
   // A context that does not exist says nothing of the others, and they may still have messages.
-  if (cause == link::Cause::kRefused && peer.name().context != 0) return false;
+  if (cause == link::CloseCause::kRefused && peer.name().context != 0) return false;
   if (peer.origin().open_contexts != 0) return false;
   peer.origin().died = true;
   return receives().fail_directed_at(peer.origin(), failure);
@@ -351,19 +351,19 @@ void Worker::abandon(uint64_t direction, Time deadline) {
   for (const PeerRef& peer : entangled) {
     progress_until(deadline, [&] { return !peer->undelivered(); });
     if (borrows(*peer))
-      connector_.hang_up(*peer, {link::Cause::kClosed, "a context was closed here"});
+      connector_.hang_up(*peer, {link::CloseCause::kClosed, "a context was closed here"});
   }
   // The helper may have been asleep through all this, with an old deadline.
   alarm_.ring_by(commons_.now());
 }
 
-void Worker::leave(link::Cause cause, Time deadline) {
+void Worker::leave(link::CloseCause cause, Time deadline) {
   if (commons_.leaving) return;
   start_leaving(cause, deadline);
   progress_until(kNever, [this] { return has_left(); });
 }
 
-void Worker::start_leaving(link::Cause cause, Time deadline) {
+void Worker::start_leaving(link::CloseCause cause, Time deadline) {
   commons_.leaving = true;
   commons_.reporter = {};
   close_cause_ = cause;

@@ -59,11 +59,11 @@ class Worker final : private link::Host {
   };
 
   struct Options {
-    link::Options links;
+    link::LinkOptions links;
     bool one_caller_at_a_time = false;
     fi_ep_type type = FI_EP_RDM;
     size_t datagram_prefix = 0;
-    std::function<wire::Name(link::Host&, const link::Options&, links::LinkList&)> open_links =
+    std::function<wire::Name(link::Host&, const link::LinkOptions&, links::LinkList&)> open_links =
         links::open_links;
   };
 
@@ -120,7 +120,7 @@ class Worker final : private link::Host {
     {
       const InLink in_link(commons_);
       if (--polls_until_tend_ <= 0) [[unlikely]]
-        moved = tend();
+        moved = run_timers();
       for (const auto& link : links_) {
         if (link->busy()) moved |= link->poll();
       }
@@ -155,11 +155,11 @@ class Worker final : private link::Host {
 
   // Delivers what the caller has let go of, until the deadline at most, and closes every
   // connection. Unfinished operations end without completions.
-  void leave(link::Cause cause, Time deadline);
+  void leave(link::CloseCause cause, Time deadline);
 
   // The steps of `leave`, for a caller that does not block. The second follows each progress, until
   // it returns true.
-  void start_leaving(link::Cause cause, Time deadline);
+  void start_leaving(link::CloseCause cause, Time deadline);
   bool has_left();
 
  private:
@@ -177,7 +177,7 @@ class Worker final : private link::Host {
   void on_writable(link::Channel& channel) override;
   void on_frame(link::Channel& channel, ConstBytes frame) override;
   void on_copied(link::Channel& channel, uint32_t ticket, bool done) override;
-  void on_closed(link::Channel& channel, const link::Ending& ending) override;
+  void on_closed(link::Channel& channel, const link::CloseInfo& ending) override;
   void on_holding() override;
   Poller& poller() override { return poller_; }
 
@@ -186,11 +186,11 @@ class Worker final : private link::Host {
   int receive_slowly(fi_addr_t source, const Request& request, uint64_t ignore);
   int admit(Peer* peer, fi_addr_t address, uint64_t flags = 0);
   void on_notice(Peer& peer, ConstBytes body);
-  bool on_loss(Peer& peer, link::Cause cause, const Failure& failure);
+  bool on_loss(Peer& peer, link::CloseCause cause, const Failure& failure);
   [[gnu::cold]] void on_exception(Peer& peer);
   [[gnu::cold]] void on_caller_back();
   [[gnu::cold]] void catch_up() noexcept;
-  bool tend();
+  bool run_timers();
   size_t memory_in_use();
   void pump_backlog();
   bool drained();
@@ -213,7 +213,7 @@ class Worker final : private link::Host {
   std::optional<Datagrams> datagrams_;
   wire::Name name_;
 
-  link::Cause close_cause_{};
+  link::CloseCause close_cause_{};
   Time close_deadline_ = kNever;  // of the step of leaving that is under way
   bool channels_closed_ = false;
 

@@ -5,10 +5,10 @@
 // frames. When a channel ends, the engine's session takes back what was not acknowledged.
 //
 // Threads: one at a time is in a link, its channels and its host. The engine's gate sees to that.
-// Callbacks: a link calls its host only from poll, tend and its watchers in the host's poller, and
-// the host may call anything but those from there. Nothing blocks.
-// Lifetime: a link owns its channels. The host lets go of one by calling close, or when told
-// on_closed; after either, neither side speaks of it again.
+// Callbacks: a link calls its host only from poll, run_timers and its watchers in the host's
+// poller, and the host may call anything but those from there. Nothing blocks. Lifetime: a link
+// owns its channels. The host lets go of one by calling close, or when told on_closed; after
+// either, neither side speaks of it again.
 #pragma once
 
 #include <cstddef>
@@ -33,7 +33,7 @@ namespace weft::link {
 inline constexpr size_t kGuaranteedFrame = 1024;
 
 // Why a channel ended. The first three are also what close tells the peer.
-enum class Cause : uint8_t {
+enum class CloseCause : uint8_t {
   kClosed,        // the peer closed its endpoint
   kExited,        // the peer's process ended with the endpoint open
   kViolation,     // one side broke the protocol, or ran out of memory following it
@@ -46,13 +46,13 @@ enum class Cause : uint8_t {
 };
 
 // Settings::auth_key, which a dial shows first, or Settings::job_key.
-enum class Key : uint8_t { kOwn, kJob };
+enum class KeyKind : uint8_t { kOwn, kJob };
 
 inline constexpr const char* kKeysDiffer =
     "its authentication key differs (auth_key, FI_WEFT_AUTH_KEY, or the job's from weft run)";
 
-struct Ending {
-  Cause cause;
+struct CloseInfo {
+  CloseCause cause;
   ErrorText detail;                             // completes "peer ADDRESS: ..."
   std::optional<wire::FinalState> final_state;  // if the peer closed the channel
 };
@@ -60,7 +60,7 @@ struct Ending {
 // A silence this long is worth telling the host about.
 inline constexpr Duration kLongStall = 10s;
 
-struct Traits {
+struct LinkTraits {
   std::string_view name;
   bool ordered;          // frames arrive in the order of their commits
   bool commit_delivers;  // a committed frame is with the peer, whatever happens here afterwards
@@ -71,24 +71,24 @@ struct Traits {
 };
 
 // Which end of a copy some memory is.
-enum class Role : uint8_t { kSource, kSink };
+enum class CopyRole : uint8_t { kSource, kSink };
 
 // How a payload that is offered through a window gets to its sink.
-enum class Way : uint8_t {
+enum class CopyMethod : uint8_t {
   kFrames,
   kSinkReads,  // in one copy, so only where a device makes it
   kSourceWrites,
   kHalves,  // each side copies one; only for an ordered link
 };
 
-enum class Copy : uint8_t {
+enum class CopyStatus : uint8_t {
   kDone,
   kFailed,    // some, all or none of the bytes were copied, and they must be sent as frames
   kUnderWay,  // on_copied follows, unless the channel ends first
 };
 
 // For those who watch. A link leaves at zero what it does not know.
-struct Figures {
+struct ChannelStats {
   Duration round_trip{};
   uint64_t retransmitted_bytes = 0;
 };
@@ -118,13 +118,13 @@ class Channel {
   virtual void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) = 0;
 
   // Tells the peer why, and drops what is not delivered. Also gives up a connect.
-  virtual void close(Cause cause, const wire::FinalState& final_state) = 0;
+  virtual void close(CloseCause cause, const wire::FinalState& final_state) = 0;
 
-  virtual Figures figures() const { return {}; }
+  virtual ChannelStats stats() const { return {}; }
 
   // Copies that pass by the frames. A link that has none, or none for this memory, opens no window.
   // Each window is closed once, when the peer is done with it, unless the channel ends first.
-  virtual wire::Window open_window(ConstBytes /*memory*/, Role /*role*/) { return {}; }
+  virtual wire::Window open_window(ConstBytes /*memory*/, CopyRole /*role*/) { return {}; }
   virtual void close_window(const wire::Window& /*window*/) {}
 
   // Voids every window opened so far and stops our own copies, within a bounded time. Afterwards
@@ -134,17 +134,18 @@ class Channel {
 
   // Asked at the sink, which falls back to kFrames if it then gets no window that it needs.
   // `rma_write` says that the source started the transfer with an RMA write.
-  virtual Way choose_way(const wire::Window& /*source*/, ConstBytes /*sink*/, bool /*rma_write*/) {
-    return Way::kFrames;
+  virtual CopyMethod choose_copy_method(const wire::Window& /*source*/, ConstBytes /*sink*/,
+                                        bool /*rma_write*/) {
+    return CopyMethod::kFrames;
   }
 
   // Through a window of the peer's, and of any size. A write is done once the peer has the bytes.
   // No two copies that are under way have the same ticket.
-  virtual Copy read(const wire::Window& /*from*/, Bytes /*into*/, uint32_t /*ticket*/) {
-    return Copy::kFailed;
+  virtual CopyStatus read(const wire::Window& /*from*/, Bytes /*into*/, uint32_t /*ticket*/) {
+    return CopyStatus::kFailed;
   }
-  virtual Copy write(const wire::Window& /*to*/, ConstBytes /*from*/, uint32_t /*ticket*/) {
-    return Copy::kFailed;
+  virtual CopyStatus write(const wire::Window& /*to*/, ConstBytes /*from*/, uint32_t /*ticket*/) {
+    return CopyStatus::kFailed;
   }
 
   void* owner = nullptr;  // the host's
@@ -180,7 +181,7 @@ class Host {
   // A copy that was under way is done, or has failed.
   virtual void on_copied(Channel& channel, uint32_t ticket, bool done) = 0;
 
-  virtual void on_closed(Channel& channel, const Ending& ending) = 0;
+  virtual void on_closed(Channel& channel, const CloseInfo& ending) = 0;
 
   // The channel has made no progress for kLongStall, and goes on trying. `trouble` may be empty.
   virtual void on_stalled(Channel& /*channel*/, std::string_view /*trouble*/) {}
@@ -189,7 +190,7 @@ class Host {
   // other callbacks this one comes from push, and calls nothing in the link.
   virtual void on_holding() = 0;
 
-  // Dispatched just before each tend.
+  // Dispatched just before each run_timers.
   virtual Poller& poller() = 0;
 
  protected:
@@ -198,12 +199,12 @@ class Host {
 
 class Link {
  public:
-  explicit Link(const Traits& traits) : traits_(traits) {}
+  explicit Link(const LinkTraits& traits) : traits_(traits) {}
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
   virtual ~Link() = default;
 
-  const Traits& traits() const { return traits_; }
+  const LinkTraits& traits() const { return traits_; }
 
   // Starts to connect: on_connected or on_closed follows. A remote peer gets `timeout` to answer,
   // or for ever if that is zero.
@@ -220,10 +221,10 @@ class Link {
 
   // Timers and idle channels. Called, busy or not, about every 50 µs while someone polls, and
   // first thing after a sleep.
-  virtual void tend(Time now) = 0;
+  virtual void run_timers(Time now) = 0;
 
   // The host is about to sleep on its poller. Sends what is held, sees to it that any news wakes
-  // the poller, and returns when tend is next due: `now` if there is work already.
+  // the poller, and returns when run_timers is next due: `now` if there is work already.
   virtual Time prepare_to_sleep(Time now) = 0;
 
   // Whether closed channels have finished saying so. Closing an endpoint waits for this, briefly.
@@ -239,7 +240,7 @@ class Link {
   void set_busy(bool busy) { busy_ = busy; }
 
  private:
-  Traits traits_;
+  LinkTraits traits_;
   bool busy_ = false;
 };
 

@@ -16,15 +16,15 @@ namespace verbs {
 class Device;
 }
 
-struct Interface {
+struct LinkInterface {
   wire::Address address;  // a specific host; port 0 takes any
   size_t mtu = 0;
   unsigned index = 0;  // as from if_nametoindex
 };
 
 // Where a context lives. For one other than 0, the first interface has the endpoint's port.
-struct Options {
-  std::vector<Interface> interfaces;  // the first has the endpoint's own address
+struct LinkOptions {
+  std::vector<LinkInterface> interfaces;  // the first has the endpoint's own address
   uint16_t context = 0;
   std::shared_ptr<packet::Siblings> siblings;  // null for a plain endpoint
   Settings settings;

@@ -23,7 +23,7 @@ Descriptor reserve_port(wire::Address& address, PortRange range) {
 }
 
 std::unique_ptr<link::verbs::VerbsLink> open_verbs_link(link::Host& host,
-                                                        const link::Options& options) {
+                                                        const link::LinkOptions& options) {
   return link::verbs::making_room([&]() -> std::unique_ptr<link::verbs::VerbsLink> {
     if (options.device->can().efa) return std::make_unique<link::verbs::SrdLink>(host, options);
     return std::make_unique<link::verbs::UdLink>(host, options);
@@ -32,7 +32,7 @@ std::unique_ptr<link::verbs::VerbsLink> open_verbs_link(link::Host& host,
 
 }  // namespace
 
-wire::Name open_links(link::Host& host, const link::Options& options, LinkList& links) {
+wire::Name open_links(link::Host& host, const link::LinkOptions& options, LinkList& links) {
   const Settings& settings = options.settings;
   wire::Name name{options.interfaces.at(0).address, options.context};
   std::unique_ptr<link::Link> network;
@@ -64,8 +64,8 @@ wire::Name open_links(link::Host& host, const link::Options& options, LinkList& 
 }
 
 std::unique_ptr<link::datagram::DatagramLink> open_datagram_link(
-    Poller& poller, link::datagram::DatagramLink::Receiver& receiver, const link::Options& options,
-    size_t headroom) {
+    Poller& poller, link::datagram::DatagramLink::Receiver& receiver,
+    const link::LinkOptions& options, size_t headroom) {
   if (options.device) {
     return link::verbs::making_room([&] {
       return std::make_unique<link::verbs::UdDatagramLink>(poller, receiver, options.device,

@@ -39,7 +39,7 @@ class Spares {
   }
 
   // Frees them all once a whole period has passed without use.
-  void tend(Time now) {
+  void run_timers(Time now) {
     if (kept_ == 0 || now < period_end_) return;
     period_end_ = now + kPeriod;
     if (!std::exchange(in_use_, false)) clear();

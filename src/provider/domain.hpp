@@ -26,7 +26,7 @@ class Domain final : public Object<Domain, fid_domain> {
   bool takes_device_memory() const { return takes_device_memory_; }
 
   // For an endpoint that asks for nothing else: the interface's address with any port.
-  const link::Options& link_options() const { return link_options_; }
+  const link::LinkOptions& link_options() const { return link_options_; }
   const wire::Address& address() const { return link_options_.interfaces[0].address; }
 
   // For endpoints that have none of their own. May be null.
@@ -57,7 +57,7 @@ class Domain final : public Object<Domain, fid_domain> {
   Use<Fabric> fabric_;
   Use<EventQueue> events_;
   std::string name_;
-  link::Options link_options_;
+  link::LinkOptions link_options_;
   bool one_caller_at_a_time_ = false;
   bool virtual_addresses_ = false;
   bool provider_keys_ = false;

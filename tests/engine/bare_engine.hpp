@@ -66,7 +66,7 @@ class BareEngine : protected link::Channel {
     queue_access(peer, request);
   }
 
-  static constexpr link::Traits kTraits{.name = "test", .eager_limit = 4 * kKiB};
+  static constexpr link::LinkTraits kTraits{.name = "test", .eager_limit = 4 * kKiB};
 
   std::vector<Frame> outgoing;
   size_t capacity = SIZE_MAX;  // frames
@@ -89,7 +89,7 @@ class BareEngine : protected link::Channel {
   void verify() override {}
   bool drained() const override { return true; }
   void for_each_unacknowledged(const std::function<void(ConstBytes)>& /*visit*/) override {}
-  void close(link::Cause /*cause*/, const wire::FinalState& /*final_state*/) override {}
+  void close(link::CloseCause /*cause*/, const wire::FinalState& /*final_state*/) override {}
 
   std::array<std::byte, link::kGuaranteedFrame> room_{};
 };

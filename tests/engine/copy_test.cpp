@@ -13,7 +13,7 @@ constexpr uint64_t kKey = 7;
 
 class EngineWithDevice final : public BareEngine {
  public:
-  explicit EngineWithDevice(link::Way way) : way_(way) {}
+  explicit EngineWithDevice(link::CopyMethod way) : way_(way) {}
   ~EngineWithDevice() override { end_session(); }
 
   // Ends the oldest copy. One that fails has spoiled its sink.
@@ -36,7 +36,7 @@ class EngineWithDevice final : public BareEngine {
   int open_windows = 0;
 
  private:
-  wire::Window open_window(ConstBytes memory, link::Role /*role*/) override {
+  wire::Window open_window(ConstBytes memory, link::CopyRole /*role*/) override {
     ++open_windows;
     return {reinterpret_cast<uintptr_t>(memory.data()), 1};
   }
@@ -44,25 +44,25 @@ class EngineWithDevice final : public BareEngine {
   void revoke_windows() override {
     for (Job& job : jobs) job.stopped = true;
   }
-  link::Way choose_way(const wire::Window& /*source*/, ConstBytes /*sink*/,
-                       bool /*rma_write*/) override {
+  link::CopyMethod choose_copy_method(const wire::Window& /*source*/, ConstBytes /*sink*/,
+                                      bool /*rma_write*/) override {
     return way_;
   }
-  link::Copy read(const wire::Window& from, Bytes into, uint32_t ticket) override {
+  link::CopyStatus read(const wire::Window& from, Bytes into, uint32_t ticket) override {
     jobs.push_back({into.data(), reinterpret_cast<void*>(from.address), into.size(), ticket});
-    return link::Copy::kUnderWay;
+    return link::CopyStatus::kUnderWay;
   }
-  link::Copy write(const wire::Window& to, ConstBytes from, uint32_t ticket) override {
+  link::CopyStatus write(const wire::Window& to, ConstBytes from, uint32_t ticket) override {
     jobs.push_back({reinterpret_cast<void*>(to.address), from.data(), from.size(), ticket});
-    return link::Copy::kUnderWay;
+    return link::CopyStatus::kUnderWay;
   }
 
-  link::Way way_;
+  link::CopyMethod way_;
 };
 
 enum class Transfer { kMessage, kWrite, kRead };
 
-class DeviceCopies : public testing::TestWithParam<std::tuple<link::Way, Transfer>> {
+class DeviceCopies : public testing::TestWithParam<std::tuple<link::CopyMethod, Transfer>> {
  protected:
   DeviceCopies() {
     std::mt19937 random(1);
@@ -109,8 +109,8 @@ class DeviceCopies : public testing::TestWithParam<std::tuple<link::Way, Transfe
   Frame sink = Frame(kSize);
   Region region;
   size_t carried = 0;
-  EngineWithDevice initiator{std::get<link::Way>(GetParam())};
-  EngineWithDevice target{std::get<link::Way>(GetParam())};
+  EngineWithDevice initiator{std::get<link::CopyMethod>(GetParam())};
+  EngineWithDevice target{std::get<link::CopyMethod>(GetParam())};
 };
 
 TEST_P(DeviceCopies, TheOperationEndsOnlyWithTheCopy) {
@@ -128,7 +128,7 @@ TEST_P(DeviceCopies, FramesTakeOverFromACopyThatFails) {
 
 INSTANTIATE_TEST_SUITE_P(
     Each, DeviceCopies,
-    testing::Combine(testing::Values(link::Way::kSinkReads, link::Way::kSourceWrites),
+    testing::Combine(testing::Values(link::CopyMethod::kSinkReads, link::CopyMethod::kSourceWrites),
                      testing::Values(Transfer::kMessage, Transfer::kWrite, Transfer::kRead)));
 
 class RevokedCopies : public DeviceCopies {};
@@ -141,8 +141,8 @@ TEST_P(RevokedCopies, TheInitiatorHearsOfIt) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, RevokedCopies,
-                         testing::Combine(testing::Values(link::Way::kSinkReads,
-                                                          link::Way::kSourceWrites),
+                         testing::Combine(testing::Values(link::CopyMethod::kSinkReads,
+                                                          link::CopyMethod::kSourceWrites),
                                           testing::Values(Transfer::kWrite, Transfer::kRead)));
 
 }  // namespace

@@ -30,7 +30,7 @@ class ShmHost final : public Host {
     EXPECT_EQ(std::memcmp(frame.data(), frame.data() + 1, frame.size() - 1), 0);
     frames.push_back(static_cast<char>(frame[0]));
   }
-  void on_closed(Channel& /*channel*/, const Ending& how) override {
+  void on_closed(Channel& /*channel*/, const CloseInfo& how) override {
     ending = how;
     channel = nullptr;
   }
@@ -60,7 +60,7 @@ class ShmHost final : public Host {
   Poller epoll;
   ShmLink link;
   Channel* channel = nullptr;
-  std::optional<Ending> ending;
+  std::optional<CloseInfo> ending;
   std::string frames;
   bool stopped = false;
 };
@@ -79,7 +79,7 @@ class Shm : public testing::Test {
         if (host.stopped) continue;
         if (host.link.busy()) host.link.poll();
         host.epoll.dispatch();
-        host.link.tend(Clock::now());
+        host.link.run_timers(Clock::now());
       }
     }
   }
@@ -96,7 +96,7 @@ class Shm : public testing::Test {
     return letter;
   }
 
-  void expect_refusal(const Descriptor& socket, Cause cause) {
+  void expect_refusal(const Descriptor& socket, CloseCause cause) {
     const Letter letter = await_letter(socket);
     EXPECT_EQ(letter.note.type, Note::Type::kGoodbye);
     EXPECT_EQ(letter.note.cause, cause);
@@ -119,7 +119,7 @@ TEST_F(Shm, ChunksLentAtACloseComeBackOnceThePeerIsDoneWithThem) {
     reader.stopped = true;
     const size_t lent = writer.fill('a');
     ASSERT_GE(lent, kChunkCount / 4) << "round " << round;
-    writer.channel->close(Cause::kClosed, {});
+    writer.channel->close(CloseCause::kClosed, {});
 
     // The reader has yet to read them, so this must not write over them.
     join(writer, other);
@@ -128,11 +128,11 @@ TEST_F(Shm, ChunksLentAtACloseComeBackOnceThePeerIsDoneWithThem) {
     run_until([&] { return other.frames.size() == more; });
 
     // In every other round it goes without reading.
-    if (round % 2 == 0) reader.channel->close(Cause::kClosed, {});
+    if (round % 2 == 0) reader.channel->close(CloseCause::kClosed, {});
     reader.stopped = false;
     if (round % 2 == 0) continue;
     run_until([&] { return reader.ending.has_value(); });
-    EXPECT_EQ(reader.ending->cause, Cause::kClosed);
+    EXPECT_EQ(reader.ending->cause, CloseCause::kClosed);
     EXPECT_EQ(reader.frames, std::string(lent, 'a'));
   }
 }
@@ -143,7 +143,7 @@ TEST_F(Shm, TwoSidesThatCloseWithChunksLentDoNotWaitForEachOther) {
   for (size_t round = 0; round < 8; ++round) {
     join(left, right);
     for (const ShmHost* side : {&left, &right}) ASSERT_GE(side->fill('a'), kChunkCount / 4);
-    for (const ShmHost* side : {&left, &right}) side->channel->close(Cause::kClosed, {});
+    for (const ShmHost* side : {&left, &right}) side->channel->close(CloseCause::kClosed, {});
   }
   run_until([&] { return !left.link.busy() && !right.link.busy(); });
 }
@@ -154,7 +154,7 @@ TEST_F(Shm, ACallerWithAnotherVersionIsRefused) {
   Note hello = make_greeting(Note::Type::kHello, stranger, host.name, "");
   ++hello.version;
   ASSERT_TRUE(send_note(socket, hello));
-  expect_refusal(socket, Cause::kWrongVersion);
+  expect_refusal(socket, CloseCause::kWrongVersion);
   EXPECT_EQ(host.channel, nullptr);
 }
 
@@ -165,9 +165,9 @@ TEST_F(Shm, AListenerWithAnotherVersionIsANamedErrorWhetherItRefusesOrNot) {
     ASSERT_NE(host.link.connect(stranger, {}, 0s), nullptr);
     const Descriptor socket = answer(listener);
     EXPECT_EQ(await_letter(socket).note.version, wire::kVersion);
-    ASSERT_TRUE(send_note(socket, {type, Cause::kWrongVersion, wire::kVersion + 1}));
+    ASSERT_TRUE(send_note(socket, {type, CloseCause::kWrongVersion, wire::kVersion + 1}));
     run_until([&] { return host.ending.has_value(); });
-    EXPECT_EQ(host.ending->cause, Cause::kWrongVersion);
+    EXPECT_EQ(host.ending->cause, CloseCause::kWrongVersion);
     EXPECT_THAT(host.ending->detail, testing::HasSubstr("wire version"));
   }
 }
@@ -187,7 +187,7 @@ TEST_F(Shm, ACallerOfAnotherUserGetsNoMemory) {
   const Descriptor home = make_memory(sizeof(Home));
   ASSERT_TRUE(
       send_note(socket, make_greeting(Note::Type::kHello, stranger, host.name, ""), {&home}));
-  expect_refusal(socket, Cause::kLocalFailure);
+  expect_refusal(socket, CloseCause::kLocalFailure);
 }
 
 }  // namespace

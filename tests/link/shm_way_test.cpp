@@ -34,7 +34,7 @@ class ShmWay : public testing::Test {
   }
 
   CopyCost filling;
-  WayChooser chooser;
+  CopyMethodChooser chooser;
 };
 
 TEST_F(ShmWay, ChunksWinWherePinningIsSlow) {

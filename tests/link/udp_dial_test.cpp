@@ -11,7 +11,7 @@ namespace {
 class UdpDial : public testing::Test, protected UdpHosts {
  protected:
   void open_socket(uint16_t port = 0) {
-    link::Interface interface = udp_options().interfaces[0];
+    link::LinkInterface interface = udp_options().interfaces[0];
     interface.address.port = port;
     socket.emplace(interface, Settings::defaults(), false);
   }
@@ -55,11 +55,11 @@ TEST_F(UdpDial, ARefusalOfAnEarlierHelloDoesNotEndItButANewOneDoes) {
 
   socket.reset();
   ASSERT_TRUE(run_until([&] { return attempt.ending.has_value(); }));
-  EXPECT_EQ(attempt.ending->cause, link::Cause::kRefused);
+  EXPECT_EQ(attempt.ending->cause, link::CloseCause::kRefused);
 }
 
 TEST_F(UdpDial, ShowsNoPartOfTheKey) {
-  link::Options options = udp_options();
+  link::LinkOptions options = udp_options();
   const std::string key = options.settings.auth_key = "correct horse battery staple";
   open_socket();
   send_cookie(add(options).dial({socket->address()}));

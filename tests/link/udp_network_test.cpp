@@ -52,10 +52,10 @@ class UdpNetwork : public testing::Test, protected UdpHosts {
     if (spaces[0]) enter(original_);
   }
 
-  link::Options options_for(int side, size_t interfaces = 1, size_t mtu = 1500,
-                            bool offload = true) {
+  link::LinkOptions options_for(int side, size_t interfaces = 1, size_t mtu = 1500,
+                                bool offload = true) {
     enter(spaces[side]);
-    link::Options options{.settings = Settings::defaults()};
+    link::LinkOptions options{.settings = Settings::defaults()};
     options.settings.udp_offload = offload;
     options.settings.peer_timeout = 1min;
     for (size_t i = 0; i < interfaces; ++i) {
@@ -69,7 +69,7 @@ class UdpNetwork : public testing::Test, protected UdpHosts {
     return host(side, options_for(side, interfaces, mtu, offload));
   }
 
-  UdpHost& host(int side, const link::Options& options) {
+  UdpHost& host(int side, const link::LinkOptions& options) {
     enter(spaces[side]);
     UdpHost& added = add(options);
     // A link opens further sockets as it goes, in the namespace that the thread is in then.
@@ -200,7 +200,7 @@ TEST_F(UdpNetwork, SurvivesABottleneckWithATinyQueue) {
 }
 
 TEST_F(UdpNetwork, HostsThatAreDownTakeNoRoomFromThoseThatLive) {
-  link::Options options = options_for(0);
+  link::LinkOptions options = options_for(0);
   options.settings.udp_buffer = 64 * kKiB;
   UdpHost& left = host(0, options);
   UdpHost& right = host(1);
@@ -233,7 +233,7 @@ TEST_F(UdpNetwork, OpensOnAnInterfaceWhoseMtuIsBelowTheSafeSize) {
 
 TEST_F(UdpNetwork, ATimeOutNamesTheNetworksError) {
   enter(spaces[0]);
-  link::Options options = udp_options("10.9.1.1");
+  link::LinkOptions options = udp_options("10.9.1.1");
   options.settings.peer_timeout = 50ms;
   Conversation& attempt = add(options).dial({address_of("10.9.3.1", 4000)});
   ASSERT_TRUE(run_until([&] { return attempt.ending.has_value(); }));

@@ -34,7 +34,7 @@ wire::Address address_of(const std::string& host, uint16_t port) {
   return address;
 }
 
-link::Options udp_options(const std::string& host, size_t mtu) {
+link::LinkOptions udp_options(const std::string& host, size_t mtu) {
   return {.interfaces = {{address_of(host), mtu}}, .settings = Settings::defaults()};
 }
 
@@ -74,7 +74,7 @@ void UdpHost::step() {
   if (link.busy()) link.poll();
   std::this_thread::sleep_for(pause);
   epoll.dispatch();
-  link.tend(Clock::now());
+  link.run_timers(Clock::now());
 }
 
 std::optional<wire::SessionState> UdpHost::on_connect_request(link::Link& /*link*/,
@@ -109,10 +109,10 @@ void UdpHost::on_frame(link::Channel& channel, ConstBytes frame) {
   if (conversation.throws) throw std::bad_alloc();
   if (conversation.echoes) conversation.send(frame.size(), frame.size());
   if (conversation.closes)
-    std::exchange(conversation.channel, nullptr)->close(link::Cause::kClosed, {});
+    std::exchange(conversation.channel, nullptr)->close(link::CloseCause::kClosed, {});
 }
 
-void UdpHost::on_closed(link::Channel& channel, const link::Ending& ending) {
+void UdpHost::on_closed(link::Channel& channel, const link::CloseInfo& ending) {
   Conversation& conversation = conversation_of(channel);
   EXPECT_FALSE(conversation.ending) << "it ended twice";
   conversation.ending = ending;
@@ -120,7 +120,7 @@ void UdpHost::on_closed(link::Channel& channel, const link::Ending& ending) {
   conversation.channel = nullptr;
 }
 
-UdpHost& UdpHosts::add(const link::Options& options) {
+UdpHost& UdpHosts::add(const link::LinkOptions& options) {
   return *hosts_.emplace_back(std::make_unique<UdpHost>(options));
 }
 

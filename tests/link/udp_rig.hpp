@@ -15,7 +15,7 @@
 namespace weft::test {
 
 wire::Address address_of(const std::string& host, uint16_t port = 0);
-link::Options udp_options(const std::string& host = "127.0.0.1", size_t mtu = 1500);
+link::LinkOptions udp_options(const std::string& host = "127.0.0.1", size_t mtu = 1500);
 
 class UdpHost;
 
@@ -25,7 +25,7 @@ struct Conversation {
   link::Channel* channel = nullptr;
   wire::Name peer;
   bool open = false;
-  std::optional<link::Ending> ending;
+  std::optional<link::CloseInfo> ending;
 
   size_t frame_size = 0;  // zero: as long as there is room for
   uint64_t bytes_to_send = 0;
@@ -47,7 +47,7 @@ struct Conversation {
 
 class UdpHost final : public link::Host {
  public:
-  explicit UdpHost(const link::Options& options)
+  explicit UdpHost(const link::LinkOptions& options)
       : link(*this, options), dial_timeout(options.settings.peer_timeout) {}
 
   Conversation& dial(const wire::Name& peer);
@@ -60,7 +60,7 @@ class UdpHost final : public link::Host {
   void on_connect_abandoned(const wire::Name& peer) override { abandoned.push_back(peer); }
   void on_writable(link::Channel& channel) override;
   void on_frame(link::Channel& channel, ConstBytes frame) override;
-  void on_closed(link::Channel& channel, const link::Ending& ending) override;
+  void on_closed(link::Channel& channel, const link::CloseInfo& ending) override;
   void on_copied(link::Channel& /*channel*/, uint32_t /*ticket*/, bool /*done*/) override {}
   void on_holding() override { ++holdings; }
   Poller& poller() override { return epoll; }
@@ -80,7 +80,7 @@ class UdpHost final : public link::Host {
 
 class UdpHosts {
  public:
-  UdpHost& add(const link::Options& options = udp_options());
+  UdpHost& add(const link::LinkOptions& options = udp_options());
 
   // As when its process is killed: it says nothing.
   void kill(UdpHost& host);

@@ -175,7 +175,7 @@ TEST_F(UdpStranger, AnotherVersionIsANamedError) {
   send(encode(wire::Refuse{wire::make_header(id, PacketType::kRefuse, sizeof(wire::Refuse)), 77,
                            wire::Refusal::kWrongVersion}));
   ASSERT_TRUE(run_until([&] { return attempt.ending.has_value(); }));
-  EXPECT_EQ(attempt.ending->cause, link::Cause::kWrongVersion);
+  EXPECT_EQ(attempt.ending->cause, link::CloseCause::kWrongVersion);
   EXPECT_THAT(attempt.ending->detail, testing::HasSubstr("version 77"));
 }
 
@@ -193,7 +193,7 @@ TEST_F(UdpStranger, DataAheadOfTheAcceptIsNotResetAndTheAcceptMustShowTheKey) {
   accept.proof = link::packet::Credentials({}, "another key").proof(accept);
   send(encode(accept));
   ASSERT_TRUE(run_until([&] { return attempt.ending.has_value(); }));
-  EXPECT_EQ(attempt.ending->cause, link::Cause::kWrongKey);
+  EXPECT_EQ(attempt.ending->cause, link::CloseCause::kWrongKey);
 }
 
 TEST_F(UdpStranger, BadDataIsDroppedAndGoodDataMayComeFromAnyPort) {

@@ -13,7 +13,7 @@
 namespace weft::test {
 namespace {
 
-using link::Cause;
+using link::CloseCause;
 using testing::HasSubstr;
 
 struct Flavour {
@@ -27,7 +27,7 @@ struct Flavour {
 class UdpTransfer : public testing::TestWithParam<Flavour>, protected UdpHosts {};
 
 TEST_P(UdpTransfer, CarriesFramesOfEverySizeBothWays) {
-  link::Options options = udp_options(GetParam().host, GetParam().mtu);
+  link::LinkOptions options = udp_options(GetParam().host, GetParam().mtu);
   options.settings.udp_offload = GetParam().offload;
   options.settings.udp_buffer = GetParam().buffer;
   UdpHost& left = add(options);
@@ -55,8 +55,8 @@ INSTANTIATE_TEST_SUITE_P(, UdpTransfer,
 
 class Udp : public testing::Test, protected UdpHosts {
  protected:
-  static link::Options with_timeout(Duration timeout) {
-    link::Options options = udp_options();
+  static link::LinkOptions with_timeout(Duration timeout) {
+    link::LinkOptions options = udp_options();
     options.settings.peer_timeout = timeout;
     return options;
   }
@@ -64,21 +64,22 @@ class Udp : public testing::Test, protected UdpHosts {
   // A socket that is connected to itself has the kernel refuse everyone, and keeps the port from
   // other tests while that is confirmed.
   link::udp::Socket kill_and_keep_port(UdpHost& host) {
-    const link::Interface interface { host.link.name().address };
+    const link::LinkInterface interface { host.link.name().address };
     kill(host);
     link::udp::Socket holder(interface, Settings::defaults(), false);
     holder.connect(interface.address.to_sockaddr());
     return holder;
   }
 
-  link::Ending ending_of(Conversation& conversation) {
+  link::CloseInfo ending_of(Conversation& conversation) {
     EXPECT_TRUE(run_until([&] { return conversation.ending.has_value(); }));
-    return conversation.ending.value_or(link::Ending{Cause::kLocalFailure, "it never ended"});
+    return conversation.ending.value_or(
+        link::CloseInfo{CloseCause::kLocalFailure, "it never ended"});
   }
 };
 
 TEST_F(Udp, APortInUseIsAnError) {
-  link::Options options = udp_options();
+  link::LinkOptions options = udp_options();
   options.interfaces[0].address = add().link.name().address;
   try {
     add(options);
@@ -179,7 +180,7 @@ TEST_F(Udp, OpensThatCrossBecomeOne) {
   Conversation& dropped = loser.dial(winner.link.name());
   winner.accepts = [](const wire::Name&) { return false; };
   loser.accepts = [&](const wire::Name&) {
-    dropped.channel->close(Cause::kClosed, {});
+    dropped.channel->close(CloseCause::kClosed, {});
     return true;
   };
   ASSERT_TRUE(run_until([&] { return kept.open; }));
@@ -192,7 +193,8 @@ TEST_F(Udp, OpensThatCrossBecomeOne) {
 TEST_F(Udp, CloseTellsThePeerWhyAndFreesBothEnds) {
   UdpHost& left = add();
   UdpHost& right = add();
-  for (const Cause cause : {Cause::kClosed, Cause::kExited, Cause::kViolation}) {
+  for (const CloseCause cause :
+       {CloseCause::kClosed, CloseCause::kExited, CloseCause::kViolation}) {
     auto [out, in] = join(left, right);
     out.channel->close(cause, {});
     EXPECT_FALSE(left.link.settled());
@@ -208,7 +210,7 @@ TEST_F(Udp, CloseSettlesThoughThePeerIsSilent) {
   UdpHost& right = add();
   auto [out, in] = join(left, right);
   right.stopped = true;
-  out.channel->close(Cause::kClosed, {});
+  out.channel->close(CloseCause::kClosed, {});
   EXPECT_TRUE(run_until([&] { return left.link.settled(); }));
 }
 
@@ -216,7 +218,7 @@ TEST_F(Udp, NoFrameFollowsACloseFromACallback) {
   auto [out, in] = join(add(), add());
   in.closes = true;
   out.send(800, 8);
-  EXPECT_EQ(ending_of(out).cause, Cause::kClosed);
+  EXPECT_EQ(ending_of(out).cause, CloseCause::kClosed);
   EXPECT_EQ(in.received_frames, 1U);
 }
 
@@ -226,8 +228,8 @@ TEST_F(Udp, RunningOutOfMemoryEndsOnlyThatChannel) {
   auto [other_out, other_in] = join(add(), right);
   in.throws = true;
   out.send(8, 8);
-  EXPECT_EQ(ending_of(in).cause, Cause::kLocalFailure);
-  EXPECT_EQ(ending_of(out).cause, Cause::kReset);
+  EXPECT_EQ(ending_of(in).cause, CloseCause::kLocalFailure);
+  EXPECT_EQ(ending_of(out).cause, CloseCause::kReset);
   transfer(other_out, other_in, 1000);
 }
 
@@ -236,7 +238,7 @@ TEST_F(Udp, AClosedPortRefusesAnAttempt) {
   UdpHost& right = add();
   const wire::Name name = right.link.name();
   kill(right);
-  EXPECT_EQ(ending_of(left.dial(name)).cause, Cause::kRefused);
+  EXPECT_EQ(ending_of(left.dial(name)).cause, CloseCause::kRefused);
 }
 
 TEST_F(Udp, FindsAKilledPeerWhetherIdleOrSpreading) {
@@ -247,7 +249,7 @@ TEST_F(Udp, FindsAKilledPeerWhetherIdleOrSpreading) {
     transfer(out, in, bytes);
     const link::udp::Socket vacated = kill_and_keep_port(right);
     out.send(bytes);
-    EXPECT_EQ(ending_of(out).cause, Cause::kRefused);
+    EXPECT_EQ(ending_of(out).cause, CloseCause::kRefused);
   }
   EXPECT_EQ(left.link.channel_count(), 0U);
 }
@@ -256,10 +258,10 @@ TEST_F(Udp, ThePeersLastWordsComeBeforeItsClosedPort) {
   UdpHost& right = add();
   auto [out, in] = join(add(), right);
   in.send(8, 8);
-  in.channel->close(Cause::kExited, {});
+  in.channel->close(CloseCause::kExited, {});
   kill(right);
   out.send(8, 8);
-  EXPECT_EQ(ending_of(out).cause, Cause::kExited);
+  EXPECT_EQ(ending_of(out).cause, CloseCause::kExited);
   EXPECT_EQ(out.received_frames, 1U);
 }
 
@@ -267,7 +269,7 @@ TEST_F(Udp, ARestartedPeerResetsTheOldChannel) {
   UdpHost& left = add();
   UdpHost& first = add();
   auto [out, in] = join(left, first);
-  link::Options same_port = udp_options();
+  link::LinkOptions same_port = udp_options();
   same_port.interfaces[0].address = first.link.name().address;
   kill(first);
   UdpHost& second = add(same_port);
@@ -276,7 +278,7 @@ TEST_F(Udp, ARestartedPeerResetsTheOldChannel) {
     return old.channel == nullptr;
   };
   auto [fresh_out, fresh_in] = join(second, left);
-  EXPECT_EQ(ending_of(out).cause, Cause::kReset);
+  EXPECT_EQ(ending_of(out).cause, CloseCause::kReset);
   transfer(fresh_out, fresh_in, 1000);
 }
 
@@ -284,11 +286,11 @@ TEST_F(Udp, AConnectedSocketHearsOfTheEndAndIsClosed) {
   const auto descriptors = [] {
     return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
   };
-  link::Options options = with_timeout(0s);
+  link::LinkOptions options = with_timeout(0s);
   options.settings.udp_paths = 1;
   UdpHost& left = add(options);
   const auto before = descriptors();
-  for (const Cause cause : {Cause::kRefused, Cause::kReset}) {
+  for (const CloseCause cause : {CloseCause::kRefused, CloseCause::kReset}) {
     options.interfaces[0].address.port = 0;
     UdpHost& first = add(options);
     auto [out, in] = join(left, first);
@@ -297,8 +299,8 @@ TEST_F(Udp, AConnectedSocketHearsOfTheEndAndIsClosed) {
     ASSERT_EQ(descriptors(), joined + 1);
     options.interfaces[0].address = first.link.name().address;
     std::optional vacated = kill_and_keep_port(first);
-    if (cause == Cause::kReset) vacated.reset();
-    UdpHost* second = cause == Cause::kReset ? &add(options) : nullptr;
+    if (cause == CloseCause::kReset) vacated.reset();
+    UdpHost* second = cause == CloseCause::kReset ? &add(options) : nullptr;
     out.send(8, 8);
     EXPECT_EQ(ending_of(out).cause, cause);
     if (second != nullptr) kill(*second);
@@ -337,28 +339,28 @@ TEST_F(Udp, ASilentPeerTimesOutAndLearnsOfItLater) {
   out.send(8, 8);
   Conversation& attempt = left.dial(right.link.name());
   for (Conversation* conversation : {&out, &attempt}) {
-    const link::Ending ending = ending_of(*conversation);
-    EXPECT_EQ(ending.cause, Cause::kTimedOut);
+    const link::CloseInfo ending = ending_of(*conversation);
+    EXPECT_EQ(ending.cause, CloseCause::kTimedOut);
     EXPECT_THAT(ending.detail, HasSubstr("FI_WEFT_PEER_TIMEOUT"));
   }
   EXPECT_EQ(left.link.statistics().retransmitted_bytes, 0U);
   right.stopped = false;
-  EXPECT_EQ(ending_of(in).cause, Cause::kReset);
+  EXPECT_EQ(ending_of(in).cause, CloseCause::kReset);
 }
 
 TEST_F(Udp, OnlyHoldersOfTheKeyConnect) {
   const auto keyed = [&](const std::string& key) -> UdpHost& {
-    link::Options options = udp_options();
+    link::LinkOptions options = udp_options();
     options.settings.auth_key = key;
     return add(options);
   };
   const std::string key("se\0cret", 7);
   UdpHost& server = keyed(key);
   for (UdpHost* stranger : {&keyed(""), &keyed("se"), &keyed(key + '\0')}) {
-    const link::Ending ending = ending_of(stranger->dial(server.link.name()));
-    EXPECT_EQ(ending.cause, Cause::kWrongKey);
+    const link::CloseInfo ending = ending_of(stranger->dial(server.link.name()));
+    EXPECT_EQ(ending.cause, CloseCause::kWrongKey);
     EXPECT_THAT(ending.detail, HasSubstr("FI_WEFT_AUTH_KEY"));
-    EXPECT_EQ(ending_of(server.dial(stranger->link.name())).cause, Cause::kWrongKey);
+    EXPECT_EQ(ending_of(server.dial(stranger->link.name())).cause, CloseCause::kWrongKey);
   }
   EXPECT_EQ(server.offers, 0U);
   auto [out, in] = join(keyed(key), server);
@@ -366,7 +368,7 @@ TEST_F(Udp, OnlyHoldersOfTheKeyConnect) {
 }
 
 TEST_F(Udp, AHelloIsRedirectedToItsContext) {
-  link::Options options = udp_options();
+  link::LinkOptions options = udp_options();
   options.siblings = std::make_shared<link::packet::Siblings>();
   UdpHost& zero = add(options);
   options.context = 5;
@@ -380,9 +382,10 @@ TEST_F(Udp, AHelloIsRedirectedToItsContext) {
   EXPECT_EQ(back_in.peer, five.link.name());
   EXPECT_EQ(zero.offers, 0U);
   for (const uint16_t absent : {4, 1000}) {
-    EXPECT_EQ(ending_of(client.dial({zero.link.name().address, absent})).cause, Cause::kRefused);
+    EXPECT_EQ(ending_of(client.dial({zero.link.name().address, absent})).cause,
+              CloseCause::kRefused);
   }
-  EXPECT_EQ(ending_of(zero.dial({zero.link.name().address, 4})).cause, Cause::kRefused);
+  EXPECT_EQ(ending_of(zero.dial({zero.link.name().address, 4})).cause, CloseCause::kRefused);
   auto [sibling_out, sibling_in] = join(zero, five);
   transfer(sibling_out, sibling_in, 1000);
   zero.stopped = true;
@@ -390,7 +393,7 @@ TEST_F(Udp, AHelloIsRedirectedToItsContext) {
   transfer(back_in, back_out, 100 * kKiB);
 
   client.dial(five.link.name())
-      .channel->close(Cause::kClosed, {.loss = wire::FinalState::Loss::kCertain});
+      .channel->close(CloseCause::kClosed, {.loss = wire::FinalState::Loss::kCertain});
   ASSERT_TRUE(run_until([&] { return client.link.settled(); }));
   zero.stopped = false;
   ASSERT_TRUE(run_until([&] { return !five.abandoned.empty(); }));

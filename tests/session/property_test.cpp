@@ -106,7 +106,7 @@ class Trial {
         return length / 8;
       case 5:
         if (victim.usable())
-          victim.close(below(2) == 0 ? link::Cause::kClosed : link::Cause::kExited);
+          victim.close(below(2) == 0 ? link::CloseCause::kClosed : link::CloseCause::kExited);
         return length / 8;
       default:
         sleep_through_the_peers_timeout(*current_.at(host));

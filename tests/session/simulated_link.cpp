@@ -32,7 +32,7 @@ class SimulatedLink::Caller final : public link::packet::UnknownSender {
   const Send& send_;
 };
 
-SimulatedLink::SimulatedLink(link::Host& its_host, const link::Options& options,
+SimulatedLink::SimulatedLink(link::Host& its_host, const link::LinkOptions& options,
                              std::deque<Arrival>& socket, Send send)
     : Link({.name = "simulated", .eager_limit = 16 * kKiB}),
       ChannelTable(*this, its_host, options),
@@ -51,7 +51,7 @@ std::unique_ptr<link::packet::PacketChannel> SimulatedLink::make_channel(uint64_
   return std::make_unique<SimulatedChannel>(*this, id);
 }
 
-void SimulatedLink::tend(Time time) {
+void SimulatedLink::run_timers(Time time) {
   ++polls;
   now = time;
   const Running running(*this);
@@ -60,7 +60,7 @@ void SimulatedLink::tend(Time time) {
     socket_.pop_front();
     dispatch(arrival);
   }
-  run_timers();
+  ChannelTable::run_timers();
 }
 
 void SimulatedLink::dispatch(const Arrival& arrival) {

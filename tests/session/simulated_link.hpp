@@ -19,7 +19,7 @@ class SimulatedLink final : public link::Link, private link::packet::ChannelTabl
   };
   using Send = std::function<void(const wire::Address& to, ConstBytes packet)>;
 
-  SimulatedLink(link::Host& its_host, const link::Options& options, std::deque<Arrival>& socket,
+  SimulatedLink(link::Host& its_host, const link::LinkOptions& options, std::deque<Arrival>& socket,
                 Send send);
   ~SimulatedLink() override { destroy_channels(); }
 
@@ -28,7 +28,7 @@ class SimulatedLink final : public link::Link, private link::packet::ChannelTabl
     return ChannelTable::connect(peer, state, timeout);
   }
   bool poll() override { return false; }
-  void tend(Time time) override;
+  void run_timers(Time time) override;
   Time prepare_to_sleep(Time time) override;
   bool settled() const override { return closing == 0; }
 

@@ -38,7 +38,7 @@ Process::Process(World& world, size_t host, const Settings& settings) : world_(w
   region_.rights = FI_REMOTE_READ;
   region_.memory.add({pattern(0, kRegionSize).data(), kRegionSize});
   regions_.add(region_);
-  const auto open_links = [&, host](link::Host& its_host, const link::Options& options,
+  const auto open_links = [&, host](link::Host& its_host, const link::LinkOptions& options,
                                     links::LinkList& links) {
     links.push_back(std::make_unique<SimulatedLink>(
         its_host, options, socket_, [&world, host](const wire::Address&, ConstBytes packet) {
@@ -94,7 +94,7 @@ void Process::resume() {
   wake_at(world_.now());
 }
 
-void Process::close(link::Cause cause) {
+void Process::close(link::CloseCause cause) {
   take_entries();
   closing_ = true;
   worker_->start_leaving(cause, world_.now() + Settings::defaults().linger);

@@ -41,7 +41,7 @@ class Process {
 
   void stop() { stopped_ = true; }
   void resume();
-  void close(link::Cause cause = link::Cause::kClosed);
+  void close(link::CloseCause cause = link::CloseCause::kClosed);
   void kill() { worker_.reset(); }
 
   bool alive() const { return worker_.has_value(); }

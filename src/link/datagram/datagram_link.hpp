@@ -30,7 +30,7 @@ class DatagramLink : public Link {
                    Duration /*timeout*/) final {
     return nullptr;
   }
-  void tend(Time /*now*/) final {}
+  void run_timers(Time /*now*/) final {}
 
  protected:
   DatagramLink() : Link({.name = "datagram"}) { set_busy(true); }

@@ -74,7 +74,7 @@ bool ChannelTable::on_hello(UnknownSender& stranger, const wire::PacketHeader& h
     note_traffic();
     return true;
   }
-  const std::optional<Key> key = credentials.proven_key(*hello);
+  const std::optional<KeyKind> key = credentials.proven_key(*hello);
   if (!key) {
     log::info("{}: refused {}, whose authentication key differs", link.traits().name,
               stranger.source.text());
@@ -94,7 +94,7 @@ void ChannelTable::report_abandoned(const wire::Hello& hello) {
   host.on_connect_abandoned(hello.from);
 }
 
-void ChannelTable::offer(const wire::Hello& hello, const wire::Address& source, Key key) {
+void ChannelTable::offer(const wire::Hello& hello, const wire::Address& source, KeyKind key) {
   PacketChannel& channel = add(hello.header.connection);
   std::optional<wire::SessionState> answer;
   try {

@@ -24,7 +24,7 @@ std::shared_ptr<Siblings> joined(std::shared_ptr<Siblings> siblings, uint16_t co
 
 }  // namespace
 
-ChannelTable::ChannelTable(Link& its_link, Host& its_host, const Options& options)
+ChannelTable::ChannelTable(Link& its_link, Host& its_host, const LinkOptions& options)
     : link(its_link),
       host(its_host),
       environment(options.environment),

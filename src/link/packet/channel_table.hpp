@@ -110,7 +110,7 @@ class ChannelTable {
 
  protected:
   // Throws Error.
-  ChannelTable(Link& its_link, Host& its_host, const Options& options);
+  ChannelTable(Link& its_link, Host& its_host, const LinkOptions& options);
   ~ChannelTable();
 
   // Completes the construction, once the context listens at `bound`.
@@ -136,7 +136,7 @@ class ChannelTable {
 
   // admission.cpp
   bool on_hello(UnknownSender& stranger, const wire::PacketHeader& header, ConstBytes packet);
-  void offer(const wire::Hello& hello, const wire::Address& source, Key key);
+  void offer(const wire::Hello& hello, const wire::Address& source, KeyKind key);
 
   tsl::robin_map<uint64_t, std::unique_ptr<PacketChannel>, IdHash> channels_;
   PacketChannel* last_found_ = nullptr;

@@ -60,11 +60,11 @@ bool Credentials::has_valid_cookie(const wire::Hello& hello, const wire::Address
          equal(cookie_digest(hello, source, hello.cookie.issued), hello.cookie.digest);
 }
 
-wire::Digest Credentials::proof(const wire::Hello& hello, Key key) const {
+wire::Digest Credentials::proof(const wire::Hello& hello, KeyKind key) const {
   return hash<wire::Digest>(&hello, offsetof(wire::Hello, proof), &keys_[static_cast<size_t>(key)]);
 }
 
-wire::Digest Credentials::proof(const wire::Accept& accept, Key key) const {
+wire::Digest Credentials::proof(const wire::Accept& accept, KeyKind key) const {
   return hash<wire::Digest>(&accept, offsetof(wire::Accept, proof),
                             &keys_[static_cast<size_t>(key)]);
 }

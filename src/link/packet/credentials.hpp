@@ -21,16 +21,16 @@ class Credentials {
   wire::Cookie issue_cookie(const wire::Hello& hello, const wire::Address& source, Time now) const;
   bool has_valid_cookie(const wire::Hello& hello, const wire::Address& source, Time now) const;
 
-  wire::Digest proof(const wire::Hello& hello, Key key = Key::kOwn) const;
-  wire::Digest proof(const wire::Accept& accept, Key key = Key::kOwn) const;
+  wire::Digest proof(const wire::Hello& hello, KeyKind key = KeyKind::kOwn) const;
+  wire::Digest proof(const wire::Accept& accept, KeyKind key = KeyKind::kOwn) const;
 
   bool has_job_key() const { return has_job_key_; }
 
   // The key that the packet's sender has shown, if it is one of ours.
   template <class Packet>
-  std::optional<Key> proven_key(const Packet& packet) const {
-    if (equal(proof(packet, Key::kOwn), packet.proof)) return Key::kOwn;
-    if (has_job_key_ && equal(proof(packet, Key::kJob), packet.proof)) return Key::kJob;
+  std::optional<KeyKind> proven_key(const Packet& packet) const {
+    if (equal(proof(packet, KeyKind::kOwn), packet.proof)) return KeyKind::kOwn;
+    if (has_job_key_ && equal(proof(packet, KeyKind::kJob), packet.proof)) return KeyKind::kJob;
     return std::nullopt;
   }
 
@@ -40,7 +40,7 @@ class Credentials {
                              uint64_t issued) const;
 
   Secret cookie_secret_;
-  std::array<Secret, 2> keys_;  // by Key
+  std::array<Secret, 2> keys_;  // by KeyKind
   bool has_job_key_;
 };
 

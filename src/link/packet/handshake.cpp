@@ -25,21 +25,21 @@ std::array<std::byte, wire::kLeastDatagram> padded(const wire::Hello& hello) {
   return packet;
 }
 
-Ending wrong_key() {
-  return {Cause::kWrongKey, kKeysDiffer};
+CloseInfo wrong_key() {
+  return {CloseCause::kWrongKey, kKeysDiffer};
 }
 
-Ending ending_for(const wire::Refuse& refuse) {
+CloseInfo ending_for(const wire::Refuse& refuse) {
   switch (refuse.reason) {
     case wire::Refusal::kWrongVersion:
-      return {Cause::kWrongVersion, fmt::format("speaks wire version {}, and this side {}",
-                                                refuse.version, wire::kVersion)};
+      return {CloseCause::kWrongVersion, fmt::format("speaks wire version {}, and this side {}",
+                                                     refuse.version, wire::kVersion)};
     case wire::Refusal::kWrongKey:
       return wrong_key();
     case wire::Refusal::kWrongName:
-      return {Cause::kRefused, "the endpoint that answers there has another address"};
+      return {CloseCause::kRefused, "the endpoint that answers there has another address"};
     default:
-      return {Cause::kRefused, "has no such receive context"};
+      return {CloseCause::kRefused, "has no such receive context"};
   }
 }
 
@@ -79,7 +79,7 @@ void PacketChannel::send_abandoned_hello() {
   wire::Hello& hello = attempt_->hello;
   const bool try_job_key = closes_sent_ % 2 == 1 && table_.credentials.has_job_key();
   hello.abandoned = 1;
-  hello.proof = table_.credentials.proof(hello, try_job_key ? Key::kJob : Key::kOwn);
+  hello.proof = table_.credentials.proof(hello, try_job_key ? KeyKind::kJob : KeyKind::kOwn);
   transmit(wire::PathId::kFirst, padded(hello), wire::kLeastDatagram);
 }
 
@@ -154,8 +154,8 @@ bool PacketChannel::on_refuse(ConstBytes packet) {
   if (refuse->reason == wire::Refusal::kWrongKey) {
     // It may answer a hello that showed the other key, and was repeated or late.
     if (refuse->header.number < attempt_->first_with_key) return true;
-    if (key_ == Key::kOwn && table_.credentials.has_job_key()) {
-      key_ = Key::kJob;
+    if (key_ == KeyKind::kOwn && table_.credentials.has_job_key()) {
+      key_ = KeyKind::kJob;
       attempt_->first_with_key = ++attempt_->hello.header.number;
       send_hello();
       return true;
@@ -165,7 +165,7 @@ bool PacketChannel::on_refuse(ConstBytes packet) {
   return true;
 }
 
-void PacketChannel::answer(const wire::Hello& hello, const wire::Address& source, Key key) {
+void PacketChannel::answer(const wire::Hello& hello, const wire::Address& source, KeyKind key) {
   answered_ = true;
   key_ = key;
   // Random, so that replaying a handshake does not make its old data acceptable.
@@ -188,7 +188,7 @@ bool PacketChannel::on_repeated_hello(ConstBytes packet) {
   if (hello->abandoned == 0) {
     send_accept();
   } else if (table_.credentials.proven_key(*hello)) {
-    end({Cause::kClosed, "closed its endpoint"});
+    end({CloseCause::kClosed, "closed its endpoint"});
     table_.report_abandoned(*hello);
   }
   return true;

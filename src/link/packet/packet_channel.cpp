@@ -12,19 +12,19 @@ constexpr int kCloseTries = 7;
 constexpr Duration kFirstCloseWait = 500us;
 constexpr Duration kLongestCloseWait = 60ms;
 
-wire::CloseReason close_reason_for(Cause cause) {
-  if (cause == Cause::kClosed) return wire::CloseReason::kClosed;
-  return cause == Cause::kExited ? wire::CloseReason::kExited : wire::CloseReason::kViolation;
+wire::CloseReason close_reason_for(CloseCause cause) {
+  if (cause == CloseCause::kClosed) return wire::CloseReason::kClosed;
+  return cause == CloseCause::kExited ? wire::CloseReason::kExited : wire::CloseReason::kViolation;
 }
 
-Ending ending_for(wire::CloseReason reason) {
+CloseInfo ending_for(wire::CloseReason reason) {
   switch (reason) {
     case wire::CloseReason::kClosed:
-      return {Cause::kClosed, "closed its endpoint"};
+      return {CloseCause::kClosed, "closed its endpoint"};
     case wire::CloseReason::kExited:
-      return {Cause::kExited, "exited with its endpoint open"};
+      return {CloseCause::kExited, "exited with its endpoint open"};
     default:
-      return {Cause::kViolation,
+      return {CloseCause::kViolation,
               "gave up the connection after a protocol error, or for lack of memory"};
   }
 }
@@ -48,7 +48,7 @@ void PacketChannel::on_timer(Time due) {
 
 void PacketChannel::time_out(Duration timeout) {
   const std::string last = trouble();
-  end({Cause::kTimedOut,
+  end({CloseCause::kTimedOut,
        ErrorText::format("did not answer for {:g} s (FI_WEFT_PEER_TIMEOUT){}{}", timeout / 1.0s,
                          last.empty() ? "" : "; the last network error was: ", last)});
 }
@@ -67,7 +67,8 @@ bool PacketChannel::receive_control(const wire::PacketHeader& header, ConstBytes
     if (state_ == State::kClosing) {
       forget();
     } else {
-      end({Cause::kReset, "does not know the connection: it has restarted, or has given us up"});
+      end({CloseCause::kReset,
+           "does not know the connection: it has restarted, or has given us up"});
     }
   } else if (header.type == wire::PacketType::kHello && state_ == State::kOpen) {
     return on_repeated_hello(packet);
@@ -85,13 +86,13 @@ bool PacketChannel::on_close(const wire::PacketHeader& header, ConstBytes packet
     return true;
   }
   if (state_ == State::kOpen) on_final_ack(close->acknowledged);
-  Ending ending = ending_for(close->cause);
+  CloseInfo ending = ending_for(close->cause);
   ending.final_state = close->session;
   end(ending);
   return true;
 }
 
-void PacketChannel::close(Cause cause, const wire::FinalState& final_state) {
+void PacketChannel::close(CloseCause cause, const wire::FinalState& final_state) {
   if (state_ == State::kOpen) {
     stop();
   } else if (state_ != State::kConnecting) {
@@ -131,13 +132,13 @@ void PacketChannel::send_close() {
 
 void PacketChannel::fail(const std::exception& error) {
   if (state_ == State::kOpen || state_ == State::kConnecting) {
-    end({Cause::kLocalFailure, ErrorText::format("given up here: {}", error.what())});
+    end({CloseCause::kLocalFailure, ErrorText::format("given up here: {}", error.what())});
   } else {
     forget();
   }
 }
 
-void PacketChannel::end(const Ending& ending) {
+void PacketChannel::end(const CloseInfo& ending) {
   forget();
   table_.host.on_closed(*this, ending);
 }

@@ -32,7 +32,7 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
 
   // One of these two comes first. After `answer`, `welcome` follows if the host takes the channel.
   void dial(const wire::Name& peer, const wire::SessionState& session, Duration timeout);
-  void answer(const wire::Hello& hello, const wire::Address& source, Key key);
+  void answer(const wire::Hello& hello, const wire::Address& source, KeyKind key);
   void welcome(const wire::SessionState& session);
 
   // Instead of those: passes one packet on to another context of this endpoint, and is then gone.
@@ -42,7 +42,7 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
   bool answered() const { return answered_; }
   bool gone() const { return state_ == State::kGone; }
 
-  void close(Cause cause, const wire::FinalState& final_state) final;
+  void close(CloseCause cause, const wire::FinalState& final_state) final;
   void on_timer(Time due);
 
   // Does what is pending. The quiet form leaves for later whatever would call the host.
@@ -107,7 +107,7 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
 
   // For each timer, once the time-out has been checked. Tells the host of a long stall, once.
   void check_stall(Time last_progress);
-  void end(const Ending& ending);
+  void end(const CloseInfo& ending);
   void forget();
   void enlist() {
     if (!linked()) table_.pending.push_back(*this);
@@ -153,7 +153,7 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
   bool answered_ = false;  // the peer dialled
   uint8_t closes_sent_ = 0;
   bool stalled_ = false;
-  Key key_ = Key::kOwn;
+  KeyKind key_ = KeyKind::kOwn;
   wire::CloseReason close_reason_{};
   wire::FinalState final_state_;
   std::unique_ptr<Attempt> attempt_;            // unless it has been open

@@ -110,12 +110,13 @@ void ReliableChannel::on_port_unreachable(const wire::PacketHeader& sent) {
   // The port may have opened since it refused a hello.
   if (sent.type == wire::PacketType::kHello) {
     if (state_ == State::kConnecting && !answered_since(sent)) {
-      end({Cause::kRefused, "nothing listens at its port"});
+      end({CloseCause::kRefused, "nothing listens at its port"});
     }
   } else if (state_ == State::kOpen) {
     enlist();
     if (connection_->on_refused(sent.path, table_.now)) {
-      end({Cause::kRefused, "its port is closed: the process has gone, or a firewall rejects it"});
+      end({CloseCause::kRefused,
+           "its port is closed: the process has gone, or a firewall rejects it"});
     }
   }
 }

@@ -20,7 +20,7 @@ class ReliableChannel : public PacketChannel {
   void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) final {
     if (connection_) connection_->for_each_unacknowledged(visit);
   }
-  Figures figures() const final {
+  ChannelStats stats() const final {
     if (!connection_) return {};
     return {connection_->round_trip(), connection_->retransmitted_bytes()};
   }

@@ -7,7 +7,7 @@ namespace weft::link::self {
 namespace {
 
 constexpr size_t kBatchSize = 64 * kKiB;
-constexpr Traits kTraits{
+constexpr LinkTraits kTraits{
     .name = "self", .ordered = true, .commit_delivers = true, .eager_limit = 32 * kKiB};
 
 }  // namespace
@@ -40,7 +40,7 @@ void SelfLink::commit(size_t size) {
   set_busy(true);
 }
 
-void SelfLink::close(Cause /*cause*/, const wire::FinalState& /*final_state*/) {
+void SelfLink::close(CloseCause /*cause*/, const wire::FinalState& /*final_state*/) {
   greeting_.reset();
   open_ = owes_writable_ = false;
   filling_.used = 0;

@@ -14,7 +14,7 @@ class SelfLink final : public Link, private Channel {
   Channel* connect(const wire::Name& peer, const wire::SessionState& state,
                    Duration timeout) override;
   bool poll() override;
-  void tend(Time /*now*/) override {}
+  void run_timers(Time /*now*/) override {}
   Time prepare_to_sleep(Time now) override;
   bool settled() const override { return true; }
 
@@ -31,7 +31,7 @@ class SelfLink final : public Link, private Channel {
   void verify() override {}
   bool drained() const override { return filling_.used == 0; }
   void for_each_unacknowledged(const std::function<void(ConstBytes)>& /*visit*/) override {}
-  void close(Cause cause, const wire::FinalState& final_state) override;
+  void close(CloseCause cause, const wire::FinalState& final_state) override;
 
   Host& host_;
   const wire::Name name_;

@@ -134,24 +134,26 @@ void ShmChannel::deliver_chunk(ConstBytes frame) {
   chooser_.draining.add(Clock::now() - start, frame.size());
 }
 
-Way ShmChannel::choose_way(const wire::Window& source, ConstBytes sink, bool /*rma_write*/) {
+CopyMethod ShmChannel::choose_copy_method(const wire::Window& source, ConstBytes sink,
+                                          bool /*rma_write*/) {
   // Between a device and the host, chunks are the staging that is needed anyway.
   const bool to_device = memory::device::is_marked(sink.data());
-  if (to_device != DeviceCopy::is_device_window(source)) return Way::kFrames;
+  if (to_device != DeviceCopy::is_device_window(source)) return CopyMethod::kFrames;
   if (to_device)
-    return household_.direct_copies != Settings::Choice::kNo ? Way::kSinkReads : Way::kFrames;
+    return household_.direct_copies != Settings::Choice::kNo ? CopyMethod::kSinkReads
+                                                             : CopyMethod::kFrames;
   const uint32_t filling = reader_.ring().filling_cost.load(std::memory_order_relaxed);
   const bool direct = household_.direct_copies == Settings::Choice::kYes ||
                       chooser_.prefers_direct(sink.size(), filling);
-  return direct ? Way::kHalves : Way::kFrames;
+  return direct ? CopyMethod::kHalves : CopyMethod::kFrames;
 }
 
-Copy ShmChannel::read(const wire::Window& from, Bytes into, uint32_t ticket) {
+CopyStatus ShmChannel::read(const wire::Window& from, Bytes into, uint32_t ticket) {
   if (DeviceCopy::is_device_window(from)) return device_copy().read(from, into, ticket);
   const Time start = Clock::now();
-  if (!direct_.read(from, into)) return Copy::kFailed;
+  if (!direct_.read(from, into)) return CopyStatus::kFailed;
   chooser_.reading.add(Clock::now() - start, into.size());
-  return Copy::kDone;
+  return CopyStatus::kDone;
 }
 
 DeviceCopy& ShmChannel::device_copy() {
@@ -163,7 +165,7 @@ DeviceCopy& ShmChannel::device_copy() {
   return *device_copy_;
 }
 
-wire::Window ShmChannel::open_window(ConstBytes memory, Role /*role*/) {
+wire::Window ShmChannel::open_window(ConstBytes memory, CopyRole /*role*/) {
   if (!memory::device::is_marked(memory.data())) return direct_.open_window(memory);
   if (household_.direct_copies == Settings::Choice::kNo) return {};
   return device_copy().open_window(memory);

@@ -55,13 +55,13 @@ class ShmChannel : public Channel,
   bool drained() const final { return true; }
   void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) final;
 
-  wire::Window open_window(ConstBytes memory, Role role) final;
+  wire::Window open_window(ConstBytes memory, CopyRole role) final;
   void close_window(const wire::Window& window) final;
   void revoke_windows() final;
-  Way choose_way(const wire::Window& source, ConstBytes sink, bool rma_write) final;
-  Copy read(const wire::Window& from, Bytes into, uint32_t ticket) final;
-  Copy write(const wire::Window& to, ConstBytes from, uint32_t /*ticket*/) final {
-    return direct_.write(to, from) ? Copy::kDone : Copy::kFailed;
+  CopyMethod choose_copy_method(const wire::Window& source, ConstBytes sink, bool rma_write) final;
+  CopyStatus read(const wire::Window& from, Bytes into, uint32_t ticket) final;
+  CopyStatus write(const wire::Window& to, ConstBytes from, uint32_t /*ticket*/) final {
+    return direct_.write(to, from) ? CopyStatus::kDone : CopyStatus::kFailed;
   }
 
   bool started() const { return open_; }
@@ -132,7 +132,7 @@ class ShmChannel : public Channel,
   uint8_t chunks_drained_ = 0;
   Time filling_since_ = kNever;  // if the reserved chunk is being timed
   CopyCost filling_;
-  WayChooser chooser_;
+  CopyMethodChooser chooser_;
   DirectCopy direct_;
   Mapped<Pair> pair_;
   Mapped<Home> peer_home_;

@@ -13,19 +13,19 @@ namespace {
 
 constexpr Duration kRedialPause = 1ms;
 
-const char* explain(Cause cause) {
+const char* explain(CloseCause cause) {
   switch (cause) {
-    case Cause::kClosed:
+    case CloseCause::kClosed:
       return "it closed its endpoint";
-    case Cause::kExited:
+    case CloseCause::kExited:
       return "its process ended with the endpoint open";
-    case Cause::kRefused:
+    case CloseCause::kRefused:
       return "nothing listens there any more";
-    case Cause::kWrongKey:
+    case CloseCause::kWrongKey:
       return kKeysDiffer;
-    case Cause::kWrongVersion:
+    case CloseCause::kWrongVersion:
       return "its Weft speaks another wire version";
-    case Cause::kLocalFailure:
+    case CloseCause::kLocalFailure:
       return "it cannot share memory: it has no descriptor or memory left, or changed its user";
     default:
       return "it gave up the connection after a protocol error, or for lack of memory";
@@ -58,17 +58,17 @@ Connection::Connection(ShmLink& link, Descriptor socket)
 }
 
 const std::string& Connection::key() const {
-  return key_ == Key::kOwn ? link_.key_ : link_.job_key_;
+  return key_ == KeyKind::kOwn ? link_.key_ : link_.job_key_;
 }
 
 // False if there is none, or it has been tried.
 bool Connection::take_job_key() {
-  return !link_.job_key_.empty() && std::exchange(key_, Key::kJob) == Key::kOwn;
+  return !link_.job_key_.empty() && std::exchange(key_, KeyKind::kJob) == KeyKind::kOwn;
 }
 
-std::optional<Cause> Connection::check_hello(const Note& hello) {
-  const std::optional<Cause> fault = find_fault(hello, key());
-  return fault == Cause::kWrongKey && take_job_key() ? find_fault(hello, key()) : fault;
+std::optional<CloseCause> Connection::check_hello(const Note& hello) {
+  const std::optional<CloseCause> fault = find_fault(hello, key());
+  return fault == CloseCause::kWrongKey && take_job_key() ? find_fault(hello, key()) : fault;
 }
 
 // False if it has to be tried again: a user may have only so many descriptors on their way.
@@ -95,11 +95,12 @@ void Connection::redial_later() {
 void Connection::redial() {
   try {
     Call attempt = call(peer_);
-    if (!attempt.socket && !attempt.busy) return fail({Cause::kRefused, explain(Cause::kRefused)});
+    if (!attempt.socket && !attempt.busy)
+      return fail({CloseCause::kRefused, explain(CloseCause::kRefused)});
     socket_ = std::move(attempt.socket);
     send_hello();
   } catch (const Error& error) {
-    fail({Cause::kLocalFailure, error.what()});
+    fail({CloseCause::kLocalFailure, error.what()});
   }
 }
 
@@ -115,7 +116,7 @@ void Connection::on_ready(uint32_t events) {
         continue;
       }
       if (letter.state == Letter::State::kHungUp) {
-        return state_ == State::kDialling ? redial_later() : on_goodbye(Cause::kExited);
+        return state_ == State::kDialling ? redial_later() : on_goodbye(CloseCause::kExited);
       }
       if (letter.note.type == Note::Type::kGoodbye)
         return on_goodbye(letter.note.cause, letter.note.final_state);
@@ -126,14 +127,14 @@ void Connection::on_ready(uint32_t events) {
       }
     }
   } catch (const Error& error) {
-    if (state_ != State::kParting) fail({Cause::kLocalFailure, error.what()});
+    if (state_ != State::kParting) fail({CloseCause::kLocalFailure, error.what()});
   }
 }
 
 void Connection::on_note(const Letter& letter) {
   if (!started()) return state_ == State::kAnswering ? on_hello(letter) : on_welcome(letter);
   if (letter.note.type != (state_ == State::kAnswering ? Note::Type::kReady : Note::Type::kOpen)) {
-    return fail({Cause::kViolation, "it sent a note out of turn"});
+    return fail({CloseCause::kViolation, "it sent a note out of turn"});
   }
   if (state_ == State::kAnswering) {
     const auto answer =
@@ -153,7 +154,7 @@ void Connection::on_hello(const Letter& letter) {
   if (const auto fault = check_hello(hello)) return fail({*fault, explain(*fault)});
   if (hello.type != Note::Type::kHello || hello.to != link_.name_ ||
       !hello.from.address.complete()) {
-    return fail({Cause::kViolation, "it sent a faulty hello"});
+    return fail({CloseCause::kViolation, "it sent a faulty hello"});
   }
   peer_ = hello.from;
   const Descriptor& home_memory = link_.home_memory();
@@ -165,14 +166,14 @@ void Connection::on_hello(const Letter& letter) {
 void Connection::on_welcome(const Letter& letter) {
   if (const auto fault = find_fault(letter.note, key())) return fail({*fault, explain(*fault)});
   if (letter.note.type != Note::Type::kWelcome || letter.note.from != peer_) {
-    return fail({Cause::kViolation, "it sent a faulty welcome"});
+    return fail({CloseCause::kViolation, "it sent a faulty welcome"});
   }
   start(map_enclosure<Pair>(letter.enclosures[1]), map_enclosure<Home>(letter.enclosures[0]), true);
   send_note(socket_, {.type = Note::Type::kReady, .session = session_});
 }
 
-void Connection::on_goodbye(Cause cause, const std::optional<wire::FinalState>& final_state) {
-  if (state_ == State::kDialling && cause == Cause::kWrongKey && take_job_key())
+void Connection::on_goodbye(CloseCause cause, const std::optional<wire::FinalState>& final_state) {
+  if (state_ == State::kDialling && cause == CloseCause::kWrongKey && take_job_key())
     return redial_later();
   // What the peer wrote before it went is still to be delivered. A ring holds only so much.
   const bool known_to_host = state_ != State::kAnswering;
@@ -182,20 +183,20 @@ void Connection::on_goodbye(Cause cause, const std::optional<wire::FinalState>& 
   }
   if (state_ == State::kOver || state_ == State::kParting) return;
   finish(true);
-  if (cause > Cause::kLocalFailure) cause = Cause::kViolation;
+  if (cause > CloseCause::kLocalFailure) cause = CloseCause::kViolation;
   if (known_to_host) return household_.host.on_closed(*this, {cause, explain(cause), final_state});
   const bool lost_data = final_state && final_state->loss != wire::FinalState::Loss::kNone;
   if (lost_data && peer_.address.complete()) household_.host.on_connect_abandoned(peer_);
 }
 
-void Connection::fail(const Ending& ending) {
+void Connection::fail(const CloseInfo& ending) {
   const bool known_to_host = state_ != State::kAnswering;
   close(ending.cause, {});
   if (known_to_host) return household_.host.on_closed(*this, ending);
   log::warn("refused a local peer: {}", ending.detail);
 }
 
-void Connection::close(Cause cause, const wire::FinalState& final_state) {
+void Connection::close(CloseCause cause, const wire::FinalState& final_state) {
   if (socket_)
     send_note(socket_, {.type = Note::Type::kGoodbye, .cause = cause, .final_state = final_state});
   stop(false);

@@ -26,10 +26,10 @@ class Connection final : public ShmChannel, public ListNode<Redialling>, private
   // `socket` is a call that we have answered.
   Connection(ShmLink& link, Descriptor socket);
 
-  void close(Cause cause, const wire::FinalState& final_state) override;
+  void close(CloseCause cause, const wire::FinalState& final_state) override;
 
   // Ends the channel from this side, and tells the host.
-  void fail(const Ending& ending);
+  void fail(const CloseInfo& ending);
 
   void redial();
 
@@ -41,7 +41,7 @@ class Connection final : public ShmChannel, public ListNode<Redialling>, private
   void on_ready(uint32_t events) override;
   const std::string& key() const;
   bool take_job_key();
-  std::optional<Cause> check_hello(const Note& hello);
+  std::optional<CloseCause> check_hello(const Note& hello);
   void send_hello();
   void redial_later();
   void on_hello(const Letter& letter);
@@ -49,7 +49,7 @@ class Connection final : public ShmChannel, public ListNode<Redialling>, private
   void on_note(const Letter& letter);
   bool greet(Note::Type type, std::initializer_list<const Descriptor*> enclosures);
 
-  void on_goodbye(Cause cause, const std::optional<wire::FinalState>& final_state = {});
+  void on_goodbye(CloseCause cause, const std::optional<wire::FinalState>& final_state = {});
   void finish(bool peer_gone);
   void drop_socket();
 
@@ -57,7 +57,7 @@ class Connection final : public ShmChannel, public ListNode<Redialling>, private
   wire::Name peer_;
   wire::SessionState session_;  // what a dialler tells the listener
   State state_;
-  Key key_ = Key::kOwn;
+  KeyKind key_ = KeyKind::kOwn;
 };
 
 }  // namespace weft::link::shm

@@ -54,7 +54,7 @@ bool DeviceWork::poll(Host& host) {
   return any;
 }
 
-void DeviceWork::tend(Time now) {
+void DeviceWork::run_timers(Time now) {
   if (holding_.empty() || now < next_sweep_) return;
   next_sweep_ = now + kSweepInterval;
   List<DeviceCopy, Holding> due;
@@ -132,20 +132,20 @@ bool DeviceCopy::still_offered(uint64_t key) const {
   return peers_[key % peers_.size()].key == key;
 }
 
-Copy DeviceCopy::read(const wire::Window& from, Bytes into, uint32_t ticket) {
+CopyStatus DeviceCopy::read(const wire::Window& from, Bytes into, uint32_t ticket) {
   using namespace memory::device;
-  if (!still_offered(from.key)) return Copy::kFailed;
+  if (!still_offered(from.key)) return CopyStatus::kFailed;
   const Export::Contents origin = peers_[from.key % peers_.size()].contents;
   std::atomic_signal_fence(std::memory_order_seq_cst);
   const uint64_t offset = from.address - origin.base;
   if (!still_offered(from.key) || offset > origin.size || into.size() > origin.size - offset) {
-    return Copy::kFailed;
+    return CopyStatus::kFailed;
   }
   try {
     Device& device = Device::of(into.data());
     Mapping* mapping =
         origin.iface == device.runtime().iface() ? map(device, origin, from.key) : nullptr;
-    if (mapping == nullptr) return Copy::kFailed;
+    if (mapping == nullptr) return CopyStatus::kFailed;
     std::list<Reading> started;
     Reading& reading =
         started.emplace_back(Reading{Shuttle::if_plentiful(device), mapping, from.key, ticket});
@@ -154,15 +154,15 @@ Copy DeviceCopy::read(const wire::Window& from, Bytes into, uint32_t ticket) {
     reading.shuttle.start(into.data(), mapping->address + offset, into.size());
     if (!may_go_on) {
       reading.shuttle.wait();
-      return still_offered(from.key) ? Copy::kDone : Copy::kFailed;
+      return still_offered(from.key) ? CopyStatus::kDone : CopyStatus::kFailed;
     }
     ++mapping->copies;
     readings_.splice(readings_.end(), started);
     if (!List<DeviceCopy, Copying>::holds(*this)) work_.copying_.push_back(*this);
-    return Copy::kUnderWay;
+    return CopyStatus::kUnderWay;
   } catch (const Error& error) {
     explain_once(error.what());
-    return Copy::kFailed;
+    return CopyStatus::kFailed;
   }
 }
 

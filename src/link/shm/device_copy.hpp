@@ -33,7 +33,7 @@ class DeviceWork {
 
   // Reports the copies that have ended. Returns whether there was any.
   bool poll(Host& host);
-  void tend(Time now);
+  void run_timers(Time now);
   Time next_deadline(Time now) const;
 
  private:
@@ -55,7 +55,7 @@ class DeviceCopy : public ListNode<Copying>, public ListNode<Holding> {
   // `memory` and `into` are marked.
   wire::Window open_window(ConstBytes memory);
   void close_window(const wire::Window& window);
-  Copy read(const wire::Window& from, Bytes into, uint32_t ticket);
+  CopyStatus read(const wire::Window& from, Bytes into, uint32_t ticket);
   void revoke_windows();
 
   // Also forgets its copies, and closes its mappings.

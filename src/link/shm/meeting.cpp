@@ -67,10 +67,10 @@ Note make_greeting(Note::Type type, const wire::Name& from, const wire::Name& to
   return greeting;
 }
 
-std::optional<Cause> find_fault(const Note& greeting, std::string_view key) {
-  if (greeting.version != wire::kVersion) return Cause::kWrongVersion;
+std::optional<CloseCause> find_fault(const Note& greeting, std::string_view key) {
+  if (greeting.version != wire::kVersion) return CloseCause::kWrongVersion;
   if (crypto_verify_32(prove(greeting, key).data(), greeting.proof.data()) != 0) {
-    return Cause::kWrongKey;
+    return CloseCause::kWrongKey;
   }
   return std::nullopt;
 }

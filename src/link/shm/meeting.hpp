@@ -29,7 +29,7 @@ struct Note {
   };
 
   Type type{};
-  Cause cause{};
+  CloseCause cause{};
   uint16_t version = 0;
   wire::Name from;
   wire::Name to;
@@ -44,7 +44,7 @@ Note make_greeting(Note::Type type, const wire::Name& from, const wire::Name& to
                    std::string_view key);
 
 // Why a greeting cannot be accepted, if it cannot.
-std::optional<Cause> find_fault(const Note& greeting, std::string_view key);
+std::optional<CloseCause> find_fault(const Note& greeting, std::string_view key);
 
 // Throws Error.
 Descriptor listen_as(const wire::Name& name);

@@ -12,11 +12,11 @@
 namespace weft::link::shm {
 namespace {
 
-constexpr Traits kTraits{.name = "shm",
-                         .ordered = true,
-                         .commit_delivers = true,
-                         .eager_limit = 32 * kKiB,
-                         .whole_frame = kLongestInline};
+constexpr LinkTraits kTraits{.name = "shm",
+                             .ordered = true,
+                             .commit_delivers = true,
+                             .eager_limit = 32 * kKiB,
+                             .whole_frame = kLongestInline};
 
 constexpr Duration kAttentionSpan = 500us;
 
@@ -90,14 +90,15 @@ void ShmLink::on_ready(uint32_t /*events*/) {
     }
     if (!same_user(socket)) {
       // The caller saw the user that we were when we began to listen. This sends it to the network.
-      send_note(socket, {.type = Note::Type::kGoodbye, .cause = Cause::kLocalFailure});
+      send_note(socket, {.type = Note::Type::kGoodbye, .cause = CloseCause::kLocalFailure});
       continue;
     }
     try {
       if (has_fallback_) require_spare(socket);
       add_connection(std::move(socket));
     } catch (const Error& error) {
-      if (socket) send_note(socket, {.type = Note::Type::kGoodbye, .cause = Cause::kLocalFailure});
+      if (socket)
+        send_note(socket, {.type = Note::Type::kGoodbye, .cause = CloseCause::kLocalFailure});
       log::warn("refused a local peer: {}", error.what());
     }
   }
@@ -108,7 +109,7 @@ void ShmLink::turn_away() {
   spare_.reset();
   if (const Descriptor socket = answer(listener_)) {
     log::warn("refused a local peer: no file descriptor is left (see ulimit -n)");
-    send_note(socket, {.type = Note::Type::kGoodbye, .cause = Cause::kLocalFailure});
+    send_note(socket, {.type = Note::Type::kGoodbye, .cause = CloseCause::kLocalFailure});
   } else if (errno == EMFILE || errno == ENFILE) {
     // Another thread has taken the spare. Only closing the listener still ends the callers' wait.
     log::warn("no more local peers are taken: no file descriptor is left (see ulimit -n)");
@@ -162,7 +163,7 @@ bool ShmLink::poll() {
     }
     moved = true;
     if (!channel.deliver()) [[unlikely]] {
-      static_cast<Connection&>(channel).fail({Cause::kViolation, "it wrote a faulty record"});
+      static_cast<Connection&>(channel).fail({CloseCause::kViolation, "it wrote a faulty record"});
     }
   }
   if (!household_.starved.empty()) moved |= feed_starved();
@@ -183,7 +184,7 @@ bool ShmLink::feed_starved() {
   return any;
 }
 
-void ShmLink::tend(Time now) {
+void ShmLink::run_timers(Time now) {
   if (std::exchange(asleep_, false)) household_.home->asleep.store(0, std::memory_order_relaxed);
 
   while (!doubtful_.empty() && doubtful_.front().second_look_at <= now) {
@@ -198,7 +199,7 @@ void ShmLink::tend(Time now) {
     if (now - channel.last_traffic > kAttentionSpan) neglect(channel, now);
   }
 
-  household_.device_work.tend(now);
+  household_.device_work.run_timers(now);
   while (!redialling_.empty() && redialling_.front().redial_at <= now) {
     redialling_.pop_front()->redial();
   }

@@ -26,7 +26,7 @@ class ShmLink final : public Link, private Watcher {
   Channel* connect(const wire::Name& peer, const wire::SessionState& state,
                    Duration timeout) override;
   bool poll() override;
-  void tend(Time now) override;
+  void run_timers(Time now) override;
   Time prepare_to_sleep(Time now) override;
   bool settled() const override { return true; }
 
@@ -67,7 +67,8 @@ class ShmLink final : public Link, private Watcher {
   Descriptor spare_;  // given up to turn a caller away when descriptors run out
   Descriptor home_memory_;
   tsl::robin_pg_map<const Connection*, std::unique_ptr<Connection>> connections_;
-  std::vector<const Connection*> buried_;  // freed at the next tend, when no call is using them
+  std::vector<const Connection*>
+      buried_;  // freed at the next run_timers, when no call is using them
 };
 
 }  // namespace weft::link::shm

@@ -37,7 +37,7 @@ class CopyCost {
   uint32_t cost_ = 0;
 };
 
-class WayChooser {
+class CopyMethodChooser {
  public:
   // Whether the next `size` bytes should be copied directly, half by each side.
   // `filling` is what the source says that its copies into the chunks cost.

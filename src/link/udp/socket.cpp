@@ -76,7 +76,8 @@ wire::SocketAddress scoped(const wire::Address& address, unsigned interface) {
   return result;
 }
 
-Socket::Socket(const Interface& interface, const Settings& settings, bool pinned, net::PortUse use)
+Socket::Socket(const LinkInterface& interface, const Settings& settings, bool pinned,
+               net::PortUse use)
     : descriptor_(Descriptor::open([&] {
         return ::socket(interface.address.family(), SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
       })) {

@@ -36,7 +36,7 @@ class Socket {
  public:
   // Binds. With `pinned`, packets leave by this interface whatever the routing table prefers.
   // Throws Error.
-  Socket(const Interface& interface, const Settings& settings, bool pinned,
+  Socket(const LinkInterface& interface, const Settings& settings, bool pinned,
          net::PortUse use = net::PortUse::kListening);
 
   int fd() const { return descriptor_.get(); }

@@ -40,7 +40,8 @@ void Port::on_ready(uint32_t events) {
   if (!linked()) ready_.push_back(*this);
 }
 
-SocketSet::SocketSet(Poller& poller, std::vector<Interface> interfaces, const Settings& settings)
+SocketSet::SocketSet(Poller& poller, std::vector<LinkInterface> interfaces,
+                     const Settings& settings)
     : poller_(poller), interfaces_(std::move(interfaces)), settings_(settings) {
   settings_.set_key({});
   for (size_t route = 0; route < routes(); ++route) {
@@ -50,7 +51,7 @@ SocketSet::SocketSet(Poller& poller, std::vector<Interface> interfaces, const Se
 }
 
 std::unique_ptr<Port> SocketSet::open(size_t route, net::PortUse use) {
-  Interface interface = interfaces_[route];
+  LinkInterface interface = interfaces_[route];
   if (use == net::PortUse::kSending) interface.address.port = 0;
   return std::make_unique<Port>(Socket(interface, settings_, route != 0, use), route, poller_,
                                 ready_);

@@ -56,9 +56,9 @@ class Port final : public Watcher, public ListNode<> {
 class SocketSet {
  public:
   // Throws Error.
-  SocketSet(Poller& poller, std::vector<Interface> interfaces, const Settings& settings);
+  SocketSet(Poller& poller, std::vector<LinkInterface> interfaces, const Settings& settings);
 
-  const std::vector<Interface>& interfaces() const { return interfaces_; }
+  const std::vector<LinkInterface>& interfaces() const { return interfaces_; }
   size_t routes() const { return interfaces_.size(); }
   Port& listener(size_t route) const { return *ports_[route]; }
   List<Port>& ready() { return ready_; }
@@ -90,7 +90,7 @@ class SocketSet {
   void close_released();
 
   Poller& poller_;
-  std::vector<Interface> interfaces_;
+  std::vector<LinkInterface> interfaces_;
   Settings settings_;
   List<Port> ready_;
   std::vector<std::unique_ptr<Port>> ports_;  // lane 0 of every route, then lane 1, and so on

@@ -19,19 +19,19 @@ namespace {
 constexpr size_t kMostCredit = 4 * kMiB;
 
 // Where the MTU is too small for the least of these, each datagram goes in pieces.
-size_t datagram_size(const Interface& interface) {
+size_t datagram_size(const LinkInterface& interface) {
   const size_t headers = interface.address.family() == AF_INET ? 28 : 48;
   return std::clamp(interface.mtu - headers, wire::kSafeDatagram, wire::kMaxDatagram);
 }
 
-std::vector<Interface> checked_interfaces(const Options& options) {
-  std::vector<Interface> interfaces = options.interfaces;
+std::vector<LinkInterface> checked_interfaces(const LinkOptions& options) {
+  std::vector<LinkInterface> interfaces = options.interfaces;
   if (interfaces.empty()) throw Error(EINVAL, "the udp link needs an interface");
   if (interfaces.size() > wire::kMaxRoutes) {
     log::warn("udp: using the first {} of {} interfaces", wire::kMaxRoutes, interfaces.size());
     interfaces.resize(wire::kMaxRoutes);
   }
-  for (Interface& interface : interfaces) {
+  for (LinkInterface& interface : interfaces) {
     if (!interface.address.with_port(1).complete()) {
       throw Error(EINVAL, fmt::format("{} is not a host's address", interface.address.host_text()));
     }
@@ -59,7 +59,7 @@ size_t affinity(const wire::Address& left, const wire::Address& right) {
 
 }  // namespace
 
-Station::Station(UdpLink& its_link, Host& its_host, const Options& options)
+Station::Station(UdpLink& its_link, Host& its_host, const LinkOptions& options)
     : ChannelTable(its_link, its_host, options),
       sockets(host.poller(), checked_interfaces(options), options.settings) {
   commons.credit = reliable::CreditShare(credit_of(sockets));
@@ -79,7 +79,7 @@ void Station::note_traffic() {
 wire::TransportParameters Station::terms() const {
   wire::TransportParameters terms{.datagram_size = wire::kMaxDatagram,
                                   .credit = commons.credit.opening()};
-  for (const Interface& interface : sockets.interfaces()) {
+  for (const LinkInterface& interface : sockets.interfaces()) {
     terms.datagram_size =
         std::min(terms.datagram_size, static_cast<uint16_t>(datagram_size(interface)));
     if (&interface != &sockets.interfaces().front()) {
@@ -91,7 +91,7 @@ wire::TransportParameters Station::terms() const {
 
 std::vector<wire::SocketAddress> Station::destinations(
     const wire::SocketAddress& first, const wire::TransportParameters& peer) const {
-  const std::vector<Interface>& interfaces = sockets.interfaces();
+  const std::vector<LinkInterface>& interfaces = sockets.interfaces();
   std::vector<wire::SocketAddress> result{first};
   // Each further interface takes the peer's that looks nearest, and of equals the least used.
   std::array<size_t, wire::kMaxRoutes> uses{};

@@ -16,7 +16,7 @@ class UdpLink;
 class Station final : public packet::ChannelTable {
  public:
   // Binds. Throws Error.
-  Station(UdpLink& its_link, Host& its_host, const Options& options);
+  Station(UdpLink& its_link, Host& its_host, const LinkOptions& options);
   ~Station() { destroy_channels(); }
 
   void note_traffic() override;

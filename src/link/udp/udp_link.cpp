@@ -10,7 +10,7 @@
 namespace weft::link::udp {
 namespace {
 
-constexpr Traits kTraits{"udp", false, false, 64 * kKiB};
+constexpr LinkTraits kTraits{"udp", false, false, 64 * kKiB};
 
 // What one call reads from one socket. Each datagram counts as at least kLeastCharge.
 constexpr size_t kReadBudget = 256 * kKiB;
@@ -45,7 +45,7 @@ class Caller final : public packet::UnknownSender {
 
 }  // namespace
 
-UdpLink::UdpLink(Host& host, const Options& options)
+UdpLink::UdpLink(Host& host, const LinkOptions& options)
     : Link(kTraits),
       station_(*this, host, options),
       hot_(&station_.sockets.listener(0)),
@@ -96,7 +96,7 @@ bool UdpLink::poll() {
   return false;
 }
 
-void UdpLink::tend(Time now) {
+void UdpLink::run_timers(Time now) {
   ++station_.polls;  // an idle link gets no others, and a channel may be waiting for its next turn
   station_.now = now;
   const Station::Running running(station_);
@@ -117,7 +117,8 @@ Time UdpLink::prepare_to_sleep(Time now) {
   ++station_.polls;
   polls_awake_ = polls_to_skip_ = 0;
   station_.now = now;
-  // The host may not be called from here, so a channel that has news for it leaves that to tend.
+  // The host may not be called from here, so a channel that has news for it leaves that to
+  // run_timers.
   for (packet::PacketChannel& channel : station_.pending) channel.serve_quietly();
   if (!station_.pending.empty() || !station_.sockets.ready().empty()) return now;
   const Time next = std::max(station_.timers.next(), now);

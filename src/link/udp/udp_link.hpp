@@ -22,7 +22,7 @@ namespace weft::link::udp {
 class UdpLink final : public Link {
  public:
   // Binds. Throws Error. The host's poller must outlive the link.
-  UdpLink(Host& host, const Options& options);
+  UdpLink(Host& host, const LinkOptions& options);
   ~UdpLink() override;
 
   wire::Name name() const { return station_.name; }
@@ -32,7 +32,7 @@ class UdpLink final : public Link {
   Channel* connect(const wire::Name& peer, const wire::SessionState& state,
                    Duration timeout) override;
   bool poll() override;
-  void tend(Time now) override;
+  void run_timers(Time now) override;
   Time prepare_to_sleep(Time now) override;
   bool settled() const override { return station_.closing == 0; }
   std::string dial_advice(const wire::Name& peer) override;

@@ -14,7 +14,7 @@ namespace weft::link::verbs {
 template <class Base>
 class VerbsChannel : public Base, protected CopyPath {
  public:
-  wire::Window open_window(ConstBytes memory, Role role) override {
+  wire::Window open_window(ConstBytes memory, CopyRole role) override {
     return copies().open_window(memory, role);
   }
   void close_window(const wire::Window& window) final {
@@ -26,17 +26,18 @@ class VerbsChannel : public Base, protected CopyPath {
 
   // Reading saves the trip of a grant, so only an RMA write is written. A GPU always reads, since
   // its own side must know when the bytes have come.
-  Way choose_way(const wire::Window& /*source*/, ConstBytes sink, bool rma_write) final {
+  CopyMethod choose_copy_method(const wire::Window& /*source*/, ConstBytes sink,
+                                bool rma_write) final {
     const Capabilities& can = link_.device->can();
     if (rma_write && can.writes && !memory::device::is_marked(sink.data()))
-      return Way::kSourceWrites;
-    return can.reads ? Way::kSinkReads : Way::kFrames;
+      return CopyMethod::kSourceWrites;
+    return can.reads ? CopyMethod::kSinkReads : CopyMethod::kFrames;
   }
 
-  Copy read(const wire::Window& from, Bytes into, uint32_t ticket) final {
+  CopyStatus read(const wire::Window& from, Bytes into, uint32_t ticket) final {
     return copies().start(false, from, into, ticket);
   }
-  Copy write(const wire::Window& to, ConstBytes from, uint32_t ticket) final {
+  CopyStatus write(const wire::Window& to, ConstBytes from, uint32_t ticket) final {
     return copies().start(true, to, from, ticket);
   }
 

@@ -21,18 +21,18 @@ class Correspondent final : public packet::UnknownSender {
 };
 
 // The contexts of an endpoint have one qkey, and differ in their queue pairs.
-uint32_t qkey_for(const Options& options) {
+uint32_t qkey_for(const LinkOptions& options) {
   return options.context != 0 && options.siblings ? options.siblings->address.qkey : make_qkey();
 }
 
 }  // namespace
 
-Equipment::Equipment(Host& host, const Options& options, Mailbox::Service service)
+Equipment::Equipment(Host& host, const LinkOptions& options, Mailbox::Service service)
     : device(options.device),
       copy_slots(*device, statistics),
       mailbox(*device, host.poller(), service, qkey_for(options)) {}
 
-VerbsLink::VerbsLink(const Traits& traits, Host& its_host, const Options& options,
+VerbsLink::VerbsLink(const LinkTraits& traits, Host& its_host, const LinkOptions& options,
                      Mailbox::Service service)
     : Link(traits), Equipment(its_host, options, service), ChannelTable(*this, its_host, options) {
   take_name(mailbox.address());
@@ -60,7 +60,7 @@ Channel* VerbsLink::connect(const wire::Name& peer, const wire::SessionState& st
   return ChannelTable::connect(peer, state, timeout);
 }
 
-void VerbsLink::tend(Time time) {
+void VerbsLink::run_timers(Time time) {
   now = time;
   device->registrations().collect(now);
   if (now - last_traffic > kKeepSpareBlocks) commons.blocks.trim(0);
@@ -72,7 +72,7 @@ void VerbsLink::tend(Time time) {
   if (timers.next() > now) return;
   poll();  // what has arrived may be what a timer waits for
   const Running running(*this);
-  run_timers();
+  ChannelTable::run_timers();
   wind_up();
 }
 

@@ -28,7 +28,7 @@ struct Route {
 
 // Channels use these, so they are made before the table and go after it.
 struct Equipment {
-  Equipment(Host& host, const Options& options, Mailbox::Service service);
+  Equipment(Host& host, const LinkOptions& options, Mailbox::Service service);
 
   std::shared_ptr<Device> device;
   Statistics statistics;
@@ -41,7 +41,7 @@ class VerbsLink : public Link, public Equipment, public packet::ChannelTable {
   ~VerbsLink() override;
 
   Channel* connect(const wire::Name& peer, const wire::SessionState& state, Duration timeout) final;
-  void tend(Time time) final;
+  void run_timers(Time time) final;
   Time prepare_to_sleep(Time time) final;
   bool settled() const final { return closing == 0; }
   CacheUse cache_use() const final;
@@ -59,7 +59,8 @@ class VerbsLink : public Link, public Equipment, public packet::ChannelTable {
 
  protected:
   // Throws Error. The host's poller must outlive the link.
-  VerbsLink(const Traits& traits, Host& its_host, const Options& options, Mailbox::Service service);
+  VerbsLink(const LinkTraits& traits, Host& its_host, const LinkOptions& options,
+            Mailbox::Service service);
 
   // Whether poll has work that no completion will announce.
   virtual bool has_work() const { return false; }

@@ -56,7 +56,7 @@ int Partnership::shut_down() {
   const engine::Worker::Intrusion intrusion(worker());
   if (state_ == State::kIdle) return -FI_ENOTCONN;
   const bool was_connected = std::exchange(state_, State::kOver) == State::kConnected;
-  worker().leave(link::Cause::kClosed, station_.closing_deadline());
+  worker().leave(link::CloseCause::kClosed, station_.closing_deadline());
   // Both sides get the event once, whichever was first. Callers wait for it.
   if (was_connected) station_.events()->post_connection(FI_SHUTDOWN, endpoint_, {});
   return 0;

@@ -144,7 +144,7 @@ int Endpoint::drain_and_report() {
   partnership_.reset();
   {
     const engine::Worker::Intrusion intrusion(worker());
-    worker().leave(link::Cause::kClosed, station_->closing_deadline());
+    worker().leave(link::CloseCause::kClosed, station_->closing_deadline());
     if (!worker().losses().loss_at_close()) return 0;
   }
   for (const Binding& binding : bindings_) {

@@ -67,7 +67,7 @@ Station::~Station() {
     if (addresses_) addresses_->dismiss(closing);
     guard([&] {
       const engine::Worker::Intrusion intrusion(closing);
-      closing.leave(link::Cause::kClosed, deadline);
+      closing.leave(link::CloseCause::kClosed, deadline);
       return 0;
     });
     domain_->workers().remove(closing);

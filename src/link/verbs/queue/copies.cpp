@@ -78,12 +78,12 @@ Copies::~Copies() {
   }
 }
 
-wire::Window Copies::open_window(ConstBytes memory, Role role) {
+wire::Window Copies::open_window(ConstBytes memory, CopyRole role) {
   const Capabilities& can = slots_.device_.can();
-  if (!(role == Role::kSource ? can.reads : can.writes)) return {};
+  if (!(role == CopyRole::kSource ? can.reads : can.writes)) return {};
   Pin pin = slots_.device_.registrations().pin(
       memory,
-      role == Role::kSource ? kSourceAccess : IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+      role == CopyRole::kSource ? kSourceAccess : IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
   if (!pin) return {};
   const wire::Window window{address_of(memory), kIsWindow | pin.remote_key};
   windows_.emplace(std::pair(window.address, window.key), std::move(pin));
@@ -101,16 +101,17 @@ void Copies::revoke() {
   while (!queued_.empty()) finish(queued_, queued_.begin(), false);
 }
 
-Copy Copies::start(bool write, const wire::Window& remote, ConstBytes local, uint32_t ticket) {
+CopyStatus Copies::start(bool write, const wire::Window& remote, ConstBytes local,
+                         uint32_t ticket) {
   const Capabilities& can = slots_.device_.can();
-  if (!(write ? can.writes : can.reads)) return Copy::kFailed;
-  if (local.empty()) return Copy::kDone;
+  if (!(write ? can.writes : can.reads)) return CopyStatus::kFailed;
+  if (local.empty()) return CopyStatus::kDone;
   Pin pin = slots_.device_.registrations().pin(
       local, write ? kSourceAccess : unsigned{IBV_ACCESS_LOCAL_WRITE});
-  if (!pin) return Copy::kFailed;
+  if (!pin) return CopyStatus::kFailed;
   queued_.push_back({ticket, write, remote, local, std::move(pin)});
   advance();
-  return Copy::kUnderWay;
+  return CopyStatus::kUnderWay;
 }
 
 size_t Copies::next_size(const Transfer& transfer) const {

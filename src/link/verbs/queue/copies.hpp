@@ -84,12 +84,12 @@ class Copies : public ListNode<> {
       : slots_(slots), path_(path), handle_(std::move(handle)) {}
   ~Copies();
 
-  wire::Window open_window(ConstBytes memory, Role role);
+  wire::Window open_window(ConstBytes memory, CopyRole role);
   void close_window(const wire::Window& window);
   bool has_windows() const { return !windows_.empty(); }
   void revoke();
 
-  Copy start(bool write, const wire::Window& remote, ConstBytes local, uint32_t ticket);
+  CopyStatus start(bool write, const wire::Window& remote, ConstBytes local, uint32_t ticket);
   bool copying() const { return !queued_.empty() || !posted_.empty(); }
 
   // Posts what can be posted.

@@ -150,12 +150,12 @@ void SrdChannel::on_send_error(const Letter& letter, const ibv_wc& completion) {
   }
   if (state_ == State::kClosing) return forget();
   if (reason == EfaStatus::kNoSuchQueuePair) {
-    return end({Cause::kRefused, is_open() ? "its queue pair is closed: the process has gone"
-                                           : "nothing listens at its queue pair"});
+    return end({CloseCause::kRefused, is_open() ? "its queue pair is closed: the process has gone"
+                                                : "nothing listens at its queue pair"});
   }
   unreachable_ = is_silence(reason);
   if (!unreachable_) {
-    return end({Cause::kLocalFailure, "a send failed: " + link_.device->explain(completion)});
+    return end({CloseCause::kLocalFailure, "a send failed: " + link_.device->explain(completion)});
   }
   // It is repeated, and so FI_WEFT_PEER_TIMEOUT decides.
   note_error(completion);

@@ -3,7 +3,7 @@
 namespace weft::link::verbs {
 namespace {
 
-constexpr Traits kSrdTraits{
+constexpr LinkTraits kSrdTraits{
     .name = "verbs", .eager_limit = 64 * kKiB, .device_copies = true, .device_acknowledges = true};
 
 // Looked at in one poll. Each then goes to the end of the line.
@@ -11,7 +11,7 @@ constexpr int kMostFed = 16;
 
 }  // namespace
 
-SrdLink::SrdLink(Host& its_host, const Options& options)
+SrdLink::SrdLink(Host& its_host, const LinkOptions& options)
     : VerbsLink(kSrdTraits, its_host, options, Mailbox::Service::kSrd) {}
 
 wire::TransportParameters SrdLink::terms() const {

@@ -17,7 +17,7 @@ namespace weft::link::verbs {
 
 class SrdLink final : public VerbsLink {
  public:
-  SrdLink(Host& its_host, const Options& options);
+  SrdLink(Host& its_host, const LinkOptions& options);
   ~SrdLink() override { destroy_channels(); }
 
   bool poll() override;

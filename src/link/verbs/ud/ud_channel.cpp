@@ -61,7 +61,7 @@ void UdChannel::serve_quietly() {
   if (!copies_ || !copies_->has_news()) ReliableChannel::serve_quietly();
 }
 
-wire::Window UdChannel::open_window(ConstBytes memory, Role role) {
+wire::Window UdChannel::open_window(ConstBytes memory, CopyRole role) {
   if (target_) target_->touch();
   return VerbsChannel::open_window(memory, role);
 }

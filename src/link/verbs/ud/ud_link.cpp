@@ -9,7 +9,7 @@
 namespace weft::link::verbs {
 namespace {
 
-constexpr Traits kUdTraits{.name = "verbs", .eager_limit = 32 * kKiB, .device_copies = true};
+constexpr LinkTraits kUdTraits{.name = "verbs", .eager_limit = 32 * kKiB, .device_copies = true};
 
 // Credit counts bytes, and receives count packets. The shortest packet costs about this much.
 constexpr size_t kCreditPerReceive = 512;
@@ -31,7 +31,7 @@ bool is_signed(ConstBytes packet) {
 
 }  // namespace
 
-UdLink::UdLink(Host& its_host, const Options& options)
+UdLink::UdLink(Host& its_host, const LinkOptions& options)
     : VerbsLink(kUdTraits, its_host, options, Mailbox::Service::kUd),
       pairs(*device, mailbox.completions(), statistics, options.settings.verbs_connections),
       last_mark_(static_cast<uint32_t>(random_u64()) & ~kHalfBits) {

@@ -16,7 +16,7 @@ namespace weft::link::verbs {
 
 class UdLink final : public VerbsLink {
  public:
-  UdLink(Host& its_host, const Options& options);
+  UdLink(Host& its_host, const LinkOptions& options);
   ~UdLink() override { destroy_channels(); }
 
   bool poll() override;
