@@ -8,21 +8,21 @@ namespace {
 // An offered write costs a round trip in which nothing else goes to that peer.
 constexpr size_t kLeastOfferedWrite = 128 * kKiB;
 
-std::string_view explain(wire::Status status) {
+std::string_view explain(wire::ReplyStatus status) {
   switch (status) {
-    case wire::Status::kUnknownKey:
+    case wire::ReplyStatus::kUnknownKey:
       return "no open region has that key";
-    case wire::Status::kOutOfRange:
+    case wire::ReplyStatus::kOutOfRange:
       return "the range is outside the region";
-    case wire::Status::kNoRight:
+    case wire::ReplyStatus::kNoRight:
       return "the region was not registered for that access";
-    case wire::Status::kRevoked:
+    case wire::ReplyStatus::kRevoked:
       return "the region was closed meanwhile";
-    case wire::Status::kClosing:
+    case wire::ReplyStatus::kClosing:
       return "its endpoint is closing";
-    case wire::Status::kNotEnabled:
+    case wire::ReplyStatus::kNotEnabled:
       return "too much CQ data waits for a receive context that is not enabled";
-    case wire::Status::kDone:
+    case wire::ReplyStatus::kDone:
       break;
   }
   wire::violation("a reply with an unknown status");
@@ -109,13 +109,13 @@ class Access final : public Operation {
     if (outflow_.on_copied(done)) peer().pump_at_next_poll();
   }
 
-  void on_reply(wire::Status status) override {
+  void on_reply(wire::ReplyStatus status) override {
     if (!transmitted_ && !offered()) wire::violation("a reply before the whole request");
-    if (status == wire::Status::kDone) {
+    if (status == wire::ReplyStatus::kDone) {
       if (result_.size() != 0) wire::violation("a reply in place of data");
       return succeed();
     }
-    abort({status == wire::Status::kClosing ? FI_ECONNRESET : FI_EACCES,
+    abort({status == wire::ReplyStatus::kClosing ? FI_ECONNRESET : FI_EACCES,
            ErrorText::format("peer {} refused access to {} bytes at {:#x} with key {:#x}: {}",
                              peer().name(), ranges_[0].size, ranges_[0].address, ranges_[0].key,
                              explain(status))});
@@ -141,7 +141,7 @@ class Access final : public Operation {
   }
 
  private:
-  bool offered() const { return (frame_.header.flags & wire::kOffered) != 0; }
+  bool offered() const { return (frame_.header.flags & wire::kRendezvous) != 0; }
   bool awaits_result() const { return transmitted_ && result_.size() != 0; }
 
   void finish_if_complete() {
@@ -154,15 +154,16 @@ class Access final : public Operation {
 
   bool write_head() {
     frame_.token = token();
-    const wire::Window window = payload_.size() < kLeastOfferedWrite
-                                    ? wire::Window{}
-                                    : outflow_.open_window(payload_.segments(), payload_.size());
+    const wire::RemoteBuffer window =
+        payload_.size() < kLeastOfferedWrite
+            ? wire::RemoteBuffer{}
+            : outflow_.expose_buffer(payload_.segments(), payload_.size());
     const size_t head = sizeof frame_ + frame_.range_count * sizeof(wire::RemoteRange) +
                         (window ? sizeof window : 0);
     const Bytes room = begin(head, window ? 0 : payload_.size());
     if (room.empty()) return false;
     frame_.header = peer().next_header(frame_.header.opcode,
-                                       frame_flags(flags_) | (window ? wire::kOffered : 0));
+                                       frame_flags(flags_) | (window ? wire::kRendezvous : 0));
     std::byte* next = store(room.data(), frame_);
     for (size_t i = 0; i < frame_.range_count; ++i) next = store(next, ranges_[i]);
     if (window) store(next, window);

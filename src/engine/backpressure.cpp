@@ -20,7 +20,7 @@ Backpressure::Backpressure(Commons& commons)
 
 void Backpressure::throttle(Peer& sender) noexcept {
   const bool stop = budget_.exceeded() && sender.unexpected_bytes > kAllowancePerPeer;
-  const Throttle level = stop ? Throttle::kNoMessages : Throttle::kOffersOnly;
+  const Throttle level = stop ? Throttle::kNoMessages : Throttle::kRtsOnly;
   if (level <= sender.throttle()) return;
   if (stop) budget_.start_holding_back(commons_.recently);
   if (!List<Peer, Throttled>::holds(sender)) throttled_.push_back(sender);
@@ -29,7 +29,7 @@ void Backpressure::throttle(Peer& sender) noexcept {
 
 void Backpressure::relax(Peer& sender) noexcept {
   const auto let_offer = [](Peer& peer) {
-    if (peer.throttle() == Throttle::kNoMessages) peer.send_throttle(Throttle::kOffersOnly);
+    if (peer.throttle() == Throttle::kNoMessages) peer.send_throttle(Throttle::kRtsOnly);
   };
   if (sender.unexpected_bytes <= kAllowancePerPeer / 2) let_offer(sender);
   if (budget_.holding_back() && budget_.used() <= budget_.limit() / 4 * 3) {

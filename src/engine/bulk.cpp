@@ -23,17 +23,17 @@ bool worth_a_window(const Peer& peer, ConstBytes bytes) {
 
 void Passage::close() {
   if (!peer().connected()) return;
-  if (copying()) peer().channel()->revoke_windows();
+  if (copying()) peer().channel()->revoke_buffers();
   if (own_window_ && generation_ == peer().generation())
-    peer().channel()->close_window(own_window_);
+    peer().channel()->unexpose_buffer(own_window_);
 }
 
 void Passage::open_own_window(ConstBytes memory, link::CopyRole role) {
-  own_window_ = peer().channel()->open_window(memory, role);
+  own_window_ = peer().channel()->expose_buffer(memory, role);
   generation_ = peer().generation();
 }
 
-const wire::Window& Outflow::open_window(memory::Segments payload, size_t size) {
+const wire::RemoteBuffer& Outflow::expose_buffer(memory::Segments payload, size_t size) {
   const Bytes bytes = contiguous(payload, 0, size);
   if (generation_ != peer().generation()) own_window_ = {};
   if (!own_window_ && worth_a_window(peer(), bytes))
@@ -81,8 +81,8 @@ void Outflow::report_placed(size_t size) {
   peer().send_control({{wire::Opcode::kPlaced}, sink_, 0, size});
 }
 
-void Fetch::start(wire::Token source_token, const wire::Window& source, memory::Segments memory,
-                  size_t offset, size_t size, bool rma_write) {
+void Fetch::start(wire::Token source_token, const wire::RemoteBuffer& source,
+                  memory::Segments memory, size_t offset, size_t size, bool rma_write) {
   link::Channel& channel = *peer().channel();
   source_token_ = source_token;
   memory_ = contiguous(memory, offset, size);
@@ -132,14 +132,14 @@ void Fetch::on_copied(bool done, Intake& intake) {
   peer().send_bulk(owner_);
 }
 
-void Fetch::grant(size_t end, const wire::Window& window) {
+void Fetch::grant(size_t end, const wire::RemoteBuffer& window) {
   granted_ = end;
-  peer().send_control({{wire::Opcode::kGrant}, source_token_, owner_.token(), end, window});
+  peer().send_control({{wire::Opcode::kCts}, source_token_, owner_.token(), end, window});
 }
 
 void Fetch::revoke_window() {
   revoked_ = true;
-  if (peer().traits().device_copies) peer().channel()->revoke_windows();
+  if (peer().traits().device_copies) peer().channel()->revoke_buffers();
 }
 
 void Fetch::count_read(size_t size, Intake& intake) {

@@ -19,7 +19,7 @@ class Passage {
   Passage(const Passage&) = delete;
   Passage& operator=(const Passage&) = delete;
 
-  const wire::Window& own_window() const { return own_window_; }
+  const wire::RemoteBuffer& own_window() const { return own_window_; }
   bool copying() const { return copying_ != 0; }
 
  protected:
@@ -32,7 +32,7 @@ class Passage {
   void open_own_window(ConstBytes memory, link::CopyRole role);
 
   Exchange& owner_;
-  wire::Window own_window_;
+  wire::RemoteBuffer own_window_;
   uint32_t generation_ = 0;  // of the channel that has that window
   size_t copying_ = 0;       // bytes of the copy that is under way
 
@@ -46,7 +46,7 @@ class Outflow : public Passage {
   using Passage::Passage;
 
   // A window on the first `size` bytes, if they are in one piece and worth it.
-  const wire::Window& open_window(memory::Segments payload, size_t size);
+  const wire::RemoteBuffer& expose_buffer(memory::Segments payload, size_t size);
 
   // Throws wire::Violation if it asks for more than `size`, or for less than before.
   void on_grant(const wire::ControlFrame& grant, size_t size);
@@ -63,7 +63,7 @@ class Outflow : public Passage {
   void report_placed(size_t size);
 
   wire::Token sink_ = 0;
-  wire::Window window_;
+  wire::RemoteBuffer window_;
   size_t sent_ = 0;
   size_t end_ = 0;
 };
@@ -75,7 +75,7 @@ class Fetch : public Passage {
 
   // Asks for `size` bytes, to be put at `offset` in `memory`. If some are left for `transmit` to
   // read, the owner is queued for that.
-  void start(wire::Token source_token, const wire::Window& source, memory::Segments memory,
+  void start(wire::Token source_token, const wire::RemoteBuffer& source, memory::Segments memory,
              size_t offset, size_t size, bool rma_write = false);
 
   // Reads our part and counts it. Returns true once that is done, given up, or under way.
@@ -94,13 +94,13 @@ class Fetch : public Passage {
   void stop_copying() { source_ = {}; }
 
  private:
-  void grant(size_t end, const wire::Window& window = {});
+  void grant(size_t end, const wire::RemoteBuffer& window = {});
   void revoke_window();
   void count_read(size_t size, Intake& intake);
 
   wire::Token source_token_ = 0;
   bool revoked_ = false;
-  wire::Window source_;
+  wire::RemoteBuffer source_;
   Bytes memory_;
   size_t granted_ = 0;
   size_t read_from_ = 0;  // our part is read from its end backwards, so a further grant follows on

@@ -22,7 +22,7 @@ void Delivery::follow(Peer& sender, Receives& receives, const Placement& placeme
 
 void Delivery::grant(Peer& sender, Receives& receives, const Placement& placement,
                      const Envelope& envelope, wire::Token sender_token,
-                     const wire::Window& window) {
+                     const wire::RemoteBuffer& window) {
   if (placement.size == 0) {
     receives.finish(placement, sender, envelope);
     return sender.decline(sender_token);

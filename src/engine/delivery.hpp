@@ -14,7 +14,8 @@ class Delivery final : public Exchange {
 
   // For an offer: asks for as much as fits.
   static void grant(Peer& sender, Receives& receives, const Placement& placement,
-                    const Envelope& envelope, wire::Token sender_token, const wire::Window& window);
+                    const Envelope& envelope, wire::Token sender_token,
+                    const wire::RemoteBuffer& window);
 
   Delivery(Peer& sender, Receives& receives, const Placement& placement, const Envelope& envelope,
            wire::Token sender_token, size_t expected);

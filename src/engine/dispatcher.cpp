@@ -45,7 +45,7 @@ void Dispatcher::apply(Peer& peer, Opcode opcode, ConstBytes frame) {
       return inbox_.on_message(peer, frame);
     case Opcode::kBegin:
       return inbox_.on_begin(peer, frame);
-    case Opcode::kOffer:
+    case Opcode::kRts:
       return inbox_.on_offer(peer, frame);
     case Opcode::kWrite:
       return target_.on_write(peer, frame);
@@ -67,7 +67,7 @@ void Dispatcher::apply(Peer& peer, Opcode opcode, ConstBytes frame) {
       return losses_.report_inbound(peer);
     case Opcode::kThrottle:
     case Opcode::kLeaving:
-    case Opcode::kGrant:
+    case Opcode::kCts:
     case Opcode::kPlaced:
     case Opcode::kSource:
     case Opcode::kReply:
@@ -86,10 +86,10 @@ void Dispatcher::apply_control(Peer& peer, const wire::ControlFrame& frame) {
   if (opcode == Opcode::kLeaving) return on_leaving(peer, frame.value != 0);
   Exchange* exchange = find_exchange(peer, frame.token);
   if (exchange == nullptr) return;
-  if (opcode == Opcode::kGrant) return exchange->on_grant(frame);
+  if (opcode == Opcode::kCts) return exchange->on_grant(frame);
   if (opcode == Opcode::kPlaced) return exchange->on_placed(frame.value);
   if (opcode == Opcode::kSource) return exchange->on_source(frame);
-  exchange->on_reply(static_cast<wire::Status>(frame.value));
+  exchange->on_reply(static_cast<wire::ReplyStatus>(frame.value));
 }
 
 void Dispatcher::on_leaving(Peer& peer, bool payload_cut_short) {

@@ -22,7 +22,7 @@ void Exchange::on_grant(const wire::ControlFrame& /*grant*/) {
   wire::violation("a grant for what was not offered");
 }
 
-void Exchange::on_reply(wire::Status /*status*/) {
+void Exchange::on_reply(wire::ReplyStatus /*status*/) {
   wire::violation("a reply that was not asked for");
 }
 

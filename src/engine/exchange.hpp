@@ -35,7 +35,7 @@ class Exchange : public ListNode<Attached>, public ListNode<Queued> {
   virtual void on_placed(uint64_t size);
   virtual void on_grant(const wire::ControlFrame& grant);
   virtual void on_source(const wire::ControlFrame& source);
-  virtual void on_reply(wire::Status status);
+  virtual void on_reply(wire::ReplyStatus status);
 
   // A copy that it had under way on the link has ended.
   virtual void on_copied(bool /*done*/) {}

@@ -123,7 +123,7 @@ void Inbox::on_begin(Peer& sender, ConstBytes frame) {
 
 void Inbox::on_offer(Peer& sender, ConstBytes frame) {
   const auto head = wire::take<wire::EnvelopeFrame>(frame);
-  const auto window = wire::take<wire::Window>(frame);
+  const auto window = wire::take<wire::RemoteBuffer>(frame);
   const Envelope envelope = envelope_of(head.header, head.tag, head.data, head.size);
   Receive* receive = receives_.find(sender, envelope);
   if ((envelope.flags & wire::kWithdrawn) != 0) [[unlikely]] {

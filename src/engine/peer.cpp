@@ -96,7 +96,7 @@ bool Peer::has_unsent_data() const {
 }
 
 void Peer::take_leave() {
-  if (connected()) channel_->revoke_windows();
+  if (connected()) channel_->revoke_buffers();
   const bool cut_short =
       !operations_.empty() && operations_.front().begun() && !operations_.front().outlives_close();
   // The peer must hear of what is dropped ahead of something that it will still get.

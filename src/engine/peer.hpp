@@ -107,10 +107,10 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
 
   // These queue, and send at once what there is room for. The exchange may end within the call.
   void send_control(const wire::ControlFrame& frame);
-  void send_reply(wire::Token token, wire::Status status = wire::Status::kDone) {
+  void send_reply(wire::Token token, wire::ReplyStatus status = wire::ReplyStatus::kDone) {
     send_control({{wire::Opcode::kReply}, token, 0, static_cast<uint64_t>(status)});
   }
-  void decline(wire::Token offer) { send_control({{wire::Opcode::kGrant}, offer}); }
+  void decline(wire::Token offer) { send_control({{wire::Opcode::kCts}, offer}); }
   void send_throttle(wire::Throttle level) noexcept;  // at the next poll
   wire::Throttle throttle() const { return throttle_; }
   void send_operation(Exchange& exchange);

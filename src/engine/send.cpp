@@ -20,21 +20,21 @@ class Send final : public Operation {
   bool transmit() override {
     if (stage_ == Stage::kWithdrawn) return write_withdrawal();
     if (stage_ == Stage::kQueued && !write_envelope()) return false;
-    if (stage_ == Stage::kOffered) return true;
+    if (stage_ == Stage::kRendezvous) return true;
     if (outflow_.granted()) return outflow_.transmit(payload_.segments());
     return peer().write_payload(*this, 0, payload_.segments(), sent_, payload_.size(),
                                 wants_reply_ ? wire::kWantsReply : 0);
   }
 
   void on_transmitted() override {
-    if (stage_ == Stage::kOffered) return;
+    if (stage_ == Stage::kRendezvous) return;
     if (!wants_reply_) return succeed();
     stage_ = Stage::kAwaitingReply;
   }
 
   void on_grant(const wire::ControlFrame& grant) override {
-    if (stage_ != Stage::kOffered && !outflow_.granted()) Exchange::on_grant(grant);
-    if (stage_ == Stage::kOffered && grant.value == 0) return succeed();
+    if (stage_ != Stage::kRendezvous && !outflow_.granted()) Exchange::on_grant(grant);
+    if (stage_ == Stage::kRendezvous && grant.value == 0) return succeed();
     outflow_.on_grant(grant, payload_.size());
     stage_ = Stage::kStreaming;
     peer().send_bulk(*this);
@@ -46,8 +46,8 @@ class Send final : public Operation {
     peer().send_bulk(*this);
   }
 
-  void on_reply(wire::Status status) override {
-    if ((stage_ != Stage::kAwaitingReply && !may_be_read()) || status != wire::Status::kDone) {
+  void on_reply(wire::ReplyStatus status) override {
+    if ((stage_ != Stage::kAwaitingReply && !may_be_read()) || status != wire::ReplyStatus::kDone) {
       wire::violation("a faulty reply to a message");
     }
     succeed();
@@ -55,7 +55,7 @@ class Send final : public Operation {
 
   // Fail the send: a closing peer may be waiting for our grant while we wait for its grant.
   void on_peer_leaving() override {
-    if (stage_ == Stage::kOffered && !may_be_read()) abort(peer().closed_failure());
+    if (stage_ == Stage::kRendezvous && !may_be_read()) abort(peer().closed_failure());
   }
 
   bool outlives_close() const override {
@@ -80,18 +80,18 @@ class Send final : public Operation {
   }
 
  private:
-  enum class Stage : uint8_t { kQueued, kOffered, kStreaming, kAwaitingReply, kWithdrawn };
+  enum class Stage : uint8_t { kQueued, kRendezvous, kStreaming, kAwaitingReply, kWithdrawn };
 
   // A sink that reads the whole payload replies without a grant.
-  bool may_be_read() const { return stage_ == Stage::kOffered && outflow_.own_window(); }
+  bool may_be_read() const { return stage_ == Stage::kRendezvous && outflow_.own_window(); }
 
   bool write_withdrawal() {
-    const Bytes room = begin(sizeof(wire::EnvelopeFrame) + sizeof(wire::Window), 0);
+    const Bytes room = begin(sizeof(wire::EnvelopeFrame) + sizeof(wire::RemoteBuffer), 0);
     if (room.empty()) return false;
     const wire::FrameHeader header =
-        peer().next_header(wire::Opcode::kOffer, frame_flags(flags_) | wire::kWithdrawn);
+        peer().next_header(wire::Opcode::kRts, frame_flags(flags_) | wire::kWithdrawn);
     store(store(room.data(), wire::EnvelopeFrame{header, tag_, data_, payload_.size()}),
-          wire::Window{});
+          wire::RemoteBuffer{});
     peer().commit(room.size());
     return true;
   }
@@ -102,9 +102,9 @@ class Send final : public Operation {
     if (allowed == wire::Throttle::kNoMessages) return false;
     const bool offer =
         payload_.size() > peer().traits().eager_limit || (flags_ & FI_MATCH_COMPLETE) != 0 ||
-        (allowed == wire::Throttle::kOffersOnly && payload_.size() >= kLeastThrottledOffer);
-    const wire::Window window =
-        offer ? outflow_.open_window(payload_.segments(), payload_.size()) : wire::Window{};
+        (allowed == wire::Throttle::kRtsOnly && payload_.size() >= kLeastThrottledOffer);
+    const wire::RemoteBuffer window =
+        offer ? outflow_.expose_buffer(payload_.segments(), payload_.size()) : wire::RemoteBuffer{};
     // Where granted data can be overtaken, a later fence is only sound if this waits for its
     // arrival.
     wants_reply_ =
@@ -116,13 +116,13 @@ class Send final : public Operation {
     if (room.empty()) return false;
     const uint8_t flags = frame_flags(flags_) | (wants_reply_ ? wire::kWantsReply : 0) |
                           (outlives_close() ? wire::kCopied : 0);
-    const wire::Opcode opcode = offer ? wire::Opcode::kOffer : wire::Opcode::kBegin;
+    const wire::Opcode opcode = offer ? wire::Opcode::kRts : wire::Opcode::kBegin;
     std::byte* rest =
         store(room.data(), wire::EnvelopeFrame{peer().next_header(opcode, flags), tag_, data_,
                                                payload_.size(), own_token});
     if (offer) store(rest, window);
     commit_with_payload(room, head);
-    stage_ = offer ? Stage::kOffered : Stage::kStreaming;
+    stage_ = offer ? Stage::kRendezvous : Stage::kStreaming;
     return true;
   }
 

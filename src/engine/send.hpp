@@ -1,7 +1,7 @@
 // Sending a message, in one of three ways:
 // - short: one kMessage frame, written within the call. Nothing is kept.
 // - eager: kBegin and kMore frames, up to the link's eager limit.
-// - rendezvous: a kOffer, and the payload once the receiver has matched it (bulk.hpp). This is for
+// - rendezvous: a kRts, and the payload once the receiver has matched it (bulk.hpp). This is for
 //   longer messages, for FI_MATCH_COMPLETE, and for all while the receiver's buffers are full.
 // A send completes when its buffer is free, or on the receiver's kReply if a higher level is asked.
 #pragma once

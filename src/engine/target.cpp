@@ -18,7 +18,7 @@ class LongWrite final : public LongAccess {
   LongWrite(Peer& peer, Target& target, const wire::AccessFrame& frame, const Clearance& clearance)
       : LongAccess(peer, target, frame, clearance), intake_(clearance.size) {}
 
-  void fetch(const wire::Window& source) {
+  void fetch(const wire::RemoteBuffer& source) {
     fetch_.start(frame_.token, source, clearance_.memory.segments(), 0, clearance_.size, true);
   }
 
@@ -82,8 +82,8 @@ class LongRead final : public LongAccess {
       : LongAccess(peer, target, frame, clearance) {}
 
   void start() {
-    if (const wire::Window window =
-            outflow_.open_window(clearance_.memory.segments(), clearance_.size)) {
+    if (const wire::RemoteBuffer window =
+            outflow_.expose_buffer(clearance_.memory.segments(), clearance_.size)) {
       return peer().send_control({{wire::Opcode::kSource}, frame_.token, token(), 0, window});
     }
     // Without a window, the request is its own grant.
@@ -104,14 +104,14 @@ class LongRead final : public LongAccess {
       peer().send_reply(frame_.token, clearance_.status);
       return destroy();
     }
-    if (!outflow_.own_window()) on_reply(wire::Status::kDone);
+    if (!outflow_.own_window()) on_reply(wire::ReplyStatus::kDone);
   }
 
   void on_copied(bool done) override {
     if (outflow_.on_copied(done)) peer().send_bulk(*this);
   }
 
-  void on_reply(wire::Status /*status*/) override {
+  void on_reply(wire::ReplyStatus /*status*/) override {
     commons().reporter.count(FI_REMOTE_READ);
     peer().traffic.sent.add(clearance_.size);
     destroy();
@@ -216,11 +216,11 @@ const Region* Target::find_region(uint64_t key) {
 
 Clearance Target::check(const wire::AccessFrame& head, ConstBytes& frame, uint64_t rights) {
   Clearance clearance;
-  if (commons_.leaving) clearance.status = wire::Status::kClosing;
+  if (commons_.leaving) clearance.status = wire::ReplyStatus::kClosing;
   if (early_data_ && (head.header.flags & wire::kHasData) != 0) {
     const size_t limit = std::max(commons_.settings.unexpected_limit, kLeastStopLimit);
     if (early_data_->size() >= limit / 2 / sizeof(RemoteData))
-      clearance.status = wire::Status::kNotEnabled;
+      clearance.status = wire::ReplyStatus::kNotEnabled;
   }
   for (size_t i = 0; i < head.range_count; ++i) {
     const auto range = wire::take<wire::RemoteRange>(frame);
@@ -231,15 +231,15 @@ Clearance Target::check(const wire::AccessFrame& head, ConstBytes& frame, uint64
   return clearance;
 }
 
-wire::Status Target::add_range(Clearance& clearance, const wire::RemoteRange& range,
-                               uint64_t rights) {
+wire::ReplyStatus Target::add_range(Clearance& clearance, const wire::RemoteRange& range,
+                                    uint64_t rights) {
   const Region* region = find_region(range.key);
-  if (region == nullptr) return wire::Status::kUnknownKey;
-  if ((region->rights & rights) != rights) return wire::Status::kNoRight;
+  if (region == nullptr) return wire::ReplyStatus::kUnknownKey;
+  if ((region->rights & rights) != rights) return wire::ReplyStatus::kNoRight;
   uint64_t offset = range.address - region->base;
   if (range.address < region->base || range.size > region->memory.size() ||
       offset > region->memory.size() - range.size) {
-    return wire::Status::kOutOfRange;
+    return wire::ReplyStatus::kOutOfRange;
   }
   const auto known_end = clearance.regions.begin() + static_cast<ptrdiff_t>(clearance.region_count);
   if (std::find(clearance.regions.begin(), known_end, region) == known_end) {
@@ -252,12 +252,12 @@ wire::Status Target::add_range(Clearance& clearance, const wire::RemoteRange& ra
     // Added as numbers: a region may be the whole address space, from null on.
     const uintptr_t start = reinterpret_cast<uintptr_t>(segment.iov_base) + skipped;
     iovec piece{reinterpret_cast<void*>(start), size};
-    if (region->boundless && !mark_if_on_device(piece)) return wire::Status::kOutOfRange;
+    if (region->boundless && !mark_if_on_device(piece)) return wire::ReplyStatus::kOutOfRange;
     if (size != 0) clearance.memory.add(piece);
     offset -= skipped;
     left -= size;
   }
-  return wire::Status::kDone;
+  return wire::ReplyStatus::kDone;
 }
 
 void Target::revoke(const Region& region) {
@@ -267,9 +267,9 @@ void Target::revoke(const Region& region) {
     const auto known_end =
         clearance.regions.begin() + static_cast<ptrdiff_t>(clearance.region_count);
     if (std::find(clearance.regions.begin(), known_end, &region) != known_end) {
-      clearance.status = wire::Status::kRevoked;
+      clearance.status = wire::ReplyStatus::kRevoked;
       access.staging.abandon();
-      if (access.peer().connected()) access.peer().channel()->revoke_windows();
+      if (access.peer().connected()) access.peer().channel()->revoke_buffers();
     }
   }
 }
@@ -277,8 +277,8 @@ void Target::revoke(const Region& region) {
 void Target::on_write(Peer& peer, ConstBytes frame) {
   const wire::AccessFrame head = take_head(frame);
   const Clearance clearance = check(head, frame, FI_REMOTE_WRITE);
-  if ((head.header.flags & wire::kOffered) != 0) {
-    const auto window = wire::take<wire::Window>(frame);
+  if ((head.header.flags & wire::kRendezvous) != 0) {
+    const auto window = wire::take<wire::RemoteBuffer>(frame);
     if (!clearance.holds() || clearance.size == 0) return finish_write(peer, head, clearance);
     return Exchange::make<LongWrite>(peer, *this, head, clearance).fetch(window);
   }
@@ -360,7 +360,7 @@ void Target::on_atomic(Peer& peer, ConstBytes frame) {
   for (const iovec& piece : clearance.memory.segments()) {
     // An element cannot be atomic across two of a region's segments.
     if (piece.iov_len % memory::atomic_size(head.datatype) != 0) {
-      clearance.status = wire::Status::kOutOfRange;
+      clearance.status = wire::ReplyStatus::kOutOfRange;
     }
   }
   const size_t operand_size = clearance.size * operands_per_element(head);

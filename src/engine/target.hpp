@@ -12,13 +12,13 @@ namespace weft::engine {
 
 // The memory that an access names, or why it may not have it.
 struct Clearance {
-  wire::Status status = wire::Status::kDone;
+  wire::ReplyStatus status = wire::ReplyStatus::kDone;
   size_t size = 0;  // as asked for, even if refused
   size_t region_count = 0;
   std::array<const Region*, kMaxRemoteSegments> regions;
   memory::SegmentList<kMaxSegments * kMaxRemoteSegments> memory;
 
-  bool holds() const { return status == wire::Status::kDone; }
+  bool holds() const { return status == wire::ReplyStatus::kDone; }
 };
 
 class Target;
@@ -75,7 +75,8 @@ class Target {
 
   void report(const RemoteData& data);
   Clearance check(const wire::AccessFrame& head, ConstBytes& frame, uint64_t rights);
-  wire::Status add_range(Clearance& clearance, const wire::RemoteRange& range, uint64_t rights);
+  wire::ReplyStatus add_range(Clearance& clearance, const wire::RemoteRange& range,
+                              uint64_t rights);
   const Region* find_region(uint64_t key);
   void apply_atomic(Peer& peer, const wire::AccessFrame& frame, const Clearance& clearance,
                     ConstBytes operands, Bytes result);

@@ -15,7 +15,7 @@ constexpr size_t kDescriptorCost = sizeof(UnexpectedMessage) + kAllocationOverhe
 
 // Takes the message out of the stage of an offer. False if it was none, or is lost.
 bool take_offer(UnexpectedMessage& message) {
-  if (message.stage != Stage::kOffered) return false;
+  if (message.stage != Stage::kRendezvous) return false;
   message.stage = Stage::kLost;
   if (message.generation != message.sender->generation()) return false;
   --message.sender->unmatched_offers;
@@ -120,10 +120,10 @@ void UnexpectedStore::add_eager(Peer& sender, const Envelope& envelope, wire::To
 }
 
 void UnexpectedStore::add_offer(Peer& sender, const Envelope& envelope, wire::Token sender_token,
-                                const wire::Window& window) {
+                                const wire::RemoteBuffer& window) {
   UnexpectedMessage& message = add(sender, envelope, sender_token);
   message.window = window;
-  message.stage = Stage::kOffered;
+  message.stage = Stage::kRendezvous;
   ++sender.unmatched_offers;
 }
 
@@ -194,7 +194,7 @@ void UnexpectedStore::deliver(UnexpectedMessage& message, const Placement& place
   const PeerRef sender(message.sender.get());
   const Envelope envelope = message.envelope();
   const wire::Token token = message.token;
-  const wire::Window window = offered ? message.window : wire::Window{};
+  const wire::RemoteBuffer window = offered ? message.window : wire::RemoteBuffer{};
   destroy(message);
   if (offered) return Delivery::grant(*sender, receives_, placement, envelope, token, window);
   const Failure failure = lost_payload(*sender);
@@ -227,7 +227,7 @@ void UnexpectedStore::fetch_copied_offers(Peer& sender) {
         !take_offer(message))
       return;
     sender.send_control(
-        {{wire::Opcode::kGrant}, message.token, start_filling(message).token(), message.size});
+        {{wire::Opcode::kCts}, message.token, start_filling(message).token(), message.size});
   };
   for_each(fetch);
   for (const auto& [context, message] : claimed_) fetch(*message);

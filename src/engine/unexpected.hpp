@@ -19,7 +19,7 @@ class UnexpectedPayload;
 
 // There may be a million of these, so one takes a single cache line.
 struct UnexpectedMessage {
-  enum class Stage : uint8_t { kWhole, kFilling, kOffered, kLost };
+  enum class Stage : uint8_t { kWhole, kFilling, kRendezvous, kLost };
 
   struct Buffered {
     std::byte* payload;
@@ -46,7 +46,7 @@ struct UnexpectedMessage {
   union {
     std::array<std::byte, 16> short_payload;  // if `is_short`
     Buffered buffered;
-    wire::Window window;  // of an offer
+    wire::RemoteBuffer window;  // of an offer
   };
   wire::Token token;    // the sender's
   uint32_t generation;  // an offer is lost with the channel that it came by
@@ -67,7 +67,7 @@ class UnexpectedStore {
   void add_eager(Peer& sender, const Envelope& envelope, wire::Token sender_token,
                  ConstBytes first);
   void add_offer(Peer& sender, const Envelope& envelope, wire::Token sender_token,
-                 const wire::Window& window);
+                 const wire::RemoteBuffer& window);
   void add_lost(Peer& sender, const Envelope& envelope);
 
   UnexpectedMessage* find(bool tagged, const Pattern& pattern) {

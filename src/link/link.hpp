@@ -24,8 +24,8 @@
 #include "base/time.hpp"
 #include "stats/snapshot.hpp"
 #include "wire/address.hpp"
+#include "wire/remote_buffer.hpp"
 #include "wire/session.hpp"
-#include "wire/window.hpp"
 
 namespace weft::link {
 
@@ -124,27 +124,28 @@ class Channel {
 
   // Copies that pass by the frames. A link that has none, or none for this memory, opens no window.
   // Each window is closed once, when the peer is done with it, unless the channel ends first.
-  virtual wire::Window open_window(ConstBytes /*memory*/, CopyRole /*role*/) { return {}; }
-  virtual void close_window(const wire::Window& /*window*/) {}
+  virtual wire::RemoteBuffer expose_buffer(ConstBytes /*memory*/, CopyRole /*role*/) { return {}; }
+  virtual void unexpose_buffer(const wire::RemoteBuffer& /*window*/) {}
 
   // Voids every window opened so far and stops our own copies, within a bounded time. Afterwards
   // neither the peer nor a device touches their memory. The windows are still closed, and the
   // copies still end in on_copied. The end of the channel does the same.
-  virtual void revoke_windows() {}
+  virtual void revoke_buffers() {}
 
   // Asked at the sink, which falls back to kFrames if it then gets no window that it needs.
   // `rma_write` says that the source started the transfer with an RMA write.
-  virtual CopyMethod choose_copy_method(const wire::Window& /*source*/, ConstBytes /*sink*/,
+  virtual CopyMethod choose_copy_method(const wire::RemoteBuffer& /*source*/, ConstBytes /*sink*/,
                                         bool /*rma_write*/) {
     return CopyMethod::kFrames;
   }
 
   // Through a window of the peer's, and of any size. A write is done once the peer has the bytes.
   // No two copies that are under way have the same ticket.
-  virtual CopyStatus read(const wire::Window& /*from*/, Bytes /*into*/, uint32_t /*ticket*/) {
+  virtual CopyStatus read(const wire::RemoteBuffer& /*from*/, Bytes /*into*/, uint32_t /*ticket*/) {
     return CopyStatus::kFailed;
   }
-  virtual CopyStatus write(const wire::Window& /*to*/, ConstBytes /*from*/, uint32_t /*ticket*/) {
+  virtual CopyStatus write(const wire::RemoteBuffer& /*to*/, ConstBytes /*from*/,
+                           uint32_t /*ticket*/) {
     return CopyStatus::kFailed;
   }
 

@@ -25,7 +25,7 @@ Range range_to_register(const RegistrationRequest& request) {
   return as_asked ? request.range : pages_of(request.range);
 }
 
-struct AddressHash {
+struct PointerHash {
   size_t operator()(uintptr_t address) const { return (address * 0x9e3779b97f4a7c15) >> 32; }
 };
 
@@ -127,7 +127,7 @@ class RegistrationCache::State {
   std::mutex mutex_;
   std::thread::id first_user_;
   RangeIndex<Entry*> index_;
-  tsl::robin_map<uintptr_t, Entry*, AddressHash> latest_at_;  // a short cut past the index
+  tsl::robin_map<uintptr_t, Entry*, PointerHash> latest_at_;  // a short cut past the index
   List<Entry> idle_;                                          // least recently used first
   List<Entry> unused_;
   Statistics statistics_;

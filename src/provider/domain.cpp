@@ -65,7 +65,7 @@ void Domain::place_on_interface(const fi_info& info) {
       place(wanted, interfaces, for_datagrams ? kDatagramDomainSuffix : "").front();
   name_ = home.domain_name;
   link_options_.interfaces.push_back(
-      {home.source.with_inlet(0), home.interface->mtu, home.interface->index});
+      {home.source.with_context_port(0), home.interface->mtu, home.interface->index});
   if (home.interface->rdma) {
     link_options_.device =
         std::make_shared<link::verbs::Device>(*home.interface, home.source, link_options_.settings);

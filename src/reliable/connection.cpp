@@ -55,7 +55,7 @@ bool Connection::receive(const wire::PacketHeader& header, ConstBytes packet,
     case wire::PacketType::kPathProbe:
       valid = receive_path_probe(packet, reception);
       break;
-    case wire::PacketType::kPiece:
+    case wire::PacketType::kFragment:
       valid = receive_piece(packet, reception);
       break;
     default:
@@ -123,7 +123,7 @@ bool Connection::receive_data(const wire::PacketHeader& header, ConstBytes packe
 }
 
 bool Connection::receive_piece(ConstBytes packet, const Reception& reception) {
-  const auto piece = wire::decode_piece(packet);
+  const auto piece = wire::decode_fragment(packet);
   if (!piece || !receiver_.plausible(piece->fixed.sequence)) return false;
   receiver_.on_packet(piece->fixed.header, reception);
   last_frame_ = reception.now;

@@ -25,11 +25,12 @@ void MtuSearch::on_probe_sent(wire::PathId path, uint32_t number, Time retry) {
   next_probe_ = retry;
 }
 
-void MtuSearch::on_echo(const wire::Echo& echo, Time now) {
-  if (echo.path != probe_path_ || static_cast<int32_t>(echo.number - probe_number_) < 0) return;
+void MtuSearch::on_echo(const wire::PathAck& path_ack, Time now) {
+  if (path_ack.path != probe_path_ || static_cast<int32_t>(path_ack.number - probe_number_) < 0)
+    return;
   probe_path_ = wire::PathId::kNone;
   next_probe_ = now;
-  const bool arrived = echo.padded == probe_number_;
+  const bool arrived = path_ack.padded == probe_number_;
   if (!arrived && ++failures_ < kFailuresToReject) return;
   (arrived ? good_ : bad_) = static_cast<uint16_t>(candidate());
   failures_ = 0;

@@ -6,18 +6,18 @@
 
 namespace weft::reliable {
 
-std::vector<std::byte> Reassembly::add(const wire::Piece& piece) {
-  const wire::PieceHeader& header = piece.fixed;
+std::vector<std::byte> Reassembly::add(const wire::Fragment& piece) {
+  const wire::FragmentHeader& header = piece.fixed;
   auto partial = std::find_if(partials_.begin(), partials_.end(), [&](const Partial& candidate) {
     return candidate.sequence == header.sequence && candidate.bytes.size() == header.total;
   });
   if (partial == partials_.end()) {
     if (partials_.size() == wire::kMaxPaths) partials_.erase(partials_.begin());
-    const size_t count = (header.total + wire::kPieceBytes - 1) / wire::kPieceBytes;
+    const size_t count = (header.total + wire::kFragmentBytes - 1) / wire::kFragmentBytes;
     partials_.push_back({header.sequence, (1U << count) - 1, std::vector<std::byte>(header.total)});
     partial = partials_.end() - 1;
   }
-  std::memcpy(&partial->bytes[header.index * wire::kPieceBytes], piece.bytes.data(),
+  std::memcpy(&partial->bytes[header.index * wire::kFragmentBytes], piece.bytes.data(),
               piece.bytes.size());
   partial->missing &= ~(1U << header.index);
   if (partial->missing != 0) return {};

@@ -74,11 +74,11 @@ bool Receiver::admit_out_of_order(uint64_t sequence) {
 void Receiver::ride(wire::DataHeader& header, Time now) const {
   header.acknowledged = acknowledged();
   header.credit = commons_.credit.grant(ticket_);
-  header.echo_path = wire::PathId::kNone;
+  header.acked_path = wire::PathId::kNone;
   if (!can_ride() || latest_->repeats == 0) return;
-  header.echo_path = latest_->path;
-  header.echo_number = latest_->number;
-  header.echo_delay = delay_field(now - latest_->at);
+  header.acked_path = latest_->path;
+  header.path_ack_number = latest_->number;
+  header.path_ack_delay = delay_field(now - latest_->at);
 }
 
 void Receiver::on_ridden() {
@@ -89,12 +89,12 @@ void Receiver::on_ridden() {
 
 size_t Receiver::write_ack(uint64_t connection, Bytes into, Time now) {
   std::byte* end = into.data() + sizeof(wire::AckHeader);
-  uint8_t echo_count = 0;
+  uint8_t path_ack_count = 0;
   for (Arrival& arrival : arrivals_) {
     if (arrival.repeats == 0) continue;
-    end = store(end, wire::Echo{arrival.number, delay_field(now - arrival.at), arrival.path,
-                                arrival.marked, arrival.padded});
-    ++echo_count;
+    end = store(end, wire::PathAck{arrival.number, delay_field(now - arrival.at), arrival.path,
+                                   arrival.marked, arrival.padded});
+    ++path_ack_count;
     --arrival.repeats;
     arrival.marked = 0;
   }
@@ -105,9 +105,10 @@ size_t Receiver::write_ack(uint64_t connection, Bytes into, Time now) {
                                     static_cast<uint16_t>(run.end - floor)});
   }
   const auto length = static_cast<size_t>(end - into.data());
-  store(into.data(),
-        wire::AckHeader{wire::make_header(connection, wire::PacketType::kAck, length, reply_path()),
-                        acknowledged(), duplicates_, commons_.credit.grant(ticket_), echo_count});
+  store(
+      into.data(),
+      wire::AckHeader{wire::make_header(connection, wire::PacketType::kAck, length, reply_path()),
+                      acknowledged(), duplicates_, commons_.credit.grant(ticket_), path_ack_count});
   ack_wanted_ = ack_limit_ = kNever;
   needs_full_ack_ = false;
   return length;

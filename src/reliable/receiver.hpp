@@ -85,7 +85,7 @@ class Receiver {
 
  private:
   static constexpr Duration kLongestAckDelay = 250us;
-  static constexpr uint8_t kRepeats = 2;  // an echo survives the loss of one acknowledgement
+  static constexpr uint8_t kRepeats = 2;  // an path_ack survives the loss of one acknowledgement
 
   // The highest number seen on a path.
   struct Arrival {

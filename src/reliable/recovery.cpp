@@ -51,12 +51,12 @@ bool Sender::on_ack(const wire::Ack& ack, const Reception& reception) {
     acknowledged_.insert({base + range.begin, base + range.end});
   }
   const Path* witness = nullptr;  // the path that was probed last, of those that have news
-  for (size_t i = 0; i < ack.fixed.echo_count; ++i) {
-    const wire::Echo echo = ack.echo(i);
-    Path* path = paths_.find(echo.path);
+  for (size_t i = 0; i < ack.fixed.path_ack_count; ++i) {
+    const wire::PathAck path_ack = ack.path_ack(i);
+    Path* path = paths_.find(path_ack.path);
     if (path == nullptr) continue;
-    paths_.route_of(*path).mtu.on_echo(echo, reception.now);
-    if (!on_echo(echo, reception)) continue;
+    paths_.route_of(*path).mtu.on_echo(path_ack, reception.now);
+    if (!on_echo(path_ack, reception)) continue;
     if (witness == nullptr || path->probed_at > witness->probed_at) witness = path;
   }
   if (after_silence && witness != nullptr) paths_.make_best(*witness);
@@ -74,7 +74,7 @@ bool Sender::read_riding_ack(const wire::DataHeader& header, const Reception& re
   if (base >= floor) credit_ = wire::from_credit(header.credit);
   if (base > floor) on_progress(reception.now);
   acknowledged_.insert({0, base});
-  on_echo({header.echo_number, header.echo_delay, header.echo_path}, reception);
+  on_echo({header.path_ack_number, header.path_ack_delay, header.acked_path}, reception);
   settle(reception.now);
   return true;
 }
@@ -95,12 +95,12 @@ void Sender::on_progress(Time now) {
   for (Route& route : paths_.routes()) route.refused = false;
 }
 
-// Returns whether the echo was news.
-bool Sender::on_echo(const wire::Echo& echo, const Reception& reception) {
-  Path* path = paths_.find(echo.path);
-  if (path == nullptr || echo.number - path->unechoed >= path->next_number - path->unechoed)
+// Returns whether the path_ack was news.
+bool Sender::on_echo(const wire::PathAck& path_ack, const Reception& reception) {
+  Path* path = paths_.find(path_ack.path);
+  if (path == nullptr || path_ack.number - path->unechoed >= path->next_number - path->unechoed)
     return false;
-  path->unechoed = echo.number + 1;
+  path->unechoed = path_ack.number + 1;
   on_progress(reception.now);
   if (!path->sound()) {
     path->strikes = 0;
@@ -109,19 +109,20 @@ bool Sender::on_echo(const wire::Echo& echo, const Reception& reception) {
   if (!paths_.best().sound()) paths_.review_best(*path);
 
   Congestion& congestion = paths_.route_of(*path).congestion;
-  const Time sent = sent_time(*path, echo.number);
+  const Time sent = sent_time(*path, path_ack.number);
   if (sent != kNever) {
     newest_answered_ = std::max(newest_answered_, sent);
-    const Duration network = reception.arrived - sent - echo.delay * 1us;
+    const Duration network = reception.arrived - sent - path_ack.delay * 1us;
     // A longer wait measures a stop of this process, not the network.
     constexpr Duration kLongestRoundTrip = 1s;
-    if (echo.delay != wire::kUnknownDelay && network > 0s &&
+    if (path_ack.delay != wire::kUnknownDelay && network > 0s &&
         reception.now - sent < kLongestRoundTrip) {
       congestion.on_round_trip(network, reception.now - sent, reception.now);
       paths_.on_round_trip(*path, network, reception.now);
     }
   }
-  if (echo.marked != 0) congestion.on_marked(size_t{echo.marked} * datagram_size_, reception.now);
+  if (path_ack.marked != 0)
+    congestion.on_marked(size_t{path_ack.marked} * datagram_size_, reception.now);
   return true;
 }
 

@@ -172,7 +172,7 @@ bool Sender::send(Path& path, const Datagrams& datagrams, bool urgent, Time now)
   size_t offset = 0;
   for (; offset + stride < datagrams.size; offset += stride) {
     store(datagrams.data + offset, header);
-    header.echo_path = wire::PathId::kNone;
+    header.acked_path = wire::PathId::kNone;
     ++header.header.number;
     ++header.sequence;
   }
@@ -198,14 +198,14 @@ void Sender::send_in_pieces(Path& path, const Datagrams& datagram, Time now) {
   std::array<std::byte, wire::kLeastDatagram> packet;
   uint32_t number = 0;
   size_t cost = 0;
-  for (size_t offset = 0; offset < frames.size(); offset += wire::kPieceBytes) {
-    const size_t size = std::min(wire::kPieceBytes, frames.size() - offset);
-    const size_t length = sizeof(wire::PieceHeader) + size;
+  for (size_t offset = 0; offset < frames.size(); offset += wire::kFragmentBytes) {
+    const size_t size = std::min(wire::kFragmentBytes, frames.size() - offset);
+    const size_t length = sizeof(wire::FragmentHeader) + size;
     number = paths_.take_numbers(path, 1);
-    const wire::PieceHeader header{
-        wire::make_header(connection_, wire::PacketType::kPiece, length, path.id, number),
-        static_cast<uint32_t>(datagram.sequence), static_cast<uint16_t>(offset / wire::kPieceBytes),
-        static_cast<uint16_t>(frames.size())};
+    const wire::FragmentHeader header{
+        wire::make_header(connection_, wire::PacketType::kFragment, length, path.id, number),
+        static_cast<uint32_t>(datagram.sequence),
+        static_cast<uint16_t>(offset / wire::kFragmentBytes), static_cast<uint16_t>(frames.size())};
     std::memcpy(store(packet.data(), header), &frames[offset], size);
     carrier_.transmit(path.id, {packet.data(), length}, length);
     ++commons_.statistics.pieces;

@@ -57,7 +57,7 @@ class Sender {
   // These return false if the peer acknowledges what was never sent.
   bool on_ack(const wire::Ack& ack, const Reception& reception);
   bool on_riding_ack(const wire::DataHeader& header, const Reception& reception) {
-    const bool news = header.echo_path != wire::PathId::kNone ||
+    const bool news = header.acked_path != wire::PathId::kNone ||
                       header.acknowledged != static_cast<uint32_t>(acknowledged_.floor());
     return !news || read_riding_ack(header, reception);
   }
@@ -121,7 +121,7 @@ class Sender {
 
   // recovery.cpp
   bool read_riding_ack(const wire::DataHeader& header, const Reception& reception);
-  bool on_echo(const wire::Echo& echo, const Reception& reception);
+  bool on_echo(const wire::PathAck& path_ack, const Reception& reception);
   void on_duplicates(uint16_t count);
   void on_progress(Time now);
   void settle(Time now);

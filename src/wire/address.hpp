@@ -59,8 +59,8 @@ struct Address {
   Address with_port(uint16_t other) const { return {kind, other, host}; }
 
   // What tells the contexts of one endpoint apart: the port, or the queue pair.
-  uint32_t inlet() const { return verbs() ? queue_pair : port; }
-  Address with_inlet(uint32_t other) const {
+  uint32_t context_port() const { return verbs() ? queue_pair : port; }
+  Address with_context_port(uint32_t other) const {
     return verbs() ? Address{kind, port, host, other, qkey}
                    : with_port(static_cast<uint16_t>(other));
   }
@@ -87,7 +87,7 @@ struct Name {
 };
 static_assert(sizeof(Name) == 32);
 
-struct Hash {
+struct AddressHash {
   template <class T>
   size_t operator()(const T& value) const {
     return value.hash();

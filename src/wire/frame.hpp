@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "base/bytes.hpp"
-#include "wire/window.hpp"
+#include "wire/remote_buffer.hpp"
 
 namespace weft::wire {
 
@@ -19,8 +19,9 @@ enum class Opcode : uint8_t {
   // Ordered: applied in the order sent.
   kMessage = 1,  // MessageFrame, then the whole payload
   kBegin,        // EnvelopeFrame, then the start of the payload
-  kOffer,        // EnvelopeFrame and a Window; the payload waits for a kGrant
-  kWrite,        // AccessFrame, its ranges, then the start of the payload, or a Window if kOffered
+  kRts,          // EnvelopeFrame and a RemoteBuffer; the payload waits for a kCts
+  kWrite,        // AccessFrame, its ranges, then the start of the payload, or a RemoteBuffer if
+                 // kRendezvous
   kRead,         // AccessFrame and its ranges
   kAtomic,       // AccessFrame, its ranges, then the start of the operands
   kMore,         // DataFrame: more payload of the last kBegin, kWrite or kAtomic
@@ -31,15 +32,15 @@ enum class Opcode : uint8_t {
   kLost,    // ControlFrame: the sender gave up messages before this session began
 
   // Unordered: applied as they arrive.
-  kGrant = 64,  // ControlFrame: send offer `token` up to byte `value`, to `reply_token`
-  kData,        // DataFrame: payload for a grant, a read or a fetch
-  kPlaced,      // ControlFrame: `value` more bytes for `token` were written through its window
-  kSource,      // ControlFrame: the result of read `token` is on offer as `reply_token`
-  kReply,       // ControlFrame: operation `token` has ended with Status `value`
+  kCts = 64,  // ControlFrame: send offer `token` up to byte `value`, to `reply_token`
+  kData,      // DataFrame: payload for a grant, a read or a fetch
+  kPlaced,    // ControlFrame: `value` more bytes for `token` were written through its window
+  kSource,    // ControlFrame: the result of read `token` is on offer as `reply_token`
+  kReply,     // ControlFrame: operation `token` has ended with ReplyStatus `value`
 };
 
 constexpr bool is_ordered(Opcode opcode) {
-  return opcode < Opcode::kGrant;
+  return opcode < Opcode::kCts;
 }
 
 // FrameHeader::flags
@@ -47,14 +48,14 @@ inline constexpr uint8_t kTagged = 1 << 0;
 inline constexpr uint8_t kHasData = 1 << 1;     // the CQ data field counts
 inline constexpr uint8_t kWantsReply = 1 << 2;  // once the whole payload has arrived
 inline constexpr uint8_t kCopied = 1 << 3;      // an offer that is still good after kLeaving
-inline constexpr uint8_t kOffered = 1 << 4;     // a write whose payload waits for a kGrant
+inline constexpr uint8_t kRendezvous = 1 << 4;  // a write whose payload waits for a kCts
 
 inline constexpr uint8_t kWithdrawn = 1 << 5;  // an offer whose payload will never come
 
 // What a receiver that is short of memory lets a sender send.
-enum class Throttle : uint8_t { kAnything, kOffersOnly, kNoMessages };
+enum class Throttle : uint8_t { kAnything, kRtsOnly, kNoMessages };
 
-enum class Status : uint8_t {
+enum class ReplyStatus : uint8_t {
   kDone = 0,
   kUnknownKey,
   kOutOfRange,
@@ -106,7 +107,7 @@ struct ControlFrame {
   Token token;
   Token reply_token;
   uint64_t value;
-  Window window;
+  RemoteBuffer window;
 };
 
 struct AccessFrame {
@@ -141,11 +142,11 @@ constexpr bool carries_data(const FrameHeader& header) {
   return header.opcode <= Opcode::kMore && header.opcode != Opcode::kRead;
 }
 
-// Whether the frame's last bytes are a Window.
-constexpr bool ends_in_window(const FrameHeader& header) {
-  return header.opcode == Opcode::kOffer || header.opcode == Opcode::kGrant ||
+// Whether the frame's last bytes are a RemoteBuffer.
+constexpr bool ends_in_remote_buffer(const FrameHeader& header) {
+  return header.opcode == Opcode::kRts || header.opcode == Opcode::kCts ||
          header.opcode == Opcode::kSource ||
-         (header.opcode == Opcode::kWrite && (header.flags & kOffered) != 0);
+         (header.opcode == Opcode::kWrite && (header.flags & kRendezvous) != 0);
 }
 
 // The longest payload that may follow a kBegin.

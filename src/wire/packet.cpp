@@ -45,7 +45,8 @@ std::optional<Refuse> decode_refuse(ConstBytes packet) {
 
 std::optional<CookieReply> decode_cookie_reply(ConstBytes packet) {
   const auto reply = exactly<CookieReply>(packet);
-  if (!reply || reply->inlet > kMaxQueuePair || reply->cookie.issued == 0) return std::nullopt;
+  if (!reply || reply->context_port > kMaxQueuePair || reply->cookie.issued == 0)
+    return std::nullopt;
   return reply;
 }
 
@@ -68,8 +69,8 @@ std::optional<PathProbe> decode_path_probe(ConstBytes packet) {
 std::optional<Ack> decode_ack(ConstBytes packet) {
   if (packet.size() < sizeof(AckHeader)) return std::nullopt;
   const auto fixed = load<AckHeader>(packet.data());
-  const size_t ranges_at = sizeof fixed + fixed.echo_count * sizeof(Echo);
-  if (fixed.echo_count > kMaxPaths || packet.size() < ranges_at ||
+  const size_t ranges_at = sizeof fixed + fixed.path_ack_count * sizeof(PathAck);
+  if (fixed.path_ack_count > kMaxPaths || packet.size() < ranges_at ||
       (packet.size() - ranges_at) % sizeof(AckRange) != 0) {
     return std::nullopt;
   }
@@ -86,13 +87,13 @@ std::optional<Ack> decode_ack(ConstBytes packet) {
   return ack;
 }
 
-std::optional<Piece> decode_piece(ConstBytes packet) {
-  if (packet.size() <= sizeof(PieceHeader)) return std::nullopt;
-  const Piece piece{load<PieceHeader>(packet.data()), packet.subspan(sizeof(PieceHeader))};
-  const size_t offset = piece.fixed.index * kPieceBytes;
+std::optional<Fragment> decode_fragment(ConstBytes packet) {
+  if (packet.size() <= sizeof(FragmentHeader)) return std::nullopt;
+  const Fragment piece{load<FragmentHeader>(packet.data()), packet.subspan(sizeof(FragmentHeader))};
+  const size_t offset = piece.fixed.index * kFragmentBytes;
   const size_t total = piece.fixed.total;
   if (total > kMaxDatagram - sizeof(DataHeader) || offset >= total ||
-      piece.bytes.size() != std::min(kPieceBytes, total - offset)) {
+      piece.bytes.size() != std::min(kFragmentBytes, total - offset)) {
     return std::nullopt;
   }
   return piece;

@@ -43,7 +43,7 @@ enum class PacketType : uint8_t {
   kAck,
   kData,
   kUrgentData,  // to be acknowledged at once
-  kPiece,
+  kFragment,
   kPairing,  // only on the verbs link
 };
 
@@ -128,7 +128,7 @@ static_assert(sizeof(Refuse) == 24);
 struct CookieReply {
   PacketHeader header;
   Cookie cookie;
-  uint32_t inlet;  // the port or queue pair at which the context listens
+  uint32_t context_port;  // the port or queue pair at which the context listens
   uint32_t reserved;
 };
 static_assert(sizeof(CookieReply) == 48);
@@ -165,14 +165,14 @@ static_assert(sizeof(PathProbe) == 24);
 inline constexpr uint16_t kUnknownDelay = 0xffff;
 
 // The highest packet number that has arrived on a path.
-struct Echo {
+struct PathAck {
   uint32_t number;
   uint16_t delay;  // microseconds since it arrived
   PathId path;
-  uint8_t marked;   // datagrams that came with ECN's congestion mark since the last echo
+  uint8_t marked;   // datagrams that came with ECN's congestion mark since the last path_ack
   uint32_t padded;  // the number of the last padded probe
 };
-static_assert(sizeof(Echo) == 12);
+static_assert(sizeof(PathAck) == 12);
 
 // Sequences that have arrived beyond a gap, counted from `acknowledged`.
 struct AckRange {
@@ -181,28 +181,28 @@ struct AckRange {
 };
 static_assert(sizeof(AckRange) == 4);
 
-// Followed by the echoes and then every range, so what it leaves out has not arrived.
+// Followed by the path_acks and then every range, so what it leaves out has not arrived.
 struct AckHeader {
   PacketHeader header;
   uint32_t acknowledged;  // every sequence before this has arrived
   uint16_t duplicates;    // a running count
   Credit credit;
-  uint8_t echo_count;
+  uint8_t path_ack_count;
 };
 static_assert(sizeof(AckHeader) == 24);
-static_assert(sizeof(AckHeader) + kMaxPaths * sizeof(Echo) + kMaxRanges * sizeof(AckRange) <=
+static_assert(sizeof(AckHeader) + kMaxPaths * sizeof(PathAck) + kMaxRanges * sizeof(AckRange) <=
               kSafeDatagram);
-static_assert(sizeof(AckHeader) + kMaxPaths * sizeof(Echo) < kLeastDatagram);
+static_assert(sizeof(AckHeader) + kMaxPaths * sizeof(PathAck) < kLeastDatagram);
 
 // Followed by frames, each after its FrameLength. A length of zero starts the padding.
-// It has an echo only if nothing has arrived beyond `acknowledged`.
+// It has an path_ack only if nothing has arrived beyond `acknowledged`.
 struct DataHeader {
   PacketHeader header;
   uint32_t sequence;
   uint32_t acknowledged;
-  uint32_t echo_number;
-  uint16_t echo_delay;
-  PathId echo_path;
+  uint32_t path_ack_number;
+  uint16_t path_ack_delay;
+  PathId acked_path;
   Credit credit;
 };
 static_assert(sizeof(DataHeader) == 32);
@@ -210,15 +210,15 @@ static_assert(sizeof(DataHeader) == 32);
 using FrameLength = uint16_t;
 
 // Followed by part of the frames of a datagram that proved too long for its path.
-struct PieceHeader {
+struct FragmentHeader {
   PacketHeader header;
   uint32_t sequence;
   uint16_t index;
   uint16_t total;  // bytes in all the pieces
 };
-static_assert(sizeof(PieceHeader) == 24);
+static_assert(sizeof(FragmentHeader) == 24);
 
-inline constexpr size_t kPieceBytes = kLeastDatagram - sizeof(PieceHeader);
+inline constexpr size_t kFragmentBytes = kLeastDatagram - sizeof(FragmentHeader);
 
 // Makes and ends the RC queue pairs of the verbs link. Only kAsk and kGrant describe one.
 struct Pairing {
@@ -268,16 +268,18 @@ inline bool valid_frames(ConstBytes frames) {
 // Refers to the packet's bytes. The ranges ascend, with a gap before each.
 struct Ack {
   AckHeader fixed;
-  const std::byte* echoes;
+  const std::byte* path_acks;
   const std::byte* ranges;
   size_t range_count;
 
-  Echo echo(size_t index) const { return load<Echo>(echoes + index * sizeof(Echo)); }
+  PathAck path_ack(size_t index) const {
+    return load<PathAck>(path_acks + index * sizeof(PathAck));
+  }
   AckRange range(size_t index) const { return load<AckRange>(ranges + index * sizeof(AckRange)); }
 };
 
-struct Piece {
-  PieceHeader fixed;
+struct Fragment {
+  FragmentHeader fixed;
   ConstBytes bytes;
 };
 
@@ -290,7 +292,7 @@ std::optional<Accept> decode_accept(ConstBytes packet);
 std::optional<Close> decode_close(ConstBytes packet);
 std::optional<PathProbe> decode_path_probe(ConstBytes packet);
 std::optional<Ack> decode_ack(ConstBytes packet);
-std::optional<Piece> decode_piece(ConstBytes packet);
+std::optional<Fragment> decode_fragment(ConstBytes packet);
 std::optional<Pairing> decode_pairing(ConstBytes packet);
 
 constexpr PacketHeader make_header(uint64_t connection, PacketType type, size_t length,

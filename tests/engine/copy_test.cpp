@@ -36,23 +36,23 @@ class EngineWithDevice final : public BareEngine {
   int open_windows = 0;
 
  private:
-  wire::Window open_window(ConstBytes memory, link::CopyRole /*role*/) override {
+  wire::RemoteBuffer expose_buffer(ConstBytes memory, link::CopyRole /*role*/) override {
     ++open_windows;
     return {reinterpret_cast<uintptr_t>(memory.data()), 1};
   }
-  void close_window(const wire::Window& /*window*/) override { --open_windows; }
-  void revoke_windows() override {
+  void unexpose_buffer(const wire::RemoteBuffer& /*window*/) override { --open_windows; }
+  void revoke_buffers() override {
     for (Job& job : jobs) job.stopped = true;
   }
-  link::CopyMethod choose_copy_method(const wire::Window& /*source*/, ConstBytes /*sink*/,
+  link::CopyMethod choose_copy_method(const wire::RemoteBuffer& /*source*/, ConstBytes /*sink*/,
                                       bool /*rma_write*/) override {
     return way_;
   }
-  link::CopyStatus read(const wire::Window& from, Bytes into, uint32_t ticket) override {
+  link::CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) override {
     jobs.push_back({into.data(), reinterpret_cast<void*>(from.address), into.size(), ticket});
     return link::CopyStatus::kUnderWay;
   }
-  link::CopyStatus write(const wire::Window& to, ConstBytes from, uint32_t ticket) override {
+  link::CopyStatus write(const wire::RemoteBuffer& to, ConstBytes from, uint32_t ticket) override {
     jobs.push_back({reinterpret_cast<void*>(to.address), from.data(), from.size(), ticket});
     return link::CopyStatus::kUnderWay;
   }

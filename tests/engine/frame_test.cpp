@@ -155,7 +155,7 @@ TEST(FaultyFrames, AGrantCannotReachPastTheMessage) {
   BareEngine engine;
   engine.send(message, 0);
   const auto offer = load<wire::EnvelopeFrame>(engine.outgoing.at(0).data());
-  const wire::ControlFrame grant{{Opcode::kGrant}, offer.token, 1, message.size() + 1};
+  const wire::ControlFrame grant{{Opcode::kCts}, offer.token, 1, message.size() + 1};
   EXPECT_THROW(engine.take(bytes_of(grant)), wire::Violation);
   EXPECT_EQ(engine.outgoing.size(), 1U);
 }

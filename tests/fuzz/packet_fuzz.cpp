@@ -135,8 +135,8 @@ class Script final : private reliable::Carrier {
                                 wire::Credit{byte()}, static_cast<uint8_t>(byte() % 4)};
     Buffer packet;
     append(packet, fixed);
-    for (int i = 0; i < fixed.echo_count; ++i) {
-      append(packet, wire::Echo{near(), byte(), path(), byte(), near()});
+    for (int i = 0; i < fixed.path_ack_count; ++i) {
+      append(packet, wire::PathAck{near(), byte(), path(), byte(), near()});
     }
     uint16_t end = 0;
     for (int count = byte() % 4; count > 0; --count) {
@@ -148,12 +148,13 @@ class Script final : private reliable::Carrier {
   }
 
   void receive_piece() {
-    const wire::PieceHeader fixed{header(wire::PacketType::kPiece), near(),
-                                  static_cast<uint16_t>(byte() % 20),
-                                  static_cast<uint16_t>(word() % 9500)};
+    const wire::FragmentHeader fixed{header(wire::PacketType::kFragment), near(),
+                                     static_cast<uint16_t>(byte() % 20),
+                                     static_cast<uint16_t>(word() % 9500)};
     Buffer packet;
     append(packet, fixed);
-    const size_t size = std::min(wire::kPieceBytes, fixed.total - fixed.index * wire::kPieceBytes);
+    const size_t size =
+        std::min(wire::kFragmentBytes, fixed.total - fixed.index * wire::kFragmentBytes);
     append(packet, word());
     packet.resize(sizeof fixed + size);
     receive(packet);
@@ -188,8 +189,8 @@ class Script final : private reliable::Carrier {
       const ConstBytes packet = datagrams.first(sent->length);
       if (sent->type == wire::PacketType::kAck) {
         require(wire::decode_ack(packet).has_value());
-      } else if (sent->type == wire::PacketType::kPiece) {
-        require(wire::decode_piece(packet).has_value());
+      } else if (sent->type == wire::PacketType::kFragment) {
+        require(wire::decode_fragment(packet).has_value());
       } else if (sent->type == wire::PacketType::kPathProbe) {
         require(wire::decode_path_probe(packet).has_value());
       } else if (sent->type != wire::PacketType::kProbe) {

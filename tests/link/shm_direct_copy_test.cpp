@@ -29,12 +29,12 @@ class ShmDirectCopy : public testing::Test {
 };
 
 TEST_F(ShmDirectCopy, AWindowWorksUntilItIsRevoked) {
-  const wire::Window first = owner.open_window(memory);
-  owner.revoke_windows();
+  const wire::RemoteBuffer first = owner.expose_buffer(memory);
+  owner.revoke_buffers();
   EXPECT_FALSE(user.write(first, ones));
   EXPECT_NE(memory, ones);
 
-  const wire::Window second = owner.open_window(memory);
+  const wire::RemoteBuffer second = owner.expose_buffer(memory);
   EXPECT_TRUE(user.write(second, ones));
   std::array<std::byte, 4> seen{};
   EXPECT_TRUE(user.read(second, seen));
@@ -42,18 +42,18 @@ TEST_F(ShmDirectCopy, AWindowWorksUntilItIsRevoked) {
 }
 
 TEST_F(ShmDirectCopy, RevokingDisarmsACopyThatWasStoppedJustBeforeItsCall) {
-  owners_permit.address = owner.open_window(memory).address;
+  owners_permit.address = owner.expose_buffer(memory).address;
   owners_permit.size = memory.size();
   owners_permit.copies = 1;
   user_socket.reset();  // only so that the wait for that copy is short
-  owner.revoke_windows();
+  owner.revoke_buffers();
   const iovec source{const_cast<std::byte*>(ones.data()), ones.size()};
   const auto* target = reinterpret_cast<const iovec*>(&owners_permit.address);
   EXPECT_EQ(process_vm_writev(getpid(), &source, 1, target, 1, 0), 0);
 }
 
 TEST_F(ShmDirectCopy, NothingIsWrittenToAPeerThatHasGone) {
-  const wire::Window window = owner.open_window(memory);
+  const wire::RemoteBuffer window = owner.expose_buffer(memory);
   owner_socket.reset();
   EXPECT_FALSE(user.write(window, ones));
   EXPECT_NE(memory, ones);

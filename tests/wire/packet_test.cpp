@@ -70,31 +70,31 @@ TEST(Packet, FramesEndAtPaddingAndNeverOverrun) {
 }
 
 TEST(Packet, AckRangesMustAscendWithGaps) {
-  const AckHeader header{.echo_count = 1};
-  const Buffer good = join(header, Echo{.number = 5}, AckRange{1, 3}, AckRange{4, 32768});
+  const AckHeader header{.path_ack_count = 1};
+  const Buffer good = join(header, PathAck{.number = 5}, AckRange{1, 3}, AckRange{4, 32768});
   const Ack ack = decode_ack(good).value_or(Ack{});
   ASSERT_EQ(ack.range_count, 2U);
-  EXPECT_EQ(ack.echo(0).number, 5U);
+  EXPECT_EQ(ack.path_ack(0).number, 5U);
   EXPECT_EQ(ack.range(1).begin, 4);
   for (const size_t size : {0, 23, 24, 35, 37, 43}) EXPECT_FALSE(decode_ack(sized(good, size)));
   for (const AckRange bad : {AckRange{3, 5}, AckRange{2, 5}, AckRange{5, 5}, AckRange{4, 32769}}) {
-    EXPECT_FALSE(decode_ack(join(header, Echo{}, AckRange{1, 3}, bad)));
+    EXPECT_FALSE(decode_ack(join(header, PathAck{}, AckRange{1, 3}, bad)));
   }
-  EXPECT_FALSE(decode_ack(join(header, Echo{}, AckRange{0, 3})));
-  EXPECT_FALSE(decode_ack(sized(join(AckHeader{.echo_count = 33}), 24 + 33 * sizeof(Echo))));
+  EXPECT_FALSE(decode_ack(join(header, PathAck{}, AckRange{0, 3})));
+  EXPECT_FALSE(decode_ack(sized(join(AckHeader{.path_ack_count = 33}), 24 + 33 * sizeof(PathAck))));
 }
 
 TEST(Packet, APieceMustBeExactlyItsShare) {
   const auto decodes = [](uint16_t index, uint16_t total, size_t size) {
-    const PieceHeader header{.index = index, .total = total};
-    return decode_piece(sized(join(header), sizeof header + size)).has_value();
+    const FragmentHeader header{.index = index, .total = total};
+    return decode_fragment(sized(join(header), sizeof header + size)).has_value();
   };
-  EXPECT_TRUE(decodes(0, 2000, kPieceBytes));
-  EXPECT_TRUE(decodes(4, 2000, 2000 - 4 * kPieceBytes));
-  EXPECT_FALSE(decodes(4, 2000, kPieceBytes));
+  EXPECT_TRUE(decodes(0, 2000, kFragmentBytes));
+  EXPECT_TRUE(decodes(4, 2000, 2000 - 4 * kFragmentBytes));
+  EXPECT_FALSE(decodes(4, 2000, kFragmentBytes));
   EXPECT_FALSE(decodes(2, 2000, 1));
   EXPECT_FALSE(decodes(0, 0, 0));
-  EXPECT_FALSE(decodes(0, kMaxDatagram, kPieceBytes));
+  EXPECT_FALSE(decodes(0, kMaxDatagram, kFragmentBytes));
 }
 
 TEST(Packet, AHelloMustBePaddedAndMakeSense) {
@@ -122,7 +122,8 @@ TEST(Packet, UnknownReasonsAreMalformed) {
   EXPECT_FALSE(decode_close(join(Close{.cause = CloseReason{3}})));
   EXPECT_TRUE(decode_refuse(join(Refuse{.reason = Refusal::kNoSuchContext})));
   EXPECT_FALSE(decode_refuse(join(Refuse{.reason = Refusal{0}})));
-  EXPECT_FALSE(decode_cookie_reply(join(CookieReply{.cookie = {1}, .inlet = kMaxQueuePair + 1})));
+  EXPECT_FALSE(
+      decode_cookie_reply(join(CookieReply{.cookie = {1}, .context_port = kMaxQueuePair + 1})));
 }
 
 TEST(Packet, CreditRoundsDownByAtMostAnEighth) {

@@ -52,9 +52,10 @@ bool ChannelTable::on_hello(UnknownSender& stranger, const wire::PacketHeader& h
   const auto hello = wire::decode_hello(packet);
   if (!hello) return false;
   if (hello->to.address != name.address) return refuse(stranger, header, wire::Refusal::kWrongName);
-  const auto& inlets = siblings->inlets;
-  const uint32_t inlet = hello->to.context < inlets.size() ? inlets[hello->to.context].load() : 0;
-  if (inlet == 0) return refuse(stranger, header, wire::Refusal::kNoSuchContext);
+  const auto& context_ports = siblings->context_ports;
+  const uint32_t context_port =
+      hello->to.context < context_ports.size() ? context_ports[hello->to.context].load() : 0;
+  if (context_port == 0) return refuse(stranger, header, wire::Refusal::kNoSuchContext);
 
   if (hello->abandoned != 0) {
     if (!credentials.proven_key(*hello)) return false;
@@ -63,14 +64,15 @@ bool ChannelTable::on_hello(UnknownSender& stranger, const wire::PacketHeader& h
       report_abandoned(*hello);
     } else {
       PacketChannel& channel = add(environment.random());
-      channel.guarded([&] { channel.relay(name.address.with_inlet(inlet - 1), packet); });
+      channel.guarded(
+          [&] { channel.relay(name.address.with_context_port(context_port - 1), packet); });
     }
     return true;
   }
   if (hello->to != name || !credentials.has_valid_cookie(*hello, stranger.source, now)) {
     stranger.reply(bytes_of(wire::CookieReply{
         wire::make_header(id, wire::PacketType::kCookie, sizeof(wire::CookieReply)),
-        credentials.issue_cookie(*hello, stranger.source, now), inlet - 1}));
+        credentials.issue_cookie(*hello, stranger.source, now), context_port - 1}));
     note_traffic();
     return true;
   }

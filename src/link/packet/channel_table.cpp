@@ -16,7 +16,7 @@ std::shared_ptr<Siblings> joined(std::shared_ptr<Siblings> siblings, uint16_t co
   if (!siblings) siblings = std::make_shared<Siblings>();
   if (context == 0) {
     fill_random(std::as_writable_bytes(std::span(siblings->cookie_secret)));
-  } else if (context >= siblings->inlets.size() || !siblings->address.complete()) {
+  } else if (context >= siblings->context_ports.size() || !siblings->address.complete()) {
     throw Error(EINVAL, fmt::format("context {} has no endpoint to join", context));
   }
   return siblings;
@@ -39,13 +39,13 @@ ChannelTable::ChannelTable(Link& its_link, Host& its_host, const LinkOptions& op
       channels_(0, IdHash{environment.random() | 1}) {}
 
 ChannelTable::~ChannelTable() {
-  if (name.address.complete()) siblings->inlets[name.context] = 0;
+  if (name.address.complete()) siblings->context_ports[name.context] = 0;
 }
 
 void ChannelTable::take_name(const wire::Address& bound) {
   if (name.context == 0) siblings->address = bound;
   name.address = siblings->address;
-  siblings->inlets[name.context] = bound.inlet() + 1;
+  siblings->context_ports[name.context] = bound.context_port() + 1;
 }
 
 void ChannelTable::destroy_channels() {

@@ -123,7 +123,7 @@ bool PacketChannel::on_cookie(ConstBytes packet) {
   wire::Hello& hello = attempt_->hello;
   hello.cookie = reply->cookie;
   ++hello.header.number;
-  aim(hello.to.address.with_inlet(reply->inlet));
+  aim(hello.to.address.with_context_port(reply->context_port));
   // A cookie is for one source port, and the first hello may have left by another than the second.
   // Later cookies wait for the timer, so that a peer which accepts none cannot make us spin.
   if (hello.header.number > 2) return true;

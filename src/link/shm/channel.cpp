@@ -42,7 +42,7 @@ void ShmChannel::stop(bool peer_gone) {
     take_back_chunks();
     reader_.release();  // the peer reports what lies beyond as lost
   }
-  if (!peer_gone) direct_.revoke_windows();
+  if (!peer_gone) direct_.revoke_buffers();
   if (device_copy_) device_copy_->stop();
   for (; peer_gone && !loans_.empty(); loans_.pop_front()) {
     household_.free_chunks.push_back(loans_.front().chunk);
@@ -134,7 +134,7 @@ void ShmChannel::deliver_chunk(ConstBytes frame) {
   chooser_.draining.add(Clock::now() - start, frame.size());
 }
 
-CopyMethod ShmChannel::choose_copy_method(const wire::Window& source, ConstBytes sink,
+CopyMethod ShmChannel::choose_copy_method(const wire::RemoteBuffer& source, ConstBytes sink,
                                           bool /*rma_write*/) {
   // Between a device and the host, chunks are the staging that is needed anyway.
   const bool to_device = memory::device::is_marked(sink.data());
@@ -148,7 +148,7 @@ CopyMethod ShmChannel::choose_copy_method(const wire::Window& source, ConstBytes
   return direct ? CopyMethod::kHalves : CopyMethod::kFrames;
 }
 
-CopyStatus ShmChannel::read(const wire::Window& from, Bytes into, uint32_t ticket) {
+CopyStatus ShmChannel::read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) {
   if (DeviceCopy::is_device_window(from)) return device_copy().read(from, into, ticket);
   const Time start = Clock::now();
   if (!direct_.read(from, into)) return CopyStatus::kFailed;
@@ -165,19 +165,19 @@ DeviceCopy& ShmChannel::device_copy() {
   return *device_copy_;
 }
 
-wire::Window ShmChannel::open_window(ConstBytes memory, CopyRole /*role*/) {
-  if (!memory::device::is_marked(memory.data())) return direct_.open_window(memory);
+wire::RemoteBuffer ShmChannel::expose_buffer(ConstBytes memory, CopyRole /*role*/) {
+  if (!memory::device::is_marked(memory.data())) return direct_.expose_buffer(memory);
   if (household_.direct_copies == Settings::Choice::kNo) return {};
-  return device_copy().open_window(memory);
+  return device_copy().expose_buffer(memory);
 }
 
-void ShmChannel::close_window(const wire::Window& window) {
-  if (DeviceCopy::is_device_window(window)) device_copy().close_window(window);
+void ShmChannel::unexpose_buffer(const wire::RemoteBuffer& window) {
+  if (DeviceCopy::is_device_window(window)) device_copy().unexpose_buffer(window);
 }
 
-void ShmChannel::revoke_windows() {
-  direct_.revoke_windows();
-  if (device_copy_) device_copy_->revoke_windows();
+void ShmChannel::revoke_buffers() {
+  direct_.revoke_buffers();
+  if (device_copy_) device_copy_->revoke_buffers();
 }
 
 void ShmChannel::take_back_chunks() {

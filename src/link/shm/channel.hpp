@@ -55,12 +55,13 @@ class ShmChannel : public Channel,
   bool drained() const final { return true; }
   void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) final;
 
-  wire::Window open_window(ConstBytes memory, CopyRole role) final;
-  void close_window(const wire::Window& window) final;
-  void revoke_windows() final;
-  CopyMethod choose_copy_method(const wire::Window& source, ConstBytes sink, bool rma_write) final;
-  CopyStatus read(const wire::Window& from, Bytes into, uint32_t ticket) final;
-  CopyStatus write(const wire::Window& to, ConstBytes from, uint32_t /*ticket*/) final {
+  wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role) final;
+  void unexpose_buffer(const wire::RemoteBuffer& window) final;
+  void revoke_buffers() final;
+  CopyMethod choose_copy_method(const wire::RemoteBuffer& source, ConstBytes sink,
+                                bool rma_write) final;
+  CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) final;
+  CopyStatus write(const wire::RemoteBuffer& to, ConstBytes from, uint32_t /*ticket*/) final {
     return direct_.write(to, from) ? CopyStatus::kDone : CopyStatus::kFailed;
   }
 

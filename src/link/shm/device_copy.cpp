@@ -78,7 +78,7 @@ void DeviceCopy::explain_once(const char* reason) {
   log::info("device memory is staged between this process and {}: {}", peer_, reason);
 }
 
-wire::Window DeviceCopy::open_window(ConstBytes memory) {
+wire::RemoteBuffer DeviceCopy::expose_buffer(ConstBytes memory) {
   using namespace weft::memory::device;
   // A runtime does not open its own process's handles.
   if (peer_ == getpid()) return {};
@@ -124,7 +124,7 @@ DeviceCopy::Offer* DeviceCopy::publish(const memory::device::Allocation& allocat
   return oldest;
 }
 
-void DeviceCopy::close_window(const wire::Window& window) {
+void DeviceCopy::unexpose_buffer(const wire::RemoteBuffer& window) {
   --offers_[window.key % own_.size()].windows;
 }
 
@@ -132,7 +132,7 @@ bool DeviceCopy::still_offered(uint64_t key) const {
   return peers_[key % peers_.size()].key == key;
 }
 
-CopyStatus DeviceCopy::read(const wire::Window& from, Bytes into, uint32_t ticket) {
+CopyStatus DeviceCopy::read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) {
   using namespace memory::device;
   if (!still_offered(from.key)) return CopyStatus::kFailed;
   const Export::Contents origin = peers_[from.key % peers_.size()].contents;
@@ -266,13 +266,13 @@ bool DeviceCopy::report(Host& host) {
   return any;
 }
 
-void DeviceCopy::revoke_windows() {
+void DeviceCopy::revoke_buffers() {
   for (Offer& offer : offers_) withdraw(offer);
   for (Reading& reading : readings_) over(reading, true);
 }
 
 void DeviceCopy::stop() {
-  revoke_windows();
+  revoke_buffers();
   for (; !readings_.empty(); readings_.pop_front()) --readings_.front().mapping->copies;
   ListNode<Copying>::unlink();
   ListNode<Holding>::unlink();

@@ -50,13 +50,15 @@ class DeviceCopy : public ListNode<Copying>, public ListNode<Holding> {
   DeviceCopy(DeviceWork& work, Channel& channel, Exports& own, const Exports& peers, pid_t peer);
   ~DeviceCopy() { stop(); }
 
-  static bool is_device_window(const wire::Window& window) { return (window.key & kKeyBit) != 0; }
+  static bool is_device_window(const wire::RemoteBuffer& window) {
+    return (window.key & kKeyBit) != 0;
+  }
 
   // `memory` and `into` are marked.
-  wire::Window open_window(ConstBytes memory);
-  void close_window(const wire::Window& window);
-  CopyStatus read(const wire::Window& from, Bytes into, uint32_t ticket);
-  void revoke_windows();
+  wire::RemoteBuffer expose_buffer(ConstBytes memory);
+  void unexpose_buffer(const wire::RemoteBuffer& window);
+  CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket);
+  void revoke_buffers();
 
   // Also forgets its copies, and closes its mappings.
   void stop();

@@ -22,13 +22,13 @@ constexpr Duration kLongestRevocation = 2s;
 DirectCopy::DirectCopy(Permit& own, Permit& peers, const Descriptor& socket)
     : own_(&own), peers_(&peers), socket_(&socket), peer_(peer_process(socket)) {}
 
-wire::Window DirectCopy::open_window(ConstBytes memory) {
+wire::RemoteBuffer DirectCopy::expose_buffer(ConstBytes memory) {
   if (peer_ == 0) return {};
   windows_open_ = true;
   return {reinterpret_cast<uintptr_t>(memory.data()), own_->revocations.load() + 1};
 }
 
-void DirectCopy::revoke_windows() {
+void DirectCopy::revoke_buffers() {
   if (!std::exchange(windows_open_, false)) return;
   ++own_->revocations;
   const uint64_t copy = own_->copies.load();
@@ -41,7 +41,7 @@ void DirectCopy::revoke_windows() {
 }
 
 template <class Call>
-bool DirectCopy::copy(const wire::Window& window, ConstBytes local, Call call) {
+bool DirectCopy::copy(const wire::RemoteBuffer& window, ConstBytes local, Call call) {
   // Once the peer is gone, its process id may be another's.
   if (peer_ == 0 || hung_up(*socket_)) return false;
   peers_->address.store(window.address, std::memory_order_relaxed);
@@ -64,11 +64,11 @@ bool DirectCopy::copy(const wire::Window& window, ConstBytes local, Call call) {
          peers_->revocations.load() + 1 == window.key;
 }
 
-bool DirectCopy::read(const wire::Window& from, Bytes into) {
+bool DirectCopy::read(const wire::RemoteBuffer& from, Bytes into) {
   return copy(from, into, process_vm_readv);
 }
 
-bool DirectCopy::write(const wire::Window& to, ConstBytes from) {
+bool DirectCopy::write(const wire::RemoteBuffer& to, ConstBytes from) {
   return copy(to, from, process_vm_writev);
 }
 

@@ -10,7 +10,7 @@
 
 #include "base/descriptor.hpp"
 #include "link/shm/layout.hpp"
-#include "wire/window.hpp"
+#include "wire/remote_buffer.hpp"
 
 namespace weft::link::shm {
 
@@ -21,14 +21,14 @@ class DirectCopy {
   // `socket` leads to the peer, and must outlive this.
   DirectCopy(Permit& own, Permit& peers, const Descriptor& socket);
 
-  wire::Window open_window(ConstBytes memory);
-  void revoke_windows();
-  bool read(const wire::Window& from, Bytes into);
-  bool write(const wire::Window& to, ConstBytes from);
+  wire::RemoteBuffer expose_buffer(ConstBytes memory);
+  void revoke_buffers();
+  bool read(const wire::RemoteBuffer& from, Bytes into);
+  bool write(const wire::RemoteBuffer& to, ConstBytes from);
 
  private:
   template <class Call>
-  bool copy(const wire::Window& window, ConstBytes local, Call call);
+  bool copy(const wire::RemoteBuffer& window, ConstBytes local, Call call);
 
   Permit* own_ = nullptr;
   Permit* peers_ = nullptr;

@@ -14,19 +14,19 @@ namespace weft::link::verbs {
 template <class Base>
 class VerbsChannel : public Base, protected CopyPath {
  public:
-  wire::Window open_window(ConstBytes memory, CopyRole role) override {
-    return copies().open_window(memory, role);
+  wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role) override {
+    return copies().expose_buffer(memory, role);
   }
-  void close_window(const wire::Window& window) final {
-    if (copies_) copies_->close_window(window);
+  void unexpose_buffer(const wire::RemoteBuffer& window) final {
+    if (copies_) copies_->unexpose_buffer(window);
   }
-  void revoke_windows() final {
+  void revoke_buffers() final {
     if (copies_) copies_->revoke();
   }
 
   // Reading saves the trip of a grant, so only an RMA write is written. A GPU always reads, since
   // its own side must know when the bytes have come.
-  CopyMethod choose_copy_method(const wire::Window& /*source*/, ConstBytes sink,
+  CopyMethod choose_copy_method(const wire::RemoteBuffer& /*source*/, ConstBytes sink,
                                 bool rma_write) final {
     const Capabilities& can = link_.device->can();
     if (rma_write && can.writes && !memory::device::is_marked(sink.data()))
@@ -34,10 +34,10 @@ class VerbsChannel : public Base, protected CopyPath {
     return can.reads ? CopyMethod::kSinkReads : CopyMethod::kFrames;
   }
 
-  CopyStatus read(const wire::Window& from, Bytes into, uint32_t ticket) final {
+  CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) final {
     return copies().start(false, from, into, ticket);
   }
-  CopyStatus write(const wire::Window& to, ConstBytes from, uint32_t ticket) final {
+  CopyStatus write(const wire::RemoteBuffer& to, ConstBytes from, uint32_t ticket) final {
     return copies().start(true, to, from, ticket);
   }
 

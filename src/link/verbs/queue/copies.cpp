@@ -78,19 +78,19 @@ Copies::~Copies() {
   }
 }
 
-wire::Window Copies::open_window(ConstBytes memory, CopyRole role) {
+wire::RemoteBuffer Copies::expose_buffer(ConstBytes memory, CopyRole role) {
   const Capabilities& can = slots_.device_.can();
   if (!(role == CopyRole::kSource ? can.reads : can.writes)) return {};
   Pin pin = slots_.device_.registrations().pin(
       memory,
       role == CopyRole::kSource ? kSourceAccess : IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
   if (!pin) return {};
-  const wire::Window window{address_of(memory), kIsWindow | pin.remote_key};
+  const wire::RemoteBuffer window{address_of(memory), kIsWindow | pin.remote_key};
   windows_.emplace(std::pair(window.address, window.key), std::move(pin));
   return window;
 }
 
-void Copies::close_window(const wire::Window& window) {
+void Copies::unexpose_buffer(const wire::RemoteBuffer& window) {
   const auto found = windows_.find({window.address, window.key});
   if (found != windows_.end()) windows_.erase(found);
 }
@@ -101,7 +101,7 @@ void Copies::revoke() {
   while (!queued_.empty()) finish(queued_, queued_.begin(), false);
 }
 
-CopyStatus Copies::start(bool write, const wire::Window& remote, ConstBytes local,
+CopyStatus Copies::start(bool write, const wire::RemoteBuffer& remote, ConstBytes local,
                          uint32_t ticket) {
   const Capabilities& can = slots_.device_.can();
   if (!(write ? can.writes : can.reads)) return CopyStatus::kFailed;

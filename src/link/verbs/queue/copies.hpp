@@ -43,7 +43,7 @@ class Copies;
 struct Transfer {
   uint32_t ticket;
   bool write;
-  wire::Window remote;  // these two are what is left
+  wire::RemoteBuffer remote;  // these two are what is left
   ConstBytes local;
   Pin pin;
   bool done = false;
@@ -84,12 +84,12 @@ class Copies : public ListNode<> {
       : slots_(slots), path_(path), handle_(std::move(handle)) {}
   ~Copies();
 
-  wire::Window open_window(ConstBytes memory, CopyRole role);
-  void close_window(const wire::Window& window);
+  wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role);
+  void unexpose_buffer(const wire::RemoteBuffer& window);
   bool has_windows() const { return !windows_.empty(); }
   void revoke();
 
-  CopyStatus start(bool write, const wire::Window& remote, ConstBytes local, uint32_t ticket);
+  CopyStatus start(bool write, const wire::RemoteBuffer& remote, ConstBytes local, uint32_t ticket);
   bool copying() const { return !queued_.empty() || !posted_.empty(); }
 
   // Posts what can be posted.

@@ -61,9 +61,9 @@ void UdChannel::serve_quietly() {
   if (!copies_ || !copies_->has_news()) ReliableChannel::serve_quietly();
 }
 
-wire::Window UdChannel::open_window(ConstBytes memory, CopyRole role) {
+wire::RemoteBuffer UdChannel::expose_buffer(ConstBytes memory, CopyRole role) {
   if (target_) target_->touch();
-  return VerbsChannel::open_window(memory, role);
+  return VerbsChannel::expose_buffer(memory, role);
 }
 
 CopyPath::Readiness UdChannel::prepare_to_copy() {

@@ -23,7 +23,7 @@ class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private Pa
   UdChannel(UdLink& link, uint64_t id) : VerbsChannel(link, id) {}
   ~UdChannel() override { drop_copies(); }
 
-  wire::Window open_window(ConstBytes memory, CopyRole role) override;
+  wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role) override;
   void serve() override;
   void serve_quietly() override;
 
