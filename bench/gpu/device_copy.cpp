@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/parse.hpp"
+#include "memory/device/copy_stream.hpp"
 #include "memory/device/runtimes.hpp"
-#include "memory/device/shuttle.hpp"
 
 namespace {
 
@@ -19,8 +19,8 @@ constexpr size_t kInFlight = 8;
 double bytes_per_second(Device& device, size_t size) {
   auto* from = static_cast<std::byte*>(device.allocate(Kind::kDevice, kInFlight * size));
   auto* to = static_cast<std::byte*>(device.allocate(Kind::kDevice, kInFlight * size));
-  std::vector<Shuttle> lanes(kInFlight);
-  for (Shuttle& lane : lanes) lane = Shuttle(device);
+  std::vector<CopyStream> lanes(kInFlight);
+  for (CopyStream& lane : lanes) lane = CopyStream(device);
   const auto run_for = [&](Duration time) {
     const Time start = Clock::now();
     size_t copies = 0;
@@ -29,7 +29,7 @@ double bytes_per_second(Device& device, size_t size) {
       lanes[slot].wait();
       lanes[slot].start(device.mark(to) + slot * size, device.mark(from) + slot * size, size);
     }
-    for (Shuttle& lane : lanes) lane.wait();
+    for (CopyStream& lane : lanes) lane.wait();
     return static_cast<double>(copies * size) /
            std::chrono::duration<double>(Clock::now() - start).count();
   };

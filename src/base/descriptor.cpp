@@ -66,14 +66,14 @@ Descriptor::Descriptor(int fd) {
 
 void Descriptor::release() {
   const int fd = std::exchange(fd_, -1);
-  if (fd < 0 || birthplace_.inherited()) return;
+  if (fd < 0 || fork_generation_.inherited()) return;
   const ForkBarrier barrier;
   open_descriptors().is_ours[static_cast<size_t>(fd)] = false;
 }
 
 void Descriptor::reset() {
   const int fd = std::exchange(fd_, -1);
-  if (fd < 0 || birthplace_.inherited()) return;
+  if (fd < 0 || fork_generation_.inherited()) return;
   const int saved_errno = errno;
   const ForkBarrier barrier;
   open_descriptors().is_ours[static_cast<size_t>(fd)] = false;

@@ -14,7 +14,7 @@ inline unsigned fork_depth = 0;  // written only in a new child, which has one t
 }
 
 // Remembers which process made an object.
-class Birthplace {
+class ForkGeneration {
  public:
   // True in a forked child, where the object is only a copy whose threads and descriptors are gone.
   bool inherited() const { return depth_ != detail::fork_depth; }
@@ -36,10 +36,10 @@ class Descriptor {
  public:
   Descriptor() = default;
   Descriptor(Descriptor&& other) noexcept
-      : fd_(std::exchange(other.fd_, -1)), birthplace_(other.birthplace_) {}
+      : fd_(std::exchange(other.fd_, -1)), fork_generation_(other.fork_generation_) {}
   Descriptor& operator=(Descriptor&& other) noexcept {
     std::swap(fd_, other.fd_);
-    std::swap(birthplace_, other.birthplace_);
+    std::swap(fork_generation_, other.fork_generation_);
     other.reset();
     return *this;
   }
@@ -61,7 +61,7 @@ class Descriptor {
   explicit Descriptor(int fd);
 
   int fd_ = -1;
-  Birthplace birthplace_;
+  ForkGeneration fork_generation_;
 };
 
 }  // namespace weft

@@ -57,37 +57,38 @@ bool wait_readable(std::span<pollfd> any_of, Time deadline) {
   return ppoll(any_of.data(), any_of.size(), &timeout, nullptr) > 0;
 }
 
-Bell::Bell() : event_(Descriptor::open([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
+EventFd::EventFd()
+    : event_(Descriptor::open([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
   if (!event_) throw_errno("creating an eventfd");
 }
 
-void Bell::ring() const {
+void EventFd::signal() const {
   eventfd_write(event_.get(), 1);
 }
 
-void Bell::clear() const {
+void EventFd::clear() const {
   eventfd_t count = 0;
   eventfd_read(event_.get(), &count);
 }
 
-Alarm::Alarm()
+TimerFd::TimerFd()
     : timer_(Descriptor::open(
           [] { return timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK); })) {
   if (!timer_) throw_errno("creating a timerfd");
 }
 
-void Alarm::ring_by(Time deadline) {
-  if (deadline < deadline_) ring_at(deadline);
+void TimerFd::expire_by(Time deadline) {
+  if (deadline < deadline_) expire_at(deadline);
 }
 
-void Alarm::ring_at(Time deadline) {
+void TimerFd::expire_at(Time deadline) {
   deadline_ = deadline;
   // A time of zero would switch the timer off.
   const itimerspec setting{.it_value = to_timespec(std::max(deadline.time_since_epoch(), 1ns))};
   timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
 }
 
-void Alarm::on_ready(uint32_t /*events*/) {
+void TimerFd::on_ready(uint32_t /*events*/) {
   uint64_t expirations = 0;
   if (::read(timer_.get(), &expirations, sizeof expirations) > 0) deadline_ = kNever;
 }

@@ -47,11 +47,11 @@ bool wait_readable(int fd, Time deadline);
 bool wait_readable(std::span<pollfd> any_of, Time deadline);
 
 // An eventfd: readable from ring() until clear(). Any thread may ring it.
-class Bell {
+class EventFd {
  public:
-  Bell();
+  EventFd();
   int fd() const { return event_.get(); }
-  void ring() const;
+  void signal() const;
   void clear() const;
 
  private:
@@ -59,16 +59,16 @@ class Bell {
 };
 
 // A timerfd: readable from its deadline until its poller has dispatched it.
-class Alarm final : public Watcher {
+class TimerFd final : public Watcher {
  public:
-  Alarm();
+  TimerFd();
   int fd() const { return timer_.get(); }
 
   // Goes off at `deadline` or sooner. Keeping an earlier setting saves a system call.
-  void ring_by(Time deadline);
+  void expire_by(Time deadline);
 
   // Goes off at `deadline`, and is not readable until then.
-  void ring_at(Time deadline);
+  void expire_at(Time deadline);
 
   void on_ready(uint32_t events) override;
 

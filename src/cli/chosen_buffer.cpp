@@ -9,9 +9,9 @@
 #include "base/error.hpp"
 #include "base/padded.hpp"
 #include "cli/text.hpp"
+#include "memory/device/copy_stream.hpp"
 #include "memory/device/dmabuf.hpp"
 #include "memory/device/library.hpp"
-#include "memory/device/shuttle.hpp"
 
 namespace weft::cli {
 namespace {

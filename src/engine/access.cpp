@@ -131,10 +131,10 @@ class Access final : public Operation {
   }
   bool has_unsent_data() const override { return carries_data() && !transmitted_; }
 
-  Pending pending() const override {
-    using enum Pending::Kind;
+  PendingOperation pending() const override {
+    using enum PendingOperation::Kind;
     const wire::Opcode opcode = frame_.header.opcode;
-    const Pending::Kind copy = opcode == wire::Opcode::kRead ? kRead : kWrite;
+    const PendingOperation::Kind copy = opcode == wire::Opcode::kRead ? kRead : kWrite;
     return {.kind = opcode == wire::Opcode::kAtomic ? kAtomic : copy,
             .begun = begun(),
             .size = std::max(payload_.size(), result_.size())};

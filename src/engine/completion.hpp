@@ -38,13 +38,13 @@ class Wakeup {
  public:
   int fd() const { return bell_.fd(); }
   void arm();
-  void ring() { bell_.ring(); }
+  void signal() { bell_.signal(); }
   void notify() {
-    if (armed_.load() && armed_.exchange(false)) ring();
+    if (armed_.load() && armed_.exchange(false)) signal();
   }
 
  private:
-  Bell bell_;
+  EventFd bell_;
   std::atomic<bool> armed_ = false;
 };
 

@@ -26,8 +26,8 @@ class Delivery final : public Exchange {
   void on_data(uint64_t offset, ConstBytes bytes) override;
   void on_placed(uint64_t size) override;
   uint64_t borrows_buffer() const override { return FI_RECV; }
-  Pending pending() const override {
-    return {.kind = Pending::Kind::kReceive,
+  PendingOperation pending() const override {
+    return {.kind = PendingOperation::Kind::kReceive,
             .tagged = envelope_.tagged(),
             .begun = true,
             .tag = envelope_.tag,

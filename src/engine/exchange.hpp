@@ -63,7 +63,7 @@ class Exchange : public ListNode<Attached>, public ListNode<Queued> {
   virtual void abort(const Failure& failure) = 0;
 
   // What the caller waits for here, if anything, without its age.
-  virtual Pending pending() const { return {}; }
+  virtual PendingOperation pending() const { return {}; }
   Time since() const { return since_; }
 
   Peer& peer() const { return *peer_; }

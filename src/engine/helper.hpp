@@ -29,7 +29,7 @@ class Helper {
   void add(Worker& worker);
   void remove(Worker& worker);
 
-  void wake() const { bell_.ring(); }
+  void wake() const { bell_.signal(); }
 
   // For the end of the process: lets every worker leave, though other threads may still be calling.
   // False if the thread does not answer, and then it cannot be stopped either.
@@ -60,7 +60,7 @@ class Helper {
   std::vector<pollfd> watched_;  // the thread's alone
   bool stopping_ = false;
   std::atomic<int> visitors_ = 0;  // threads that wait for the mutex
-  Bell bell_;
+  EventFd bell_;
   std::thread thread_;
 };
 

@@ -47,18 +47,18 @@ PeerSnapshot snapshot_of(const Peer& peer, Time now) {
   set_text(result.link, peer.traffic.link);
   for (const Exchange& exchange : peer.exchanges()) {
     result.oldest = exchange.pending();
-    if (result.oldest.kind == Pending::Kind::kNone) continue;
+    if (result.oldest.kind == PendingOperation::Kind::kNone) continue;
     result.oldest.age = now - exchange.since();
     break;
   }
   return result;
 }
 
-void keep_if_older(Pending& oldest, const Receive& receive, Time now) {
+void keep_if_older(PendingOperation& oldest, const Receive& receive, Time now) {
   // A multi-receive buffer stands ready for whatever may come: nobody waits for it.
   if ((receive.flags & FI_MULTI_RECV) != 0) return;
-  if (oldest.kind != Pending::Kind::kNone && oldest.age >= now - receive.since) return;
-  oldest = {.kind = Pending::Kind::kReceive,
+  if (oldest.kind != PendingOperation::Kind::kNone && oldest.age >= now - receive.since) return;
+  oldest = {.kind = PendingOperation::Kind::kReceive,
             .tagged = (receive.flags & FI_TAGGED) != 0,
             .tag = receive.pattern().key.tag,
             .size = receive.buffer.size(),
@@ -114,7 +114,7 @@ void Observer::on_ready(uint32_t /*events*/) {
 
 Snapshot Observer::take_snapshot() {
   const Time now = Clock::now();
-  Snapshot snapshot{.endpoint = {.taken = now, .cache = cache_use()}};
+  Snapshot snapshot{.endpoint = {.taken = now, .cache = cache_stats()}};
   tsl::robin_map<const void*, size_t> places;
   directory_.for_each([&](const Peer& peer) {
     places[&peer] = snapshot.peers.size();
@@ -144,10 +144,10 @@ Snapshot Observer::take_snapshot() {
   return snapshot;
 }
 
-CacheUse Observer::cache_use() const {
-  CacheUse sum;
+CacheStats Observer::cache_stats() const {
+  CacheStats sum;
   for (const auto& link : links_) {
-    const CacheUse use = link->cache_use();
+    const CacheStats use = link->cache_stats();
     sum = {sum.hits + use.hits, sum.misses + use.misses};
   }
   return sum;
@@ -161,7 +161,7 @@ void Observer::print_summary() {
     totals.add(traffic);
   });
   const std::string head = fmt::format("weft: pid {} endpoint {}:", getpid(), name_.text());
-  const CacheUse cache = cache_use();
+  const CacheStats cache = cache_stats();
   std::string text = fmt::format("{} seconds={:.3f} cache_hits={} cache_misses={}\n", head,
                                  (Clock::now() - started_) / 1.0s, cache.hits, cache.misses);
   for (const Traffic& sum : totals.sums()) {

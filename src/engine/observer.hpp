@@ -28,7 +28,7 @@ class Observer final : private Watcher {
   void stop_listening();
   void on_ready(uint32_t events) override;
   Snapshot take_snapshot();
-  CacheUse cache_use() const;
+  CacheStats cache_stats() const;
   void print_summary();
 
   Commons& commons_;

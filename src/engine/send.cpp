@@ -71,8 +71,8 @@ class Send final : public Operation {
     return true;
   }
 
-  Pending pending() const override {
-    return {.kind = Pending::Kind::kSend,
+  PendingOperation pending() const override {
+    return {.kind = PendingOperation::Kind::kSend,
             .tagged = (flags_ & FI_TAGGED) != 0,
             .begun = begun(),
             .tag = tag_,

@@ -11,8 +11,8 @@ namespace weft::engine {
 
 struct Traffic {
   std::string_view link;  // of the last connection; empty if there was none
-  Flow sent;
-  Flow received;
+  TransferCount sent;
+  TransferCount received;
   uint64_t retransmitted_bytes = 0;  // on connections that have ended
 };
 

@@ -35,10 +35,10 @@ class Watchdog {
   [[gnu::noinline]] void restart(Time now) {
     hurried_ = std::exchange(hurry_asked_, false) || always_hurried;
     deadline_ = now + (hurried_ ? kShortPatience : kLongPatience);
-    alarm_.ring_at(deadline_);
+    alarm_.expire_at(deadline_);
   }
 
-  Alarm alarm_;
+  TimerFd alarm_;
   Time deadline_{};
   bool hurried_ = false;      // the deadline is a short one
   bool hurry_asked_ = false;  // since it was set

@@ -130,7 +130,7 @@ int Worker::receive_slowly(fi_addr_t source, const Request& request, uint64_t ig
 void Worker::reach(const wire::Name& peer) {
   connector_.reach(directory_.find(peer));
   // No caller may come to poll, and the helper sleeps until the deadline that it last saw.
-  alarm_.ring_by(commons_.now());
+  alarm_.expire_by(commons_.now());
 }
 
 void Worker::send_notice(const wire::Name& peer, ConstBytes body) {
@@ -201,7 +201,7 @@ Time Worker::next_deadline() {
 bool Worker::prepare_to_sleep() {
   const Time deadline = next_deadline();
   if (deadline <= commons_.now()) return false;
-  alarm_.ring_by(deadline);
+  alarm_.expire_by(deadline);
   return true;
 }
 
@@ -354,7 +354,7 @@ void Worker::abandon(uint64_t direction, Time deadline) {
       connector_.hang_up(*peer, {link::CloseCause::kClosed, "a context was closed here"});
   }
   // The helper may have been asleep through all this, with an old deadline.
-  alarm_.ring_by(commons_.now());
+  alarm_.expire_by(commons_.now());
 }
 
 void Worker::leave(link::CloseCause cause, Time deadline) {

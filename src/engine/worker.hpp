@@ -205,7 +205,7 @@ class Worker final : private link::Host {
   LossReporter losses_{commons_, inbox_.receives()};
   Dispatcher dispatcher_;
   Poller poller_;
-  Alarm alarm_;
+  TimerFd alarm_;
   TrimTimer trim_timer_;
   links::LinkList links_;
   Connector connector_;

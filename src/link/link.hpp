@@ -235,7 +235,7 @@ class Link {
   virtual std::string dial_advice(const wire::Name& /*peer*/) { return {}; }
 
   // Of its registration cache, if it has one.
-  virtual CacheUse cache_use() const { return {}; }
+  virtual CacheStats cache_stats() const { return {}; }
 
  protected:
   void set_busy(bool busy) { busy_ = busy; }

@@ -63,7 +63,7 @@ struct Monitor::State {
   void release_unwanted(Range pages);
   void ring();
 
-  Birthplace birthplace;
+  ForkGeneration fork_generation;
   Userfault userfault;
 
   // Odd until the reader is up, and whenever it may hold events that are not in the journal.
@@ -125,9 +125,9 @@ std::shared_ptr<Monitor> Monitor::shared() {
   const ForkBarrier barrier;  // a lock that no child inherits in the locked state
   static auto* const latest = new std::weak_ptr<Monitor>;  // never destroyed: exit may need it
   std::shared_ptr<Monitor> monitor = latest->lock();
-  if (monitor && !monitor->state_->birthplace.inherited()) return monitor;
+  if (monitor && !monitor->state_->fork_generation.inherited()) return monitor;
   monitor.reset(new Monitor, [](Monitor* ended) {
-    if (!ended->state_->birthplace.inherited()) delete ended;
+    if (!ended->state_->fork_generation.inherited()) delete ended;
   });
   *latest = monitor;
   return monitor;
@@ -135,7 +135,7 @@ std::shared_ptr<Monitor> Monitor::shared() {
 
 Monitor::Monitor() : state_(std::make_unique<State>()) {
   state_->reader = start_thread("weft-monitor", [state = state_.get()] { state->read_events(); });
-  settle(Doubt::kFinishedCalls);  // a starting thread may free memory too
+  settle(SyncLevel::kFinishedCalls);  // a starting thread may free memory too
 }
 
 Monitor::~Monitor() {
@@ -150,7 +150,7 @@ Monitor::~Monitor() {
 // Whole mappings are watched. Watching a part would split the mapping, which breaks up huge pages
 // and makes the owner's mremap of it fail.
 int Monitor::subscribe(Range range) noexcept try {
-  if (state_->birthplace.inherited()) return EBADF;
+  if (state_->fork_generation.inherited()) return EBADF;
   const Range pages = pages_of(range);
   if (range.end <= range.begin || pages.end < range.end) return EINVAL;
 
@@ -174,7 +174,7 @@ int Monitor::subscribe(Range range) noexcept try {
 
 void Monitor::unsubscribe(Range range) noexcept try {
   const Range pages = pages_of(range);
-  if (state_->birthplace.inherited() || pages.end <= pages.begin) return;
+  if (state_->fork_generation.inherited() || pages.end <= pages.begin) return;
   const std::lock_guard lock(state_->subscriptions_mutex);
   state_->subscriptions.erase(pages, true);
   state_->release_unwanted(pages);
@@ -183,7 +183,8 @@ void Monitor::unsubscribe(Range range) noexcept try {
 }
 
 void Monitor::add(Listener& listener) {
-  if (state_->birthplace.inherited()) throw Error(EBADF, "the monitor is the parent process's");
+  if (state_->fork_generation.inherited())
+    throw Error(EBADF, "the monitor is the parent process's");
   const std::lock_guard lock(state_->listeners_mutex);
   if (!state_->heralding.load()) {
     state_->told.store(journal_end());
@@ -200,13 +201,13 @@ void Monitor::add(Listener& listener) {
 }
 
 void Monitor::remove(Listener& listener) {
-  if (state_->birthplace.inherited()) return;
+  if (state_->fork_generation.inherited()) return;
   const std::lock_guard lock(state_->listeners_mutex);
   std::erase(state_->listeners, &listener);
 }
 
 bool Monitor::valid(Range range) const noexcept {
-  if (!settle(Doubt::kCallsUnderWay)) return false;
+  if (!settle(SyncLevel::kCallsUnderWay)) return false;
   if (!state_->heralding.load()) return true;
   Cursor cursor = state_->told.load();
   while (const std::optional<Range> change = next_change(cursor)) {
@@ -215,9 +216,9 @@ bool Monitor::valid(Range range) const noexcept {
   return true;
 }
 
-bool Monitor::settle(Doubt doubt) const noexcept {
-  if (state_->birthplace.inherited()) return false;
-  for (int tries = 0; doubt == Doubt::kCallsUnderWay && state_->userfault.change_under_way();) {
+bool Monitor::settle(SyncLevel doubt) const noexcept {
+  if (state_->fork_generation.inherited()) return false;
+  for (int tries = 0; doubt == SyncLevel::kCallsUnderWay && state_->userfault.change_under_way();) {
     if (++tries == kYields) return false;
     std::this_thread::yield();
   }

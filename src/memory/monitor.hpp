@@ -33,7 +33,7 @@ class Monitor {
 
   // munmap frees the addresses before it reports them. Until it returns, another thread can map
   // them again, and only a system call can find out that this may have happened.
-  enum class Doubt { kFinishedCalls, kCallsUnderWay };
+  enum class SyncLevel { kFinishedCalls, kCallsUnderWay };
 
   // This binary's monitor, which runs while anyone holds it. Throws Error, naming the cause, where
   // userfaultfd is denied or has no write-protect mode.
@@ -56,7 +56,7 @@ class Monitor {
 
   // True once the journal holds the changes in doubt. It gives up on calls under way, and returns
   // false, if they keep coming.
-  bool settle(Doubt doubt) const noexcept;
+  bool settle(SyncLevel doubt) const noexcept;
 
   Cursor journal_end() const noexcept;
 

@@ -72,7 +72,7 @@ class RegistrationCache::State {
   explicit State(Limits limits);
   ~State();
 
-  bool inherited() const { return birthplace_.inherited(); }
+  bool inherited() const { return fork_generation_.inherited(); }
   const std::string& obstacle() const { return obstacle_; }
 
   Reference find(const RegistrationRequest& request);
@@ -115,13 +115,13 @@ class RegistrationCache::State {
   size_t retire_overlapping(Range range, Predicate predicate);
 
   const Limits limits_;
-  Birthplace birthplace_;
+  ForkGeneration fork_generation_;
   std::shared_ptr<Monitor> monitor_;
   std::string obstacle_;
 
   // Asking the kernel about calls under way costs many times a hit, so a cache that is not strict
   // starts only once the program has unmapped cached memory, or used it from several threads.
-  std::atomic<Monitor::Doubt> doubt_;
+  std::atomic<Monitor::SyncLevel> doubt_;
   std::atomic<Monitor::Cursor> cursor_;
 
   std::mutex mutex_;
@@ -135,7 +135,8 @@ class RegistrationCache::State {
 
 RegistrationCache::State::State(Limits limits)
     : limits_(limits),
-      doubt_(limits.strict ? Monitor::Doubt::kCallsUnderWay : Monitor::Doubt::kFinishedCalls) {
+      doubt_(limits.strict ? Monitor::SyncLevel::kCallsUnderWay
+                           : Monitor::SyncLevel::kFinishedCalls) {
   if (limits.count == 0 || limits.bytes == 0) {
     obstacle_ = "the registration cache is switched off";
     return;
@@ -157,7 +158,7 @@ RegistrationCache::State::~State() {
 RegistrationCache::Reference RegistrationCache::State::find(const RegistrationRequest& request) {
   if (request.bypass || request.range.end <= request.range.begin || inherited()) return {};
   while (true) {
-    const Monitor::Doubt doubt = doubt_.load();
+    const Monitor::SyncLevel doubt = doubt_.load();
     if (!request.allocation && !(monitor_ && monitor_->settle(doubt))) return {};
     const Visit visit(*this);
     catch_up();
@@ -257,7 +258,7 @@ void RegistrationCache::State::catch_up() {
   while (const std::optional<Range> change = monitor_->next_change(cursor)) {
     const size_t retired =
         retire_overlapping(*change, [](const Entry& entry) { return entry.watcher != nullptr; });
-    if (retired != 0) doubt_ = Monitor::Doubt::kCallsUnderWay;
+    if (retired != 0) doubt_ = Monitor::SyncLevel::kCallsUnderWay;
   }
   cursor_ = cursor;
 }
@@ -265,7 +266,7 @@ void RegistrationCache::State::catch_up() {
 void RegistrationCache::State::note_user() {
   const std::thread::id user = std::this_thread::get_id();
   if (first_user_ == std::thread::id()) first_user_ = user;
-  if (first_user_ != user) doubt_ = Monitor::Doubt::kCallsUnderWay;
+  if (first_user_ != user) doubt_ = Monitor::SyncLevel::kCallsUnderWay;
 }
 
 // It allocates nothing, so that a lack of memory cannot leave a stale entry behind.
@@ -308,7 +309,7 @@ bool RegistrationCache::State::evict(size_t bytes) {
 }
 
 void RegistrationCache::State::collect() {
-  if (!monitor_ || !monitor_->settle(Monitor::Doubt::kFinishedCalls)) return;
+  if (!monitor_ || !monitor_->settle(Monitor::SyncLevel::kFinishedCalls)) return;
   if (cursor_.load() == monitor_->journal_end()) return;
   const Visit visit(*this);
   catch_up();

@@ -57,7 +57,7 @@ class RegistrationCache {
   struct Limits {
     size_t count = 0;  // zero turns caching off
     size_t bytes = 0;
-    bool strict = false;  // doubts calls under way from the start: see Monitor::Doubt
+    bool strict = false;  // doubts calls under way from the start: see Monitor::SyncLevel
 
     static Limits from(const Settings& settings) {
       return {settings.mr_cache ? settings.mr_cache_max_count : 0, settings.mr_cache_max_size,

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "memory/device/shuttle.hpp"
+#include "memory/device/copy_stream.hpp"
 
 namespace weft::memory {
 namespace {

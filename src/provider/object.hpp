@@ -43,7 +43,7 @@ class Object : public Handle {
   };
 
   // A forked child has only a copy, without the threads, memory and descriptors behind it.
-  bool inherited() const { return birthplace_.inherited(); }
+  bool inherited() const { return fork_generation_.inherited(); }
 
   int bind(struct fid* /*other*/, uint64_t /*flags*/) { return -FI_ENOSYS; }
   int control(int /*command*/, void* /*argument*/) { return -FI_ENOSYS; }
@@ -67,7 +67,7 @@ class Object : public Handle {
   }
 
   static fi_ops fid_ops_;
-  Birthplace birthplace_;
+  ForkGeneration fork_generation_;
 };
 
 template <class Self, class Handle>

@@ -15,7 +15,7 @@ struct Watched {
   const ExitWatch* watch;
   engine::Helper* helper;
   Duration linger;
-  Birthplace birthplace;
+  ForkGeneration fork_generation;
 };
 
 // Guarded by a ForkBarrier. Never destroyed: static destructors run before libfabric's does.
@@ -53,7 +53,8 @@ void shut_down() {
   if (engine::Helper::is_calling_thread()) return;
   const auto own_domains = [] {
     const ForkBarrier barrier;
-    std::erase_if(watched(), [](const Watched& entry) { return entry.birthplace.inherited(); });
+    std::erase_if(watched(),
+                  [](const Watched& entry) { return entry.fork_generation.inherited(); });
     return watched();
   };
   shutting_down.store(true);

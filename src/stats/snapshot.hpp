@@ -20,7 +20,7 @@
 namespace weft {
 
 // Transfers of payload in one direction: messages, and each side of an RMA or atomic operation.
-struct Flow {
+struct TransferCount {
   uint64_t transfers = 0;
   uint64_t bytes = 0;
 
@@ -28,14 +28,14 @@ struct Flow {
     ++transfers;
     bytes += size;
   }
-  void operator+=(const Flow& other) {
+  void operator+=(const TransferCount& other) {
     transfers += other.transfers;
     bytes += other.bytes;
   }
 };
 
 // An operation of the caller's that has not completed.
-struct Pending {
+struct PendingOperation {
   enum class Kind : uint16_t { kNone, kSend, kReceive, kWrite, kRead, kAtomic };
 
   Kind kind = Kind::kNone;
@@ -47,7 +47,7 @@ struct Pending {
   Duration age{};
 };
 
-struct CacheUse {
+struct CacheStats {
   uint64_t hits = 0;
   uint64_t misses = 0;
 };
@@ -61,15 +61,15 @@ struct PeerSnapshot {
   uint64_t index = kUnknown;    // in the address vector
   uint64_t rank = kUnknown;     // as it said when it connected
   State state = State::kIdle;
-  Flow sent;
-  Flow received;
+  TransferCount sent;
+  TransferCount received;
   Duration round_trip{};  // zero if the link does not measure it
   uint64_t retransmitted_bytes = 0;
   uint64_t queued_operations = 0;
   uint64_t running_operations = 0;
   uint64_t posted_receives = 0;
   uint64_t unexpected_messages = 0;
-  Pending oldest;
+  PendingOperation oldest;
 };
 
 struct EndpointSnapshot {
@@ -77,9 +77,9 @@ struct EndpointSnapshot {
 
   uint64_t version = kVersion;
   Time taken;
-  CacheUse cache;
+  CacheStats cache;
   uint64_t posted_receives = 0;  // those that take a message from any peer
-  Pending oldest;                // of those
+  PendingOperation oldest;       // of those
 };
 
 struct Snapshot {

@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "device/cuda_memory.hpp"
-#include "memory/device/shuttle.hpp"
+#include "memory/device/copy_stream.hpp"
 
 namespace weft::behaviour {
 namespace {
@@ -127,8 +127,8 @@ TEST_P(CudaPrograms, AKernelCanWaitForAMessage) {
 
   // Meanwhile: every lane and pinned buffer, a mapping, and long enough for it to be swept.
   {
-    std::vector<device::Shuttle> all(64);
-    for (device::Shuttle& shuttle : all) (shuttle = device::Shuttle(*gpu)).buffer();
+    std::vector<device::CopyStream> all(64);
+    for (device::CopyStream& copy_stream : all) (copy_stream = device::CopyStream(*gpu)).buffer();
   }
   EXPECT_TRUE(receives(kKept, room));
   std::this_thread::sleep_for(1500ms);

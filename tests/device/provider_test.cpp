@@ -5,7 +5,7 @@
 #include <csignal>
 
 #include "device/fixture.hpp"
-#include "memory/device/shuttle.hpp"
+#include "memory/device/copy_stream.hpp"
 #include "memory/device/staging.hpp"
 
 namespace weft::behaviour {
@@ -250,9 +250,9 @@ TEST_P(Staged, WithBoundedPinnedMemory) {
       transfers[i].scatter({&whole, 1}, 16 * i + half, {&pattern[16 * i + half], 8});
     }
   }
-  EXPECT_FALSE(device::Shuttle::if_plentiful(gpu()));
+  EXPECT_FALSE(device::CopyStream::if_plentiful(gpu()));
   for (memory::Staging& transfer : transfers) transfer.land();
-  EXPECT_TRUE(device::Shuttle::if_plentiful(gpu()));
+  EXPECT_TRUE(device::CopyStream::if_plentiful(gpu()));
   EXPECT_TRUE(there.has_pattern());
 }
 
@@ -392,13 +392,13 @@ TEST(StandInDeathTest, DeviceMemoryFaultsAndCopiesAreLate) {
 
     const std::byte sent{0x42};
     device::upload(gpu.mark(there.data()), {&sent, 1});
-    device::Shuttle shuttle(gpu);
-    *shuttle.buffer() = {};
-    shuttle.start(shuttle.buffer(), there.data(), 1);
-    EXPECT_FALSE(shuttle.finished());
-    EXPECT_NE(*shuttle.buffer(), sent);
-    shuttle.wait();
-    EXPECT_EQ(*shuttle.buffer(), sent);
+    device::CopyStream copy_stream(gpu);
+    *copy_stream.buffer() = {};
+    copy_stream.start(copy_stream.buffer(), there.data(), 1);
+    EXPECT_FALSE(copy_stream.finished());
+    EXPECT_NE(*copy_stream.buffer(), sent);
+    copy_stream.wait();
+    EXPECT_EQ(*copy_stream.buffer(), sent);
   }
 }
 

@@ -223,7 +223,7 @@ void expect_a_working_monitor() {
   Monitor::Cursor cursor = monitor->journal_end();
   ASSERT_EQ(monitor->subscribe(pages.all()), 0);
   discard(pages.all());
-  ASSERT_TRUE(monitor->settle(Monitor::Doubt::kFinishedCalls));
+  ASSERT_TRUE(monitor->settle(Monitor::SyncLevel::kFinishedCalls));
   EXPECT_EQ(monitor->next_change(cursor), pages.all());
 }
 

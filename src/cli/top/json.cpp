@@ -7,8 +7,8 @@
 namespace weft::cli::top {
 namespace {
 
-Json json_of(const Pending& pending) {
-  if (pending.kind == Pending::Kind::kNone) return {};
+Json json_of(const PendingOperation& pending) {
+  if (pending.kind == PendingOperation::Kind::kNone) return {};
   // As text: many readers of JSON keep only 53 bits of a number.
   const std::string tag = pending.tagged != 0 ? fmt::format("{:#x}", pending.tag) : "";
   return Json::object({{"operation", name_of(pending.kind)},
@@ -18,7 +18,7 @@ Json json_of(const Pending& pending) {
                        {"age_ns", pending.age.count()}});
 }
 
-Json json_of(const Flow& flow, const std::optional<Rates>& rates) {
+Json json_of(const TransferCount& flow, const std::optional<Rates>& rates) {
   return Json::object({{"transfers", flow.transfers},
                        {"bytes", flow.bytes},
                        {"transfers_per_second", rates ? rates->transfers_per_second : Json()},

@@ -38,10 +38,10 @@ void copy_text(const std::string& text, std::array<char, Size>& field) {
   text.copy(field.data(), Size - 1);
 }
 
-Pending read_pending(const Report& pending) {
+PendingOperation read_pending(const Report& pending) {
   if (pending.is_null()) return {};
   const auto tag = field_or<std::string>(pending, "tag", "");
-  return {.kind = named(pending.at("operation"), Pending::Kind::kAtomic),
+  return {.kind = named(pending.at("operation"), PendingOperation::Kind::kAtomic),
           .tagged = !tag.empty(),
           .begun = pending.at("begun").get<bool>(),
           .tag = std::strtoull(tag.c_str(), nullptr, 16),
@@ -49,7 +49,7 @@ Pending read_pending(const Report& pending) {
           .age = Duration(pending.at("age_ns").get<int64_t>())};
 }
 
-void read_flow(const Report& report, Flow& flow, std::optional<Rates>& rates) {
+void read_flow(const Report& report, TransferCount& flow, std::optional<Rates>& rates) {
   flow = {report.at("transfers"), report.at("bytes")};
   if (!report.at("bytes_per_second").is_null())
     rates = {report.at("transfers_per_second"), report.at("bytes_per_second")};

@@ -37,7 +37,7 @@ std::string cycle_text(const WaitCycle& cycle) {
 Table::Cell heading_of(const EndpointView& view) {
   std::string text = fmt::format("{} ({}) at {}", process_text(view), view.command, view.address);
   if (!view.answered()) return {fmt::format("{}: {}", text, name_of(view.state)), Style::kRed};
-  const CacheUse& cache = view.own.cache;
+  const CacheStats& cache = view.own.cache;
   if (cache.hits + cache.misses != 0) {
     text += fmt::format(", registration cache: {} hits, {} misses", cache.hits, cache.misses);
   }
@@ -56,9 +56,9 @@ std::string peer_text(const Survey& survey, const PeerView& peer) {
   return fmt::format("{} (AV index {})", text, peer.index);
 }
 
-Table::Cell pending_cell(const Pending& pending) {
-  if (pending.kind == Pending::Kind::kNone) return "-";
-  const bool queued = pending.kind != Pending::Kind::kReceive && pending.begun == 0;
+Table::Cell pending_cell(const PendingOperation& pending) {
+  if (pending.kind == PendingOperation::Kind::kNone) return "-";
+  const bool queued = pending.kind != PendingOperation::Kind::kReceive && pending.begun == 0;
   return {fmt::format("{} {}{}, {}{}", name_of(pending.kind), format_size(pending.size),
                       pending.tagged != 0 ? fmt::format(" tag {:#x}", pending.tag) : "",
                       queued ? "queued " : "", format_duration(pending.age)),

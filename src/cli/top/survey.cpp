@@ -107,7 +107,7 @@ void ask(std::span<const SnapshotSource> sources, Duration timeout, Survey& surv
   }
 }
 
-Rates rates_between(Flow before, Flow now, Duration elapsed) {
+Rates rates_between(TransferCount before, TransferCount now, Duration elapsed) {
   if (now.transfers < before.transfers || now.bytes < before.bytes) before = {};  // made anew
   const double seconds = std::chrono::duration<double>(elapsed).count();
   return {static_cast<double>(now.transfers - before.transfers) / seconds,
@@ -164,7 +164,7 @@ void add_rates(Survey& survey, const Survey& earlier) {
     });
     if (before == earlier.end() || view.own.taken <= before->own.taken) continue;
     const Duration elapsed = view.own.taken - before->own.taken;
-    std::map<std::string_view, std::pair<Flow, Flow>> flows;
+    std::map<std::string_view, std::pair<TransferCount, TransferCount>> flows;
     for (const PeerView& peer : before->peers) {
       flows[peer.address.data()] = {peer.sent, peer.received};
     }
@@ -184,7 +184,7 @@ const char* name_of(PeerSnapshot::State state) {
   return std::array{"idle", "connecting", "connected", "lost"}.at(static_cast<size_t>(state));
 }
 
-const char* name_of(Pending::Kind kind) {
+const char* name_of(PendingOperation::Kind kind) {
   return std::array{"none", "send", "receive", "write", "read", "atomic"}.at(
       static_cast<size_t>(kind));
 }

@@ -47,6 +47,6 @@ void add_rates(Survey& survey, const Survey& earlier);
 
 const char* name_of(EndpointView::State state);
 const char* name_of(PeerSnapshot::State state);
-const char* name_of(Pending::Kind kind);
+const char* name_of(PendingOperation::Kind kind);
 
 }  // namespace weft::cli::top

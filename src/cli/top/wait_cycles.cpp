@@ -11,8 +11,8 @@ bool is_waited_for(const PeerView& peer) {
   const auto quiet = [](const std::optional<Rates>& rates) {
     return rates && rates->transfers_per_second == 0;
   };
-  return peer.oldest.kind != Pending::Kind::kNone && peer.oldest.age >= 1s && quiet(peer.sending) &&
-         quiet(peer.receiving);
+  return peer.oldest.kind != PendingOperation::Kind::kNone && peer.oldest.age >= 1s &&
+         quiet(peer.sending) && quiet(peer.receiving);
 }
 
 // For the first endpoint of each process, those of the processes that it waits for.

@@ -148,12 +148,12 @@ CopyStatus DeviceCopy::read(const wire::RemoteBuffer& from, Bytes into, uint32_t
     if (mapping == nullptr) return CopyStatus::kFailed;
     std::list<Reading> started;
     Reading& reading =
-        started.emplace_back(Reading{Shuttle::if_plentiful(device), mapping, from.key, ticket});
-    const bool may_go_on = static_cast<bool>(reading.shuttle);
-    if (!may_go_on) reading.shuttle = Shuttle(device);
-    reading.shuttle.start(into.data(), mapping->address + offset, into.size());
+        started.emplace_back(Reading{CopyStream::if_plentiful(device), mapping, from.key, ticket});
+    const bool may_go_on = static_cast<bool>(reading.copy_stream);
+    if (!may_go_on) reading.copy_stream = CopyStream(device);
+    reading.copy_stream.start(into.data(), mapping->address + offset, into.size());
     if (!may_go_on) {
-      reading.shuttle.wait();
+      reading.copy_stream.wait();
       return still_offered(from.key) ? CopyStatus::kDone : CopyStatus::kFailed;
     }
     ++mapping->copies;
@@ -240,8 +240,8 @@ void DeviceCopy::open(Mapping& mapping) {
 
 bool DeviceCopy::over(Reading& reading, bool wait) {
   try {
-    if (wait) reading.shuttle.wait();
-    return reading.shuttle.finished();
+    if (wait) reading.copy_stream.wait();
+    return reading.copy_stream.finished();
   } catch (const Error& error) {
     explain_once(error.what());
     reading.failed = true;

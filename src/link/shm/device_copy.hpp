@@ -16,7 +16,7 @@
 #include "base/list.hpp"
 #include "link/link.hpp"
 #include "link/shm/layout.hpp"
-#include "memory/device/shuttle.hpp"
+#include "memory/device/copy_stream.hpp"
 
 namespace weft::link::shm {
 
@@ -85,7 +85,7 @@ class DeviceCopy : public ListNode<Copying>, public ListNode<Holding> {
   };
 
   struct Reading {
-    memory::device::Shuttle shuttle;
+    memory::device::CopyStream copy_stream;
     Mapping* mapping;
     uint64_t key;
     uint32_t ticket;

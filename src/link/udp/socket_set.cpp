@@ -17,7 +17,7 @@ Port::Port(Socket opened, size_t interface, Poller& poller, List<Port>& ready)
 }
 
 Port::~Port() {
-  if (!birthplace_.inherited()) unwatch();
+  if (!fork_generation_.inherited()) unwatch();
 }
 
 bool Port::watch() {

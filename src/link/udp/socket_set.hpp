@@ -49,7 +49,7 @@ class Port final : public Watcher, public ListNode<> {
  private:
   Poller& poller_;
   List<Port>& ready_;
-  Birthplace birthplace_;
+  ForkGeneration fork_generation_;
   bool watched_ = true;
 };
 

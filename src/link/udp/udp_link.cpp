@@ -52,7 +52,7 @@ UdpLink::UdpLink(Host& host, const LinkOptions& options)
       buffer_(std::make_unique_for_overwrite<std::array<std::byte, 64 * kKiB>>()) {}
 
 UdpLink::~UdpLink() {
-  if (birthplace_.inherited()) return;
+  if (fork_generation_.inherited()) return;
   const reliable::Statistics& counts = statistics();
   log::info(
       "udp: sent_bytes={} retransmitted_bytes={} dropped_datagrams={} sent_datagrams={} "

@@ -56,7 +56,7 @@ class UdpLink final : public Link {
   Port* hot_;
   size_t polls_to_skip_ = 0;
   size_t polls_awake_ = 0;  // since the host last slept
-  Birthplace birthplace_;
+  ForkGeneration fork_generation_;
   std::unique_ptr<std::array<std::byte, 64 * kKiB>> buffer_;
 };
 

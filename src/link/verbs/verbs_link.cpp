@@ -40,9 +40,9 @@ VerbsLink::VerbsLink(const LinkTraits& traits, Host& its_host, const LinkOptions
 }
 
 VerbsLink::~VerbsLink() {
-  if (birthplace_.inherited()) return;
+  if (fork_generation_.inherited()) return;
   const reliable::Statistics& sends = commons.statistics;
-  const CacheUse cache = cache_use();
+  const CacheStats cache = cache_stats();
   log::info(
       "verbs: sent_bytes={} rdma_read_bytes={} rdma_written_bytes={} failed_copies={} "
       "retransmitted_bytes={} not_ready={} dropped_datagrams={} rc_pairs={} rc_evictions={} "
@@ -89,7 +89,7 @@ Time VerbsLink::prepare_to_sleep(Time time) {
   return std::max(next, now);
 }
 
-CacheUse VerbsLink::cache_use() const {
+CacheStats VerbsLink::cache_stats() const {
   const auto counts = device->registrations().cache().statistics();
   return {counts.hits, counts.misses};
 }

@@ -44,7 +44,7 @@ class VerbsLink : public Link, public Equipment, public packet::ChannelTable {
   void run_timers(Time time) final;
   Time prepare_to_sleep(Time time) final;
   bool settled() const final { return closing == 0; }
-  CacheUse cache_use() const final;
+  CacheStats cache_stats() const final;
 
   // Throws Error.
   Route route_to(const wire::Address& context);
@@ -82,7 +82,7 @@ class VerbsLink : public Link, public Equipment, public packet::ChannelTable {
   [[gnu::cold]] void on_breakage();
 
   bool broken_ = false;  // and the channels have been told
-  Birthplace birthplace_;
+  ForkGeneration fork_generation_;
 };
 
 }  // namespace weft::link::verbs

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "memory/atomics.hpp"
-#include "memory/device/shuttle.hpp"
+#include "memory/device/copy_stream.hpp"
 
 namespace weft::memory::device {
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <exception>
 
-#include "memory/device/shuttle.hpp"
+#include "memory/device/copy_stream.hpp"
 
 namespace weft::memory {
 
-using device::Shuttle;
+using device::CopyStream;
 
 class Staging::Pipeline {
  public:
@@ -23,9 +23,9 @@ class Staging::Pipeline {
           back_.fetch(rest.subspan(held));
         }
       }
-      front_.shuttle.wait();
+      front_.copy_stream.wait();
       const size_t size = std::min(to.size(), front_.size_from(rest.data()));
-      std::memcpy(to.data(), front_.shuttle.buffer() + (rest.data() - front_.place), size);
+      std::memcpy(to.data(), front_.copy_stream.buffer() + (rest.data() - front_.place), size);
       to = to.subspan(size);
       rest = rest.subspan(size);
     }
@@ -37,10 +37,10 @@ class Staging::Pipeline {
     while (!from.empty()) {
       if (front_.size != 0 && to != front_.place + front_.size) send_off();
       if (front_.size == 0 && !front_.begin(to)) return device::upload(to, from);
-      const size_t size = std::min(from.size(), Shuttle::kCapacity - front_.size);
-      std::memcpy(front_.shuttle.buffer() + front_.size, from.data(), size);
+      const size_t size = std::min(from.size(), CopyStream::kCapacity - front_.size);
+      std::memcpy(front_.copy_stream.buffer() + front_.size, from.data(), size);
       front_.size += size;
-      if (front_.size == Shuttle::kCapacity) send_off();
+      if (front_.size == CopyStream::kCapacity) send_off();
       to += size;
       from = from.subspan(size);
     }
@@ -49,7 +49,7 @@ class Staging::Pipeline {
   void land() {
     if (front_.size != 0) send_off();
     for (Load* load : {&front_, &back_}) {
-      if (load->shuttle) load->shuttle.wait();
+      if (load->copy_stream) load->copy_stream.wait();
     }
   }
 
@@ -58,7 +58,7 @@ class Staging::Pipeline {
  private:
   // A stretch of device memory, and the pinned buffer that stands for it.
   struct Load {
-    Shuttle shuttle;
+    CopyStream copy_stream;
     std::byte* place = nullptr;  // marked
     size_t size = 0;
 
@@ -69,26 +69,28 @@ class Staging::Pipeline {
       return size - static_cast<size_t>(byte - place);
     }
 
-    // Makes it empty, and ready for bytes from `first` on. False if no shuttle can be spared.
+    // Makes it empty, and ready for bytes from `first` on. False if no copy_stream can be spared.
     bool begin(std::byte* first) {
       device::Device& owner = device::Device::of(first);
       place = first;
       size = 0;
-      if (shuttle) shuttle.wait();
-      if (!shuttle || &shuttle.device() != &owner) shuttle = Shuttle::if_plentiful(owner);
-      return static_cast<bool>(shuttle);
+      if (copy_stream) copy_stream.wait();
+      if (!copy_stream || &copy_stream.device() != &owner)
+        copy_stream = CopyStream::if_plentiful(owner);
+      return static_cast<bool>(copy_stream);
     }
 
     bool fetch(Bytes wanted) {
       if (!begin(wanted.data())) return false;
-      size = std::min(wanted.size(), Shuttle::kCapacity);
-      shuttle.start(shuttle.buffer(), place, size);
+      size = std::min(wanted.size(), CopyStream::kCapacity);
+      copy_stream.start(copy_stream.buffer(), place, size);
       return true;
     }
   };
 
   void send_off() {
-    front_.shuttle.start(front_.place, front_.shuttle.buffer(), std::exchange(front_.size, 0));
+    front_.copy_stream.start(front_.place, front_.copy_stream.buffer(),
+                             std::exchange(front_.size, 0));
     std::swap(front_, back_);
   }
 

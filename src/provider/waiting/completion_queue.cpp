@@ -214,7 +214,7 @@ int CompletionQueue::signal() {
   if (sleeper() == nullptr) throw Error(FI_ENOSYS, "this completion queue has no wait object");
   signal_pending_.store(true);
   ++signals_;
-  sleeper()->wakeup().ring();
+  sleeper()->wakeup().signal();
   return 0;
 }
 

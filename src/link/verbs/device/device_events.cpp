@@ -63,7 +63,7 @@ void DeviceEvents::Watch::on_ready(uint32_t /*ready*/) {
 }
 
 void DeviceEvents::Watch::stop() {
-  if (poller_ == nullptr || birthplace_.inherited()) return;
+  if (poller_ == nullptr || fork_generation_.inherited()) return;
   std::exchange(poller_, nullptr)->remove(events_.context_->async_fd, this);
 }
 

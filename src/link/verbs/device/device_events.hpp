@@ -32,7 +32,7 @@ class DeviceEvents {
 
     DeviceEvents& events_;
     Poller* poller_;  // null once it has stopped
-    Birthplace birthplace_;
+    ForkGeneration fork_generation_;
   };
 
  private:

@@ -81,7 +81,7 @@ void fail_to_make(std::string_view action) {
 
 template <class Object>
 void Destroy::call(int (*destroy)(Object*), Object* object, const char* what) const {
-  if (birthplace_.inherited()) return;
+  if (fork_generation_.inherited()) return;
   if (const int result = destroy(object); result != 0) {
     log::warn("verbs: destroying {}: {}", what, errno_text(result > 0 ? result : errno));
   }

@@ -76,7 +76,7 @@ class Destroy {
   template <class Object>
   void call(int (*destroy)(Object*), Object* object, const char* what) const;
 
-  Birthplace birthplace_;
+  ForkGeneration fork_generation_;
 };
 
 template <class Object>

@@ -34,12 +34,12 @@ struct Listings {
   static Listings& get() {
     const ForkBarrier barrier;
     static Listings* current = nullptr;  // never destroyed: exit may need it
-    if (current == nullptr || current->birthplace.inherited()) current = new Listings{current};
+    if (current == nullptr || current->fork_generation.inherited()) current = new Listings{current};
     return *current;
   }
 
   Listings* of_parent;  // so that leak checkers can reach it
-  Birthplace birthplace;
+  ForkGeneration fork_generation;
   std::mutex mutex;
   List<CacheListing> all;
 };
@@ -63,7 +63,7 @@ CacheListing::CacheListing(memory::RegistrationCache& cache) : cache_(cache) {
 }
 
 CacheListing::~CacheListing() {
-  if (birthplace_.inherited()) return;
+  if (fork_generation_.inherited()) return;
   const std::lock_guard lock(Listings::get().mutex);
   unlink();
 }

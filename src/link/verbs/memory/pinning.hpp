@@ -28,7 +28,7 @@ class CacheListing : public ListNode<> {
 
  private:
   memory::RegistrationCache& cache_;
-  Birthplace birthplace_;
+  ForkGeneration fork_generation_;
 };
 
 // For a call that pins memory. If that fails for want of room, makes room and calls it once more.

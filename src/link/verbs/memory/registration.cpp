@@ -38,7 +38,7 @@ memory::RegistrationCache::Limits cache_limits(const Settings& settings) {
 }  // namespace
 
 void PinnedPool::Unmap::operator()(std::byte* memory) const {
-  if (!birthplace.inherited()) munmap(memory, size);
+  if (!fork_generation.inherited()) munmap(memory, size);
 }
 
 PinnedPool::PinnedPool(ibv_pd* domain, size_t size) : memory_(nullptr, Unmap{size}) {

@@ -27,7 +27,7 @@ class PinnedPool {
  private:
   struct Unmap {
     size_t size;
-    Birthplace birthplace;
+    ForkGeneration fork_generation;
     void operator()(std::byte* memory) const;
   };
 

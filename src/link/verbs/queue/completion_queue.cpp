@@ -32,7 +32,7 @@ CompletionQueue::CompletionQueue(Device& device, Poller& poller, size_t size)
 }
 
 CompletionQueue::~CompletionQueue() {
-  if (channel_ && !birthplace_.inherited()) poller_.remove(channel_->fd, this);
+  if (channel_ && !fork_generation_.inherited()) poller_.remove(channel_->fd, this);
 }
 
 void CompletionQueue::open_efa(const Device& device, size_t size) {

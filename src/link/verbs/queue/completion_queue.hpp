@@ -70,7 +70,7 @@ class CompletionQueue final : private Watcher {
   size_t fetched_ = 0;
   std::array<ibv_wc, kBatch> batch_{};
   std::vector<ibv_wc> refused_;
-  Birthplace birthplace_;
+  ForkGeneration fork_generation_;
 };
 
 }  // namespace weft::link::verbs

@@ -9,22 +9,22 @@
 
 namespace weft::memory::device {
 
-class Shuttle {
+class CopyStream {
  public:
   // Long enough to hide the cost of starting a copy, and short enough to stay in the CPU's cache.
   static constexpr size_t kCapacity = 256 * kKiB;
 
-  Shuttle() = default;
-  explicit Shuttle(Device& device);
-  Shuttle(Shuttle&& other) noexcept : parts_(std::exchange(other.parts_, nullptr)) {}
-  Shuttle& operator=(Shuttle&& other) noexcept {
+  CopyStream() = default;
+  explicit CopyStream(Device& device);
+  CopyStream(CopyStream&& other) noexcept : parts_(std::exchange(other.parts_, nullptr)) {}
+  CopyStream& operator=(CopyStream&& other) noexcept {
     std::swap(parts_, other.parts_);
     return *this;
   }
-  ~Shuttle();  // waits for its copy
+  ~CopyStream();  // waits for its copy
 
   // For one that is kept between calls. Empty if the device has many on loan already.
-  static Shuttle if_plentiful(Device& device);
+  static CopyStream if_plentiful(Device& device);
 
   explicit operator bool() const { return parts_ != nullptr; }
   Device& device() const;

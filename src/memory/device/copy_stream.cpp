@@ -1,4 +1,4 @@
-#include "memory/device/shuttle.hpp"
+#include "memory/device/copy_stream.hpp"
 
 #include <fmt/core.h>
 #include <sched.h>
@@ -19,7 +19,7 @@ constexpr unsigned kPollsBeforeYielding = 256;
 
 }  // namespace
 
-struct Shuttle::Parts {
+struct CopyStream::Parts {
   Device& device;
   std::unique_ptr<Lane> lane;
   std::byte* buffer = nullptr;
@@ -28,18 +28,18 @@ struct Shuttle::Parts {
   Parts* next = nullptr;
 };
 
-struct Shuttle::Pool {
+struct CopyStream::Pool {
   std::mutex mutex;
   Parts* idle = nullptr;
   std::atomic<size_t> on_loan = 0;
 };
 
-Shuttle::Pool& Shuttle::pool_of(Device& device) {
+CopyStream::Pool& CopyStream::pool_of(Device& device) {
   static constinit std::array<Pool, kMaxDevices> pools{};
   return pools[device.index()];
 }
 
-Shuttle::Shuttle(Device& device) {
+CopyStream::CopyStream(Device& device) {
   Pool& pool = pool_of(device);
   {
     const std::lock_guard lock(pool.mutex);
@@ -50,7 +50,7 @@ Shuttle::Shuttle(Device& device) {
   ++pool.on_loan;
 }
 
-Shuttle::~Shuttle() {
+CopyStream::~CopyStream() {
   if (parts_ == nullptr) return;
   try {
     wait();
@@ -65,28 +65,28 @@ Shuttle::~Shuttle() {
   parts_->next = std::exchange(pool.idle, parts_);
 }
 
-Shuttle Shuttle::if_plentiful(Device& device) {
-  return pool_of(device).on_loan < kPlenty ? Shuttle(device) : Shuttle();
+CopyStream CopyStream::if_plentiful(Device& device) {
+  return pool_of(device).on_loan < kPlenty ? CopyStream(device) : CopyStream();
 }
 
-Device& Shuttle::device() const {
+Device& CopyStream::device() const {
   return parts_->device;
 }
 
-std::byte* Shuttle::buffer() {
+std::byte* CopyStream::buffer() {
   if (parts_->buffer == nullptr) {
     parts_->buffer = static_cast<std::byte*>(device().allocate(Kind::kHost, kCapacity));
   }
   return parts_->buffer;
 }
 
-void Shuttle::start(void* to, const void* from, size_t size) {
+void CopyStream::start(void* to, const void* from, size_t size) {
   parts_->lane->start(unmarked(to), unmarked(from), size);
   parts_->copying = true;
   parts_->deadline = kNever;
 }
 
-bool Shuttle::finished() {
+bool CopyStream::finished() {
   // A copy that fails is over too.
   if (!std::exchange(parts_->copying, false) || parts_->lane->finished()) return true;
   parts_->copying = true;
@@ -96,7 +96,7 @@ bool Shuttle::finished() {
   throw Error(ETIMEDOUT, fmt::format("{} has not finished a copy in a minute", device().name()));
 }
 
-void Shuttle::wait() {
+void CopyStream::wait() {
   for (unsigned polls = 0; !finished(); ++polls) {
     if (polls >= kPollsBeforeYielding) sched_yield();
   }
@@ -104,23 +104,23 @@ void Shuttle::wait() {
 
 void download(Bytes to, const std::byte* from) {
   if (to.empty()) return;
-  Shuttle shuttle(Device::of(from));
-  for (size_t done = 0; done < to.size(); done += Shuttle::kCapacity) {
-    const size_t size = std::min(to.size() - done, Shuttle::kCapacity);
-    shuttle.start(shuttle.buffer(), from + done, size);
-    shuttle.wait();
-    std::memcpy(to.data() + done, shuttle.buffer(), size);
+  CopyStream copy_stream(Device::of(from));
+  for (size_t done = 0; done < to.size(); done += CopyStream::kCapacity) {
+    const size_t size = std::min(to.size() - done, CopyStream::kCapacity);
+    copy_stream.start(copy_stream.buffer(), from + done, size);
+    copy_stream.wait();
+    std::memcpy(to.data() + done, copy_stream.buffer(), size);
   }
 }
 
 void upload(std::byte* to, ConstBytes from) {
   if (from.empty()) return;
-  Shuttle shuttle(Device::of(to));
-  for (size_t done = 0; done < from.size(); done += Shuttle::kCapacity) {
-    const size_t size = std::min(from.size() - done, Shuttle::kCapacity);
-    std::memcpy(shuttle.buffer(), from.data() + done, size);
-    shuttle.start(to + done, shuttle.buffer(), size);
-    shuttle.wait();
+  CopyStream copy_stream(Device::of(to));
+  for (size_t done = 0; done < from.size(); done += CopyStream::kCapacity) {
+    const size_t size = std::min(from.size() - done, CopyStream::kCapacity);
+    std::memcpy(copy_stream.buffer(), from.data() + done, size);
+    copy_stream.start(to + done, copy_stream.buffer(), size);
+    copy_stream.wait();
   }
 }
 
