@@ -4,10 +4,10 @@
 
 #include <fstream>
 
+#include "base/files.hpp"
 #include "base/parse.hpp"
 #include "base/settings.hpp"
 #include "cli/commands.hpp"
-#include "cli/files.hpp"
 #include "cli/installation.hpp"
 #include "cli/text.hpp"
 

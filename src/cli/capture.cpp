@@ -10,8 +10,8 @@
 #include <list>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "cli/child.hpp"
-#include "cli/files.hpp"
 
 namespace weft::cli {
 namespace {

@@ -13,9 +13,9 @@
 #include <new>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/parse.hpp"
 #include "base/settings.hpp"
-#include "cli/files.hpp"
 #include "cli/installation.hpp"
 #include "cli/tcp.hpp"
 #include "cli/text.hpp"

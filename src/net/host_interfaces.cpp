@@ -17,6 +17,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "base/files.hpp"
 #include "base/parse.hpp"
 #include "net/netlink.hpp"
 
@@ -144,14 +145,6 @@ bool ask_driver(int socket, const std::string& name, void* command) {
   return ::ioctl(socket, SIOCETHTOOL, &request) == 0;
 }
 
-std::string pci_fact(const char* address, const char* fact) {
-  const std::string path = fmt::format("/sys/bus/pci/devices/{}/{}", address, fact);
-  const auto file = Descriptor::open([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
-  std::array<char, 32> text{};
-  if (!file || ::read(file.get(), text.data(), text.size() - 1) < 0) return {};
-  return std::string(trim(text.data()));
-}
-
 void read_device(int socket, NetworkInterface& interface) {
   ethtool_cmd link{.cmd = ETHTOOL_GSET};
   if (ask_driver(socket, interface.name, &link)) {
@@ -165,15 +158,12 @@ void read_device(int socket, NetworkInterface& interface) {
   device.driver.assign(driver.driver, strnlen(driver.driver, sizeof driver.driver));
   device.firmware.assign(driver.fw_version, strnlen(driver.fw_version, sizeof driver.fw_version));
   driver.bus_info[sizeof driver.bus_info - 1] = '\0';
-  PciAddress pci;
-  if (std::sscanf(driver.bus_info, "%4hx:%2hhx:%2hhx.%1hhx", &pci.domain, &pci.bus, &pci.device,
-                  &pci.function) != 4) {
-    return;
-  }
-  device.pci = pci;
-  device.vendor_id = pci_fact(driver.bus_info, "vendor");
-  device.device_id = pci_fact(driver.bus_info, "device");
-  device.revision = pci_fact(driver.bus_info, "revision");
+  device.pci = PciAddress::parse(driver.bus_info);
+  if (!device.pci) return;
+  const std::string folder = "/sys/bus/pci/devices/" + device.pci->text();
+  device.vendor_id = read_line(folder + "/vendor");
+  device.device_id = read_line(folder + "/device");
+  device.revision = read_line(folder + "/revision");
 }
 
 }  // namespace

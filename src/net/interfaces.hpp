@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "base/pci_address.hpp"
 #include "wire/address.hpp"
 
 namespace weft::net {
@@ -32,13 +33,6 @@ struct InterfaceAddress {
 
   // Whether `other` has this host. 127.0.0.1 stands for all of 127.0.0.0/8.
   bool covers(const wire::Address& other) const;
-};
-
-struct PciAddress {
-  uint16_t domain = 0;
-  uint8_t bus = 0;
-  uint8_t device = 0;
-  uint8_t function = 0;
 };
 
 // The hardware behind an interface. Whatever is unknown is empty.

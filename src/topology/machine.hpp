@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/pci_address.hpp"
+
 namespace weft::topology {
 
 // The operating system's CPU numbers, in ascending order.
@@ -16,18 +18,6 @@ using CpuSet = std::vector<unsigned>;
 // "0-3,8". Nothing if it is no such list.
 std::optional<CpuSet> parse_cpus(std::string_view text);
 std::string format_cpus(const CpuSet& cpus);
-
-struct PciAddress {
-  uint32_t domain = 0;
-  uint8_t bus = 0;
-  uint8_t device = 0;
-  uint8_t function = 0;
-
-  // "0000:41:00.0" or "41:00.0".
-  static std::optional<PciAddress> parse(std::string_view text);
-  std::string text() const;
-  bool operator==(const PciAddress&) const = default;
-};
 
 struct Part {
   // A group is anything between a package and its cores that has PCI devices of its own.

@@ -4,8 +4,8 @@
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "cli/doctor/checks.hpp"
-#include "cli/files.hpp"
 #include "cli/installation.hpp"
 #include "cli/providers.hpp"
 #include "cli/text.hpp"

@@ -7,8 +7,8 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "cli/doctor/checks.hpp"
-#include "cli/files.hpp"
 #include "cli/providers.hpp"
 #include "cli/text.hpp"
 #include "memory/monitor.hpp"

@@ -2,9 +2,9 @@
 #include <unistd.h>
 
 #include "base/bytes.hpp"
+#include "base/files.hpp"
 #include "cli/child.hpp"
 #include "cli/doctor/checks.hpp"
-#include "cli/files.hpp"
 #include "cli/text.hpp"
 #include "memory/device/runtimes.hpp"
 

@@ -26,7 +26,7 @@ Binding parse_binding(std::string_view text) {
 
 void parse_gpu(std::string_view text, Job& job) {
   job.gpu_each = equal_ignoring_case(trim(text), "each");
-  job.gpu = topology::PciAddress::parse(text);
+  job.gpu = PciAddress::parse(text);
   if (!job.gpu_each && !job.gpu)
     throw UsageError("expected each, or a PCI address such as 0000:41:00.0");
 }

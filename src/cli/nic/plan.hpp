@@ -15,7 +15,7 @@ struct Job {
   size_t ranks = 0;  // zero: one for each GPU if each takes one, or else for each NIC
   Binding binding = Binding::kCore;
   bool gpu_each = false;
-  std::optional<topology::PciAddress> gpu;  // one for all
+  std::optional<PciAddress> gpu;  // one for all
 };
 
 struct Rank {

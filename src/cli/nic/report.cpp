@@ -81,7 +81,7 @@ void print_ranks(const Plan& plan) {
   table.print();
 }
 
-Json address_json(const std::optional<topology::PciAddress>& address) {
+Json address_json(const std::optional<PciAddress>& address) {
   return address ? Json(address->text()) : Json();
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/files.hpp"
 #include "base/parse.hpp"
-#include "cli/files.hpp"
 #include "cli/mpi_installation.hpp"
 #include "cli/text.hpp"
 #include "cli/variables.hpp"

@@ -11,9 +11,9 @@
 #include <tuple>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/settings.hpp"
 #include "cli/channel.hpp"
-#include "cli/files.hpp"
 #include "cli/text.hpp"
 
 namespace weft::cli::top {

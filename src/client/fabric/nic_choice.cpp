@@ -48,7 +48,7 @@ ChosenNic choose_nic(std::span<const Info> entries, const Options& options,
                      topology::Process process) {
   if (!options.gpu.empty()) {
     if (!options.nic.empty()) fail(Code::kInvalidArgument, "give a NIC or a GPU, not both");
-    process.gpu = topology::PciAddress::parse(options.gpu);
+    process.gpu = PciAddress::parse(options.gpu);
     if (!process.gpu) {
       fail(Code::kInvalidArgument, "the GPU '{}' is not a PCI address such as 0000:41:00.0",
            options.gpu);

@@ -136,9 +136,11 @@ fid_nic* make_nic(const net::NetworkInterface& interface) {
   nic->device_attr->vendor_id = c_string(device.vendor_id.c_str());
   nic->device_attr->driver = c_string(device.driver.c_str());
   nic->device_attr->firmware = c_string(device.firmware.c_str());
-  if (const auto& pci = device.pci) {
+  // libfabric has 16 bits for the PCI domain.
+  if (const auto& pci = device.pci; pci && pci->domain <= UINT16_MAX) {
     nic->bus_attr->bus_type = FI_BUS_PCI;
-    nic->bus_attr->attr.pci = {pci->domain, pci->bus, pci->device, pci->function};
+    nic->bus_attr->attr.pci = {static_cast<uint16_t>(pci->domain), pci->bus, pci->device,
+                               pci->function};
   }
   nic->link_attr->address = c_string(interface.link_address.c_str());
   nic->link_attr->mtu = interface.mtu;

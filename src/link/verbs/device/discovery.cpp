@@ -11,6 +11,7 @@
 #include <tuple>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/parse.hpp"
 #include "link/verbs/device/capabilities.hpp"
 #include "link/verbs/device/device.hpp"
@@ -19,13 +20,6 @@ namespace weft::link::verbs {
 namespace {
 
 constexpr unsigned kMappedPrefix = 96;  // of an IPv4 address within a GID
-
-std::string read_fact(const std::string& path) {
-  const auto file = Descriptor::open([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
-  std::array<char, 64> text{};
-  if (!file || ::read(file.get(), text.data(), text.size() - 1) < 0) return {};
-  return std::string(trim(text.data()));
-}
 
 // The last part of where a symbolic link leads.
 std::string link_target(const std::string& path) {
@@ -55,12 +49,8 @@ net::NetworkDevice hardware_of(const ibv_device& device, const ibv_device_attr& 
                             .revision = fmt::format("{}", attributes.hw_ver)};
   // A software device has no parent, and describes itself.
   if (result.driver.empty())
-    result.driver = read_fact(fmt::format("{}/node_desc", device.ibdev_path));
-  PciAddress pci;
-  if (std::sscanf(link_target(parent).c_str(), "%4hx:%2hhx:%2hhx.%1hhx", &pci.domain, &pci.bus,
-                  &pci.device, &pci.function) == 4) {
-    result.pci = pci;
-  }
+    result.driver = read_line(fmt::format("{}/node_desc", device.ibdev_path));
+  result.pci = PciAddress::parse(link_target(parent));
   return result;
 }
 
@@ -113,7 +103,7 @@ std::vector<net::InterfaceAddress> gids_of(ibv_context* context, uint8_t number,
     const auto index = static_cast<int>(entry.gid_index);
     const wire::Address address{wire::Address::Kind::kVerbs, roce ? uint16_t{0} : port.lid,
                                 load<decltype(wire::Address::host)>(&entry.gid)};
-    const bool v1 = roce && read_fact(fmt::format("{}/ports/{}/gid_attrs/types/{}",
+    const bool v1 = roce && read_line(fmt::format("{}/ports/{}/gid_attrs/types/{}",
                                                   context->device->ibdev_path, number, index))
                                 .ends_with("v1");
     ranked.push_back({{v1, !holds_ipv4(address), roce && address.host[0] == 0xfe, index},

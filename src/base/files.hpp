@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-namespace weft::cli {
+namespace weft {
 
 // Each is empty if it cannot be read.
 std::string read_file(const std::string& path);
 std::string read_line(const std::string& path);                 // the first, without its newline
 std::vector<std::string> list_folder(const std::string& path);  // the names, sorted
 
-}  // namespace weft::cli
+}  // namespace weft

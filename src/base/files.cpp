@@ -1,4 +1,4 @@
-#include "cli/files.hpp"
+#include "base/files.hpp"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -9,7 +9,7 @@
 
 #include "base/descriptor.hpp"
 
-namespace weft::cli {
+namespace weft {
 
 std::string read_file(const std::string& path) {
   const Descriptor file =
@@ -37,4 +37,4 @@ std::vector<std::string> list_folder(const std::string& path) {
   return names;
 }
 
-}  // namespace weft::cli
+}  // namespace weft
