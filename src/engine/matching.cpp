@@ -3,13 +3,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/hash.hpp"
+
 namespace weft::engine {
 namespace {
-
-uint64_t mix(uint64_t value) {
-  value = (value ^ (value >> 32)) * 0xd6e8feb86659fd93;
-  return value ^ (value >> 32);
-}
 
 // The oldest of the items at the list's end for which `is_new` holds. Null if there is none.
 template <class T, class IsNew>

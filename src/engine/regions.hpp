@@ -5,6 +5,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "base/hash.hpp"
 #include "engine/completion.hpp"
 #include "engine/limits.hpp"
 #include "memory/segments.hpp"
@@ -43,13 +44,7 @@ class RegionTable {
   }
 
   // Keys are often pointers, whose low bits are all alike.
-  struct KeyHash {
-    size_t operator()(uint64_t key) const {
-      key = (key ^ (key >> 32)) * 0xd6e8feb86659fd93;
-      return key ^ (key >> 32);
-    }
-  };
-  using Map = tsl::robin_map<uint64_t, const Region*, KeyHash>;
+  using Map = tsl::robin_map<uint64_t, const Region*, IntegerHash>;
 
  private:
   mutable std::mutex mutex_;

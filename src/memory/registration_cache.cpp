@@ -12,6 +12,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "base/hash.hpp"
 #include "base/list.hpp"
 #include "base/log.hpp"
 #include "memory/monitor.hpp"
@@ -24,10 +25,6 @@ Range range_to_register(const RegistrationRequest& request) {
   const bool as_asked = request.exact || request.bypass || request.allocation;
   return as_asked ? request.range : pages_of(request.range);
 }
-
-struct PointerHash {
-  size_t operator()(uintptr_t address) const { return (address * 0x9e3779b97f4a7c15) >> 32; }
-};
 
 }  // namespace
 
@@ -127,7 +124,7 @@ class RegistrationCache::State {
   std::mutex mutex_;
   std::thread::id first_user_;
   RangeIndex<Entry*> index_;
-  tsl::robin_map<uintptr_t, Entry*, PointerHash> latest_at_;  // a short cut past the index
+  tsl::robin_map<uintptr_t, Entry*, IntegerHash> latest_at_;  // a short cut past the index
   List<Entry> idle_;                                          // least recently used first
   List<Entry> unused_;
   Statistics statistics_;

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/bytes.hpp"
+#include "base/hash.hpp"
 
 namespace weft::wire {
 
@@ -84,9 +85,7 @@ std::string Address::text() const {
 size_t Address::hash() const {
   uint64_t mixed = port + (uint64_t{qkey} << 32 | queue_pair);
   for (size_t offset = 0; offset < host.size(); offset += sizeof mixed) {
-    mixed = (mixed * 0x9e3779b97f4a7c15) ^ load<uint64_t>(&host[offset]);
-    mixed = (mixed ^ (mixed >> 32)) * 0xd6e8feb86659fd93;
-    mixed ^= mixed >> 32;
+    mixed = mix((mixed * 0x9e3779b97f4a7c15) ^ load<uint64_t>(&host[offset]));
   }
   return mixed;
 }
