@@ -10,6 +10,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/unix_socket.hpp"
 #include "engine/reconnect.hpp"
 
 namespace weft::engine {
@@ -105,7 +106,8 @@ void Observer::on_ready(uint32_t /*events*/) {
       return listen();
     }
     // A process that was stopped finds many callers who have given up.
-    if (!own_users_process(caller) || wait_readable(caller.get(), Clock::now())) return;
+    if (!unix_socket::peer_of_same_user(caller) || wait_readable(caller.get(), Clock::now()))
+      return;
     send_snapshot(caller, take_snapshot());
   } catch (const std::exception& error) {
     log::info("weft top gets no answer: {}", error.what());

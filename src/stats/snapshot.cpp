@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,40 +12,28 @@
 #include "base/error.hpp"
 #include "base/parse.hpp"
 #include "base/resources.hpp"
+#include "base/unix_socket.hpp"
 
 namespace weft {
 namespace {
 
 constexpr std::string_view kNamePrefix = "weft-top/";
 
-// One byte, with room for one descriptor.
-struct Envelope {
-  char byte = 0;
-  iovec body{&byte, 1};
-  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> control{};
-  msghdr message{.msg_iov = &body,
-                 .msg_iovlen = 1,
-                 .msg_control = control.data(),
-                 .msg_controllen = control.size()};
-};
+std::string socket_name(const SnapshotSource& source) {
+  return fmt::format("{}{}/{}/{}", kNamePrefix, source.user, source.process, source.address);
+}
 
-// `attach` binds or connects.
-template <class Attach>
-Descriptor open_named(const SnapshotSource& source, Attach attach) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const char* end =
-      fmt::format_to_n(&address.sun_path[1], sizeof address.sun_path - 1, "{}{}/{}/{}", kNamePrefix,
-                       source.user, source.process, source.address)
-          .out;
-  const auto size = static_cast<socklen_t>(end - reinterpret_cast<const char*>(&address));
-  Descriptor result = Descriptor::open(
-      [] { return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
-  if (result && !attach(result.get(), reinterpret_cast<const sockaddr*>(&address), size)) {
-    const int cause = errno;
-    result.reset();
-    errno = cause;
+Descriptor open_socket(bool (*attach)(const Descriptor&, std::string_view), std::string_view name) {
+  int error = 0;
+  try {
+    Descriptor socket = unix_socket::open(SOCK_STREAM);
+    if (attach(socket, name)) return socket;
+    error = errno;
+  } catch (const Error& failure) {
+    error = failure.code();
   }
-  return result;
+  errno = error;
+  return {};
 }
 
 void append(const Descriptor& file, ConstBytes bytes) {
@@ -80,22 +67,11 @@ std::optional<SnapshotSource> SnapshotSource::from_name(std::string_view name) {
 }
 
 Descriptor SnapshotSource::listen() const {
-  return open_named(*this, [](int socket, const sockaddr* name, socklen_t size) {
-    return bind(socket, name, size) == 0 && ::listen(socket, SOMAXCONN) == 0;
-  });
+  return open_socket(unix_socket::listen, socket_name(*this));
 }
 
 Descriptor SnapshotSource::call() const {
-  return open_named(*this, [](int socket, const sockaddr* name, socklen_t size) {
-    return connect(socket, name, size) == 0;
-  });
-}
-
-std::optional<pid_t> own_users_process(const Descriptor& socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
-  return peer.uid == geteuid() ? std::optional(peer.pid) : std::nullopt;
+  return open_socket(unix_socket::connect, socket_name(*this));
 }
 
 void send_snapshot(const Descriptor& socket, const Snapshot& snapshot) {
@@ -103,21 +79,13 @@ void send_snapshot(const Descriptor& socket, const Snapshot& snapshot) {
       "weft-top", sizeof snapshot.endpoint + std::span(snapshot.peers).size_bytes());
   append(file, bytes_of(snapshot.endpoint));
   append(file, std::as_bytes(std::span(snapshot.peers)));
-  Envelope envelope;
-  store(store(envelope.control.data(), cmsghdr{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}),
-        file.get());
-  if (sendmsg(socket.get(), &envelope.message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0) {
-    throw_errno("sending a snapshot");
-  }
+  if (!unix_socket::send(socket, bytes_of(std::byte{}), {&file})) throw_errno("sending a snapshot");
 }
 
 Snapshot receive_snapshot(const Descriptor& socket) {
-  Envelope envelope;
-  const Descriptor file = Descriptor::open([&] {
-    if (recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) <= 0) return -1;
-    const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.message);
-    return rights != nullptr && rights->cmsg_type == SCM_RIGHTS ? load<int>(CMSG_DATA(rights)) : -1;
-  });
+  std::byte unused{};
+  Descriptor file;
+  unix_socket::receive(socket, {&unused, 1}, {&file, 1});
   struct stat status {};
   if (!file || fstat(file.get(), &status) != 0) throw Error(ECONNRESET, "no snapshot came");
 

@@ -101,9 +101,6 @@ struct SnapshotSource {
   Descriptor call() const;
 };
 
-// The process at the other end, or nothing if it is another user's. It is 0 if out of our sight.
-std::optional<pid_t> own_users_process(const Descriptor& socket);
-
 // Both throw Error: EPROTONOSUPPORT for a snapshot of another version.
 void send_snapshot(const Descriptor& socket, const Snapshot& snapshot);
 Snapshot receive_snapshot(const Descriptor& socket);

@@ -8,6 +8,7 @@
 
 #include <list>
 
+#include "base/unix_socket.hpp"
 #include "link/udp_rig.hpp"
 #include "wire/version.hpp"
 
@@ -163,7 +164,7 @@ TEST_F(Shm, AListenerWithAnotherVersionIsANamedErrorWhetherItRefusesOrNot) {
   for (const Note::Type type : {Note::Type::kGoodbye, Note::Type::kWelcome}) {
     ShmHost& host = add();
     ASSERT_NE(host.link.connect(stranger, {}, 0s), nullptr);
-    const Descriptor socket = answer(listener);
+    const Descriptor socket = unix_socket::accept(listener);
     EXPECT_EQ(await_letter(socket).note.version, wire::kVersion);
     ASSERT_TRUE(send_note(socket, {type, CloseCause::kWrongVersion, wire::kVersion + 1}));
     run_until([&] { return host.ending.has_value(); });

@@ -13,6 +13,7 @@
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "base/settings.hpp"
+#include "base/unix_socket.hpp"
 #include "cli/channel.hpp"
 #include "cli/text.hpp"
 
@@ -86,7 +87,7 @@ void ask(std::span<const SnapshotSource> sources, Duration timeout, Survey& surv
     Descriptor socket = source.call();
     if (socket) {
       // Anyone can take a name, and a process in a container knows itself by another id.
-      if (const std::optional<pid_t> process = own_users_process(socket)) {
+      if (const std::optional<pid_t> process = unix_socket::peer_of_same_user(socket)) {
         calls.emplace_back(describe_process(source.address, *process), std::move(socket));
       }
     } else if (errno == EAGAIN) {  // its queue is full of earlier calls

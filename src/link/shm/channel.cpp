@@ -1,4 +1,5 @@
 #include "link/shm/channel.hpp"
+#include "base/unix_socket.hpp"
 
 namespace weft::link::shm {
 namespace {
@@ -160,7 +161,8 @@ DeviceCopy& ShmChannel::device_copy() {
   if (!device_copy_) {
     device_copy_ = std::make_unique<DeviceCopy>(
         household_.device_work, *this, dialled_ ? pair_->by_dialler : pair_->by_listener,
-        dialled_ ? pair_->by_listener : pair_->by_dialler, peer_process(socket_));
+        dialled_ ? pair_->by_listener : pair_->by_dialler,
+        unix_socket::peer_of_same_user(socket_).value_or(0));
   }
   return *device_copy_;
 }

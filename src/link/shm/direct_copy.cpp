@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/unix_socket.hpp"
 #include "link/shm/meeting.hpp"
 
 namespace weft::link::shm {
@@ -20,7 +21,10 @@ constexpr Duration kLongestRevocation = 2s;
 }  // namespace
 
 DirectCopy::DirectCopy(Permit& own, Permit& peers, const Descriptor& socket)
-    : own_(&own), peers_(&peers), socket_(&socket), peer_(peer_process(socket)) {}
+    : own_(&own),
+      peers_(&peers),
+      socket_(&socket),
+      peer_(unix_socket::peer_of_same_user(socket).value_or(0)) {}
 
 wire::RemoteBuffer DirectCopy::expose_buffer(ConstBytes memory) {
   if (peer_ == 0) return {};

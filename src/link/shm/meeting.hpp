@@ -57,13 +57,6 @@ struct Call {
 // Throws Error.
 Call call(const wire::Name& name);
 
-// Empty, with errno set, if there is no call or it cannot be taken.
-Descriptor answer(const Descriptor& listener);
-bool same_user(const Descriptor& socket);
-
-// 0 if it is outside our process namespace.
-pid_t peer_process(const Descriptor& socket);
-
 bool hung_up(const Descriptor& socket);
 
 // False, with errno set, if it was not sent.

@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/resources.hpp"
+#include "base/unix_socket.hpp"
 
 namespace weft::link::shm {
 namespace {
@@ -83,12 +84,12 @@ Channel* ShmLink::connect(const wire::Name& peer, const wire::SessionState& stat
 
 void ShmLink::on_ready(uint32_t /*events*/) {
   for (int i = 0; i < kMostAnswersAtOnce; ++i) {
-    Descriptor socket = answer(listener_);
+    Descriptor socket = unix_socket::accept(listener_);
     if (!socket) {
       if (errno == EMFILE || errno == ENFILE) turn_away();
       return;
     }
-    if (!same_user(socket)) {
+    if (!unix_socket::peer_of_same_user(socket)) {
       // The caller saw the user that we were when we began to listen. This sends it to the network.
       send_note(socket, {.type = Note::Type::kGoodbye, .cause = CloseCause::kLocalFailure});
       continue;
@@ -107,7 +108,7 @@ void ShmLink::on_ready(uint32_t /*events*/) {
 // Left in the queue, the caller would wait for ever, and the listener would stay ready.
 void ShmLink::turn_away() {
   spare_.reset();
-  if (const Descriptor socket = answer(listener_)) {
+  if (const Descriptor socket = unix_socket::accept(listener_)) {
     log::warn("refused a local peer: no file descriptor is left (see ulimit -n)");
     send_note(socket, {.type = Note::Type::kGoodbye, .cause = CloseCause::kLocalFailure});
   } else if (errno == EMFILE || errno == ENFILE) {
