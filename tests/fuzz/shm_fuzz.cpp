@@ -18,7 +18,7 @@ struct CheckingHost final : Host {
   void on_connected(Channel&, const wire::SessionState&) override {}
   void on_writable(Channel&) override {}
   void on_copied(Channel&, uint32_t, bool) override {}
-  void on_closed(Channel&, const Ending&) override {}
+  void on_closed(Channel&, const CloseInfo&) override {}
   void on_holding() override {}
   Poller& poller() override { std::abort(); }
   void on_frame(Channel& channel, ConstBytes frame) override {
@@ -45,7 +45,7 @@ struct BareChannel final : ShmChannel {
       : ShmChannel(household) {
     start(std::move(pair), std::move(peer_home), true);
   }
-  void close(Cause, const wire::FinalState&) override {}
+  void close(CloseCause, const wire::FinalState&) override {}
 };
 
 }  // namespace

@@ -69,7 +69,7 @@ class UdpStranger : public testing::Test, protected UdpHosts {
     Buffer packet = encode(wire::DataHeader{.header = wire::make_header(kId, PacketType::kData, 42),
                                             .sequence = sequence,
                                             .acknowledged = acknowledged,
-                                            .echo_path = wire::PathId::kNone},
+                                            .acked_path = wire::PathId::kNone},
                            42);
     store(&packet[sizeof(wire::DataHeader)], length);
     return packet;

@@ -89,7 +89,7 @@ TEST_F(Udp, APortInUseIsAnError) {
     EXPECT_THAT(error.what(), HasSubstr(options.interfaces[0].address.text()));
   }
   EXPECT_THROW(add(udp_options("0.0.0.0")), Error);
-  EXPECT_THROW(add(udp_options("127.0.0.1", link::kLeastMtu - 1)), Error);
+  EXPECT_THROW(add(udp_options("127.0.0.1", net::kLeastMtu - 1)), Error);
 }
 
 TEST_F(Udp, LeavesToOtherLinksWhatItCannotReach) {

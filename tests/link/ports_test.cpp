@@ -15,8 +15,8 @@ namespace {
 // In a network of their own, where every port is free.
 class PortRanges : public PrivateNetwork {
  protected:
-  static net::Options within(PortRange range, uint16_t port = 0) {
-    net::Options options = udp_options();
+  static link::LinkOptions within(PortRange range, uint16_t port = 0) {
+    link::LinkOptions options = udp_options();
     options.settings.port_range = range;
     options.interfaces[0].address.port = port;
     return options;
@@ -35,7 +35,7 @@ class PortRanges : public PrivateNetwork {
 };
 
 TEST_F(PortRanges, HoldEverySocketAndKeepHalfForLaterEndpoints) {
-  const net::Options options = within({7000, 7007});
+  const link::LinkOptions options = within({7000, 7007});
   UdpHosts hosts;
   UdpHost& first = hosts.add(options);
   auto [from, to] = hosts.join(first, hosts.add(options));
@@ -47,7 +47,7 @@ TEST_F(PortRanges, HoldEverySocketAndKeepHalfForLaterEndpoints) {
 }
 
 TEST_F(PortRanges, OfOnePortForEachEndpointWorkAndThenSayThatTheyAreUsedUp) {
-  const net::Options options = within({65534, 65535});
+  const link::LinkOptions options = within({65534, 65535});
   UdpHosts hosts;
   UdpHost& first = hosts.add(options);
   auto [from, to] = hosts.join(first, hosts.add(options));
