@@ -7,7 +7,7 @@
 
 #include "base/environment.hpp"
 #include "base/settings.hpp"
-#include "link/packet/siblings.hpp"
+#include "link/context_ports.hpp"
 #include "wire/address.hpp"
 
 namespace weft::link {
@@ -26,7 +26,7 @@ struct LinkInterface {
 struct LinkOptions {
   std::vector<LinkInterface> interfaces;  // the first has the endpoint's own address
   uint16_t context = 0;
-  std::shared_ptr<packet::Siblings> siblings;  // null for a plain endpoint
+  std::shared_ptr<ContextPorts> context_ports;  // null for a plain endpoint
   Settings settings;
   Environment environment;
   std::shared_ptr<verbs::Device> device;  // null unless the address is a verbs address

@@ -369,7 +369,7 @@ TEST_F(Udp, OnlyHoldersOfTheKeyConnect) {
 
 TEST_F(Udp, AHelloIsRedirectedToItsContext) {
   link::LinkOptions options = udp_options();
-  options.siblings = std::make_shared<link::packet::Siblings>();
+  options.context_ports = std::make_shared<link::ContextPorts>();
   UdpHost& zero = add(options);
   options.context = 5;
   options.interfaces[0].address = zero.link.name().address;

@@ -52,9 +52,9 @@ bool ChannelTable::on_hello(UnknownSender& stranger, const wire::PacketHeader& h
   const auto hello = wire::decode_hello(packet);
   if (!hello) return false;
   if (hello->to.address != name.address) return refuse(stranger, header, wire::Refusal::kWrongName);
-  const auto& context_ports = siblings->context_ports;
+  const auto& ports = context_ports->ports;
   const uint32_t context_port =
-      hello->to.context < context_ports.size() ? context_ports[hello->to.context].load() : 0;
+      hello->to.context < ports.size() ? ports[hello->to.context].load() : 0;
   if (context_port == 0) return refuse(stranger, header, wire::Refusal::kNoSuchContext);
 
   if (hello->abandoned != 0) {

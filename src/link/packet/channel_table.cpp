@@ -12,14 +12,15 @@
 namespace weft::link::packet {
 namespace {
 
-std::shared_ptr<Siblings> joined(std::shared_ptr<Siblings> siblings, uint16_t context) {
-  if (!siblings) siblings = std::make_shared<Siblings>();
+std::shared_ptr<ContextPorts> joined(std::shared_ptr<ContextPorts> context_ports,
+                                     uint16_t context) {
+  if (!context_ports) context_ports = std::make_shared<ContextPorts>();
   if (context == 0) {
-    fill_random(std::as_writable_bytes(std::span(siblings->cookie_secret)));
-  } else if (context >= siblings->context_ports.size() || !siblings->address.complete()) {
+    fill_random(std::as_writable_bytes(std::span(context_ports->cookie_secret)));
+  } else if (context >= context_ports->ports.size() || !context_ports->address.complete()) {
     throw Error(EINVAL, fmt::format("context {} has no endpoint to join", context));
   }
-  return siblings;
+  return context_ports;
 }
 
 }  // namespace
@@ -28,9 +29,10 @@ ChannelTable::ChannelTable(Link& its_link, Host& its_host, const LinkOptions& op
     : link(its_link),
       host(its_host),
       environment(options.environment),
-      siblings(joined(options.siblings, options.context)),
+      context_ports(joined(options.context_ports, options.context)),
       name{.context = options.context},
-      credentials(siblings->cookie_secret, options.settings.auth_key, options.settings.job_key),
+      credentials(context_ports->cookie_secret, options.settings.auth_key,
+                  options.settings.job_key),
       commons{.credit = reliable::CreditShare(0),
               .peer_timeout = options.settings.peer_timeout,
               .lanes = 1,
@@ -39,13 +41,13 @@ ChannelTable::ChannelTable(Link& its_link, Host& its_host, const LinkOptions& op
       channels_(0, IdHash{environment.random() | 1}) {}
 
 ChannelTable::~ChannelTable() {
-  if (name.address.complete()) siblings->context_ports[name.context] = 0;
+  if (name.address.complete()) context_ports->ports[name.context] = 0;
 }
 
 void ChannelTable::take_name(const wire::Address& bound) {
-  if (name.context == 0) siblings->address = bound;
-  name.address = siblings->address;
-  siblings->context_ports[name.context] = bound.context_port() + 1;
+  if (name.context == 0) context_ports->address = bound;
+  name.address = context_ports->address;
+  context_ports->ports[name.context] = bound.context_port() + 1;
 }
 
 void ChannelTable::destroy_channels() {

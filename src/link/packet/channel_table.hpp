@@ -18,10 +18,10 @@
 #include "base/settings.hpp"
 #include "base/time.hpp"
 #include "base/timer_heap.hpp"
+#include "link/context_ports.hpp"
 #include "link/link.hpp"
 #include "link/options.hpp"
 #include "link/packet/credentials.hpp"
-#include "link/packet/siblings.hpp"
 #include "reliable/carrier.hpp"
 #include "wire/packet.hpp"
 
@@ -96,7 +96,7 @@ class ChannelTable {
   Link& link;
   Host& host;
   const Environment environment;
-  std::shared_ptr<Siblings> siblings;
+  std::shared_ptr<ContextPorts> context_ports;
   wire::Name name;
   Credentials credentials;
   reliable::Commons commons;

@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "base/time.hpp"
+#include "link/context_ports.hpp"
 #include "link/link.hpp"
-#include "link/packet/siblings.hpp"
 #include "wire/address.hpp"
 #include "wire/packet.hpp"
 

@@ -22,7 +22,8 @@ class Correspondent final : public packet::UnknownSender {
 
 // The contexts of an endpoint have one qkey, and differ in their queue pairs.
 uint32_t qkey_for(const LinkOptions& options) {
-  return options.context != 0 && options.siblings ? options.siblings->address.qkey : make_qkey();
+  return options.context != 0 && options.context_ports ? options.context_ports->address.qkey
+                                                       : make_qkey();
 }
 
 }  // namespace

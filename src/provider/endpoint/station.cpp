@@ -77,7 +77,7 @@ Station::~Station() {
 
 void Station::open_workers(wire::Address address, size_t count) {
   engine::Worker::Options options = options_;
-  if (count > 1) options.links.siblings = std::make_shared<link::packet::Siblings>();
+  if (count > 1) options.links.context_ports = std::make_shared<link::ContextPorts>();
   std::vector<std::unique_ptr<engine::Worker>> workers;
   for (; options.links.context < count; ++options.links.context) {
     options.links.interfaces[0].address = address;

@@ -6,17 +6,17 @@
 
 #include "wire/address.hpp"
 
-namespace weft::link::packet {
+namespace weft::link {
 
 using Secret = std::array<uint8_t, 32>;
 
 // What the contexts of one scalable endpoint share. Context 0, which is made first, fills in the
-// address and the secret. After that only the context_ports change.
-struct Siblings {
+// address and the secret. After that only the ports change.
+struct ContextPorts {
   wire::Address address;
   Secret cookie_secret{};
   std::array<std::atomic<uint32_t>, 256>
-      context_ports{};  // 1 + Address::context_port; zero: no such context
+      ports{};  // 1 + Address::context_port; zero: no such context
 };
 
-}  // namespace weft::link::packet
+}  // namespace weft::link
