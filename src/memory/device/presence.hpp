@@ -1,30 +1,33 @@
 // Whether this process can hold device memory at all, for the price of three loads.
 //
-// It can once it has loaded a GPU runtime, which it may do at any time. So the answer is kept with
-// the dynamic loader's count of the libraries that it has ever loaded, and holds until that moves.
+// A program may load a GPU runtime at any time. The dynamic loader appends each new library to its
+// public list of link_maps, so "no runtime" holds while the last library scanned has no successor.
 #pragma once
 
+#include <link.h>
+
 #include <atomic>
-#include <cstdint>
 
 namespace weft::memory::device {
 
 namespace detail {
-inline constexpr uint64_t kNoLoads = 0;
-inline constinit std::atomic<const uint64_t*> load_counter = &kNoLoads;
-inline constinit std::atomic<uint64_t> absent_at = UINT64_MAX;
+inline constinit link_map unscanned{.l_next = &unscanned};
+inline constinit std::atomic<const link_map*> last_scanned = &unscanned;
+inline constinit std::atomic<bool> present = false;
 }  // namespace detail
 
-// False means that every pointer is host memory. After true, `describe` settles it.
-inline bool may_be_present() {
-  return __atomic_load_n(detail::load_counter.load(std::memory_order_relaxed), __ATOMIC_RELAXED) !=
-         detail::absent_at.load(std::memory_order_relaxed);
+// ThreadSanitizer cannot see the loader's lock, which orders the making of a link_map before this.
+[[gnu::no_sanitize_thread]] inline bool has_unscanned_libraries() {
+  return __atomic_load_n(&detail::last_scanned.load()->l_next, __ATOMIC_RELAXED) != nullptr;
 }
 
-uint64_t libraries_ever_loaded();
+// False means that every pointer is host memory. After true, ask `describe`.
+inline bool may_be_present() {
+  return has_unscanned_libraries() || detail::present;
+}
 
-// What a look at that many libraries found. Presence is for good.
-void note_absence(uint64_t loads);
-void note_presence();
+inline void note_presence() {
+  detail::present = true;
+}
 
 }  // namespace weft::memory::device

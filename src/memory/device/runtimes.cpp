@@ -4,7 +4,8 @@
 #include <fmt/core.h>
 #include <link.h>
 
-#include <mutex>
+#include <climits>
+#include <tuple>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -23,54 +24,58 @@ constexpr decltype(&make_level_zero) kMakeLevelZero = nullptr;
 constexpr std::array kMakers{make_cuda, kMakeLevelZero, make_rocr};
 constinit std::array<std::atomic<Runtime*>, kVendors.size()> runtimes{};
 
-constinit std::atomic<uint64_t> loads_seen = 0;
-
 size_t place_of(const Vendor& vendor) {
   return static_cast<size_t>(find_vendor(vendor.iface) - kVendors.data());
 }
 
-void adopt(size_t place, void* handle) {
-  static constinit std::mutex mutex;
+void add_runtime(size_t place, void* handle) {
   std::unique_ptr<Runtime> runtime = kMakers[place](handle);
   note_presence();
-  const std::lock_guard lock(mutex);
-  if (runtimes[place] == nullptr) runtimes[place] = runtime.release();
+  Runtime* none = nullptr;
+  if (runtimes[place].compare_exchange_strong(none, runtime.get())) std::ignore = runtime.release();
 }
 
-// By file name without the version, since some frameworks bring a copy of their own.
-std::array<std::string, kVendors.size()> find_loaded_files() {
-  using Files = std::array<std::string, kVendors.size()>;
-  const auto look = [](dl_phdr_info* info, size_t /*size*/, void* result) {
+const link_map* map_of(void* handle) {
+  link_map* map = &detail::unscanned;
+  dlinfo(handle, RTLD_DI_LINKMAP, &map);
+  return map;
+}
+
+// Opens the first loaded library whose file name starts with `prefix`, or with no prefix the last
+// library of all. Null if there is none.
+void* open_loaded(std::string_view prefix) {
+  struct Search {
+    std::string_view prefix;
+    char path[PATH_MAX];  // a copy: the library may be unloaded once the iteration ends
+  } search{prefix, {}};
+  const auto look = [](dl_phdr_info* info, size_t /*size*/, void* data) {
+    auto& own = *static_cast<Search*>(data);
     const std::string_view path = info->dlpi_name;
-    for (size_t place = 0; place < kVendors.size(); ++place) {
-      const std::string_view library = kVendors[place].library;
-      std::string& file = (*static_cast<Files*>(result))[place];
-      if (file.empty() &&
-          path.substr(path.rfind('/') + 1).starts_with(library.substr(0, library.rfind('.')))) {
-        file = path;
-      }
+    if (path.substr(path.rfind('/') + 1).starts_with(own.prefix)) {
+      own.path[path.copy(own.path, sizeof own.path - 1)] = '\0';
     }
-    return 0;
+    return own.path[0] != '\0' && !own.prefix.empty() ? 1 : 0;
   };
-  Files files;
-  dl_iterate_phdr(look, &files);
-  return files;
+  dl_iterate_phdr(look, &search);
+  return search.path[0] == '\0' ? nullptr : dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
 }
 
-// No lock is held over dlopen: its own may be held by a thread that is on its way here.
-void catch_up() {
-  const uint64_t loads = libraries_ever_loaded();
-  if (loads == loads_seen) return;
-  const auto files = find_loaded_files();
-  for (size_t place = 0; place < files.size(); ++place) {
-    if (files[place].empty() || kMakers[place] == nullptr || runtimes[place] != nullptr) continue;
-    if (void* handle = dlopen(files[place].c_str(), RTLD_LAZY | RTLD_NOLOAD)) {
-      adopt(place, handle);
-      log::info("the process has loaded {}: buffers may be its devices'", files[place]);
+// Takes no lock of its own: a thread on its way here may hold the loader's, which dlopen needs.
+void scan_libraries() {
+  if (!has_unscanned_libraries()) return;
+  // Never closed, since any thread may be reading its link_map. It is opened first, so that each
+  // library is either scanned below or comes after this one.
+  void* last = open_loaded("");
+  for (size_t place = 0; place < kVendors.size(); ++place) {
+    if (kMakers[place] == nullptr || runtimes[place] != nullptr) continue;
+    // By file name without the version, since some frameworks bring a copy of their own.
+    const std::string_view library = kVendors[place].library;
+    if (void* handle = open_loaded(library.substr(0, library.rfind('.')))) {
+      add_runtime(place, handle);
+      log::info("the process has loaded {}: buffers may be its devices'", map_of(handle)->l_name);
     }
   }
-  note_absence(loads);
-  loads_seen = loads;
+  if (last != nullptr) detail::last_scanned = map_of(last);
 }
 
 }  // namespace
@@ -83,7 +88,7 @@ const Vendor* find_vendor(unsigned iface) {
 }
 
 Runtime* loaded_runtime(const Vendor& vendor) {
-  catch_up();
+  scan_libraries();
   return runtimes[place_of(vendor)];
 }
 
@@ -96,7 +101,7 @@ Runtime& open_runtime(const Vendor& vendor) {
     if (handle == nullptr) {
       throw Error(ENODEV, fmt::format("no {} runtime: {}", vendor.name, dlerror()));
     }
-    adopt(place_of(vendor), handle);
+    add_runtime(place_of(vendor), handle);
   }
   Runtime& runtime = *runtimes[place_of(vendor)];
   try {
@@ -121,7 +126,7 @@ Runtime& open_any_runtime() {
 }
 
 std::optional<Allocation> describe(const void* address) {
-  catch_up();
+  scan_libraries();
   std::optional<Allocation> pinned;
   for (Runtime* runtime : runtimes) {
     if (runtime == nullptr) continue;
