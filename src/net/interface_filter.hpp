@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "net/interfaces.hpp"
+#include "net/network_interface.hpp"
 
 namespace weft::net {
 

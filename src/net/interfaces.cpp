@@ -12,9 +12,6 @@
 namespace weft::net {
 namespace {
 
-using Kind = NetworkInterface::Kind;
-using Interfaces = std::vector<NetworkInterface>;
-
 // Null if it can be used.
 const char* fault_of(const NetworkInterface& interface) {
   if (!interface.up) return "is down";
@@ -24,7 +21,7 @@ const char* fault_of(const NetworkInterface& interface) {
 
 // Ties go by name, not by index, so that like hosts agree whatever order their drivers loaded in.
 auto rank(const NetworkInterface& interface) {
-  return std::tuple<uint64_t, Kind, uint64_t, const std::string&>(
+  return std::tuple<uint64_t, InterfaceKind, uint64_t, const std::string&>(
       interface.default_route.value_or(UINT64_MAX), interface.kind, ~interface.speed,
       interface.name);
 }
@@ -74,31 +71,6 @@ std::string why_unmatched(const Interfaces& all, const InterfacePattern& pattern
 
 }  // namespace
 
-wire::Address InterfaceAddress::subnet() const {
-  wire::Address result = address;
-  unsigned left = prefix_length;
-  for (uint8_t& byte : result.host) {
-    const unsigned kept = std::min(left, 8U);
-    byte &= 0xff00U >> kept;
-    left -= kept;
-  }
-  return result;
-}
-
-std::string InterfaceAddress::subnet_text() const {
-  return fmt::format("{}/{}", subnet().host_text(), prefix_length);
-}
-
-bool InterfaceAddress::in_subnet(const wire::Address& other) const {
-  return address.kind == other.kind &&
-         subnet().host == InterfaceAddress{other, prefix_length}.subnet().host;
-}
-
-bool InterfaceAddress::covers(const wire::Address& other) const {
-  return address.kind == other.kind &&
-         (address.host == other.host || (address.loopback() && other.loopback()));
-}
-
 Interfaces choose_interfaces(Interfaces all, std::span<const std::string> entries) {
   std::sort(all.begin(), all.end(),
             [](const auto& left, const auto& right) { return rank(left) < rank(right); });
@@ -125,7 +97,8 @@ std::string suggest_subnet(std::span<const NetworkInterface> usable, const wire:
   std::vector<std::string> others;
   std::string own_subnet;  // helps only if it is the peer that has chosen badly
   for (const NetworkInterface& interface : usable) {
-    if (interface.kind == Kind::kLoopback || interface.kind == Kind::kBridge) continue;
+    if (interface.kind == InterfaceKind::kLoopback || interface.kind == InterfaceKind::kBridge)
+      continue;
     for (const InterfaceAddress& address : interface.addresses) {
       if (address.covers(peer)) return {};
       const std::string subnet = address.subnet_text();
@@ -151,7 +124,7 @@ std::string suggest_subnet(std::span<const NetworkInterface> usable, const wire:
 std::string fabric_name(const NetworkInterface& interface, const InterfaceAddress& address) {
   std::string subnet = address.subnet_text();
   if (interface.rdma) return fmt::format("{}-{}", interface.rdma->kind, subnet);
-  if (interface.kind == Kind::kNic) return subnet;
+  if (interface.kind == InterfaceKind::kNic) return subnet;
   return fmt::format("{}@{}", subnet, interface.name);
 }
 

@@ -1,92 +1,20 @@
-// The host's network interfaces as plain data, and which of them to offer in what order.
-//
-// Only describe_interfaces and route_source ask the kernel, and neither sends a packet. The rest
-// are pure functions of the description.
+// Which of the host's interfaces to offer, and in what order. Nothing here asks the kernel.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
-#include "base/pci_address.hpp"
-#include "wire/address.hpp"
+#include "net/network_interface.hpp"
 
 namespace weft::net {
 
 // What every IPv4 host must take. The smallest packet of the UDP link fits it.
 inline constexpr size_t kLeastMtu = 576;
 
-struct InterfaceAddress {
-  wire::Address address;  // with no port or queue pair
-  unsigned prefix_length = 0;
-  int gid_index = 0;  // of a verbs address
-  std::string label;  // such as "eth0:1"
-
-  // The address with its host bits cleared.
-  wire::Address subnet() const;
-
-  std::string subnet_text() const;  // such as "10.0.0.0/24"
-  bool in_subnet(const wire::Address& other) const;
-
-  // Whether `other` has this host. 127.0.0.1 stands for all of 127.0.0.0/8.
-  bool covers(const wire::Address& other) const;
-};
-
-// The hardware behind an interface. Whatever is unknown is empty.
-struct NetworkDevice {
-  std::string driver;
-  std::string firmware;
-  std::string vendor_id;  // such as "0x1d0f"
-  std::string device_id;
-  std::string revision;
-  std::optional<PciAddress> pci;
-};
-
-// What is particular to a port of an RDMA device, whose addresses are its GIDs.
-struct RdmaPort {
-  std::string device;
-  uint8_t number = 0;
-  std::string kind;  // "efa", "ib" or "roce"
-  size_t datagram_size = 0;
-  size_t send_depth = 0;
-  size_t receive_depth = 0;
-};
-
-struct NetworkInterface {
-  // In order of preference.
-  enum class Kind : uint8_t {
-    kNic,     // anything that may lead to another host: also a veth, VLAN, bond or bridged NIC
-    kTunnel,  // neither Ethernet nor InfiniBand: a VPN, mostly
-    kBridge,  // joins only this host's containers or virtual machines
-    kLoopback,
-  };
-
-  std::string name;
-  unsigned index = 0;
-  size_t mtu = 0;
-  Kind kind = Kind::kNic;
-  bool up = false;                          // enabled, and has a carrier
-  std::vector<InterfaceAddress> addresses;  // best first, so IPv4; no IPv6 link-local ones
-  std::optional<uint64_t> default_route;    // the cost of its default route: lower is preferred
-  std::string link_address;                 // such as "02:42:ac:11:00:02"
-  std::string link_type;                    // such as "Ethernet"
-  uint64_t speed = 0;                       // bits per second; 0 if unknown
-  NetworkDevice device;
-  std::optional<RdmaPort> rdma;
-};
-
-// Every interface of the calling thread's network namespace. Only those that are up and have an
-// address have their speed and device filled in. Throws Error.
-std::vector<NetworkInterface> describe_interfaces();
-
 // Those that can be used, best first: the default route's, other NICs by speed, tunnels, bridges,
 // loopback. `entries` are those of FI_WEFT_IFACE. If they select anything, they give the choice and
 // the order instead. Throws Error, with the usable ones, if they leave none.
-std::vector<NetworkInterface> choose_interfaces(std::vector<NetworkInterface> all,
-                                                std::span<const std::string> entries);
+Interfaces choose_interfaces(Interfaces all, std::span<const std::string> entries);
 
 // For a peer that has never answered at `peer`: the FI_WEFT_IFACE value that would, or might, make
 // both sides use a subnet that they share. Empty if this host has no other to offer.
@@ -98,8 +26,5 @@ std::string suggest_subnet(std::span<const NetworkInterface> usable, const wire:
 // "10.0.0.0/24"; for any other kind it has the interface's name too. An RDMA port's
 // starts with its kind, as in "efa-fe80::/64".
 std::string fabric_name(const NetworkInterface& interface, const InterfaceAddress& address);
-
-// The host that the kernel would send from to reach `destination`. Empty if there is no route.
-std::optional<wire::Address> route_source(const wire::Address& destination);
 
 }  // namespace weft::net

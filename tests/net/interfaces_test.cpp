@@ -11,9 +11,6 @@
 namespace weft::net {
 namespace {
 
-using Kind = NetworkInterface::Kind;
-using Interfaces = std::vector<NetworkInterface>;
-
 wire::Address host(const char* text) {
   const bool v6 = std::strchr(text, ':') != nullptr;
   wire::Address address{v6 ? wire::Address::Kind::kIpv6 : wire::Address::Kind::kIpv4};
@@ -21,8 +18,9 @@ wire::Address host(const char* text) {
   return address;
 }
 
-NetworkInterface invent(const char* name, Kind kind, const char* address, unsigned prefix_length,
-                        uint64_t speed = 0, std::optional<uint64_t> default_route = {}) {
+NetworkInterface invent(const char* name, InterfaceKind kind, const char* address,
+                        unsigned prefix_length, uint64_t speed = 0,
+                        std::optional<uint64_t> default_route = {}) {
   return {.name = name,
           .mtu = 1500,
           .kind = kind,
@@ -33,18 +31,18 @@ NetworkInterface invent(const char* name, Kind kind, const char* address, unsign
 }
 
 Interfaces invented_server() {
-  Interfaces all{invent("lo", Kind::kLoopback, "127.0.0.1", 8),
-                 invent("docker0", Kind::kBridge, "172.17.0.1", 16, 999),
-                 invent("vpn", Kind::kTunnel, "100.64.0.7", 10, 999),
-                 invent("admin", Kind::kNic, "10.9.0.5", 24, 1),
-                 invent("fast1", Kind::kNic, "10.0.17.6", 20, 100),
-                 invent("fast0", Kind::kNic, "10.0.16.5", 20, 100),
-                 invent("backup", Kind::kNic, "10.8.0.5", 24, 10, 600),
-                 invent("uplink", Kind::kNic, "10.7.0.5", 24, 1, 100),
-                 invent("unplugged", Kind::kNic, "10.6.0.5", 24, 400, 0)};
+  Interfaces all{invent("lo", InterfaceKind::kLoopback, "127.0.0.1", 8),
+                 invent("docker0", InterfaceKind::kBridge, "172.17.0.1", 16, 999),
+                 invent("vpn", InterfaceKind::kTunnel, "100.64.0.7", 10, 999),
+                 invent("admin", InterfaceKind::kNic, "10.9.0.5", 24, 1),
+                 invent("fast1", InterfaceKind::kNic, "10.0.17.6", 20, 100),
+                 invent("fast0", InterfaceKind::kNic, "10.0.16.5", 20, 100),
+                 invent("backup", InterfaceKind::kNic, "10.8.0.5", 24, 10, 600),
+                 invent("uplink", InterfaceKind::kNic, "10.7.0.5", 24, 1, 100),
+                 invent("unplugged", InterfaceKind::kNic, "10.6.0.5", 24, 400, 0)};
   all.back().up = false;
   all.push_back({.name = "bare", .up = true});
-  all.push_back(invent("narrow", Kind::kTunnel, "10.5.0.5", 24, 1, 0));
+  all.push_back(invent("narrow", InterfaceKind::kTunnel, "10.5.0.5", 24, 1, 0));
   all.back().mtu = kLeastMtu - 1;
   all[3].addresses.push_back({host("10.4.0.5"), 24, 0, "admin:1"});
   all[3].addresses.push_back({host("fd00::5"), 64});
@@ -139,12 +137,13 @@ TEST(Interfaces, ABadNameListsTheUsableOnes) {
 }
 
 TEST(Interfaces, OnlyNicsOnOneSubnetShareAFabricName) {
-  EXPECT_EQ(fabric_of(invent("fast0", Kind::kNic, "10.0.16.5", 20)), "10.0.16.0/20");
-  EXPECT_EQ(fabric_of(invent("fast1", Kind::kNic, "10.0.31.6", 20)), "10.0.16.0/20");
-  EXPECT_EQ(fabric_of(invent("fast2", Kind::kNic, "10.0.32.6", 20)), "10.0.32.0/20");
-  EXPECT_EQ(fabric_of(invent("six", Kind::kNic, "fd00:0:0:ff::5", 60)), "fd00:0:0:f0::/60");
-  EXPECT_EQ(fabric_of(invent("br0", Kind::kBridge, "10.0.16.9", 20)), "10.0.16.0/20@br0");
-  EXPECT_EQ(fabric_of(invent("lo", Kind::kLoopback, "::1", 128)), "::1/128@lo");
+  EXPECT_EQ(fabric_of(invent("fast0", InterfaceKind::kNic, "10.0.16.5", 20)), "10.0.16.0/20");
+  EXPECT_EQ(fabric_of(invent("fast1", InterfaceKind::kNic, "10.0.31.6", 20)), "10.0.16.0/20");
+  EXPECT_EQ(fabric_of(invent("fast2", InterfaceKind::kNic, "10.0.32.6", 20)), "10.0.32.0/20");
+  EXPECT_EQ(fabric_of(invent("six", InterfaceKind::kNic, "fd00:0:0:ff::5", 60)),
+            "fd00:0:0:f0::/60");
+  EXPECT_EQ(fabric_of(invent("br0", InterfaceKind::kBridge, "10.0.16.9", 20)), "10.0.16.0/20@br0");
+  EXPECT_EQ(fabric_of(invent("lo", InterfaceKind::kLoopback, "::1", 128)), "::1/128@lo");
 }
 
 TEST(Interfaces, LoopbackHasEveryLoopbackHost) {
@@ -172,8 +171,8 @@ TEST_F(HostInterfaces, DescribesTheCallersNamespace) {
   EXPECT_EQ(fabric_of(lan), "10.1.0.0/24");
   EXPECT_EQ(lan.addresses[2].address, host("fd01::2"));
   EXPECT_EQ(fabric_of(found[2]), "fd06::/64");
-  EXPECT_EQ(found[3].kind, Kind::kBridge);
-  EXPECT_EQ(found[4].kind, Kind::kLoopback);
+  EXPECT_EQ(found[3].kind, InterfaceKind::kBridge);
+  EXPECT_EQ(found[4].kind, InterfaceKind::kLoopback);
 }
 
 TEST_F(HostInterfaces, TakesNothingFromAnotherNamespacesSysfs) {

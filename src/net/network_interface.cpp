@@ -1,10 +1,7 @@
-// The half of interfaces.hpp that asks the kernel.
-//
 // Nothing is read from /sys/class/net, which may show another namespace's interfaces under the same
 // names. The driver gives the PCI address, and /sys/bus/pci is the same in every namespace.
-#include "net/interfaces.hpp"
+#include "net/network_interface.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <linux/ethtool.h>
 #include <linux/if.h>
@@ -12,20 +9,15 @@
 #include <linux/rtnetlink.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
+#include <cstring>
 
 #include "base/files.hpp"
-#include "base/parse.hpp"
 #include "net/netlink.hpp"
 
 namespace weft::net {
 namespace {
-
-using Kind = NetworkInterface::Kind;
-using Interfaces = std::vector<NetworkInterface>;
 
 NetworkInterface* with_index(Interfaces& all, unsigned index) {
   const auto found = std::find_if(all.begin(), all.end(),
@@ -42,11 +34,12 @@ std::string hex_pairs(ConstBytes bytes) {
 }
 
 // `software` is the kind that `ip link add` takes, and is empty for hardware.
-Kind kind_of(const ifinfomsg& link, const std::string& software) {
-  if ((link.ifi_flags & IFF_LOOPBACK) != 0) return Kind::kLoopback;
-  if (software == "bridge" || software == "dummy") return Kind::kBridge;
-  if (link.ifi_type == ARPHRD_ETHER || link.ifi_type == ARPHRD_INFINIBAND) return Kind::kNic;
-  return Kind::kTunnel;
+InterfaceKind kind_of(const ifinfomsg& link, const std::string& software) {
+  if ((link.ifi_flags & IFF_LOOPBACK) != 0) return InterfaceKind::kLoopback;
+  if (software == "bridge" || software == "dummy") return InterfaceKind::kBridge;
+  if (link.ifi_type == ARPHRD_ETHER || link.ifi_type == ARPHRD_INFINIBAND)
+    return InterfaceKind::kNic;
+  return InterfaceKind::kTunnel;
 }
 
 const char* link_type_of(const ifinfomsg& link) {
@@ -77,7 +70,8 @@ Interfaces read_links(Netlink& netlink) {
   }
   for (const unsigned index : with_uplink) {
     NetworkInterface* master = with_index(all, index);
-    if (master != nullptr && master->kind == Kind::kBridge) master->kind = Kind::kNic;
+    if (master != nullptr && master->kind == InterfaceKind::kBridge)
+      master->kind = InterfaceKind::kNic;
   }
   return all;
 }
@@ -115,9 +109,9 @@ void read_addresses(Netlink& netlink, Interfaces& all) {
 }
 
 void note_default_route(NetworkInterface* interface, uint64_t cost) {
-  if (interface == nullptr || interface->kind == Kind::kLoopback) return;
+  if (interface == nullptr || interface->kind == InterfaceKind::kLoopback) return;
   interface->default_route = std::min(cost, interface->default_route.value_or(cost));
-  if (interface->kind == Kind::kBridge) interface->kind = Kind::kNic;
+  if (interface->kind == InterfaceKind::kBridge) interface->kind = InterfaceKind::kNic;
 }
 
 void read_default_routes(Netlink& netlink, Interfaces& all) {
@@ -168,7 +162,32 @@ void read_device(int socket, NetworkInterface& interface) {
 
 }  // namespace
 
-std::vector<NetworkInterface> describe_interfaces() {
+wire::Address InterfaceAddress::subnet() const {
+  wire::Address result = address;
+  unsigned left = prefix_length;
+  for (uint8_t& byte : result.host) {
+    const unsigned kept = std::min(left, 8U);
+    byte &= 0xff00U >> kept;
+    left -= kept;
+  }
+  return result;
+}
+
+std::string InterfaceAddress::subnet_text() const {
+  return fmt::format("{}/{}", subnet().host_text(), prefix_length);
+}
+
+bool InterfaceAddress::in_subnet(const wire::Address& other) const {
+  return address.kind == other.kind &&
+         subnet().host == InterfaceAddress{other, prefix_length}.subnet().host;
+}
+
+bool InterfaceAddress::covers(const wire::Address& other) const {
+  return address.kind == other.kind &&
+         (address.host == other.host || (address.loopback() && other.loopback()));
+}
+
+Interfaces describe_interfaces() {
   Netlink netlink;
   Interfaces all = read_links(netlink);
   read_addresses(netlink, all);
