@@ -12,11 +12,12 @@
 namespace weft::net {
 namespace {
 
-// Null if it can be used.
-const char* fault_of(const NetworkInterface& interface) {
+// Why the interface cannot be used. Empty if it can.
+std::string fault_of(const NetworkInterface& interface) {
   if (!interface.up) return "is down";
   if (interface.addresses.empty()) return "has no usable address";
-  return !interface.rdma && interface.mtu < kLeastMtu ? "has an MTU under 576" : nullptr;
+  if (interface.rdma || interface.mtu >= kLeastMtu) return {};
+  return fmt::format("has an MTU of {}, below the {} that Weft needs", interface.mtu, kLeastMtu);
 }
 
 // Ties go by name, not by index, so that like hosts agree whatever order their drivers loaded in.
@@ -41,7 +42,7 @@ void add_address(Interfaces& chosen, const NetworkInterface& interface,
 }
 
 std::string why_unmatched(const Interfaces& all, const InterfacePattern& pattern) {
-  const char* fault = pattern.is_address() ? "no interface has" : "does not exist";
+  std::string fault = pattern.is_address() ? "no interface has" : "does not exist";
   for (const NetworkInterface& interface : all) {
     const auto matches = [&](const InterfaceAddress& one) {
       return pattern.matches(interface, one);
@@ -50,7 +51,7 @@ std::string why_unmatched(const Interfaces& all, const InterfacePattern& pattern
         std::none_of(interface.addresses.begin(), interface.addresses.end(), matches))
       continue;
     fault = fault_of(interface);
-    if (fault == nullptr) return fmt::format("'{}', which it also excludes", pattern.text());
+    if (fault.empty()) return fmt::format("'{}', which it also excludes", pattern.text());
   }
   return fmt::format("'{}', which {}", pattern.text(), fault);
 }
@@ -62,7 +63,7 @@ std::string why_unmatched(const Interfaces& all, const InterfacePattern& pattern
   }
   std::string choices;
   for (const NetworkInterface& interface : all) {
-    if (fault_of(interface) == nullptr) choices += (choices.empty() ? "" : ", ") + interface.name;
+    if (fault_of(interface).empty()) choices += (choices.empty() ? "" : ", ") + interface.name;
   }
   throw Error(EINVAL, fmt::format("FI_WEFT_IFACE {}; usable interfaces: {}",
                                   cause.empty() ? "excludes every interface" : cause,
@@ -78,7 +79,7 @@ Interfaces choose_interfaces(Interfaces all, std::span<const std::string> entrie
   Interfaces chosen;
   const auto add_matches = [&](const InterfacePattern& pattern) {
     for (const NetworkInterface& interface : all) {
-      if (fault_of(interface) != nullptr) continue;
+      if (!fault_of(interface).empty()) continue;
       for (const InterfaceAddress& address : interface.addresses) {
         if (pattern.matches(interface, address) && !filter.excludes(interface, address))
           add_address(chosen, interface, address);
