@@ -118,7 +118,8 @@ constexpr std::array kTable{
         "wait out outages.",
         parse_field<&Settings::under_weft_run, parse_boolean>},
     Setting{"LINGER", "5s", kDurationForms,
-            "How long closing an endpoint, or exit, waits for accepted messages to be delivered.",
+            "How long closing an endpoint, or exit, waits for accepted messages to be delivered. "
+            "Unset, an MPI rank under weft run waits as long as its peer time-out.",
             parse_field<&Settings::linger, parse_duration>},
     Setting{
         "UNEXPECTED_LIMIT", "64 MiB", kSizeForms,
