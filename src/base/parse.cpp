@@ -96,4 +96,8 @@ std::optional<bool> parse_boolean(std::string_view text) {
   return std::nullopt;
 }
 
+bool means_any(std::string_view text) {
+  return is_one_of(trim(text), {"all", "any"});
+}
+
 }  // namespace weft

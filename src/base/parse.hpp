@@ -26,5 +26,6 @@ std::optional<size_t> parse_size(std::string_view text);
 std::optional<Duration> parse_duration(std::string_view text);
 
 std::optional<bool> parse_boolean(std::string_view text);
+bool means_any(std::string_view text);  // "all" or "any"
 
 }  // namespace weft

@@ -61,10 +61,6 @@ bool parse_links(std::string_view text, Settings& into) {
   return into.use_shm || into.use_udp || into.use_verbs;
 }
 
-bool means_any(std::string_view text) {
-  return equal_ignoring_case(trim(text), "all") || equal_ignoring_case(trim(text), "any");
-}
-
 bool parse_interfaces(std::string_view text, Settings& into) {
   into.interfaces = means_any(text) ? std::vector<std::string>() : split_list(text);
   return means_any(text) || !into.interfaces.empty();
@@ -168,13 +164,16 @@ constexpr std::array kTable{
             parse_key<&Settings::job_key>},
 };
 
-// Null if it is unset or empty.
-const char* value_of(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value == nullptr || trim(value).empty() ? nullptr : value;
+bool is_set(const char* variable) {
+  return !trim(get_env(variable)).empty();
 }
 
 }  // namespace
+
+std::string get_env(const std::string& name, const char* otherwise) {
+  const char* value = std::getenv(name.c_str());
+  return value != nullptr && *value != '\0' ? value : otherwise;
+}
 
 std::span<const Setting> setting_table() {
   return kTable;
@@ -190,7 +189,7 @@ std::optional<uint32_t> rank_in(const std::function<std::string(const char*)>& v
 }
 
 bool started_by_launcher() {
-  return std::any_of(kRankVariables.begin(), kRankVariables.end(), value_of);
+  return std::any_of(kRankVariables.begin(), kRankVariables.end(), is_set);
 }
 
 Settings Settings::defaults() {
@@ -203,29 +202,25 @@ Settings Settings::from_environment() {
   Settings settings = defaults();
   for (const Setting& setting : kTable) {
     const std::string variable = fmt::format("FI_WEFT_{}", setting.name);
-    const char* value = value_of(variable.c_str());
-    if (value == nullptr) continue;
-    if (!setting.parse(value, settings)) {
+    const std::string value = get_env(variable);
+    if (!trim(value).empty() && !setting.parse(value, settings)) {
       throw Error(EINVAL, fmt::format("{}='{}' is not valid: expected {}", variable, value,
                                       setting.accepted));
     }
   }
   settings.launched = started_by_launcher();
-  settings.rank = rank_in([](const char* name) {
-    const char* value = value_of(name);
-    return std::string(value == nullptr ? "" : value);
-  });
+  settings.rank = rank_in([](const char* name) { return get_env(name); });
   if (!settings.auth_key.empty()) {
     settings.job_key.clear();
   } else if (settings.launched) {
     settings.set_key(settings.job_key);
   }
-  if (settings.is_mpi_rank() && value_of("FI_WEFT_PEER_TIMEOUT") == nullptr) {
+  if (settings.is_mpi_rank() && !is_set("FI_WEFT_PEER_TIMEOUT")) {
     settings.peer_timeout = kRankTimeout;
     settings.dial_timeout = kRankDialTimeout;
   }
   // MPI_Finalize need not wait for the other ranks, so a rank may close within an outage.
-  if (settings.is_mpi_rank() && value_of("FI_WEFT_LINGER") == nullptr) {
+  if (settings.is_mpi_rank() && !is_set("FI_WEFT_LINGER")) {
     settings.linger = std::max(settings.linger,
                                settings.peer_timeout == 0s ? kRankTimeout : settings.peer_timeout);
   }

@@ -79,6 +79,9 @@ struct Setting {
 
 std::span<const Setting> setting_table();
 
+// An environment variable, or `otherwise` if that is unset or empty.
+std::string get_env(const std::string& name, const char* otherwise = "");
+
 bool started_by_launcher();
 
 // What weft run sets Open MPI's osc_rdma_priority to, and the plug-in knows it by.

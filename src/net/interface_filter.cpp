@@ -50,10 +50,9 @@ bool InterfacePattern::matches(const NetworkInterface& interface,
 
 InterfaceFilter::InterfaceFilter(std::span<const std::string> entries) {
   for (const std::string& entry : entries) {
-    const bool marked = entry.starts_with('^');
-    const bool means_all = equal_ignoring_case(entry, "all") || equal_ignoring_case(entry, "any");
-    (marked || entries.front().starts_with('^') ? excluded : included)
-        .emplace_back(means_all ? "*" : entry.substr(marked ? 1 : 0));
+    const bool negated = entry.starts_with('^');
+    (negated || entries.front().starts_with('^') ? excluded : included)
+        .emplace_back(means_any(entry) ? "*" : entry.substr(negated ? 1 : 0));
   }
   if (included.size() == 1 && included.front().text() == "*") included.clear();
 }
