@@ -14,6 +14,12 @@ inline constexpr size_t kKiB = 1024;
 inline constexpr size_t kMiB = 1024 * kKiB;
 inline constexpr size_t kCacheLine = 64;
 
+#ifdef __SANITIZE_ADDRESS__
+inline constexpr bool kReuseMemory = false;  // a pool would hide a use after free
+#else
+inline constexpr bool kReuseMemory = true;
+#endif
+
 // Reads a value from memory of any alignment.
 template <class T>
 T load(const void* from) {

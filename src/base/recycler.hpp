@@ -5,6 +5,8 @@
 #include <new>
 #include <utility>
 
+#include "base/bytes.hpp"
+
 namespace weft {
 
 // Keeps the memory of destroyed small objects for the next ones, so that a steady flow of
@@ -76,12 +78,7 @@ class Recycler {
 
  private:
   static constexpr size_t kStep = 64;
-  static constexpr size_t kShelves = kLargest / kStep;
-#ifdef __SANITIZE_ADDRESS__
-  static constexpr size_t kMostKept = 0;  // reuse would hide a use after free
-#else
-  static constexpr size_t kMostKept = 4096;
-#endif
+  static constexpr size_t kMostKept = kReuseMemory ? 4096 : 0;
 
   struct Block {
     Block* next;
@@ -91,16 +88,14 @@ class Recycler {
     size_t count = 0;
   };
 
-  static size_t rounded(size_t size) {
-    return (size + kStep - 1) / kStep * kStep;
-  }
+  static size_t rounded(size_t size) { return (size + kStep - 1) / kStep * kStep; }
 
   static void shelve(Shelf& shelf, void* block) {
     ++shelf.count;
     shelf.top = new (block) Block{shelf.top};
   }
 
-  std::array<Shelf, kShelves> shelves_{};
+  std::array<Shelf, kLargest / kStep> shelves_{};
   size_t allocated_ = 0;
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <cstddef>
 #include <cstdint>
 
@@ -25,6 +27,9 @@ struct Range {
 inline constexpr Range kEveryAddress{0, UINTPTR_MAX};
 
 // The whole pages that `range` touches.
-Range pages_of(Range range);
+inline Range pages_of(Range range) {
+  const uintptr_t mask = static_cast<uintptr_t>(getpagesize()) - 1;
+  return {range.begin & ~mask, (range.end + mask) & ~mask};
+}
 
 }  // namespace weft::memory

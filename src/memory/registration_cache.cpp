@@ -106,7 +106,6 @@ class RegistrationCache::State {
   bool keep(Entry& entry, Monitor::Cursor watched_since);
   void catch_up();
   void note_user();
-  void evict_oldest();
   void retire(Entry& entry);
   template <class Predicate>
   size_t retire_overlapping(Range range, Predicate predicate);
@@ -234,7 +233,7 @@ bool RegistrationCache::State::keep(Entry& entry, Monitor::Cursor watched_since)
 
   while (statistics_.count >= limits_.count || range.size() > limits_.bytes - statistics_.bytes) {
     if (idle_.empty()) return false;
-    evict_oldest();
+    retire(idle_.front());
   }
   try {
     index_.insert(range, &entry);
@@ -293,15 +292,11 @@ void RegistrationCache::State::retire(Entry& entry) {
   if (entry.references == 0) unused_.push_back(entry);
 }
 
-void RegistrationCache::State::evict_oldest() {
-  retire(idle_.front());
-}
-
 bool RegistrationCache::State::evict(size_t bytes) {
   const Visit visit(*this);
   const size_t before = statistics_.bytes;
   catch_up();
-  while (!idle_.empty() && before - statistics_.bytes < bytes) evict_oldest();
+  while (!idle_.empty() && before - statistics_.bytes < bytes) retire(idle_.front());
   return !unused_.empty();
 }
 

@@ -14,7 +14,6 @@
 
 #include "base/bytes.hpp"
 #include "memory/device/mark.hpp"
-#include "memory/spares.hpp"
 
 namespace weft::memory {
 
@@ -99,18 +98,10 @@ class Scratch {
   Scratch& operator=(const Scratch&) = delete;
 
   // The contents are undefined afterwards.
-  Bytes resize(size_t size, Spares* spares = nullptr) {
-    if (size > inline_.size()) {
-      heap_ = spares != nullptr ? spares->take(size)
-                                : std::make_unique_for_overwrite<std::byte[]>(size);
-    }
+  Bytes resize(size_t size) {
+    if (size > inline_.size()) heap_ = std::make_unique_for_overwrite<std::byte[]>(size);
     whole_ = {size > inline_.size() ? heap_.get() : inline_.data(), size};
     return bytes();
-  }
-
-  // For one that was sized from `spares`.
-  void give_back(Spares& spares) {
-    spares.give(std::move(heap_), std::exchange(whole_, {}).iov_len);
   }
 
   Bytes bytes() const { return {static_cast<std::byte*>(whole_.iov_base), whole_.iov_len}; }

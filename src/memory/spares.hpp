@@ -49,26 +49,14 @@ class Spares {
   static constexpr Duration kPeriod = 500ms;
   static constexpr size_t kStep = 4 * kKiB;
   static constexpr size_t kShelves = 16;
-#ifdef __SANITIZE_ADDRESS__
-  static constexpr size_t kMostKept = 0;  // reuse would hide a use after free
-#else
-  static constexpr size_t kMostKept = 2 * kMiB;
-#endif
+  static constexpr size_t kMostKept = kReuseMemory ? 2 * kMiB : 0;
 
-  static bool is_kept(size_t size) {
-    return size >= kStep && size <= kStep * kShelves;
-  }
-  static size_t shelf_of(size_t size) {
-    return (size - 1) / kStep;
-  }
-  static size_t rounded(size_t size) {
-    return (shelf_of(size) + 1) * kStep;
-  }
+  static bool is_kept(size_t size) { return size >= kStep && size <= kStep * kShelves; }
+  static size_t shelf_of(size_t size) { return (size - 1) / kStep; }
+  static size_t rounded(size_t size) { return (shelf_of(size) + 1) * kStep; }
 
   // A kept buffer starts with the address of the one below it.
-  static Buffer pop(std::byte*& top) {
-    return Buffer(std::exchange(top, load<std::byte*>(top)));
-  }
+  static Buffer pop(std::byte*& top) { return Buffer(std::exchange(top, load<std::byte*>(top))); }
 
   void clear() {
     for (std::byte*& top : shelves_) {

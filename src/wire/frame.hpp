@@ -152,7 +152,9 @@ constexpr bool ends_in_remote_buffer(const FrameHeader& header) {
 // The longest payload that may follow a kBegin.
 inline constexpr size_t kMaxEagerPayload = 1 * kMiB;
 
-[[noreturn]] void violation(const char* what);
+[[noreturn, gnu::noinline]] inline void violation(const char* what) {
+  throw Violation(what);
+}
 
 // Copies a header off the front of `bytes`. Only the copy is trusted: shared memory can change.
 template <class T>

@@ -3,10 +3,11 @@
 namespace weft::wire {
 namespace {
 
-template <class Packet>
-std::optional<Packet> exactly(ConstBytes packet) {
-  if (packet.size() != sizeof(Packet)) return std::nullopt;
-  return load<Packet>(packet.data());
+template <class Packet, class Check>
+std::optional<Packet> decode(ConstBytes bytes, Check check) {
+  if (bytes.size() != sizeof(Packet)) return std::nullopt;
+  const auto packet = load<Packet>(bytes.data());
+  return check(packet) ? std::optional(packet) : std::nullopt;
 }
 
 bool valid(const TransportParameters& terms) {
@@ -35,35 +36,27 @@ std::optional<Hello> decode_hello(ConstBytes packet) {
 }
 
 std::optional<Refuse> decode_refuse(ConstBytes packet) {
-  const auto refuse = exactly<Refuse>(packet);
-  if (!refuse || refuse->reason < Refusal::kWrongVersion ||
-      refuse->reason > Refusal::kNoSuchContext) {
-    return std::nullopt;
-  }
-  return refuse;
+  return decode<Refuse>(packet, [](const Refuse& refuse) {
+    return refuse.reason >= Refusal::kWrongVersion && refuse.reason <= Refusal::kNoSuchContext;
+  });
 }
 
 std::optional<CookieReply> decode_cookie_reply(ConstBytes packet) {
-  const auto reply = exactly<CookieReply>(packet);
-  if (!reply || reply->context_port > kMaxQueuePair || reply->cookie.issued == 0)
-    return std::nullopt;
-  return reply;
+  return decode<CookieReply>(packet, [](const CookieReply& reply) {
+    return reply.context_port <= kMaxQueuePair && reply.cookie.issued != 0;
+  });
 }
 
 std::optional<Accept> decode_accept(ConstBytes packet) {
-  const auto accept = exactly<Accept>(packet);
-  if (!accept || !valid(accept->terms)) return std::nullopt;
-  return accept;
+  return decode<Accept>(packet, [](const Accept& accept) { return valid(accept.terms); });
 }
 
 std::optional<Close> decode_close(ConstBytes packet) {
-  const auto close = exactly<Close>(packet);
-  if (!close || close->cause > CloseReason::kViolation) return std::nullopt;
-  return close;
+  return decode<Close>(packet, [](auto& close) { return close.cause <= CloseReason::kViolation; });
 }
 
 std::optional<PathProbe> decode_path_probe(ConstBytes packet) {
-  return exactly<PathProbe>(packet);
+  return decode<PathProbe>(packet, [](const PathProbe&) { return true; });
 }
 
 std::optional<Ack> decode_ack(ConstBytes packet) {
@@ -89,23 +82,22 @@ std::optional<Ack> decode_ack(ConstBytes packet) {
 
 std::optional<Fragment> decode_fragment(ConstBytes packet) {
   if (packet.size() <= sizeof(FragmentHeader)) return std::nullopt;
-  const Fragment piece{load<FragmentHeader>(packet.data()), packet.subspan(sizeof(FragmentHeader))};
-  const size_t offset = piece.fixed.index * kFragmentBytes;
-  const size_t total = piece.fixed.total;
+  const Fragment fragment{load<FragmentHeader>(packet.data()),
+                          packet.subspan(sizeof(FragmentHeader))};
+  const size_t offset = fragment.fixed.index * kFragmentBytes;
+  const size_t total = fragment.fixed.total;
   if (total > kMaxDatagram - sizeof(DataHeader) || offset >= total ||
-      piece.bytes.size() != std::min(kFragmentBytes, total - offset)) {
+      fragment.bytes.size() != std::min(kFragmentBytes, total - offset)) {
     return std::nullopt;
   }
-  return piece;
+  return fragment;
 }
 
 std::optional<Pairing> decode_pairing(ConstBytes packet) {
-  const auto pairing = exactly<Pairing>(packet);
-  if (!pairing || pairing->step < Pairing::Step::kAsk ||
-      pairing->step > Pairing::Step::kInitiatorGone || pairing->queue_pair > kMaxQueuePair) {
-    return std::nullopt;
-  }
-  return pairing;
+  return decode<Pairing>(packet, [](const Pairing& setup) {
+    return setup.step >= Pairing::Step::kAsk && setup.step <= Pairing::Step::kInitiatorGone &&
+           setup.queue_pair <= kMaxQueuePair;
+  });
 }
 
 }  // namespace weft::wire
