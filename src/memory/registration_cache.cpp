@@ -64,41 +64,31 @@ struct RegistrationCache::Entry : ListNode<> {
   std::atomic<bool> deregistered;
 };
 
-class RegistrationCache::State {
- public:
-  explicit State(Limits limits);
-  ~State();
-
-  bool inherited() const { return fork_generation_.inherited(); }
-  const std::string& obstacle() const { return obstacle_; }
-
-  Reference find(const RegistrationRequest& request);
-  Reference add(const RegistrationRequest& request, const Registrar& registrar);
-  Reference share(Entry& entry);
-  void release(Entry& entry);
-  void revoke(Entry& entry);
-  void collect();
-  bool evict(size_t bytes);
-  Statistics statistics();
-
- private:
+struct RegistrationCache::State {
   // Holds the lock. What is retired meanwhile is deregistered afterwards, since that is slow.
   class Visit {
    public:
-    explicit Visit(State& state) : state_(state) { state.mutex_.lock(); }
+    explicit Visit(State& state) : state_(state) { state.mutex.lock(); }
     Visit(const Visit&) = delete;
     Visit& operator=(const Visit&) = delete;
     ~Visit() {
-      List<Entry> unused;
-      unused.splice(state_.unused_);
-      state_.mutex_.unlock();
-      while (Entry* entry = unused.pop_front()) delete entry;
+      List<Entry> retired;
+      retired.splice(state_.unused);
+      state_.mutex.unlock();
+      while (Entry* entry = retired.pop_front()) delete entry;
     }
 
    private:
     State& state_;
   };
 
+  explicit State(Limits chosen);
+  ~State();
+
+  bool inherited() const { return fork_generation.inherited(); }
+  Reference find(const RegistrationRequest& request);
+  Reference add(const RegistrationRequest& request, const Registrar& registrar);
+  bool evict(size_t bytes);
   std::unique_ptr<Registration> register_evicting(Range range, const Registrar& registrar);
 
   // These need the lock.
@@ -110,59 +100,59 @@ class RegistrationCache::State {
   template <class Predicate>
   size_t retire_overlapping(Range range, Predicate predicate);
 
-  const Limits limits_;
-  ForkGeneration fork_generation_;
-  std::shared_ptr<Monitor> monitor_;
-  std::string obstacle_;
+  const Limits limits;
+  ForkGeneration fork_generation;
+  std::shared_ptr<Monitor> monitor;
+  std::string disabled_reason;
 
   // Asking the kernel about calls under way costs many times a hit, so a cache that is not strict
   // starts only once the program has unmapped cached memory, or used it from several threads.
-  std::atomic<Monitor::SyncLevel> doubt_;
-  std::atomic<Monitor::Cursor> cursor_;
+  std::atomic<Monitor::SyncLevel> sync_level;
+  std::atomic<Monitor::Cursor> log_cursor;
 
-  std::mutex mutex_;
-  std::thread::id first_user_;
-  RangeIndex<Entry*> index_;
-  tsl::robin_map<uintptr_t, Entry*, IntegerHash> latest_at_;  // a short cut past the index
-  List<Entry> idle_;                                          // least recently used first
-  List<Entry> unused_;
-  Statistics statistics_;
+  std::mutex mutex;
+  std::thread::id first_thread;
+  RangeIndex<Entry*> index;
+  tsl::robin_map<uintptr_t, Entry*, IntegerHash> latest_at;  // a short cut past the index
+  List<Entry> idle;                                          // least recently used first
+  List<Entry> unused;
+  Statistics statistics;
 };
 
-RegistrationCache::State::State(Limits limits)
-    : limits_(limits),
-      doubt_(limits.strict ? Monitor::SyncLevel::kCallsUnderWay
-                           : Monitor::SyncLevel::kFinishedCalls) {
+RegistrationCache::State::State(Limits chosen)
+    : limits(chosen),
+      sync_level(limits.strict ? Monitor::SyncLevel::kCallsUnderWay
+                               : Monitor::SyncLevel::kFinishedCalls) {
   if (limits.count == 0 || limits.bytes == 0) {
-    obstacle_ = "the registration cache is switched off";
+    disabled_reason = "the registration cache is switched off";
     return;
   }
   try {
-    monitor_ = Monitor::shared();
-    cursor_ = monitor_->journal_end();
+    monitor = Monitor::shared();
+    log_cursor = monitor->journal_end();
   } catch (const Error& error) {
-    obstacle_ = error.what();
-    log::warn("host memory will be registered anew for each transfer: {}", obstacle_);
+    disabled_reason = error.what();
+    log::warn("host memory will be registered anew for each transfer: {}", disabled_reason);
   }
 }
 
 RegistrationCache::State::~State() {
   evict(SIZE_MAX);
-  assert(statistics_.count == 0);
+  assert(statistics.count == 0);
 }
 
 RegistrationCache::Reference RegistrationCache::State::find(const RegistrationRequest& request) {
   if (request.bypass || request.range.end <= request.range.begin || inherited()) return {};
   while (true) {
-    const Monitor::SyncLevel doubt = doubt_.load();
-    if (!request.allocation && !(monitor_ && monitor_->settle(doubt))) return {};
+    const Monitor::SyncLevel level = sync_level.load();
+    if (!request.allocation && !(monitor && monitor->settle(level))) return {};
     const Visit visit(*this);
     catch_up();
     note_user();
-    if (doubt != doubt_.load()) continue;  // it changes only once
+    if (level != sync_level.load()) continue;  // it changes only once
     Entry* entry = look_up(request);
     if (entry == nullptr) return {};
-    ++statistics_.hits;
+    ++statistics.hits;
     ++entry->references;
     entry->unlink();
     return Reference(*entry);
@@ -171,10 +161,10 @@ RegistrationCache::Reference RegistrationCache::State::find(const RegistrationRe
 
 RegistrationCache::Entry* RegistrationCache::State::look_up(
     const RegistrationRequest& request) const {
-  const auto latest = latest_at_.find(range_to_register(request).begin);
-  if (latest != latest_at_.end() && latest->second->serves(request)) return latest->second;
+  const auto latest = latest_at.find(range_to_register(request).begin);
+  if (latest != latest_at.end() && latest->second->serves(request)) return latest->second;
   Entry* found = nullptr;
-  index_.any_overlapping({request.range.begin, request.range.begin + 1}, [&](Entry* entry) {
+  index.any_overlapping({request.range.begin, request.range.begin + 1}, [&](Entry* entry) {
     if (entry->serves(request)) found = entry;
     return found != nullptr;
   });
@@ -192,17 +182,17 @@ RegistrationCache::Reference RegistrationCache::State::add(const RegistrationReq
                                     request.range.address()));
   }
   auto entry = std::make_unique<Entry>(*this, request);
-  const bool fits = !request.bypass && limits_.count != 0 && range.size() <= limits_.bytes;
-  const Monitor::Cursor watched_since = monitor_ ? monitor_->journal_end() : 0;
-  if (fits && !request.allocation && monitor_ && monitor_->subscribe(range) == 0) {
-    entry->watcher = monitor_.get();
+  const bool fits = !request.bypass && limits.count != 0 && range.size() <= limits.bytes;
+  const Monitor::Cursor watched_since = monitor ? monitor->journal_end() : 0;
+  if (fits && !request.allocation && monitor && monitor->subscribe(range) == 0) {
+    entry->watcher = monitor.get();
   }
   entry->registration = register_evicting(range, registrar);
 
   const Visit visit(*this);
   const bool checkable = request.allocation || entry->watcher != nullptr;
-  if (!(fits && checkable && keep(*entry, watched_since))) ++statistics_.uncached;
-  ++statistics_.misses;
+  if (!(fits && checkable && keep(*entry, watched_since))) ++statistics.uncached;
+  ++statistics.misses;
   return Reference(*entry.release());
 }
 
@@ -222,7 +212,7 @@ bool RegistrationCache::State::keep(Entry& entry, Monitor::Cursor watched_since)
   catch_up();
   // A change during the registration is behind the cursor by now, and would be missed.
   while (entry.watcher != nullptr) {
-    const std::optional<Range> change = monitor_->next_change(watched_since);
+    const std::optional<Range> change = monitor->next_change(watched_since);
     if (!change) break;
     if (change->overlaps(range)) return false;
   }
@@ -231,45 +221,45 @@ bool RegistrationCache::State::keep(Entry& entry, Monitor::Cursor watched_since)
   });
   retire_overlapping(range, [&](const Entry& other) { return entry.serves(other.made_for); });
 
-  while (statistics_.count >= limits_.count || range.size() > limits_.bytes - statistics_.bytes) {
-    if (idle_.empty()) return false;
-    retire(idle_.front());
+  while (statistics.count >= limits.count || range.size() > limits.bytes - statistics.bytes) {
+    if (idle.empty()) return false;
+    retire(idle.front());
   }
   try {
-    index_.insert(range, &entry);
-    latest_at_[range.begin] = &entry;
+    index.insert(range, &entry);
+    latest_at[range.begin] = &entry;
   } catch (const std::bad_alloc&) {
-    index_.erase(range, &entry);
+    index.erase(range, &entry);
     return false;
   }
-  ++statistics_.count;
-  statistics_.bytes += range.size();
+  ++statistics.count;
+  statistics.bytes += range.size();
   entry.findable = true;
   return true;
 }
 
 void RegistrationCache::State::catch_up() {
-  Monitor::Cursor cursor = cursor_.load();
-  if (!monitor_ || cursor == monitor_->journal_end()) return;
-  while (const std::optional<Range> change = monitor_->next_change(cursor)) {
+  Monitor::Cursor cursor = log_cursor.load();
+  if (!monitor || cursor == monitor->journal_end()) return;
+  while (const std::optional<Range> change = monitor->next_change(cursor)) {
     const size_t retired =
         retire_overlapping(*change, [](const Entry& entry) { return entry.watcher != nullptr; });
-    if (retired != 0) doubt_ = Monitor::SyncLevel::kCallsUnderWay;
+    if (retired != 0) sync_level = Monitor::SyncLevel::kCallsUnderWay;
   }
-  cursor_ = cursor;
+  log_cursor = cursor;
 }
 
 void RegistrationCache::State::note_user() {
   const std::thread::id user = std::this_thread::get_id();
-  if (first_user_ == std::thread::id()) first_user_ = user;
-  if (first_user_ != user) doubt_ = Monitor::SyncLevel::kCallsUnderWay;
+  if (first_thread == std::thread::id()) first_thread = user;
+  if (first_thread != user) sync_level = Monitor::SyncLevel::kCallsUnderWay;
 }
 
 // It allocates nothing, so that a lack of memory cannot leave a stale entry behind.
 template <class Predicate>
 size_t RegistrationCache::State::retire_overlapping(Range range, Predicate predicate) {
   List<Entry> chosen;
-  index_.any_overlapping(range, [&](Entry* entry) {
+  index.any_overlapping(range, [&](Entry* entry) {
     if (!predicate(*entry)) return false;
     entry->unlink();
     chosen.push_back(*entry);
@@ -283,57 +273,21 @@ size_t RegistrationCache::State::retire_overlapping(Range range, Predicate predi
 void RegistrationCache::State::retire(Entry& entry) {
   if (!std::exchange(entry.findable, false)) return;
   const Range range = entry.made_for.range;
-  index_.erase(range, &entry);
-  const auto latest = latest_at_.find(range.begin);
-  if (latest != latest_at_.end() && latest->second == &entry) latest_at_.erase(latest);
-  --statistics_.count;
-  statistics_.bytes -= range.size();
+  index.erase(range, &entry);
+  const auto latest = latest_at.find(range.begin);
+  if (latest != latest_at.end() && latest->second == &entry) latest_at.erase(latest);
+  --statistics.count;
+  statistics.bytes -= range.size();
   entry.unlink();
-  if (entry.references == 0) unused_.push_back(entry);
+  if (entry.references == 0) unused.push_back(entry);
 }
 
 bool RegistrationCache::State::evict(size_t bytes) {
   const Visit visit(*this);
-  const size_t before = statistics_.bytes;
+  const size_t before = statistics.bytes;
   catch_up();
-  while (!idle_.empty() && before - statistics_.bytes < bytes) retire(idle_.front());
-  return !unused_.empty();
-}
-
-void RegistrationCache::State::collect() {
-  if (!monitor_ || !monitor_->settle(Monitor::SyncLevel::kFinishedCalls)) return;
-  if (cursor_.load() == monitor_->journal_end()) return;
-  const Visit visit(*this);
-  catch_up();
-}
-
-RegistrationCache::Reference RegistrationCache::State::share(Entry& entry) {
-  if (inherited()) return Reference(entry);
-  const Visit visit(*this);
-  ++entry.references;
-  return Reference(entry);
-}
-
-void RegistrationCache::State::release(Entry& entry) {
-  if (inherited()) return;
-  const Visit visit(*this);
-  if (--entry.references == 0) (entry.findable ? idle_ : unused_).push_back(entry);
-}
-
-void RegistrationCache::State::revoke(Entry& entry) {
-  if (inherited()) return;
-  {
-    const Visit visit(*this);
-    retire(entry);
-  }
-  entry.deregister();
-}
-
-RegistrationCache::Statistics RegistrationCache::State::statistics() {
-  if (inherited()) return {};
-  collect();
-  const Visit visit(*this);
-  return statistics_;
+  while (!idle.empty() && before - statistics.bytes < bytes) retire(idle.front());
+  return !unused.empty();
 }
 
 RegistrationCache::Reference::Reference(Entry& entry)
@@ -344,11 +298,22 @@ Range RegistrationCache::Reference::range() const {
 }
 
 RegistrationCache::Reference RegistrationCache::Reference::share() const {
-  return entry_ == nullptr ? Reference() : entry_->cache.share(*entry_);
+  if (entry_ == nullptr) return {};
+  if (!entry_->cache.inherited()) {
+    const State::Visit visit(entry_->cache);
+    ++entry_->references;
+  }
+  return Reference(*entry_);
 }
 
 void RegistrationCache::Reference::revoke() noexcept {
-  if (entry_ != nullptr) entry_->cache.revoke(*entry_);
+  if (entry_ != nullptr && !entry_->cache.inherited()) {
+    {
+      const State::Visit visit(entry_->cache);
+      entry_->cache.retire(*entry_);
+    }
+    entry_->deregister();
+  }
   reset();
 }
 
@@ -357,7 +322,10 @@ bool RegistrationCache::Reference::revoked() const {
 }
 
 void RegistrationCache::Reference::release(Entry& entry) noexcept {
-  entry.cache.release(entry);
+  State& cache = entry.cache;
+  if (cache.inherited()) return;
+  const State::Visit visit(cache);
+  if (--entry.references == 0) (entry.findable ? cache.idle : cache.unused).push_back(entry);
 }
 
 RegistrationCache::RegistrationCache(Limits limits) : state_(std::make_unique<State>(limits)) {}
@@ -375,8 +343,12 @@ RegistrationCache::Reference RegistrationCache::add(const RegistrationRequest& r
   return state_->add(request, registrar);
 }
 
-void RegistrationCache::collect() {
-  state_->collect();
+void RegistrationCache::collect() const {
+  const Monitor* monitor = state_->monitor.get();
+  if (monitor == nullptr || !monitor->settle(Monitor::SyncLevel::kFinishedCalls)) return;
+  if (state_->log_cursor.load() == monitor->journal_end()) return;
+  const State::Visit visit(*state_);
+  state_->catch_up();
 }
 
 bool RegistrationCache::flush() {
@@ -384,11 +356,14 @@ bool RegistrationCache::flush() {
 }
 
 RegistrationCache::Statistics RegistrationCache::statistics() const {
-  return state_->statistics();
+  if (state_->inherited()) return {};
+  collect();
+  const State::Visit visit(*state_);
+  return state_->statistics;
 }
 
 const std::string& RegistrationCache::obstacle() const {
-  return state_->obstacle();
+  return state_->disabled_reason;
 }
 
 }  // namespace weft::memory

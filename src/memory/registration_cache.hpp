@@ -51,7 +51,7 @@ struct RegistrationRequest {
 // inherited cache refuses to register, and dropping it or its references deregisters nothing.
 class RegistrationCache {
   struct Entry;
-  class State;
+  struct State;
 
  public:
   struct Limits {
@@ -135,7 +135,7 @@ class RegistrationCache {
 
   // Unpins memory that has been unmapped, as every lookup does. It costs a few loads when there is
   // none, so a progress loop may call it.
-  void collect();
+  void collect() const;
 
   // Deregisters every idle entry. False if there was none.
   bool flush();
