@@ -19,8 +19,8 @@ class Recycler {
   Recycler(const Recycler&) = delete;
   Recycler& operator=(const Recycler&) = delete;
   ~Recycler() {
-    for (Shelf& shelf : shelves_) {
-      while (shelf.top != nullptr) ::operator delete(std::exchange(shelf.top, shelf.top->next));
+    for (FreeList& list : lists_) {
+      while (list.top != nullptr) ::operator delete(std::exchange(list.top, list.top->next));
     }
   }
 
@@ -39,9 +39,9 @@ class Recycler {
   // Afterwards the next `make` of a T needs no allocation.
   template <class T>
   void make_room() {
-    Shelf& shelf = shelves_[(sizeof(T) - 1) / kStep];
-    if (shelf.top == nullptr) [[unlikely]]
-      shelve(shelf, take(sizeof(T)));
+    FreeList& list = lists_[(sizeof(T) - 1) / kStep];
+    if (list.top == nullptr) [[unlikely]]
+      push(list, take(sizeof(T)));
   }
 
   // `size` is that of the type it was made as, which begins at the same address.
@@ -53,19 +53,19 @@ class Recycler {
 
   // Raw blocks of 1 to kLargest bytes. They come from operator new.
   void* take(size_t size) {
-    Shelf& shelf = shelves_[(size - 1) / kStep];
-    if (shelf.top == nullptr) {
+    FreeList& list = lists_[(size - 1) / kStep];
+    if (list.top == nullptr) {
       void* block = ::operator new(rounded(size));
       allocated_ += rounded(size);
       return block;
     }
-    --shelf.count;
-    return std::exchange(shelf.top, shelf.top->next);
+    --list.count;
+    return std::exchange(list.top, list.top->next);
   }
 
   void give(void* block, size_t size) {
-    Shelf& shelf = shelves_[(size - 1) / kStep];
-    if (shelf.count < kMostKept) return shelve(shelf, block);
+    FreeList& list = lists_[(size - 1) / kStep];
+    if (list.count < kMaxKept) return push(list, block);
     disown(size);
     ::operator delete(block);
   }
@@ -78,24 +78,24 @@ class Recycler {
 
  private:
   static constexpr size_t kStep = 64;
-  static constexpr size_t kMostKept = kReuseMemory ? 4096 : 0;
+  static constexpr size_t kMaxKept = kReuseMemory ? 4096 : 0;
 
   struct Block {
     Block* next;
   };
-  struct Shelf {
+  struct FreeList {
     Block* top = nullptr;
     size_t count = 0;
   };
 
   static size_t rounded(size_t size) { return (size + kStep - 1) / kStep * kStep; }
 
-  static void shelve(Shelf& shelf, void* block) {
-    ++shelf.count;
-    shelf.top = new (block) Block{shelf.top};
+  static void push(FreeList& list, void* block) {
+    ++list.count;
+    list.top = new (block) Block{list.top};
   }
 
-  std::array<Shelf, kLargest / kStep> shelves_{};
+  std::array<FreeList, kLargest / kStep> lists_{};
   size_t allocated_ = 0;
 };
 

@@ -17,7 +17,7 @@
 namespace weft {
 namespace {
 
-constexpr rlim_t kLeastReserve = 8;
+constexpr rlim_t kMinReserve = 8;
 
 rlim_t soft_limit(int resource) {
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
@@ -59,7 +59,7 @@ Descriptor make_memory_file(const char* name, size_t size) {
 // The kernel hands out the lowest free number, so every one below this is taken.
 void require_spare(const Descriptor& descriptor) {
   const rlim_t limit = soft_limit(RLIMIT_NOFILE);
-  if (static_cast<rlim_t>(descriptor.get()) + std::max(limit / 8, kLeastReserve) < limit) return;
+  if (static_cast<rlim_t>(descriptor.get()) + std::max(limit / 8, kMinReserve) < limit) return;
   throw Error(EMFILE, "the last file descriptors are left to the program (see ulimit -n)");
 }
 

@@ -44,10 +44,10 @@ class RingQueue {
   }
 
  private:
-  static constexpr uint32_t kMostSlots = uint32_t{1} << 31;
+  static constexpr uint32_t kMaxSlots = uint32_t{1} << 31;
 
   [[gnu::noinline]] void grow() {
-    if (capacity_ == kMostSlots) throw std::bad_alloc();
+    if (capacity_ == kMaxSlots) throw std::bad_alloc();
     const uint32_t count = tail_ - head_;
     const uint32_t capacity = std::max<uint32_t>(2 * capacity_, 4);
     auto slots = std::make_unique<T[]>(capacity);

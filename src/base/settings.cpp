@@ -33,9 +33,9 @@ bool parse_field(std::string_view text, Settings& into) {
   return value.has_value();
 }
 
-template <auto Field, auto Parse, size_t Least, size_t Most>
-bool parse_within(std::string_view text, Settings& into) {
-  return parse_field<Field, Parse>(text, into) && into.*Field >= Least && into.*Field <= Most;
+template <auto Field, auto Parse, size_t Min, size_t Max>
+bool parse_bounded(std::string_view text, Settings& into) {
+  return parse_field<Field, Parse>(text, into) && into.*Field >= Min && into.*Field <= Max;
 }
 
 std::optional<Settings::Choice> parse_choice(std::string_view text) {
@@ -124,7 +124,7 @@ constexpr std::array kTable{
         parse_field<&Settings::unexpected_limit, parse_size>},
     Setting{"PEER_SEND_LIMIT", "1000000", "a whole number from 1 to 100000000",
             "Unfinished operations toward one peer, past which calls return -FI_EAGAIN.",
-            parse_within<&Settings::peer_send_limit, parse_count, 1, 100'000'000>},
+            parse_bounded<&Settings::peer_send_limit, parse_count, 1, 100'000'000>},
     Setting{
         "SHM_DIRECT", "auto", "auto; 1, yes, true or on; 0, no, false or off",
         "Whether to copy large local transfers straight between processes, where that is allowed. "
@@ -135,10 +135,10 @@ constexpr std::array kTable{
             parse_field<&Settings::udp_offload, parse_boolean>},
     Setting{"UDP_BUFFER", "4 MiB", "a size from 64k to 512M, such as 65536, 64k or 64 KiB",
             "The socket buffer size to ask for. The kernel may grant less.",
-            parse_within<&Settings::udp_buffer, parse_size, 64 * kKiB, 512 * kMiB>},
+            parse_bounded<&Settings::udp_buffer, parse_size, 64 * kKiB, 512 * kMiB>},
     Setting{"UDP_PATHS", "8", "a whole number from 1 to 16",
             "Source ports, on each interface, that a large transfer is spread over.",
-            parse_within<&Settings::udp_paths, parse_count, 1, 16>},
+            parse_bounded<&Settings::udp_paths, parse_count, 1, 16>},
     Setting{"MR_CACHE", "yes", "relaxed; 1, yes, true or on; 0, no, false or off",
             "Whether to keep memory registered with an RDMA device for later transfers.",
             parse_mr_cache},
@@ -153,10 +153,10 @@ constexpr std::array kTable{
     Setting{
         "VERBS_QUEUE", "512", "a whole number from 64 to 32768",
         "Receive buffers that an endpoint keeps with an RDMA device. It has half as many to send.",
-        parse_within<&Settings::verbs_queue, parse_count, 64, 32768>},
+        parse_bounded<&Settings::verbs_queue, parse_count, 64, 32768>},
     Setting{"VERBS_CONNECTIONS", "256", "a whole number from 1 to 65536",
             "RC queue pairs of one endpoint, past which the least recently used goes.",
-            parse_within<&Settings::verbs_connections, parse_count, 1, 65536>},
+            parse_bounded<&Settings::verbs_connections, parse_count, 1, 65536>},
     Setting{"AUTH_KEY", "none", "any text", "A secret that peers must share to connect.",
             parse_key<&Settings::auth_key>},
     Setting{"JOB_KEY", "none", "any text",

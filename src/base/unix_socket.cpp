@@ -14,7 +14,7 @@ namespace weft::unix_socket {
 namespace {
 
 struct ControlBuffer {
-  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(kMostPassedDescriptors * sizeof(int))> bytes{};
+  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(kMaxDescriptors * sizeof(int))> bytes{};
 };
 
 // The first byte of the path stays 0, which makes the name abstract.

@@ -13,7 +13,7 @@
 
 namespace weft::unix_socket {
 
-inline constexpr size_t kMostPassedDescriptors = 2;
+inline constexpr size_t kMaxDescriptors = 2;
 
 // `type` is SOCK_STREAM or SOCK_SEQPACKET. Throws Error.
 Descriptor open(int type);

@@ -58,17 +58,17 @@ bool combine(unsigned op, std::byte* value, const std::byte* operand, const std:
     if (condition) std::memcpy(value, operand, sizeof(T));
     return condition;
   };
-  const auto become = [&](T result) {
+  const auto assign = [&](T result) {
     store_value<T, Ops>(value, result);
     return true;
   };
-  const auto become_truth = [&](bool truth) { return become(static_cast<T>(truth ? 1 : 0)); };
+  const auto assign_truth = [&](bool truth) { return assign(static_cast<T>(truth ? 1 : 0)); };
 
   if constexpr (Ops == kIntegerOps) {
-    if (op == FI_BOR) return become(old | given);
-    if (op == FI_BAND) return become(old & given);
-    if (op == FI_BXOR) return become(old ^ given);
-    if (op == FI_MSWAP) return become((given & other) | (old & ~other));
+    if (op == FI_BOR) return assign(old | given);
+    if (op == FI_BAND) return assign(old & given);
+    if (op == FI_BXOR) return assign(old ^ given);
+    if (op == FI_MSWAP) return assign((given & other) | (old & ~other));
   }
   if constexpr (Ops != kComplexOps) {
     if (op == FI_MIN) return replace_if(given < old);
@@ -78,11 +78,11 @@ bool combine(unsigned op, std::byte* value, const std::byte* operand, const std:
     if (op == FI_CSWAP_GE) return replace_if(other >= old);
     if (op == FI_CSWAP_GT) return replace_if(other > old);
   }
-  if (op == FI_SUM) return become(static_cast<T>(Wide(old) + Wide(given)));
-  if (op == FI_PROD) return become(static_cast<T>(Wide(old) * Wide(given)));
-  if (op == FI_LOR) return become_truth(old != T{} || given != T{});
-  if (op == FI_LAND) return become_truth(old != T{} && given != T{});
-  if (op == FI_LXOR) return become_truth((old != T{}) != (given != T{}));
+  if (op == FI_SUM) return assign(static_cast<T>(Wide(old) + Wide(given)));
+  if (op == FI_PROD) return assign(static_cast<T>(Wide(old) * Wide(given)));
+  if (op == FI_LOR) return assign_truth(old != T{} || given != T{});
+  if (op == FI_LAND) return assign_truth(old != T{} && given != T{});
+  if (op == FI_LXOR) return assign_truth((old != T{}) != (given != T{}));
   if (op == FI_CSWAP) return replace_if(other == old);
   if (op == FI_CSWAP_NE) return replace_if(other != old);
   return replace_if(op == FI_ATOMIC_WRITE);

@@ -21,8 +21,8 @@ namespace {
 
 constexpr int kYields = 32;
 
-// The latest changes. One thread writes, and never waits for those that read.
-class Journal {
+// The latest batch. One thread writes, and never waits for those that read.
+class ChangeLog {
  public:
   Monitor::Cursor end() const { return end_.load(); }
 
@@ -59,16 +59,16 @@ class Journal {
 
 struct Monitor::State {
   void read_events();
-  void tell_listeners();
-  void release_unwanted(Range pages);
-  void ring();
+  void notify_listeners();
+  void unwatch_unused(Range pages);
+  void wake_notifier();
 
   ForkGeneration fork_generation;
-  Userfault userfault;
+  Userfaultfd userfault;
 
-  // Odd until the reader is up, and whenever it may hold events that are not in the journal.
+  // Odd until the reader is up, and whenever it may hold events that are not in the changes.
   std::atomic<uint64_t> reading = 1;
-  Journal journal;
+  ChangeLog changes;
   std::thread reader;
 
   std::mutex subscriptions_mutex;
@@ -77,43 +77,43 @@ struct Monitor::State {
 
   std::mutex listeners_mutex;
   std::vector<Listener*> listeners;
-  std::thread herald;
-  std::atomic<bool> heralding;
-  std::atomic<Cursor> told;  // what the listeners have heard
-  std::atomic<uint32_t> bell;
+  std::thread notifier;
+  std::atomic<bool> notifying;
+  std::atomic<Cursor> notified;  // what the listeners have heard
+  std::atomic<uint32_t> wakeups;
 };
 
 void Monitor::State::read_events() {
-  std::array<Range, Userfault::kBatch> changes;
+  std::array<Range, Userfaultfd::kBatch> batch;
   ++reading;
   while (userfault.wait()) {
     ++reading;  // before the read, which lets the unmapping thread go on
-    for (const Range range : userfault.read(changes)) journal.append(range);
+    for (const Range range : userfault.read(batch)) changes.append(range);
     ++reading;
-    ring();
+    wake_notifier();
   }
   // An ending thread frees memory, which may be watched, and nobody would read that event.
-  userfault.abandon();
+  userfault.close_events();
 }
 
-void Monitor::State::ring() {
-  ++bell;
-  bell.notify_one();
+void Monitor::State::wake_notifier() {
+  ++wakeups;
+  wakeups.notify_one();
 }
 
-void Monitor::State::tell_listeners() {
-  for (uint32_t rung = bell.load(); heralding.load(); rung = bell.load()) {
-    Cursor cursor = told.load();
-    while (const std::optional<Range> range = journal.next(cursor)) {
+void Monitor::State::notify_listeners() {
+  for (uint32_t seen = wakeups.load(); notifying.load(); seen = wakeups.load()) {
+    Cursor cursor = notified.load();
+    while (const std::optional<Range> range = changes.next(cursor)) {
       const std::lock_guard lock(listeners_mutex);
       for (Listener* listener : listeners) listener->changed(*range);
-      told.store(cursor);
+      notified.store(cursor);
     }
-    bell.wait(rung);
+    wakeups.wait(seen);
   }
 }
 
-void Monitor::State::release_unwanted(Range pages) {
+void Monitor::State::unwatch_unused(Range pages) {
   for (const Mapping& mapping : mappings.overlapping(pages)) {
     if (!mapping.private_anonymous) continue;
     if (subscriptions.any_overlapping(mapping.range, [](bool) { return true; })) continue;
@@ -135,13 +135,13 @@ std::shared_ptr<Monitor> Monitor::shared() {
 
 Monitor::Monitor() : state_(std::make_unique<State>()) {
   state_->reader = start_thread("weft-monitor", [state = state_.get()] { state->read_events(); });
-  settle(SyncLevel::kFinishedCalls);  // a starting thread may free memory too
+  sync(SyncLevel::kCompletedCalls);  // a starting thread may free memory too
 }
 
 Monitor::~Monitor() {
-  if (state_->heralding.exchange(false)) {
-    state_->ring();
-    state_->herald.join();
+  if (state_->notifying.exchange(false)) {
+    state_->wake_notifier();
+    state_->notifier.join();
   }
   state_->userfault.interrupt();
   state_->reader.join();
@@ -177,7 +177,7 @@ void Monitor::unsubscribe(Range range) noexcept try {
   if (state_->fork_generation.inherited() || pages.end <= pages.begin) return;
   const std::lock_guard lock(state_->subscriptions_mutex);
   state_->subscriptions.erase(pages, true);
-  state_->release_unwanted(pages);
+  state_->unwatch_unused(pages);
 } catch (const std::exception&) {
   // Out of memory: the range stays watched, which costs only a needless event.
 }
@@ -186,14 +186,14 @@ void Monitor::add(Listener& listener) {
   if (state_->fork_generation.inherited())
     throw Error(EBADF, "the monitor is the parent process's");
   const std::lock_guard lock(state_->listeners_mutex);
-  if (!state_->heralding.load()) {
-    state_->told.store(journal_end());
-    state_->heralding.store(true);
+  if (!state_->notifying.load()) {
+    state_->notified.store(log_end());
+    state_->notifying.store(true);
     try {
-      state_->herald =
-          start_thread("weft-herald", [state = state_.get()] { state->tell_listeners(); });
+      state_->notifier =
+          start_thread("weft-notifier", [state = state_.get()] { state->notify_listeners(); });
     } catch (...) {
-      state_->heralding.store(false);
+      state_->notifying.store(false);
       throw;
     }
   }
@@ -207,18 +207,19 @@ void Monitor::remove(Listener& listener) {
 }
 
 bool Monitor::valid(Range range) const noexcept {
-  if (!settle(SyncLevel::kCallsUnderWay)) return false;
-  if (!state_->heralding.load()) return true;
-  Cursor cursor = state_->told.load();
+  if (!sync(SyncLevel::kCallsInProgress)) return false;
+  if (!state_->notifying.load()) return true;
+  Cursor cursor = state_->notified.load();
   while (const std::optional<Range> change = next_change(cursor)) {
     if (change->overlaps(range)) return false;
   }
   return true;
 }
 
-bool Monitor::settle(SyncLevel doubt) const noexcept {
+bool Monitor::sync(SyncLevel level) const noexcept {
   if (state_->fork_generation.inherited()) return false;
-  for (int tries = 0; doubt == SyncLevel::kCallsUnderWay && state_->userfault.change_under_way();) {
+  for (int tries = 0;
+       level == SyncLevel::kCallsInProgress && state_->userfault.change_in_progress();) {
     if (++tries == kYields) return false;
     std::this_thread::yield();
   }
@@ -230,12 +231,12 @@ bool Monitor::settle(SyncLevel doubt) const noexcept {
   return true;
 }
 
-Monitor::Cursor Monitor::journal_end() const noexcept {
-  return state_->journal.end();
+Monitor::Cursor Monitor::log_end() const noexcept {
+  return state_->changes.end();
 }
 
 std::optional<Range> Monitor::next_change(Cursor& cursor) const noexcept {
-  return state_->journal.next(cursor);
+  return state_->changes.next(cursor);
 }
 
 }  // namespace weft::memory

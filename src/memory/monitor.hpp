@@ -33,7 +33,7 @@ class Monitor {
 
   // munmap frees the addresses before it reports them. Until it returns, another thread can map
   // them again, and only a system call can find out that this may have happened.
-  enum class SyncLevel { kFinishedCalls, kCallsUnderWay };
+  enum class SyncLevel { kCompletedCalls, kCallsInProgress };
 
   // This binary's monitor, which runs while anyone holds it. Throws Error, naming the cause, where
   // userfaultfd is denied or has no write-protect mode.
@@ -54,13 +54,13 @@ class Monitor {
   // may not have reached the listeners yet. It makes a system call, and never waits for a listener.
   bool valid(Range range) const noexcept;
 
-  // True once the journal holds the changes in doubt. It gives up on calls under way, and returns
+  // True once the journal holds the changes in level. It gives up on calls under way, and returns
   // false, if they keep coming.
-  bool settle(SyncLevel doubt) const noexcept;
+  bool sync(SyncLevel level) const noexcept;
 
-  Cursor journal_end() const noexcept;
+  Cursor log_end() const noexcept;
 
-  // The change at `cursor`, which moves past it. A reader that fell too far behind is told that
+  // The change at `cursor`, which moves past it. A reader that fell too far behind is notified that
   // every address changed.
   std::optional<Range> next_change(Cursor& cursor) const noexcept;
 

@@ -9,31 +9,31 @@
 namespace weft::memory {
 
 // Values by their ranges, which may overlap or repeat but are not empty. Ranges of like size share
-// a shelf, which bounds how far before an address a range that reaches it can begin.
+// a bucket, which bounds how far before an address a range that reaches it can begin.
 template <class Value>
 class RangeIndex {
  public:
   void insert(Range range, Value value) {
-    shelves_[longest_like(range)].emplace(range.begin, Item{range.end, value});
+    buckets_[size_class(range)].emplace(range.begin, Item{range.end, value});
   }
 
   // Removes one such item, if there is one.
   void erase(Range range, Value value) {
-    const auto shelf = shelves_.find(longest_like(range));
-    if (shelf == shelves_.end()) return;
-    const auto [first, last] = shelf->second.equal_range(range.begin);
+    const auto bucket = buckets_.find(size_class(range));
+    if (bucket == buckets_.end()) return;
+    const auto [first, last] = bucket->second.equal_range(range.begin);
     const auto found = std::find_if(first, last, [&](const auto& item) {
       return item.second.end == range.end && item.second.value == value;
     });
-    if (found != last) shelf->second.erase(found);
-    if (shelf->second.empty()) shelves_.erase(shelf);
+    if (found != last) bucket->second.erase(found);
+    if (bucket->second.empty()) buckets_.erase(bucket);
   }
 
   // Calls `accept` with the values that overlap `range`, until it returns true.
   template <class Accept>
   bool any_overlapping(Range range, Accept accept) const {
-    for (const auto& [longest, shelf] : shelves_) {
-      for (auto item = shelf.lower_bound(range.end); item != shelf.begin();) {
+    for (const auto& [longest, bucket] : buckets_) {
+      for (auto item = bucket.lower_bound(range.end); item != bucket.begin();) {
         --item;
         if (item->second.end > range.begin) {
           if (accept(item->second.value)) return true;
@@ -51,9 +51,9 @@ class RangeIndex {
     Value value;
   };
 
-  static size_t longest_like(Range range) { return SIZE_MAX >> std::countl_zero(range.size() | 1); }
+  static size_t size_class(Range range) { return SIZE_MAX >> std::countl_zero(range.size() | 1); }
 
-  std::map<size_t, std::multimap<uintptr_t, Item>> shelves_;
+  std::map<size_t, std::multimap<uintptr_t, Item>> buckets_;
 };
 
 }  // namespace weft::memory

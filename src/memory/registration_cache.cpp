@@ -34,19 +34,18 @@ bool is_shortage(int code) {
 
 // It stands in the idle list, or in a list of those about to be destroyed, or in none.
 struct RegistrationCache::Entry : ListNode<> {
-  Entry(State& owner, const RegistrationRequest& request) : cache(owner), made_for(request) {
-    made_for.range = range_to_register(request);
+  Entry(State& owner, const RegistrationRequest& request) : cache(owner), key(request) {
+    key.range = range_to_register(request);
   }
   ~Entry() {
     deregister();
-    if (watcher != nullptr) watcher->unsubscribe(made_for.range);
+    if (watcher != nullptr) watcher->unsubscribe(key.range);
   }
 
   bool serves(const RegistrationRequest& request) const {
-    return request.access == made_for.access && request.allocation == made_for.allocation &&
-           request.exact == made_for.exact &&
-           (request.exact ? made_for.range == request.range
-                          : made_for.range.contains(request.range));
+    return request.access == key.access && request.allocation == key.allocation &&
+           request.exact == key.exact &&
+           (request.exact ? key.range == request.range : key.range.contains(request.range));
   }
 
   void deregister() {
@@ -55,9 +54,9 @@ struct RegistrationCache::Entry : ListNode<> {
   }
 
   State& cache;
-  RegistrationRequest made_for;
-  size_t references = 1;  // this and `findable` are under the cache's lock
-  bool findable = false;
+  RegistrationRequest key;
+  size_t references = 1;  // this and `cached` are under the cache's lock
+  bool cached = false;
   Monitor* watcher = nullptr;
   std::unique_ptr<Registration> registration;
   std::mutex deregistering;
@@ -66,12 +65,12 @@ struct RegistrationCache::Entry : ListNode<> {
 
 struct RegistrationCache::State {
   // Holds the lock. What is retired meanwhile is deregistered afterwards, since that is slow.
-  class Visit {
+  class Lock {
    public:
-    explicit Visit(State& state) : state_(state) { state.mutex.lock(); }
-    Visit(const Visit&) = delete;
-    Visit& operator=(const Visit&) = delete;
-    ~Visit() {
+    explicit Lock(State& state) : state_(state) { state.mutex.lock(); }
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock() {
       List<Entry> retired;
       retired.splice(state_.unused);
       state_.mutex.unlock();
@@ -94,8 +93,8 @@ struct RegistrationCache::State {
   // These need the lock.
   Entry* look_up(const RegistrationRequest& request) const;
   bool keep(Entry& entry, Monitor::Cursor watched_since);
-  void catch_up();
-  void note_user();
+  void apply_changes();
+  void note_thread();
   void retire(Entry& entry);
   template <class Predicate>
   size_t retire_overlapping(Range range, Predicate predicate);
@@ -121,15 +120,15 @@ struct RegistrationCache::State {
 
 RegistrationCache::State::State(Limits chosen)
     : limits(chosen),
-      sync_level(limits.strict ? Monitor::SyncLevel::kCallsUnderWay
-                               : Monitor::SyncLevel::kFinishedCalls) {
+      sync_level(limits.strict ? Monitor::SyncLevel::kCallsInProgress
+                               : Monitor::SyncLevel::kCompletedCalls) {
   if (limits.count == 0 || limits.bytes == 0) {
     disabled_reason = "the registration cache is switched off";
     return;
   }
   try {
     monitor = Monitor::shared();
-    log_cursor = monitor->journal_end();
+    log_cursor = monitor->log_end();
   } catch (const Error& error) {
     disabled_reason = error.what();
     log::warn("host memory will be registered anew for each transfer: {}", disabled_reason);
@@ -145,10 +144,10 @@ RegistrationCache::Reference RegistrationCache::State::find(const RegistrationRe
   if (request.bypass || request.range.end <= request.range.begin || inherited()) return {};
   while (true) {
     const Monitor::SyncLevel level = sync_level.load();
-    if (!request.allocation && !(monitor && monitor->settle(level))) return {};
-    const Visit visit(*this);
-    catch_up();
-    note_user();
+    if (!request.allocation && !(monitor && monitor->sync(level))) return {};
+    const Lock lock(*this);
+    apply_changes();
+    note_thread();
     if (level != sync_level.load()) continue;  // it changes only once
     Entry* entry = look_up(request);
     if (entry == nullptr) return {};
@@ -183,13 +182,13 @@ RegistrationCache::Reference RegistrationCache::State::add(const RegistrationReq
   }
   auto entry = std::make_unique<Entry>(*this, request);
   const bool fits = !request.bypass && limits.count != 0 && range.size() <= limits.bytes;
-  const Monitor::Cursor watched_since = monitor ? monitor->journal_end() : 0;
+  const Monitor::Cursor watched_since = monitor ? monitor->log_end() : 0;
   if (fits && !request.allocation && monitor && monitor->subscribe(range) == 0) {
     entry->watcher = monitor.get();
   }
   entry->registration = register_evicting(range, registrar);
 
-  const Visit visit(*this);
+  const Lock lock(*this);
   const bool checkable = request.allocation || entry->watcher != nullptr;
   if (!(fits && checkable && keep(*entry, watched_since))) ++statistics.uncached;
   ++statistics.misses;
@@ -208,8 +207,8 @@ std::unique_ptr<Registration> RegistrationCache::State::register_evicting(
 }
 
 bool RegistrationCache::State::keep(Entry& entry, Monitor::Cursor watched_since) {
-  const Range range = entry.made_for.range;
-  catch_up();
+  const Range range = entry.key.range;
+  apply_changes();
   // A change during the registration is behind the cursor by now, and would be missed.
   while (entry.watcher != nullptr) {
     const std::optional<Range> change = monitor->next_change(watched_since);
@@ -217,9 +216,9 @@ bool RegistrationCache::State::keep(Entry& entry, Monitor::Cursor watched_since)
     if (change->overlaps(range)) return false;
   }
   retire_overlapping(range, [&](const Entry& other) {
-    return other.made_for.allocation && other.made_for.allocation != entry.made_for.allocation;
+    return other.key.allocation && other.key.allocation != entry.key.allocation;
   });
-  retire_overlapping(range, [&](const Entry& other) { return entry.serves(other.made_for); });
+  retire_overlapping(range, [&](const Entry& other) { return entry.serves(other.key); });
 
   while (statistics.count >= limits.count || range.size() > limits.bytes - statistics.bytes) {
     if (idle.empty()) return false;
@@ -234,25 +233,25 @@ bool RegistrationCache::State::keep(Entry& entry, Monitor::Cursor watched_since)
   }
   ++statistics.count;
   statistics.bytes += range.size();
-  entry.findable = true;
+  entry.cached = true;
   return true;
 }
 
-void RegistrationCache::State::catch_up() {
+void RegistrationCache::State::apply_changes() {
   Monitor::Cursor cursor = log_cursor.load();
-  if (!monitor || cursor == monitor->journal_end()) return;
+  if (!monitor || cursor == monitor->log_end()) return;
   while (const std::optional<Range> change = monitor->next_change(cursor)) {
     const size_t retired =
         retire_overlapping(*change, [](const Entry& entry) { return entry.watcher != nullptr; });
-    if (retired != 0) sync_level = Monitor::SyncLevel::kCallsUnderWay;
+    if (retired != 0) sync_level = Monitor::SyncLevel::kCallsInProgress;
   }
   log_cursor = cursor;
 }
 
-void RegistrationCache::State::note_user() {
-  const std::thread::id user = std::this_thread::get_id();
-  if (first_thread == std::thread::id()) first_thread = user;
-  if (first_thread != user) sync_level = Monitor::SyncLevel::kCallsUnderWay;
+void RegistrationCache::State::note_thread() {
+  const std::thread::id thread = std::this_thread::get_id();
+  if (first_thread == std::thread::id()) first_thread = thread;
+  if (first_thread != thread) sync_level = Monitor::SyncLevel::kCallsInProgress;
 }
 
 // It allocates nothing, so that a lack of memory cannot leave a stale entry behind.
@@ -271,8 +270,8 @@ size_t RegistrationCache::State::retire_overlapping(Range range, Predicate predi
 }
 
 void RegistrationCache::State::retire(Entry& entry) {
-  if (!std::exchange(entry.findable, false)) return;
-  const Range range = entry.made_for.range;
+  if (!std::exchange(entry.cached, false)) return;
+  const Range range = entry.key.range;
   index.erase(range, &entry);
   const auto latest = latest_at.find(range.begin);
   if (latest != latest_at.end() && latest->second == &entry) latest_at.erase(latest);
@@ -283,9 +282,9 @@ void RegistrationCache::State::retire(Entry& entry) {
 }
 
 bool RegistrationCache::State::evict(size_t bytes) {
-  const Visit visit(*this);
+  const Lock lock(*this);
   const size_t before = statistics.bytes;
-  catch_up();
+  apply_changes();
   while (!idle.empty() && before - statistics.bytes < bytes) retire(idle.front());
   return !unused.empty();
 }
@@ -294,13 +293,13 @@ RegistrationCache::Reference::Reference(Entry& entry)
     : entry_(&entry), registration_(entry.registration.get()) {}
 
 Range RegistrationCache::Reference::range() const {
-  return entry_->made_for.range;
+  return entry_->key.range;
 }
 
 RegistrationCache::Reference RegistrationCache::Reference::share() const {
   if (entry_ == nullptr) return {};
   if (!entry_->cache.inherited()) {
-    const State::Visit visit(entry_->cache);
+    const State::Lock lock(entry_->cache);
     ++entry_->references;
   }
   return Reference(*entry_);
@@ -309,7 +308,7 @@ RegistrationCache::Reference RegistrationCache::Reference::share() const {
 void RegistrationCache::Reference::revoke() noexcept {
   if (entry_ != nullptr && !entry_->cache.inherited()) {
     {
-      const State::Visit visit(entry_->cache);
+      const State::Lock lock(entry_->cache);
       entry_->cache.retire(*entry_);
     }
     entry_->deregister();
@@ -324,8 +323,8 @@ bool RegistrationCache::Reference::revoked() const {
 void RegistrationCache::Reference::release(Entry& entry) noexcept {
   State& cache = entry.cache;
   if (cache.inherited()) return;
-  const State::Visit visit(cache);
-  if (--entry.references == 0) (entry.findable ? cache.idle : cache.unused).push_back(entry);
+  const State::Lock lock(cache);
+  if (--entry.references == 0) (entry.cached ? cache.idle : cache.unused).push_back(entry);
 }
 
 RegistrationCache::RegistrationCache(Limits limits) : state_(std::make_unique<State>(limits)) {}
@@ -345,10 +344,10 @@ RegistrationCache::Reference RegistrationCache::add(const RegistrationRequest& r
 
 void RegistrationCache::collect() const {
   const Monitor* monitor = state_->monitor.get();
-  if (monitor == nullptr || !monitor->settle(Monitor::SyncLevel::kFinishedCalls)) return;
-  if (state_->log_cursor.load() == monitor->journal_end()) return;
-  const State::Visit visit(*state_);
-  state_->catch_up();
+  if (monitor == nullptr || !monitor->sync(Monitor::SyncLevel::kCompletedCalls)) return;
+  if (state_->log_cursor.load() == monitor->log_end()) return;
+  const State::Lock lock(*state_);
+  state_->apply_changes();
 }
 
 bool RegistrationCache::flush() {
@@ -358,7 +357,7 @@ bool RegistrationCache::flush() {
 RegistrationCache::Statistics RegistrationCache::statistics() const {
   if (state_->inherited()) return {};
   collect();
-  const State::Visit visit(*state_);
+  const State::Lock lock(*state_);
   return state_->statistics;
 }
 

@@ -22,7 +22,7 @@ class Spares {
 
   Buffer take(size_t size) {
     if (!is_kept(size)) return std::make_unique_for_overwrite<std::byte[]>(size);
-    std::byte*& top = shelves_[shelf_of(size)];
+    std::byte*& top = lists_[list_of(size)];
     if (top == nullptr) return std::make_unique_for_overwrite<std::byte[]>(rounded(size));
     kept_ -= rounded(size);
     return pop(top);
@@ -30,10 +30,10 @@ class Spares {
 
   // `size` is what it was taken with.
   void give(Buffer buffer, size_t size) {
-    if (!buffer || !is_kept(size) || kept_ + rounded(size) > kMostKept) return;
+    if (!buffer || !is_kept(size) || kept_ + rounded(size) > kMaxKept) return;
     kept_ += rounded(size);
     in_use_ = true;
-    std::byte*& top = shelves_[shelf_of(size)];
+    std::byte*& top = lists_[list_of(size)];
     store(buffer.get(), top);
     top = buffer.release();
   }
@@ -48,24 +48,24 @@ class Spares {
  private:
   static constexpr Duration kPeriod = 500ms;
   static constexpr size_t kStep = 4 * kKiB;
-  static constexpr size_t kShelves = 16;
-  static constexpr size_t kMostKept = kReuseMemory ? 2 * kMiB : 0;
+  static constexpr size_t kLists = 16;
+  static constexpr size_t kMaxKept = kReuseMemory ? 2 * kMiB : 0;
 
-  static bool is_kept(size_t size) { return size >= kStep && size <= kStep * kShelves; }
-  static size_t shelf_of(size_t size) { return (size - 1) / kStep; }
-  static size_t rounded(size_t size) { return (shelf_of(size) + 1) * kStep; }
+  static bool is_kept(size_t size) { return size >= kStep && size <= kStep * kLists; }
+  static size_t list_of(size_t size) { return (size - 1) / kStep; }
+  static size_t rounded(size_t size) { return (list_of(size) + 1) * kStep; }
 
   // A kept buffer starts with the address of the one below it.
   static Buffer pop(std::byte*& top) { return Buffer(std::exchange(top, load<std::byte*>(top))); }
 
   void clear() {
-    for (std::byte*& top : shelves_) {
+    for (std::byte*& top : lists_) {
       while (top != nullptr) pop(top);
     }
     kept_ = 0;
   }
 
-  std::array<std::byte*, kShelves> shelves_{};
+  std::array<std::byte*, kLists> lists_{};
   size_t kept_ = 0;
   bool in_use_ = false;
   Time period_end_{};

@@ -47,9 +47,10 @@ Descriptor open_userfaultfd() {
 
 }  // namespace
 
-Userfault::Userfault()
-    : events_(open_userfaultfd()), bell_(Descriptor::open([] { return eventfd(0, EFD_CLOEXEC); })) {
-  if (!bell_) throw_errno("cannot make an eventfd");
+Userfaultfd::Userfaultfd()
+    : events_(open_userfaultfd()),
+      interrupt_(Descriptor::open([] { return eventfd(0, EFD_CLOEXEC); })) {
+  if (!interrupt_) throw_errno("cannot make an eventfd");
   uffdio_api api{.api = UFFD_API,
                  .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE |
                              UFFD_FEATURE_EVENT_REMAP | UFFD_FEATURE_PAGEFAULT_FLAG_WP};
@@ -59,35 +60,35 @@ Userfault::Userfault()
   }
 }
 
-int Userfault::watch(Range pages) const {
+int Userfaultfd::watch(Range pages) const {
   uffdio_register request{.range = {pages.begin, pages.size()}, .mode = UFFDIO_REGISTER_MODE_WP};
   return ioctl(events_.get(), UFFDIO_REGISTER, &request) == 0 ? 0 : errno;
 }
 
-void Userfault::unwatch(Range pages) const {
+void Userfaultfd::unwatch(Range pages) const {
   // The range may be another userfaultfd's by now, and many kernels would let us end its watch.
   if (watch(pages) != 0) return;
   uffdio_range range{pages.begin, pages.size()};
   ioctl(events_.get(), UFFDIO_UNREGISTER, &range);
 }
 
-bool Userfault::change_under_way() const {
+bool Userfaultfd::change_in_progress() const {
   // The kernel says EAGAIN during a change, before it finds that the range is empty.
   uffdio_writeprotect nothing{};
   return ioctl(events_.get(), UFFDIO_WRITEPROTECT, &nothing) != 0 && errno == EAGAIN;
 }
 
-bool Userfault::wait() const {
-  std::array<pollfd, 2> watched{{{events_.get(), POLLIN, 0}, {bell_.get(), POLLIN, 0}}};
+bool Userfaultfd::wait() const {
+  std::array<pollfd, 2> watched{{{events_.get(), POLLIN, 0}, {interrupt_.get(), POLLIN, 0}}};
   poll(watched.data(), watched.size(), -1);
   return watched[1].revents == 0;
 }
 
-void Userfault::interrupt() const {
-  eventfd_write(bell_.get(), 1);
+void Userfaultfd::interrupt() const {
+  eventfd_write(interrupt_.get(), 1);
 }
 
-std::span<const Range> Userfault::read(std::array<Range, kBatch>& changes) const {
+std::span<const Range> Userfaultfd::read(std::array<Range, kBatch>& changes) const {
   std::array<uffd_msg, kBatch> messages;
   const ssize_t size = ::read(events_.get(), messages.data(), sizeof messages);
   const size_t count = size > 0 ? static_cast<size_t>(size) / sizeof(uffd_msg) : 0;
@@ -100,9 +101,9 @@ std::span<const Range> Userfault::read(std::array<Range, kBatch>& changes) const
   return {changes.data(), count};
 }
 
-void Userfault::abandon() const {
+void Userfaultfd::close_events() const {
   // Closing a Descriptor takes a lock. This closes the file and leaves the number to its owner.
-  dup3(bell_.get(), events_.get(), O_CLOEXEC);
+  dup3(interrupt_.get(), events_.get(), O_CLOEXEC);
 }
 
 }  // namespace weft::memory

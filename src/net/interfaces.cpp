@@ -94,7 +94,7 @@ Interfaces choose_interfaces(Interfaces all, std::span<const std::string> entrie
 
 std::string suggest_subnet(std::span<const NetworkInterface> usable, const wire::Address& own,
                            const wire::Address& peer) {
-  constexpr size_t kMostNamed = 3;
+  constexpr size_t kMaxNamed = 3;
   std::vector<std::string> others;
   std::string own_subnet;  // helps only if it is the peer that has chosen badly
   for (const NetworkInterface& interface : usable) {
@@ -116,7 +116,7 @@ std::string suggest_subnet(std::span<const NetworkInterface> usable, const wire:
   if (!own_subnet.empty()) others.push_back(own_subnet);
   if (others.empty() || peer.loopback()) return {};
   std::string text = "If both hosts are on this subnet, set FI_WEFT_IFACE=" + others[0];
-  for (size_t i = 1; i < std::min(others.size(), kMostNamed); ++i) {
+  for (size_t i = 1; i < std::min(others.size(), kMaxNamed); ++i) {
     text += ", or else FI_WEFT_IFACE=" + others[i];
   }
   return text;

@@ -10,10 +10,11 @@ std::optional<Packet> decode(ConstBytes bytes, Check check) {
   return check(packet) ? std::optional(packet) : std::nullopt;
 }
 
-bool valid(const TransportParameters& terms) {
-  return terms.datagram_size >= kSafeDatagram && terms.datagram_size <= kMaxDatagram &&
-         terms.further_count <= terms.further.size() &&
-         std::all_of(terms.further.begin(), terms.further.begin() + terms.further_count,
+bool valid(const TransportParameters& parameters) {
+  return parameters.datagram_size >= kSafeDatagram && parameters.datagram_size <= kMaxDatagram &&
+         parameters.further_count <= parameters.further.size() &&
+         std::all_of(parameters.further.begin(),
+                     parameters.further.begin() + parameters.further_count,
                      [](const Address& address) { return address.complete(); });
 }
 

@@ -23,7 +23,7 @@ namespace {
 
 template <class Ours, class Theirs>
 constexpr bool passes_alike() {
-  if constexpr (std::is_same_v<Ours, Context>) {
+  if constexpr (std::is_same_v<Ours, CuContext>) {
     return std::is_same_v<Theirs, CUcontext>;
   } else if constexpr (std::is_same_v<Ours, Stream>) {
     return std::is_same_v<Theirs, CUstream>;

@@ -30,7 +30,7 @@ class OnCuda : public OnRuntime<Base> {
 
 inline device::Device& enter_first_gpu() {
   device::Device& gpu = current_runtime()->device({});
-  cuda::Context context = nullptr;
+  cuda::CuContext context = nullptr;
   CUDA_CALL(cuDevicePrimaryCtxRetain, &context, 0);
   CUDA_CALL(cuCtxSetCurrent, context);
   return gpu;
@@ -41,7 +41,7 @@ inline Buffer map_memory() {
   constexpr size_t kPiece = kMappedSize / 2;
   const cuda::PhysicalProperties properties;
   const cuda::Access access;
-  cuda::Address base = 0;
+  cuda::DevicePtr base = 0;
   CUDA_CALL(cuMemAddressReserve, &base, 4 * kPiece, 0, 0, 0);
   for (const size_t place : {0, 1, 3}) {
     cuda::Physical piece = 0;
@@ -53,7 +53,7 @@ inline Buffer map_memory() {
 }
 
 inline Buffer pool_memory(size_t size) {
-  cuda::Address base = 0;
+  cuda::DevicePtr base = 0;
   CUDA_CALL(cuMemAllocAsync, &base, size, nullptr);
   CUDA_CALL(cuCtxSynchronize);
   return {reinterpret_cast<void*>(base), size};

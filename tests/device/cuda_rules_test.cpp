@@ -20,13 +20,13 @@ class CudaRules : public OnCuda<Fixture> {
 
 TEST_F(CudaRules, TheThreadsContextNeitherMattersNorChanges) {
   open();
-  cuda::Context own = nullptr;
+  cuda::CuContext own = nullptr;
   CUDA_CALL(cuDevicePrimaryCtxRetain, &own,
             static_cast<int>(current_runtime()->device_count()) - 1);
-  for (cuda::Context context : {own, cuda::Context{}}) {
+  for (cuda::CuContext context : {own, cuda::CuContext{}}) {
     CUDA_CALL(cuCtxSetCurrent, context);
     for (const size_t size : kTypicalSizes) EXPECT_TRUE(delivers(*a, to_b, *b, size));
-    cuda::Context after = nullptr;
+    cuda::CuContext after = nullptr;
     CUDA_CALL(cuCtxGetCurrent, &after);
     EXPECT_EQ(after, context);
   }

@@ -192,7 +192,7 @@ TEST_P(BetweenGpus, NotWherePeerToPeerIsDisabled) {
   finish();
 }
 
-TEST_P(BetweenGpus, MoreBuffersAtOnceThanSlotsOrLanes) {
+TEST_P(BetweenGpus, MoreBuffersAtOnceThanSlotsOrCopyStreams) {
   start();
   ask(kSendMany);
   source->serve();

@@ -46,7 +46,7 @@ TEST_P(BusySender, StillServesItsPeersBehindAMutex) {
   serves_reads(FI_THREAD_SAFE);
 }
 
-std::atomic<bool> helper_stuck = false;
+std::atomic<bool> progress_stuck = false;
 
 // Exposes device memory, and makes no more calls. The helper's first copy then runs `on_abort`.
 void await_abort(Line& parent, void (*on_abort)(int)) {
@@ -58,19 +58,20 @@ void await_abort(Line& parent, void (*on_abort)(int)) {
   std::signal(SIGABRT, on_abort);
   driver.refuse(standin::kSurvival, 1);
   parent.tell(region);
-  for (int waited = 0; waited < kPatienceMs && !helper_stuck; ++waited) {
+  for (int waited = 0; waited < kPatienceMs && !progress_stuck; ++waited) {
     std::this_thread::sleep_for(1ms);
   }
-  std::exit(helper_stuck ? 0 : 1);
+  std::exit(progress_stuck ? 0 : 1);
 }
 
 // As do the handlers of libinfinipath, which Debian's libfabric loads.
-const Role kExitsOnHelper("exits on the helper",
-                          [](Line& parent) { await_abort(parent, [](int) { std::exit(0); }); });
+const Role kExitsOnProgressThread("exits on the progress thread", [](Line& parent) {
+  await_abort(parent, [](int) { std::exit(0); });
+});
 
-const Role kExitsBesideHelper("exits beside the helper", [](Line& parent) {
+const Role kExitsBesideProgressThread("exits beside the progress thread", [](Line& parent) {
   await_abort(parent, [](int) {
-    helper_stuck = true;
+    progress_stuck = true;
     std::this_thread::sleep_for(2 * kPatience);
   });
 });
@@ -88,12 +89,12 @@ class FailingDriver : public LinkFixture {
 };
 RUN_ON(local_links, FailingDriver);
 
-TEST_P(FailingDriver, AnExitFromTheHelpersAbortEndsTheProcess) {
-  EXPECT_TRUE(ends(kExitsOnHelper));
+TEST_P(FailingDriver, AnExitFromTheProgressThreadsAbortEndsTheProcess) {
+  EXPECT_TRUE(ends(kExitsOnProgressThread));
 }
 
-TEST_P(FailingDriver, AnExitDoesNotWaitForAHelperThatIsStuck) {
-  EXPECT_TRUE(ends(kExitsBesideHelper));
+TEST_P(FailingDriver, AnExitDoesNotWaitForAStuckProgressThread) {
+  EXPECT_TRUE(ends(kExitsBesideProgressThread));
 }
 
 }  // namespace

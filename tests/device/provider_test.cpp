@@ -295,9 +295,9 @@ TEST_P(Staged, AFailedCopyIsReportedAndLosesNoOperation) {
   EXPECT_TRUE(delivers(*a, to_b, *b, kMiB));
 }
 
-using Offering = Fixture;
+using HmemOptions = Fixture;
 
-TEST_F(Offering, HintsOfHmemAloneMatchAndAnUnconnectedEndpointIsEnabled) {
+TEST_F(HmemOptions, HintsOfHmemAloneMatchAndAnUnconnectedEndpointIsEnabled) {
   for (const fi_ep_type type : {FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM}) {
     const Info info = find_info({.type = type, .capabilities = FI_HMEM, .order = 0});
     ASSERT_TRUE(info);
@@ -319,7 +319,7 @@ TEST_F(Offering, HintsOfHmemAloneMatchAndAnUnconnectedEndpointIsEnabled) {
   EXPECT_EQ(fi_enable(ep), 0);
 }
 
-TEST_F(Offering, OptionsAreHonouredOrRefused) {
+TEST_F(HmemOptions, OptionsAreHonouredOrRefused) {
   constexpr int kCudaApiPermitted = 10;
   const Node& node = add({.capabilities = FI_MSG | FI_HMEM, .enabled = false});
   const auto set = [&](int name, auto value) {
@@ -382,7 +382,7 @@ const Role kLoadsLate("loads late", [](Line&) {
   EXPECT_GT(driver.count("cuMemcpyAsync"), 0U);
 });
 
-TEST_F(Offering, NoRuntimeIsOpenedAndOneThatComesLaterIsNoticed) {
+TEST_F(HmemOptions, NoRuntimeIsOpenedAndOneThatComesLaterIsNoticed) {
   EXPECT_TRUE(Process(kLoadsLate).succeeds());
 }
 

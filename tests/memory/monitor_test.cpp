@@ -26,7 +26,7 @@ namespace {
 using Watching = WithMonitor;
 
 bool is_watched(Range range) {
-  return Userfault().watch(range) == EBUSY;
+  return Userfaultfd().watch(range) == EBUSY;
 }
 
 struct Recorder final : Monitor::Listener {
@@ -157,7 +157,7 @@ TEST_F(Watching, LeavesAnotherUserfaultfdsRangeAlone) {
   const Pages pages(2);
   ASSERT_EQ(monitor_->subscribe(pages.all()), 0);
   ASSERT_TRUE(map_at(pages.all()));
-  const Userfault other;
+  const Userfaultfd other;
   ASSERT_EQ(other.watch(pages.all()), 0);
   EXPECT_EQ(monitor_->subscribe(pages.all()), EBUSY);
   monitor_->unsubscribe(pages.all());
@@ -220,10 +220,10 @@ void give_up_root() {
 void expect_a_working_monitor() {
   const std::shared_ptr<Monitor> monitor = Monitor::shared();
   const Pages pages(1);
-  Monitor::Cursor cursor = monitor->journal_end();
+  Monitor::Cursor cursor = monitor->log_end();
   ASSERT_EQ(monitor->subscribe(pages.all()), 0);
   discard(pages.all());
-  ASSERT_TRUE(monitor->settle(Monitor::SyncLevel::kFinishedCalls));
+  ASSERT_TRUE(monitor->sync(Monitor::SyncLevel::kCompletedCalls));
   EXPECT_EQ(monitor->next_change(cursor), pages.all());
 }
 

@@ -97,7 +97,7 @@ TEST_F(Cache, KeepsNothingThatBypassesItOrCannotBeWatched) {
 
   const Pages shared(1, MAP_SHARED | MAP_ANONYMOUS);
   const Pages taken(1);
-  const Userfault other;
+  const Userfaultfd other;
   ASSERT_EQ(other.watch(taken.all()), 0);
   for (const Range range : {shared.all(), taken.all()}) EXPECT_NE(key({range}), key({range}));
   EXPECT_EQ(cache_->statistics().uncached, 5U);
@@ -163,7 +163,7 @@ TEST_F(Cache, LeavesNothingBehindAFailure) {
   acquire({pages_.all()});
   const auto refuse = [](Range) -> std::unique_ptr<Registration> { throw Error(EACCES, "no"); };
   EXPECT_THROW(cache_->acquire({refused.all()}, refuse), Error);
-  EXPECT_EQ(Userfault().watch(refused.all()), 0);
+  EXPECT_EQ(Userfaultfd().watch(refused.all()), 0);
   EXPECT_TRUE(has(pages_.all()));
   const uintptr_t cached = pages_.at(1).begin;
   for (const Range range : {Range{cached, cached}, Range{cached, 1}, Range{cached, UINTPTR_MAX}}) {
@@ -263,7 +263,7 @@ TEST_F(Invalidation, SparesNeighboursAndWaitsForHolders) {
   EXPECT_EQ(device_.pinned, 2 * kPage);
 }
 
-TEST_F(Invalidation, ReachesAnEntryInTheMaking) {
+TEST_F(Invalidation, ReachesAnEntryBeingRegistered) {
   cache_->acquire({pages_.at(0)}, [&](Range range) {
     auto pin = std::make_unique<Pin>(device_, range);
     discard(range);
@@ -273,7 +273,7 @@ TEST_F(Invalidation, ReachesAnEntryInTheMaking) {
   EXPECT_FALSE(has(pages_.at(0)));
 }
 
-TEST_F(Invalidation, IsNotLostAmongMoreChangesThanTheJournalHolds) {
+TEST_F(Invalidation, IsNotLostAmongMoreChangesThanTheLogHolds) {
   acquire({pages_.at(0)});
   discard(pages_.at(0));
   for (int i = 0; i < 1100; ++i) discard(pages_.at(1));
@@ -301,7 +301,7 @@ TEST_F(Invalidation, IsSeenByEveryThreadAsSoonAsTheCallReturns) {
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 TEST_F(Invalidation, IsSeenByAThreadThatGetsTheAddressBeforeMunmapReturns) {
   const Range range = pages_.at(0);
-  const std::function<void()> reasons_for_doubt[] = {
+  const std::function<void()> reasons_to_sync[] = {
       [&] { limit(RegistrationCache::Limits::from(Settings::from_environment())); },
       [&] { std::jthread([&] { acquire({range}); }).join(); },
       [&] {
@@ -310,7 +310,7 @@ TEST_F(Invalidation, IsSeenByAThreadThatGetsTheAddressBeforeMunmapReturns) {
       }};
   for (size_t round = 0; round < 300; ++round) {
     limit({64, SIZE_MAX});
-    reasons_for_doubt[round % 3]();
+    reasons_to_sync[round % 3]();
     const int before = key({range});
     const std::jthread unmapper([&] { munmap(range.address(), kPage); });
     const Time deadline = Clock::now() + 60s;

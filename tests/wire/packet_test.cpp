@@ -84,7 +84,7 @@ TEST(Packet, AckRangesMustAscendWithGaps) {
   EXPECT_FALSE(decode_ack(sized(join(AckHeader{.path_ack_count = 33}), 24 + 33 * sizeof(PathAck))));
 }
 
-TEST(Packet, APieceMustBeExactlyItsShare) {
+TEST(Packet, AFragmentMustBeExactlyItsShare) {
   const auto decodes = [](uint16_t index, uint16_t total, size_t size) {
     const FragmentHeader header{.index = index, .total = total};
     return decode_fragment(sized(join(header), sizeof header + size)).has_value();

@@ -1,4 +1,4 @@
-// A lane with a pinned buffer, on loan from its device's pool, and the copies that need no more.
+// A copier with a pinned buffer, on loan from its device's pool, and the copies that need no more.
 #pragma once
 
 #include <utility>
@@ -16,9 +16,9 @@ class CopyStream {
 
   CopyStream() = default;
   explicit CopyStream(Device& device);
-  CopyStream(CopyStream&& other) noexcept : parts_(std::exchange(other.parts_, nullptr)) {}
+  CopyStream(CopyStream&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
   CopyStream& operator=(CopyStream&& other) noexcept {
-    std::swap(parts_, other.parts_);
+    std::swap(state_, other.state_);
     return *this;
   }
   ~CopyStream();  // waits for its copy
@@ -26,7 +26,7 @@ class CopyStream {
   // For one that is kept between calls. Empty if the device has many on loan already.
   static CopyStream if_plentiful(Device& device);
 
-  explicit operator bool() const { return parts_ != nullptr; }
+  explicit operator bool() const { return state_ != nullptr; }
   Device& device() const;
   std::byte* buffer();  // kCapacity bytes
 
@@ -38,12 +38,12 @@ class CopyStream {
   void wait();
 
  private:
-  struct Parts;
+  struct State;
   struct Pool;
 
   static Pool& pool_of(Device& device);
 
-  Parts* parts_ = nullptr;
+  State* state_ = nullptr;
 };
 
 // Between the host and a marked pointer. The bytes have arrived when these return.

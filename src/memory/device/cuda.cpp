@@ -23,23 +23,23 @@ struct Driver {
 #undef WEFT_CUDA_MEMBER
 };
 
-Address address_of(const void* pointer) {
+DevicePtr address_of(const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer);
 }
 
 // Makes a context current for a scope. A failure to do so shows in the call that follows.
-class Within {
+class ScopedContext {
  public:
-  Within(const Driver& driver, Context context)
+  ScopedContext(const Driver& driver, CuContext context)
       : driver_(driver), pushed_(driver.cuCtxPushCurrent_v2.attempt(context) == 0) {
     // Otherwise our calls would spoil a graph that any thread of the program is capturing.
     driver.cuThreadExchangeStreamCaptureMode.attempt(&capture_mode_);
   }
-  Within(const Within&) = delete;
-  Within& operator=(const Within&) = delete;
-  ~Within() {
+  ScopedContext(const ScopedContext&) = delete;
+  ScopedContext& operator=(const ScopedContext&) = delete;
+  ~ScopedContext() {
     driver_.cuThreadExchangeStreamCaptureMode.attempt(&capture_mode_);
-    Context ours = nullptr;
+    CuContext ours = nullptr;
     if (pushed_) driver_.cuCtxPopCurrent_v2.attempt(&ours);
   }
 
@@ -51,13 +51,13 @@ class Within {
 
 // The driver leaves all of it zero for an address that it does not know.
 struct Attributes {
-  Context context = nullptr;  // null for memory of a pool or of cuMemMap
+  CuContext context = nullptr;  // null for memory of a pool or of cuMemMap
   unsigned type = 0;
   unsigned synchronous = 0;
   unsigned managed = 0;
   int ordinal = 0;
   unsigned long long id = 0;
-  Address start = 0;
+  DevicePtr start = 0;
   size_t size = 0;
 };
 
@@ -76,22 +76,22 @@ Attributes attributes_of(const Driver& driver, const void* address) {
   return {};
 }
 
-class EventLane final : public Lane {
+class CudaCopier final : public Copier {
  public:
-  EventLane(const Driver& driver, Context context, Stream stream)
+  CudaCopier(const Driver& driver, CuContext context, Stream stream)
       : driver_(driver), context_(context), stream_(stream) {
-    const Within within(driver, context);
+    const ScopedContext scope(driver, context);
     driver.cuEventCreate(&event_, kEventDisableTiming);
   }
 
   void start(void* to, const void* from, size_t size) override {
-    const Within within(driver_, context_);
+    const ScopedContext scope(driver_, context_);
     driver_.cuMemcpyAsync(address_of(to), address_of(from), size, stream_);
     driver_.cuEventRecord(event_, stream_);
   }
 
   bool finished() override {
-    const Within within(driver_, context_);
+    const ScopedContext scope(driver_, context_);
     const int64_t result = driver_.cuEventQuery.attempt(event_);
     if (result != kNotReady) driver_.cuEventQuery.check(result);
     return result == 0;
@@ -99,31 +99,31 @@ class EventLane final : public Lane {
 
  private:
   const Driver& driver_;
-  Context context_;
+  CuContext context_;
   Stream stream_;
   Event event_ = nullptr;
 };
 
-class Gpu final : public Device {
+class CudaGpu final : public Device {
  public:
-  Gpu(Runtime& runtime, const Driver& driver, int ordinal)
+  CudaGpu(Runtime& runtime, const Driver& driver, int ordinal)
       : Device(runtime, fmt::format("CUDA device {}", ordinal)), driver_(driver) {
     const SignalsBlocked blocked;  // the driver starts threads
     Ordinal handle = 0;
     driver.cuDeviceGet(&handle, ordinal);
     driver.cuDevicePrimaryCtxRetain(&context_, handle);
-    const Within within(driver, context_);
+    const ScopedContext scope(driver, context_);
     for (Stream& stream : streams_) driver.cuStreamCreate(&stream, kStreamNonBlocking);
   }
 
-  std::unique_ptr<Lane> make_lane() override {
-    return std::make_unique<EventLane>(driver_, context_, streams_[lanes_++ % streams_.size()]);
+  std::unique_ptr<Copier> make_copier() override {
+    return std::make_unique<CudaCopier>(driver_, context_, streams_[copiers_++ % streams_.size()]);
   }
 
   void* allocate(Kind kind, size_t size) override {
-    const Within within(driver_, context_);
+    const ScopedContext scope(driver_, context_);
     void* pinned = nullptr;
-    Address address = 0;
+    DevicePtr address = 0;
     if (kind == Kind::kHost) driver_.cuMemHostAlloc(&pinned, size, kHostAllocPortable);
     if (kind == Kind::kDevice) driver_.cuMemAlloc_v2(&address, size);
     if (kind == Kind::kShared) driver_.cuMemAllocManaged(&address, size, kAttachGlobal);
@@ -131,13 +131,13 @@ class Gpu final : public Device {
   }
 
   void free(Kind kind, void* address) noexcept override {
-    const Within within(driver_, context_);
+    const ScopedContext scope(driver_, context_);
     if (kind == Kind::kHost) driver_.cuMemFreeHost.attempt(address);
     if (kind != Kind::kHost) driver_.cuMemFree_v2.attempt(address_of(address));
   }
 
   IpcHandle export_handle(const Allocation& allocation) override {
-    const Within within(driver_, context_of(allocation.range.address()));
+    const ScopedContext scope(driver_, context_of(allocation.range.address()));
     IpcMemory memory{};
     driver_.cuIpcGetMemHandle(&memory, allocation.range.begin);
     IpcHandle handle;
@@ -146,22 +146,22 @@ class Gpu final : public Device {
   }
 
   void* open_handle(const IpcHandle& handle, size_t /*size*/) override {
-    const Within within(driver_, context_);
-    Address mapping = 0;
+    const ScopedContext scope(driver_, context_);
+    DevicePtr mapping = 0;
     driver_.cuIpcOpenMemHandle_v2(&mapping, load<IpcMemory>(handle.bytes.data()),
                                   kIpcLazyPeerAccess);
     return reinterpret_cast<void*>(mapping);
   }
 
   void close_handle(void* mapping) noexcept override {
-    const Within within(driver_, context_);
+    const ScopedContext scope(driver_, context_);
     driver_.cuIpcCloseMemHandle.attempt(address_of(mapping));
   }
 
   Dmabuf export_dmabuf(const void* address, size_t size) override {
-    const Within within(driver_, context_of(address));
-    const auto page = static_cast<Address>(sysconf(_SC_PAGESIZE));
-    const Address offset = address_of(address) % page;
+    const ScopedContext scope(driver_, context_of(address));
+    const auto page = static_cast<DevicePtr>(sysconf(_SC_PAGESIZE));
+    const DevicePtr offset = address_of(address) % page;
     const auto export_pages = [&] {
       int fd = -1;
       driver_.cuMemGetHandleForAddressRange(&fd, address_of(address) - offset,
@@ -174,7 +174,7 @@ class Gpu final : public Device {
 
   // A device that orders such writes by itself makes this free, or says that it is not supported.
   void flush_remote_writes() override {
-    const Within within(driver_, context_);
+    const ScopedContext scope(driver_, context_);
     const auto& flush = driver_.cuFlushGPUDirectRDMAWrites;
     const int64_t result = flush.attempt(kFlushCurrentContext, kFlushToOwner);
     if (result != kNotSupported && result != Library::kMissing) flush.check(result);
@@ -182,9 +182,9 @@ class Gpu final : public Device {
 
   // cudaMemcpy and cudaMemset may return before the device has the bytes. Our streams would not
   // wait for them, so from now on they must not.
-  void make_synchronous(const void* address, Context own) {
+  void make_synchronous(const void* address, CuContext own) {
     if (own == nullptr && all_synchronous_) return;
-    const Within within(driver_, own != nullptr ? own : context_);
+    const ScopedContext scope(driver_, own != nullptr ? own : context_);
     const unsigned yes = 1;
     const int64_t result =
         driver_.cuPointerSetAttribute.attempt(&yes, kPointerSyncMemops, address_of(address));
@@ -199,8 +199,8 @@ class Gpu final : public Device {
 
   // A pointer's own range is all that the program has reserved, which may have holes.
   Range mapping_at(const void* address) {
-    const Within within(driver_, context_);
-    Address start = 0;
+    const ScopedContext scope(driver_, context_);
+    DevicePtr start = 0;
     size_t size = 0;
     const int64_t result =
         driver_.cuMemGetAddressRange_v2.attempt(&start, &size, address_of(address));
@@ -212,23 +212,23 @@ class Gpu final : public Device {
   }
 
  private:
-  Context context_of(const void* address) const {
-    Context own = attributes_of(driver_, address).context;
+  CuContext context_of(const void* address) const {
+    CuContext own = attributes_of(driver_, address).context;
     return own != nullptr ? own : context_;
   }
 
   const Driver& driver_;
-  Context context_ = nullptr;
+  CuContext context_ = nullptr;
   std::atomic<bool> all_synchronous_ = false;
-  // Few, and shared by the lanes: past a few dozen, making one waits for every running kernel.
+  // Few, and shared by the copiers: past a few dozen, making one waits for every running kernel.
   std::array<Stream, 4> streams_{};
-  std::atomic<size_t> lanes_ = 0;
+  std::atomic<size_t> copiers_ = 0;
 };
 
 class Cuda final : public Runtime {
  public:
   explicit Cuda(void* handle) : Runtime(FI_HMEM_CUDA, "CUDA"), driver_{Library(handle)} {
-    driver_.library.explain = [this](int64_t result) {
+    driver_.library.error_text = [this](int64_t result) {
       const char* name = nullptr;
       driver_.cuGetErrorName.attempt(static_cast<Result>(result), &name);
       return name;
@@ -247,7 +247,7 @@ class Cuda final : public Runtime {
     if (found.type == kMemoryTypeHost && found.managed == 0) {
       return Allocation{Kind::kHost, nullptr, range, found.id};
     }
-    Gpu& owner = gpu(std::max(found.ordinal, 0));
+    CudaGpu& owner = gpu(std::max(found.ordinal, 0));
     if (found.synchronous == 0) owner.make_synchronous(address, found.context);
     const Kind kind = found.managed != 0 ? Kind::kShared : Kind::kDevice;
     if (found.context != nullptr) return Allocation{kind, &owner, range, found.id};
@@ -265,14 +265,14 @@ class Cuda final : public Runtime {
     return number.subdevice ? nullptr : &gpu(static_cast<int>(number.device));
   }
 
-  Gpu& gpu(int ordinal) {
+  CudaGpu& gpu(int ordinal) {
     const std::lock_guard lock(mutex_);
     return gpus_.try_emplace(ordinal, *this, driver_, ordinal).first->second;
   }
 
   Driver driver_;
   std::mutex mutex_;
-  std::map<int, Gpu> gpus_;  // only those in use: a context takes much of a device's memory
+  std::map<int, CudaGpu> gpus_;  // only those in use: a context takes much of a device's memory
 };
 
 }  // namespace

@@ -8,8 +8,8 @@ namespace weft::memory::device::cuda {
 
 using Result = int;
 using Ordinal = int;  // CUdevice
-using Address = unsigned long long;
-using Context = struct OpaqueContext*;
+using DevicePtr = unsigned long long;
+using CuContext = struct OpaqueContext*;
 using Stream = struct OpaqueStream*;
 using Event = struct OpaqueEvent*;
 
@@ -45,34 +45,34 @@ struct IpcMemory {
   X(kFlushToOwner, CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER, 100)
 
 // X(symbol, parameter...). Enumerations are passed as int.
-#define WEFT_CUDA_CALLS(X)                                                          \
-  X(cuInit, unsigned)                                                               \
-  X(cuGetErrorName, Result, const char**)                                           \
-  X(cuDeviceGetCount, int*)                                                         \
-  X(cuDeviceGet, Ordinal*, int)                                                     \
-  X(cuDevicePrimaryCtxRetain, Context*, Ordinal)                                    \
-  X(cuCtxPushCurrent_v2, Context)                                                   \
-  X(cuCtxPopCurrent_v2, Context*)                                                   \
-  X(cuCtxGetFlags, unsigned*)                                                       \
-  X(cuCtxSetFlags, unsigned)                                                        \
-  X(cuThreadExchangeStreamCaptureMode, int*)                                        \
-  X(cuPointerGetAttributes, unsigned, int*, void**, Address)                        \
-  X(cuPointerSetAttribute, const void*, int, Address)                               \
-  X(cuMemGetAddressRange_v2, Address*, size_t*, Address)                            \
-  X(cuStreamCreate, Stream*, unsigned)                                              \
-  X(cuEventCreate, Event*, unsigned)                                                \
-  X(cuEventRecord, Event, Stream)                                                   \
-  X(cuEventQuery, Event)                                                            \
-  X(cuMemcpyAsync, Address, Address, size_t, Stream)                                \
-  X(cuMemAlloc_v2, Address*, size_t)                                                \
-  X(cuMemAllocManaged, Address*, size_t, unsigned)                                  \
-  X(cuMemHostAlloc, void**, size_t, unsigned)                                       \
-  X(cuMemFree_v2, Address)                                                          \
-  X(cuMemFreeHost, void*)                                                           \
-  X(cuIpcGetMemHandle, IpcMemory*, Address)                                         \
-  X(cuIpcOpenMemHandle_v2, Address*, IpcMemory, unsigned)                           \
-  X(cuIpcCloseMemHandle, Address)                                                   \
-  X(cuMemGetHandleForAddressRange, void*, Address, size_t, int, unsigned long long) \
+#define WEFT_CUDA_CALLS(X)                                                            \
+  X(cuInit, unsigned)                                                                 \
+  X(cuGetErrorName, Result, const char**)                                             \
+  X(cuDeviceGetCount, int*)                                                           \
+  X(cuDeviceGet, Ordinal*, int)                                                       \
+  X(cuDevicePrimaryCtxRetain, CuContext*, Ordinal)                                    \
+  X(cuCtxPushCurrent_v2, CuContext)                                                   \
+  X(cuCtxPopCurrent_v2, CuContext*)                                                   \
+  X(cuCtxGetFlags, unsigned*)                                                         \
+  X(cuCtxSetFlags, unsigned)                                                          \
+  X(cuThreadExchangeStreamCaptureMode, int*)                                          \
+  X(cuPointerGetAttributes, unsigned, int*, void**, DevicePtr)                        \
+  X(cuPointerSetAttribute, const void*, int, DevicePtr)                               \
+  X(cuMemGetAddressRange_v2, DevicePtr*, size_t*, DevicePtr)                          \
+  X(cuStreamCreate, Stream*, unsigned)                                                \
+  X(cuEventCreate, Event*, unsigned)                                                  \
+  X(cuEventRecord, Event, Stream)                                                     \
+  X(cuEventQuery, Event)                                                              \
+  X(cuMemcpyAsync, DevicePtr, DevicePtr, size_t, Stream)                              \
+  X(cuMemAlloc_v2, DevicePtr*, size_t)                                                \
+  X(cuMemAllocManaged, DevicePtr*, size_t, unsigned)                                  \
+  X(cuMemHostAlloc, void**, size_t, unsigned)                                         \
+  X(cuMemFree_v2, DevicePtr)                                                          \
+  X(cuMemFreeHost, void*)                                                             \
+  X(cuIpcGetMemHandle, IpcMemory*, DevicePtr)                                         \
+  X(cuIpcOpenMemHandle_v2, DevicePtr*, IpcMemory, unsigned)                           \
+  X(cuIpcCloseMemHandle, DevicePtr)                                                   \
+  X(cuMemGetHandleForAddressRange, void*, DevicePtr, size_t, int, unsigned long long) \
   X(cuFlushGPUDirectRDMAWrites, int, int)
 
 #define WEFT_CUDA_CONSTANT(ours, theirs, value) inline constexpr int ours = value;

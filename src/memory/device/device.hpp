@@ -1,7 +1,7 @@
 // What Weft asks of a GPU runtime. Addresses here are the runtime's own, never marked.
 //
 // Any thread may call anything, whatever its current device or context, and finds both unchanged
-// afterwards. Failures throw Error. Runtimes, devices and their pooled lanes are never destroyed:
+// afterwards. Failures throw Error. Runtimes, devices and their pooled copiers are never destroyed:
 // at exit, a driver may have shut down before us.
 #pragma once
 
@@ -48,9 +48,9 @@ struct Dmabuf {
 };
 
 // Makes one copy at a time, for one thread at a time.
-class Lane {
+class Copier {
  public:
-  virtual ~Lane() = default;
+  virtual ~Copier() = default;
 
   // Each side is this device's memory, a mapping that it has opened, or its kHost memory.
   virtual void start(void* to, const void* from, size_t size) = 0;
@@ -72,7 +72,7 @@ class Device {
   const std::string& name() const { return name_; }  // such as "CUDA device 1"
   size_t index();                                    // the one in its marks
 
-  virtual std::unique_ptr<Lane> make_lane() = 0;
+  virtual std::unique_ptr<Copier> make_copier() = 0;
 
   virtual void* allocate(Kind kind, size_t size) = 0;
   virtual void free(Kind kind, void* address) noexcept = 0;
@@ -84,7 +84,7 @@ class Device {
 
   virtual Dmabuf export_dmabuf(const void* address, size_t size) = 0;
 
-  // Maps all `size` bytes of a dmabuf for this device's lanes.
+  // Maps all `size` bytes of a dmabuf for this device's copiers.
   virtual void* import_dmabuf(int fd, size_t size);
   virtual void release_dmabuf(void* /*mapping*/) noexcept {}
 

@@ -25,10 +25,10 @@ namespace {
 // The CPU, as a device whose memory is the dmabufs that it has mapped. They cannot pass for host
 // memory: the exporter must hear of each access, and neither another process nor a NIC can pin them
 // by address.
-class Mapper final : public Runtime, public Device {
+class CpuMapper final : public Runtime, public Device {
  public:
-  static Mapper& instance() {
-    static auto* const mapper = new Mapper;
+  static CpuMapper& instance() {
+    static auto* const mapper = new CpuMapper;
     return *mapper;
   }
 
@@ -38,7 +38,7 @@ class Mapper final : public Runtime, public Device {
     return Allocation{Kind::kDevice, this, mapping->range, mapping->id};
   }
 
-  std::unique_ptr<Lane> make_lane() override { return std::make_unique<Copier>(); }
+  std::unique_ptr<Copier> make_copier() override { return std::make_unique<CpuCopier>(); }
 
   void* allocate(Kind /*kind*/, size_t size) override { return new std::byte[size]; }
   void free(Kind /*kind*/, void* address) noexcept override {
@@ -75,23 +75,24 @@ class Mapper final : public Runtime, public Device {
     uint64_t id;
   };
 
-  struct Copier final : Lane {
+  struct CpuCopier final : Copier {
     void start(void* to, const void* from, size_t size) override {
       const std::optional<Mapping> written = instance().find(to);
       const std::optional<Mapping> mapping = written ? written : instance().find(from);
       if (!mapping) throw Error(EFAULT, "the dmabuf's region has been closed");
       // A write may cover part of a cache line, so it reads as well.
       const uint64_t access = written ? DMA_BUF_SYNC_RW : DMA_BUF_SYNC_READ;
-      announce(mapping->fd, DMA_BUF_SYNC_START | access);
+      sync_dmabuf(mapping->fd, DMA_BUF_SYNC_START | access);
       std::memcpy(to, from, size);
-      announce(mapping->fd, DMA_BUF_SYNC_END | access);
+      sync_dmabuf(mapping->fd, DMA_BUF_SYNC_END | access);
     }
     bool finished() override { return true; }
   };
 
-  Mapper() : Runtime(FI_HMEM_SYSTEM, "dmabuf"), Device(static_cast<Runtime&>(*this), "a dmabuf") {}
+  CpuMapper()
+      : Runtime(FI_HMEM_SYSTEM, "dmabuf"), Device(static_cast<Runtime&>(*this), "a dmabuf") {}
 
-  static void announce(int fd, uint64_t flags) {
+  static void sync_dmabuf(int fd, uint64_t flags) {
     dma_buf_sync sync{flags};
     while (ioctl(fd, DMA_BUF_IOCTL_SYNC, &sync) != 0) {
       if (errno != EINTR && errno != EAGAIN) throw_errno("DMA_BUF_IOCTL_SYNC");
@@ -130,7 +131,7 @@ size_t checked_size(int fd, const DmabufRange& range) {
 }
 
 std::vector<Device*> importers(Device* first) {
-  std::vector<Device*> devices{&Mapper::instance()};
+  std::vector<Device*> devices{&CpuMapper::instance()};
   if (first != nullptr) devices.insert(devices.begin(), first);
   for (const Vendor& vendor : kVendors) {
     // CUDA imports none, and would make a context on each device to say so.
@@ -158,7 +159,7 @@ DmabufView::DmabufView(const DmabufRange& range, Device* importer) : fd_(duplica
     try {
       device->index();
       mapping_ = device->import_dmabuf(fd_.get(), size);
-      holder_ = device;
+      importer_ = device;
       data_ = device->mark(mapping_) + range.offset;
       return;
     } catch (const Error& error) {
@@ -171,7 +172,7 @@ DmabufView::DmabufView(const DmabufRange& range, Device* importer) : fd_(duplica
 }
 
 DmabufView::~DmabufView() {
-  if (holder_ != nullptr) holder_->release_dmabuf(mapping_);
+  if (importer_ != nullptr) importer_->release_dmabuf(mapping_);
 }
 
 }  // namespace weft::memory::device

@@ -29,7 +29,7 @@ class DmabufView {
 
  private:
   Descriptor fd_;
-  Device* holder_ = nullptr;  // of the mapping, if one was made
+  Device* importer_ = nullptr;  // of the mapping, if one was made
   void* mapping_ = nullptr;
   std::byte* data_ = nullptr;
 };

@@ -80,9 +80,9 @@ uint32_t copying_group(const Loader& loader, ze_device_handle_t device) {
   return *chosen;
 }
 
-class ListLane final : public Lane {
+class ZeCopier final : public Copier {
  public:
-  ListLane(const Loader& loader, ze_context_handle_t context, ze_device_handle_t device)
+  ZeCopier(const Loader& loader, ze_context_handle_t context, ze_device_handle_t device)
       : loader_(loader) {
     const ze_command_queue_desc_t queue{.stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
                                         .ordinal = copying_group(loader, device),
@@ -116,18 +116,18 @@ class ListLane final : public Lane {
   ze_event_handle_t event_ = nullptr;
 };
 
-class Gpu final : public Device {
+class ZeGpu final : public Device {
  public:
-  Gpu(Runtime& runtime, const Loader& loader, ze_context_handle_t context,
-      ze_device_handle_t own_handle, const DeviceNumber& own_number)
+  ZeGpu(Runtime& runtime, const Loader& loader, ze_context_handle_t context,
+        ze_device_handle_t own_handle, const DeviceNumber& own_number)
       : Device(runtime, "Level Zero device " + own_number.text()),
         handle(own_handle),
         number(own_number),
         loader_(loader),
         context_(context) {}
 
-  std::unique_ptr<Lane> make_lane() override {
-    return std::make_unique<ListLane>(loader_, context_, handle);
+  std::unique_ptr<Copier> make_copier() override {
+    return std::make_unique<ZeCopier>(loader_, context_, handle);
   }
 
   void* allocate(Kind kind, size_t size) override {
@@ -222,7 +222,7 @@ class LevelZero final : public Runtime {
   void initialize() override { loader_.zeInit(ZE_INIT_FLAG_GPU_ONLY); }
 
   std::optional<Allocation> describe(const void* address) override {
-    if (exiting || !surveyed()) return std::nullopt;
+    if (exiting || !enumerated()) return std::nullopt;
     for (ze_context_handle_t context : contexts_) {
       ze_memory_allocation_properties_t found{.stype =
                                                   ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES};
@@ -245,11 +245,11 @@ class LevelZero final : public Runtime {
     return std::nullopt;
   }
 
-  size_t device_count() override { return surveyed() ? device_count_ : 0; }
+  size_t device_count() override { return enumerated() ? device_count_ : 0; }
 
  private:
   Device* find_device(const DeviceNumber& number) override {
-    for (Gpu& each : gpus_) {
+    for (ZeGpu& each : gpus_) {
       if (each.number.device == number.device && each.number.subdevice == number.subdevice) {
         return &each;
       }
@@ -258,27 +258,27 @@ class LevelZero final : public Runtime {
   }
 
   // Shared memory need not belong to a device, and then any can copy it.
-  Gpu& gpu(ze_device_handle_t handle) {
-    for (Gpu& each : gpus_) {
+  ZeGpu& gpu(ze_device_handle_t handle) {
+    for (ZeGpu& each : gpus_) {
       if (each.handle == handle || handle == nullptr) return each;
     }
     throw Error(ENODEV, "the memory belongs to a Level Zero device that the driver does not list");
   }
 
   // False until somebody has initialized Level Zero. Afterwards the lists do not change.
-  bool surveyed() {
-    if (surveyed_) return true;
+  bool enumerated() {
+    if (enumerated_) return true;
     const auto drivers = enumerate<ze_driver_handle_t>(
         [&](uint32_t* count, auto items) { return loader_.zeDriverGet.attempt(count, items); });
     if (drivers.empty()) return false;
     const std::lock_guard lock(mutex_);
-    if (surveyed_) return true;
-    for (ze_driver_handle_t driver : drivers) survey(driver);
+    if (enumerated_) return true;
+    for (ze_driver_handle_t driver : drivers) add_driver(driver);
     std::atexit([] { exiting = true; });
-    return surveyed_ = true;
+    return enumerated_ = true;
   }
 
-  void survey(ze_driver_handle_t driver) {
+  void add_driver(ze_driver_handle_t driver) {
     const ze_context_desc_t plain{.stype = ZE_STRUCTURE_TYPE_CONTEXT_DESC};
     ze_context_handle_t context = nullptr;
     const auto devices = enumerate<ze_device_handle_t>([&](uint32_t* count, auto items) {
@@ -301,9 +301,9 @@ class LevelZero final : public Runtime {
 
   Loader loader_;
   std::mutex mutex_;
-  std::atomic<bool> surveyed_ = false;
+  std::atomic<bool> enumerated_ = false;
   std::vector<ze_context_handle_t> contexts_;  // one for each driver
-  std::deque<Gpu> gpus_;
+  std::deque<ZeGpu> gpus_;
   uint32_t device_count_ = 0;
 };
 

@@ -27,7 +27,7 @@ void Library::fail(const char* symbol, int64_t result) const {
   if (result == kMissing) {
     throw Error(EOPNOTSUPP, fmt::format("the driver is too old to have {}", symbol));
   }
-  const char* words = explain ? explain(result) : nullptr;
+  const char* words = error_text ? error_text(result) : nullptr;
   throw Error(EIO, words != nullptr ? fmt::format("{} failed: {}", symbol, words)
                                     : fmt::format("{} failed with {:#x}", symbol, result));
 }

@@ -23,7 +23,7 @@ class Library {
   [[noreturn]] void fail(const char* symbol, int64_t result) const;
 
   // The vendor's words for a result. May give null.
-  std::function<const char*(int64_t)> explain;
+  std::function<const char*(int64_t)> error_text;
 
  private:
   void* handle_;

@@ -75,9 +75,9 @@ hsa_amd_memory_pool_t pool_of(const Hsa& hsa, hsa_agent_t agent, uint32_t grain)
   throw Error(EOPNOTSUPP, "ROCr has no pool for that kind of memory");
 }
 
-class SignalLane final : public Lane {
+class RocrCopier final : public Copier {
  public:
-  SignalLane(const Hsa& hsa, hsa_agent_t agent) : hsa_(hsa), agent_(agent) {
+  RocrCopier(const Hsa& hsa, hsa_agent_t agent) : hsa_(hsa), agent_(agent) {
     hsa.hsa_signal_create(0, 0, nullptr, &signal_);
   }
 
@@ -99,12 +99,14 @@ class SignalLane final : public Lane {
   hsa_signal_t signal_{};
 };
 
-class Gpu final : public Device {
+class RocrGpu final : public Device {
  public:
-  Gpu(Runtime& runtime, const Hsa& hsa, size_t number, hsa_agent_t own, hsa_agent_t cpu)
+  RocrGpu(Runtime& runtime, const Hsa& hsa, size_t number, hsa_agent_t own, hsa_agent_t cpu)
       : Device(runtime, fmt::format("ROCr device {}", number)), agent(own), hsa_(hsa), cpu_(cpu) {}
 
-  std::unique_ptr<Lane> make_lane() override { return std::make_unique<SignalLane>(hsa_, agent); }
+  std::unique_ptr<Copier> make_copier() override {
+    return std::make_unique<RocrCopier>(hsa_, agent);
+  }
 
   // What both sides can use at once is fine-grained host memory, so kShared is that too.
   void* allocate(Kind kind, size_t size) override {
@@ -173,7 +175,7 @@ class Gpu final : public Device {
 class Rocr final : public Runtime {
  public:
   explicit Rocr(void* handle) : Runtime(FI_HMEM_ROCR, "ROCr"), hsa_{Library(handle)} {
-    hsa_.library.explain = [this](int64_t result) {
+    hsa_.library.error_text = [this](int64_t result) {
       const char* words = nullptr;
       hsa_.hsa_status_string.attempt(static_cast<hsa_status_t>(result), &words);
       return words;
@@ -181,8 +183,8 @@ class Rocr final : public Runtime {
   }
 
   void initialize() override {
-    if (!surveyed_) hsa_.hsa_init();
-    surveyed();
+    if (!enumerated_) hsa_.hsa_init();
+    enumerated();
   }
 
   std::optional<Allocation> describe(const void* address) override {
@@ -192,16 +194,16 @@ class Rocr final : public Runtime {
     if (result != HSA_STATUS_ERROR_NOT_INITIALIZED) {
       hsa_.hsa_amd_pointer_info.check_unless_host(result, address);
     }
-    if (result != 0 || found.type == HSA_EXT_POINTER_TYPE_UNKNOWN || !surveyed())
+    if (result != 0 || found.type == HSA_EXT_POINTER_TYPE_UNKNOWN || !enumerated())
       return std::nullopt;
     if (found.type == HSA_EXT_POINTER_TYPE_LOCKED) {
       return Allocation{Kind::kHost, nullptr, Range::of(found.hostBaseAddress, found.sizeInBytes)};
     }
     const Range range = Range::of(found.agentBaseAddress, found.sizeInBytes);
-    for (Gpu& gpu : gpus_) {
+    for (RocrGpu& gpu : gpus_) {
       if (gpu.agent.handle != found.agentOwner.handle) continue;
       const bool ours = found.type == HSA_EXT_POINTER_TYPE_HSA;
-      return Allocation{Kind::kDevice, &gpu, range, ours ? identify(range.address()) : 0};
+      return Allocation{Kind::kDevice, &gpu, range, ours ? allocation_id(range.address()) : 0};
     }
     if (!cpu_can_read(address)) {
       throw Error(ENODEV, fmt::format("{} is memory of a ROCr device that is hidden from this "
@@ -211,7 +213,7 @@ class Rocr final : public Runtime {
     return Allocation{Kind::kHost, nullptr, range};
   }
 
-  size_t device_count() override { return surveyed() ? gpus_.size() : 0; }
+  size_t device_count() override { return enumerated() ? gpus_.size() : 0; }
 
  private:
   Device* find_device(const DeviceNumber& number) override {
@@ -219,8 +221,8 @@ class Rocr final : public Runtime {
   }
 
   // False until somebody has initialized ROCr. Afterwards the list does not change.
-  bool surveyed() {
-    if (surveyed_) return true;
+  bool enumerated() {
+    if (enumerated_) return true;
     const auto agents = collect<hsa_agent_t>(
         [&](auto add, void* list) { hsa_.hsa_iterate_agents.attempt(add, list); });
     const auto is = [&](hsa_agent_t agent, hsa_device_type_t wanted) {
@@ -233,28 +235,28 @@ class Rocr final : public Runtime {
     });
     if (cpu == agents.end()) return false;
     const std::lock_guard lock(mutex_);
-    if (surveyed_) return true;
+    if (enumerated_) return true;
     // A reference of our own, so that the program's hsa_shut_down leaves our signals alone.
     hsa_.hsa_init();
     for (const hsa_agent_t agent : agents) {
       if (is(agent, HSA_DEVICE_TYPE_GPU))
         gpus_.emplace_back(*this, hsa_, gpus_.size(), agent, *cpu);
     }
-    return surveyed_ = true;
+    return enumerated_ = true;
   }
 
   // ROCr has no ids, but tells when an allocation is freed.
-  uint64_t identify(void* base) {
+  uint64_t allocation_id(void* base) {
     {
       const std::lock_guard lock(mutex_);
       if (const auto known = ids_.find(base); known != ids_.end()) return known->second;
     }
-    if (hsa_.hsa_amd_register_deallocation_callback.attempt(base, forget, this) != 0) return 0;
+    if (hsa_.hsa_amd_register_deallocation_callback.attempt(base, on_free, this) != 0) return 0;
     const std::lock_guard lock(mutex_);
     return ids_.try_emplace(base, ++last_id_).first->second;
   }
 
-  static void forget(void* base, void* runtime) {
+  static void on_free(void* base, void* runtime) {
     auto& self = *static_cast<Rocr*>(runtime);
     const std::lock_guard lock(self.mutex_);
     self.ids_.erase(base);
@@ -262,8 +264,8 @@ class Rocr final : public Runtime {
 
   Hsa hsa_;
   std::mutex mutex_;
-  std::atomic<bool> surveyed_ = false;
-  std::deque<Gpu> gpus_;
+  std::atomic<bool> enumerated_ = false;
+  std::deque<RocrGpu> gpus_;
   std::map<void*, uint64_t> ids_;
   uint64_t last_id_ = 0;
 };

@@ -21,18 +21,18 @@ constexpr decltype(&make_level_zero) kMakeLevelZero = nullptr;
 #endif
 
 // Both in the order of kVendors.
-constexpr std::array kMakers{make_cuda, kMakeLevelZero, make_rocr};
+constexpr std::array kFactories{make_cuda, kMakeLevelZero, make_rocr};
 constinit std::array<std::atomic<Runtime*>, kVendors.size()> runtimes{};
 
-size_t place_of(const Vendor& vendor) {
+size_t index_of(const Vendor& vendor) {
   return static_cast<size_t>(find_vendor(vendor.iface) - kVendors.data());
 }
 
-void add_runtime(size_t place, void* handle) {
-  std::unique_ptr<Runtime> runtime = kMakers[place](handle);
+void add_runtime(size_t index, void* handle) {
+  std::unique_ptr<Runtime> runtime = kFactories[index](handle);
   note_presence();
   Runtime* none = nullptr;
-  if (runtimes[place].compare_exchange_strong(none, runtime.get())) std::ignore = runtime.release();
+  if (runtimes[index].compare_exchange_strong(none, runtime.get())) std::ignore = runtime.release();
 }
 
 const link_map* map_of(void* handle) {
@@ -66,12 +66,12 @@ void scan_libraries() {
   // Never closed, since any thread may be reading its link_map. It is opened first, so that each
   // library is either scanned below or comes after this one.
   void* last = open_loaded("");
-  for (size_t place = 0; place < kVendors.size(); ++place) {
-    if (kMakers[place] == nullptr || runtimes[place] != nullptr) continue;
+  for (size_t index = 0; index < kVendors.size(); ++index) {
+    if (kFactories[index] == nullptr || runtimes[index] != nullptr) continue;
     // By file name without the version, since some frameworks bring a copy of their own.
-    const std::string_view library = kVendors[place].library;
+    const std::string_view library = kVendors[index].library;
     if (void* handle = open_loaded(library.substr(0, library.rfind('.')))) {
-      add_runtime(place, handle);
+      add_runtime(index, handle);
       log::info("the process has loaded {}: buffers may be its devices'", map_of(handle)->l_name);
     }
   }
@@ -89,11 +89,11 @@ const Vendor* find_vendor(unsigned iface) {
 
 Runtime* loaded_runtime(const Vendor& vendor) {
   scan_libraries();
-  return runtimes[place_of(vendor)];
+  return runtimes[index_of(vendor)];
 }
 
 Runtime& open_runtime(const Vendor& vendor) {
-  if (kMakers[place_of(vendor)] == nullptr) {
+  if (kFactories[index_of(vendor)] == nullptr) {
     throw Error(ENODEV, fmt::format("Weft was built without the headers of {}", vendor.name));
   }
   if (loaded_runtime(vendor) == nullptr) {
@@ -101,9 +101,9 @@ Runtime& open_runtime(const Vendor& vendor) {
     if (handle == nullptr) {
       throw Error(ENODEV, fmt::format("no {} runtime: {}", vendor.name, dlerror()));
     }
-    add_runtime(place_of(vendor), handle);
+    add_runtime(index_of(vendor), handle);
   }
-  Runtime& runtime = *runtimes[place_of(vendor)];
+  Runtime& runtime = *runtimes[index_of(vendor)];
   try {
     runtime.initialize();
   } catch (const Error& error) {

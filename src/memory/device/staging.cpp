@@ -23,9 +23,9 @@ class Staging::Pipeline {
           back_.fetch(rest.subspan(held));
         }
       }
-      front_.copy_stream.wait();
+      front_.stream.wait();
       const size_t size = std::min(to.size(), front_.size_from(rest.data()));
-      std::memcpy(to.data(), front_.copy_stream.buffer() + (rest.data() - front_.place), size);
+      std::memcpy(to.data(), front_.stream.buffer() + (rest.data() - front_.address), size);
       to = to.subspan(size);
       rest = rest.subspan(size);
     }
@@ -33,23 +33,23 @@ class Staging::Pipeline {
 
   // A new segment starts a new copy even if it touches the last: none can span two allocations.
   void write(std::byte* to, ConstBytes from, bool new_segment) {
-    if (new_segment && front_.size != 0) send_off();
+    if (new_segment && front_.size != 0) upload_front();
     while (!from.empty()) {
-      if (front_.size != 0 && to != front_.place + front_.size) send_off();
+      if (front_.size != 0 && to != front_.address + front_.size) upload_front();
       if (front_.size == 0 && !front_.begin(to)) return device::upload(to, from);
       const size_t size = std::min(from.size(), CopyStream::kCapacity - front_.size);
-      std::memcpy(front_.copy_stream.buffer() + front_.size, from.data(), size);
+      std::memcpy(front_.stream.buffer() + front_.size, from.data(), size);
       front_.size += size;
-      if (front_.size == CopyStream::kCapacity) send_off();
+      if (front_.size == CopyStream::kCapacity) upload_front();
       to += size;
       from = from.subspan(size);
     }
   }
 
   void land() {
-    if (front_.size != 0) send_off();
-    for (Load* load : {&front_, &back_}) {
-      if (load->copy_stream) load->copy_stream.wait();
+    if (front_.size != 0) upload_front();
+    for (Chunk* chunk : {&front_, &back_}) {
+      if (chunk->stream) chunk->stream.wait();
     }
   }
 
@@ -57,45 +57,43 @@ class Staging::Pipeline {
 
  private:
   // A stretch of device memory, and the pinned buffer that stands for it.
-  struct Load {
-    CopyStream copy_stream;
-    std::byte* place = nullptr;  // marked
+  struct Chunk {
+    CopyStream stream;
+    std::byte* address = nullptr;  // marked
     size_t size = 0;
 
     bool holds(const std::byte* byte) const {
-      return reinterpret_cast<uintptr_t>(byte) - reinterpret_cast<uintptr_t>(place) < size;
+      return reinterpret_cast<uintptr_t>(byte) - reinterpret_cast<uintptr_t>(address) < size;
     }
     size_t size_from(const std::byte* byte) const {
-      return size - static_cast<size_t>(byte - place);
+      return size - static_cast<size_t>(byte - address);
     }
 
-    // Makes it empty, and ready for bytes from `first` on. False if no copy_stream can be spared.
+    // Makes it empty, and ready for bytes from `first` on. False if no stream can be spared.
     bool begin(std::byte* first) {
       device::Device& owner = device::Device::of(first);
-      place = first;
+      address = first;
       size = 0;
-      if (copy_stream) copy_stream.wait();
-      if (!copy_stream || &copy_stream.device() != &owner)
-        copy_stream = CopyStream::if_plentiful(owner);
-      return static_cast<bool>(copy_stream);
+      if (stream) stream.wait();
+      if (!stream || &stream.device() != &owner) stream = CopyStream::if_plentiful(owner);
+      return static_cast<bool>(stream);
     }
 
     bool fetch(Bytes wanted) {
       if (!begin(wanted.data())) return false;
       size = std::min(wanted.size(), CopyStream::kCapacity);
-      copy_stream.start(copy_stream.buffer(), place, size);
+      stream.start(stream.buffer(), address, size);
       return true;
     }
   };
 
-  void send_off() {
-    front_.copy_stream.start(front_.place, front_.copy_stream.buffer(),
-                             std::exchange(front_.size, 0));
+  void upload_front() {
+    front_.stream.start(front_.address, front_.stream.buffer(), std::exchange(front_.size, 0));
     std::swap(front_, back_);
   }
 
-  Load front_;  // the one that the link is using
-  Load back_;
+  Chunk front_;  // the one that the link is using
+  Chunk back_;
 };
 
 void Staging::Delete::operator()(Pipeline* pipeline) const {

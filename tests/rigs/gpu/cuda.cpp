@@ -17,17 +17,17 @@ namespace {
 // Making one more of a context's streams waits for all of its kernels.
 constexpr int kPromptStreams = 35;
 
-thread_local std::array<Context, 16> context_stack;
+thread_local std::array<CuContext, 16> context_stack;
 thread_local size_t context_depth = 0;
 thread_local int capture_mode = 0;
 
-Result allocate_at(Address* result, Type type, size_t size) {
+Result allocate_at(DevicePtr* result, Type type, size_t size) {
   if (size == 0) return kInvalidValue;
   *result = allocate(type, current()->device, size).base;
   return kSuccess;
 }
 
-Result release_at(Address address, bool host, bool imported) {
+Result release_at(DevicePtr address, bool host, bool imported) {
   Block* block = find(pointer(address));
   if (block == nullptr || block->base != address || (block->type == Type::kHost) != host ||
       block->imported != imported) {
@@ -51,7 +51,7 @@ CudaState& state() {
   return *instance;
 }
 
-Context current() {
+CuContext current() {
   return context_depth == 0 ? nullptr : context_stack[context_depth - 1];
 }
 
@@ -92,7 +92,7 @@ Result cuDeviceGet(Ordinal* device, int ordinal) {
   return ordinal >= 0 && ordinal < device_count() ? kSuccess : kInvalidDevice;
 }
 
-Result cuDevicePrimaryCtxRetain(Context* context, Ordinal device) {
+Result cuDevicePrimaryCtxRetain(CuContext* context, Ordinal device) {
   DRIVER_CALL(kOutOfMemory);
   if (device < 0 || device >= device_count()) return kInvalidDevice;
   *context = &state().primary.at(static_cast<size_t>(device));
@@ -101,26 +101,26 @@ Result cuDevicePrimaryCtxRetain(Context* context, Ordinal device) {
   return kSuccess;
 }
 
-Result cuCtxPushCurrent_v2(Context context) {
+Result cuCtxPushCurrent_v2(CuContext context) {
   DRIVER_CALL(kInvalidContext);
   if (context == nullptr || !context->retained) return kInvalidContext;
   context_stack.at(context_depth++) = context;
   return kSuccess;
 }
 
-Result cuCtxPopCurrent_v2(Context* context) {
+Result cuCtxPopCurrent_v2(CuContext* context) {
   CONTEXT_CALL(kInvalidContext);
   *context = context_stack[--context_depth];
   return kSuccess;
 }
 
-Result cuCtxGetCurrent(Context* context) {
+Result cuCtxGetCurrent(CuContext* context) {
   DRIVER_CALL(kInvalidContext);
   *context = current();
   return kSuccess;
 }
 
-Result cuCtxSetCurrent(Context context) {
+Result cuCtxSetCurrent(CuContext context) {
   DRIVER_CALL(kInvalidContext);
   if (context_depth != 0) --context_depth;
   return context != nullptr ? cuCtxPushCurrent_v2(context) : kSuccess;
@@ -145,7 +145,7 @@ Result cuThreadExchangeStreamCaptureMode(int* mode) {
   return kSuccess;
 }
 
-Result cuPointerGetAttributes(unsigned count, int* names, void** values, Address address) {
+Result cuPointerGetAttributes(unsigned count, int* names, void** values, DevicePtr address) {
   DRIVER_CALL(kInvalidValue);
   const bool hole = is_reserved(address) && piece_at(address) == nullptr;
   const Block* found = hole && !refused(kHoleIsUnknown) ? nullptr : find(pointer(address));
@@ -186,7 +186,7 @@ Result cuPointerGetAttributes(unsigned count, int* names, void** values, Address
   return kSuccess;
 }
 
-Result cuPointerSetAttribute(const void* value, int name, Address address) {
+Result cuPointerSetAttribute(const void* value, int name, DevicePtr address) {
   CONTEXT_CALL(kNotSupported);
   Block* block = find(pointer(address));
   if (block == nullptr || name != kPointerSyncMemops) return kInvalidValue;
@@ -197,7 +197,7 @@ Result cuPointerSetAttribute(const void* value, int name, Address address) {
 }
 
 // From pageable memory this returns once the bytes are staged, which is before they arrive.
-Result cuMemcpyHtoD_v2(Address to, const void* from, size_t size) {
+Result cuMemcpyHtoD_v2(DevicePtr to, const void* from, size_t size) {
   CONTEXT_CALL(kInvalidValue);
   const Block* block = find(pointer(to));
   if (block == nullptr || !within_bounds(pointer(to), size)) return kInvalidValue;
@@ -246,10 +246,10 @@ Result cuEventQuery(Event event) {
   return now == Copy::State::kFailed ? kLaunchFailed : kSuccess;
 }
 
-Result cuMemcpyAsync(Address to, Address from, size_t size, Stream stream) {
+Result cuMemcpyAsync(DevicePtr to, DevicePtr from, size_t size, Stream stream) {
   CONTEXT_CALL(kInvalidValue);
   if (stream == nullptr || stream->context != current()) return kInvalidHandle;
-  for (const Address side : {to, from}) {
+  for (const DevicePtr side : {to, from}) {
     if (!is_usable(side, size)) return kInvalidValue;
     const Block* block = find(pointer(side));
     if (block == nullptr) violation("a copy of pageable memory, which would not be asynchronous");
@@ -261,25 +261,25 @@ Result cuMemcpyAsync(Address to, Address from, size_t size, Stream stream) {
   return kSuccess;
 }
 
-Result cuMemAlloc_v2(Address* address, size_t size) {
+Result cuMemAlloc_v2(DevicePtr* address, size_t size) {
   CONTEXT_CALL(kOutOfMemory);
   return allocate_at(address, Type::kDevice, size);
 }
 
-Result cuMemAllocManaged(Address* address, size_t size, unsigned flags) {
+Result cuMemAllocManaged(DevicePtr* address, size_t size, unsigned flags) {
   CONTEXT_CALL(kOutOfMemory);
   return flags == kAttachGlobal ? allocate_at(address, Type::kShared, size) : kInvalidValue;
 }
 
 Result cuMemHostAlloc(void** memory, size_t size, unsigned /*flags*/) {
   CONTEXT_CALL(kOutOfMemory);
-  Address address = 0;
+  DevicePtr address = 0;
   const Result result = allocate_at(&address, Type::kHost, size);
   *memory = pointer(address);
   return result;
 }
 
-Result cuMemFree_v2(Address address) {
+Result cuMemFree_v2(DevicePtr address) {
   CONTEXT_CALL(kInvalidValue);
   return release_at(address, false, false);
 }
@@ -289,7 +289,7 @@ Result cuMemFreeHost(void* memory) {
   return release_at(reinterpret_cast<uintptr_t>(memory), true, false);
 }
 
-Result cuIpcGetMemHandle(IpcMemory* handle, Address address) {
+Result cuIpcGetMemHandle(IpcMemory* handle, DevicePtr address) {
   CONTEXT_CALL(kMapFailed);
   Block* block = find(pointer(address));
   if (block == nullptr || block->base != address || block->type != Type::kDevice ||
@@ -300,7 +300,7 @@ Result cuIpcGetMemHandle(IpcMemory* handle, Address address) {
   return kSuccess;
 }
 
-Result cuIpcOpenMemHandle_v2(Address* address, IpcMemory handle, unsigned flags) {
+Result cuIpcOpenMemHandle_v2(DevicePtr* address, IpcMemory handle, unsigned flags) {
   CONTEXT_CALL(kMapFailed);
   Ticket ticket{};
   std::memcpy(&ticket, handle.bytes, sizeof ticket);
@@ -320,12 +320,12 @@ Result cuIpcOpenMemHandle_v2(Address* address, IpcMemory handle, unsigned flags)
   return kSuccess;
 }
 
-Result cuIpcCloseMemHandle(Address address) {
+Result cuIpcCloseMemHandle(DevicePtr address) {
   CONTEXT_CALL(kInvalidValue);
   return release_at(address, false, true);
 }
 
-Result cuMemGetHandleForAddressRange(void* handle, Address address, size_t size, int type,
+Result cuMemGetHandleForAddressRange(void* handle, DevicePtr address, size_t size, int type,
                                      unsigned long long flags) {
   CONTEXT_CALL(kNotSupported);
   const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));

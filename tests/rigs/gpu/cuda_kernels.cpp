@@ -47,7 +47,7 @@ Result cuLaunchKernel(Function function, unsigned /*grid_x*/, unsigned /*grid_y*
   CONTEXT_CALL(kLaunchFailed);
   if (function != &only_kernel) return kInvalidHandle;
   wait_for_kernels();
-  std::memcpy(&state().awaited, arguments[0], sizeof(Address));
+  std::memcpy(&state().awaited, arguments[0], sizeof(DevicePtr));
   const Block* block = find(pointer(state().awaited));
   if (block == nullptr || block->device != current()->device) {
     violation("a kernel that reads memory which is not its device's");

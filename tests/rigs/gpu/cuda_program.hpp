@@ -30,16 +30,16 @@ struct Access {
 
 // X(symbol, parameter...)
 #define CUDA_PROGRAM_CALLS(X)                                                             \
-  X(cuCtxGetCurrent, Context*)                                                            \
-  X(cuCtxSetCurrent, Context)                                                             \
+  X(cuCtxGetCurrent, CuContext*)                                                          \
+  X(cuCtxSetCurrent, CuContext)                                                           \
   X(cuCtxSynchronize)                                                                     \
   X(cuStreamSynchronize, Stream)                                                          \
-  X(cuMemcpyHtoD_v2, Address, const void*, size_t)                                        \
-  X(cuMemAllocAsync, Address*, size_t, Stream)                                            \
-  X(cuMemAddressReserve, Address*, size_t, size_t, Address, unsigned long long)           \
+  X(cuMemcpyHtoD_v2, DevicePtr, const void*, size_t)                                      \
+  X(cuMemAllocAsync, DevicePtr*, size_t, Stream)                                          \
+  X(cuMemAddressReserve, DevicePtr*, size_t, size_t, DevicePtr, unsigned long long)       \
   X(cuMemCreate, Physical*, size_t, const PhysicalProperties*, unsigned long long)        \
-  X(cuMemMap, Address, size_t, size_t, Physical, unsigned long long)                      \
-  X(cuMemSetAccess, Address, size_t, const Access*, size_t)                               \
+  X(cuMemMap, DevicePtr, size_t, size_t, Physical, unsigned long long)                    \
+  X(cuMemSetAccess, DevicePtr, size_t, const Access*, size_t)                             \
   X(cuModuleLoadData, Module*, const void*)                                               \
   X(cuModuleGetFunction, Function*, Module, const char*)                                  \
   X(cuLaunchKernel, Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \

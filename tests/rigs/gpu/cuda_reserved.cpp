@@ -8,7 +8,7 @@ namespace {
 
 constexpr size_t kGranule = size_t{2} << 20;
 
-Address allocate_contextless(size_t size) {
+DevicePtr allocate_contextless(size_t size) {
   Block& block = allocate(Type::kDevice, current()->device, size);
   block.contextless = true;
   return block.base;
@@ -16,8 +16,8 @@ Address allocate_contextless(size_t size) {
 
 // Whether the mappings cover the range, and each passes the test.
 template <class Test>
-bool all_pieces(Address address, size_t size, Test test) {
-  for (const Address end = address + size; address < end;) {
+bool all_pieces(DevicePtr address, size_t size, Test test) {
+  for (const DevicePtr end = address + size; address < end;) {
     Piece* piece = piece_at(address);
     if (piece == nullptr || !test(*piece)) return false;
     address = piece->base + piece->size;
@@ -27,25 +27,25 @@ bool all_pieces(Address address, size_t size, Test test) {
 
 }  // namespace
 
-bool is_reserved(Address address) {
+bool is_reserved(DevicePtr address) {
   const Block* block = find(pointer(address));
   return block != nullptr && std::ranges::count(state().reservations, block->base) != 0;
 }
 
-Piece* piece_at(Address address) {
+Piece* piece_at(DevicePtr address) {
   for (Piece& piece : state().pieces) {
     if (piece.base != 0 && address - piece.base < piece.size) return &piece;
   }
   return nullptr;
 }
 
-bool is_usable(Address address, size_t size) {
+bool is_usable(DevicePtr address, size_t size) {
   if (!within_bounds(pointer(address), size)) return false;
   return !is_reserved(address) ||
          all_pieces(address, size, [](const Piece& piece) { return piece.accessible; });
 }
 
-Result cuMemGetAddressRange_v2(Address* base, size_t* size, Address address) {
+Result cuMemGetAddressRange_v2(DevicePtr* base, size_t* size, DevicePtr address) {
   CONTEXT_CALL(kInvalidValue);
   const Block* block = find(pointer(address));
   const Piece* piece = piece_at(address);
@@ -55,14 +55,14 @@ Result cuMemGetAddressRange_v2(Address* base, size_t* size, Address address) {
   return kSuccess;
 }
 
-Result cuMemAllocAsync(Address* address, size_t size, Stream /*stream*/) {
+Result cuMemAllocAsync(DevicePtr* address, size_t size, Stream /*stream*/) {
   CONTEXT_CALL(kOutOfMemory);
   if (size == 0) return kInvalidValue;
   *address = allocate_contextless(size);
   return kSuccess;
 }
 
-Result cuMemAddressReserve(Address* address, size_t size, size_t alignment, Address /*hint*/,
+Result cuMemAddressReserve(DevicePtr* address, size_t size, size_t alignment, DevicePtr /*hint*/,
                            unsigned long long flags) {
   CONTEXT_CALL(kOutOfMemory);
   if (size == 0 || size % kGranule != 0 || alignment != 0 || flags != 0) return kInvalidValue;
@@ -80,7 +80,7 @@ Result cuMemCreate(Physical* handle, size_t size, const PhysicalProperties* prop
   return kSuccess;
 }
 
-Result cuMemMap(Address address, size_t size, size_t offset, Physical handle,
+Result cuMemMap(DevicePtr address, size_t size, size_t offset, Physical handle,
                 unsigned long long flags) {
   CONTEXT_CALL(kMapFailed);
   if (handle >= state().pieces.size() || offset != 0 || flags != 0 || !is_reserved(address) ||
@@ -93,7 +93,7 @@ Result cuMemMap(Address address, size_t size, size_t offset, Physical handle,
   return kSuccess;
 }
 
-Result cuMemSetAccess(Address address, size_t size, const Access* access, size_t count) {
+Result cuMemSetAccess(DevicePtr address, size_t size, const Access* access, size_t count) {
   CONTEXT_CALL(kInvalidValue);
   if (count != 1 || access->flags != Access().flags) return kNotSupported;
   const auto allow = [](Piece& piece) { return piece.accessible = true; };

@@ -20,12 +20,12 @@ struct OpaqueContext {
 };
 
 struct OpaqueStream {
-  Context context = nullptr;
+  CuContext context = nullptr;
   std::vector<std::shared_ptr<Copy>> copies;  // that no event has seen the end of
 };
 
 struct OpaqueEvent {
-  Context context = nullptr;
+  CuContext context = nullptr;
   Stream stream = nullptr;
   std::shared_ptr<Copy> last;
 };
@@ -47,7 +47,7 @@ enum : Result {
 struct Piece {
   uint64_t id;
   size_t size;
-  Address base = 0;  // once it is mapped
+  DevicePtr base = 0;  // once it is mapped
   bool accessible = false;
 };
 
@@ -58,27 +58,27 @@ struct CudaState {
   std::deque<OpaqueEvent> events;
   std::deque<std::vector<std::byte>> pageable;  // what cuMemcpyHtoD has not delivered
   OpaqueStream default_stream;
-  std::vector<Address> reservations;
+  std::vector<DevicePtr> reservations;
   std::deque<Piece> pieces;
-  Address awaited = 0;  // the argument of the kernel that is running
+  DevicePtr awaited = 0;  // the argument of the kernel that is running
 };
 
 CudaState& state();
-Context current();
+CuContext current();
 void drain_default_stream();
 
 // For the calls that do so. One that would wait for ever is a violation.
 void wait_for_kernels();
 
 // The mapping of cuMemMap that holds this address, or null.
-Piece* piece_at(Address address);
+Piece* piece_at(DevicePtr address);
 
-bool is_reserved(Address address);
+bool is_reserved(DevicePtr address);
 
 // As within_bounds, and in a reserved range all of it must be mapped and accessible.
-bool is_usable(Address address, size_t size);
+bool is_usable(DevicePtr address, size_t size);
 
-inline void* pointer(Address address) {
+inline void* pointer(DevicePtr address) {
   return reinterpret_cast<void*>(address);
 }
 
