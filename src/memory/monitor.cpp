@@ -14,7 +14,7 @@
 #include "base/time.hpp"
 #include "memory/mappings.hpp"
 #include "memory/range_index.hpp"
-#include "memory/userfault.hpp"
+#include "memory/userfaultfd.hpp"
 
 namespace weft::memory {
 namespace {

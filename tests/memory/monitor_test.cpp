@@ -17,7 +17,7 @@
 #include "memory/mappings.hpp"
 #include "memory/range_index.hpp"
 #include "memory/registration_cache.hpp"
-#include "memory/userfault.hpp"
+#include "memory/userfaultfd.hpp"
 #include "memory/watched_memory.hpp"
 
 namespace weft::memory {

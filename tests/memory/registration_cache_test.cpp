@@ -3,7 +3,7 @@
 #include <atomic>
 #include <thread>
 
-#include "memory/userfault.hpp"
+#include "memory/userfaultfd.hpp"
 #include "memory/watched_memory.hpp"
 
 namespace weft::memory {

@@ -1,4 +1,4 @@
-#include "memory/userfault.hpp"
+#include "memory/userfaultfd.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
