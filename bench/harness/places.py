@@ -1,4 +1,4 @@
-"""Where Weft is compared with whom, each peer's settings, and how one turn is run there."""
+"""The setups that are compared, each rival transport's settings, and how one round is run."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence

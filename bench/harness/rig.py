@@ -1,4 +1,4 @@
-"""What every part runs on: the build, the test hosts, and the taking of turns."""
+"""What every part runs on: the build, the test hosts, and the alternating rounds."""
 
 import json
 import os

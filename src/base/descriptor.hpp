@@ -23,7 +23,7 @@ class ForkGeneration {
   unsigned depth_ = detail::fork_depth;
 };
 
-// While one exists, no thread of this process gets through fork. It may be nested.
+// Holds back fork in every thread for a scope. Barriers may nest.
 class ForkBarrier {
  public:
   ForkBarrier();
@@ -55,7 +55,7 @@ class Descriptor {
   int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
   void reset();
-  void release();  // lets go of it, and leaves it open
+  void release();  // gives up ownership without closing
 
  private:
   explicit Descriptor(int fd);

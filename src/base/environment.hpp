@@ -7,7 +7,7 @@
 
 namespace weft {
 
-// The clock and the randomness behind sessions and handshakes. A simulation brings its own.
+// The clock and the random numbers of sessions and handshakes, which a simulation replaces.
 struct Environment {
   Time (*now)() = Clock::now;
   uint64_t (*random)() = random_u64;

@@ -8,8 +8,7 @@
 
 namespace weft {
 
-// The explanation that goes with an error. Where memory runs out it is empty, and nothing is
-// thrown: the error itself must still be reported.
+// An error's text. Out of memory it is left empty, since the error must still be reported.
 class ErrorText : public std::string {
  public:
   ErrorText() = default;

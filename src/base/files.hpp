@@ -6,7 +6,7 @@
 
 namespace weft {
 
-// Each is empty if it cannot be read.
+// Each returns nothing if the path cannot be read.
 std::string read_file(const std::string& path);
 std::string read_line(const std::string& path);                 // the first, without its newline
 std::vector<std::string> list_folder(const std::string& path);  // the names, sorted

@@ -4,7 +4,7 @@
 
 namespace weft {
 
-// A base class that lets an object stand in one List with the same tag. It leaves when destroyed.
+// The base class of an item in a List with the same tag. Its destructor unlinks the item.
 template <class Tag = void>
 class ListNode {
  public:
@@ -35,7 +35,7 @@ class ListNode {
   }
 
   ListNode* next_ = nullptr;
-  ListNode* previous_;  // set only while it is linked
+  ListNode* previous_;  // set only while linked
 };
 
 // An intrusive list: it neither allocates nor owns.
@@ -44,7 +44,7 @@ class List {
   using Node = ListNode<Tag>;
 
  public:
-  // Looks one ahead, so a loop may unlink or destroy the item that it is at, and only that one.
+  // A loop may unlink or destroy the current item, and no other.
   class Iterator {
    public:
     explicit Iterator(Node* node) : node_(node), next_(node->next_) {}

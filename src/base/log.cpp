@@ -31,7 +31,7 @@ void write(Level level, fmt::string_view format, fmt::format_args args) noexcept
   }
 }
 
-// It allocates nothing, and makes one write, since the ranks of a job share the stream.
+// Allocates nothing, and makes one write, since the ranks of a job share the stream.
 void print_line(fmt::string_view format, fmt::format_args args) noexcept {
   std::array<char, 1024> line;
   char* end = std::copy_n("weft: ", 6, line.data());

@@ -46,7 +46,7 @@ class Poller {
 bool wait_readable(int fd, Time deadline);
 bool wait_readable(std::span<pollfd> any_of, Time deadline);
 
-// An eventfd: readable from ring() until clear(). Any thread may ring it.
+// Readable from signal() until clear(). Any thread may signal.
 class EventFd {
  public:
   EventFd();
@@ -58,7 +58,7 @@ class EventFd {
   Descriptor event_;
 };
 
-// A timerfd: readable from its deadline until its poller has dispatched it.
+// Readable from its deadline until its poller has dispatched it.
 class TimerFd final : public Watcher {
  public:
   TimerFd();

@@ -9,8 +9,8 @@
 
 namespace weft {
 
-// Keeps the memory of destroyed small objects for the next ones, so that a steady flow of
-// operations never reaches the allocator. Not thread-safe.
+// Reuses the memory of small objects, so that a steady flow of operations never reaches the
+// allocator. Not thread-safe.
 class Recycler {
  public:
   static constexpr size_t kLargest = 768;
@@ -44,7 +44,7 @@ class Recycler {
       push(list, take(sizeof(T)));
   }
 
-  // `size` is that of the type it was made as, which begins at the same address.
+  // `size` is that of the type given to `make`, which must begin at the same address.
   template <class T>
   void destroy(T& object, size_t size = sizeof(T)) {
     object.~T();
@@ -70,7 +70,7 @@ class Recycler {
     ::operator delete(block);
   }
 
-  // A block of that size will go to operator delete, and not come back here.
+  // Stops counting a block that its holder will pass to operator delete.
   void disown(size_t size) { allocated_ -= rounded(size); }
 
   // The bytes of the blocks that are in use or kept.

@@ -56,7 +56,7 @@ Descriptor make_memory_file(const char* name, size_t size) {
   return file;
 }
 
-// The kernel hands out the lowest free number, so every one below this is taken.
+// The kernel hands out the lowest free number, so all lower descriptors are taken.
 void require_spare(const Descriptor& descriptor) {
   const rlim_t limit = soft_limit(RLIMIT_NOFILE);
   if (static_cast<rlim_t>(descriptor.get()) + std::max(limit / 8, kMinReserve) < limit) return;

@@ -19,7 +19,7 @@ constexpr std::string_view kSizeForms = "a size such as 65536, 64k or 64 KiB";
 constexpr std::string_view kDurationForms = "seconds, or a time such as 500ms, 10 s or 2min";
 constexpr std::string_view kBooleanForms = "1, yes, true or on; 0, no, false or off";
 
-// Of Open MPI's launchers, MPICH's and Slurm's, each sets one of these for a rank.
+// The launchers of Open MPI, MPICH and Slurm each set one of these for a rank.
 constexpr std::array kRankVariables{"PMIX_RANK", "PMI_RANK", "PMI_ID"};
 
 // As long as Linux's TCP goes on retransmitting.

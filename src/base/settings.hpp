@@ -15,7 +15,7 @@
 
 namespace weft {
 
-// Both ends belong to it. Zeros leave the choice of a port to the kernel.
+// Inclusive. Zeros leave the choice of a port to the kernel.
 struct PortRange {
   uint16_t first = 0;
   uint16_t last = 0;
@@ -48,8 +48,8 @@ struct Settings {
   bool under_weft_run{};
   std::string auth_key;  // empty: none
 
-  // A second key, for a process under weft run that is no rank and has no key. It may yet spawn
-  // ranks, or serve those of its launch, so it takes peers with this key as well as with none.
+  // A second key, for a process under weft run that is not a rank and has no key. Such a process
+  // may spawn or serve ranks, so it accepts peers with this key or with none.
   std::string job_key;
 
   bool launched{};  // an MPI launcher started this process
@@ -84,10 +84,10 @@ std::string get_env(const std::string& name, const char* otherwise = "");
 
 bool started_by_launcher();
 
-// What weft run sets Open MPI's osc_rdma_priority to, and the plug-in knows it by.
+// weft run sets Open MPI's osc_rdma_priority to this, and the plug-in checks for that value.
 inline constexpr const char* kOscRdmaLowPriority = "9";
 
-// The rank that a launcher has told a process, given the value of each of its variables.
+// A process's rank, from the launcher's variables. `variable` reads one of them.
 std::optional<uint32_t> rank_in(const std::function<std::string(const char*)>& variable);
 
 }  // namespace weft

@@ -6,7 +6,7 @@
 
 namespace weft {
 
-// Blocks every signal on this thread for a scope. A thread that is started within it inherits that.
+// Blocks every signal on this thread for a scope. Threads started meanwhile inherit the mask.
 class SignalsBlocked {
  public:
   SignalsBlocked() {

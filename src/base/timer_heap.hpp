@@ -8,7 +8,6 @@
 
 namespace weft {
 
-// A base class for what waits in a TimerHeap.
 class Timer {
  public:
   Time due() const { return due_; }
@@ -16,12 +15,12 @@ class Timer {
  private:
   friend class TimerHeap;
 
-  Time due_ = kNever;  // kNever while it is not in the heap
+  Time due_ = kNever;  // kNever while not in a heap
   size_t position_ = 0;
 };
 
-// Timers by their due time. A timer only ever moves earlier: one that fires too soon is set again,
-// which is far cheaper than moving it for every packet.
+// Timers by due time. A timer only moves earlier: setting one again after it fired too soon is far
+// cheaper than moving it for every packet.
 class TimerHeap {
  public:
   Time next() const { return heap_.empty() ? kNever : heap_.front()->due_; }
@@ -33,7 +32,7 @@ class TimerHeap {
 
   void cancel(Timer& timer);
 
-  // Afterwards so many timers can be set with no allocation.
+  // Afterwards `count` timers can be set with no allocation.
   void reserve(size_t count) {
     if (count > heap_.capacity()) heap_.reserve(2 * count);
   }

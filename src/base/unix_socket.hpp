@@ -25,8 +25,7 @@ bool connect(const Descriptor& socket, std::string_view name);
 // Empty, with errno set, if no connection waits or it cannot be taken.
 Descriptor accept(const Descriptor& listener);
 
-// The process at the other end, or nothing if it is another user's. It is 0 if it lies outside this
-// process namespace.
+// The peer's pid (0 outside this pid namespace), or nothing if the peer is another user.
 std::optional<pid_t> peer_of_same_user(const Descriptor& socket);
 
 // False, with errno set, if the message was not sent.

@@ -20,7 +20,7 @@ class Mappings {
  public:
   Mappings();  // throws Error
 
-  // Those that overlap `range`, whole and in order.
+  // The mappings that overlap `range`, whole and in order.
   std::vector<Mapping> overlapping(Range range) const;
 
   // The same from the text of /proc/self/maps, which is all that Linux before 6.11 offers.

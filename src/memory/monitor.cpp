@@ -21,7 +21,7 @@ namespace {
 
 constexpr int kYields = 32;
 
-// The latest batch. One thread writes, and never waits for those that read.
+// The latest changes. One thread writes, and never waits for those that read.
 class ChangeLog {
  public:
   Monitor::Cursor end() const { return end_.load(); }
@@ -66,7 +66,7 @@ struct Monitor::State {
   ForkGeneration fork_generation;
   Userfaultfd userfault;
 
-  // Odd until the reader is up, and whenever it may hold events that are not in the changes.
+  // Odd until the reader is up, and whenever it may hold events that are not in the log.
   std::atomic<uint64_t> reading = 1;
   ChangeLog changes;
   std::thread reader;
@@ -79,7 +79,7 @@ struct Monitor::State {
   std::vector<Listener*> listeners;
   std::thread notifier;
   std::atomic<bool> notifying;
-  std::atomic<Cursor> notified;  // what the listeners have heard
+  std::atomic<Cursor> notified;  // how far the listeners have been told
   std::atomic<uint32_t> wakeups;
 };
 

@@ -3,8 +3,8 @@
 //
 // The kernel holds the thread that made the change until the event has been read, and that thread
 // may hold any lock, the allocator's included. So the reading thread takes no lock and never
-// allocates: it only appends to a journal. Caches catch up with the journal before each lookup,
-// and a second thread reads it out to listeners.
+// allocates: it only appends to a change log. Caches read the log before each lookup, and a
+// notifier thread passes it on to listeners.
 #pragma once
 
 #include <cstdint>
@@ -20,15 +20,15 @@ class Monitor {
  public:
   class Listener {
    public:
-    // Runs on a thread of the monitor's, shortly after the change. It may lock, allocate, unmap,
-    // subscribe and unsubscribe, but not add or remove a listener.
+    // Runs on the notifier thread, shortly after the change. May lock, allocate, unmap, subscribe
+    // and unsubscribe, but not add or remove a listener.
     virtual void changed(Range range) noexcept = 0;
 
    protected:
     ~Listener() = default;
   };
 
-  // A place in the journal.
+  // A position in the change log.
   using Cursor = uint64_t;
 
   // munmap frees the addresses before it reports them. Until it returns, another thread can map
@@ -50,12 +50,12 @@ class Monitor {
   void add(Listener& listener);
   void remove(Listener& listener);
 
-  // For a listener's owner, before it trusts what it knows about `range`: false if a change to it
-  // may not have reached the listeners yet. It makes a system call, and never waits for a listener.
+  // False if a change to `range` may not have reached the listeners yet. Makes a system call, and
+  // never waits for a listener.
   bool valid(Range range) const noexcept;
 
-  // True once the journal holds the changes in level. It gives up on calls under way, and returns
-  // false, if they keep coming.
+  // Waits until the log holds the changes of the calls that `level` names. False if calls in
+  // progress keep coming.
   bool sync(SyncLevel level) const noexcept;
 
   Cursor log_end() const noexcept;

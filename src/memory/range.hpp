@@ -7,7 +7,7 @@
 
 namespace weft::memory {
 
-// The addresses from `begin` up to, but without, `end`.
+// The addresses [begin, end).
 struct Range {
   uintptr_t begin = 0;
   uintptr_t end = 0;

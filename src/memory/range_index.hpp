@@ -17,7 +17,6 @@ class RangeIndex {
     buckets_[size_class(range)].emplace(range.begin, Item{range.end, value});
   }
 
-  // Removes one such item, if there is one.
   void erase(Range range, Value value) {
     const auto bucket = buckets_.find(size_class(range));
     if (bucket == buckets_.end()) return;

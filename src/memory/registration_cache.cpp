@@ -32,7 +32,7 @@ bool is_shortage(int code) {
   return code == ENOMEM || code == EAGAIN || code == ENOSPC;
 }
 
-// It stands in the idle list, or in a list of those about to be destroyed, or in none.
+// An entry is in the idle list, in a list of entries about to be destroyed, or in none.
 struct RegistrationCache::Entry : ListNode<> {
   Entry(State& owner, const RegistrationRequest& request) : cache(owner), key(request) {
     key.range = range_to_register(request);
@@ -64,7 +64,7 @@ struct RegistrationCache::Entry : ListNode<> {
 };
 
 struct RegistrationCache::State {
-  // Holds the lock. What is retired meanwhile is deregistered afterwards, since that is slow.
+  // Entries retired under the lock are deregistered after it is released, since that is slow.
   class Lock {
    public:
     explicit Lock(State& state) : state_(state) { state.mutex.lock(); }
@@ -104,8 +104,8 @@ struct RegistrationCache::State {
   std::shared_ptr<Monitor> monitor;
   std::string disabled_reason;
 
-  // Asking the kernel about calls under way costs many times a hit, so a cache that is not strict
-  // starts only once the program has unmapped cached memory, or used it from several threads.
+  // Asking the kernel about calls in progress costs many times a hit. Unless strict, the cache asks
+  // only once the program has unmapped cached memory, or used the cache from several threads.
   std::atomic<Monitor::SyncLevel> sync_level;
   std::atomic<Monitor::Cursor> log_cursor;
 
@@ -148,7 +148,7 @@ RegistrationCache::Reference RegistrationCache::State::find(const RegistrationRe
     const Lock lock(*this);
     apply_changes();
     note_thread();
-    if (level != sync_level.load()) continue;  // it changes only once
+    if (level != sync_level.load()) continue;  // the level changes only once
     Entry* entry = look_up(request);
     if (entry == nullptr) return {};
     ++statistics.hits;
@@ -254,7 +254,7 @@ void RegistrationCache::State::note_thread() {
   if (first_thread != thread) sync_level = Monitor::SyncLevel::kCallsInProgress;
 }
 
-// It allocates nothing, so that a lack of memory cannot leave a stale entry behind.
+// Allocates nothing, so that a lack of memory cannot leave a stale entry behind.
 template <class Predicate>
 size_t RegistrationCache::State::retire_overlapping(Range range, Predicate predicate) {
   List<Entry> chosen;

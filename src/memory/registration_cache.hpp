@@ -2,8 +2,7 @@
 //
 // An entry is held (it has references), idle (it waits for reuse, or for eviction as the least
 // recently used) or retired (no lookup finds it, and its last reference deregisters it). Memory
-// that cannot be watched, or that does not fit within the limits, gets an entry that is retired at
-// birth.
+// that cannot be watched, or that does not fit within the limits, is retired from the start.
 #pragma once
 
 #include <cstddef>
@@ -22,7 +21,7 @@ namespace weft::memory {
 // Whether a registration that failed with this errno may succeed once others have gone.
 bool is_shortage(int code);
 
-// What a device made of a range: derive from it to hold an ibv_mr or a fid_mr.
+// Derive from this to hold an ibv_mr or a fid_mr.
 class Registration {
  public:
   virtual ~Registration() = default;
@@ -43,8 +42,8 @@ struct RegistrationRequest {
   // address will have. The range is then not widened to whole pages.
   std::optional<uint64_t> allocation;
 
-  bool exact = false;   // these very bytes, where whole pages or a larger entry would also serve
-  bool bypass = false;  // a registration of these very bytes that nobody shares
+  bool exact = false;   // exactly this range, not whole pages or a larger entry
+  bool bypass = false;  // exactly this range, and never shared
 };
 
 // Any thread may call any function. The cache must outlive its references. In a forked child an
@@ -57,7 +56,7 @@ class RegistrationCache {
   struct Limits {
     size_t count = 0;  // zero turns caching off
     size_t bytes = 0;
-    bool strict = false;  // doubts calls under way from the start: see Monitor::SyncLevel
+    bool strict = false;  // always use Monitor::SyncLevel::kCallsInProgress
 
     static Limits from(const Settings& settings) {
       return {settings.mr_cache ? settings.mr_cache_max_count : 0, settings.mr_cache_max_size,
@@ -73,7 +72,6 @@ class RegistrationCache {
     size_t bytes = 0;
   };
 
-  // Keeps a registration alive.
   class Reference {
    public:
     Reference() = default;
@@ -114,7 +112,7 @@ class RegistrationCache {
     Registration* registration_ = nullptr;
   };
 
-  // Registers the range that it is given, or throws Error. It runs with no lock held.
+  // Registers a range, or throws Error. Runs with no lock held.
   using Registrar = std::function<std::unique_ptr<Registration>(Range)>;
 
   explicit RegistrationCache(Limits limits);
@@ -133,8 +131,7 @@ class RegistrationCache {
   // Empty on a miss.
   Reference find(const RegistrationRequest& request);
 
-  // Unpins memory that has been unmapped, as every lookup does. It costs a few loads when there is
-  // none, so a progress loop may call it.
+  // Unpins unmapped memory, as every lookup does. Cheap enough for a progress loop.
   void collect() const;
 
   // Deregisters every idle entry. False if there was none.

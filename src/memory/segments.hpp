@@ -1,7 +1,7 @@
 // Buffers made of several pieces. Every copy to or from a caller's memory goes through here.
 //
-// A piece may be a device's, if its pointer is marked so. A copy is still over when it returns, and
-// can then throw Error. device/staging.hpp is quicker for many copies in a row.
+// A tagged pointer names device memory. Such a copy is synchronous too, and can throw Error.
+// Staging is quicker for many copies in a row.
 #pragma once
 
 #include <sys/uio.h>
@@ -90,7 +90,7 @@ class SegmentList {
   std::array<iovec, Capacity> pieces_;
 };
 
-// Bytes of our own. A few need no allocation.
+// An owned buffer, which allocates only above 64 bytes.
 class Scratch {
  public:
   Scratch() {}  // NOLINT(modernize-use-equals-default): that would zero the inline bytes

@@ -9,8 +9,8 @@
 
 namespace weft::memory {
 
-// Keeps a few freed buffers for the next ones. malloc would give a burst of them back to the
-// kernel, and the next burst would pay for a page fault every few kilobytes. Not thread-safe.
+// Reuses a few freed buffers. malloc would give a burst of them back to the kernel, and the next
+// burst would pay for a page fault every few kilobytes. Not thread-safe.
 class Spares {
  public:
   using Buffer = std::unique_ptr<std::byte[]>;
@@ -28,7 +28,7 @@ class Spares {
     return pop(top);
   }
 
-  // `size` is what it was taken with.
+  // `size` must be the one given to `take`.
   void give(Buffer buffer, size_t size) {
     if (!buffer || !is_kept(size) || kept_ + rounded(size) > kMaxKept) return;
     kept_ += rounded(size);
@@ -38,7 +38,7 @@ class Spares {
     top = buffer.release();
   }
 
-  // Frees them all once a whole period has passed without use.
+  // Frees every buffer after a whole period without use.
   void run_timers(Time now) {
     if (kept_ == 0 || now < period_end_) return;
     period_end_ = now + kPeriod;

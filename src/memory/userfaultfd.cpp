@@ -26,7 +26,7 @@ namespace {
 
 Descriptor open_userfaultfd() {
   constexpr int kFlags = O_CLOEXEC | O_NONBLOCK;
-  // The first needs no privilege, but Linux 5.11.
+  // UFFD_USER_MODE_ONLY needs no privilege, but Linux 5.11.
   for (const int flags : {kFlags | UFFD_USER_MODE_ONLY, kFlags}) {
     Descriptor events =
         Descriptor::open([&] { return static_cast<int>(syscall(SYS_userfaultfd, flags)); });
@@ -102,7 +102,7 @@ std::span<const Range> Userfaultfd::read(std::array<Range, kBatch>& changes) con
 }
 
 void Userfaultfd::close_events() const {
-  // Closing a Descriptor takes a lock. This closes the file and leaves the number to its owner.
+  // Closing a Descriptor takes a lock. dup3 closes the file, and leaves its number in use.
   dup3(interrupt_.get(), events_.get(), O_CLOEXEC);
 }
 

@@ -13,7 +13,7 @@ namespace weft::net {
 // An address, a subnet, or else a shell pattern for an interface's name or an address's label.
 class InterfacePattern {
  public:
-  // Throws Error for a subnet that is not one.
+  // Throws Error for a malformed subnet.
   explicit InterfacePattern(std::string text);
 
   const std::string& text() const { return text_; }
@@ -26,12 +26,12 @@ class InterfacePattern {
 };
 
 struct InterfaceFilter {
-  // An entry that starts with ^ excludes. As in Open MPI and NCCL, on the first it holds for all.
+  // A leading ^ excludes. As in Open MPI and NCCL, a ^ on the first entry applies to every entry.
   explicit InterfaceFilter(std::span<const std::string> entries);
 
   bool excludes(const NetworkInterface& interface, const InterfaceAddress& address) const;
 
-  std::vector<InterfacePattern> included;  // none stands for all
+  std::vector<InterfacePattern> included;  // empty means all
   std::vector<InterfacePattern> excluded;
 };
 

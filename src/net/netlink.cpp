@@ -58,7 +58,7 @@ Netlink::Netlink()
 }
 
 std::vector<std::vector<std::byte>> Netlink::dump(uint16_t request, size_t header_size) {
-  // On a host that never stops starting containers, the last attempt has to do.
+  // A table may never stop changing, as on a busy container host, so the last attempt is taken.
   for (int attempt = 1;; ++attempt) {
     std::vector<std::vector<std::byte>> rows;
     if (try_dump(request, header_size, rows) || attempt == kAttempts) return rows;

@@ -16,13 +16,12 @@ struct InterfaceAddress {
   int gid_index = 0;  // of a verbs address
   std::string label;  // such as "eth0:1"
 
-  // The address with its host bits cleared.
   wire::Address subnet() const;
 
   std::string subnet_text() const;  // such as "10.0.0.0/24"
   bool in_subnet(const wire::Address& other) const;
 
-  // Whether `other` has this host. 127.0.0.1 stands for all of 127.0.0.0/8.
+  // Whether `other` is this same IP address. 127.0.0.1 stands for all of 127.0.0.0/8.
   bool covers(const wire::Address& other) const;
 };
 
@@ -36,7 +35,7 @@ struct NetworkDevice {
   std::optional<PciAddress> pci;
 };
 
-// What is particular to a port of an RDMA device, whose addresses are its GIDs.
+// A port of an RDMA device, whose addresses are its GIDs.
 struct RdmaPort {
   std::string device;
   uint8_t number = 0;

@@ -17,7 +17,7 @@ int bind_to(int socket, wire::SocketAddress local, unsigned port) {
   return bind(socket, &local.any, local.size()) == 0 ? 0 : errno;
 }
 
-// Starts anywhere, so that a new endpoint seldom gets what was meant for one that has just closed.
+// Starts at a random port, so that a new endpoint seldom gets packets meant for a closed one.
 int bind_to_one_of(int socket, const wire::SocketAddress& local, unsigned first, unsigned count) {
   const uint64_t start = random_u64() >> 1;
   int error = EADDRINUSE;

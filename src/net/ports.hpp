@@ -7,8 +7,8 @@
 namespace weft::net {
 
 enum class PortUse {
-  kListening,  // peers send to it, so an endpoint cannot do without
-  kSending,    // optional, so it leaves the lower half of a range to the endpoints still to come
+  kListening,  // required: peers send to this port
+  kSending,    // optional, so the lower half of a range is left to other endpoints' listeners
 };
 
 // Binds to `local`, or for port 0 to a free port of `range`, and returns where. Throws Error.

@@ -59,7 +59,7 @@ struct PeerSnapshot {
   std::array<char, 72> address{};
   std::array<char, 16> link{};  // of its last connection
   uint64_t index = kUnknown;    // in the address vector
-  uint64_t rank = kUnknown;     // as it said when it connected
+  uint64_t rank = kUnknown;     // from the handshake
   State state = State::kIdle;
   TransferCount sent;
   TransferCount received;
@@ -78,8 +78,8 @@ struct EndpointSnapshot {
   uint64_t version = kVersion;
   Time taken;
   CacheStats cache;
-  uint64_t posted_receives = 0;  // those that take a message from any peer
-  PendingOperation oldest;       // of those
+  uint64_t posted_receives = 0;  // for any source
+  PendingOperation oldest;       // of those receives
 };
 
 struct Snapshot {
@@ -87,7 +87,7 @@ struct Snapshot {
   std::vector<PeerSnapshot> peers;
 };
 
-// What a listening socket's name says, which is all that a stopped process can tell.
+// The fields of a listening socket's name, which can be read even while its process is stopped.
 struct SnapshotSource {
   uid_t user = 0;
   pid_t process = 0;

@@ -34,14 +34,14 @@ struct Address {
   Kind kind = Kind::kNone;
   uint16_t port = 0;               // of a verbs address, the LID
   std::array<uint8_t, 16> host{};  // network byte order; IPv4 takes the first four; or the GID
-  uint32_t queue_pair = 0;         // these two are zero but in a verbs address
+  uint32_t queue_pair = 0;         // this and the qkey are zero in an IP address
   uint32_t qkey = 0;
 
   // Empty unless the `size` bytes hold a whole sockaddr_in or sockaddr_in6. Any alignment will do.
   // An IPv6 scope is left out: it means nothing on another host.
   static std::optional<Address> from_sockaddr(const void* address, size_t size);
 
-  // The same for the form that callers see, of any kind.
+  // Parses an address of any kind, in the form that callers see.
   static std::optional<Address> from_public(const void* address, size_t size);
   size_t public_size() const { return verbs() ? sizeof(Address) : to_sockaddr().size(); }
   void to_public(void* to, size_t room) const;  // as much as fits
@@ -96,7 +96,7 @@ struct AddressHash {
 
 }  // namespace weft::wire
 
-// Lets a name be logged where its text may not be allocated beforehand.
+// Lets a log call format a name, so that a failed allocation is caught there.
 template <>
 struct fmt::formatter<weft::wire::Name> {
   static constexpr auto parse(format_parse_context& context) { return context.begin(); }

@@ -20,22 +20,20 @@ enum class Opcode : uint8_t {
   kMessage = 1,  // MessageFrame, then the whole payload
   kBegin,        // EnvelopeFrame, then the start of the payload
   kRts,          // EnvelopeFrame and a RemoteBuffer; the payload waits for a kCts
-  kWrite,        // AccessFrame, its ranges, then the start of the payload, or a RemoteBuffer if
-                 // kRendezvous
+  kWrite,        // AccessFrame, its ranges, then payload, or a RemoteBuffer if kRendezvous
   kRead,         // AccessFrame and its ranges
   kAtomic,       // AccessFrame, its ranges, then the start of the operands
   kMore,         // DataFrame: more payload of the last kBegin, kWrite or kAtomic
   kThrottle,     // ControlFrame: `value` is a Throttle
-  kLeaving,  // ControlFrame: the sender is closing; value 1 if no kMore will end its last payload
-
-  kNotice,  // FrameHeader, then a step in making an FI_EP_MSG connection
-  kLost,    // ControlFrame: the sender gave up messages before this session began
+  kLeaving,      // ControlFrame: the sender is closing; value 1 if its last payload is cut off
+  kNotice,       // FrameHeader, then a step in making an FI_EP_MSG connection
+  kLost,         // ControlFrame: the sender gave up messages before this session began
 
   // Unordered: applied as they arrive.
-  kCts = 64,  // ControlFrame: send offer `token` up to byte `value`, to `reply_token`
-  kData,      // DataFrame: payload for a grant, a read or a fetch
-  kPlaced,    // ControlFrame: `value` more bytes for `token` were written through its window
-  kSource,    // ControlFrame: the result of read `token` is on offer as `reply_token`
+  kCts = 64,  // ControlFrame: send RTS `token` up to byte `value`, to `reply_token`
+  kData,      // DataFrame: payload for a CTS, a read or a fetch
+  kPlaced,    // ControlFrame: `value` more bytes for `token` were written directly
+  kSource,    // ControlFrame: an RTS, `reply_token`, for the result of read `token`
   kReply,     // ControlFrame: operation `token` has ended with ReplyStatus `value`
 };
 
@@ -45,12 +43,11 @@ constexpr bool is_ordered(Opcode opcode) {
 
 // FrameHeader::flags
 inline constexpr uint8_t kTagged = 1 << 0;
-inline constexpr uint8_t kHasData = 1 << 1;     // the CQ data field counts
+inline constexpr uint8_t kHasData = 1 << 1;     // the CQ data field is valid
 inline constexpr uint8_t kWantsReply = 1 << 2;  // once the whole payload has arrived
-inline constexpr uint8_t kCopied = 1 << 3;      // an offer that is still good after kLeaving
+inline constexpr uint8_t kCopied = 1 << 3;      // an RTS that stays valid after kLeaving
 inline constexpr uint8_t kRendezvous = 1 << 4;  // a write whose payload waits for a kCts
-
-inline constexpr uint8_t kWithdrawn = 1 << 5;  // an offer whose payload will never come
+inline constexpr uint8_t kWithdrawn = 1 << 5;   // an RTS whose payload will never come
 
 // What a receiver that is short of memory lets a sender send.
 enum class Throttle : uint8_t { kAnything, kRtsOnly, kNoMessages };
@@ -61,7 +58,7 @@ enum class ReplyStatus : uint8_t {
   kOutOfRange,
   kNoRight,
   kRevoked,     // the region was closed while the operation ran
-  kClosing,     // the endpoint is
+  kClosing,     // the endpoint is closing
   kNotEnabled,  // too much CQ data already waits for the receive context
 };
 
@@ -115,7 +112,7 @@ struct AccessFrame {
   uint64_t data;
   Token token;
   uint8_t range_count;
-  uint8_t form;  // these three are an atomic's: memory::AtomicForm, fi_datatype and fi_op
+  uint8_t form;  // of an atomic: its memory::AtomicForm, then fi_datatype and fi_op
   uint8_t datatype;
   uint8_t operation;
 };
@@ -142,7 +139,6 @@ constexpr bool carries_data(const FrameHeader& header) {
   return header.opcode <= Opcode::kMore && header.opcode != Opcode::kRead;
 }
 
-// Whether the frame's last bytes are a RemoteBuffer.
 constexpr bool ends_in_remote_buffer(const FrameHeader& header) {
   return header.opcode == Opcode::kRts || header.opcode == Opcode::kCts ||
          header.opcode == Opcode::kSource ||

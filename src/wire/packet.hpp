@@ -17,11 +17,10 @@
 
 namespace weft::wire {
 
-// Sizes of a UDP payload. Every IPv4 path carries the first, every IPv6 path the second, and an MTU
-// of 9216 the third.
-inline constexpr size_t kLeastDatagram = 512;
-inline constexpr size_t kSafeDatagram = 1200;
-inline constexpr size_t kMaxDatagram = 9188;
+// Sizes of a UDP payload.
+inline constexpr size_t kLeastDatagram = 512;  // fits every IPv4 path
+inline constexpr size_t kSafeDatagram = 1200;  // fits every IPv6 path
+inline constexpr size_t kMaxDatagram = 9188;   // fits an MTU of 9216
 
 inline constexpr size_t kMaxRoutes = 8;  // interfaces of one endpoint
 inline constexpr size_t kMaxLanes = 16;  // source ports on one interface
@@ -73,19 +72,18 @@ constexpr size_t from_credit(Credit credit) {
   return (8 | (code & 7)) << (code >> 3);
 }
 
-// Opens every packet, in every version. A Reset is this alone, and a Probe this and any padding.
+// Starts every packet, in every version. A Reset has nothing more, and a Probe only padding.
 struct PacketHeader {
   uint64_t connection;
   uint16_t length;  // of the whole packet
   PacketType type;
   PathId path;
-  uint32_t number;  // counts the probes, data and pieces sent on the path
+  uint32_t number;  // counts the probes, data and fragments sent on the path
 };
 static_assert(sizeof(PacketHeader) == 16);
 
-// What each side tells the other about itself.
 struct TransportParameters {
-  uint16_t datagram_size;  // the longest that all its interfaces carry
+  uint16_t datagram_size;  // the longest that all the sender's interfaces carry
   Credit credit;
   uint8_t further_count;
   std::array<Address, kMaxRoutes - 1> further;  // where its other interfaces listen
@@ -154,7 +152,7 @@ struct Close {
 };
 static_assert(sizeof(Close) == 40);
 
-// A probe that looks for a way for acknowledgements to return.
+// Looks for a path on which acknowledgements can return.
 struct PathProbe {
   PacketHeader header;
   PathId answer_on;  // kNone asks for an answer on every path. Else the path whose answer came.
@@ -169,7 +167,7 @@ struct PathAck {
   uint32_t number;
   uint16_t delay;  // microseconds since it arrived
   PathId path;
-  uint8_t marked;   // datagrams that came with ECN's congestion mark since the last path_ack
+  uint8_t marked;   // datagrams that came with ECN's congestion mark since the last PathAck
   uint32_t padded;  // the number of the last padded probe
 };
 static_assert(sizeof(PathAck) == 12);
@@ -181,7 +179,7 @@ struct AckRange {
 };
 static_assert(sizeof(AckRange) == 4);
 
-// Followed by the path_acks and then every range, so what it leaves out has not arrived.
+// Followed by the PathAcks, then every AckRange: a sequence that is left out has not arrived.
 struct AckHeader {
   PacketHeader header;
   uint32_t acknowledged;  // every sequence before this has arrived
@@ -195,7 +193,7 @@ static_assert(sizeof(AckHeader) + kMaxPaths * sizeof(PathAck) + kMaxRanges * siz
 static_assert(sizeof(AckHeader) + kMaxPaths * sizeof(PathAck) < kLeastDatagram);
 
 // Followed by frames, each after its FrameLength. A length of zero starts the padding.
-// It has an path_ack only if nothing has arrived beyond `acknowledged`.
+// The path ack is set only if nothing has arrived beyond `acknowledged`.
 struct DataHeader {
   PacketHeader header;
   uint32_t sequence;
@@ -214,7 +212,7 @@ struct FragmentHeader {
   PacketHeader header;
   uint32_t sequence;
   uint16_t index;
-  uint16_t total;  // bytes in all the pieces
+  uint16_t total;  // bytes in all the fragments
 };
 static_assert(sizeof(FragmentHeader) == 24);
 
@@ -227,7 +225,7 @@ struct Pairing {
   PacketHeader header;
   Step step;
   uint8_t mtu;    // an ibv_mtu
-  uint8_t reads;  // that may be under way at once
+  uint8_t reads;  // RDMA reads that may be outstanding
   uint8_t reserved;
   uint32_t serial;  // counts the initiator's requests
   uint32_t queue_pair;

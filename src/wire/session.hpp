@@ -1,5 +1,5 @@
 // What two engines tell each other about their session as a channel opens or closes. Links carry
-// these, and only keep the age up to date. See docs/wire-format.md.
+// these structures, and change only `age`. See docs/wire-format.md.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +24,7 @@ struct SessionState {
   uint32_t resumable = 0;    // 1 unless this side has given the session up
   Position replay_from;      // this side still has every frame from here on
   Position received;         // it has applied every frame before here
-  uint32_t rank = kNoRank;   // as its launcher told it, for those who watch
+  uint32_t rank = kNoRank;   // from the launcher, for weft top
   uint32_t reserved = 0;
 };
 static_assert(sizeof(SessionState) == 64);

@@ -49,7 +49,7 @@ TEST(Settings, TheJobsKeyIsARanksOnlyOneUnlessTheUserHasSetAnother) {
 
 TEST(Settings, ABadValueNamesTheVariableAndTheForms) {
   for (const Setting& setting : setting_table()) {
-    if (setting.name.ends_with("_KEY")) continue;  // any text is one
+    if (setting.name.ends_with("_KEY")) continue;  // any text is a valid key
     const std::string variable = "FI_WEFT_" + std::string(setting.name);
     try {
       with(variable.c_str(), ",");

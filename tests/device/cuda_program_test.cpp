@@ -34,7 +34,7 @@ LOOK:
 
 enum Order : uint64_t { kQuit, kKept, kFresh, kPooled, kMapped, kManaged, kSetWord };
 
-// For each order, sends memory of that sort with the pattern that it hears next.
+// For each order from the parent, sends memory of that sort, filled with the next pattern.
 const Role kSender("sends CUDA memory", [](Line& parent) {
   device::Device& gpu = enter_first_gpu();
   const Node node;
@@ -125,7 +125,7 @@ TEST_P(CudaPrograms, AKernelCanWaitForAMessage) {
   CUDA_CALL(cuStreamCreate, &stream, cuda::kStreamNonBlocking);
   CUDA_CALL(cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, stream, &arguments[0], nullptr);
 
-  // Meanwhile: every lane and pinned buffer, a mapping, and long enough for it to be swept.
+  // Meanwhile: every copy stream and pinned buffer, a mapping, and long enough for it to be swept.
   {
     std::vector<device::CopyStream> all(64);
     for (device::CopyStream& copy_stream : all) (copy_stream = device::CopyStream(*gpu)).buffer();

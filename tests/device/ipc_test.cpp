@@ -130,7 +130,7 @@ TEST_P(BetweenGpus, MessagesWritesAndReadsAreOneCopyThroughOneMapping) {
   finish();
 }
 
-// Closing one waits for the program's kernels, of which one may be waiting for a message.
+// Closing a mapping waits for the program's kernels, of which one may be waiting for a message.
 TEST_P(BetweenGpus, AMappingIsClosedOnlyOnceItsMemoryIsFreed) {
   start();
   EXPECT_TRUE(receives(kSend, 1));

@@ -1,4 +1,4 @@
-// The helper thread, beside a driver whose calls take long, abort or never return.
+// The progress thread, beside a driver whose calls take long, abort or never return.
 #include <atomic>
 #include <csignal>
 #include <thread>
@@ -8,7 +8,8 @@
 namespace weft::behaviour {
 namespace {
 
-// An eager send from a device waits for its copy, so a loop of them is in the gate nearly always.
+// An eager send from a device waits for its copy, so a loop of them nearly always holds the
+// worker's lock.
 class BusySender : public OnCuda<LinkFixture> {
  protected:
   // `a` never polls, and each of its calls takes some milliseconds.
@@ -48,7 +49,8 @@ TEST_P(BusySender, StillServesItsPeersBehindAMutex) {
 
 std::atomic<bool> progress_stuck = false;
 
-// Exposes device memory, and makes no more calls. The helper's first copy then runs `on_abort`.
+// Exposes device memory, and makes no more calls. The progress thread's first copy then runs
+// `on_abort`.
 void await_abort(Line& parent, void (*on_abort)(int)) {
   StandIn driver("cuda");
   select_memory("cuda");
@@ -64,7 +66,7 @@ void await_abort(Line& parent, void (*on_abort)(int)) {
   std::exit(progress_stuck ? 0 : 1);
 }
 
-// As do the handlers of libinfinipath, which Debian's libfabric loads.
+// Exits from a signal handler, as does libinfinipath, which Debian's libfabric loads.
 const Role kExitsOnProgressThread("exits on the progress thread", [](Line& parent) {
   await_abort(parent, [](int) { std::exit(0); });
 });

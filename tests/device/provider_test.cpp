@@ -214,7 +214,7 @@ TEST_P(Staged, InLongCopiesThatOverlapWithTheLink) {
     a->send(source, to_b);
     a->sent();
     b->received();
-    // A frame that is overtaken starts another, but one for each frame would be 64 at the least.
+    // A reordered frame starts another copy, but a copy for each frame would make at least 64.
     EXPECT_LT(driver.count(GetParam().start_copy) - copies, 60U);
     EXPECT_GE(driver.most_copies_at_once(), 2U);
     EXPECT_TRUE(sink.has_pattern());

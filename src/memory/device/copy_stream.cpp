@@ -11,7 +11,7 @@
 namespace weft::memory::device {
 namespace {
 
-// So a device pins about 16 MiB at most, however many transfers are open.
+// Bounds a device's pinned buffers to about 16 MiB, however many transfers are open.
 constexpr size_t kMaxHeld = 64;
 
 constexpr Duration kLongestCopy = 60s;

@@ -1,4 +1,4 @@
-// A copier with a pinned buffer, on loan from its device's pool, and the copies that need no more.
+// A Copier and a pinned buffer, borrowed from their device's pool.
 #pragma once
 
 #include <utility>
@@ -23,14 +23,14 @@ class CopyStream {
   }
   ~CopyStream();  // waits for its copy
 
-  // For one that is kept between calls. Empty if the device has many on loan already.
+  // For a stream that is kept between calls. Empty if many of the device's are in use.
   static CopyStream if_plentiful(Device& device);
 
   explicit operator bool() const { return state_ != nullptr; }
   Device& device() const;
   std::byte* buffer();  // kCapacity bytes
 
-  // The last copy must be over. Either pointer may be marked.
+  // The last copy must be over. Either pointer may be tagged.
   void start(void* to, const void* from, size_t size);
 
   // Both throw Error if the copy failed, or if the device has stopped answering.
@@ -46,7 +46,7 @@ class CopyStream {
   State* state_ = nullptr;
 };
 
-// Between the host and a marked pointer. The bytes have arrived when these return.
+// Between the host and a tagged pointer. The bytes have arrived when these return.
 void download(Bytes to, const std::byte* from);
 void upload(std::byte* to, ConstBytes from);
 

@@ -49,7 +49,7 @@ class ScopedContext {
   int capture_mode_ = kCaptureRelaxed;
 };
 
-// The driver leaves all of it zero for an address that it does not know.
+// The driver leaves every field zero for an unknown address.
 struct Attributes {
   CuContext context = nullptr;  // null for memory of a pool or of cuMemMap
   unsigned type = 0;
@@ -180,8 +180,8 @@ class CudaGpu final : public Device {
     if (result != kNotSupported && result != Library::kMissing) flush.check(result);
   }
 
-  // cudaMemcpy and cudaMemset may return before the device has the bytes. Our streams would not
-  // wait for them, so from now on they must not.
+  // cudaMemcpy and cudaMemset may return before the device has the bytes, and our streams would not
+  // wait for them. So this makes them synchronous for the buffer.
   void make_synchronous(const void* address, CuContext own) {
     if (own == nullptr && all_synchronous_) return;
     const ScopedContext scope(driver_, own != nullptr ? own : context_);
@@ -189,7 +189,7 @@ class CudaGpu final : public Device {
     const int64_t result =
         driver_.cuPointerSetAttribute.attempt(&yes, kPointerSyncMemops, address_of(address));
     if (result == 0 || own != nullptr) return;
-    // Memory of cuMemMap refuses. From CUDA 12.1 on, a context can be asked in its place.
+    // Memory of cuMemMap refuses the attribute. From CUDA 12.1 on, the context has such a flag.
     unsigned flags = 0;
     if (driver_.cuCtxGetFlags.attempt(&flags) == 0 &&
         driver_.cuCtxSetFlags.attempt(flags | kContextSyncMemops) == 0) {
@@ -197,7 +197,7 @@ class CudaGpu final : public Device {
     }
   }
 
-  // A pointer's own range is all that the program has reserved, which may have holes.
+  // A pointer's range attribute covers the whole reservation, which may have holes.
   Range mapping_at(const void* address) {
     const ScopedContext scope(driver_, context_);
     DevicePtr start = 0;
@@ -220,7 +220,7 @@ class CudaGpu final : public Device {
   const Driver& driver_;
   CuContext context_ = nullptr;
   std::atomic<bool> all_synchronous_ = false;
-  // Few, and shared by the copiers: past a few dozen, making one waits for every running kernel.
+  // The copiers share a few streams: past a few dozen, making one waits for every running kernel.
   std::array<Stream, 4> streams_{};
   std::atomic<size_t> copiers_ = 0;
 };

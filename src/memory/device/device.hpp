@@ -1,7 +1,7 @@
-// What Weft asks of a GPU runtime. Addresses here are the runtime's own, never marked.
+// What Weft asks of a GPU runtime. Addresses here are the runtime's own, never tagged.
 //
 // Any thread may call anything, whatever its current device or context, and finds both unchanged
-// afterwards. Failures throw Error. Runtimes, devices and their pooled copiers are never destroyed:
+// afterwards. Failures throw Error. Runtimes, devices and pooled copiers are never destroyed:
 // at exit, a driver may have shut down before us.
 #pragma once
 
@@ -26,14 +26,14 @@ class Runtime;
 enum class Kind : uint8_t {
   kHost,    // pinned, and the CPU's to use
   kDevice,  // faults when the CPU touches it
-  kShared,  // migrates, in Level Zero's case by a signal that a helper thread could not take
+  kShared,  // migrates, in Level Zero's case by a signal that Weft's threads block
 };
 
 struct Allocation {
   Kind kind;
   Device* device;  // null for kHost
   Range range;
-  uint64_t id;  // that no later allocation of this runtime will have, or 0 if it cannot tell
+  uint64_t id;  // never reused by this runtime; 0 if unknown
 };
 
 // Names a whole allocation to another process of this host.
@@ -44,7 +44,7 @@ struct IpcHandle {
 
 struct Dmabuf {
   Descriptor fd;
-  uint64_t offset = 0;  // of the first byte that was asked for
+  uint64_t offset = 0;  // of the first byte requested
 };
 
 // Makes one copy at a time, for one thread at a time.
@@ -63,14 +63,14 @@ class Device {
   Device& operator=(const Device&) = delete;
   virtual ~Device() = default;
 
-  // The device of a marked pointer.
+  // The device of a tagged pointer.
   static Device& of(const void* pointer);
 
   std::byte* mark(const void* address);
 
   Runtime& runtime() const { return runtime_; }
   const std::string& name() const { return name_; }  // such as "CUDA device 1"
-  size_t index();                                    // the one in its marks
+  size_t index();                                    // as in its tagged pointers
 
   virtual std::unique_ptr<Copier> make_copier() = 0;
 
@@ -117,7 +117,7 @@ class Runtime {
   fi_hmem_iface iface() const { return iface_; }
   std::string_view name() const { return name_; }
 
-  // For programs that allocate. The provider leaves it to them, and so never wakes a GPU itself.
+  // For programs that allocate. The provider never calls this, and so never wakes a GPU itself.
   virtual void initialize() = 0;
 
   // Empty if the runtime does not know the address, or has not been initialized.

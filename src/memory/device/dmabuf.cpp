@@ -22,7 +22,7 @@
 namespace weft::memory::device {
 namespace {
 
-// The CPU, as a device whose memory is the dmabufs that it has mapped. They cannot pass for host
+// The CPU, as a device whose memory is the dmabufs that it has mapped. Those cannot pass for host
 // memory: the exporter must hear of each access, and neither another process nor a NIC can pin them
 // by address.
 class CpuMapper final : public Runtime, public Device {

@@ -24,7 +24,7 @@ class DmabufView {
   DmabufView& operator=(const DmabufView&) = delete;
   ~DmabufView();
 
-  // The first byte of the range: marked, unless it is pinned host memory.
+  // The first byte of the range: tagged, unless it is pinned host memory.
   std::byte* data() const { return data_; }
 
  private:

@@ -235,8 +235,8 @@ class LevelZero final : public Runtime {
       size_t size = 0;
       loader_.zeMemGetAddressRange(context, address, &base, &size);
       const Range range = Range::of(base, size);
-      // Old drivers give the address as the id. Others count, from 0. A pool has one for all its
-      // parts.
+      // Old drivers give the address as the id, and others count from 0. All parts of a pool share
+      // one id.
       const uint64_t id = found.id << 16 == range.begin << 16 ? 0 : found.id + 1;
       if (found.type == ZE_MEMORY_TYPE_HOST) return Allocation{Kind::kHost, nullptr, range, id};
       const Kind kind = found.type == ZE_MEMORY_TYPE_SHARED ? Kind::kShared : Kind::kDevice;

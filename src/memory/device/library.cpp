@@ -11,7 +11,7 @@
 
 namespace weft::memory::device {
 
-// This requeues no waiter, but reads the word to compare it. No sandbox denies it.
+// This futex call requeues no waiter, but reads the word to compare it. No sandbox denies it.
 bool cpu_can_read(const void* address) {
   const uintptr_t word = reinterpret_cast<uintptr_t>(address) & ~uintptr_t{3};
   uint32_t other = 0;

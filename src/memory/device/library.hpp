@@ -1,15 +1,14 @@
-// A driver library that is open, and typed calls into it. All three return 0 for success.
+// An open GPU driver library, and typed calls into it. Every vendor's calls return 0 for success.
 #pragma once
 
 #include <cstdint>
 #include <functional>
-#include <string>
 
 #include "memory/device/device.hpp"
 
 namespace weft::memory::device {
 
-// Asks the kernel, and so does not fault.
+// Asks the kernel, and so never faults.
 bool cpu_can_read(const void* address);
 
 class Library {
@@ -74,7 +73,6 @@ std::unique_ptr<Runtime> make_cuda(void* handle);
 std::unique_ptr<Runtime> make_level_zero(void* handle);
 std::unique_ptr<Runtime> make_rocr(void* handle);
 
-// For a descriptor that the driver, or the caller, goes on owning.
 Descriptor duplicate(int fd);
 
 }  // namespace weft::memory::device

@@ -1,7 +1,6 @@
-// A pointer to device memory is recognised once, as a call comes in, and carries the answer from
-// then on in bits that no address uses: the top one, and below it the device's index.
-//
-// Offsets can be added to a marked pointer. Nothing but its device may be given the bytes.
+// A pointer to device memory is identified once, as a call comes in, and is then tagged in bits
+// that no address uses: the top bit, and below it the device's index. Offsets can be added to a
+// tagged pointer, but only its device may access the bytes.
 #pragma once
 
 #include <cstddef>
@@ -13,7 +12,7 @@ namespace weft::memory::device {
 inline constexpr int kAddressBits = 57;
 inline constexpr int kMarkBits = 64 - kAddressBits;
 
-// The last index stays unused: it is what an unmarked negative address seems to carry.
+// The last index is unused, because an untagged negative address seems to carry it.
 inline constexpr size_t kMaxDevices = (size_t{1} << (kMarkBits - 1)) - 1;
 
 inline bool is_marked(const void* pointer) {
@@ -29,7 +28,7 @@ inline size_t index_in(const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer) >> kAddressBits & kMaxDevices;
 }
 
-// The address as its owner knows it. A pointer to host memory stays as it is.
+// The address as its runtime knows it. A host pointer is unchanged.
 inline std::byte* unmarked(const void* pointer) {
   const auto value = reinterpret_cast<intptr_t>(pointer);
   return reinterpret_cast<std::byte*>(value < 0 ? value << kMarkBits >> kMarkBits : value);

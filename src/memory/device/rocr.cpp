@@ -41,7 +41,7 @@ struct Hsa {
   const Call<hsa_status_t(const void*, size_t, int*, uint64_t*)> export_dmabuf{
       library, "hsa_amd_portable_export_dmabuf"};
 
-  // It has no result.
+  // Not a Call, because it returns void.
   decltype(&::hsa_signal_store_screlease) store_signal =
       reinterpret_cast<decltype(store_signal)>(library.find("hsa_signal_store_screlease"));
 };

@@ -139,8 +139,8 @@ std::optional<Allocation> describe(const void* address) {
 
 void check_extent(const Allocation& allocation, const void* address, size_t size) {
   const auto first = reinterpret_cast<uintptr_t>(address);
-  // Memory that the program maps by itself, which has no ids, may be one buffer and several
-  // allocations. Any other neighbour is there by chance.
+  // A buffer that the program mapped itself may span allocations, which then have no ids. Any other
+  // neighbouring allocation is there by chance.
   std::optional<Allocation> last = allocation;
   while (last && size > last->range.end - first) {
     const uintptr_t next = last->range.end;

@@ -1,4 +1,4 @@
-// Finding the GPU runtimes, and whose a pointer is. Only open_runtime ever loads one.
+// Finds the GPU runtimes, and the owner of a pointer. Only open_runtime ever loads a runtime.
 #pragma once
 
 #include <array>
@@ -26,13 +26,13 @@ inline constexpr std::array<Vendor, 3> kVendors{{
 // Null if Weft has no runtime for that value of fi_hmem_iface.
 const Vendor* find_vendor(unsigned iface);
 
-// Null unless the process has loaded it.
+// Null unless the process has loaded the runtime.
 Runtime* loaded_runtime(const Vendor& vendor);
 
-// Loads and initializes it. Throws Error unless it then has a device.
+// Loads and initializes the runtime. Throws Error if it has no device.
 Runtime& open_runtime(const Vendor& vendor);
 
-// The first that can be opened. Throws Error with the reason for each.
+// The first runtime that can be opened. Throws Error with the reason for each.
 Runtime& open_any_runtime();
 
 // Asks every runtime that the process has loaded. Empty for ordinary memory.
@@ -41,7 +41,7 @@ std::optional<Allocation> describe(const void* address);
 // Throws Error if `size` bytes from `address`, which is in `allocation`, are not all there.
 void check_extent(const Allocation& allocation, const void* address, size_t size);
 
-// `address`, marked if the `size` bytes there are a device's. Throws Error as check_extent does.
+// `address`, tagged if the `size` bytes there are a device's. Throws Error as check_extent does.
 void* recognise(void* address, size_t size);
 
 }  // namespace weft::memory::device

@@ -31,7 +31,7 @@ class Staging::Pipeline {
     }
   }
 
-  // A new segment starts a new copy even if it touches the last: none can span two allocations.
+  // A new segment always starts a new copy, because no copy can span two allocations.
   void write(std::byte* to, ConstBytes from, bool new_segment) {
     if (new_segment && front_.size != 0) upload_front();
     while (!from.empty()) {
@@ -56,10 +56,10 @@ class Staging::Pipeline {
   std::exception_ptr failure;
 
  private:
-  // A stretch of device memory, and the pinned buffer that stands for it.
+  // A range of device memory, and the pinned buffer that mirrors it.
   struct Chunk {
     CopyStream stream;
-    std::byte* address = nullptr;  // marked
+    std::byte* address = nullptr;  // tagged
     size_t size = 0;
 
     bool holds(const std::byte* byte) const {
@@ -69,7 +69,7 @@ class Staging::Pipeline {
       return size - static_cast<size_t>(byte - address);
     }
 
-    // Makes it empty, and ready for bytes from `first` on. False if no stream can be spared.
+    // Empties the chunk for bytes from `first` on. False if no stream can be spared.
     bool begin(std::byte* first) {
       device::Device& owner = device::Device::of(first);
       address = first;

@@ -1,4 +1,4 @@
-// gather and scatter for a payload of many frames. For host memory that is all it is.
+// gather and scatter for a payload of many frames. Host memory is copied directly.
 //
 // Device memory goes through two pinned buffers, so that the device copies one while the link
 // fills or empties the other. Once a copy has failed, every later call throws the same Error.
@@ -31,7 +31,7 @@ class Staging {
       land_rest();
   }
 
-  // Drops what has not left yet. Afterwards no device is touching the caller's memory.
+  // Drops unwritten bytes. Afterwards no device is touching the caller's memory.
   void abandon() { pipeline_.reset(); }
 
  private:

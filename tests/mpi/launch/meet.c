@@ -46,7 +46,7 @@ static void join(int accepts, const char* path) {
   MPI_Comm between;
   if (accepts) {
     MPI_Open_port(MPI_INFO_NULL, port);
-    if (symlink(port, path) != 0) MPI_Abort(MPI_COMM_WORLD, 2);  // it appears whole
+    if (symlink(port, path) != 0) MPI_Abort(MPI_COMM_WORLD, 2);  // a link appears atomically
     MPI_Comm_accept(port, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &between);
   } else {
     for (int i = 0; i < 6000 && readlink(path, port, sizeof port - 1) < 0; ++i) usleep(10000);

@@ -72,12 +72,12 @@ def run(mpi: Mpi, net: Testnet, interface: str) -> None:
     expect(r'"remote_payload": [1-9]', output)
     expect(r"link=udp sent=[1-9]", output)
 
-    # The key counts only in a process that knows itself for a rank.
+    # Only a process that sees a rank variable uses the key.
     facts = ["sh", "-c", 'echo "$FI_WEFT_JOB_KEY ${PMIX_RANK:-$PMI_RANK}"']
     output = run_job(net.on_first_host([*mpi.weft_run(), *srun, *facts]), 60)
     expect(r"\A(\w{32}) \d\n(\1 \d\n){3}\Z", output)
 
-    # Put behind srun by mistake, it must not give each rank a key of its own.
+    # Put behind srun by mistake, weft run must not give each rank a key of its own.
     output = run_job(net.on_first_host([*srun, *mpi.weft_run(), *check]), 120, settings)
     expect(r"link=udp sent=[1-9]", output)
 

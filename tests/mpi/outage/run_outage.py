@@ -25,7 +25,7 @@ def run(fault: str, mpi: Mpi, net: Testnet) -> None:
             mpi.weft_run() + launch, 90, {"OMPI_MCA_mpi_yield_when_idle": "1", **settings}
         )
 
-    # Each of these two outlasts what a program that is no rank would bear.
+    # These two outlast the time-outs of a program that is not an MPI rank.
     if fault == "rejects":
         expect("^all arrived in order", job(for_a_while("reject", 1.5)))
     elif fault == "cut":

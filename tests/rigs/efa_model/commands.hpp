@@ -27,7 +27,7 @@ using Text = std::array<char, 1024>;
 struct Hello {
   Text variables;
 };
-// Brings the pipe for asynchronous events. A socket will not carry an io_uring, so the device
+// Carries the pipe for asynchronous events. A socket will not carry an io_uring, so the device
 // takes that from the process. The reply's number is 1 if it did.
 struct OpenDevice {
   uint32_t index;
@@ -36,7 +36,7 @@ struct OpenDevice {
 };
 struct QueryPort {};
 struct CreateDomain {};
-// Brings the dmabuf, if there is one. `address` is then an offset in it.
+// Carries the dmabuf, if there is one. `address` is then an offset in it.
 struct RegisterRegion {
   uint32_t domain;
   uint32_t access;
@@ -55,14 +55,14 @@ struct CreateHandle {
 struct DestroyHandle {
   uint32_t number;
 };
-// Brings the channel's eventfd, if there is one. The reply brings the queue's memory.
+// Carries the channel's eventfd, if there is one. The reply carries the queue's memory.
 struct CreateCompletionQueue {
   uint32_t depth;
 };
 struct DestroyCompletionQueue {
   uint32_t object;
 };
-// The reply brings the queues' memory.
+// The reply carries the queues' memory.
 struct CreateQueuePair {
   uint32_t domain;
   uint32_t send_completions;

@@ -59,7 +59,7 @@ void efa_model_set_port(const char* host, int device, int up);
 // Returns when the device has nothing left to do but wait for receives.
 void efa_model_settle(void);
 
-// Returns how many misuses were reported, and forgives them.
+// Returns how many misuses were reported, and resets the count.
 long efa_model_take_misuses(void);
 
 #ifdef __cplusplus

@@ -1,6 +1,7 @@
 // What a test can ask of a stand-in driver library, through dlsym.
 //
-// An event is a driver call, by its name, or one of those below.
+// An event is a driver call, by its name, or one of those below. Each comment says what
+// happens when the event is refused.
 #pragma once
 
 #include <cstddef>

@@ -58,7 +58,8 @@ void bring_up_loopback() {
 }  // namespace
 
 bool enter_namespaces() {
-  // There is no way back, and some containers allow only the first steps. So a child tries all.
+  // Unsharing cannot be undone, and some containers allow only the first steps, so a child tries
+  // all.
   return succeeds_in_child([] { return unshare_all() && succeeds_in_child(mount_proc); }) &&
          unshare_all();
 }

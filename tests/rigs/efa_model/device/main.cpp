@@ -69,8 +69,8 @@ File listen_at(const std::string& name) {
 }
 
 [[noreturn]] void execute(char** command) {
-  // Preloading outranks the RPATH of conda-forge's libraries, and dlopen then finds the names
-  // taken.
+  // Preloading outranks the RPATH of conda-forge's libraries, and dlopen then finds the model's
+  // libraries already loaded.
   prepend("LD_PRELOAD", EFA_MODEL_FOLDER "/libibverbs.so.1:" EFA_MODEL_FOLDER "/libefa.so.1");
   prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
   prepend("LSAN_OPTIONS", "print_suppressions=0:suppressions=" EFA_MODEL_LEAKS);

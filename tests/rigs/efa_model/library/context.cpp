@@ -41,7 +41,7 @@ __be64 guid_of(const Gid& gid) {
   return guid;
 }
 
-// When a ring closes, the kernel interrupts the thread that made it. So that is not the caller's.
+// When an io_uring closes, the kernel interrupts the thread that made it, so another thread does.
 File create_pin_ring(io_uring_params& layout) {
   long ring = -1;
   std::thread([&] { ring = syscall(SYS_io_uring_setup, 1, &layout); }).join();
