@@ -1,8 +1,5 @@
 #include "memory/monitor.hpp"
 
-#include <pthread.h>
-
-#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <mutex>

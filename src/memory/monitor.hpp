@@ -60,8 +60,7 @@ class Monitor {
 
   Cursor log_end() const noexcept;
 
-  // The change at `cursor`, which moves past it. A reader that fell too far behind is notified that
-  // every address changed.
+  // The change at `cursor`, which moves past it. A reader that fell behind gets kEveryAddress.
   std::optional<Range> next_change(Cursor& cursor) const noexcept;
 
  private:

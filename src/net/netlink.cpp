@@ -57,17 +57,16 @@ Netlink::Netlink()
   if (!socket_) throw_errno(kAction);
 }
 
-std::vector<std::vector<std::byte>> Netlink::dump(uint16_t request, size_t header_size) {
+Netlink::Rows Netlink::dump(uint16_t request, size_t header_size) {
   // A table may never stop changing, as on a busy container host, so the last attempt is taken.
   for (int attempt = 1;; ++attempt) {
-    std::vector<std::vector<std::byte>> rows;
+    Rows rows;
     if (try_dump(request, header_size, rows) || attempt == kAttempts) return rows;
   }
 }
 
 // False if the table changed while it was being read.
-bool Netlink::try_dump(uint16_t request, size_t header_size,
-                       std::vector<std::vector<std::byte>>& rows) {
+bool Netlink::try_dump(uint16_t request, size_t header_size, Rows& rows) {
   std::vector<std::byte> buffer(kLargestReply);
   const auto length = static_cast<uint32_t>(sizeof(nlmsghdr) + header_size);
   store(buffer.data(), nlmsghdr{length, request, NLM_F_REQUEST | NLM_F_DUMP});

@@ -38,15 +38,17 @@ struct NetlinkRow {
 // Everything here throws Error.
 class Netlink {
  public:
+  using Rows = std::vector<std::vector<std::byte>>;
+
   Netlink();
 
   // The rows that `request`, such as RTM_GETLINK, lists. Each has at least `header_size` bytes.
-  std::vector<std::vector<std::byte>> dump(uint16_t request, size_t header_size);
+  Rows dump(uint16_t request, size_t header_size);
 
   int socket() const { return socket_.get(); }
 
  private:
-  bool try_dump(uint16_t request, size_t header_size, std::vector<std::vector<std::byte>>& rows);
+  bool try_dump(uint16_t request, size_t header_size, Rows& rows);
 
   Descriptor socket_;
 };

@@ -15,7 +15,6 @@
 #include <vector>
 
 #include "base/error.hpp"
-#include "base/log.hpp"
 #include "memory/device/library.hpp"
 #include "memory/device/runtimes.hpp"
 

@@ -2,7 +2,6 @@
 // That relies on Intel's driver, which knows an allocation in every context.
 #if __has_include(<level_zero/ze_api.h>)  // Debian has it only for x86-64
 
-#include <fmt/core.h>
 #include <level_zero/ze_api.h>
 #include <unistd.h>
 
@@ -16,7 +15,6 @@
 #include "memory/device/library.hpp"
 
 namespace weft::memory::device {
-namespace ze {
 namespace {
 
 struct Loader {
@@ -308,10 +306,9 @@ class LevelZero final : public Runtime {
 };
 
 }  // namespace
-}  // namespace ze
 
 std::unique_ptr<Runtime> make_level_zero(void* handle) {
-  return std::make_unique<ze::LevelZero>(handle);
+  return std::make_unique<LevelZero>(handle);
 }
 
 }  // namespace weft::memory::device

@@ -12,7 +12,6 @@
 #include "memory/device/library.hpp"
 
 namespace weft::memory::device {
-namespace rocr {
 namespace {
 
 struct Hsa {
@@ -271,10 +270,9 @@ class Rocr final : public Runtime {
 };
 
 }  // namespace
-}  // namespace rocr
 
 std::unique_ptr<Runtime> make_rocr(void* handle) {
-  return std::make_unique<rocr::Rocr>(handle);
+  return std::make_unique<Rocr>(handle);
 }
 
 }  // namespace weft::memory::device

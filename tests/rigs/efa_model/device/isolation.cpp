@@ -58,8 +58,7 @@ void bring_up_loopback() {
 }  // namespace
 
 bool enter_namespaces() {
-  // Unsharing cannot be undone, and some containers allow only the first steps, so a child tries
-  // all.
+  // Unsharing cannot be undone, and a container may allow only part of it, so a child tries first.
   return succeeds_in_child([] { return unshare_all() && succeeds_in_child(mount_proc); }) &&
          unshare_all();
 }

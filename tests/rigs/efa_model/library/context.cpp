@@ -41,7 +41,7 @@ __be64 guid_of(const Gid& gid) {
   return guid;
 }
 
-// When an io_uring closes, the kernel interrupts the thread that made it, so another thread does.
+// A closing io_uring interrupts the thread that made it, so a short-lived thread makes this one.
 File create_pin_ring(io_uring_params& layout) {
   long ring = -1;
   std::thread([&] { ring = syscall(SYS_io_uring_setup, 1, &layout); }).join();
