@@ -167,8 +167,7 @@ Time Connection::deadline() const {
 }
 
 bool Connection::on_timer(Time due, Time now) {
-  timeout_.on_timer(due, now);
-  if (now >= timeout_.runs_out(commons_.peer_timeout)) return false;
+  if (timeout_.expired(due, now, commons_.peer_timeout)) return false;
   sender_.on_timer(now);
   if (now >= keep_alive_due()) sender_.ask(now, kKeepAliveRetry);
   if (now - sender_.last_data() > kIdle) sender_.trim();

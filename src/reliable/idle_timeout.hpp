@@ -22,8 +22,10 @@ class IdleTimeout {
   Time heard() const { return heard_; }
   void on_heard(Time now) { heard_ = now; }
 
-  void on_timer(Time due, Time now) {
+  // Call from each timer, with the time that the timer was set for. A `timeout` of zero is never.
+  bool expired(Time due, Time now, Duration timeout) {
     if (now > due && now - due > kStopped) heard_ = std::min(heard_ + (now - due), now);
+    return now >= runs_out(timeout);
   }
 
   Time runs_out(Duration timeout) const {

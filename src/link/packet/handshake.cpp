@@ -90,11 +90,7 @@ void PacketChannel::relay(const wire::Address& context, ConstBytes packet) {
 }
 
 void PacketChannel::retry_hello(Time due) {
-  attempt_->timeout.on_timer(due, table_.now);
-  if (table_.now >= attempt_->timeout.runs_out(attempt_->limit)) {
-    time_out(attempt_->limit);
-    return;
-  }
+  if (attempt_->timeout.expired(due, table_.now, attempt_->limit)) return time_out(attempt_->limit);
   check_stall(attempt_->timeout.heard());
   attempt_->wait = std::min(2 * attempt_->wait, kLongestHelloWait);
   send_hello();

@@ -220,9 +220,8 @@ void SrdChannel::set_timer() {
 }
 
 void SrdChannel::on_open_timer(Time due) {
-  timeout_.on_timer(due, table_.now);
-  if (table_.now >= timeout_.runs_out(table_.commons.peer_timeout))
-    return time_out(table_.commons.peer_timeout);
+  const Duration limit = table_.commons.peer_timeout;
+  if (timeout_.expired(due, table_.now, limit)) return time_out(limit);
   check_stall(timeout_.heard());
   if (table_.now >= probe_due()) probe();
   if (!returned_.empty()) enlist();
