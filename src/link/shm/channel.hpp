@@ -14,12 +14,12 @@
 #include "base/ring_queue.hpp"
 #include "base/settings.hpp"
 #include "link/link.hpp"
+#include "link/shm/control_socket.hpp"
+#include "link/shm/copy_method_chooser.hpp"
 #include "link/shm/device_copy.hpp"
 #include "link/shm/direct_copy.hpp"
-#include "link/shm/meeting.hpp"
 #include "link/shm/ring.hpp"
 #include "link/shm/segment.hpp"
-#include "link/shm/way_chooser.hpp"
 
 namespace weft::link::shm {
 

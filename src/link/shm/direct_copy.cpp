@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/unix_socket.hpp"
-#include "link/shm/meeting.hpp"
+#include "link/shm/control_socket.hpp"
 
 namespace weft::link::shm {
 namespace {

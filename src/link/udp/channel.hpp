@@ -5,8 +5,8 @@
 #include <string>
 
 #include "link/packet/reliable_channel.hpp"
-#include "link/udp/outlet.hpp"
 #include "link/udp/socket.hpp"
+#include "link/udp/socket_selector.hpp"
 #include "link/udp/station.hpp"
 
 namespace weft::link::udp {

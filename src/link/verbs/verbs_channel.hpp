@@ -5,7 +5,7 @@
 #include <string>
 
 #include "link/packet/packet_channel.hpp"
-#include "link/verbs/queue/copies.hpp"
+#include "link/verbs/queue/rdma.hpp"
 #include "link/verbs/verbs_link.hpp"
 
 namespace weft::link::verbs {

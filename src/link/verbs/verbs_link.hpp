@@ -14,8 +14,8 @@
 #include "link/link.hpp"
 #include "link/options.hpp"
 #include "link/packet/channel_table.hpp"
-#include "link/verbs/queue/copies.hpp"
-#include "link/verbs/queue/mailbox.hpp"
+#include "link/verbs/queue/datagram_qp.hpp"
+#include "link/verbs/queue/rdma.hpp"
 #include "link/verbs/statistics.hpp"
 
 namespace weft::link::verbs {

@@ -6,7 +6,7 @@
 #include <memory>
 #include <mutex>
 
-#include "link/verbs/device/library.hpp"
+#include "link/verbs/library.hpp"
 #include "wire/address.hpp"
 
 namespace weft::link::verbs {

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "base/settings.hpp"
-#include "link/verbs/device/library.hpp"
+#include "link/verbs/library.hpp"
 
 namespace weft::link::verbs {
 

@@ -7,7 +7,7 @@
 #include "link/verbs/device/address_handles.hpp"
 #include "link/verbs/device/capabilities.hpp"
 #include "link/verbs/device/device_events.hpp"
-#include "link/verbs/device/library.hpp"
+#include "link/verbs/library.hpp"
 #include "link/verbs/memory/registration.hpp"
 #include "net/interfaces.hpp"
 

@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "base/poller.hpp"
-#include "link/verbs/device/library.hpp"
+#include "link/verbs/library.hpp"
 
 namespace weft::link::verbs {
 

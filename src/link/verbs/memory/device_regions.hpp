@@ -12,7 +12,7 @@
 #include "base/bytes.hpp"
 #include "base/list.hpp"
 #include "base/time.hpp"
-#include "link/verbs/device/library.hpp"
+#include "link/verbs/library.hpp"
 #include "memory/device/device.hpp"
 #include "memory/registration_cache.hpp"
 

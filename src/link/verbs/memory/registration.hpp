@@ -8,7 +8,7 @@
 
 #include "base/bytes.hpp"
 #include "base/settings.hpp"
-#include "link/verbs/device/library.hpp"
+#include "link/verbs/library.hpp"
 #include "link/verbs/memory/device_regions.hpp"
 #include "link/verbs/memory/pinning.hpp"
 #include "memory/registration_cache.hpp"

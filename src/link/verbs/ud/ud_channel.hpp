@@ -12,7 +12,7 @@
 #include <memory>
 
 #include "link/packet/reliable_channel.hpp"
-#include "link/verbs/queue/rc_pair.hpp"
+#include "link/verbs/queue/rc_qp.hpp"
 #include "link/verbs/ud/ud_link.hpp"
 #include "link/verbs/verbs_channel.hpp"
 

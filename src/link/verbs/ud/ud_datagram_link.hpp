@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "link/datagram/datagram_link.hpp"
-#include "link/verbs/queue/mailbox.hpp"
+#include "link/verbs/queue/datagram_qp.hpp"
 
 namespace weft::link::verbs {
 

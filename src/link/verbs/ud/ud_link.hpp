@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "link/verbs/queue/rc_pair.hpp"
+#include "link/verbs/queue/rc_qp.hpp"
 #include "link/verbs/verbs_link.hpp"
 
 namespace weft::link::verbs {

@@ -1,4 +1,4 @@
-#include "link/verbs/queue/copies.hpp"
+#include "link/verbs/queue/rdma.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "link/udp/outlet.hpp"
+#include "link/udp/socket_selector.hpp"
 
 #include <utility>
 

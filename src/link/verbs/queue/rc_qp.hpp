@@ -9,7 +9,7 @@
 #include <memory>
 
 #include "base/list.hpp"
-#include "link/verbs/queue/mailbox.hpp"
+#include "link/verbs/queue/datagram_qp.hpp"
 #include "link/verbs/statistics.hpp"
 #include "wire/packet.hpp"
 

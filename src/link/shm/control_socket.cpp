@@ -1,4 +1,4 @@
-#include "link/shm/meeting.hpp"
+#include "link/shm/control_socket.hpp"
 
 #include <fmt/core.h>
 #include <sodium.h>

@@ -1,9 +1,9 @@
-#include "link/verbs/queue/rc_pair.hpp"
+#include "link/verbs/queue/rc_qp.hpp"
 
 #include <algorithm>
 
 #include "base/random.hpp"
-#include "link/verbs/queue/copies.hpp"
+#include "link/verbs/queue/rdma.hpp"
 
 namespace weft::link::verbs {
 namespace {

@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "link/shm/way_chooser.hpp"
+#include "link/shm/copy_method_chooser.hpp"
 
 namespace weft::link::shm {
 namespace {

@@ -1,4 +1,4 @@
-#include "link/verbs/queue/mailbox.hpp"
+#include "link/verbs/queue/datagram_qp.hpp"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "link/verbs/device/library.hpp"
+#include "link/verbs/library.hpp"
 
 #include <dlfcn.h>
 #include <fmt/core.h>

@@ -15,7 +15,7 @@
 
 #include "base/list.hpp"
 #include "link/link.hpp"
-#include "link/verbs/queue/mailbox.hpp"
+#include "link/verbs/queue/datagram_qp.hpp"
 #include "link/verbs/statistics.hpp"
 
 namespace weft::link::verbs {
