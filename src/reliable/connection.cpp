@@ -102,8 +102,8 @@ void Connection::answer_on_every_path(Time now) {
 }
 
 bool Connection::on_refused(wire::PathId path, Time now) {
-  const bool everywhere = sender_.on_refused(path, now);
-  if (sender_.refused()) refused_since_ = std::min(refused_since_, now);
+  const bool everywhere = sender_.recovery().on_refused(path, now);
+  if (sender_.recovery().refused()) refused_since_ = std::min(refused_since_, now);
   return everywhere && commons_.refusals_end && now - refused_since_ >= kRefusalTimeout;
 }
 
@@ -155,7 +155,7 @@ void Connection::advance(Time now) {
 
 // The side that has been probed waits a little longer, so that only one of the two keeps probing.
 Time Connection::keep_alive_due() const {
-  if (sender_.waiting() || sender_.has_unacknowledged()) return kNever;
+  if (sender_.recovery().waiting() || sender_.has_unacknowledged()) return kNever;
   const Duration interval = keep_alive_interval(commons_.connections, commons_.peer_timeout);
   return timeout_.heard() + interval +
          (last_type_ == wire::PacketType::kProbe ? interval / 16 : 0s);
@@ -168,9 +168,9 @@ Time Connection::deadline() const {
 
 bool Connection::on_timer(Time due, Time now) {
   if (timeout_.expired(due, now, commons_.peer_timeout)) return false;
-  sender_.on_timer(now);
-  if (now >= keep_alive_due()) sender_.ask(now, kKeepAliveRetry);
-  if (now - sender_.last_data() > kIdle) sender_.trim();
+  sender_.recovery().on_timer(now);
+  if (now >= keep_alive_due()) sender_.recovery().ask(now, kKeepAliveRetry);
+  if (now - sender_.recovery().last_data() > kIdle) sender_.trim();
   if (now - last_frame_ > kIdle) {
     receiver_.trim();
     reassembly_.clear();

@@ -67,17 +67,17 @@ class Connection {
   Time last_progress() const { return timeout_.heard(); }
 
   // Whether several probes in a row have gone unanswered, so that the host may be down.
-  bool unresponsive() const { return sender_.searching(); }
+  bool unresponsive() const { return sender_.recovery().searching(); }
 
   // Makes the peer answer soon.
-  void verify(Time now) { sender_.ask(now, 0s); }
+  void verify(Time now) { sender_.recovery().ask(now, 0s); }
 
   // ICMP says that nothing listens at the end of this path. True if the peer is gone.
   bool on_refused(wire::PathId path, Time now);
 
   // For the packet that ends a connection, which is the owner's to send and read.
   uint32_t acknowledged() const { return receiver_.acknowledged(); }
-  void on_final_ack(uint32_t acknowledged) { sender_.on_final_ack(acknowledged); }
+  void on_final_ack(uint32_t acknowledged, Time now) { sender_.on_final_ack(acknowledged, now); }
 
   // Delivers no further frame. Only queries may follow.
   void abandon() { abandoned_ = true; }
@@ -88,10 +88,10 @@ class Connection {
   }
 
   bool drained() const { return sender_.drained(); }
-  Duration answer_time() const { return sender_.answer_time(); }
+  Duration answer_time() const { return sender_.recovery().answer_time(); }
   Duration round_trip() const { return paths().best().round_trip.smoothed(); }
   uint64_t retransmitted_bytes() const { return sender_.retransmitted_bytes(); }
-  const Paths& paths() const { return sender_.paths(); }
+  const Paths& paths() const { return sender_.recovery().paths(); }
 
  private:
   bool receive_data(const wire::PacketHeader& header, ConstBytes packet,

@@ -1,8 +1,8 @@
-// The part of Sender that reads acknowledgements and runs the timers.
-#include <algorithm>
-#include <bit>
+#include "reliable/loss_recovery.hpp"
 
-#include "reliable/sender.hpp"
+#include <algorithm>
+#include <array>
+#include <bit>
 
 namespace weft::reliable {
 namespace {
@@ -16,6 +16,9 @@ constexpr Duration kRefusedWait = kRefusalTimeout / 3 + 5ms;
 // A path is down after this many strikes, and no sooner than this after its oldest flight left.
 constexpr int kStrikesToFail = 3;
 constexpr Duration kTimeToFail = 5ms;
+
+constexpr Duration kHealInterval = 10ms;
+constexpr int kMostHealDoublings = 4;
 
 // Since when the path has owed an answer to the last thing asked of it. It has flights.
 Time waiting_since(const Path& path) {
@@ -36,16 +39,43 @@ Time sent_time(const Path& path, uint32_t number) {
 
 }  // namespace
 
-bool Sender::on_ack(const wire::Ack& ack, const Reception& reception) {
-  const uint64_t floor = acknowledged_.floor();
-  const uint64_t base = wire::widen(ack.fixed.acknowledged, floor);
-  const uint64_t ceiling = base + (ack.range_count != 0 ? ack.range(ack.range_count - 1).end : 0);
-  if (ceiling > buffer_.next_sequence()) return false;
+LossRecovery::LossRecovery(Commons& commons, Carrier& carrier,
+                           const NegotiatedParameters& agreement, uint64_t first_sequence, Time now)
+    : commons_(commons),
+      carrier_(carrier),
+      connection_(agreement.connection),
+      paths_(agreement, commons.lanes, now),
+      acknowledged_(first_sequence),
+      last_data_(now),
+      quiet_since_(now),
+      last_progress_(now) {}
+
+void LossRecovery::on_sent(Path& path, const Flight& flight) {
+  path.flights.push_back(flight);
+  flying_ |= 1U << paths_.index_of(path);
+  Route& route = paths_.route_of(path);
+  route.in_flight += flight.cost;
+  route.congestion.on_sent(flight.cost, flight.sent);
+  in_flight_ += flight.cost;
+  last_data_ = flight.sent;
+  // A trickle of new data must not put off for ever the probes that look for a working path.
+  if (silent_probes_ == 0) quiet_since_ = flight.sent;
+  commons_.statistics.sent_datagrams += flight.count;
+}
+
+Run LossRecovery::next_lost() {
+  for (; !lost_.empty(); lost_.pop_front()) {
+    Run& run = lost_.front();
+    run.begin += acknowledged_.present(run);
+    if (run.begin != run.end) return {run.begin, run.begin + acknowledged_.absent(run)};
+  }
+  return {};
+}
+
+void LossRecovery::on_ack(uint64_t base, const wire::Ack& ack, const Reception& reception) {
   const bool after_silence = silent_probes_ > kProbesBeforeWitness;
   const bool after_search = searching();
-  if (base >= floor) credit_ = wire::from_credit(ack.fixed.credit);
-  if (base > floor) on_progress(reception.now);
-  acknowledged_.insert({0, base});
+  acknowledge_below(base, reception.now);
   for (size_t i = 0; i < ack.range_count; ++i) {
     const wire::AckRange range = ack.range(i);
     acknowledged_.insert({base + range.begin, base + range.end});
@@ -63,29 +93,9 @@ bool Sender::on_ack(const wire::Ack& ack, const Reception& reception) {
   if (after_search && !searching())
     send_path_probe(paths_.best(), ack.fixed.header.path, reception.now);
   on_duplicates(ack.fixed.duplicates);
-  settle(reception.now);
-  return true;
 }
 
-bool Sender::read_riding_ack(const wire::DataHeader& header, const Reception& reception) {
-  const uint64_t floor = acknowledged_.floor();
-  const uint64_t base = wire::widen(header.acknowledged, floor);
-  if (base > buffer_.next_sequence()) return false;
-  if (base >= floor) credit_ = wire::from_credit(header.credit);
-  if (base > floor) on_progress(reception.now);
-  acknowledged_.insert({0, base});
-  on_echo({header.path_ack_number, header.path_ack_delay, header.acked_path}, reception);
-  settle(reception.now);
-  return true;
-}
-
-void Sender::on_final_ack(uint32_t acknowledged) {
-  acknowledged_.insert(
-      {0, std::min(wire::widen(acknowledged, acknowledged_.floor()), buffer_.next_sequence())});
-  buffer_.release_below(acknowledged_.floor());
-}
-
-void Sender::on_progress(Time now) {
+void LossRecovery::on_progress(Time now) {
   quiet_since_ = last_progress_ = now;
   silence_wait_ = 0s;
   silent_probes_ = 0;
@@ -95,8 +105,7 @@ void Sender::on_progress(Time now) {
   for (Route& route : paths_.routes()) route.refused = false;
 }
 
-// Returns whether the path_ack was news.
-bool Sender::on_echo(const wire::PathAck& path_ack, const Reception& reception) {
+bool LossRecovery::on_echo(const wire::PathAck& path_ack, const Reception& reception) {
   Path* path = paths_.find(path_ack.path);
   if (path == nullptr || path_ack.number - path->unechoed >= path->next_number - path->unechoed)
     return false;
@@ -127,7 +136,7 @@ bool Sender::on_echo(const wire::PathAck& path_ack, const Reception& reception) 
 }
 
 // A duplicate at the peer means that something we took for lost was only late.
-void Sender::on_duplicates(uint16_t count) {
+void LossRecovery::on_duplicates(uint16_t count) {
   const auto fresh = static_cast<int16_t>(count - duplicates_);
   if (fresh <= 0) return;
   duplicates_ = count;
@@ -139,23 +148,14 @@ void Sender::on_duplicates(uint16_t count) {
   for (Route& route : paths_.routes()) route.congestion.undo();
 }
 
-void Sender::settle(Time now) {
-  if (in_flight_ > credit_ / 2) {
-    double on_wire = 0;
-    for (const Route& route : paths_.routes()) {
-      on_wire += static_cast<double>(route.in_flight) * route.congestion.wire_share();
-    }
-    on_wire_ = static_cast<size_t>(on_wire);
-  }
+void LossRecovery::settle(Time now) {
   for (uint32_t left = flying_; left != 0; left &= left - 1) {
     settle(paths_.all()[std::countr_zero(left)], now);
   }
-  buffer_.release_below(acknowledged_.floor());
   datagram_size_ = static_cast<uint16_t>(paths_.datagram_size());
-  if (in_flight_ == 0 && !blocked_ && lost_.empty() && !buffer_.is_open()) spreading_ = false;
 }
 
-void Sender::settle(Path& path, Time now) {
+void LossRecovery::settle(Path& path, Time now) {
   Route& route = paths_.route_of(path);
   while (!path.flights.empty()) {
     const Flight& flight = path.flights.front();
@@ -175,7 +175,7 @@ void Sender::settle(Path& path, Time now) {
 }
 
 // Takes the first `count` datagrams of the path's oldest flight out of flight. Returns their cost.
-size_t Sender::retire(Path& path, size_t count) {
+size_t LossRecovery::retire(Path& path, size_t count) {
   Flight& flight = path.flights.front();
   size_t cost = flight.cost;
   if (count == flight.count) {
@@ -198,7 +198,7 @@ size_t Sender::retire(Path& path, size_t count) {
   return cost;
 }
 
-void Sender::on_lost(Path& path, size_t count, Time now) {
+void LossRecovery::on_lost(Path& path, size_t count, Time now) {
   const Flight flight = path.flights.front();
   lost_.push_back({flight.sequence, flight.sequence + count});
   Route& route = paths_.route_of(path);
@@ -213,7 +213,7 @@ void Sender::on_lost(Path& path, size_t count, Time now) {
   unconfirmed_losses_ += static_cast<uint32_t>(count);
 }
 
-void Sender::fail(Path& path, Time now) {
+void LossRecovery::fail(Path& path, Time now) {
   if (!path.down) ++commons_.statistics.path_failures;
   path.down = true;
   while (!path.flights.empty()) {
@@ -235,7 +235,7 @@ void Sender::fail(Path& path, Time now) {
   next_heal_ = std::min(next_heal_, now + answer_time());
 }
 
-bool Sender::on_refused(wire::PathId id, Time now) {
+bool LossRecovery::on_refused(wire::PathId id, Time now) {
   if (paths_.find(id) == nullptr) return false;
   paths_.widen();
   Path* path = paths_.find(id);
@@ -258,13 +258,13 @@ bool Sender::on_refused(wire::PathId id, Time now) {
   return false;
 }
 
-Time Sender::silence_deadline() const {
+Time LossRecovery::silence_deadline() const {
   if (!waiting()) return kNever;
   return quiet_since_ + std::max(silence_wait_, answer_time());
 }
 
 // When the oldest flight counts as lost, if the peer has seen past it, or else as overtaken.
-Time Sender::path_deadline(const Path& path) const {
+Time LossRecovery::path_deadline(const Path& path) const {
   const Flight& oldest = path.flights[0];
   if (path.passed(oldest.number)) {
     if (reorder_wait_ < 1us) return oldest.sent;
@@ -275,16 +275,15 @@ Time Sender::path_deadline(const Path& path) const {
   return std::max(oldest.sent, path.struck_at) + path.round_trip.bound() * (1 << doublings);
 }
 
-Time Sender::deadline() const {
+Time LossRecovery::deadline() const {
   Time earliest = silence_deadline();
   for (uint32_t left = flying_; left != 0; left &= left - 1) {
     earliest = std::min(earliest, path_deadline(paths_.all()[std::countr_zero(left)]));
   }
-  if (!lost_.empty() || (blocked_ && fits_window())) earliest = std::min(earliest, paced_until());
   return earliest;
 }
 
-void Sender::on_timer(Time now) {
+void LossRecovery::on_timer(Time now) {
   for (uint32_t left = flying_; left != 0; left &= left - 1) {
     Path& path = paths_.all()[std::countr_zero(left)];
     if (path.flights.empty() || now < path_deadline(path)) continue;
@@ -297,7 +296,7 @@ void Sender::on_timer(Time now) {
   if (now >= silence_deadline()) on_silence(now);
 }
 
-void Sender::on_overtaken(Path& path, Time now) {
+void LossRecovery::on_overtaken(Path& path, Time now) {
   if (path.strikes >= kStrikesToFail && now - path.flights.front().sent >= kTimeToFail) {
     fail(path, now);
     return;
@@ -308,12 +307,12 @@ void Sender::on_overtaken(Path& path, Time now) {
 }
 
 // The best path comes first, since it is the likeliest to work.
-Path& Sender::choose_witness(const Path& waiting) {
+Path& LossRecovery::choose_witness(const Path& waiting) {
   const bool best_is_due = silent_probes_ == 1 && refusals_ == 0 && &paths_.best() != &waiting;
   return best_is_due ? paths_.best() : paths_.next_witness(waiting);
 }
 
-void Sender::on_silence(Time now) {
+void LossRecovery::on_silence(Time now) {
   const Duration longest = commons_.peer_timeout == 0s
                                ? kLongestSilenceWait
                                : std::min(kLongestSilenceWait, commons_.peer_timeout / 16);
@@ -341,6 +340,66 @@ void Sender::on_silence(Time now) {
   } else {
     probe(path, now);
   }
+}
+
+wire::PacketHeader LossRecovery::next_probe(Path& path, wire::PacketType type, size_t length,
+                                            Time now) {
+  path.probe_number = paths_.take_numbers(path, 1);
+  path.probed_at = now;
+  ++commons_.statistics.probes;
+  return wire::make_header(connection_, type, length, path.id, path.probe_number);
+}
+
+void LossRecovery::probe(Path& path, Time now) {
+  const auto header = next_probe(path, wire::PacketType::kProbe, sizeof(wire::PacketHeader), now);
+  carrier_.transmit(path.id, bytes_of(header), sizeof header);
+}
+
+void LossRecovery::send_path_probe(Path& path, wire::PathId answer_on, Time now) {
+  const wire::PathProbe packet{next_probe(path, wire::PacketType::kPathProbe, sizeof packet, now),
+                               answer_on};
+  carrier_.transmit(path.id, bytes_of(packet), sizeof packet);
+}
+
+void LossRecovery::ask(Time now, Duration wait) {
+  asking_ = true;
+  quiet_since_ = now;
+  silence_wait_ = wait;
+  probe(paths_.best(), now);
+}
+
+void LossRecovery::probe_mtu(Path& path, Time now) {
+  MtuSearch& mtu = paths_.route_of(path).mtu;
+  const size_t size = mtu.due(now);
+  if (size == 0) return;
+  const uint32_t number = paths_.take_numbers(path, 1);
+  std::array<std::byte, wire::kMaxDatagram> packet{};
+  store(packet.data(),
+        wire::make_header(connection_, wire::PacketType::kProbe, size, path.id, number));
+  carrier_.transmit(path.id, {packet.data(), size}, size);
+  mtu.on_probe_sent(path.id, number, now + 4 * answer_time() + 1ms);
+  probe(path, now);  // its answer tells whether the padded one came
+}
+
+void LossRecovery::probe_down_paths(Time now) {
+  if (now < next_heal_) return;
+  bool any = false;
+  for (Path& path : paths_.all()) {
+    if (!path.down) continue;
+    probe(path, now);
+    any = true;
+  }
+  next_heal_ = any ? now + std::max(kHealInterval * (1 << heal_rounds_), answer_time()) : kNever;
+  if (heal_rounds_ < kMostHealDoublings) ++heal_rounds_;
+}
+
+bool LossRecovery::trim() {
+  if (flying_ != 0 || silent_probes_ != 0 || !lost_.empty()) return false;
+  paths_.trim();
+  acknowledged_.trim();
+  lost_ = {};
+  reorder_wait_ = 0s;
+  return true;
 }
 
 }  // namespace weft::reliable

@@ -56,7 +56,9 @@ class ReliableChannel : public PacketChannel {
  private:
   CloseAttempt close_attempt(size_t tries_so_far) const final;
   bool heard_from_peer() const final { return connection_->heard(); }
-  void on_final_ack(uint32_t acknowledged) final { connection_->on_final_ack(acknowledged); }
+  void on_final_ack(uint32_t acknowledged) final {
+    connection_->on_final_ack(acknowledged, table_.now);
+  }
   Bytes reserve_in_new_batch(size_t least, size_t most);
 
   bool holding_ = false;

@@ -1,0 +1,129 @@
+// Tracks the datagrams in flight on each path, and decides which of them are lost.
+//
+// Data counts as lost only on evidence: the peer has seen a later packet on the same path, or the
+// path is down. Timers only ask for that evidence, with a probe:
+//   silence    nothing has been answered for a round trip. The wait doubles with each probe. Later
+//              probes try the other paths, and then ask to be answered on every path.
+//   overtaken  a path is late although a later packet on another has been answered. Each probe is
+//              a strike, and a few strikes bring the path down.
+//   reorder    a path that has been seen to reorder gets a little longer before evidence counts.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/ring_queue.hpp"
+#include "base/time.hpp"
+#include "reliable/carrier.hpp"
+#include "reliable/paths.hpp"
+#include "reliable/sequence_set.hpp"
+#include "wire/packet.hpp"
+
+namespace weft::reliable {
+
+// What a send takes of the peer's socket buffer beyond its bytes.
+inline constexpr size_t kSendCost = 448;
+
+class LossRecovery {
+ public:
+  LossRecovery(Commons& commons, Carrier& carrier, const NegotiatedParameters& agreement,
+               uint64_t first_sequence, Time now);
+
+  Paths& paths() { return paths_; }
+  const Paths& paths() const { return paths_; }
+  const SequenceSet& acknowledged() const { return acknowledged_; }
+  size_t in_flight() const { return in_flight_; }
+  uint16_t datagram_size() const { return datagram_size_; }
+  Time last_data() const { return last_data_; }
+  Time last_progress() const { return last_progress_; }
+  Duration answer_time() const { return paths_.best().round_trip.bound() + kAckDelay; }
+  bool waiting() const { return flying_ != 0 || asking_; }
+  bool searching() const {
+    return silent_probes_ > kProbesBeforeWitness && silence_wait_ >= kSearchAfter;
+  }
+
+  void on_sent(Path& path, const Flight& flight);
+
+  // Queues sequences as if they were lost. After reserve_unsent, one call cannot throw.
+  void on_unsent(Run run) { lost_.push_back(run); }
+  void reserve_unsent() { lost_.make_room(); }
+
+  // The next sequences to retransmit, or an empty run. on_resent takes `count` off their start.
+  Run next_lost();
+  void on_resent(size_t count) { lost_.front().begin += count; }
+  bool has_lost() const { return !lost_.empty(); }
+
+  // These record an acknowledgement, whose `base` the caller has checked. `settle` then acts on it.
+  void on_ack(uint64_t base, const wire::Ack& ack, const Reception& reception);
+  void acknowledge_below(uint64_t base, Time now) {
+    if (base > acknowledged_.floor()) on_progress(now);
+    acknowledged_.insert({0, base});
+  }
+  bool on_echo(const wire::PathAck& path_ack, const Reception& reception);  // false if it is old
+  void settle(Time now);
+
+  // ICMP says that nothing listens at the end of this path. True if ICMP has said so of two paths,
+  // and of every route that worked.
+  bool on_refused(wire::PathId id, Time now);
+  bool refused() const { return refusals_ != 0; }
+
+  void probe(Path& path, Time now);
+  void ask(Time now, Duration wait);  // probes until answered, the second time after `wait` or more
+  void probe_mtu(Path& path, Time now);  // these two do nothing unless a probe is due
+  void probe_down_paths(Time now);
+
+  Time deadline() const;
+  void on_timer(Time now);
+
+  // Frees what an idle connection does not need. False if the connection is not idle.
+  bool trim();
+
+ private:
+  // This many probes go on the waiting path. After that, every second probe tries another path.
+  static constexpr int kProbesBeforeWitness = 4;
+
+  // Once probes are this far apart, they ask to be answered on every path.
+  static constexpr Duration kSearchAfter = 16ms;
+
+  void on_duplicates(uint16_t count);
+  void on_progress(Time now);
+  void settle(Path& path, Time now);
+  size_t retire(Path& path, size_t count);
+  void on_lost(Path& path, size_t count, Time now);
+  void fail(Path& path, Time now);
+  Time silence_deadline() const;
+  Time path_deadline(const Path& path) const;
+  Path& choose_witness(const Path& waiting);
+  void on_silence(Time now);
+  void on_overtaken(Path& path, Time now);
+  void send_path_probe(Path& path, wire::PathId answer_on, Time now);
+  wire::PacketHeader next_probe(Path& path, wire::PacketType type, size_t length, Time now);
+
+  Commons& commons_;
+  Carrier& carrier_;
+  uint64_t connection_;
+  Paths paths_;
+  SequenceSet acknowledged_;
+  RingQueue<Run> lost_;
+  size_t in_flight_ = 0;
+
+  Time last_data_;
+  Time quiet_since_;        // the last packet sent, or the last progress
+  Time last_progress_;      // an acknowledgement with news
+  Time newest_answered_{};  // when the latest packet that has been echoed was sent
+  Time last_loss_{};
+  Time next_heal_{};         // when to probe paths that are down
+  Duration silence_wait_{};  // zero until a probe goes unanswered
+  Duration reorder_wait_{};
+
+  uint32_t flying_ = 0;              // a bit for each path that has flights
+  uint32_t unconfirmed_losses_ = 0;  // recent ones that no duplicate has shown to be false
+  uint16_t duplicates_ = 0;
+  uint16_t datagram_size_ = wire::kSafeDatagram;
+  uint8_t silent_probes_ = 0;
+  uint8_t refusals_ = 0;
+  uint8_t heal_rounds_ = 0;
+  bool asking_ = false;
+};
+
+}  // namespace weft::reliable
