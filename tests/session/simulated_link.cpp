@@ -1,5 +1,8 @@
 #include "session/simulated_link.hpp"
 
+#include "link/packet/admission.hpp"
+#include "link/packet/reliable_channel.hpp"
+
 namespace weft::test {
 
 class SimulatedLink::SimulatedChannel final : public link::packet::ReliableChannel {
@@ -23,21 +26,14 @@ class SimulatedLink::SimulatedChannel final : public link::packet::ReliableChann
   wire::Address peer_;
 };
 
-class SimulatedLink::Caller final : public link::packet::UnknownSender {
- public:
-  Caller(const Send& send, const wire::Address& address) : send_(send) { source = address; }
-  void reply(ConstBytes packet) override { send_(source, packet); }
-
- private:
-  const Send& send_;
-};
-
 SimulatedLink::SimulatedLink(link::Host& its_host, const link::LinkOptions& options,
                              std::deque<Arrival>& socket, Send send)
     : Link({.name = "simulated", .eager_limit = 16 * kKiB}),
-      ChannelTable(*this, its_host, options),
+      PacketShared(*this, its_host, options),
       socket_(socket),
-      send_(std::move(send)) {
+      send_(std::move(send)),
+      channels_(*this,
+                [this](uint64_t id) { return std::make_unique<SimulatedChannel>(*this, id); }) {
   commons.credit = reliable::CreditShare(kMiB);
   commons.lanes = options.settings.udp_paths;
   take_name(options.interfaces[0].address);
@@ -47,41 +43,34 @@ wire::TransportParameters SimulatedLink::terms() const {
   return {.datagram_size = 8972, .credit = commons.credit.opening()};
 }
 
-std::unique_ptr<link::packet::PacketChannel> SimulatedLink::make_channel(uint64_t id) {
-  return std::make_unique<SimulatedChannel>(*this, id);
-}
-
 void SimulatedLink::run_timers(Time time) {
   ++polls;
   now = time;
   const Running running(*this);
-  for (serve_pending(); !socket_.empty(); serve_pending()) {
+  for (channels_.serve_pending(); !socket_.empty(); channels_.serve_pending()) {
     const Arrival arrival = std::move(socket_.front());
     socket_.pop_front();
     dispatch(arrival);
   }
-  ChannelTable::run_timers();
+  channels_.run_timers();
 }
 
 void SimulatedLink::dispatch(const Arrival& arrival) {
   const auto header = load<wire::PacketHeader>(arrival.packet.data());
-  auto* channel =
-      static_cast<SimulatedChannel*>(arrival.bounced ? find(header.connection) : find(header));
+  auto* channel = static_cast<SimulatedChannel*>(arrival.bounced ? channels_.find(header.connection)
+                                                                 : channels_.find(header));
   if (arrival.bounced) {
     if (channel != nullptr) channel->on_port_unreachable(header);
   } else if (channel != nullptr) {
     channel->receive(header, arrival.packet, {now, std::max(arrival.at, now - 1s)});
   } else {
-    Caller caller(send_, arrival.source);
-    on_stranger(caller, header, arrival.packet);
+    const auto reply = [&](ConstBytes packet) { send_(arrival.source, packet); };
+    link::packet::admit(*this, channels_, {arrival.source, reply}, header, arrival.packet);
   }
 }
 
 Time SimulatedLink::prepare_to_sleep(Time time) {
-  ++polls;
-  now = time;
-  for (link::packet::PacketChannel& channel : pending) channel.serve_quietly();
-  return pending.empty() && socket_.empty() ? timers.next() : now;
+  return channels_.prepare_to_sleep(time) && socket_.empty() ? timers.next() : now;
 }
 
 }  // namespace weft::test

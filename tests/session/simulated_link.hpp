@@ -5,11 +5,11 @@
 #include <functional>
 #include <vector>
 
-#include "link/packet/reliable_channel.hpp"
+#include "link/packet/channel_table.hpp"
 
 namespace weft::test {
 
-class SimulatedLink final : public link::Link, private link::packet::ChannelTable {
+class SimulatedLink final : public link::Link, private link::packet::PacketShared {
  public:
   struct Arrival {
     wire::Address source;
@@ -21,27 +21,25 @@ class SimulatedLink final : public link::Link, private link::packet::ChannelTabl
 
   SimulatedLink(link::Host& its_host, const link::LinkOptions& options, std::deque<Arrival>& socket,
                 Send send);
-  ~SimulatedLink() override { destroy_channels(); }
 
   link::Channel* connect(const wire::Name& peer, const wire::SessionState& state,
                          Duration timeout) override {
-    return ChannelTable::connect(peer, state, timeout);
+    return channels_.connect(peer, state, timeout);
   }
   bool poll() override { return false; }
   void run_timers(Time time) override;
   Time prepare_to_sleep(Time time) override;
-  bool settled() const override { return closing == 0; }
+  bool settled() const override { return closing_channels == 0; }
 
  private:
   class SimulatedChannel;
-  class Caller;
 
   wire::TransportParameters terms() const override;
-  std::unique_ptr<link::packet::PacketChannel> make_channel(uint64_t id) override;
   void dispatch(const Arrival& arrival);
 
   std::deque<Arrival>& socket_;
   Send send_;
+  link::packet::ChannelTable channels_;
 };
 
 }  // namespace weft::test

@@ -1,65 +1,25 @@
 #include "link/packet/channel_table.hpp"
 
-#include <fmt/core.h>
-
-#include <cerrno>
 #include <utility>
-
-#include "base/error.hpp"
-#include "base/random.hpp"
-#include "link/packet/packet_channel.hpp"
+#include <vector>
 
 namespace weft::link::packet {
-namespace {
 
-std::shared_ptr<ContextPorts> joined(std::shared_ptr<ContextPorts> context_ports,
-                                     uint16_t context) {
-  if (!context_ports) context_ports = std::make_shared<ContextPorts>();
-  if (context == 0) {
-    fill_random(std::as_writable_bytes(std::span(context_ports->cookie_secret)));
-  } else if (context >= context_ports->ports.size() || !context_ports->address.complete()) {
-    throw Error(EINVAL, fmt::format("context {} has no endpoint to join", context));
-  }
-  return context_ports;
-}
+ChannelTable::ChannelTable(PacketShared& shared, Factory factory)
+    : shared_(shared),
+      factory_(std::move(factory)),
+      channels_(0, IdHash{shared.environment.random() | 1}) {}
 
-}  // namespace
-
-ChannelTable::ChannelTable(Link& its_link, Host& its_host, const LinkOptions& options)
-    : link(its_link),
-      host(its_host),
-      environment(options.environment),
-      context_ports(joined(options.context_ports, options.context)),
-      name{.context = options.context},
-      credentials(context_ports->cookie_secret, options.settings.auth_key,
-                  options.settings.job_key),
-      commons{.credit = reliable::CreditShare(0),
-              .peer_timeout = options.settings.peer_timeout,
-              .lanes = 1,
-              .refusals_end = !options.settings.is_mpi_rank()},
-      now(environment.now()),
-      channels_(0, IdHash{environment.random() | 1}) {}
-
-ChannelTable::~ChannelTable() {
-  if (name.address.complete()) context_ports->ports[name.context] = 0;
-}
-
-void ChannelTable::take_name(const wire::Address& bound) {
-  if (name.context == 0) context_ports->address = bound;
-  name.address = context_ports->address;
-  context_ports->ports[name.context] = bound.context_port() + 1;
-}
-
-void ChannelTable::destroy_channels() {
+void ChannelTable::clear() {
   last_found_ = nullptr;
   channels_.clear();
 }
 
 PacketChannel* ChannelTable::connect(const wire::Name& peer, const wire::SessionState& state,
                                      Duration timeout) {
-  if (!peer.address.complete() || peer.address.kind != name.address.kind) return nullptr;
-  if (peer == name) return nullptr;  // both ends would have the same id in one table
-  PacketChannel& channel = add(environment.random());
+  if (!peer.address.complete() || peer.address.kind != shared_.name.address.kind) return nullptr;
+  if (peer == shared_.name) return nullptr;  // both ends would have the same id in one table
+  PacketChannel& channel = add(shared_.environment.random());
   try {
     channel.dial(peer, state, timeout);
   } catch (...) {
@@ -85,25 +45,25 @@ PacketChannel* ChannelTable::look_up(const wire::PacketHeader& header) {
 
 bool ChannelTable::serve_pending() {
   bool sent = false;
-  while (PacketChannel* channel = pending.pop_front()) {
+  while (PacketChannel* channel = shared_.pending.pop_front()) {
     if (channel->gone()) {
       destroy(*channel);
       continue;
     }
-    const uint64_t before = commons.statistics.sent_datagrams;
+    const uint64_t before = shared_.commons.statistics.sent_datagrams;
     channel->guarded([&] { channel->serve(); });
-    sent |= commons.statistics.sent_datagrams != before;
+    sent |= shared_.commons.statistics.sent_datagrams != before;
   }
-  if (sent) note_traffic();
+  if (sent) shared_.note_traffic();
   return sent;
 }
 
 void ChannelTable::run_due_timers() {
-  const Time start = read_clock();
-  while (timers.next() <= start) {
-    auto& channel = static_cast<PacketChannel&>(timers.first());
+  const Time start = shared_.read_clock();
+  while (shared_.timers.next() <= start) {
+    auto& channel = static_cast<PacketChannel&>(shared_.timers.first());
     const Time due = channel.due();
-    timers.cancel(channel);
+    shared_.timers.cancel(channel);
     channel.guarded([&] { channel.on_timer(due); });
   }
   serve_pending();
@@ -116,8 +76,11 @@ void ChannelTable::fail_all(const std::exception& error) {
   for (PacketChannel* channel : all) channel->fail(error);
 }
 
-PacketChannel& ChannelTable::add(uint64_t id) {
-  return *channels_.emplace(id, make_channel(id)).first->second;
+bool ChannelTable::prepare_to_sleep(Time now) {
+  ++shared_.polls;
+  shared_.now = now;
+  for (PacketChannel& channel : shared_.pending) channel.serve_quietly();
+  return shared_.pending.empty();
 }
 
 void ChannelTable::destroy(PacketChannel& channel) {

@@ -32,6 +32,7 @@ CloseInfo ending_for(wire::CloseReason reason) {
 }  // namespace
 
 PacketChannel::~PacketChannel() {
+  --table_.live_channels;
   table_.timers.cancel(*this);
 }
 
@@ -40,7 +41,7 @@ void PacketChannel::on_timer(Time due) {
     retry_hello(due);
   } else if (state_ == State::kClosing) {
     send_close();
-  } else if (state_ == State::kOpen) {
+  } else if (is_open()) {
     if (answer_ && heard_from_peer()) answer_.reset();
     on_open_timer(due);
   }
@@ -70,7 +71,7 @@ bool PacketChannel::receive_control(const wire::PacketHeader& header, ConstBytes
       end({CloseCause::kReset,
            "does not know the connection: it has restarted, or has given us up"});
     }
-  } else if (header.type == wire::PacketType::kHello && state_ == State::kOpen) {
+  } else if (header.type == wire::PacketType::kHello && is_open()) {
     return on_repeated_hello(packet);
   }
   return true;  // the rest is late
@@ -85,7 +86,7 @@ bool PacketChannel::on_close(const wire::PacketHeader& header, ConstBytes packet
     forget();
     return true;
   }
-  if (state_ == State::kOpen) on_final_ack(close->acknowledged);
+  if (is_open()) on_final_ack(close->acknowledged);
   CloseInfo ending = ending_for(close->cause);
   ending.final_state = close->session;
   end(ending);
@@ -93,7 +94,7 @@ bool PacketChannel::on_close(const wire::PacketHeader& header, ConstBytes packet
 }
 
 void PacketChannel::close(CloseCause cause, const wire::FinalState& final_state) {
-  if (state_ == State::kOpen) {
+  if (is_open()) {
     stop();
   } else if (state_ != State::kConnecting) {
     return;
@@ -102,7 +103,7 @@ void PacketChannel::close(CloseCause cause, const wire::FinalState& final_state)
     return forget();  // a peer that has had a session with us sees this endpoint die
   }
   state_ = State::kClosing;
-  ++table_.closing;
+  ++table_.closing_channels;
   close_reason_ = close_reason_for(cause);
   final_state_ = final_state;
   table_.timers.cancel(*this);
@@ -131,7 +132,7 @@ void PacketChannel::send_close() {
 }
 
 void PacketChannel::fail(const std::exception& error) {
-  if (state_ == State::kOpen || state_ == State::kConnecting) {
+  if (is_open() || state_ == State::kConnecting) {
     end({CloseCause::kLocalFailure, ErrorText::format("given up here: {}", error.what())});
   } else {
     forget();
@@ -144,8 +145,8 @@ void PacketChannel::end(const CloseInfo& ending) {
 }
 
 void PacketChannel::forget() {
-  if (state_ == State::kOpen) stop();
-  if (state_ == State::kClosing) --table_.closing;
+  if (is_open()) stop();
+  if (state_ == State::kClosing) --table_.closing_channels;
   state_ = State::kGone;
   table_.timers.cancel(*this);
   enlist();

@@ -19,7 +19,7 @@
 #include "base/list.hpp"
 #include "base/timer_heap.hpp"
 #include "link/link.hpp"
-#include "link/packet/channel_table.hpp"
+#include "link/packet/shared.hpp"
 #include "reliable/carrier.hpp"
 #include "reliable/idle_timeout.hpp"
 #include "wire/packet.hpp"
@@ -40,6 +40,7 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
 
   uint64_t id() const { return id_; }
   bool answered() const { return answered_; }
+  bool is_open() const { return state_ == State::kOpen; }
   bool gone() const { return state_ == State::kGone; }
 
   void close(CloseCause cause, const wire::FinalState& final_state) final;
@@ -71,7 +72,9 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
     Duration answer_time{};
   };
 
-  PacketChannel(ChannelTable& table, uint64_t id) : table_(table), id_(id) {}
+  PacketChannel(PacketShared& shared, uint64_t id) : table_(shared), id_(id) {
+    ++table_.live_channels;
+  }
 
   // Packets go to this context of the peer from now on. May throw Error.
   virtual void aim(const wire::Address& context) = 0;
@@ -113,7 +116,7 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
     if (!linked()) table_.pending.push_back(*this);
   }
 
-  ChannelTable& table_;
+  PacketShared& table_;
   const uint64_t id_;
   State state_ = State::kConnecting;
   bool announce_ = false;  // the host has yet to hear that the channel is open

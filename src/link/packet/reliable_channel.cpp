@@ -58,7 +58,7 @@ Bytes ReliableChannel::reserve_in_new_batch(size_t least, size_t most) {
 }
 
 void ReliableChannel::push() {
-  if (table_.in_callback || state_ != State::kOpen || !connection_->has_open_batch()) return;
+  if (table_.in_callback || !is_open() || !connection_->has_open_batch()) return;
   const Time now = table_.read_clock();
   const bool close_behind = pushed_in_poll_ == table_.polls && now < hold_until_;
   pushed_in_poll_ = table_.polls;
@@ -74,7 +74,7 @@ void ReliableChannel::push() {
 }
 
 void ReliableChannel::serve() {
-  if (state_ != State::kOpen) return;
+  if (!is_open()) return;
   if (connection_->has_output(table_.now)) table_.read_clock();
   if (std::exchange(announce_, false) ||
       (turn_ended_in_poll_ != table_.polls && connection_->unblocked(table_.now))) {
@@ -87,7 +87,7 @@ void ReliableChannel::serve() {
 
 // Room that is waited for shows in the connection's deadline, so nothing is lost by not asking.
 void ReliableChannel::serve_quietly() {
-  if (state_ != State::kOpen || announce_) return;
+  if (!is_open() || announce_) return;
   holding_ = false;
   connection_->advance(table_.now);
   unlink();
@@ -95,7 +95,7 @@ void ReliableChannel::serve_quietly() {
 }
 
 void ReliableChannel::verify() {
-  if (state_ != State::kOpen) return;
+  if (!is_open()) return;
   connection_->verify(table_.read_clock());
   table_.timers.fire_by(*this, connection_->deadline());
 }
@@ -112,7 +112,7 @@ void ReliableChannel::on_port_unreachable(const wire::PacketHeader& sent) {
     if (state_ == State::kConnecting && !answered_since(sent)) {
       end({CloseCause::kRefused, "nothing listens at its port"});
     }
-  } else if (state_ == State::kOpen) {
+  } else if (is_open()) {
     enlist();
     if (connection_->on_refused(sent.path, table_.now)) {
       end({CloseCause::kRefused,

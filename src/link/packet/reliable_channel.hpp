@@ -29,7 +29,7 @@ class ReliableChannel : public PacketChannel {
   bool receive(const wire::PacketHeader& header, ConstBytes packet,
                const reliable::Reception& reception) {
     enlist();
-    if (state_ == State::kOpen && header.type >= wire::PacketType::kProbe) [[likely]] {
+    if (is_open() && header.type >= wire::PacketType::kProbe) [[likely]] {
       return connection_->receive(header, packet, reception);
     }
     return receive_control(header, packet);

@@ -1,17 +1,53 @@
 #include "link/udp/channel.hpp"
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
+#include <tuple>
 
 #include "base/error.hpp"
 
 namespace weft::link::udp {
+namespace {
+
+// How many leading bytes the two have in common, as far as those may name a subnet.
+size_t affinity(const wire::Address& left, const wire::Address& right) {
+  const auto* end = left.host.begin() + (left.family() == AF_INET ? 3 : 8);
+  return static_cast<size_t>(std::mismatch(left.host.begin(), end, right.host.begin()).first -
+                             left.host.begin());
+}
+
+// Where each route leads, for a peer whose first interface is at `first`.
+std::vector<wire::SocketAddress> destinations(const std::vector<LinkInterface>& interfaces,
+                                              const wire::SocketAddress& first,
+                                              const wire::TransportParameters& peer) {
+  std::vector<wire::SocketAddress> result{first};
+  // Each further interface takes the peer's that looks nearest, and of equals the least used.
+  std::array<size_t, wire::kMaxRoutes> uses{};
+  for (size_t route = 1; route < interfaces.size() && peer.further_count != 0; ++route) {
+    const wire::Address& local = interfaces[route].address;
+    const auto rank = [&](size_t index) {
+      const wire::Address& remote = peer.further[index];
+      return std::tuple(remote.kind == local.kind, affinity(local, remote), ~uses[index]);
+    };
+    size_t best = 0;
+    for (size_t index = 1; index < peer.further_count; ++index) {
+      if (rank(index) > rank(best)) best = index;
+    }
+    ++uses[best];
+    result.push_back(scoped(peer.further[best], interfaces[route].index));
+  }
+  return result;
+}
+
+}  // namespace
 
 void UdpChannel::aim(const wire::Address& context) {
-  outlet_.destinations = {scoped(context, station().sockets.interfaces()[0].index)};
+  outlet_.destinations = {scoped(context, outlet_.interfaces()[0].index)};
 }
 
 void UdpChannel::open(const wire::TransportParameters& terms, Duration round_trip) {
-  outlet_.destinations = station().destinations(outlet_.destinations[0], terms);
+  outlet_.destinations = destinations(outlet_.interfaces(), outlet_.destinations[0], terms);
   connect(outlet_.destinations.size(), terms, round_trip);
   last_error_ = 0;
 }

@@ -7,21 +7,18 @@
 #include "link/packet/reliable_channel.hpp"
 #include "link/udp/socket.hpp"
 #include "link/udp/socket_selector.hpp"
-#include "link/udp/station.hpp"
 
 namespace weft::link::udp {
 
 // One connection on real sockets.
 class UdpChannel final : public packet::ReliableChannel {
  public:
-  UdpChannel(Station& station, uint64_t id)
-      : ReliableChannel(station, id), outlet_(station.sockets) {}
+  UdpChannel(packet::PacketShared& shared, SocketSet& sockets, uint64_t id)
+      : ReliableChannel(shared, id), outlet_(sockets) {}
 
   void on_icmp_error(const IcmpError& error);
 
  private:
-  Station& station() const { return static_cast<Station&>(table_); }
-
   void aim(const wire::Address& context) override;
   void open(const wire::TransportParameters& terms, Duration round_trip) override;
   bool transmit(wire::PathId path, ConstBytes datagrams, size_t stride) override;

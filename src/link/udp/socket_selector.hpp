@@ -24,6 +24,8 @@ class Outlet {
   Outlet& operator=(const Outlet&) = delete;
   ~Outlet() { drop_shortcut(); }
 
+  const std::vector<LinkInterface>& interfaces() const { return sockets_.interfaces(); }
+
   // Returns 0 or an errno.
   int send(wire::PathId path, ConstBytes datagrams, size_t stride, Time now, bool unresponsive);
 

@@ -1,10 +1,14 @@
 #include "link/udp/udp_link.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
-#include <utility>
+#include <cerrno>
 #include <vector>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
+#include "link/packet/admission.hpp"
 #include "link/udp/channel.hpp"
 
 namespace weft::link::udp {
@@ -31,25 +35,58 @@ constexpr Duration kKeepBlocks = 200ms;
 constexpr size_t kIdleBlocks = 2;
 constexpr size_t kMostIcmpErrors = 64;
 
-class Caller final : public packet::UnknownSender {
- public:
-  Caller(Socket& socket, const wire::SocketAddress& address) : socket_(socket), address_(address) {
-    source = wire::Address::from_sockaddr(&address, address.size()).value_or(wire::Address{});
-  }
-  void reply(ConstBytes packet) override { socket_.send(address_, packet, packet.size()); }
+// More in flight than this only pushes the buffers out of the cache.
+constexpr size_t kMostCredit = 4 * kMiB;
 
- private:
-  Socket& socket_;
-  const wire::SocketAddress& address_;
-};
+// Where the MTU is too small for the least of these, each datagram goes in pieces.
+size_t datagram_size(const LinkInterface& interface) {
+  const size_t headers = interface.address.family() == AF_INET ? 28 : 48;
+  return std::clamp(interface.mtu - headers, wire::kSafeDatagram, wire::kMaxDatagram);
+}
+
+std::vector<LinkInterface> checked_interfaces(const LinkOptions& options) {
+  std::vector<LinkInterface> interfaces = options.interfaces;
+  if (interfaces.empty()) throw Error(EINVAL, "the udp link needs an interface");
+  if (interfaces.size() > wire::kMaxRoutes) {
+    log::warn("udp: using the first {} of {} interfaces", wire::kMaxRoutes, interfaces.size());
+    interfaces.resize(wire::kMaxRoutes);
+  }
+  for (LinkInterface& interface : interfaces) {
+    if (!interface.address.with_port(1).complete()) {
+      throw Error(EINVAL, fmt::format("{} is not a host's address", interface.address.host_text()));
+    }
+    if (interface.mtu < net::kLeastMtu) {
+      throw Error(EINVAL,
+                  fmt::format("the MTU of {} is {}, and Weft needs {}",
+                              interface.address.host_text(), interface.mtu, net::kLeastMtu));
+    }
+    if (options.context != 0) interface.address.port = 0;
+  }
+  return interfaces;
+}
+
+// The kernel counts its own overhead against the buffer: over a third, for a frame of 1500 bytes.
+size_t credit_of(const SocketSet& sockets) {
+  return std::min(sockets.listener(0).socket.receive_buffer() / 16 * 9, kMostCredit);
+}
 
 }  // namespace
 
-UdpLink::UdpLink(Host& host, const LinkOptions& options)
+UdpLink::UdpLink(Host& its_host, const LinkOptions& options)
     : Link(kTraits),
-      station_(*this, host, options),
-      hot_(&station_.sockets.listener(0)),
-      buffer_(std::make_unique_for_overwrite<std::array<std::byte, 64 * kKiB>>()) {}
+      PacketShared(*this, its_host, options),
+      sockets_(host.poller(), checked_interfaces(options), options.settings),
+      channels_(*this,
+                [this](uint64_t id) {
+                  return std::make_unique<UdpChannel>(static_cast<PacketShared&>(*this), sockets_,
+                                                      id);
+                }),
+      hot_(&sockets_.listener(0)),
+      buffer_(std::make_unique_for_overwrite<std::array<std::byte, 64 * kKiB>>()) {
+  commons.credit = reliable::CreditShare(credit_of(sockets_));
+  commons.lanes = std::clamp<size_t>(options.settings.udp_paths, 1, wire::kMaxLanes);
+  take_name(sockets_.listener(0).socket.address());
+}
 
 UdpLink::~UdpLink() {
   if (fork_generation_.inherited()) return;
@@ -62,75 +99,76 @@ UdpLink::~UdpLink() {
       counts.probes, counts.pieces, counts.path_failures);
 }
 
-Channel* UdpLink::connect(const wire::Name& peer, const wire::SessionState& state,
-                          Duration timeout) {
-  return station_.connect(peer, state, timeout);
+wire::TransportParameters UdpLink::terms() const {
+  wire::TransportParameters terms{.datagram_size = wire::kMaxDatagram,
+                                  .credit = commons.credit.opening()};
+  for (const LinkInterface& interface : sockets_.interfaces()) {
+    terms.datagram_size =
+        std::min(terms.datagram_size, static_cast<uint16_t>(datagram_size(interface)));
+    if (&interface != &sockets_.interfaces().front()) {
+      terms.further[terms.further_count++] = interface.address;
+    }
+  }
+  return terms;
 }
 
 std::string UdpLink::dial_advice(const wire::Name& peer) {
   if (host_interfaces_.empty())
     host_interfaces_ = net::choose_interfaces(net::describe_interfaces(), {});
-  return net::suggest_subnet(host_interfaces_, station_.name.address, peer.address);
+  return net::suggest_subnet(host_interfaces_, name().address, peer.address);
 }
 
 bool UdpLink::poll() {
-  ++station_.polls;
-  if (polls_to_skip_ != 0 && station_.pending.empty()) {
+  ++polls;
+  if (polls_to_skip_ != 0 && pending.empty()) {
     --polls_to_skip_;
     return false;
   }
-  const Station::Running running(station_);
-  station_.read_clock();
-  bool moved = station_.serve_pending();
+  const Running running(*this);
+  read_clock();
+  bool moved = channels_.serve_pending();
   moved |= read(*hot_, kReadBudget);
-  for (size_t route = 0; station_.sockets.routes() > 1 && route < station_.sockets.routes();
-       ++route) {
-    Port& port = station_.sockets.listener(route);
-    if (&port != hot_ && port.bulk && station_.now - port.last_arrival < kIdle) {
+  for (size_t route = 0; sockets_.routes() > 1 && route < sockets_.routes(); ++route) {
+    Port& port = sockets_.listener(route);
+    if (&port != hot_ && port.bulk && now - port.last_arrival < kIdle) {
       moved |= read(port, kReadBudget);
     }
   }
   if (moved) return true;  // whoever waits for it should not wait for the timers too
-  station_.run_timers();
+  channels_.run_timers();
   relax();
   return false;
 }
 
-void UdpLink::run_timers(Time now) {
-  ++station_.polls;  // an idle link gets no others, and a channel may be waiting for its next turn
-  station_.now = now;
-  const Station::Running running(station_);
-  station_.serve_pending();
+void UdpLink::run_timers(Time time) {
+  ++polls;  // an idle link gets no others, and a channel may be waiting for its next turn
+  now = time;
+  const Running running(*this);
+  channels_.serve_pending();
   if (!hot_->watched()) hot_->on_ready(0);
-  while (Port* port = station_.sockets.ready().pop_front()) {
+  while (Port* port = sockets_.ready().pop_front()) {
     read(*port, kReadBudget);
     if (port->socket.has_icmp_errors()) read_icmp_errors(*port);
   }
-  station_.run_timers();
-  station_.sockets.sweep();
-  const Duration idle = station_.now - station_.last_traffic;
+  channels_.run_timers();
+  sockets_.sweep();
+  const Duration idle = now - last_traffic;
   if (busy() && idle > kIdle && hot_->watch()) set_busy(false);
-  if (idle > kKeepBlocks) station_.commons.blocks.trim(kIdleBlocks);
+  if (idle > kKeepBlocks) commons.blocks.trim(kIdleBlocks);
 }
 
-Time UdpLink::prepare_to_sleep(Time now) {
-  ++station_.polls;
+Time UdpLink::prepare_to_sleep(Time time) {
   polls_awake_ = polls_to_skip_ = 0;
-  station_.now = now;
-  // The host may not be called from here, so a channel that has news for it leaves that to
-  // run_timers.
-  for (packet::PacketChannel& channel : station_.pending) channel.serve_quietly();
-  if (!station_.pending.empty() || !station_.sockets.ready().empty()) return now;
-  const Time next = std::max(station_.timers.next(), now);
+  if (!channels_.prepare_to_sleep(time) || !sockets_.ready().empty()) return now;
+  const Time next = std::max(timers.next(), now);
   if (!hot_->watch()) return std::min<Time>(next, now + 1ms);
-  if (station_.commons.blocks.free_count() <= kIdleBlocks) return next;
+  if (commons.blocks.free_count() <= kIdleBlocks) return next;
   return std::min(next, now + 2 * kKeepBlocks);
 }
 
 // After a poll that found nothing.
 void UdpLink::relax() {
-  polls_to_skip_ =
-      static_cast<size_t>(std::min(station_.now - station_.last_traffic, kIdle) / kIdlePerSkip);
+  polls_to_skip_ = static_cast<size_t>(std::min(now - last_traffic, kIdle) / kIdlePerSkip);
   if (++polls_awake_ >= kPollsBeforeUnwatching && busy()) hot_->unwatch();
 }
 
@@ -138,16 +176,16 @@ bool UdpLink::read(Port& port, size_t budget) {
   Received received;
   bool any = false;
   for (size_t spent = 0; spent < budget; spent += std::max(received.size, kLeastCharge)) {
-    const bool quick = !port.bulk && station_.now - port.seen_empty < kFresh;
+    const bool quick = !port.bulk && now - port.seen_empty < kFresh;
     if (!(quick ? port.socket.receive_quickly(*buffer_, received)
                 : port.socket.receive(*buffer_, received))) {
-      port.seen_empty = station_.now;
+      port.seen_empty = now;
       break;
     }
     any = true;
-    if (!quick) station_.read_clock();
+    if (!quick) read_clock();
     dispatch(port, received);
-    station_.serve_pending();
+    channels_.serve_pending();
     // A short message that was waited for is likely to be alone, and its reader is in a hurry.
     if (quick && !port.bulk && budget == kReadBudget) break;
   }
@@ -155,19 +193,18 @@ bool UdpLink::read(Port& port, size_t budget) {
 }
 
 void UdpLink::dispatch(Port& port, const Received& received) {
-  const reliable::Reception reception{station_.now, station_.now - received.age, port.route,
-                                      received.marked};
+  const reliable::Reception reception{now, now - received.age, port.route, received.marked};
   ConstBytes rest(buffer_->data(), received.size);
   bool frames = false;
   do {
     const auto header = wire::decode_header(rest);
     if (!header) {
-      ++station_.commons.statistics.dropped_datagrams;
+      ++commons.statistics.dropped_datagrams;
       break;
     }
     const ConstBytes packet = rest.first(header->length);
     rest = rest.subspan(header->length);
-    auto* channel = static_cast<UdpChannel*>(station_.find(*header));
+    auto* channel = static_cast<UdpChannel*>(channels_.find(*header));
     bool valid = true;
     if (channel != nullptr) [[likely]] {
       channel->guarded([&] { valid = channel->receive(*header, packet, reception); });
@@ -177,16 +214,16 @@ void UdpLink::dispatch(Port& port, const Received& received) {
     if (valid) {
       frames |= header->type >= wire::PacketType::kData;
     } else {
-      ++station_.commons.statistics.dropped_datagrams;
+      ++commons.statistics.dropped_datagrams;
     }
     // Receive offload may have joined data to it, and the host must first hear that it is open.
-    if (header->type == wire::PacketType::kAccept) station_.serve_pending();
+    if (header->type == wire::PacketType::kAccept) channels_.serve_pending();
   } while (!rest.empty());
   if (!frames) return;
-  station_.note_traffic();
-  port.last_arrival = station_.now;
+  note_traffic();
+  port.last_arrival = now;
   port.bulk = received.size >= wire::kSafeDatagram / 2;
-  const bool listens = &port == &station_.sockets.listener(port.route);
+  const bool listens = &port == &sockets_.listener(port.route);
   if (&port != hot_ && listens && hot_->watch()) {
     hot_ = &port;
     polls_awake_ = 0;
@@ -202,20 +239,22 @@ void UdpLink::read_icmp_errors(Port& port) {
   }
   if (errors.empty()) return;
   // The kernel reports these ahead of the last things that the peer sent before it went.
-  for (size_t route = 0; route < station_.sockets.routes(); ++route) {
-    read(station_.sockets.listener(route), kWholeBuffer);
+  for (size_t route = 0; route < sockets_.routes(); ++route) {
+    read(sockets_.listener(route), kWholeBuffer);
   }
   for (const IcmpError& error : errors) {
-    auto* channel = static_cast<UdpChannel*>(station_.find(error.quoted.connection));
+    auto* channel = static_cast<UdpChannel*>(channels_.find(error.quoted.connection));
     if (channel != nullptr) channel->guarded([&] { channel->on_icmp_error(error); });
   }
-  station_.serve_pending();
+  channels_.serve_pending();
 }
 
 bool UdpLink::on_stranger(Port& port, const wire::SocketAddress& source,
                           const wire::PacketHeader& header, ConstBytes packet) {
-  Caller caller(port.socket, source);
-  return station_.on_stranger(caller, header, packet);
+  const packet::UnknownSender stranger{
+      wire::Address::from_sockaddr(&source, source.size()).value_or(wire::Address{}),
+      [&](ConstBytes reply) { port.socket.send(source, reply, reply.size()); }};
+  return packet::admit(*this, channels_, stranger, header, packet);
 }
 
 }  // namespace weft::link::udp

@@ -6,44 +6,43 @@
 
 #include <array>
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "link/link.hpp"
-#include "link/options.hpp"
-#include "link/udp/station.hpp"
+#include "link/packet/channel_table.hpp"
+#include "link/udp/socket_set.hpp"
 #include "net/interfaces.hpp"
-#include "reliable/carrier.hpp"
 
 namespace weft::link::udp {
 
-class UdpLink final : public Link {
+class UdpLink final : public Link, private packet::PacketShared {
  public:
   // Binds. Throws Error. The host's poller must outlive the link.
-  UdpLink(Host& host, const LinkOptions& options);
+  UdpLink(Host& its_host, const LinkOptions& options);
   ~UdpLink() override;
 
-  wire::Name name() const { return station_.name; }
-  const reliable::Statistics& statistics() const { return station_.commons.statistics; }
-  size_t channel_count() const { return station_.channel_count(); }
+  wire::Name name() const { return PacketShared::name; }
+  const reliable::Statistics& statistics() const { return commons.statistics; }
+  size_t channel_count() const { return live_channels; }
 
   Channel* connect(const wire::Name& peer, const wire::SessionState& state,
-                   Duration timeout) override;
+                   Duration timeout) override {
+    return channels_.connect(peer, state, timeout);
+  }
   bool poll() override;
-  void run_timers(Time now) override;
-  Time prepare_to_sleep(Time now) override;
-  bool settled() const override { return station_.closing == 0; }
+  void run_timers(Time time) override;
+  Time prepare_to_sleep(Time time) override;
+  bool settled() const override { return closing_channels == 0; }
   std::string dial_advice(const wire::Name& peer) override;
 
  private:
-  friend Station;
-
-  void wake() {
+  void note_traffic() override {
+    last_traffic = now;
     set_busy(true);
     polls_to_skip_ = 0;
   }
+  wire::TransportParameters terms() const override;
   bool read(Port& port, size_t budget);
   void dispatch(Port& port, const Received& received);
   void read_icmp_errors(Port& port);
@@ -51,7 +50,8 @@ class UdpLink final : public Link {
   bool on_stranger(Port& port, const wire::SocketAddress& source, const wire::PacketHeader& header,
                    ConstBytes packet);
 
-  Station station_;
+  SocketSet sockets_;
+  packet::ChannelTable channels_;
   std::vector<net::NetworkInterface> host_interfaces_;  // read for the first advice
   Port* hot_;
   size_t polls_to_skip_ = 0;

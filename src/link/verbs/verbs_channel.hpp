@@ -5,8 +5,7 @@
 #include <string>
 
 #include "link/packet/packet_channel.hpp"
-#include "link/verbs/queue/rdma.hpp"
-#include "link/verbs/verbs_link.hpp"
+#include "link/verbs/resources.hpp"
 
 namespace weft::link::verbs {
 
@@ -42,9 +41,13 @@ class VerbsChannel : public Base, protected CopyPath {
   }
 
  protected:
-  VerbsChannel(VerbsLink& link, uint64_t id) : Base(link, id), link_(link) {}
+  VerbsChannel(packet::PacketShared& shared, Equipment& verbs, uint64_t id)
+      : Base(shared, id), link_(verbs) {}
 
-  bool is_open() const { return this->state_ == Base::State::kOpen; }
+  // What is sent from outside a callback would otherwise wait for the next poll.
+  void flush_unless_running() {
+    if (!this->table_.in_callback) link_.mailbox.flush();
+  }
 
   void aim(const wire::Address& context) override { route_ = link_.route_to(context); }
   void serve_soon() final { this->enlist(); }
@@ -60,12 +63,12 @@ class VerbsChannel : public Base, protected CopyPath {
     if (copies_) copies_->advance();
     while (copies_ && copies_->has_news()) {
       const auto [ticket, done] = copies_->take_news();
-      link_.host.on_copied(*this, ticket, done);
+      this->table_.host.on_copied(*this, ticket, done);
     }
     if (copies_ && !copies_->copying() && !copies_->has_windows()) copies_.reset();
   }
 
-  VerbsLink& link_;
+  Equipment& link_;
   Route route_;
   std::unique_ptr<Copies> copies_;  // only while there are windows or copies
 

@@ -1,66 +1,37 @@
 // The link between hosts that have RDMA devices. docs/verbs.md describes it.
 //
-// This is what the two kinds share: a mailbox, the table that opens and ends connections, and the
-// slots for reads and writes. SrdLink is for EFA, and UdLink for the other devices.
-//
-// A completion does not tell the sender's qkey. So a packet that may find no channel, and then
-// needs an answer, is followed by its sender's address.
+// VerbsLink is the common part of SrdLink, for EFA, and UdLink, for the other devices.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <memory>
-
-#include "link/link.hpp"
-#include "link/options.hpp"
 #include "link/packet/channel_table.hpp"
-#include "link/verbs/queue/datagram_qp.hpp"
-#include "link/verbs/queue/rdma.hpp"
-#include "link/verbs/statistics.hpp"
+#include "link/verbs/resources.hpp"
 
 namespace weft::link::verbs {
 
-// A context of another endpoint, as the device knows it.
-struct Route {
-  HandleRef handle;
-  Destination destination;
-};
-
-// Channels use these, so they are made before the table and go after it.
-struct Equipment {
-  Equipment(Host& host, const LinkOptions& options, Mailbox::Service service);
-
-  std::shared_ptr<Device> device;
-  Statistics statistics;
-  CopySlots copy_slots;
-  Mailbox mailbox;
-};
-
-class VerbsLink : public Link, public Equipment, public packet::ChannelTable {
+class VerbsLink : public Link, protected Equipment, protected packet::PacketShared {
  public:
   ~VerbsLink() override;
 
   Channel* connect(const wire::Name& peer, const wire::SessionState& state, Duration timeout) final;
   void run_timers(Time time) final;
   Time prepare_to_sleep(Time time) final;
-  bool settled() const final { return closing == 0; }
+  bool settled() const final { return closing_channels == 0; }
   CacheStats cache_stats() const final;
 
-  // Throws Error.
-  Route route_to(const wire::Address& context);
-
-  // Sends a packet with this context's address after it. Null if no buffer is free.
-  virtual Letter* send_signed(const Route& route, ConstBytes packet);
-
-  // For what is sent from outside a callback, and so would wait for the next poll.
-  void flush_unless_running() {
-    if (!in_callback) mailbox.flush();
-  }
+  using PacketShared::name;
 
  protected:
   // Throws Error. The host's poller must outlive the link.
   VerbsLink(const LinkTraits& traits, Host& its_host, const LinkOptions& options,
-            Mailbox::Service service);
+            Mailbox::Service service, packet::ChannelTable::Factory factory);
+
+  template <class Derived, class Shared>
+  std::unique_ptr<Derived> make_channel(Shared& own, uint64_t id) {
+    return std::make_unique<Derived>(static_cast<PacketShared&>(*this),
+                                     static_cast<Equipment&>(*this), own, id);
+  }
+
+  virtual void send_reply(const Route& route, ConstBytes packet) { send_signed(route, packet); }
 
   // Whether poll has work that no completion will announce.
   virtual bool has_work() const { return false; }
@@ -73,10 +44,12 @@ class VerbsLink : public Link, public Equipment, public packet::ChannelTable {
 
   // The end of a poll.
   void wind_up() {
-    if (!pending.empty()) serve_pending();
+    if (!pending.empty()) channels_.serve_pending();
     mailbox.flush();
     mailbox.restock();
   }
+
+  packet::ChannelTable channels_;  // a derived link clears it before its own members go
 
  private:
   [[gnu::cold]] void on_breakage();

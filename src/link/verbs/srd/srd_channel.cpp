@@ -4,7 +4,6 @@
 #include <cerrno>
 
 #include "base/error.hpp"
-#include "link/verbs/srd/srd_link.hpp"
 
 namespace weft::link::verbs {
 namespace {
@@ -24,21 +23,20 @@ bool is_silence(EfaStatus reason) {
 
 }  // namespace
 
-SrdChannel::SrdChannel(SrdLink& link, uint64_t id)
-    : VerbsChannel(link, id), mark_(static_cast<uint32_t>(id) | 1), timeout_(link.now) {}
+SrdChannel::SrdChannel(packet::PacketShared& shared, Equipment& verbs, SrdShared& srd, uint64_t id)
+    : VerbsChannel(shared, verbs, id),
+      srd_(srd),
+      mark_(static_cast<uint32_t>(id) | 1),
+      timeout_(shared.now) {}
 
 SrdChannel::~SrdChannel() {
-  if (sender_key_ != 0) srd().remove_sender(sender_key_);
+  if (sender_key_ != 0) srd_.remove_sender(sender_key_);
   if (frames_out_ + packets_out_ == 0) return;
   for (Letter& letter : link_.mailbox.letters()) {
     if (letter.sender != this) continue;
     letter.sender = nullptr;
     if (!letter.handle) letter.handle = route_.handle;
   }
-}
-
-SrdLink& SrdChannel::srd() const {
-  return static_cast<SrdLink&>(link_);
 }
 
 Bytes SrdChannel::reserve(size_t /*least*/, size_t most) {
@@ -49,7 +47,7 @@ Bytes SrdChannel::reserve(size_t /*least*/, size_t most) {
 
 Bytes SrdChannel::refuse_room() {
   wants_room_ = true;
-  if (!barred_ && !List<SrdChannel, Starved>::holds(*this)) srd().starved_.push_back(*this);
+  if (!barred_ && !List<SrdChannel, SrdBlockedTag>::holds(*this)) srd_.blocked.push_back(*this);
   return {};
 }
 
@@ -68,16 +66,17 @@ bool SrdChannel::may_send(wire::PacketType type) const {
   const bool in_doubt = unreachable_ || (asks && packets_out_ != 0);
   const size_t eighths = in_doubt ? 1 : (asks ? 4 : 6);
   return packets_out_ < kMostPacketsOut &&
-         srd().packets_out_ < link_.mailbox.letters().size() * eighths / 8;
+         srd_.packets_out < link_.mailbox.letters().size() * eighths / 8;
 }
 
 bool SrdChannel::transmit(wire::PathId /*path*/, ConstBytes packet, size_t /*stride*/) {
   if (!may_send(load<wire::PacketHeader>(packet.data()).type)) return false;
-  Letter* letter = srd().send_signed(route_, packet);
+  Letter* letter = link_.send_signed(route_, packet);
   if (letter == nullptr) return false;
   letter->sender = this;
   ++packets_out_;
-  link_.flush_unless_running();
+  ++srd_.packets_out;
+  flush_unless_running();
   return true;
 }
 
@@ -86,9 +85,8 @@ int SrdChannel::post(const CopyRequest& request) {
 }
 
 void SrdChannel::open(const wire::TransportParameters& terms, Duration /*round_trip*/) {
-  const uint64_t key =
-      SrdLink::sender_key(route_.handle->number, route_.destination.queue_pair, mark_);
-  if (!srd().senders_.try_emplace(key, this).second) {
+  const uint64_t key = sender_key(route_.handle->number, route_.destination.queue_pair, mark_);
+  if (!srd_.senders.try_emplace(key, this).second) {
     throw Error(EEXIST, "two connections with one peer have the same mark");
   }
   sender_key_ = key;
@@ -101,8 +99,8 @@ void SrdChannel::open(const wire::TransportParameters& terms, Duration /*round_t
 }
 
 void SrdChannel::stop() {
-  srd().remove_sender(std::exchange(sender_key_, 0));
-  List<SrdChannel, Starved>::remove(*this);
+  srd_.remove_sender(std::exchange(sender_key_, 0));
+  List<SrdChannel, SrdBlockedTag>::remove(*this);
   copies_.reset();
 }
 
@@ -185,8 +183,8 @@ void SrdChannel::send_returned() {
   }
   if (returned_.empty()) {
     returned_ = {};
-  } else if (!List<SrdChannel, Starved>::holds(*this)) {
-    srd().starved_.push_back(*this);
+  } else if (!List<SrdChannel, SrdBlockedTag>::holds(*this)) {
+    srd_.blocked.push_back(*this);
   }
 }
 
@@ -209,7 +207,7 @@ void SrdChannel::verify() {
 Time SrdChannel::probe_due() const {
   if (!confirmed_) return probed_at_ + kConfirmationRetry;
   const Duration interval =
-      reliable::keep_alive_interval(table_.channel_count(), table_.commons.peer_timeout);
+      reliable::keep_alive_interval(table_.live_channels, table_.commons.peer_timeout);
   return std::max(timeout_.heard() + interval, probed_at_ + interval / 2);
 }
 

@@ -8,6 +8,8 @@
 // - A completed send shows that the peer's device lives, not its process. So silence is probed.
 #pragma once
 
+#include <tsl/robin_map.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -18,17 +20,36 @@
 
 namespace weft::link::verbs {
 
-class SrdLink;
-struct Starved;
+class SrdChannel;
+struct SrdBlockedTag;
 
-class SrdChannel final : public VerbsChannel<packet::PacketChannel>, public ListNode<Starved> {
+// Names the sender of a frame, and is never zero. EFA's queue pair numbers have 16 bits.
+constexpr uint64_t sender_key(uint16_t handle, uint32_t queue_pair, uint32_t mark) {
+  return uint64_t{handle} << 48 | uint64_t{queue_pair & 0xffff} << 32 | mark;
+}
+
+struct SrdShared {
+  void remove_sender(uint64_t key) {
+    senders.erase(key);
+    last_sender = nullptr;
+  }
+
+  tsl::robin_map<uint64_t, SrdChannel*> senders;  // the open channels, by sender_key
+  size_t packets_out = 0;
+  SrdChannel* last_sender = nullptr;
+  uint64_t last_key = 0;
+  List<SrdChannel, SrdBlockedTag> blocked;  // channels that wait for a send buffer
+};
+
+class SrdChannel final : public VerbsChannel<packet::PacketChannel>,
+                         public ListNode<SrdBlockedTag> {
  public:
-  SrdChannel(SrdLink& link, uint64_t id);
+  SrdChannel(packet::PacketShared& shared, Equipment& verbs, SrdShared& srd, uint64_t id);
   ~SrdChannel() override;
 
   Bytes reserve(size_t least, size_t most) override;
   void commit(size_t size) override;
-  void push() override { link_.flush_unless_running(); }
+  void push() override { flush_unless_running(); }
   void verify() override;
   bool drained() const override { return frames_out_ == 0 && returned_.empty(); }
   void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) override;
@@ -57,7 +78,6 @@ class SrdChannel final : public VerbsChannel<packet::PacketChannel>, public List
  private:
   static constexpr uint32_t kKeptForPackets = 8;
 
-  SrdLink& srd() const;
   void open(const wire::TransportParameters& terms, Duration round_trip) override;
   void stop() override;
   void on_open_timer(Time due) override;
@@ -78,6 +98,7 @@ class SrdChannel final : public VerbsChannel<packet::PacketChannel>, public List
   void pause(const Letter& letter);
   void send_returned();
 
+  SrdShared& srd_;
   const uint32_t mark_;
   uint32_t frames_out_ = 0;
   uint32_t packets_out_ = 0;

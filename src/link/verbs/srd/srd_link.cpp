@@ -12,20 +12,11 @@ constexpr int kMostFed = 16;
 }  // namespace
 
 SrdLink::SrdLink(Host& its_host, const LinkOptions& options)
-    : VerbsLink(kSrdTraits, its_host, options, Mailbox::Service::kSrd) {}
+    : VerbsLink(kSrdTraits, its_host, options, Mailbox::Service::kSrd,
+                [this](uint64_t id) { return make_channel<SrdChannel>(srd_, id); }) {}
 
 wire::TransportParameters SrdLink::terms() const {
   return {.datagram_size = static_cast<uint16_t>(device->can().packet_size)};
-}
-
-std::unique_ptr<packet::PacketChannel> SrdLink::make_channel(uint64_t id) {
-  return std::make_unique<SrdChannel>(*this, id);
-}
-
-Letter* SrdLink::send_signed(const Route& route, ConstBytes packet) {
-  Letter* letter = VerbsLink::send_signed(route, packet);
-  if (letter != nullptr) ++packets_out_;
-  return letter;
 }
 
 bool SrdLink::poll() {
@@ -40,7 +31,7 @@ bool SrdLink::poll() {
       copy_slots.on_completion(completion);
     }
   }
-  const bool fed = !starved_.empty() && feed_starved();
+  const bool fed = !srd_.blocked.empty() && feed_starved();
   wind_up();
   return fed || !batch.empty();
 }
@@ -54,16 +45,16 @@ void SrdLink::on_arrival(const ibv_wc& completion) {
     return;
   }
   const uint64_t key = sender_key(completion.slid, completion.src_qp, completion.imm_data);
-  if (key != last_key_ || last_sender_ == nullptr) {
-    const auto found = senders_.find(key);
-    if (found == senders_.end()) {
+  if (key != srd_.last_key || srd_.last_sender == nullptr) {
+    const auto found = srd_.senders.find(key);
+    if (found == srd_.senders.end()) {
       ++commons.statistics.dropped_datagrams;
       return;
     }
-    last_key_ = key;
-    last_sender_ = found->second;
+    srd_.last_key = key;
+    srd_.last_sender = found->second;
   }
-  SrdChannel& channel = *last_sender_;
+  SrdChannel& channel = *srd_.last_sender;
   channel.guarded([&] { channel.on_frame(bytes); });
 }
 
@@ -72,7 +63,7 @@ bool SrdLink::on_packet(const ibv_wc& completion, ConstBytes bytes) {
   if (!header) return false;
   read_clock();
   const ConstBytes packet = bytes.first(header->length);
-  auto* channel = static_cast<SrdChannel*>(find(*header));
+  auto* channel = static_cast<SrdChannel*>(channels_.find(*header));
   if (channel == nullptr) {
     return on_signed_stranger(completion, *header, packet, bytes.subspan(packet.size()));
   }
@@ -89,35 +80,30 @@ void SrdLink::on_sent(const ibv_wc& completion) {
       channel->guarded([&] { channel->on_send_error(letter, completion); });
     }
   }
-  if (letter.mark == 0) --packets_out_;
+  if (letter.mark == 0) --srd_.packets_out;
   mailbox.release(letter);
 }
 
 bool SrdLink::feed_starved() {
   bool any = false;
-  for (int i = 0; i < kMostFed && !starved_.empty(); ++i) {
-    SrdChannel& channel = *starved_.pop_front();
+  for (int i = 0; i < kMostFed && !srd_.blocked.empty(); ++i) {
+    SrdChannel& channel = *srd_.blocked.pop_front();
     if (channel.has_letter()) {
       channel.guarded([&] { channel.serve(); });
       any = true;
     } else {
-      starved_.push_back(channel);
-      if (&starved_.front() == &channel) break;
+      srd_.blocked.push_back(channel);
+      if (&srd_.blocked.front() == &channel) break;
     }
   }
   return any;
 }
 
 bool SrdLink::has_work() const {
-  for (const SrdChannel& channel : starved_) {
+  for (const SrdChannel& channel : srd_.blocked) {
     if (channel.has_letter()) return true;
   }
   return false;
-}
-
-void SrdLink::remove_sender(uint64_t key) {
-  senders_.erase(key);
-  last_sender_ = nullptr;
 }
 
 }  // namespace weft::link::verbs

@@ -6,10 +6,6 @@
 // A send without immediate data is a packet of the handshake, a probe or a probe's answer.
 #pragma once
 
-#include <tsl/robin_map.h>
-
-#include <cstdint>
-
 #include "link/verbs/srd/srd_channel.hpp"
 #include "link/verbs/verbs_link.hpp"
 
@@ -18,33 +14,22 @@ namespace weft::link::verbs {
 class SrdLink final : public VerbsLink {
  public:
   SrdLink(Host& its_host, const LinkOptions& options);
-  ~SrdLink() override { destroy_channels(); }
+  ~SrdLink() override { channels_.clear(); }
 
   bool poll() override;
   wire::TransportParameters terms() const override;
-  Letter* send_signed(const Route& route, ConstBytes packet) override;
 
  private:
-  friend SrdChannel;
-
-  // EFA's queue pair numbers have 16 bits.
-  static uint64_t sender_key(uint16_t handle, uint32_t queue_pair, uint32_t mark) {
-    return uint64_t{handle} << 48 | uint64_t{queue_pair & 0xffff} << 32 | mark;
+  void send_reply(const Route& route, ConstBytes packet) override {
+    if (send_signed(route, packet) != nullptr) ++srd_.packets_out;
   }
-
-  std::unique_ptr<packet::PacketChannel> make_channel(uint64_t id) override;
   bool has_work() const override;
   void on_arrival(const ibv_wc& completion);
   bool on_packet(const ibv_wc& completion, ConstBytes bytes);
   void on_sent(const ibv_wc& completion);
   bool feed_starved();
-  void remove_sender(uint64_t key);
 
-  tsl::robin_map<uint64_t, SrdChannel*> senders_;  // the open channels, by sender_key
-  size_t packets_out_ = 0;
-  SrdChannel* last_sender_ = nullptr;
-  uint64_t last_key_ = 0;              // no key is zero, since no mark is
-  List<SrdChannel, Starved> starved_;  // wait for a buffer
+  SrdShared srd_;
 };
 
 }  // namespace weft::link::verbs

@@ -1,6 +1,7 @@
 #include "link/verbs/ud/ud_channel.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -17,6 +18,13 @@ constexpr Duration kAfterDenial = 10ms;
 constexpr Duration kFirstShunning = 2s;
 constexpr uint8_t kMostShunningDoublings = 7;
 constexpr Duration kShunningsForgotten = 300s;
+
+// A probe that is padded may fill the MTU, and is followed by one that is not.
+bool is_signed(ConstBytes packet) {
+  const wire::PacketType type = load<wire::PacketHeader>(packet.data()).type;
+  return type < wire::PacketType::kProbe || type == wire::PacketType::kPathProbe ||
+         (type == wire::PacketType::kProbe && packet.size() == sizeof(wire::PacketHeader));
+}
 
 }  // namespace
 
@@ -39,15 +47,34 @@ void UdChannel::stop() {
   drop_copies();
 }
 
+// The packet is lost if no buffers are free.
+void UdChannel::send_packet(ConstBytes packet) {
+  std::array<std::byte, wire::kLeastDatagram + sizeof(wire::Address)> whole;  // fits a hello
+  if (is_signed(packet)) {
+    copy_bytes(whole.data(), packet.data(), packet.size());
+    store(&whole[packet.size()], link_.mailbox.address());
+    packet = ConstBytes(whole).first(packet.size() + sizeof(wire::Address));
+  }
+  const auto send_part = [&](ConstBytes part, uint32_t mark) {
+    if (link_.mailbox.free_letters() == 0) return;
+    copy_bytes(link_.mailbox.next_letter().bytes, part.data(), part.size());
+    link_.mailbox.send(route_.destination, part.size(), mark).handle = route_.handle;
+  };
+  if (packet.size() <= mtu_) return send_part(packet, 0);
+  ud_.last_mark += kHalfBits + 1;
+  send_part(packet.first(kLeastMtu), ud_.last_mark | kFirstHalf);
+  send_part(packet.subspan(kLeastMtu), ud_.last_mark | kSecondHalf);
+}
+
 bool UdChannel::transmit(wire::PathId /*path*/, ConstBytes datagrams, size_t stride) {
   const size_t letters = (datagrams.size() + stride - 1) / stride * (stride > mtu_ ? 2 : 1);
   // A batch that could never fit is sent in part, and the rest counts as lost.
   const size_t needed = std::min(letters, link_.mailbox.letters().size() / 2);
   if (link_.mailbox.free_letters() < needed) return false;
   for (size_t offset = 0; offset < datagrams.size(); offset += stride) {
-    ud().send(route_, datagrams.subspan(offset, std::min(stride, datagrams.size() - offset)), mtu_);
+    send_packet(datagrams.subspan(offset, std::min(stride, datagrams.size() - offset)));
   }
-  link_.flush_unless_running();
+  flush_unless_running();
   return true;
 }
 
@@ -72,7 +99,7 @@ CopyPath::Readiness UdChannel::prepare_to_copy() {
   if (!initiator_) {
     if (now < std::max(next_ask_, shunned_until_)) return Readiness::kNot;
     try {
-      initiator_ = ud().pairs.make(*this, ++last_asked_);
+      initiator_ = ud_.pairs.make(*this, ++last_asked_);
       if (!initiator_) do_without_pair("all of FI_WEFT_VERBS_CONNECTIONS are in use");
     } catch (const Error& error) {
       do_without_pair(error.what());
@@ -152,7 +179,7 @@ void UdChannel::on_ask(const wire::Pairing& ask) {
     last_granted_ = ask.serial;
     target_.reset();
     try {
-      std::unique_ptr<RcPair> made = ud().pairs.make(*this, ask.serial);
+      std::unique_ptr<RcPair> made = ud_.pairs.make(*this, ask.serial);
       if (made) made->join(peer_, ask, false);
       target_ = std::move(made);
     } catch (const Error& error) {

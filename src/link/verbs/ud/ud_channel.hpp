@@ -13,14 +13,24 @@
 
 #include "link/packet/reliable_channel.hpp"
 #include "link/verbs/queue/rc_qp.hpp"
-#include "link/verbs/ud/ud_link.hpp"
 #include "link/verbs/verbs_channel.hpp"
 
 namespace weft::link::verbs {
 
+// The low bits of the immediate data of half a packet. The other bits count the packets.
+inline constexpr uint32_t kFirstHalf = 1;
+inline constexpr uint32_t kSecondHalf = 2;
+inline constexpr uint32_t kHalfBits = 3;
+
+struct UdShared {
+  RcPairs pairs;
+  uint32_t last_mark;  // of the last packet that was sent in halves
+};
+
 class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private PairOwner {
  public:
-  UdChannel(UdLink& link, uint64_t id) : VerbsChannel(link, id) {}
+  UdChannel(packet::PacketShared& shared, Equipment& verbs, UdShared& ud, uint64_t id)
+      : VerbsChannel(shared, verbs, id), ud_(ud) {}
   ~UdChannel() override { drop_copies(); }
 
   wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role) override;
@@ -33,7 +43,7 @@ class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private Pa
  private:
   using Step = wire::Pairing::Step;
 
-  UdLink& ud() const { return static_cast<UdLink&>(link_); }
+  void send_packet(ConstBytes packet);
   void aim(const wire::Address& context) override;
   void open(const wire::TransportParameters& terms, Duration round_trip) override;
   void stop() override;
@@ -52,6 +62,7 @@ class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private Pa
   void drop_initiator();
   void drop_copies();
 
+  UdShared& ud_;
   wire::Address peer_;
   uint16_t mtu_ = kLeastMtu;  // of the path, as far as is known
   uint8_t ask_doublings_ = 0;

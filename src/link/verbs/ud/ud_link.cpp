@@ -4,7 +4,6 @@
 
 #include "base/log.hpp"
 #include "base/random.hpp"
-#include "link/verbs/ud/ud_channel.hpp"
 
 namespace weft::link::verbs {
 namespace {
@@ -14,55 +13,19 @@ constexpr LinkTraits kUdTraits{.name = "verbs", .eager_limit = 32 * kKiB, .devic
 // Credit counts bytes, and receives count packets. The shortest packet costs about this much.
 constexpr size_t kCreditPerReceive = 512;
 
-// The low bits of a half's mark. The others count the packets.
-constexpr uint32_t kFirstHalf = 1;
-constexpr uint32_t kSecondHalf = 2;
-constexpr uint32_t kHalfBits = 3;
-
-// A hello, with its sender's address.
-using LongestSigned = std::array<std::byte, wire::kLeastDatagram + sizeof(wire::Address)>;
-
-// A probe that is padded may fill the MTU, and is followed by one that is not.
-bool is_signed(ConstBytes packet) {
-  const wire::PacketType type = load<wire::PacketHeader>(packet.data()).type;
-  return type < wire::PacketType::kProbe || type == wire::PacketType::kPathProbe ||
-         (type == wire::PacketType::kProbe && packet.size() == sizeof(wire::PacketHeader));
-}
-
 }  // namespace
 
 UdLink::UdLink(Host& its_host, const LinkOptions& options)
-    : VerbsLink(kUdTraits, its_host, options, Mailbox::Service::kUd),
-      pairs(*device, mailbox.completions(), statistics, options.settings.verbs_connections),
-      last_mark_(static_cast<uint32_t>(random_u64()) & ~kHalfBits) {
+    : VerbsLink(kUdTraits, its_host, options, Mailbox::Service::kUd,
+                [this](uint64_t id) { return make_channel<UdChannel>(ud_, id); }),
+      ud_{{*device, mailbox.completions(), statistics, options.settings.verbs_connections},
+          static_cast<uint32_t>(random_u64()) & ~kHalfBits} {
   commons.credit = reliable::CreditShare(device->can().receive_depth * kCreditPerReceive);
 }
 
 wire::TransportParameters UdLink::terms() const {
   const size_t size = std::max(device->can().packet_size, wire::kSafeDatagram);
   return {.datagram_size = static_cast<uint16_t>(size), .credit = commons.credit.opening()};
-}
-
-std::unique_ptr<packet::PacketChannel> UdLink::make_channel(uint64_t id) {
-  return std::make_unique<UdChannel>(*this, id);
-}
-
-void UdLink::send(const Route& route, ConstBytes packet, size_t mtu) {
-  LongestSigned whole;
-  if (is_signed(packet)) {
-    copy_bytes(whole.data(), packet.data(), packet.size());
-    store(&whole[packet.size()], mailbox.address());
-    packet = ConstBytes(whole).first(packet.size() + sizeof(wire::Address));
-  }
-  const auto send_part = [&](ConstBytes part, uint32_t mark) {
-    if (mailbox.free_letters() == 0) return;
-    copy_bytes(mailbox.next_letter().bytes, part.data(), part.size());
-    mailbox.send(route.destination, part.size(), mark).handle = route.handle;
-  };
-  if (packet.size() <= mtu) return send_part(packet, 0);
-  last_mark_ += kHalfBits + 1;
-  send_part(packet.first(kLeastMtu), last_mark_ | kFirstHalf);
-  send_part(packet.subspan(kLeastMtu), last_mark_ | kSecondHalf);
 }
 
 bool UdLink::poll() {
@@ -79,7 +42,7 @@ bool UdLink::poll() {
       copy_slots.on_completion(completion);
     }
   }
-  const bool sent = serve_pending();
+  const bool sent = channels_.serve_pending();
   wind_up();
   return sent || !batch.empty();
 }
@@ -122,7 +85,7 @@ bool UdLink::on_packet(const ibv_wc& completion, ConstBytes bytes) {
   const auto header = wire::decode_header(bytes);
   if (!header) return false;
   const ConstBytes packet = bytes.first(header->length);
-  auto* channel = static_cast<UdChannel*>(find(*header));
+  auto* channel = static_cast<UdChannel*>(channels_.find(*header));
   if (channel == nullptr) {
     return on_signed_stranger(completion, *header, packet, bytes.subspan(packet.size()));
   }
@@ -133,7 +96,7 @@ bool UdLink::on_packet(const ibv_wc& completion, ConstBytes bytes) {
                 : channel->receive(*header, packet, {now, now});
   });
   // Data may be next in the batch, and the host must first hear that the channel is open.
-  if (header->type == wire::PacketType::kAccept) serve_pending();
+  if (header->type == wire::PacketType::kAccept) channels_.serve_pending();
   return valid;
 }
 

@@ -1,0 +1,61 @@
+#include "link/packet/shared.hpp"
+
+#include <fmt/core.h>
+
+#include <cerrno>
+
+#include "base/error.hpp"
+#include "base/random.hpp"
+
+namespace weft::link::packet {
+namespace {
+
+constexpr size_t kMostAbandonedIds = 4096;
+
+std::shared_ptr<ContextPorts> joined(std::shared_ptr<ContextPorts> context_ports,
+                                     uint16_t context) {
+  if (!context_ports) context_ports = std::make_shared<ContextPorts>();
+  if (context == 0) {
+    fill_random(std::as_writable_bytes(std::span(context_ports->cookie_secret)));
+  } else if (context >= context_ports->ports.size() || !context_ports->address.complete()) {
+    throw Error(EINVAL, fmt::format("context {} has no endpoint to join", context));
+  }
+  return context_ports;
+}
+
+}  // namespace
+
+PacketShared::PacketShared(Link& its_link, Host& its_host, const LinkOptions& options)
+    : link(its_link),
+      host(its_host),
+      environment(options.environment),
+      context_ports(joined(options.context_ports, options.context)),
+      name{.context = options.context},
+      credentials(context_ports->cookie_secret, options.settings.auth_key,
+                  options.settings.job_key),
+      commons{.credit = reliable::CreditShare(0),
+              .peer_timeout = options.settings.peer_timeout,
+              .lanes = 1,
+              .refusals_end = !options.settings.is_mpi_rank()},
+      now(environment.now()) {}
+
+PacketShared::~PacketShared() {
+  if (name.address.complete()) context_ports->ports[name.context] = 0;
+}
+
+void PacketShared::take_name(const wire::Address& bound) {
+  if (name.context == 0) context_ports->address = bound;
+  name.address = context_ports->address;
+  context_ports->ports[name.context] = bound.context_port() + 1;
+}
+
+void PacketShared::report_abandoned(const wire::Hello& hello) {
+  for (size_t i = 0; i < abandoned_ids_.size(); ++i) {
+    if (abandoned_ids_[i] == hello.header.connection) return;
+  }
+  if (abandoned_ids_.size() == kMostAbandonedIds) abandoned_ids_.pop_front();
+  abandoned_ids_.push_back(hello.header.connection);
+  host.on_connect_abandoned(hello.from);
+}
+
+}  // namespace weft::link::packet

@@ -1,0 +1,72 @@
+// What a link that speaks wire/packet.hpp shares with its channels. The link derives from this.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "base/list.hpp"
+#include "base/ring_queue.hpp"
+#include "base/timer_heap.hpp"
+#include "link/link.hpp"
+#include "link/options.hpp"
+#include "link/packet/credentials.hpp"
+#include "reliable/carrier.hpp"
+
+namespace weft::link::packet {
+
+class PacketChannel;
+
+struct PacketShared {
+  // While this exists the link may call the engine, and will serve `pending` before it returns.
+  class Running {
+   public:
+    explicit Running(PacketShared& shared) : shared_(shared) { shared_.in_callback = true; }
+    Running(const Running&) = delete;
+    Running& operator=(const Running&) = delete;
+    ~Running() { shared_.in_callback = false; }
+
+   private:
+    PacketShared& shared_;
+  };
+
+  Time read_clock() { return now = environment.now(); }
+
+  // Frames are moving, so the link is worth polling.
+  virtual void note_traffic() { last_traffic = now; }
+
+  // What to tell a peer in a handshake.
+  virtual wire::TransportParameters terms() const = 0;
+
+  // Tells the engine of an abandoned hello that has shown the key: once, however often it comes.
+  void report_abandoned(const wire::Hello& hello);
+
+  Link& link;
+  Host& host;
+  const Environment environment;
+  std::shared_ptr<ContextPorts> context_ports;
+  wire::Name name;
+  Credentials credentials;
+  reliable::Commons commons;
+  TimerHeap timers;
+  List<PacketChannel> pending;  // channels with work that no timer is set for
+  Time now;                     // as last read
+  Time last_traffic{};
+  uint64_t polls = 0;
+  size_t live_channels = 0;
+  size_t closing_channels = 0;
+  bool in_callback = false;
+
+ protected:
+  // Throws Error.
+  PacketShared(Link& its_link, Host& its_host, const LinkOptions& options);
+  ~PacketShared();
+
+  // Completes the construction, once the context listens at `bound`.
+  void take_name(const wire::Address& bound);
+
+ private:
+  RingQueue<uint64_t> abandoned_ids_;
+};
+
+}  // namespace weft::link::packet
