@@ -1,4 +1,7 @@
 #include "link/shm/channel.hpp"
+
+#include <numeric>
+
 #include "base/unix_socket.hpp"
 
 namespace weft::link::shm {
@@ -24,6 +27,16 @@ bool is_timed(uint8_t& count, size_t size) {
 }
 
 }  // namespace
+
+const Descriptor& Household::home_memory() {
+  if (home_fd) return home_fd;
+  Descriptor memory = make_memory(sizeof(Home));
+  free_chunks.resize(kChunkCount);
+  std::iota(free_chunks.rbegin(), free_chunks.rend(), 0);
+  home = map<Home>(memory);
+  home_fd = std::move(memory);
+  return home_fd;
+}
 
 void ShmChannel::start(Mapped<Pair> pair, Mapped<Home> peer_home, bool dialled) {
   pair_ = std::move(pair);

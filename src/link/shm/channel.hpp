@@ -33,6 +33,9 @@ struct Borrowing;
 
 // What the channels of one link share.
 struct Household {
+  // Makes the segment at the first call: a job that has no local peers never pays for it.
+  const Descriptor& home_memory();
+
   Host& host;
   Mapped<Home> home;
   std::vector<uint32_t> free_chunks;  // the last one used comes next, as it is still in the cache
@@ -40,6 +43,7 @@ struct Household {
   List<ShmChannel, Starved> starved;  // are owed an on_writable
   Settings::Choice direct_copies = Settings::Choice::kNo;
   DeviceWork device_work;
+  Descriptor home_fd;
 };
 
 class ShmChannel : public Channel,

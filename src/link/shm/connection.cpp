@@ -6,7 +6,6 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "link/shm/shm_link.hpp"
 
 namespace weft::link::shm {
 namespace {
@@ -40,10 +39,10 @@ Mapped<T> map_enclosure(const Descriptor& memory) {
 
 }  // namespace
 
-Connection::Connection(ShmLink& link, Descriptor socket, const wire::Name& peer,
-                       const wire::SessionState& session)
-    : ShmChannel(link.household_),
-      link_(link),
+Connection::Connection(Household& household, ControlShared& control, Descriptor socket,
+                       const wire::Name& peer, const wire::SessionState& session)
+    : ShmChannel(household),
+      control_(control),
       peer_(peer),
       session_(session),
       state_(State::kDialling) {
@@ -51,19 +50,19 @@ Connection::Connection(ShmLink& link, Descriptor socket, const wire::Name& peer,
   send_hello();
 }
 
-Connection::Connection(ShmLink& link, Descriptor socket)
-    : ShmChannel(link.household_), link_(link), state_(State::kAnswering) {
+Connection::Connection(Household& household, ControlShared& control, Descriptor socket)
+    : ShmChannel(household), control_(control), state_(State::kAnswering) {
   socket_ = std::move(socket);
   household_.host.poller().add(socket_.get(), this);
 }
 
 const std::string& Connection::key() const {
-  return key_ == KeyKind::kOwn ? link_.key_ : link_.job_key_;
+  return key_ == KeyKind::kOwn ? control_.key : control_.job_key;
 }
 
 // False if there is none, or it has been tried.
 bool Connection::take_job_key() {
-  return !link_.job_key_.empty() && std::exchange(key_, KeyKind::kJob) == KeyKind::kOwn;
+  return !control_.job_key.empty() && std::exchange(key_, KeyKind::kJob) == KeyKind::kOwn;
 }
 
 std::optional<CloseCause> Connection::check_hello(const Note& hello) {
@@ -73,7 +72,7 @@ std::optional<CloseCause> Connection::check_hello(const Note& hello) {
 
 // False if it has to be tried again: a user may have only so many descriptors on their way.
 bool Connection::greet(Note::Type type, std::initializer_list<const Descriptor*> enclosures) {
-  if (send_note(socket_, make_greeting(type, link_.name_, peer_, key()), enclosures)) return true;
+  if (send_note(socket_, make_greeting(type, control_.name, peer_, key()), enclosures)) return true;
   // If the peer has hung up already, its goodbye may be waiting to be read.
   if (errno == EPIPE || errno == ECONNRESET) return true;
   if (errno != ETOOMANYREFS) throw_errno("greeting a local peer");
@@ -81,7 +80,7 @@ bool Connection::greet(Note::Type type, std::initializer_list<const Descriptor*>
 }
 
 void Connection::send_hello() {
-  if (!socket_ || !greet(Note::Type::kHello, {&link_.home_memory()})) return redial_later();
+  if (!socket_ || !greet(Note::Type::kHello, {&household_.home_memory()})) return redial_later();
   household_.host.poller().add(socket_.get(), this);
 }
 
@@ -89,7 +88,7 @@ void Connection::redial_later() {
   stop(true);
   drop_socket();
   redial_at = Clock::now() + kRedialPause;
-  link_.redialling_.push_back(*this);
+  control_.redialling.push_back(*this);
 }
 
 void Connection::redial() {
@@ -138,26 +137,26 @@ void Connection::on_note(const Letter& letter) {
   }
   if (state_ == State::kAnswering) {
     const auto answer =
-        household_.host.on_connect_request(link_, *this, peer_, letter.note.session);
+        household_.host.on_connect_request(control_.link, *this, peer_, letter.note.session);
     if (!answer) return finish(true);
     send_note(socket_, {.type = Note::Type::kOpen, .session = *answer});
   } else {
     household_.host.on_connected(*this, letter.note.session);
   }
   state_ = State::kOpen;
-  link_.attend_to(*this);
+  control_.activate(*this);
   household_.host.on_writable(*this);
 }
 
 void Connection::on_hello(const Letter& letter) {
   const Note& hello = letter.note;
   if (const auto fault = check_hello(hello)) return fail({*fault, explain(*fault)});
-  if (hello.type != Note::Type::kHello || hello.to != link_.name_ ||
+  if (hello.type != Note::Type::kHello || hello.to != control_.name ||
       !hello.from.address.complete()) {
     return fail({CloseCause::kViolation, "it sent a faulty hello"});
   }
   peer_ = hello.from;
-  const Descriptor& home_memory = link_.home_memory();
+  const Descriptor& home_memory = household_.home_memory();
   const Descriptor pair_memory = make_memory(sizeof(Pair));
   start(map<Pair>(pair_memory), map_enclosure<Home>(letter.enclosures[0]), false);
   if (!greet(Note::Type::kWelcome, {&home_memory, &pair_memory})) finish(true);
@@ -210,7 +209,7 @@ void Connection::finish(bool peer_gone) {
   stop(peer_gone);
   drop_socket();
   ListNode<Redialling>::unlink();
-  link_.bury(*this);
+  control_.finished.push_back(this);
 }
 
 void Connection::drop_socket() {

@@ -9,22 +9,36 @@
 // keeps them from other use until the peer has let go of the socket.
 #pragma once
 
+#include <functional>
+#include <string>
+#include <vector>
+
 #include "link/shm/channel.hpp"
 
 namespace weft::link::shm {
 
-class ShmLink;
-
+class Connection;
 struct Redialling;
+
+// What the connections of one link share.
+struct ControlShared {
+  Link& link;
+  const wire::Name name;
+  const std::string key;
+  const std::string job_key;
+  std::function<void(ShmChannel&)> activate;  // makes the link poll a channel that has opened
+  List<Connection, Redialling> redialling;
+  std::vector<const Connection*> finished;  // freed by the next run_timers, when no call uses them
+};
 
 class Connection final : public ShmChannel, public ListNode<Redialling>, private Watcher {
  public:
   // `socket` is a call that we have made to `peer`, or is empty if that has to be tried again.
-  Connection(ShmLink& link, Descriptor socket, const wire::Name& peer,
-             const wire::SessionState& session);
+  Connection(Household& household, ControlShared& control, Descriptor socket,
+             const wire::Name& peer, const wire::SessionState& session);
 
   // `socket` is a call that we have answered.
-  Connection(ShmLink& link, Descriptor socket);
+  Connection(Household& household, ControlShared& control, Descriptor socket);
 
   void close(CloseCause cause, const wire::FinalState& final_state) override;
 
@@ -53,7 +67,7 @@ class Connection final : public ShmChannel, public ListNode<Redialling>, private
   void finish(bool peer_gone);
   void drop_socket();
 
-  ShmLink& link_;
+  ControlShared& control_;
   wire::Name peer_;
   wire::SessionState session_;  // what a dialler tells the listener
   State state_;

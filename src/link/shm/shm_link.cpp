@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 
+#include <bit>
 #include <cerrno>
-#include <numeric>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -30,6 +30,10 @@ Descriptor copy_of(const Descriptor& original) {
   return Descriptor::open([&] { return fcntl(original.get(), F_DUPFD_CLOEXEC, 0); });
 }
 
+void refuse_caller(const Descriptor& socket) {
+  send_note(socket, {.type = Note::Type::kGoodbye, .cause = CloseCause::kLocalFailure});
+}
+
 }  // namespace
 
 ShmLink::ShmLink(Host& host, const wire::Name& name, const Settings& settings,
@@ -37,9 +41,8 @@ ShmLink::ShmLink(Host& host, const wire::Name& name, const Settings& settings,
     : Link(kTraits),
       household_{.host = host, .direct_copies = settings.shm_direct},
       has_fallback_(has_fallback),
-      name_(name),
-      key_(settings.auth_key),
-      job_key_(settings.job_key),
+      control_{*this, name, settings.auth_key, settings.job_key,
+               [this](ShmChannel& channel) { attend_to(channel); }},
       reservation_(std::move(reservation)),
       listener_(listen_as(name)),
       spare_(copy_of(listener_)) {
@@ -47,31 +50,17 @@ ShmLink::ShmLink(Host& host, const wire::Name& name, const Settings& settings,
   host.poller().add(listener_.get(), this);
 }
 
-const Descriptor& ShmLink::home_memory() {
-  if (home_memory_) return home_memory_;
-  Descriptor memory = make_memory(sizeof(Home));
-  household_.free_chunks.resize(kChunkCount);
-  std::iota(household_.free_chunks.rbegin(), household_.free_chunks.rend(), 0);
-  household_.home = map<Home>(memory);
-  home_memory_ = std::move(memory);
-  return home_memory_;
-}
-
 template <class... Args>
 Connection& ShmLink::add_connection(Args&&... args) {
   // Room is made first: once a connection is in the poller, nothing may fail.
-  if (buried_.capacity() <= connections_.size()) {
+  if (control_.finished.capacity() <= connections_.size()) {
     connections_.reserve(2 * (connections_.size() + 1));
-    buried_.reserve(2 * (connections_.size() + 1));
+    control_.finished.reserve(2 * (connections_.size() + 1));
   }
-  auto connection = std::make_unique<Connection>(*this, std::forward<Args>(args)...);
+  auto connection = std::make_unique<Connection>(household_, control_, std::forward<Args>(args)...);
   Connection& result = *connection;
   connections_.try_emplace(&result, std::move(connection));
   return result;
-}
-
-void ShmLink::bury(Connection& connection) {
-  buried_.push_back(&connection);
 }
 
 Channel* ShmLink::connect(const wire::Name& peer, const wire::SessionState& state,
@@ -91,15 +80,14 @@ void ShmLink::on_ready(uint32_t /*events*/) {
     }
     if (!unix_socket::peer_of_same_user(socket)) {
       // The caller saw the user that we were when we began to listen. This sends it to the network.
-      send_note(socket, {.type = Note::Type::kGoodbye, .cause = CloseCause::kLocalFailure});
+      refuse_caller(socket);
       continue;
     }
     try {
       if (has_fallback_) require_spare(socket);
       add_connection(std::move(socket));
     } catch (const Error& error) {
-      if (socket)
-        send_note(socket, {.type = Note::Type::kGoodbye, .cause = CloseCause::kLocalFailure});
+      if (socket) refuse_caller(socket);
       log::warn("refused a local peer: {}", error.what());
     }
   }
@@ -110,7 +98,7 @@ void ShmLink::turn_away() {
   spare_.reset();
   if (const Descriptor socket = unix_socket::accept(listener_)) {
     log::warn("refused a local peer: no file descriptor is left (see ulimit -n)");
-    send_note(socket, {.type = Note::Type::kGoodbye, .cause = CloseCause::kLocalFailure});
+    refuse_caller(socket);
   } else if (errno == EMFILE || errno == ENFILE) {
     // Another thread has taken the spare. Only closing the listener still ends the callers' wait.
     log::warn("no more local peers are taken: no file descriptor is left (see ulimit -n)");
@@ -201,18 +189,18 @@ void ShmLink::run_timers(Time now) {
   }
 
   household_.device_work.run_timers(now);
-  while (!redialling_.empty() && redialling_.front().redial_at <= now) {
-    redialling_.pop_front()->redial();
+  while (!control_.redialling.empty() && control_.redialling.front().redial_at <= now) {
+    control_.redialling.pop_front()->redial();
   }
-  for (const Connection* connection : buried_) connections_.erase(connection);
-  buried_.clear();
+  for (const Connection* connection : control_.finished) connections_.erase(connection);
+  control_.finished.clear();
   if (connections_.empty()) set_busy(false);
 }
 
 Time ShmLink::prepare_to_sleep(Time now) {
-  Time deadline = redialling_.empty() ? kNever : redialling_.front().redial_at;
+  Time deadline = control_.redialling.empty() ? kNever : control_.redialling.front().redial_at;
   deadline = std::min(deadline, household_.device_work.next_deadline(now));
-  if (!buried_.empty()) return now;
+  if (!control_.finished.empty()) return now;
   if (!busy()) return deadline;
 
   asleep_ = true;

@@ -7,8 +7,6 @@
 
 #include <array>
 #include <memory>
-#include <string>
-#include <vector>
 
 #include "base/settings.hpp"
 #include "link/shm/connection.hpp"
@@ -31,17 +29,11 @@ class ShmLink final : public Link, private Watcher {
   bool settled() const override { return true; }
 
  private:
-  friend class Connection;
-
   void on_ready(uint32_t events) override;
   void turn_away();
 
-  // Made at the first connection: a job that has no local peers never pays for it.
-  const Descriptor& home_memory();
-
   template <class... Args>
   Connection& add_connection(Args&&... args);
-  void bury(Connection& connection);
 
   void attend_to(ShmChannel& channel);
   void neglect(ShmChannel& channel, Time now);
@@ -53,22 +45,16 @@ class ShmLink final : public Link, private Watcher {
   List<ShmChannel, Reading> attended_;
   std::array<List<ShmChannel, Reading>, kDoorbellBits> neglected_;
   List<ShmChannel, Doubtful> doubtful_;  // are due a second look, soonest first
-  List<Connection, Redialling> redialling_;
   unsigned next_bit_ = 0;
   unsigned next_sweep_ = 0;
   bool asleep_ = false;
 
   const bool has_fallback_;
-  const wire::Name name_;
-  const std::string key_;
-  const std::string job_key_;
+  ControlShared control_;
   Descriptor reservation_;
   Descriptor listener_;
   Descriptor spare_;  // given up to turn a caller away when descriptors run out
-  Descriptor home_memory_;
   tsl::robin_pg_map<const Connection*, std::unique_ptr<Connection>> connections_;
-  std::vector<const Connection*>
-      buried_;  // freed at the next run_timers, when no call is using them
 };
 
 }  // namespace weft::link::shm
