@@ -182,7 +182,7 @@ class Host {
   // A copy that was under way is done, or has failed.
   virtual void on_copied(Channel& channel, uint32_t ticket, bool done) = 0;
 
-  virtual void on_closed(Channel& channel, const CloseInfo& ending) = 0;
+  virtual void on_closed(Channel& channel, const CloseInfo& close_info) = 0;
 
   // The channel has made no progress for kLongStall, and goes on trying. `trouble` may be empty.
   virtual void on_stalled(Channel& /*channel*/, std::string_view /*trouble*/) {}

@@ -23,7 +23,7 @@ inline constexpr Duration kAckDelay = 30us;
 // peer counts as gone once that has been said for this long, with nothing heard in between.
 inline constexpr Duration kRefusalTimeout = 600ms;
 
-class Carrier {
+class PacketIo {
  public:
   // Sends datagrams that lie end to end, each `stride` long but the last. False if there is no room
   // for them just now. Any other failure counts as loss.
@@ -33,11 +33,11 @@ class Carrier {
   virtual void deliver(ConstBytes frame) = 0;
 
  protected:
-  ~Carrier() = default;
+  ~PacketIo() = default;
 };
 
 // How a packet came.
-struct Reception {
+struct RxInfo {
   Time now;
   Time arrived;         // at this host, which may be well before anyone looked
   uint8_t route = 0;    // the interface
@@ -53,12 +53,12 @@ struct Statistics {
   uint64_t marked_datagrams = 0;
   uint64_t acks = 0;  // that rode on nothing
   uint64_t probes = 0;
-  uint64_t pieces = 0;
+  uint64_t fragments = 0;
   uint64_t path_failures = 0;
 };
 
 // What the connections of one link share. It outlives them.
-struct Commons {
+struct LinkState {
   CreditShare credit;
   Duration peer_timeout;  // zero: never
   size_t lanes;

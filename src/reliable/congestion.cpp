@@ -19,12 +19,12 @@ constexpr Duration duration(double nanoseconds) {
 constexpr double kPacket = 1500;  // the unit of growth, whatever the MTU
 constexpr double kFirstWindow = 32 * kKiB;
 constexpr double kLeastWindow = kPacket / 8;
-constexpr double kStarvedWindow = 4 * kPacket;
+constexpr double kSmallWindow = 4 * kPacket;
 constexpr double kMostWindow = 256 * kMiB;
 
 // The target is this and 1/32 of the least round trip. Loss can lower it to a tenth of that.
 constexpr double kTargetDelay = nanoseconds(200us);
-constexpr double kLeastBoldness = 0.1;
+constexpr double kMinTargetScale = 0.1;
 constexpr double kBurstTimePerByte = 0.75;
 constexpr double kRoundsToRecover = 256;
 
@@ -39,13 +39,13 @@ constexpr double kCompetingGrowth = 0.6 * kPacket;
 
 // A rival that has backed off twice holds half of what it did. One that never does is not pressed
 // for more than a few losses.
-constexpr double kRetreat = 0.85;
-constexpr int kClaimRetreats = 2;
+constexpr double kCompetitorBackoff = 0.85;
+constexpr int kClaimBackoffs = 2;
 constexpr int kClaimLosses = 16;
 
 constexpr Duration kBasePeriod = 30s;
-constexpr Duration kRivalMemory = 1s;
-constexpr Duration kTimeToSuspectRival = 50ms;
+constexpr Duration kCompetitorMemory = 1s;
+constexpr Duration kTimeToSuspectCompetitor = 50ms;
 constexpr int kMostPauseDoublings = 4;
 
 // Timers are no finer than this, so pacing lets this much go at once.
@@ -68,11 +68,11 @@ double Congestion::full_target() const {
 
 // A burst delays its own last packet, in the sender's kernel if nowhere else.
 double Congestion::least_target() const {
-  return kLeastBoldness * full_target() + kBurstTimePerByte * std::min(window_ / 3, 64.0 * kKiB);
+  return kMinTargetScale * full_target() + kBurstTimePerByte * std::min(window_ / 3, 64.0 * kKiB);
 }
 
 double Congestion::target() const {
-  return std::max(full_target() * boldness_, least_target());
+  return std::max(full_target() * target_scale_, least_target());
 }
 
 // A burst that took longer than the target to drain would be taken for a queue.
@@ -83,9 +83,9 @@ size_t Congestion::burst() const {
 
 void Congestion::on_sent(size_t bytes, Time now) {
   if (!measured_) return;
-  const double allowed = static_cast<double>(window()) * (1.25 + haste_);
-  release_ = std::max(release_, now - duration(kPacingSlack)) +
-             duration(static_cast<double>(bytes) * total_ / allowed);
+  const double allowed = static_cast<double>(window()) * (1.25 + ramp_gain_);
+  next_send_ = std::max(next_send_, now - duration(kPacingSlack)) +
+               duration(static_cast<double>(bytes) * total_ / allowed);
 }
 
 void Congestion::on_round_trip(Duration network, Duration total, Time now) {
@@ -100,7 +100,7 @@ void Congestion::on_round_trip(Duration network, Duration total, Time now) {
   network_ += (steady - network_) * weight;
   // It sets the pace, so a start that found the peer asleep must not be slow for long.
   const double change = std::max(nanoseconds(total), sample) - total_;
-  total_ += change * (haste_ > 0 && change < -total_ / 2 ? 0.5 : weight);
+  total_ += change * (ramp_gain_ > 0 && change < -total_ / 2 ? 0.5 : weight);
   choose_mode(now);
   pause_if_due(now);
 }
@@ -117,48 +117,49 @@ void Congestion::track_base(double network, Time now) {
 }
 
 void Congestion::choose_mode(Time now) {
-  if (mode_ == Mode::kYielding) return watch_for_rival(now);
+  if (mode_ == Mode::kYielding) return detect_competitor(now);
   const bool after_pause = now > resumed_ && now < resumed_ + duration(total_);
   // A least round trip that has just fallen was measured behind the rival, and may still be.
   if (steady_pauses_ != 0 && (after_pause ? delay_ : network_ - base_) < full_target() / 2) {
     mode_ = Mode::kYielding;
-    rival_window_ = window_;
-    rival_seen_ = now;
-    boldness_ = haste_ = 1;
+    competing_window_ = window_;
+    competitor_seen_ = now;
+    target_scale_ = ramp_gain_ = 1;
     resize(std::min(window_, kFirstWindow / 2));
   } else if (mode_ == Mode::kClaiming) {
     watch_claim();
   }
 }
 
-void Congestion::watch_for_rival(Time now) {
+void Congestion::detect_competitor(Time now) {
   // Senders that all yield keep the delay below this, however many they are.
   if (network_ - base_ < 2 * full_target()) {
-    crowded_since_ = kNever;
-    uncrowded_window_ = window_;
+    queue_high_since_ = kNever;
+    window_near_target_ = window_;
     return;
   }
-  if (window_ > std::max(uncrowded_window_ / 3, kStarvedWindow)) return;  // it may be our own
-  crowded_since_ = std::min(crowded_since_, now);
-  const bool known_rival = now - rival_seen_ < kRivalMemory;
-  const Duration patience = known_rival ? kTimeToSuspectRival / 4 : kTimeToSuspectRival;
-  if (now - crowded_since_ < std::max(patience, duration(4 * network_))) return;
-  crowded_since_ = kNever;
-  haste_ = 0;
+  if (window_ > std::max(window_near_target_ / 3, kSmallWindow)) return;  // it may be our own
+  queue_high_since_ = std::min(queue_high_since_, now);
+  const bool known_competitor = now - competitor_seen_ < kCompetitorMemory;
+  const Duration min_wait =
+      known_competitor ? kTimeToSuspectCompetitor / 4 : kTimeToSuspectCompetitor;
+  if (now - queue_high_since_ < std::max(min_wait, duration(4 * network_))) return;
+  queue_high_since_ = kNever;
+  ramp_gain_ = 0;
   paused_ = now;
   mode_ = Mode::kClaiming;
   claim_ = {.round_trip = network_};
-  resize(std::max({known_rival ? rival_window_ / 2 : 0, window_, kStarvedWindow}));
+  resize(std::max({known_competitor ? competing_window_ / 2 : 0, window_, kSmallWindow}));
 }
 
 // We do not back off while claiming, so a queue that shrinks is the rival's doing.
 void Congestion::watch_claim() {
   // A window this small cannot be what has lengthened the queue.
-  if (window_ < 8 * kStarvedWindow) claim_.round_trip = std::max(claim_.round_trip, network_);
+  if (window_ < 8 * kSmallWindow) claim_.round_trip = std::max(claim_.round_trip, network_);
   if (network_ >= 2 * claim_.round_trip) mode_ = Mode::kCompeting;
   claim_.peak_round_trip = std::max(claim_.peak_round_trip, network_);
-  if (claim_.overflowed && network_ < kRetreat * claim_.peak_round_trip) {
-    ++claim_.retreats;
+  if (claim_.overflowed && network_ < kCompetitorBackoff * claim_.peak_round_trip) {
+    ++claim_.competitor_backoffs;
     claim_.peak_round_trip = 0;
     claim_.overflowed = false;
   }
@@ -167,7 +168,7 @@ void Congestion::watch_claim() {
 void Congestion::pause_if_due(Time now) {
   const double usual_delay = network_ - base_;
   if (std::max(delay_, usual_delay) < 0.75 * full_target()) return;
-  Duration interval = kRivalMemory;
+  Duration interval = kCompetitorMemory;
   if (mode_ == Mode::kYielding) {
     // A sudden fall may be another sender's pause. Joining it empties the queue for both.
     const bool falling = delay_ < usual_delay - full_target() / 4;
@@ -175,11 +176,11 @@ void Congestion::pause_if_due(Time now) {
   }
   if (now - paused_ < interval) return;
   paused_ = now;
-  chance_to_measure_ = true;
+  rtt_probe_due_ = true;
   if (steady_pauses_ < kMostPauseDoublings) ++steady_pauses_;
   const double hidden_queue = std::min(base_, 4 * full_target());
-  release_ = std::max(release_, now + duration(std::max(delay_, usual_delay) + hidden_queue));
-  resumed_ = release_;
+  next_send_ = std::max(next_send_, now + duration(std::max(delay_, usual_delay) + hidden_queue));
+  resumed_ = next_send_;
 }
 
 void Congestion::on_delivered(size_t bytes, size_t in_flight) {
@@ -204,18 +205,18 @@ void Congestion::on_delivered(size_t bytes, size_t in_flight) {
 
 double Congestion::yielding_growth(double bytes) {
   const double rounds = std::min(bytes / window_, 1.0);
-  boldness_ = std::min(boldness_ + rounds / kRoundsToRecover, 1.0);
+  target_scale_ = std::min(target_scale_ + rounds / kRoundsToRecover, 1.0);
   const double goal = target();
   if (delay_ > goal / 2) {
-    haste_ = calm_bytes_ = 0;
-  } else if (haste_ == 0) {
-    calm_bytes_ += bytes;
-    if (calm_bytes_ > 4 * window_) haste_ = 0.25;
+    ramp_gain_ = bytes_since_queue_ = 0;
+  } else if (ramp_gain_ == 0) {
+    bytes_since_queue_ += bytes;
+    if (bytes_since_queue_ > 4 * window_) ramp_gain_ = 0.25;
   }
   const double error = kGain * (goal - delay_) / std::max(total_, base_ + delay_);
-  const double gain = std::clamp(haste_ > 0 ? std::max(error, haste_) : error, -0.5, 1.0);
+  const double gain = std::clamp(ramp_gain_ > 0 ? std::max(error, ramp_gain_) : error, -0.5, 1.0);
   // The constant fades as the delay nears twice the target, so that no crowd can push it past.
-  const double constant = kPacket * boldness_ * std::clamp(2 - delay_ / goal, 0.0, 1.0);
+  const double constant = kPacket * target_scale_ * std::clamp(2 - delay_ / goal, 0.0, 1.0);
   return rounds * (gain * window_ + std::min(constant, window_));
 }
 
@@ -226,7 +227,7 @@ void Congestion::on_marked(size_t bytes, Time now) {
   }
   // As in DCTCP, the window halves in a round trip in which everything is marked.
   if (mode_ == Mode::kYielding) resize(window_ - std::min(static_cast<double>(bytes), window_) / 2);
-  haste_ = calm_bytes_ = 0;
+  ramp_gain_ = bytes_since_queue_ = 0;
 }
 
 void Congestion::on_lost(size_t bytes, Time sent, Time now) {
@@ -239,9 +240,9 @@ void Congestion::on_lost(size_t bytes, Time sent, Time now) {
 void Congestion::back_off(Time now) {
   backed_off_ = now;
   undo_window_ = window_;
-  undo_boldness_ = boldness_;
+  undo_target_scale_ = target_scale_;
   if (mode_ != Mode::kYielding) {
-    if (mode_ == Mode::kClaiming && claim_.retreats < kClaimRetreats &&
+    if (mode_ == Mode::kClaiming && claim_.competitor_backoffs < kClaimBackoffs &&
         ++claim_.losses < kClaimLosses) {
       claim_.overflowed = true;
       return;
@@ -252,8 +253,9 @@ void Congestion::back_off(Time now) {
   }
   const bool heavy = loss_rate_ > kHeavyLoss;
   if (!heavy && delay_ < least_target()) return;
-  boldness_ = std::max(kBackOff * std::min(boldness_, delay_ / full_target()), kLeastBoldness);
-  haste_ = calm_bytes_ = 0;
+  target_scale_ =
+      std::max(kBackOff * std::min(target_scale_, delay_ / full_target()), kMinTargetScale);
+  ramp_gain_ = bytes_since_queue_ = 0;
   const double excess = std::max(delay_ - target(), 0.0) / std::max(total_, base_ + delay_);
   resize(window_ * (heavy ? 0.5 : std::max(1 - excess, kBackOff)));
 }
@@ -261,7 +263,7 @@ void Congestion::back_off(Time now) {
 void Congestion::undo() {
   if (undo_window_ == 0) return;
   window_ = std::max(window_, undo_window_);
-  boldness_ = std::max(boldness_, undo_boldness_);
+  target_scale_ = std::max(target_scale_, undo_target_scale_);
   loss_rate_ = undo_window_ = 0;
 }
 
@@ -269,8 +271,8 @@ void Congestion::on_idle() {
   if (window_ > 4 * kFirstWindow) window_ = 4 * kFirstWindow;
   window_ = std::max(window_, kFirstWindow);
   mode_ = Mode::kYielding;
-  crowded_since_ = kNever;
-  boldness_ = haste_ = 1;
+  queue_high_since_ = kNever;
+  target_scale_ = ramp_gain_ = 1;
   loss_rate_ = 0;
 }
 

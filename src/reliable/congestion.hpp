@@ -36,13 +36,13 @@ class Congestion {
   size_t burst() const;
 
   // When pacing lets the next burst go.
-  Time release() const { return release_; }
+  Time next_send_time() const { return next_send_; }
 
   // The share of what is in flight that is on the wire, not waiting in a queue or a host.
   double wire_share() const { return base_ < total_ ? base_ / total_ : 1; }
 
   // True once after each pause. A short packet sent then finds the queue at its emptiest.
-  bool take_chance_to_measure() { return std::exchange(chance_to_measure_, false); }
+  bool take_rtt_probe_due() { return std::exchange(rtt_probe_due_, false); }
 
   void on_sent(size_t bytes, Time now);
 
@@ -65,8 +65,8 @@ class Congestion {
     double round_trip;  // before we added to it
     double peak_round_trip;
     uint8_t losses;
-    uint8_t retreats;  // of the rival
-    bool overflowed;   // since the last of those
+    uint8_t competitor_backoffs;  // of the rival
+    bool overflowed;              // since the last of those
   };
 
   double full_target() const;
@@ -75,7 +75,7 @@ class Congestion {
   double yielding_growth(double bytes);
   void track_base(double network, Time now);
   void choose_mode(Time now);
-  void watch_for_rival(Time now);
+  void detect_competitor(Time now);
   void watch_claim();
   void pause_if_due(Time now);
   void back_off(Time now);
@@ -89,25 +89,25 @@ class Congestion {
   double total_;        // smoothed
   double last_network_;
   double delay_ = 0;
-  double boldness_ = 1;          // scales the target
-  double haste_ = 1;             // the least growth per round trip, while no queue is in sight
-  double calm_bytes_ = 0;        // delivered since one was
-  double loss_rate_ = 0;         // smoothed
-  double rival_window_ = 0;      // the window when competing last ended
-  double uncrowded_window_ = 0;  // when the delay was last near the target
+  double target_scale_ = 1;        // scales the target
+  double ramp_gain_ = 1;           // the least growth per round trip, while no queue is in sight
+  double bytes_since_queue_ = 0;   // delivered since one was
+  double loss_rate_ = 0;           // smoothed
+  double competing_window_ = 0;    // the window when competing last ended
+  double window_near_target_ = 0;  // when the delay was last near the target
   double undo_window_ = 0;
-  double undo_boldness_ = 0;
+  double undo_target_scale_ = 0;
   Claim claim_{};
-  Time release_{};
+  Time next_send_{};
   Time backed_off_{};
   Time period_end_;
-  Time crowded_since_ = kNever;
-  Time rival_seen_{};
+  Time queue_high_since_ = kNever;
+  Time competitor_seen_{};
   Time paused_{};
   Time resumed_{};
   Mode mode_ = Mode::kYielding;
   uint8_t steady_pauses_ = 0;  // since the least round trip last fell
-  bool chance_to_measure_ = true;
+  bool rtt_probe_due_ = true;
   bool measured_ = false;
 };
 

@@ -15,48 +15,47 @@ constexpr Duration kIdle = 250ms;
 constexpr Duration kFreshProbe = 10ms;
 
 // Sequences start high so that one from before the start does not wrap below zero.
-uint64_t first_sequence(const NegotiatedParameters& agreement) {
-  return uint64_t{1} << 32 | agreement.first_sequence;
+uint64_t first_sequence(const NegotiatedParameters& negotiated) {
+  return uint64_t{1} << 32 | negotiated.first_sequence;
 }
 
 }  // namespace
 
-Connection::Connection(Commons& commons, Carrier& carrier, const NegotiatedParameters& agreement,
+Connection::Connection(LinkState& state, PacketIo& io, const NegotiatedParameters& negotiated,
                        Time now)
-    : commons_(commons),
-      carrier_(carrier),
-      id_(agreement.connection),
-      receiver_(commons, first_sequence(agreement)),
-      sender_(commons, carrier, receiver_, agreement, first_sequence(agreement), now),
+    : state_(state),
+      io_(io),
+      id_(negotiated.connection),
+      receiver_(state, first_sequence(negotiated)),
+      sender_(state, io, receiver_, negotiated, first_sequence(negotiated), now),
       timeout_(now),
       last_frame_(now) {
-  ++commons_.connections;
+  ++state_.connections;
 }
 
-bool Connection::receive(const wire::PacketHeader& header, ConstBytes packet,
-                         const Reception& reception) {
-  const bool owed_nothing = !sender_.has_unacknowledged();
+bool Connection::receive(const wire::PacketHeader& header, ConstBytes packet, const RxInfo& rx) {
+  const bool all_acknowledged = !sender_.has_unacknowledged();
   const uint64_t acknowledged_before = sender_.first_unacknowledged();
   bool valid = false;
   switch (header.type) {
     case wire::PacketType::kData:
     case wire::PacketType::kUrgentData:
-      valid = receive_data(header, packet, reception);
+      valid = receive_data(header, packet, rx);
       break;
     case wire::PacketType::kAck: {
       const auto ack = wire::decode_ack(packet);
-      valid = ack && sender_.on_ack(*ack, reception);
+      valid = ack && sender_.on_ack(*ack, rx);
       break;
     }
     case wire::PacketType::kProbe:
-      receiver_.on_packet(header, reception);
+      receiver_.on_packet(header, rx);
       valid = true;
       break;
     case wire::PacketType::kPathProbe:
-      valid = receive_path_probe(packet, reception);
+      valid = receive_path_probe(packet, rx);
       break;
     case wire::PacketType::kFragment:
-      valid = receive_piece(packet, reception);
+      valid = receive_fragment(packet, rx);
       break;
     default:
       break;
@@ -64,20 +63,20 @@ bool Connection::receive(const wire::PacketHeader& header, ConstBytes packet,
   if (!valid) return false;
   refused_since_ = kNever;
   last_type_ = header.type;
-  if (owed_nothing || sender_.first_unacknowledged() != acknowledged_before) {
-    timeout_.on_heard(reception.now);
+  if (all_acknowledged || sender_.first_unacknowledged() != acknowledged_before) {
+    timeout_.on_heard(rx.now);
   }
   return true;
 }
 
-bool Connection::receive_path_probe(ConstBytes packet, const Reception& reception) {
+bool Connection::receive_path_probe(ConstBytes packet, const RxInfo& rx) {
   const auto probe = wire::decode_path_probe(packet);
   if (!probe) return false;
-  receiver_.on_packet(probe->header, reception);
+  receiver_.on_packet(probe->header, rx);
   if (probe->answer_on != wire::PathId::kNone) {
     if (paths().may_have(probe->answer_on)) receiver_.on_answer_heard(probe->answer_on);
-  } else if (reception.now - reception.arrived < kFreshProbe) {
-    answer_on_every_path(reception.now);
+  } else if (rx.now - rx.arrived < kFreshProbe) {
+    answer_on_every_path(rx.now);
   }
   return true;
 }
@@ -89,8 +88,8 @@ void Connection::answer_on_every_path(Time now) {
   const size_t length = receiver_.write_ack(id_, packet, now);
   const auto answer_on = [&](wire::PathId path) {
     store(&packet[offsetof(wire::PacketHeader, path)], path);
-    carrier_.transmit(path, {packet.data(), length}, length);
-    ++commons_.statistics.acks;
+    io_.transmit(path, {packet.data(), length}, length);
+    ++state_.statistics.acks;
   };
   answer_on(usual);
   for (size_t route = 0; route < paths().routes().size(); ++route) {
@@ -104,34 +103,34 @@ void Connection::answer_on_every_path(Time now) {
 bool Connection::on_refused(wire::PathId path, Time now) {
   const bool everywhere = sender_.recovery().on_refused(path, now);
   if (sender_.recovery().refused()) refused_since_ = std::min(refused_since_, now);
-  return everywhere && commons_.refusals_end && now - refused_since_ >= kRefusalTimeout;
+  return everywhere && state_.refusals_end && now - refused_since_ >= kRefusalTimeout;
 }
 
 bool Connection::receive_data(const wire::PacketHeader& header, ConstBytes packet,
-                              const Reception& reception) {
+                              const RxInfo& rx) {
   if (packet.size() < sizeof(wire::DataHeader)) return false;
   const auto data = load<wire::DataHeader>(packet.data());
   const ConstBytes frames = packet.subspan(sizeof data);
   if (!wire::valid_frames(frames) || !receiver_.plausible(data.sequence) ||
-      !sender_.on_riding_ack(data, reception)) {
+      !sender_.on_piggybacked_ack(data, rx)) {
     return false;
   }
-  receiver_.on_packet(header, reception);
-  last_frame_ = reception.now;
+  receiver_.on_packet(header, rx);
+  last_frame_ = rx.now;
   if (receiver_.admit(data.sequence)) deliver(frames);
   return true;
 }
 
-bool Connection::receive_piece(ConstBytes packet, const Reception& reception) {
-  const auto piece = wire::decode_fragment(packet);
-  if (!piece || !receiver_.plausible(piece->fixed.sequence)) return false;
-  receiver_.on_packet(piece->fixed.header, reception);
-  last_frame_ = reception.now;
-  if (receiver_.has(piece->fixed.sequence)) return true;
-  const std::vector<std::byte> frames = reassembly_.add(*piece);
+bool Connection::receive_fragment(ConstBytes packet, const RxInfo& rx) {
+  const auto fragment = wire::decode_fragment(packet);
+  if (!fragment || !receiver_.plausible(fragment->fixed.sequence)) return false;
+  receiver_.on_packet(fragment->fixed.header, rx);
+  last_frame_ = rx.now;
+  if (receiver_.has(fragment->fixed.sequence)) return true;
+  const std::vector<std::byte> frames = reassembly_.add(*fragment);
   if (frames.empty()) return true;
   if (!wire::valid_frames(frames)) return false;
-  if (receiver_.admit(piece->fixed.sequence)) deliver(frames);
+  if (receiver_.admit(fragment->fixed.sequence)) deliver(frames);
   return true;
 }
 
@@ -139,7 +138,7 @@ void Connection::deliver(ConstBytes frames) {
   while (!abandoned_) {
     const ConstBytes frame = wire::take_frame(frames);
     if (frame.empty()) return;
-    carrier_.deliver(frame);
+    io_.deliver(frame);
   }
 }
 
@@ -149,27 +148,27 @@ void Connection::advance(Time now) {
   if (now < receiver_.ack_due()) return;
   std::array<std::byte, wire::kSafeDatagram> packet;
   const size_t length = receiver_.write_ack(id_, packet, now);
-  carrier_.transmit(receiver_.reply_path(), {packet.data(), length}, length);
-  ++commons_.statistics.acks;
+  io_.transmit(receiver_.reply_path(), {packet.data(), length}, length);
+  ++state_.statistics.acks;
 }
 
 // The side that has been probed waits a little longer, so that only one of the two keeps probing.
 Time Connection::keep_alive_due() const {
   if (sender_.recovery().waiting() || sender_.has_unacknowledged()) return kNever;
-  const Duration interval = keep_alive_interval(commons_.connections, commons_.peer_timeout);
+  const Duration interval = keep_alive_interval(state_.connections, state_.peer_timeout);
   return timeout_.heard() + interval +
          (last_type_ == wire::PacketType::kProbe ? interval / 16 : 0s);
 }
 
 Time Connection::deadline() const {
   return std::min({receiver_.ack_due(), sender_.deadline(), keep_alive_due(),
-                   timeout_.runs_out(commons_.peer_timeout)});
+                   timeout_.deadline(state_.peer_timeout)});
 }
 
 bool Connection::on_timer(Time due, Time now) {
-  if (timeout_.expired(due, now, commons_.peer_timeout)) return false;
+  if (timeout_.expired(due, now, state_.peer_timeout)) return false;
   sender_.recovery().on_timer(now);
-  if (now >= keep_alive_due()) sender_.recovery().ask(now, kKeepAliveRetry);
+  if (now >= keep_alive_due()) sender_.recovery().ping(now, kKeepAliveRetry);
   if (now - sender_.recovery().last_data() > kIdle) sender_.trim();
   if (now - last_frame_ > kIdle) {
     receiver_.trim();

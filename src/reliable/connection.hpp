@@ -26,10 +26,10 @@ namespace weft::reliable {
 
 class Connection {
  public:
-  Connection(Commons& commons, Carrier& carrier, const NegotiatedParameters& agreement, Time now);
+  Connection(LinkState& state, PacketIo& io, const NegotiatedParameters& negotiated, Time now);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
-  ~Connection() { --commons_.connections; }
+  ~Connection() { --state_.connections; }
 
   // Room for a frame of `least` to `most` bytes in the open batch. If there is none, flush that
   // batch and open another.
@@ -48,7 +48,7 @@ class Connection {
   }
 
   // Takes one whole probe, acknowledgement, data packet or piece. False if it is malformed.
-  bool receive(const wire::PacketHeader& header, ConstBytes packet, const Reception& reception);
+  bool receive(const wire::PacketHeader& header, ConstBytes packet, const RxInfo& rx);
 
   // Whether advance would send data or an acknowledgement, and so should be told the exact time.
   bool has_output(Time now) const {
@@ -70,7 +70,7 @@ class Connection {
   bool unresponsive() const { return sender_.recovery().searching(); }
 
   // Makes the peer answer soon.
-  void verify(Time now) { sender_.recovery().ask(now, 0s); }
+  void verify(Time now) { sender_.recovery().ping(now, 0s); }
 
   // ICMP says that nothing listens at the end of this path. True if the peer is gone.
   bool on_refused(wire::PathId path, Time now);
@@ -94,16 +94,15 @@ class Connection {
   const Paths& paths() const { return sender_.recovery().paths(); }
 
  private:
-  bool receive_data(const wire::PacketHeader& header, ConstBytes packet,
-                    const Reception& reception);
-  bool receive_piece(ConstBytes packet, const Reception& reception);
+  bool receive_data(const wire::PacketHeader& header, ConstBytes packet, const RxInfo& rx);
+  bool receive_fragment(ConstBytes packet, const RxInfo& rx);
   void deliver(ConstBytes frames);
-  bool receive_path_probe(ConstBytes packet, const Reception& reception);
+  bool receive_path_probe(ConstBytes packet, const RxInfo& rx);
   void answer_on_every_path(Time now);
   Time keep_alive_due() const;
 
-  Commons& commons_;
-  Carrier& carrier_;
+  LinkState& state_;
+  PacketIo& io_;
   uint64_t id_;
   Receiver receiver_;
   Sender sender_;

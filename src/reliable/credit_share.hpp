@@ -20,11 +20,11 @@ class CreditShare {
   static constexpr Duration kPeriod = 100ms;
 
   // The period in which a peer was last active.
-  using Ticket = uint32_t;
+  using Period = uint32_t;
 
   explicit CreditShare(size_t capacity) : capacity_(capacity) { divide(); }
 
-  void note_active(Ticket& ticket, Time now) {
+  void note_active(Period& last_active, Time now) {
     if (now >= period_end_) {
       const bool adjacent = now < period_end_ + kPeriod;
       active_ = adjacent ? current_ : 0;
@@ -32,34 +32,36 @@ class CreditShare {
       current_ = 0;
       period_end_ = now + kPeriod;
     }
-    if (ticket == period_) return;
-    if (!is_active(ticket)) ++active_;
+    if (last_active == period_) return;
+    if (!is_active(last_active)) ++active_;
     ++current_;
-    ticket = period_;
+    last_active = period_;
     divide();
   }
 
-  wire::Credit grant(Ticket ticket) const { return is_active(ticket) ? share_ : opening_; }
-  wire::Credit opening() const { return opening_; }
+  wire::Credit grant(Period last_active) const {
+    return is_active(last_active) ? share_ : initial_;
+  }
+  wire::Credit initial() const { return initial_; }
 
  private:
-  static constexpr size_t kNewcomers = 12;
+  static constexpr size_t kInactiveShares = 12;
   static constexpr size_t kLeast = 2 * kKiB;
 
-  bool is_active(Ticket ticket) const { return period_ - ticket <= 1; }
+  bool is_active(Period last_active) const { return period_ - last_active <= 1; }
 
   void divide() {
     share_ = wire::to_credit(std::max(capacity_ / std::max<size_t>(active_, 1), kLeast));
-    opening_ = wire::to_credit(std::max(capacity_ / (active_ + kNewcomers), kLeast));
+    initial_ = wire::to_credit(std::max(capacity_ / (active_ + kInactiveShares), kLeast));
   }
 
   size_t capacity_;
   Time period_end_{};
-  Ticket period_ = 2;   // a new ticket, zero, is not active
+  Period period_ = 2;   // a new ticket, zero, is not active
   size_t active_ = 0;   // in this period or the one before
   size_t current_ = 0;  // in this period
   wire::Credit share_{};
-  wire::Credit opening_{};
+  wire::Credit initial_{};
 };
 
 }  // namespace weft::reliable

@@ -25,10 +25,10 @@ class IdleTimeout {
   // Call from each timer, with the time that the timer was set for. A `timeout` of zero is never.
   bool expired(Time due, Time now, Duration timeout) {
     if (now > due && now - due > kStopped) heard_ = std::min(heard_ + (now - due), now);
-    return now >= runs_out(timeout);
+    return now >= deadline(timeout);
   }
 
-  Time runs_out(Duration timeout) const {
+  Time deadline(Duration timeout) const {
     return timeout == 0s || timeout > kNever - heard_ ? kNever : heard_ + timeout;
   }
 

@@ -17,50 +17,50 @@ constexpr Duration kRefusedWait = kRefusalTimeout / 3 + 5ms;
 constexpr int kStrikesToFail = 3;
 constexpr Duration kTimeToFail = 5ms;
 
-constexpr Duration kHealInterval = 10ms;
-constexpr int kMostHealDoublings = 4;
+constexpr Duration kDownProbeInterval = 10ms;
+constexpr int kMostDownProbeDoublings = 4;
 
 // Since when the path has owed an answer to the last thing asked of it. It has flights.
 Time waiting_since(const Path& path) {
-  return std::max(path.flights[0].sent, path.probed_at);
+  return std::max(path.batches[0].sent, path.probed_at);
 }
 
 // When the packet with this number was sent, if that is still known.
 Time sent_time(const Path& path, uint32_t number) {
   if (number == path.probe_number && path.probed_at != Time{}) return path.probed_at;
-  for (size_t i = 0; i < path.flights.size(); ++i) {
-    const Flight& flight = path.flights[i];
-    const auto offset = static_cast<int32_t>(number - flight.number);
+  for (size_t i = 0; i < path.batches.size(); ++i) {
+    const SentBatch& batch = path.batches[i];
+    const auto offset = static_cast<int32_t>(number - batch.number);
     if (offset < 0) break;
-    if (offset < flight.count) return flight.sent;
+    if (offset < batch.count) return batch.sent;
   }
   return kNever;
 }
 
 }  // namespace
 
-LossRecovery::LossRecovery(Commons& commons, Carrier& carrier,
-                           const NegotiatedParameters& agreement, uint64_t first_sequence, Time now)
-    : commons_(commons),
-      carrier_(carrier),
-      connection_(agreement.connection),
-      paths_(agreement, commons.lanes, now),
+LossRecovery::LossRecovery(LinkState& state, PacketIo& io, const NegotiatedParameters& negotiated,
+                           uint64_t first_sequence, Time now)
+    : state_(state),
+      io_(io),
+      connection_(negotiated.connection),
+      paths_(negotiated, state.lanes, now),
       acknowledged_(first_sequence),
       last_data_(now),
       quiet_since_(now),
       last_progress_(now) {}
 
-void LossRecovery::on_sent(Path& path, const Flight& flight) {
-  path.flights.push_back(flight);
-  flying_ |= 1U << paths_.index_of(path);
+void LossRecovery::on_sent(Path& path, const SentBatch& batch) {
+  path.batches.push_back(batch);
+  busy_paths_ |= 1U << paths_.index_of(path);
   Route& route = paths_.route_of(path);
-  route.in_flight += flight.cost;
-  route.congestion.on_sent(flight.cost, flight.sent);
-  in_flight_ += flight.cost;
-  last_data_ = flight.sent;
+  route.in_flight += batch.cost;
+  route.congestion.on_sent(batch.cost, batch.sent);
+  in_flight_ += batch.cost;
+  last_data_ = batch.sent;
   // A trickle of new data must not put off for ever the probes that look for a working path.
-  if (silent_probes_ == 0) quiet_since_ = flight.sent;
-  commons_.statistics.sent_datagrams += flight.count;
+  if (silent_probes_ == 0) quiet_since_ = batch.sent;
+  state_.statistics.sent_datagrams += batch.count;
 }
 
 Run LossRecovery::next_lost() {
@@ -72,26 +72,25 @@ Run LossRecovery::next_lost() {
   return {};
 }
 
-void LossRecovery::on_ack(uint64_t base, const wire::Ack& ack, const Reception& reception) {
-  const bool after_silence = silent_probes_ > kProbesBeforeWitness;
+void LossRecovery::on_ack(uint64_t base, const wire::Ack& ack, const RxInfo& rx) {
+  const bool after_silence = silent_probes_ > kProbesOnSamePath;
   const bool after_search = searching();
-  acknowledge_below(base, reception.now);
+  acknowledge_below(base, rx.now);
   for (size_t i = 0; i < ack.range_count; ++i) {
     const wire::AckRange range = ack.range(i);
     acknowledged_.insert({base + range.begin, base + range.end});
   }
-  const Path* witness = nullptr;  // the path that was probed last, of those that have news
+  const Path* answered = nullptr;  // the path that was probed last, of those that have news
   for (size_t i = 0; i < ack.fixed.path_ack_count; ++i) {
     const wire::PathAck path_ack = ack.path_ack(i);
     Path* path = paths_.find(path_ack.path);
     if (path == nullptr) continue;
-    paths_.route_of(*path).mtu.on_echo(path_ack, reception.now);
-    if (!on_echo(path_ack, reception)) continue;
-    if (witness == nullptr || path->probed_at > witness->probed_at) witness = path;
+    paths_.route_of(*path).mtu.on_path_ack(path_ack, rx.now);
+    if (!on_path_ack(path_ack, rx)) continue;
+    if (answered == nullptr || path->probed_at > answered->probed_at) answered = path;
   }
-  if (after_silence && witness != nullptr) paths_.make_best(*witness);
-  if (after_search && !searching())
-    send_path_probe(paths_.best(), ack.fixed.header.path, reception.now);
+  if (after_silence && answered != nullptr) paths_.make_best(*answered);
+  if (after_search && !searching()) send_path_probe(paths_.best(), ack.fixed.header.path, rx.now);
   on_duplicates(ack.fixed.duplicates);
 }
 
@@ -99,39 +98,39 @@ void LossRecovery::on_progress(Time now) {
   quiet_since_ = last_progress_ = now;
   silence_wait_ = 0s;
   silent_probes_ = 0;
-  asking_ = false;
+  pinging_ = false;
   if (refusals_ == 0) return;
   refusals_ = 0;
   for (Route& route : paths_.routes()) route.refused = false;
 }
 
-bool LossRecovery::on_echo(const wire::PathAck& path_ack, const Reception& reception) {
+bool LossRecovery::on_path_ack(const wire::PathAck& path_ack, const RxInfo& rx) {
   Path* path = paths_.find(path_ack.path);
-  if (path == nullptr || path_ack.number - path->unechoed >= path->next_number - path->unechoed)
+  if (path == nullptr ||
+      path_ack.number - path->first_unacked >= path->next_number - path->first_unacked)
     return false;
-  path->unechoed = path_ack.number + 1;
-  on_progress(reception.now);
-  if (!path->sound()) {
+  path->first_unacked = path_ack.number + 1;
+  on_progress(rx.now);
+  if (!path->healthy()) {
     path->strikes = 0;
     path->down = false;
   }
-  if (!paths_.best().sound()) paths_.review_best(*path);
+  if (!paths_.best().healthy()) paths_.review_best(*path);
 
   Congestion& congestion = paths_.route_of(*path).congestion;
   const Time sent = sent_time(*path, path_ack.number);
   if (sent != kNever) {
     newest_answered_ = std::max(newest_answered_, sent);
-    const Duration network = reception.arrived - sent - path_ack.delay * 1us;
+    const Duration network = rx.arrived - sent - path_ack.delay * 1us;
     // A longer wait measures a stop of this process, not the network.
     constexpr Duration kLongestRoundTrip = 1s;
     if (path_ack.delay != wire::kUnknownDelay && network > 0s &&
-        reception.now - sent < kLongestRoundTrip) {
-      congestion.on_round_trip(network, reception.now - sent, reception.now);
-      paths_.on_round_trip(*path, network, reception.now);
+        rx.now - sent < kLongestRoundTrip) {
+      congestion.on_round_trip(network, rx.now - sent, rx.now);
+      paths_.on_round_trip(*path, network, rx.now);
     }
   }
-  if (path_ack.marked != 0)
-    congestion.on_marked(size_t{path_ack.marked} * datagram_size_, reception.now);
+  if (path_ack.marked != 0) congestion.on_marked(size_t{path_ack.marked} * datagram_size_, rx.now);
   return true;
 }
 
@@ -148,25 +147,25 @@ void LossRecovery::on_duplicates(uint16_t count) {
   for (Route& route : paths_.routes()) route.congestion.undo();
 }
 
-void LossRecovery::settle(Time now) {
-  for (uint32_t left = flying_; left != 0; left &= left - 1) {
-    settle(paths_.all()[std::countr_zero(left)], now);
+void LossRecovery::process_acks(Time now) {
+  for (uint32_t left = busy_paths_; left != 0; left &= left - 1) {
+    process_acks(paths_.all()[std::countr_zero(left)], now);
   }
   datagram_size_ = static_cast<uint16_t>(paths_.datagram_size());
 }
 
-void LossRecovery::settle(Path& path, Time now) {
+void LossRecovery::process_acks(Path& path, Time now) {
   Route& route = paths_.route_of(path);
-  while (!path.flights.empty()) {
-    const Flight& flight = path.flights.front();
-    const Run run{flight.sequence, flight.sequence + flight.count};
+  while (!path.batches.empty()) {
+    const SentBatch& batch = path.batches.front();
+    const Run run{batch.sequence, batch.sequence + batch.count};
     if (const size_t arrived = acknowledged_.present(run); arrived != 0) {
       const size_t in_flight = route.in_flight;
-      route.mtu.on_delivered(flight.stride);
+      route.mtu.on_delivered(batch.stride);
       route.congestion.on_delivered(retire(path, arrived), in_flight);
       path.strikes = 0;
-    } else if (path.passed(flight.number) && now >= path_deadline(path)) {
-      on_lost(path, std::min<size_t>(acknowledged_.absent(run), path.unechoed - flight.number),
+    } else if (path.acked_past(batch.number) && now >= path_deadline(path)) {
+      on_lost(path, std::min<size_t>(acknowledged_.absent(run), path.first_unacked - batch.number),
               now);
     } else {
       break;
@@ -176,21 +175,20 @@ void LossRecovery::settle(Path& path, Time now) {
 
 // Takes the first `count` datagrams of the path's oldest flight out of flight. Returns their cost.
 size_t LossRecovery::retire(Path& path, size_t count) {
-  Flight& flight = path.flights.front();
-  size_t cost = flight.cost;
-  if (count == flight.count) {
-    path.flights.pop_front();
-    if (path.flights.empty()) flying_ &= ~(1U << paths_.index_of(path));
+  SentBatch& batch = path.batches.front();
+  size_t cost = batch.cost;
+  if (count == batch.count) {
+    path.batches.pop_front();
+    if (path.batches.empty()) busy_paths_ &= ~(1U << paths_.index_of(path));
   } else {
-    cost = count * flight.stride;
-    flight.sequence += count;
-    flight.number += static_cast<uint32_t>(count);
-    flight.count -= static_cast<uint16_t>(count);
-    flight.cost -= static_cast<uint32_t>(cost);
+    cost = count * batch.stride;
+    batch.sequence += count;
+    batch.number += static_cast<uint32_t>(count);
+    batch.count -= static_cast<uint16_t>(count);
+    batch.cost -= static_cast<uint32_t>(cost);
     // What is left may be the short one at the end.
-    if (flight.count == 1) {
-      flight.stride =
-          static_cast<uint16_t>(std::min<size_t>(flight.stride, flight.cost - kSendCost));
+    if (batch.count == 1) {
+      batch.stride = static_cast<uint16_t>(std::min<size_t>(batch.stride, batch.cost - kSendCost));
     }
   }
   paths_.route_of(path).in_flight -= cost;
@@ -199,11 +197,11 @@ size_t LossRecovery::retire(Path& path, size_t count) {
 }
 
 void LossRecovery::on_lost(Path& path, size_t count, Time now) {
-  const Flight flight = path.flights.front();
-  lost_.push_back({flight.sequence, flight.sequence + count});
+  const SentBatch batch = path.batches.front();
+  lost_.push_back({batch.sequence, batch.sequence + count});
   Route& route = paths_.route_of(path);
-  route.mtu.on_lost(flight.stride);
-  route.congestion.on_lost(retire(path, count), flight.sent, now);
+  route.mtu.on_lost(batch.stride);
+  route.congestion.on_lost(retire(path, count), batch.sent, now);
   // By now the peer would have reported the earlier ones as duplicates, had they been.
   if (now - last_loss_ > 4 * answer_time()) {
     if (unconfirmed_losses_ != 0) reorder_wait_ -= reorder_wait_ / 8;
@@ -214,36 +212,36 @@ void LossRecovery::on_lost(Path& path, size_t count, Time now) {
 }
 
 void LossRecovery::fail(Path& path, Time now) {
-  if (!path.down) ++commons_.statistics.path_failures;
+  if (!path.down) ++state_.statistics.path_failures;
   path.down = true;
-  while (!path.flights.empty()) {
-    const Flight& flight = path.flights.front();
-    lost_.push_back({flight.sequence, flight.sequence + flight.count});
-    retire(path, flight.count);
+  while (!path.batches.empty()) {
+    const SentBatch& batch = path.batches.front();
+    lost_.push_back({batch.sequence, batch.sequence + batch.count});
+    retire(path, batch.count);
   }
   // The whole interface may be gone. Its idle lanes show that they work before they carry more.
   const bool suspect_route = paths_.routes().size() > 1;
   for (Path& other : paths_.all()) {
     if (suspect_route && wire::route_of(other.id) == wire::route_of(path.id) &&
-        other.flights.empty() && !other.down) {
+        other.batches.empty() && !other.down) {
       other.down = true;
       probe(other, now);
     }
   }
   for (const Path& other : paths_.all()) paths_.review_best(other);
-  heal_rounds_ = 0;
-  next_heal_ = std::min(next_heal_, now + answer_time());
+  down_probe_rounds_ = 0;
+  next_down_probe_ = std::min(next_down_probe_, now + answer_time());
 }
 
 bool LossRecovery::on_refused(wire::PathId id, Time now) {
   if (paths_.find(id) == nullptr) return false;
-  paths_.widen();
+  paths_.add_lanes();
   Path* path = paths_.find(id);
   // One path may be filtered, so the others are asked too.
   if (!path->down && refusals_ < UINT8_MAX) ++refusals_;
   paths_.route_of(*path).refused = true;
   if (refusals_ != 0) {
-    asking_ = true;
+    pinging_ = true;
     quiet_since_ = now;
     silence_wait_ = kRefusedWait;
   }
@@ -265,8 +263,8 @@ Time LossRecovery::silence_deadline() const {
 
 // When the oldest flight counts as lost, if the peer has seen past it, or else as overtaken.
 Time LossRecovery::path_deadline(const Path& path) const {
-  const Flight& oldest = path.flights[0];
-  if (path.passed(oldest.number)) {
+  const SentBatch& oldest = path.batches[0];
+  if (path.acked_past(oldest.number)) {
     if (reorder_wait_ < 1us) return oldest.sent;
     return oldest.sent + path.round_trip.smoothed() + reorder_wait_;
   }
@@ -277,18 +275,18 @@ Time LossRecovery::path_deadline(const Path& path) const {
 
 Time LossRecovery::deadline() const {
   Time earliest = silence_deadline();
-  for (uint32_t left = flying_; left != 0; left &= left - 1) {
+  for (uint32_t left = busy_paths_; left != 0; left &= left - 1) {
     earliest = std::min(earliest, path_deadline(paths_.all()[std::countr_zero(left)]));
   }
   return earliest;
 }
 
 void LossRecovery::on_timer(Time now) {
-  for (uint32_t left = flying_; left != 0; left &= left - 1) {
+  for (uint32_t left = busy_paths_; left != 0; left &= left - 1) {
     Path& path = paths_.all()[std::countr_zero(left)];
-    if (path.flights.empty() || now < path_deadline(path)) continue;
-    if (path.passed(path.flights.front().number)) {
-      settle(path, now);
+    if (path.batches.empty() || now < path_deadline(path)) continue;
+    if (path.acked_past(path.batches.front().number)) {
+      process_acks(path, now);
     } else {
       on_overtaken(path, now);
     }
@@ -297,7 +295,7 @@ void LossRecovery::on_timer(Time now) {
 }
 
 void LossRecovery::on_overtaken(Path& path, Time now) {
-  if (path.strikes >= kStrikesToFail && now - path.flights.front().sent >= kTimeToFail) {
+  if (path.strikes >= kStrikesToFail && now - path.batches.front().sent >= kTimeToFail) {
     fail(path, now);
     return;
   }
@@ -307,15 +305,15 @@ void LossRecovery::on_overtaken(Path& path, Time now) {
 }
 
 // The best path comes first, since it is the likeliest to work.
-Path& LossRecovery::choose_witness(const Path& waiting) {
+Path& LossRecovery::choose_alternative(const Path& waiting) {
   const bool best_is_due = silent_probes_ == 1 && refusals_ == 0 && &paths_.best() != &waiting;
-  return best_is_due ? paths_.best() : paths_.next_witness(waiting);
+  return best_is_due ? paths_.best() : paths_.next_alternative(waiting);
 }
 
 void LossRecovery::on_silence(Time now) {
-  const Duration longest = commons_.peer_timeout == 0s
+  const Duration longest = state_.peer_timeout == 0s
                                ? kLongestSilenceWait
-                               : std::min(kLongestSilenceWait, commons_.peer_timeout / 16);
+                               : std::min(kLongestSilenceWait, state_.peer_timeout / 16);
   silence_wait_ =
       refusals_ != 0 ? kRefusedWait : std::min(2 * std::max(silence_wait_, answer_time()), longest);
   quiet_since_ = now;
@@ -324,17 +322,17 @@ void LossRecovery::on_silence(Time now) {
 
   size_t oldest = paths_.index_of(paths_.best());
   Time since = kNever;
-  for (uint32_t left = flying_; left != 0; left &= left - 1) {
+  for (uint32_t left = busy_paths_; left != 0; left &= left - 1) {
     const size_t index = std::countr_zero(left);
     if (waiting_since(paths_.all()[index]) >= since) continue;
     since = waiting_since(paths_.all()[index]);
     oldest = index;
   }
   // An answer on another path tells a dead path from an absent peer.
-  const bool doubted = paths_.all()[oldest].strikes != 0 || silent_probes_ > kProbesBeforeWitness;
-  const bool tries_another = refusals_ != 0 || (doubted && silent_probes_ % 2 == 1);
-  if (tries_another) paths_.widen();
-  Path& path = tries_another ? choose_witness(paths_.all()[oldest]) : paths_.all()[oldest];
+  const bool suspect = paths_.all()[oldest].strikes != 0 || silent_probes_ > kProbesOnSamePath;
+  const bool tries_another = refusals_ != 0 || (suspect && silent_probes_ % 2 == 1);
+  if (tries_another) paths_.add_lanes();
+  Path& path = tries_another ? choose_alternative(paths_.all()[oldest]) : paths_.all()[oldest];
   if (searching()) {
     send_path_probe(path, wire::PathId::kNone, now);
   } else {
@@ -346,23 +344,23 @@ wire::PacketHeader LossRecovery::next_probe(Path& path, wire::PacketType type, s
                                             Time now) {
   path.probe_number = paths_.take_numbers(path, 1);
   path.probed_at = now;
-  ++commons_.statistics.probes;
+  ++state_.statistics.probes;
   return wire::make_header(connection_, type, length, path.id, path.probe_number);
 }
 
 void LossRecovery::probe(Path& path, Time now) {
   const auto header = next_probe(path, wire::PacketType::kProbe, sizeof(wire::PacketHeader), now);
-  carrier_.transmit(path.id, bytes_of(header), sizeof header);
+  io_.transmit(path.id, bytes_of(header), sizeof header);
 }
 
 void LossRecovery::send_path_probe(Path& path, wire::PathId answer_on, Time now) {
   const wire::PathProbe packet{next_probe(path, wire::PacketType::kPathProbe, sizeof packet, now),
                                answer_on};
-  carrier_.transmit(path.id, bytes_of(packet), sizeof packet);
+  io_.transmit(path.id, bytes_of(packet), sizeof packet);
 }
 
-void LossRecovery::ask(Time now, Duration wait) {
-  asking_ = true;
+void LossRecovery::ping(Time now, Duration wait) {
+  pinging_ = true;
   quiet_since_ = now;
   silence_wait_ = wait;
   probe(paths_.best(), now);
@@ -376,25 +374,26 @@ void LossRecovery::probe_mtu(Path& path, Time now) {
   std::array<std::byte, wire::kMaxDatagram> packet{};
   store(packet.data(),
         wire::make_header(connection_, wire::PacketType::kProbe, size, path.id, number));
-  carrier_.transmit(path.id, {packet.data(), size}, size);
+  io_.transmit(path.id, {packet.data(), size}, size);
   mtu.on_probe_sent(path.id, number, now + 4 * answer_time() + 1ms);
   probe(path, now);  // its answer tells whether the padded one came
 }
 
 void LossRecovery::probe_down_paths(Time now) {
-  if (now < next_heal_) return;
+  if (now < next_down_probe_) return;
   bool any = false;
   for (Path& path : paths_.all()) {
     if (!path.down) continue;
     probe(path, now);
     any = true;
   }
-  next_heal_ = any ? now + std::max(kHealInterval * (1 << heal_rounds_), answer_time()) : kNever;
-  if (heal_rounds_ < kMostHealDoublings) ++heal_rounds_;
+  next_down_probe_ =
+      any ? now + std::max(kDownProbeInterval * (1 << down_probe_rounds_), answer_time()) : kNever;
+  if (down_probe_rounds_ < kMostDownProbeDoublings) ++down_probe_rounds_;
 }
 
 bool LossRecovery::trim() {
-  if (flying_ != 0 || silent_probes_ != 0 || !lost_.empty()) return false;
+  if (busy_paths_ != 0 || silent_probes_ != 0 || !lost_.empty()) return false;
   paths_.trim();
   acknowledged_.trim();
   lost_ = {};

@@ -26,7 +26,7 @@ inline constexpr size_t kSendCost = 448;
 
 class LossRecovery {
  public:
-  LossRecovery(Commons& commons, Carrier& carrier, const NegotiatedParameters& agreement,
+  LossRecovery(LinkState& state, PacketIo& io, const NegotiatedParameters& negotiated,
                uint64_t first_sequence, Time now);
 
   Paths& paths() { return paths_; }
@@ -37,12 +37,12 @@ class LossRecovery {
   Time last_data() const { return last_data_; }
   Time last_progress() const { return last_progress_; }
   Duration answer_time() const { return paths_.best().round_trip.bound() + kAckDelay; }
-  bool waiting() const { return flying_ != 0 || asking_; }
+  bool waiting() const { return busy_paths_ != 0 || pinging_; }
   bool searching() const {
-    return silent_probes_ > kProbesBeforeWitness && silence_wait_ >= kSearchAfter;
+    return silent_probes_ > kProbesOnSamePath && silence_wait_ >= kSearchAfter;
   }
 
-  void on_sent(Path& path, const Flight& flight);
+  void on_sent(Path& path, const SentBatch& batch);
 
   // Queues sequences as if they were lost. After reserve_unsent, one call cannot throw.
   void on_unsent(Run run) { lost_.push_back(run); }
@@ -53,14 +53,15 @@ class LossRecovery {
   void on_resent(size_t count) { lost_.front().begin += count; }
   bool has_lost() const { return !lost_.empty(); }
 
-  // These record an acknowledgement, whose `base` the caller has checked. `settle` then acts on it.
-  void on_ack(uint64_t base, const wire::Ack& ack, const Reception& reception);
+  // These record an acknowledgement, whose `base` the caller has checked. `process_acks` then acts
+  // on it.
+  void on_ack(uint64_t base, const wire::Ack& ack, const RxInfo& rx);
   void acknowledge_below(uint64_t base, Time now) {
     if (base > acknowledged_.floor()) on_progress(now);
     acknowledged_.insert({0, base});
   }
-  bool on_echo(const wire::PathAck& path_ack, const Reception& reception);  // false if it is old
-  void settle(Time now);
+  bool on_path_ack(const wire::PathAck& path_ack, const RxInfo& rx);  // false if it is old
+  void process_acks(Time now);
 
   // ICMP says that nothing listens at the end of this path. True if ICMP has said so of two paths,
   // and of every route that worked.
@@ -68,7 +69,8 @@ class LossRecovery {
   bool refused() const { return refusals_ != 0; }
 
   void probe(Path& path, Time now);
-  void ask(Time now, Duration wait);  // probes until answered, the second time after `wait` or more
+  void ping(Time now,
+            Duration wait);  // probes until answered, the second time after `wait` or more
   void probe_mtu(Path& path, Time now);  // these two do nothing unless a probe is due
   void probe_down_paths(Time now);
 
@@ -80,27 +82,27 @@ class LossRecovery {
 
  private:
   // This many probes go on the waiting path. After that, every second probe tries another path.
-  static constexpr int kProbesBeforeWitness = 4;
+  static constexpr int kProbesOnSamePath = 4;
 
   // Once probes are this far apart, they ask to be answered on every path.
   static constexpr Duration kSearchAfter = 16ms;
 
   void on_duplicates(uint16_t count);
   void on_progress(Time now);
-  void settle(Path& path, Time now);
+  void process_acks(Path& path, Time now);
   size_t retire(Path& path, size_t count);
   void on_lost(Path& path, size_t count, Time now);
   void fail(Path& path, Time now);
   Time silence_deadline() const;
   Time path_deadline(const Path& path) const;
-  Path& choose_witness(const Path& waiting);
+  Path& choose_alternative(const Path& waiting);
   void on_silence(Time now);
   void on_overtaken(Path& path, Time now);
   void send_path_probe(Path& path, wire::PathId answer_on, Time now);
   wire::PacketHeader next_probe(Path& path, wire::PacketType type, size_t length, Time now);
 
-  Commons& commons_;
-  Carrier& carrier_;
+  LinkState& state_;
+  PacketIo& io_;
   uint64_t connection_;
   Paths paths_;
   SequenceSet acknowledged_;
@@ -112,18 +114,18 @@ class LossRecovery {
   Time last_progress_;      // an acknowledgement with news
   Time newest_answered_{};  // when the latest packet that has been echoed was sent
   Time last_loss_{};
-  Time next_heal_{};         // when to probe paths that are down
+  Time next_down_probe_{};   // when to probe paths that are down
   Duration silence_wait_{};  // zero until a probe goes unanswered
   Duration reorder_wait_{};
 
-  uint32_t flying_ = 0;              // a bit for each path that has flights
+  uint32_t busy_paths_ = 0;          // a bit for each path that has flights
   uint32_t unconfirmed_losses_ = 0;  // recent ones that no duplicate has shown to be false
   uint16_t duplicates_ = 0;
   uint16_t datagram_size_ = wire::kSafeDatagram;
   uint8_t silent_probes_ = 0;
   uint8_t refusals_ = 0;
-  uint8_t heal_rounds_ = 0;
-  bool asking_ = false;
+  uint8_t down_probe_rounds_ = 0;
+  bool pinging_ = false;
 };
 
 }  // namespace weft::reliable

@@ -8,7 +8,7 @@ namespace {
 constexpr int kFailuresToReject = 4;
 constexpr int kLossesToRestart = 8;
 constexpr int kPrecision = 8;
-constexpr Duration kRest = 30s;  // before looking whether the route has grown
+constexpr Duration kRaiseInterval = 30s;  // before looking whether the route has grown
 
 }  // namespace
 
@@ -25,7 +25,7 @@ void MtuSearch::on_probe_sent(wire::PathId path, uint32_t number, Time retry) {
   next_probe_ = retry;
 }
 
-void MtuSearch::on_echo(const wire::PathAck& path_ack, Time now) {
+void MtuSearch::on_path_ack(const wire::PathAck& path_ack, Time now) {
   if (path_ack.path != probe_path_ || static_cast<int32_t>(path_ack.number - probe_number_) < 0)
     return;
   probe_path_ = wire::PathId::kNone;
@@ -36,7 +36,7 @@ void MtuSearch::on_echo(const wire::PathAck& path_ack, Time now) {
   failures_ = 0;
   if (bad_ - good_ <= kPrecision) {
     bad_ = ceiling_ + 1;
-    next_probe_ = now + kRest;
+    next_probe_ = now + kRaiseInterval;
   }
 }
 

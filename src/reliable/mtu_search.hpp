@@ -24,7 +24,7 @@ class MtuSearch {
 
   // With no verdict by `retry`, the probe is due again.
   void on_probe_sent(wire::PathId path, uint32_t number, Time retry);
-  void on_echo(const wire::PathAck& path_ack, Time now);
+  void on_path_ack(const wire::PathAck& path_ack, Time now);
 
   void on_delivered(size_t datagram_size) {
     if (datagram_size >= smallest_lost_) losses_ = 0;

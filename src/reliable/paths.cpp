@@ -12,14 +12,15 @@ bool much_slower(Duration slow, Duration fast) {
 
 }  // namespace
 
-Paths::Paths(const NegotiatedParameters& agreement, size_t lanes, Time now)
-    : numbers_taken_(agreement.first_sequence),
-      lanes_(static_cast<uint8_t>(std::min(lanes, wire::kMaxPaths / agreement.routes))) {
-  routes_.reserve(agreement.routes);
-  paths_.reserve(agreement.routes);
-  for (size_t route = 0; route < agreement.routes; ++route) {
-    routes_.push_back({Congestion(agreement.round_trip, now), MtuSearch(agreement.datagram_size)});
-    paths_.emplace_back(wire::path_id(route, 0), numbers_taken_, agreement.round_trip);
+Paths::Paths(const NegotiatedParameters& negotiated, size_t lanes, Time now)
+    : numbers_taken_(negotiated.first_sequence),
+      lanes_(static_cast<uint8_t>(std::min(lanes, wire::kMaxPaths / negotiated.routes))) {
+  routes_.reserve(negotiated.routes);
+  paths_.reserve(negotiated.routes);
+  for (size_t route = 0; route < negotiated.routes; ++route) {
+    routes_.push_back(
+        {Congestion(negotiated.round_trip, now), MtuSearch(negotiated.datagram_size)});
+    paths_.emplace_back(wire::path_id(route, 0), numbers_taken_, negotiated.round_trip);
     paths_.back().down = route != 0;
   }
 }
@@ -27,7 +28,7 @@ Paths::Paths(const NegotiatedParameters& agreement, size_t lanes, Time now)
 bool Paths::usable(size_t route) const {
   if (route == wire::route_of(best().id)) return true;
   for (size_t index = route; index < paths_.size(); index += routes_.size()) {
-    if (paths_[index].sound()) return true;
+    if (paths_[index].healthy()) return true;
   }
   return false;
 }
@@ -47,19 +48,19 @@ Path& Paths::next_lane(size_t route, Time now) {
   for (size_t tried = 0; tried < lanes; ++tried) {
     lane = static_cast<uint8_t>(lane + 1U < lanes ? lane + 1 : 0);
     Path& path = paths_[lane * routes_.size() + route];
-    if (!path.sound()) continue;
-    if (now >= path.rests_until) return path;
+    if (!path.healthy()) continue;
+    if (now >= path.skip_until) return path;
     if (fallback == nullptr) fallback = &path;
   }
   return fallback != nullptr ? *fallback : best();
 }
 
-Path& Paths::next_witness(const Path& other) {
+Path& Paths::next_alternative(const Path& other) {
   for (int tried = 0; tried < 2; ++tried) {
-    last_witness_ = static_cast<uint8_t>((last_witness_ + 1U) % paths_.size());
-    if (&paths_[last_witness_] != &other) break;
+    last_alternative_ = static_cast<uint8_t>((last_alternative_ + 1U) % paths_.size());
+    if (&paths_[last_alternative_] != &other) break;
   }
-  return paths_[last_witness_];
+  return paths_[last_alternative_];
 }
 
 void Paths::on_round_trip(Path& path, Duration sample, Time now) {
@@ -68,23 +69,23 @@ void Paths::on_round_trip(Path& path, Duration sample, Time now) {
   Duration sum{};
   Duration::rep siblings = 0;
   for (size_t index = wire::route_of(path.id); index < paths_.size(); index += routes_.size()) {
-    if (&paths_[index] == &path || !paths_[index].sound()) continue;
+    if (&paths_[index] == &path || !paths_[index].healthy()) continue;
     sum += paths_[index].round_trip.smoothed();
     ++siblings;
   }
-  if (siblings != 0 && sample > sum / siblings * 5 / 4 + 10us) path.rests_until = now + 4 * sample;
+  if (siblings != 0 && sample > sum / siblings * 5 / 4 + 10us) path.skip_until = now + 4 * sample;
   review_best(path);
 }
 
 void Paths::review_best(const Path& candidate) {
-  if (!candidate.sound()) return;
-  if (!best().sound() ||
+  if (!candidate.healthy()) return;
+  if (!best().healthy() ||
       much_slower(best().round_trip.smoothed(), candidate.round_trip.smoothed())) {
     make_best(candidate);
   }
 }
 
-void Paths::widen() {
+void Paths::add_lanes() {
   const size_t count = lanes_ * routes_.size();
   if (paths_.size() == count) return;
   paths_.reserve(count);
@@ -98,9 +99,9 @@ void Paths::widen() {
 
 void Paths::trim() {
   for (Route& route : routes_) route.congestion.on_idle();
-  for (Path& path : paths_) path.flights = {};
+  for (Path& path : paths_) path.batches = {};
   const size_t first_lane = wire::route_of(best().id);
-  if (!paths_[first_lane].sound()) return;  // the way that works would be forgotten
+  if (!paths_[first_lane].healthy()) return;  // the way that works would be forgotten
   best_ = static_cast<uint8_t>(first_lane);
   paths_.erase(paths_.begin() + static_cast<ptrdiff_t>(routes_.size()), paths_.end());
   paths_.shrink_to_fit();

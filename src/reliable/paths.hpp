@@ -26,7 +26,7 @@
 namespace weft::reliable {
 
 // Datagrams that left together, with consecutive sequences and numbers, and whose fate is unknown.
-struct Flight {
+struct SentBatch {
   uint64_t sequence;
   Time sent;
   uint32_t number;
@@ -37,20 +37,22 @@ struct Flight {
 
 struct Path {
   Path(wire::PathId path_id, uint32_t first_number, Duration guess)
-      : round_trip(guess), next_number(first_number), unechoed(first_number), id(path_id) {}
+      : round_trip(guess), next_number(first_number), first_unacked(first_number), id(path_id) {}
 
-  bool sound() const { return !down && strikes == 0; }
+  bool healthy() const { return !down && strikes == 0; }
 
   // Whether the peer has seen the packet with this number, or a later one.
-  bool passed(uint32_t number) const { return static_cast<int32_t>(unechoed - number) > 0; }
+  bool acked_past(uint32_t number) const {
+    return static_cast<int32_t>(first_unacked - number) > 0;
+  }
 
-  RingQueue<Flight> flights;  // in the order of their numbers
-  RoundTrip round_trip;       // in the network alone
+  RingQueue<SentBatch> batches;  // in the order of their numbers
+  RoundTrip round_trip;          // in the network alone
   Time probed_at{};
   Time struck_at{};
-  Time rests_until{};
+  Time skip_until{};
   uint32_t next_number;
-  uint32_t unechoed;  // one past the highest number echoed
+  uint32_t first_unacked;  // one past the highest number echoed
   uint32_t probe_number = 0;
   wire::PathId id;
   uint8_t strikes = 0;
@@ -67,7 +69,7 @@ struct Route {
 
 class Paths {
  public:
-  Paths(const NegotiatedParameters& agreement, size_t lanes, Time now);
+  Paths(const NegotiatedParameters& negotiated, size_t lanes, Time now);
 
   std::span<Path> all() { return paths_; }
   std::span<const Path> all() const { return paths_; }
@@ -103,7 +105,7 @@ class Paths {
 
   // Every path but `other` in turn, which alternates between the routes. `other` if there is no
   // other.
-  Path& next_witness(const Path& other);
+  Path& next_alternative(const Path& other);
 
   uint32_t take_numbers(Path& path, size_t count) {
     numbers_taken_ += static_cast<uint32_t>(count);
@@ -119,7 +121,7 @@ class Paths {
   void make_best(const Path& path) { best_ = static_cast<uint8_t>(index_of(path)); }
 
   // Adds the other lanes, which moves every path in memory.
-  void widen();
+  void add_lanes();
 
   // Forgets them again. Nothing may be in flight.
   void trim();
@@ -130,7 +132,7 @@ class Paths {
   uint32_t numbers_taken_;  // a new path starts here, past any number that its id has had
   uint8_t lanes_;
   uint8_t best_ = 0;
-  uint8_t last_witness_ = 0;
+  uint8_t last_alternative_ = 0;
 };
 
 }  // namespace weft::reliable

@@ -6,8 +6,8 @@
 
 namespace weft::reliable {
 
-std::vector<std::byte> Reassembly::add(const wire::Fragment& piece) {
-  const wire::FragmentHeader& header = piece.fixed;
+std::vector<std::byte> Reassembly::add(const wire::Fragment& fragment) {
+  const wire::FragmentHeader& header = fragment.fixed;
   auto partial = std::find_if(partials_.begin(), partials_.end(), [&](const Partial& candidate) {
     return candidate.sequence == header.sequence && candidate.bytes.size() == header.total;
   });
@@ -17,8 +17,8 @@ std::vector<std::byte> Reassembly::add(const wire::Fragment& piece) {
     partials_.push_back({header.sequence, (1U << count) - 1, std::vector<std::byte>(header.total)});
     partial = partials_.end() - 1;
   }
-  std::memcpy(&partial->bytes[header.index * wire::kFragmentBytes], piece.bytes.data(),
-              piece.bytes.size());
+  std::memcpy(&partial->bytes[header.index * wire::kFragmentBytes], fragment.bytes.data(),
+              fragment.bytes.size());
   partial->missing &= ~(1U << header.index);
   if (partial->missing != 0) return {};
   std::vector<std::byte> whole = std::move(partial->bytes);

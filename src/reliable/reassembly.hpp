@@ -13,7 +13,7 @@ namespace weft::reliable {
 class Reassembly {
  public:
   // The datagram's frames if this piece completes them, and otherwise nothing.
-  std::vector<std::byte> add(const wire::Fragment& piece);
+  std::vector<std::byte> add(const wire::Fragment& fragment);
 
   void clear() { partials_ = std::vector<Partial>(); }
 

@@ -11,7 +11,7 @@ uint16_t delay_field(Duration delay) {
 
 wire::PathId Receiver::usual_path() const {
   const size_t lane = latest_ != nullptr ? wire::lane_of(latest_->path) : 0;
-  return wire::path_id(route_, lane == 0 ? 0 : lane % commons_.lanes);
+  return wire::path_id(route_, lane == 0 ? 0 : lane % state_.lanes);
 }
 
 void Receiver::on_answer_heard(wire::PathId path) {
@@ -32,11 +32,11 @@ void Receiver::select(const wire::PacketHeader& header) {
   *latest_ = {.number = header.number - 1, .padded = header.number ^ 1U << 31, .path = header.path};
 }
 
-void Receiver::on_notable_packet(const wire::PacketHeader& header, const Reception& reception) {
+void Receiver::on_packet_slow(const wire::PacketHeader& header, const RxInfo& rx) {
   // A number that is far behind is really ahead, on a path that has long been idle.
   if (latest_->number - header.number > 2 * wire::kSequenceWindow) {
     latest_->number = header.number;
-    latest_->at = reception.arrived;
+    latest_->at = rx.arrived;
   }
   if (header.type == wire::PacketType::kProbe) {
     if (header.length > sizeof header) latest_->padded = header.number;
@@ -44,14 +44,14 @@ void Receiver::on_notable_packet(const wire::PacketHeader& header, const Recepti
   } else if (header.type == wire::PacketType::kPathProbe) {
     needs_full_ack_ = true;
   } else if (header.type == wire::PacketType::kUrgentData) {
-    commons_.credit.note_active(ticket_, reception.now);
+    state_.credit.note_active(last_active_, rx.now);
   }
-  if (reception.marked) {
-    ++commons_.statistics.marked_datagrams;
+  if (rx.marked) {
+    ++state_.statistics.marked_datagrams;
     if (latest_->marked < UINT8_MAX) ++latest_->marked;
     needs_full_ack_ = true;
   }
-  ack_limit_ = reception.now;
+  ack_limit_ = rx.now;
 }
 
 bool Receiver::admit_out_of_order(uint64_t sequence) {
@@ -59,7 +59,7 @@ bool Receiver::admit_out_of_order(uint64_t sequence) {
   if (sequence != ceiling) ack_limit_ = Time{};
   if (arrived_.contains(sequence)) {
     ++duplicates_;
-    ++commons_.statistics.duplicate_datagrams;
+    ++state_.statistics.duplicate_datagrams;
     needs_full_ack_ = true;
     return false;
   }
@@ -71,18 +71,18 @@ bool Receiver::admit_out_of_order(uint64_t sequence) {
   return true;
 }
 
-void Receiver::ride(wire::DataHeader& header, Time now) const {
+void Receiver::piggyback(wire::DataHeader& header, Time now) const {
   header.acknowledged = acknowledged();
-  header.credit = commons_.credit.grant(ticket_);
+  header.credit = state_.credit.grant(last_active_);
   header.acked_path = wire::PathId::kNone;
-  if (!can_ride() || latest_->repeats == 0) return;
+  if (!can_piggyback() || latest_->repeats == 0) return;
   header.acked_path = latest_->path;
   header.path_ack_number = latest_->number;
   header.path_ack_delay = delay_field(now - latest_->at);
 }
 
-void Receiver::on_ridden() {
-  if (!can_ride() || needs_full_ack_) return;
+void Receiver::on_piggybacked() {
+  if (!can_piggyback() || needs_full_ack_) return;
   if (latest_->repeats != 0) --latest_->repeats;
   ack_wanted_ = ack_limit_ = kNever;
 }
@@ -105,10 +105,10 @@ size_t Receiver::write_ack(uint64_t connection, Bytes into, Time now) {
                                     static_cast<uint16_t>(run.end - floor)});
   }
   const auto length = static_cast<size_t>(end - into.data());
-  store(
-      into.data(),
-      wire::AckHeader{wire::make_header(connection, wire::PacketType::kAck, length, reply_path()),
-                      acknowledged(), duplicates_, commons_.credit.grant(ticket_), path_ack_count});
+  store(into.data(),
+        wire::AckHeader{wire::make_header(connection, wire::PacketType::kAck, length, reply_path()),
+                        acknowledged(), duplicates_, state_.credit.grant(last_active_),
+                        path_ack_count});
   ack_wanted_ = ack_limit_ = kNever;
   needs_full_ack_ = false;
   return length;

@@ -23,8 +23,7 @@ namespace weft::reliable {
 
 class Receiver {
  public:
-  Receiver(Commons& commons, uint64_t first_sequence)
-      : commons_(commons), arrived_(first_sequence) {}
+  Receiver(LinkState& state, uint64_t first_sequence) : state_(state), arrived_(first_sequence) {}
 
   uint32_t acknowledged() const { return static_cast<uint32_t>(arrived_.floor()); }
 
@@ -37,19 +36,19 @@ class Receiver {
   }
 
   // Notes a numbered packet.
-  void on_packet(const wire::PacketHeader& header, const Reception& reception) {
+  void on_packet(const wire::PacketHeader& header, const RxInfo& rx) {
     if (latest_ == nullptr || latest_->path != header.path) select(header);
     if (header.number - latest_->number == 1 && header.type == wire::PacketType::kData &&
-        !reception.marked) [[likely]] {
+        !rx.marked) [[likely]] {
       latest_->number = header.number;
-      latest_->at = reception.arrived;
+      latest_->at = rx.arrived;
     } else {
-      on_notable_packet(header, reception);
+      on_packet_slow(header, rx);
     }
     latest_->repeats = kRepeats;
-    route_ = reception.route;
-    ack_limit_ = std::min(ack_limit_, reception.now + kLongestAckDelay);
-    ack_wanted_ = reception.now + kAckDelay;
+    route_ = rx.route;
+    ack_limit_ = std::min(ack_limit_, rx.now + kLongestAckDelay);
+    ack_wanted_ = rx.now + kAckDelay;
   }
 
   // Records a plausible sequence. True if its frames are to be delivered.
@@ -73,9 +72,9 @@ class Receiver {
   wire::PathId start_path_search() { return searched_from_ = usual_path(); }
   void on_answer_heard(wire::PathId path);
 
-  // Fills in the fields that ride on data. Call on_ridden once that is sent.
-  void ride(wire::DataHeader& header, Time now) const;
-  void on_ridden();
+  // Fills in the fields that ride on data. Call on_piggybacked once that is sent.
+  void piggyback(wire::DataHeader& header, Time now) const;
+  void on_piggybacked();
 
   // Writes an acknowledgement, and returns its length. In less than kSafeDatagram bytes it may
   // leave out the last ranges, which the peer then sends again.
@@ -99,17 +98,17 @@ class Receiver {
 
   wire::PathId usual_path() const;
   void select(const wire::PacketHeader& header);
-  void on_notable_packet(const wire::PacketHeader& header, const Reception& reception);
+  void on_packet_slow(const wire::PacketHeader& header, const RxInfo& rx);
   bool admit_out_of_order(uint64_t sequence);
-  bool can_ride() const { return latest_ != nullptr && arrived_.runs().empty(); }
+  bool can_piggyback() const { return latest_ != nullptr && arrived_.runs().empty(); }
 
-  Commons& commons_;
+  LinkState& state_;
   SequenceSet arrived_;
   std::vector<Arrival> arrivals_;
   Arrival* latest_ = nullptr;
   Time ack_wanted_ = kNever;
   Time ack_limit_ = kNever;
-  CreditShare::Ticket ticket_ = 0;
+  CreditShare::Period last_active_ = 0;
   uint16_t duplicates_ = 0;
   uint8_t route_ = 0;
   wire::PathId searched_from_ = wire::PathId::kNone;  // until the peer says which answer came

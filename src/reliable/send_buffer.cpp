@@ -47,14 +47,14 @@ bool SendBuffer::next_datagram(size_t least, size_t most) {
   return true;
 }
 
-Datagrams SendBuffer::seal() {
+DatagramSpan SendBuffer::seal() {
   assert(is_open());
   const std::byte* last = limit_ - stride_;
   const bool last_is_empty = cursor_ == last + kHeader;
   const auto size = static_cast<uint32_t>((last_is_empty ? last : cursor_) - start_);
   const auto count = static_cast<uint16_t>(count_ - (last_is_empty ? 1 : 0));
-  const Datagrams datagrams{next_, start_, size, count,
-                            count == 1 ? static_cast<uint16_t>(size) : stride_};
+  const DatagramSpan datagrams{next_, start_, size, count,
+                               count == 1 ? static_cast<uint16_t>(size) : stride_};
   if (count != 0) {
     sealed_.push_back({datagrams, block_});
     ++block_->users;
@@ -66,13 +66,13 @@ Datagrams SendBuffer::seal() {
   return datagrams;
 }
 
-Datagrams SendBuffer::find(Run run) const {
+DatagramSpan SendBuffer::find(Run run) const {
   size_t low = 0;
   for (size_t high = sealed_.size(); high - low > 1;) {
     const size_t middle = (low + high) / 2;
     (sealed_[middle].datagrams.sequence <= run.begin ? low : high) = middle;
   }
-  const Datagrams& batch = sealed_[low].datagrams;
+  const DatagramSpan& batch = sealed_[low].datagrams;
   assert(run.begin >= batch.sequence && run.begin < batch.run().end);
   return batch.slice(run.begin - batch.sequence, run.end - run.begin);
 }
@@ -84,9 +84,9 @@ void SendBuffer::for_each_frame(const SequenceSet& acknowledged,
     for (ConstBytes frame; !(frame = wire::take_frame(frames)).empty();) visit(frame);
   };
   for (size_t i = 0; i < sealed_.size(); ++i) {
-    const Datagrams& batch = sealed_[i].datagrams;
+    const DatagramSpan& batch = sealed_[i].datagrams;
     for (size_t index = 0; index < batch.count; ++index) {
-      const Datagrams one = batch.slice(index, 1);
+      const DatagramSpan one = batch.slice(index, 1);
       if (!acknowledged.contains(one.sequence)) visit_datagram(one.data, one.size);
     }
   }

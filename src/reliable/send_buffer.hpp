@@ -20,7 +20,7 @@
 namespace weft::reliable {
 
 // Consecutive datagrams of one batch. Their headers are written when they are sent.
-struct Datagrams {
+struct DatagramSpan {
   uint64_t sequence;
   std::byte* data;
   uint32_t size;
@@ -30,7 +30,7 @@ struct Datagrams {
   Run run() const { return {sequence, sequence + count}; }
 
   // Up to `most` of them, from the one at `index`.
-  Datagrams slice(size_t index, size_t most) const {
+  DatagramSpan slice(size_t index, size_t most) const {
     const size_t offset = index * stride;
     const size_t taken = std::min<size_t>(most, count - index);
     return {sequence + index, data + offset,
@@ -71,10 +71,10 @@ class SendBuffer {
   }
 
   // Closes the open batch. The count is zero if it had no frame.
-  Datagrams seal();
+  DatagramSpan seal();
 
   // The start of `run`, as far as one batch has it. It must be sealed and not released.
-  Datagrams find(Run run) const;
+  DatagramSpan find(Run run) const;
 
   // Shows the frames of the open batch, and of the sealed datagrams that are not in `acknowledged`.
   void for_each_frame(const SequenceSet& acknowledged,
@@ -87,7 +87,7 @@ class SendBuffer {
 
  private:
   struct Batch {
-    Datagrams datagrams;
+    DatagramSpan datagrams;
     Block* block;
   };
 

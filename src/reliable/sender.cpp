@@ -14,16 +14,16 @@ constexpr Duration kStall = 20us;
 
 }  // namespace
 
-Sender::Sender(Commons& commons, Carrier& carrier, Receiver& receiver,
-               const NegotiatedParameters& agreement, uint64_t first_sequence, Time now)
-    : buffer_(commons.blocks, first_sequence),
-      commons_(commons),
-      carrier_(carrier),
+Sender::Sender(LinkState& state, PacketIo& io, Receiver& receiver,
+               const NegotiatedParameters& negotiated, uint64_t first_sequence, Time now)
+    : buffer_(state.blocks, first_sequence),
+      state_(state),
+      io_(io),
       receiver_(receiver),
-      connection_(agreement.connection),
-      recovery_(commons, carrier, agreement, first_sequence, now),
-      credit_(wire::from_credit(agreement.credit)),
-      opening_credit_(agreement.credit) {}
+      connection_(negotiated.connection),
+      recovery_(state, io, negotiated, first_sequence, now),
+      credit_(wire::from_credit(negotiated.credit)),
+      initial_credit_(negotiated.credit) {}
 
 size_t Sender::burst(const Route& route) const {
   const size_t wanted = std::min(route.congestion.burst(), (credit_ + on_wire_) / 3);
@@ -41,9 +41,9 @@ size_t Sender::choose_route(Time now) const {
   if (now < stalled_until_) return kNoRoute;
   const auto routes = paths().routes();
   const auto ready = [&](size_t route) {
-    return now >= routes[route].congestion.release() && has_room(routes[route]);
+    return now >= routes[route].congestion.next_send_time() && has_room(routes[route]);
   };
-  if (!spreading_) {
+  if (!spraying_) {
     const size_t route = wire::route_of(paths().best().id);
     return ready(route) ? route : kNoRoute;
   }
@@ -61,16 +61,16 @@ Time Sender::paced_until() const {
   const auto routes = paths().routes();
   for (size_t route = 0; route < routes.size(); ++route) {
     const bool allowed =
-        spreading_ ? paths().usable(route) : route == wire::route_of(paths().best().id);
+        spraying_ ? paths().usable(route) : route == wire::route_of(paths().best().id);
     if (allowed && has_room(routes[route])) {
-      earliest = std::min(earliest, routes[route].congestion.release());
+      earliest = std::min(earliest, routes[route].congestion.next_send_time());
     }
   }
   return std::max(earliest, stalled_until_);
 }
 
 Path& Sender::choose_path(size_t route, Time now) {
-  return spreading_ ? paths().next_lane(route, now) : paths().best();
+  return spraying_ ? paths().next_lane(route, now) : paths().best();
 }
 
 bool Sender::fits_window() const {
@@ -97,10 +97,10 @@ bool Sender::unblocked(Time now) {
 void Sender::flush(Time now, bool more) {
   if (!buffer_.is_open()) return;
   recovery_.reserve_unsent();  // a sealed batch must be tracked, even if memory runs out
-  const Datagrams datagrams = buffer_.seal();
+  const DatagramSpan datagrams = buffer_.seal();
   if (datagrams.count == 0) return;
   if (recovery_.in_flight() == 0 && now - recovery_.last_progress() > 2 * CreditShare::kPeriod) {
-    credit_ = std::min(credit_, wire::from_credit(opening_credit_));  // others have our share now
+    credit_ = std::min(credit_, wire::from_credit(initial_credit_));  // others have our share now
   }
   Path& path = choose_path(route_, now);
   Route& route = paths().route_of(path);
@@ -111,7 +111,7 @@ void Sender::flush(Time now, bool more) {
   try {
     if (more || datagrams.count > 1) {
       recovery_.probe_mtu(path, now);
-      if (route.congestion.take_chance_to_measure()) recovery_.probe(path, now);
+      if (route.congestion.take_rtt_probe_due()) recovery_.probe(path, now);
     }
     // What is too long for the path is left to resend, which cuts it in pieces.
     if (datagrams.stride > recovery_.datagram_size() || !send(path, datagrams, urgent, now))
@@ -122,8 +122,8 @@ void Sender::flush(Time now, bool more) {
   }
   recovery_.probe_down_paths(now);
   if (!more) return;
-  paths().widen();
-  spreading_ = true;
+  paths().add_lanes();
+  spraying_ = true;
 }
 
 void Sender::resend(Time now) {
@@ -132,10 +132,10 @@ void Sender::resend(Time now) {
     if (route == kNoRoute) return;
     route_ = static_cast<uint8_t>(route);
     Path& path = choose_path(route, now);
-    Datagrams datagrams = buffer_.find(run);
+    DatagramSpan datagrams = buffer_.find(run);
     if (std::min<size_t>(datagrams.stride, datagrams.size) > recovery_.datagram_size()) {
       datagrams = datagrams.slice(0, 1);
-      send_in_pieces(path, datagrams, now);
+      send_fragments(path, datagrams, now);
       recovery_.probe_mtu(path, now);
     } else {
       const size_t most = burst(paths().routes()[route]) / datagrams.stride;
@@ -143,17 +143,17 @@ void Sender::resend(Time now) {
       if (!send(path, datagrams, true, now)) return;
     }
     retransmitted_bytes_ += datagrams.size;
-    commons_.statistics.retransmitted_bytes += datagrams.size;
+    state_.statistics.retransmitted_bytes += datagrams.size;
     recovery_.on_resent(datagrams.count);
   }
 }
 
-bool Sender::send(Path& path, const Datagrams& datagrams, bool urgent, Time now) {
+bool Sender::send(Path& path, const DatagramSpan& datagrams, bool urgent, Time now) {
   const size_t stride = std::min<size_t>(datagrams.stride, datagrams.size);
   wire::DataHeader header{.header = wire::make_header(connection_, wire::PacketType::kData, stride,
                                                       path.id, path.next_number),
                           .sequence = static_cast<uint32_t>(datagrams.sequence)};
-  receiver_.ride(header, now);
+  receiver_.piggyback(header, now);
   size_t offset = 0;
   for (; offset + stride < datagrams.size; offset += stride) {
     store(datagrams.data + offset, header);
@@ -165,19 +165,19 @@ bool Sender::send(Path& path, const Datagrams& datagrams, bool urgent, Time now)
   if (urgent) header.header.type = wire::PacketType::kUrgentData;
   store(datagrams.data + offset, header);
 
-  if (!carrier_.transmit(path.id, {datagrams.data, datagrams.size}, stride)) {
+  if (!io_.transmit(path.id, {datagrams.data, datagrams.size}, stride)) {
     stalled_until_ = now + kStall;
     return false;
   }
-  receiver_.on_ridden();
-  commons_.statistics.sent_bytes += datagrams.size;
+  receiver_.on_piggybacked();
+  state_.statistics.sent_bytes += datagrams.size;
   recovery_.on_sent(path, {datagrams.sequence, now, paths().take_numbers(path, datagrams.count),
                            static_cast<uint32_t>(datagrams.size + kSendCost), datagrams.count,
                            static_cast<uint16_t>(stride)});
   return true;
 }
 
-void Sender::send_in_pieces(Path& path, const Datagrams& datagram, Time now) {
+void Sender::send_fragments(Path& path, const DatagramSpan& datagram, Time now) {
   const ConstBytes frames =
       ConstBytes(datagram.data, datagram.size).subspan(sizeof(wire::DataHeader));
   std::array<std::byte, wire::kLeastDatagram> packet;
@@ -192,32 +192,32 @@ void Sender::send_in_pieces(Path& path, const Datagrams& datagram, Time now) {
         static_cast<uint32_t>(datagram.sequence),
         static_cast<uint16_t>(offset / wire::kFragmentBytes), static_cast<uint16_t>(frames.size())};
     std::memcpy(store(packet.data(), header), &frames[offset], size);
-    carrier_.transmit(path.id, {packet.data(), length}, length);
-    ++commons_.statistics.pieces;
-    commons_.statistics.sent_bytes += length;
+    io_.transmit(path.id, {packet.data(), length}, length);
+    ++state_.statistics.fragments;
+    state_.statistics.sent_bytes += length;
     cost += length + kSendCost;
   }
   recovery_.on_sent(
       path, {datagram.sequence, now, number, static_cast<uint32_t>(cost), 1, wire::kLeastDatagram});
 }
 
-bool Sender::on_ack(const wire::Ack& ack, const Reception& reception) {
+bool Sender::on_ack(const wire::Ack& ack, const RxInfo& rx) {
   const uint64_t base = wire::widen(ack.fixed.acknowledged, first_unacknowledged());
   const uint64_t ceiling = base + (ack.range_count != 0 ? ack.range(ack.range_count - 1).end : 0);
   if (ceiling > buffer_.next_sequence()) return false;
   if (base >= first_unacknowledged()) credit_ = wire::from_credit(ack.fixed.credit);
-  recovery_.on_ack(base, ack, reception);
-  after_ack(reception.now);
+  recovery_.on_ack(base, ack, rx);
+  after_ack(rx.now);
   return true;
 }
 
-bool Sender::read_riding_ack(const wire::DataHeader& header, const Reception& reception) {
+bool Sender::read_piggybacked_ack(const wire::DataHeader& header, const RxInfo& rx) {
   const uint64_t base = wire::widen(header.acknowledged, first_unacknowledged());
   if (base > buffer_.next_sequence()) return false;
   if (base >= first_unacknowledged()) credit_ = wire::from_credit(header.credit);
-  recovery_.acknowledge_below(base, reception.now);
-  recovery_.on_echo({header.path_ack_number, header.path_ack_delay, header.acked_path}, reception);
-  after_ack(reception.now);
+  recovery_.acknowledge_below(base, rx.now);
+  recovery_.on_path_ack({header.path_ack_number, header.path_ack_delay, header.acked_path}, rx);
+  after_ack(rx.now);
   return true;
 }
 
@@ -235,10 +235,10 @@ void Sender::after_ack(Time now) {
     }
     on_wire_ = static_cast<size_t>(on_wire);
   }
-  recovery_.settle(now);
+  recovery_.process_acks(now);
   buffer_.release_below(first_unacknowledged());
   if (recovery_.in_flight() == 0 && !blocked_ && !has_lost() && !buffer_.is_open())
-    spreading_ = false;
+    spraying_ = false;
 }
 
 Time Sender::deadline() const {

@@ -21,8 +21,8 @@ namespace weft::reliable {
 
 class Sender {
  public:
-  Sender(Commons& commons, Carrier& carrier, Receiver& receiver,
-         const NegotiatedParameters& agreement, uint64_t first_sequence, Time now);
+  Sender(LinkState& state, PacketIo& io, Receiver& receiver, const NegotiatedParameters& negotiated,
+         uint64_t first_sequence, Time now);
 
   Bytes reserve(size_t least, size_t most) { return buffer_.reserve(least, most); }
   void commit(size_t size) { buffer_.commit(size); }
@@ -42,11 +42,11 @@ class Sender {
   bool has_lost() const { return recovery_.has_lost(); }
 
   // These return false if the peer acknowledges what was never sent.
-  bool on_ack(const wire::Ack& ack, const Reception& reception);
-  bool on_riding_ack(const wire::DataHeader& header, const Reception& reception) {
+  bool on_ack(const wire::Ack& ack, const RxInfo& rx);
+  bool on_piggybacked_ack(const wire::DataHeader& header, const RxInfo& rx) {
     const bool news = header.acked_path != wire::PathId::kNone ||
                       header.acknowledged != static_cast<uint32_t>(first_unacknowledged());
-    return !news || read_riding_ack(header, reception);
+    return !news || read_piggybacked_ack(header, rx);
   }
   void on_final_ack(uint32_t acknowledged, Time now);
 
@@ -76,14 +76,14 @@ class Sender {
   size_t choose_route(Time now) const;
   Time paced_until() const;
   Path& choose_path(size_t route, Time now);
-  bool send(Path& path, const Datagrams& datagrams, bool urgent, Time now);
-  void send_in_pieces(Path& path, const Datagrams& datagram, Time now);
-  bool read_riding_ack(const wire::DataHeader& header, const Reception& reception);
+  bool send(Path& path, const DatagramSpan& datagrams, bool urgent, Time now);
+  void send_fragments(Path& path, const DatagramSpan& datagram, Time now);
+  bool read_piggybacked_ack(const wire::DataHeader& header, const RxInfo& rx);
   void after_ack(Time now);
 
   SendBuffer buffer_;
-  Commons& commons_;
-  Carrier& carrier_;
+  LinkState& state_;
+  PacketIo& io_;
   Receiver& receiver_;
   uint64_t connection_;
   LossRecovery recovery_;
@@ -93,10 +93,10 @@ class Sender {
   uint64_t retransmitted_bytes_ = 0;
 
   Time stalled_until_{};  // set when the link had no room
-  wire::Credit opening_credit_;
+  wire::Credit initial_credit_;
   uint8_t route_ = 0;  // of the open batch, or the last one
   bool blocked_ = false;
-  bool spreading_ = false;
+  bool spraying_ = false;
 };
 
 }  // namespace weft::reliable

@@ -28,11 +28,11 @@ void append(Buffer& buffer, const T& value) {
   buffer.insert(buffer.end(), bytes.begin(), bytes.end());
 }
 
-class Script final : private reliable::Carrier {
+class Script final : private reliable::PacketIo {
  public:
   Script(const uint8_t* data, size_t size)
       : input_(data, size),
-        connection_(commons_, *this,
+        connection_(state_, *this,
                     {.connection = 1,
                      .first_sequence = kFirst,
                      .routes = 1 + byte() % 3U,
@@ -71,7 +71,7 @@ class Script final : private reliable::Carrier {
         receive_ack();
         break;
       case 5:
-        receive_piece();
+        receive_fragment();
         break;
       case 6:
         return !connection_.on_refused(path(), now_);
@@ -147,7 +147,7 @@ class Script final : private reliable::Carrier {
     receive(packet);
   }
 
-  void receive_piece() {
+  void receive_fragment() {
     const wire::FragmentHeader fixed{header(wire::PacketType::kFragment), near(),
                                      static_cast<uint16_t>(byte() % 20),
                                      static_cast<uint16_t>(word() % 9500)};
@@ -211,7 +211,7 @@ class Script final : private reliable::Carrier {
 
   FuzzedDataProvider input_;
   Time now_{1h};
-  reliable::Commons commons_{reliable::CreditShare(kMiB), 10s, 8};
+  reliable::LinkState state_{reliable::CreditShare(kMiB), 10s, 8};
   reliable::Connection connection_;
   std::set<uint32_t> delivered_;
   int stalls_ = 0;

@@ -32,7 +32,7 @@ class ShmHost final : public Host {
     frames.push_back(static_cast<char>(frame[0]));
   }
   void on_closed(Channel& /*channel*/, const CloseInfo& how) override {
-    ending = how;
+    close_info = how;
     channel = nullptr;
   }
   void on_copied(Channel& /*channel*/, uint32_t /*ticket*/, bool /*done*/) override {}
@@ -61,7 +61,7 @@ class ShmHost final : public Host {
   Poller epoll;
   ShmLink link;
   Channel* channel = nullptr;
-  std::optional<CloseInfo> ending;
+  std::optional<CloseInfo> close_info;
   std::string frames;
   bool stopped = false;
 };
@@ -132,8 +132,8 @@ TEST_F(Shm, ChunksLentAtACloseComeBackOnceThePeerIsDoneWithThem) {
     if (round % 2 == 0) reader.channel->close(CloseCause::kClosed, {});
     reader.stopped = false;
     if (round % 2 == 0) continue;
-    run_until([&] { return reader.ending.has_value(); });
-    EXPECT_EQ(reader.ending->cause, CloseCause::kClosed);
+    run_until([&] { return reader.close_info.has_value(); });
+    EXPECT_EQ(reader.close_info->cause, CloseCause::kClosed);
     EXPECT_EQ(reader.frames, std::string(lent, 'a'));
   }
 }
@@ -167,9 +167,9 @@ TEST_F(Shm, AListenerWithAnotherVersionIsANamedErrorWhetherItRefusesOrNot) {
     const Descriptor socket = unix_socket::accept(listener);
     EXPECT_EQ(await_letter(socket).note.version, wire::kVersion);
     ASSERT_TRUE(send_note(socket, {type, CloseCause::kWrongVersion, wire::kVersion + 1}));
-    run_until([&] { return host.ending.has_value(); });
-    EXPECT_EQ(host.ending->cause, CloseCause::kWrongVersion);
-    EXPECT_THAT(host.ending->detail, testing::HasSubstr("wire version"));
+    run_until([&] { return host.close_info.has_value(); });
+    EXPECT_EQ(host.close_info->cause, CloseCause::kWrongVersion);
+    EXPECT_THAT(host.close_info->detail, testing::HasSubstr("wire version"));
   }
 }
 

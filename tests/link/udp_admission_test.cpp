@@ -140,7 +140,7 @@ TEST_F(UdpStranger, AHandshakeHoldsNothingUntilTheCookieReturns) {
   hello.header.length = sizeof hello;
   send(encode(hello));
   EXPECT_TRUE(dropped(1)) << "it was not padded";
-  EXPECT_EQ(host.link.channel_count() + host.offers, 0U);
+  EXPECT_EQ(host.link.channel_count() + host.connect_requests, 0U);
 }
 
 TEST_F(UdpStranger, ACookieExpires) {
@@ -155,7 +155,7 @@ TEST_F(UdpStranger, ARepeatedHelloGetsTheSameAccept) {
   const uint32_t first = shake_hands();
   send_hello();
   EXPECT_EQ(receive<wire::Accept>(PacketType::kAccept).first_sequence, first);
-  EXPECT_EQ(host.offers, 1U);
+  EXPECT_EQ(host.connect_requests, 1U);
 }
 
 TEST_F(UdpStranger, AHelloForAnotherAddressOrVersionIsRefused) {
@@ -174,9 +174,9 @@ TEST_F(UdpStranger, AnotherVersionIsANamedError) {
   const uint64_t id = receive<wire::Hello>(PacketType::kHello).header.connection;
   send(encode(wire::Refuse{wire::make_header(id, PacketType::kRefuse, sizeof(wire::Refuse)), 77,
                            wire::Refusal::kWrongVersion}));
-  ASSERT_TRUE(run_until([&] { return attempt.ending.has_value(); }));
-  EXPECT_EQ(attempt.ending->cause, link::CloseCause::kWrongVersion);
-  EXPECT_THAT(attempt.ending->detail, testing::HasSubstr("version 77"));
+  ASSERT_TRUE(run_until([&] { return attempt.close_info.has_value(); }));
+  EXPECT_EQ(attempt.close_info->cause, link::CloseCause::kWrongVersion);
+  EXPECT_THAT(attempt.close_info->detail, testing::HasSubstr("version 77"));
 }
 
 TEST_F(UdpStranger, DataAheadOfTheAcceptIsNotResetAndTheAcceptMustShowTheKey) {
@@ -192,8 +192,8 @@ TEST_F(UdpStranger, DataAheadOfTheAcceptIsNotResetAndTheAcceptMustShowTheKey) {
                       .terms = hello.terms};
   accept.proof = link::packet::Credentials({}, "another key").proof(accept);
   send(encode(accept));
-  ASSERT_TRUE(run_until([&] { return attempt.ending.has_value(); }));
-  EXPECT_EQ(attempt.ending->cause, link::CloseCause::kWrongKey);
+  ASSERT_TRUE(run_until([&] { return attempt.close_info.has_value(); }));
+  EXPECT_EQ(attempt.close_info->cause, link::CloseCause::kWrongKey);
 }
 
 TEST_F(UdpStranger, BadDataIsDroppedAndGoodDataMayComeFromAnyPort) {

@@ -51,11 +51,11 @@ TEST_F(UdpDial, ARefusalOfAnEarlierHelloDoesNotEndItButANewOneDoes) {
   send_cookie(attempt);
   await_second_hello();
   run_for(10ms);
-  ASSERT_FALSE(attempt.ending) << attempt.ending->detail;
+  ASSERT_FALSE(attempt.close_info) << attempt.close_info->detail;
 
   socket.reset();
-  ASSERT_TRUE(run_until([&] { return attempt.ending.has_value(); }));
-  EXPECT_EQ(attempt.ending->cause, link::CloseCause::kRefused);
+  ASSERT_TRUE(run_until([&] { return attempt.close_info.has_value(); }));
+  EXPECT_EQ(attempt.close_info->cause, link::CloseCause::kRefused);
 }
 
 TEST_F(UdpDial, ShowsNoPartOfTheKey) {

@@ -173,7 +173,7 @@ TEST_F(UdpNetwork, FindsTheMtuWhenLongPacketsStartToVanish) {
     const size_t packet = std::exchange(out.longest_frame, 0) + 28 + 34;
     return packet > 2900 && packet <= 3000;
   }));
-  EXPECT_GT(left.link.statistics().pieces, 0U);
+  EXPECT_GT(left.link.statistics().fragments, 0U);
 }
 
 TEST_F(UdpNetwork, SurvivesItsOwnInterfaceShrinking) {
@@ -182,7 +182,7 @@ TEST_F(UdpNetwork, SurvivesItsOwnInterfaceShrinking) {
   ASSERT_TRUE(stream_until(out, in, [&out = out] { return out.longest_frame > 8000; }));
   shell(spaces[0], "ip link set one mtu 1500");
   transfer(out, in, 4 * kMiB);
-  EXPECT_GT(left.link.statistics().pieces, 0U);
+  EXPECT_GT(left.link.statistics().fragments, 0U);
 }
 
 TEST_F(UdpNetwork, SeesEcnMarks) {
@@ -236,8 +236,8 @@ TEST_F(UdpNetwork, ATimeOutNamesTheNetworksError) {
   link::LinkOptions options = udp_options("10.9.1.1");
   options.settings.peer_timeout = 50ms;
   Conversation& attempt = add(options).dial({address_of("10.9.3.1", 4000)});
-  ASSERT_TRUE(run_until([&] { return attempt.ending.has_value(); }));
-  EXPECT_THAT(attempt.ending->detail, testing::HasSubstr("unreachable"));
+  ASSERT_TRUE(run_until([&] { return attempt.close_info.has_value(); }));
+  EXPECT_THAT(attempt.close_info->detail, testing::HasSubstr("unreachable"));
 }
 
 }  // namespace

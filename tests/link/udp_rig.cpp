@@ -81,7 +81,7 @@ std::optional<wire::SessionState> UdpHost::on_connect_request(link::Link& /*link
                                                               link::Channel& channel,
                                                               const wire::Name& peer,
                                                               const wire::SessionState& /*state*/) {
-  ++offers;
+  ++connect_requests;
   if (!accepts(peer)) return std::nullopt;
   channel.owner = &conversations.emplace_back(Conversation{this, &channel, peer});
   return wire::SessionState{};
@@ -112,10 +112,10 @@ void UdpHost::on_frame(link::Channel& channel, ConstBytes frame) {
     std::exchange(conversation.channel, nullptr)->close(link::CloseCause::kClosed, {});
 }
 
-void UdpHost::on_closed(link::Channel& channel, const link::CloseInfo& ending) {
+void UdpHost::on_closed(link::Channel& channel, const link::CloseInfo& close_info) {
   Conversation& conversation = conversation_of(channel);
-  EXPECT_FALSE(conversation.ending) << "it ended twice";
-  conversation.ending = ending;
+  EXPECT_FALSE(conversation.close_info) << "it ended twice";
+  conversation.close_info = close_info;
   conversation.open = false;
   conversation.channel = nullptr;
 }
@@ -144,16 +144,17 @@ void UdpHosts::run_for(Duration duration) {
 
 std::pair<Conversation&, Conversation&> UdpHosts::join(UdpHost& from, UdpHost& to) {
   Conversation& dialled = from.dial(to.link.name());
-  if (!run_until([&] { return dialled.open || dialled.ending; }) || dialled.ending) {
-    throw std::runtime_error("no connection: " + (dialled.ending ? dialled.ending->detail : ""));
+  if (!run_until([&] { return dialled.open || dialled.close_info; }) || dialled.close_info) {
+    throw std::runtime_error("no connection: " +
+                             (dialled.close_info ? dialled.close_info->detail : ""));
   }
   return {dialled, to.conversations.back()};
 }
 
 void UdpHosts::transfer(Conversation& from, Conversation& to, uint64_t bytes, size_t frame_size) {
   from.send(bytes, frame_size);
-  ASSERT_TRUE(run_until([&] { return from.ending || from.done(); }));
-  ASSERT_FALSE(from.ending) << from.ending->detail;
+  ASSERT_TRUE(run_until([&] { return from.close_info || from.done(); }));
+  ASSERT_FALSE(from.close_info) << from.close_info->detail;
   EXPECT_EQ(to.received_frames, from.sent_frames);
   EXPECT_EQ(to.received_bytes, from.sent_bytes);
 }

@@ -25,7 +25,7 @@ struct Conversation {
   link::Channel* channel = nullptr;
   wire::Name peer;
   bool open = false;
-  std::optional<link::CloseInfo> ending;
+  std::optional<link::CloseInfo> close_info;
 
   size_t frame_size = 0;  // zero: as long as there is room for
   uint64_t bytes_to_send = 0;
@@ -60,9 +60,9 @@ class UdpHost final : public link::Host {
   void on_connect_abandoned(const wire::Name& peer) override { abandoned.push_back(peer); }
   void on_writable(link::Channel& channel) override;
   void on_frame(link::Channel& channel, ConstBytes frame) override;
-  void on_closed(link::Channel& channel, const link::CloseInfo& ending) override;
+  void on_closed(link::Channel& channel, const link::CloseInfo& close_info) override;
   void on_copied(link::Channel& /*channel*/, uint32_t /*ticket*/, bool /*done*/) override {}
-  void on_holding() override { ++holdings; }
+  void on_holding() override { ++holds; }
   Poller& poller() override { return epoll; }
 
   Poller epoll;
@@ -73,8 +73,8 @@ class UdpHost final : public link::Host {
   std::function<void()> enter = [] {};  // called before the link is
   Duration pause = 0s;                  // between polling and tending, as if it lost its core
   std::vector<wire::Name> abandoned;
-  size_t offers = 0;
-  size_t holdings = 0;
+  size_t connect_requests = 0;
+  size_t holds = 0;
   bool stopped = false;
 };
 

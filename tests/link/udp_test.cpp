@@ -72,8 +72,8 @@ class Udp : public testing::Test, protected UdpHosts {
   }
 
   link::CloseInfo ending_of(Conversation& conversation) {
-    EXPECT_TRUE(run_until([&] { return conversation.ending.has_value(); }));
-    return conversation.ending.value_or(
+    EXPECT_TRUE(run_until([&] { return conversation.close_info.has_value(); }));
+    return conversation.close_info.value_or(
         link::CloseInfo{CloseCause::kLocalFailure, "it never ended"});
   }
 };
@@ -108,7 +108,7 @@ TEST_F(Udp, PacksFramesThatFollowCloseBehind) {
     if (now - std::exchange(last, now) < 8us) ++close_behind;
   }
   // Under a sanitizer there may be none.
-  EXPECT_TRUE(close_behind < 10 || left.holdings > 0);
+  EXPECT_TRUE(close_behind < 10 || left.holds > 0);
   transfer(out, in, 0);
   EXPECT_LE(left.link.statistics().sent_datagrams, 510 - close_behind / 2);
 }
@@ -132,7 +132,7 @@ TEST_F(Udp, APushAfterAPollLeavesAtOnce) {
     EXPECT_EQ(left.link.statistics().sent_datagrams, count);
     left.link.poll();
   }
-  EXPECT_EQ(left.holdings, 0U);
+  EXPECT_EQ(left.holds, 0U);
 }
 
 TEST_F(Udp, AFrameCommittedInACallbackLeavesBeforeTheLinkReturns) {
@@ -167,7 +167,7 @@ TEST_F(Udp, ATransferGoesOnThoughTheLinkGoesIdleBetweenItsTurns) {
 
 TEST_F(Udp, ARefusedOfferIsRepeated) {
   UdpHost& right = add();
-  right.accepts = [&](const wire::Name&) { return right.offers > 3; };
+  right.accepts = [&](const wire::Name&) { return right.connect_requests > 3; };
   auto [out, in] = join(add(), right);
   EXPECT_EQ(right.link.channel_count(), 1U);
   transfer(out, in, 1000);
@@ -185,7 +185,7 @@ TEST_F(Udp, OpensThatCrossBecomeOne) {
   };
   ASSERT_TRUE(run_until([&] { return kept.open; }));
   transfer(kept, loser.conversations.back(), 1000);
-  EXPECT_FALSE(dropped.open || dropped.ending);
+  EXPECT_FALSE(dropped.open || dropped.close_info);
   EXPECT_EQ(winner.link.channel_count(), 1U);
   EXPECT_EQ(loser.link.channel_count(), 1U);
 }
@@ -200,7 +200,7 @@ TEST_F(Udp, CloseTellsThePeerWhyAndFreesBothEnds) {
     EXPECT_FALSE(left.link.settled());
     EXPECT_EQ(ending_of(in).cause, cause);
     ASSERT_TRUE(run_until([&] { return left.link.settled(); }));
-    EXPECT_FALSE(out.ending);
+    EXPECT_FALSE(out.close_info);
     EXPECT_EQ(left.link.channel_count() + right.link.channel_count(), 0U);
   }
 }
@@ -339,9 +339,9 @@ TEST_F(Udp, ASilentPeerTimesOutAndLearnsOfItLater) {
   out.send(8, 8);
   Conversation& attempt = left.dial(right.link.name());
   for (Conversation* conversation : {&out, &attempt}) {
-    const link::CloseInfo ending = ending_of(*conversation);
-    EXPECT_EQ(ending.cause, CloseCause::kTimedOut);
-    EXPECT_THAT(ending.detail, HasSubstr("FI_WEFT_PEER_TIMEOUT"));
+    const link::CloseInfo close_info = ending_of(*conversation);
+    EXPECT_EQ(close_info.cause, CloseCause::kTimedOut);
+    EXPECT_THAT(close_info.detail, HasSubstr("FI_WEFT_PEER_TIMEOUT"));
   }
   EXPECT_EQ(left.link.statistics().retransmitted_bytes, 0U);
   right.stopped = false;
@@ -357,12 +357,12 @@ TEST_F(Udp, OnlyHoldersOfTheKeyConnect) {
   const std::string key("se\0cret", 7);
   UdpHost& server = keyed(key);
   for (UdpHost* stranger : {&keyed(""), &keyed("se"), &keyed(key + '\0')}) {
-    const link::CloseInfo ending = ending_of(stranger->dial(server.link.name()));
-    EXPECT_EQ(ending.cause, CloseCause::kWrongKey);
-    EXPECT_THAT(ending.detail, HasSubstr("FI_WEFT_AUTH_KEY"));
+    const link::CloseInfo close_info = ending_of(stranger->dial(server.link.name()));
+    EXPECT_EQ(close_info.cause, CloseCause::kWrongKey);
+    EXPECT_THAT(close_info.detail, HasSubstr("FI_WEFT_AUTH_KEY"));
     EXPECT_EQ(ending_of(server.dial(stranger->link.name())).cause, CloseCause::kWrongKey);
   }
-  EXPECT_EQ(server.offers, 0U);
+  EXPECT_EQ(server.connect_requests, 0U);
   auto [out, in] = join(keyed(key), server);
   transfer(out, in, 1000);
 }
@@ -380,7 +380,7 @@ TEST_F(Udp, AHelloIsRedirectedToItsContext) {
   auto [out, in] = join(client, five);
   auto [back_out, back_in] = join(five, client);
   EXPECT_EQ(back_in.peer, five.link.name());
-  EXPECT_EQ(zero.offers, 0U);
+  EXPECT_EQ(zero.connect_requests, 0U);
   for (const uint16_t absent : {4, 1000}) {
     EXPECT_EQ(ending_of(client.dial({zero.link.name().address, absent})).cause,
               CloseCause::kRefused);

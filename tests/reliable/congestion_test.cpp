@@ -76,13 +76,13 @@ TEST_P(Queue, NeitherStarvesBesideCubic) {
   narrow.queue_limit = std::max(GetParam() / 10, 32 * kKiB);
   End& sender = add_sender();
   network.run_for(100ms);
-  Rival rival(network, {&network.cable(), &narrow}, 10us);
+  CubicSender cubic(network, {&network.cable(), &narrow}, 10us);
   network.run_for(1s);
-  const uint64_t before = rival.delivered_bytes;
+  const uint64_t before = cubic.delivered_bytes;
   EXPECT_GT(measure(4s).total, 0.25);
-  EXPECT_GT(gigabits(rival.delivered_bytes - before, 4s), 0.25 * narrow.gigabits);
+  EXPECT_GT(gigabits(cubic.delivered_bytes - before, 4s), 0.25 * narrow.gigabits);
 
-  rival.stopped = true;
+  cubic.stopped = true;
   network.run_for(1500ms);
   EXPECT_EQ(sender.connection.paths().routes()[0].congestion.mode(),
             reliable::Congestion::Mode::kYielding);
@@ -92,13 +92,13 @@ TEST_P(Queue, NeitherStarvesBesideCubic) {
 TEST_F(Bottleneck, ALatecomerGetsItsShareOfAQueueThatCubicHasFilled) {
   narrow.gigabits = 0.1;
   narrow.queue_limit = 200 * kKiB;
-  Rival rival(network, {&network.cable(), &narrow}, 10us);
+  CubicSender cubic(network, {&network.cable(), &narrow}, 10us);
   network.run_for(1s);
   add_sender();
   network.run_for(1500ms);
-  const uint64_t before = rival.delivered_bytes;
+  const uint64_t before = cubic.delivered_bytes;
   EXPECT_GT(measure(3s).total, 0.25);
-  EXPECT_GT(gigabits(rival.delivered_bytes - before, 3s), 0.25 * narrow.gigabits);
+  EXPECT_GT(gigabits(cubic.delivered_bytes - before, 3s), 0.25 * narrow.gigabits);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Queue, testing::Values(128 * kKiB, 2 * kMiB),
@@ -178,7 +178,7 @@ class Fabric : public Simulation {
   }
 
   Machine& near = machine();
-  const reliable::Statistics& counts = near.commons.statistics;
+  const reliable::Statistics& counts = near.state.statistics;
 };
 
 TEST_F(Fabric, ATransferIsSpreadAndItsReorderingIsNotLoss) {
@@ -278,7 +278,7 @@ TEST_F(Fabric, IncastOf256Senders) {
   ASSERT_TRUE(network.run_until([&] { return all_done(ends); }));
   EXPECT_GT(gigabits(256 * 128 * kKiB, network.now() - start), 7.5);
   EXPECT_LT(tree.toward(0).overflows - at_first, 100U) << "it did not settle";
-  EXPECT_EQ(sink.commons.statistics.duplicate_datagrams, 0U);
+  EXPECT_EQ(sink.state.statistics.duplicate_datagrams, 0U);
 }
 
 class TwoLinks : public Fabric {

@@ -29,7 +29,7 @@ class Delivery : public Simulation {
   Pair pair = join(near, far, there, back);
   End& left = pair.left;
   End& right = pair.right;
-  const reliable::Statistics& counts = near.commons.statistics;
+  const reliable::Statistics& counts = near.state.statistics;
 };
 
 struct Weather {
@@ -40,9 +40,9 @@ struct Weather {
   Duration delay;
 };
 
-class Foul : public Delivery, public testing::WithParamInterface<Weather> {};
+class Impaired : public Delivery, public testing::WithParamInterface<Weather> {};
 
-TEST_P(Foul, EveryFrameArrivesOnce) {
+TEST_P(Impaired, EveryFrameArrivesOnce) {
   for (Cable* cable : {&there, &back}) {
     cable->loss = GetParam().loss;
     cable->duplication = GetParam().duplication;
@@ -59,7 +59,7 @@ TEST_P(Foul, EveryFrameArrivesOnce) {
   ASSERT_TRUE(network.run_until([&] { return left.done() && right.done(); }));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Foul,
+INSTANTIATE_TEST_SUITE_P(, Impaired,
                          testing::Values(Weather{"calm", 0, 0, 0s, 5us},
                                          Weather{"loss", 0.01, 0, 0s, 5us},
                                          Weather{"heavy_loss", 0.4, 0, 0s, 5us},
@@ -106,7 +106,7 @@ TEST_F(Delivery, RandomLossDoesNotCollapseTheRate) {
   EXPECT_GT(transfer(left, 8 * kMiB), 0.85 * clean);
   there.loss = back.loss = 0.1;
   EXPECT_GT(transfer(left, 8 * kMiB), 0.5 * clean);
-  EXPECT_EQ(far.commons.statistics.duplicate_datagrams, 0U) << "only what was lost is sent again";
+  EXPECT_EQ(far.state.statistics.duplicate_datagrams, 0U) << "only what was lost is sent again";
 }
 
 TEST_F(Delivery, NorDoesTheLossOfWholeBatches) {
@@ -142,7 +142,7 @@ TEST_F(Delivery, AFullSocketDelaysAndLosesNothing) {
     left.stalls = 3;
     transfer(left, 100 * kKiB);
   }
-  EXPECT_EQ(far.commons.statistics.duplicate_datagrams, 0U);
+  EXPECT_EQ(far.state.statistics.duplicate_datagrams, 0U);
 }
 
 TEST_F(Delivery, AnAbsentPeerDrawsFewProbesAndNoRetransmits) {
@@ -241,10 +241,10 @@ TEST_F(Delivery, TimeSpentStoppedIsNotTakenForARoundTrip) {
 TEST_F(Delivery, AnIdleConnectionGivesBackItsMemoryAndStillWorks) {
   transfer(left, 4 * kMiB);
   EXPECT_EQ(left.connection.paths().all().size(), 8U);
-  const size_t blocks = near.commons.blocks.free_count();
+  const size_t blocks = near.state.blocks.free_count();
   network.run_for(2s);
   EXPECT_EQ(left.connection.paths().all().size(), 1U);
-  EXPECT_EQ(near.commons.blocks.free_count(), blocks) << "a drained connection kept a block";
+  EXPECT_EQ(near.state.blocks.free_count(), blocks) << "a drained connection kept a block";
   EXPECT_GT(transfer(left, 4 * kMiB), 8);
   EXPECT_EQ(counts.retransmitted_bytes, 0U);
 }
@@ -272,7 +272,7 @@ TEST_F(Mtu, IsFoundWhereLongPacketsVanish) {
     EXPECT_LE(datagram_size_of(end), limit);
     EXPECT_GE(datagram_size_of(end), limit - 8);
   }
-  EXPECT_EQ(near.commons.statistics.retransmitted_bytes, 0U);
+  EXPECT_EQ(near.state.statistics.retransmitted_bytes, 0U);
 }
 
 TEST_F(Mtu, WhatIsBuiltCrossesANewBlackHoleInPieces) {
@@ -282,7 +282,7 @@ TEST_F(Mtu, WhatIsBuiltCrossesANewBlackHoleInPieces) {
   there.longest_datagram = 1400;
   there.loss = 0.02;
   transfer(end, 0);
-  EXPECT_GT(near.commons.statistics.pieces, 0U);
+  EXPECT_GT(near.state.statistics.fragments, 0U);
   EXPECT_LT(end.peer->longest_gap, 5ms);
   EXPECT_LE(datagram_size_of(end), 1400U);
 
@@ -297,7 +297,7 @@ TEST_F(Mtu, ALoneLongMessageCrossesANewBlackHole) {
   transfer(end, kMiB);
   there.longest_datagram = 1472;
   transfer(end, 3000);
-  EXPECT_EQ(near.commons.statistics.pieces, 7U);
+  EXPECT_EQ(near.state.statistics.fragments, 7U);
 }
 
 TEST_F(Mtu, MayFallBelowTheSafeSizeInBothDirections) {

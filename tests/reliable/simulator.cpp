@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kHeadersOnCable = 42;  // Ethernet, IPv4 and UDP
 constexpr size_t kBufferOverhead = 700;
 constexpr size_t kLeastFrame = 8;
-constexpr size_t kRivalPacket = 1472;
+constexpr size_t kCubicPacket = 1472;
 
 uint64_t chosen_seed() {
   const char* text = std::getenv("WEFT_TEST_SEED");
@@ -86,9 +86,9 @@ bool Network::run_until(const std::function<bool()>& condition, Duration limit) 
   return true;
 }
 
-End::End(Network& network, Machine& machine, const reliable::NegotiatedParameters& agreement,
+End::End(Network& network, Machine& machine, const reliable::NegotiatedParameters& negotiated,
          Router router)
-    : connection(machine.commons, *this, agreement, network.now()),
+    : connection(machine.state, *this, negotiated, network.now()),
       network_(network),
       machine_(machine),
       router_(std::move(router)) {
@@ -207,12 +207,12 @@ void End::deliver(ConstBytes frame) {
   if (on_frame) on_frame();
 }
 
-Rival::Rival(Network& network, Way way, Duration way_back)
+CubicSender::CubicSender(Network& network, Way way, Duration way_back)
     : network_(network), way_(std::move(way)), way_back_(way_back) {
   on_timeout(0);
 }
 
-void Rival::on_timeout(uint64_t delivered_before) {
+void CubicSender::on_timeout(uint64_t delivered_before) {
   if (delivered_bytes == delivered_before) {
     expected_ = next_;
     send();
@@ -220,9 +220,9 @@ void Rival::on_timeout(uint64_t delivered_before) {
   network_.at(network_.now() + 200ms, [this, before = delivered_bytes] { on_timeout(before); });
 }
 
-void Rival::send() {
+void CubicSender::send() {
   while (!stopped && static_cast<double>(next_ - expected_) < window_) {
-    network_.carry(way_, kRivalPacket, [this, number = next_++](bool /*marked*/) {
+    network_.carry(way_, kCubicPacket, [this, number = next_++](bool /*marked*/) {
       // Without the jitter, its packets would always find the queue in the same phase.
       const Time back = network_.now() + way_back_ + Duration(network_.random() % 10'000);
       network_.at(back, [this, number] { on_acknowledged(number); });
@@ -230,8 +230,8 @@ void Rival::send() {
   }
 }
 
-void Rival::on_acknowledged(uint64_t number) {
-  delivered_bytes += kRivalPacket;
+void CubicSender::on_acknowledged(uint64_t number) {
+  delivered_bytes += kCubicPacket;
   if (number > expected_ && number >= recovery_) {
     before_loss_ = window_;
     friendly_ = window_ = std::max(0.7 * window_, 4.0);
@@ -283,16 +283,16 @@ Simulation::Simulation()
 Simulation::Pair Simulation::join(Machine& left, Machine& right, End::Router there,
                                   End::Router back, size_t routes) {
   // Sequences and packet numbers wrap around within the first few hundred datagrams.
-  reliable::NegotiatedParameters agreement{
+  reliable::NegotiatedParameters negotiated{
       .connection = network.random(),
       .first_sequence = ~static_cast<uint32_t>(network.random() % 300),
       .routes = routes,
       .datagram_size = datagram_size,
-      .credit = right.commons.credit.opening(),
+      .credit = right.state.credit.initial(),
       .round_trip = 100us};
-  End& first = ends_.emplace_back(network, left, agreement, std::move(there));
-  agreement.credit = left.commons.credit.opening();
-  End& second = ends_.emplace_back(network, right, agreement, std::move(back));
+  End& first = ends_.emplace_back(network, left, negotiated, std::move(there));
+  negotiated.credit = left.state.credit.initial();
+  End& second = ends_.emplace_back(network, right, negotiated, std::move(back));
   first.peer = &second;
   second.peer = &first;
   return {first, second};
@@ -312,7 +312,7 @@ double Simulation::transfer(End& from, uint64_t bytes, size_t frame_size) {
 }
 
 double retransmitted(const Machine& machine) {
-  const reliable::Statistics& counts = machine.commons.statistics;
+  const reliable::Statistics& counts = machine.state.statistics;
   return static_cast<double>(counts.retransmitted_bytes) / static_cast<double>(counts.sent_bytes);
 }
 

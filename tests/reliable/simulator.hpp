@@ -74,9 +74,9 @@ class Network {
 // A process. While it is away, what arrives waits in its socket buffer, and no timer fires.
 struct Machine {
   explicit Machine(size_t buffer = 4 * kMiB, Duration timeout = 10s)
-      : commons{reliable::CreditShare(buffer / 16 * 9), timeout, 8}, buffer_limit(buffer) {}
+      : state{reliable::CreditShare(buffer / 16 * 9), timeout, 8}, buffer_limit(buffer) {}
 
-  reliable::Commons commons;
+  reliable::LinkState state;
   size_t buffer_limit;
   size_t buffered = 0;
   uint64_t overflows = 0;
@@ -84,11 +84,11 @@ struct Machine {
 };
 
 // One end of a connection. It numbers its frames, and checks that each arrives once and whole.
-class End final : private reliable::Carrier {
+class End final : private reliable::PacketIo {
  public:
   using Router = std::function<Way(wire::PathId)>;
 
-  End(Network& network, Machine& machine, const reliable::NegotiatedParameters& agreement,
+  End(Network& network, Machine& machine, const reliable::NegotiatedParameters& negotiated,
       Router router);
 
   // With a frame size of zero, frames are as long as there is room for.
@@ -132,9 +132,9 @@ class End final : private reliable::Carrier {
 };
 
 // A sender that heeds only loss, and grows as CUBIC does (RFC 9438).
-class Rival {
+class CubicSender {
  public:
-  Rival(Network& network, Way way, Duration way_back);
+  CubicSender(Network& network, Way way, Duration way_back);
 
   uint64_t delivered_bytes = 0;
   bool stopped = false;

@@ -34,13 +34,13 @@ SimulatedLink::SimulatedLink(link::Host& its_host, const link::LinkOptions& opti
       send_(std::move(send)),
       channels_(*this,
                 [this](uint64_t id) { return std::make_unique<SimulatedChannel>(*this, id); }) {
-  commons.credit = reliable::CreditShare(kMiB);
-  commons.lanes = options.settings.udp_paths;
+  reliable_state.credit = reliable::CreditShare(kMiB);
+  reliable_state.lanes = options.settings.udp_paths;
   take_name(options.interfaces[0].address);
 }
 
 wire::TransportParameters SimulatedLink::terms() const {
-  return {.datagram_size = 8972, .credit = commons.credit.opening()};
+  return {.datagram_size = 8972, .credit = reliable_state.credit.initial()};
 }
 
 void SimulatedLink::run_timers(Time time) {

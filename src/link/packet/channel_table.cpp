@@ -50,9 +50,9 @@ bool ChannelTable::serve_pending() {
       destroy(*channel);
       continue;
     }
-    const uint64_t before = shared_.commons.statistics.sent_datagrams;
+    const uint64_t before = shared_.reliable_state.statistics.sent_datagrams;
     channel->guarded([&] { channel->serve(); });
-    sent |= shared_.commons.statistics.sent_datagrams != before;
+    sent |= shared_.reliable_state.statistics.sent_datagrams != before;
   }
   if (sent) shared_.note_traffic();
   return sent;

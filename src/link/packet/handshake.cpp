@@ -29,7 +29,7 @@ CloseInfo wrong_key() {
   return {CloseCause::kWrongKey, kKeysDiffer};
 }
 
-CloseInfo ending_for(const wire::Refuse& refuse) {
+CloseInfo close_info_for(const wire::Refuse& refuse) {
   switch (refuse.reason) {
     case wire::Refusal::kWrongVersion:
       return {CloseCause::kWrongVersion, fmt::format("speaks wire version {}, and this side {}",
@@ -71,7 +71,7 @@ void PacketChannel::send_hello() {
   attempt_->sent = table_.now;
   table_.timers.cancel(*this);
   table_.timers.fire_by(
-      *this, std::min(table_.now + attempt_->wait, attempt_->timeout.runs_out(attempt_->limit)));
+      *this, std::min(table_.now + attempt_->wait, attempt_->timeout.deadline(attempt_->limit)));
 }
 
 // A stopped peer finds this in its socket when it resumes, so it must count without any answer.
@@ -157,7 +157,7 @@ bool PacketChannel::on_refuse(ConstBytes packet) {
       return true;
     }
   }
-  end(ending_for(*refuse));
+  end(close_info_for(*refuse));
   return true;
 }
 

@@ -17,7 +17,7 @@ wire::CloseReason close_reason_for(CloseCause cause) {
   return cause == CloseCause::kExited ? wire::CloseReason::kExited : wire::CloseReason::kViolation;
 }
 
-CloseInfo ending_for(wire::CloseReason reason) {
+CloseInfo close_info_for(wire::CloseReason reason) {
   switch (reason) {
     case wire::CloseReason::kClosed:
       return {CloseCause::kClosed, "closed its endpoint"};
@@ -87,9 +87,9 @@ bool PacketChannel::on_close(const wire::PacketHeader& header, ConstBytes packet
     return true;
   }
   if (is_open()) on_final_ack(close->acknowledged);
-  CloseInfo ending = ending_for(close->cause);
-  ending.final_state = close->session;
-  end(ending);
+  CloseInfo close_info = close_info_for(close->cause);
+  close_info.final_state = close->session;
+  end(close_info);
   return true;
 }
 
@@ -139,9 +139,9 @@ void PacketChannel::fail(const std::exception& error) {
   }
 }
 
-void PacketChannel::end(const CloseInfo& ending) {
+void PacketChannel::end(const CloseInfo& close_info) {
   forget();
-  table_.host.on_closed(*this, ending);
+  table_.host.on_closed(*this, close_info);
 }
 
 void PacketChannel::forget() {

@@ -26,7 +26,10 @@
 
 namespace weft::link::packet {
 
-class PacketChannel : public Channel, public Timer, public ListNode<>, protected reliable::Carrier {
+class PacketChannel : public Channel,
+                      public Timer,
+                      public ListNode<>,
+                      protected reliable::PacketIo {
  public:
   virtual ~PacketChannel();
 
@@ -110,7 +113,7 @@ class PacketChannel : public Channel, public Timer, public ListNode<>, protected
 
   // For each timer, once the time-out has been checked. Tells the host of a long stall, once.
   void check_stall(Time last_progress);
-  void end(const CloseInfo& ending);
+  void end(const CloseInfo& close_info);
   void forget();
   void enlist() {
     if (!linked()) table_.pending.push_back(*this);

@@ -18,16 +18,16 @@ constexpr uint8_t kBatchesPerTurn = 4;
 
 void ReliableChannel::connect(size_t routes, const wire::TransportParameters& terms,
                               Duration round_trip) {
-  const reliable::NegotiatedParameters agreement{
+  const reliable::NegotiatedParameters negotiated{
       .connection = id_,
       .first_sequence = first_sequence_,
       .routes = routes,
       .datagram_size = std::min(terms.datagram_size, table_.terms().datagram_size),
       .credit = terms.credit,
       .round_trip = round_trip};
-  reliable::Carrier& carrier = *this;
+  reliable::PacketIo& io = *this;
   connection_ =
-      std::make_unique<reliable::Connection>(table_.commons, carrier, agreement, table_.now);
+      std::make_unique<reliable::Connection>(table_.reliable_state, io, negotiated, table_.now);
 }
 
 Bytes ReliableChannel::reserve(size_t least, size_t most) {
@@ -102,7 +102,7 @@ void ReliableChannel::verify() {
 
 void ReliableChannel::on_open_timer(Time due) {
   enlist();
-  if (!connection_->on_timer(due, table_.now)) return time_out(table_.commons.peer_timeout);
+  if (!connection_->on_timer(due, table_.now)) return time_out(table_.reliable_state.peer_timeout);
   check_stall(connection_->last_progress());
 }
 

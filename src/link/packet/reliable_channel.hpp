@@ -26,11 +26,10 @@ class ReliableChannel : public PacketChannel {
   }
 
   // Takes one whole packet with this channel's id. False if it is malformed or out of place.
-  bool receive(const wire::PacketHeader& header, ConstBytes packet,
-               const reliable::Reception& reception) {
+  bool receive(const wire::PacketHeader& header, ConstBytes packet, const reliable::RxInfo& rx) {
     enlist();
     if (is_open() && header.type >= wire::PacketType::kProbe) [[likely]] {
-      return connection_->receive(header, packet, reception);
+      return connection_->receive(header, packet, rx);
     }
     return receive_control(header, packet);
   }

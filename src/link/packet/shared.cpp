@@ -33,10 +33,10 @@ PacketShared::PacketShared(Link& its_link, Host& its_host, const LinkOptions& op
       name{.context = options.context},
       credentials(context_ports->cookie_secret, options.settings.auth_key,
                   options.settings.job_key),
-      commons{.credit = reliable::CreditShare(0),
-              .peer_timeout = options.settings.peer_timeout,
-              .lanes = 1,
-              .refusals_end = !options.settings.is_mpi_rank()},
+      reliable_state{.credit = reliable::CreditShare(0),
+                     .peer_timeout = options.settings.peer_timeout,
+                     .lanes = 1,
+                     .refusals_end = !options.settings.is_mpi_rank()},
       now(environment.now()) {}
 
 PacketShared::~PacketShared() {

@@ -47,7 +47,7 @@ struct PacketShared {
   std::shared_ptr<ContextPorts> context_ports;
   wire::Name name;
   Credentials credentials;
-  reliable::Commons commons;
+  reliable::LinkState reliable_state;
   TimerHeap timers;
   List<PacketChannel> pending;  // channels with work that no timer is set for
   Time now;                     // as last read

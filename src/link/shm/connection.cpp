@@ -188,11 +188,11 @@ void Connection::on_goodbye(CloseCause cause, const std::optional<wire::FinalSta
   if (lost_data && peer_.address.complete()) household_.host.on_connect_abandoned(peer_);
 }
 
-void Connection::fail(const CloseInfo& ending) {
+void Connection::fail(const CloseInfo& close_info) {
   const bool known_to_host = state_ != State::kAnswering;
-  close(ending.cause, {});
-  if (known_to_host) return household_.host.on_closed(*this, ending);
-  log::warn("refused a local peer: {}", ending.detail);
+  close(close_info.cause, {});
+  if (known_to_host) return household_.host.on_closed(*this, close_info);
+  log::warn("refused a local peer: {}", close_info.detail);
 }
 
 void Connection::close(CloseCause cause, const wire::FinalState& final_state) {

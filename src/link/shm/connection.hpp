@@ -43,7 +43,7 @@ class Connection final : public ShmChannel, public ListNode<Redialling>, private
   void close(CloseCause cause, const wire::FinalState& final_state) override;
 
   // Ends the channel from this side, and tells the host.
-  void fail(const CloseInfo& ending);
+  void fail(const CloseInfo& close_info);
 
   void redial();
 

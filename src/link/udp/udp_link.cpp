@@ -83,8 +83,8 @@ UdpLink::UdpLink(Host& its_host, const LinkOptions& options)
                 }),
       hot_(&sockets_.listener(0)),
       buffer_(std::make_unique_for_overwrite<std::array<std::byte, 64 * kKiB>>()) {
-  commons.credit = reliable::CreditShare(credit_of(sockets_));
-  commons.lanes = std::clamp<size_t>(options.settings.udp_paths, 1, wire::kMaxLanes);
+  reliable_state.credit = reliable::CreditShare(credit_of(sockets_));
+  reliable_state.lanes = std::clamp<size_t>(options.settings.udp_paths, 1, wire::kMaxLanes);
   take_name(sockets_.listener(0).socket.address());
 }
 
@@ -96,12 +96,12 @@ UdpLink::~UdpLink() {
       "duplicate_datagrams={} marked_datagrams={} acks={} probes={} pieces={} path_failures={}",
       counts.sent_bytes, counts.retransmitted_bytes, counts.dropped_datagrams,
       counts.sent_datagrams, counts.duplicate_datagrams, counts.marked_datagrams, counts.acks,
-      counts.probes, counts.pieces, counts.path_failures);
+      counts.probes, counts.fragments, counts.path_failures);
 }
 
 wire::TransportParameters UdpLink::terms() const {
   wire::TransportParameters terms{.datagram_size = wire::kMaxDatagram,
-                                  .credit = commons.credit.opening()};
+                                  .credit = reliable_state.credit.initial()};
   for (const LinkInterface& interface : sockets_.interfaces()) {
     terms.datagram_size =
         std::min(terms.datagram_size, static_cast<uint16_t>(datagram_size(interface)));
@@ -154,7 +154,7 @@ void UdpLink::run_timers(Time time) {
   sockets_.sweep();
   const Duration idle = now - last_traffic;
   if (busy() && idle > kIdle && hot_->watch()) set_busy(false);
-  if (idle > kKeepBlocks) commons.blocks.trim(kIdleBlocks);
+  if (idle > kKeepBlocks) reliable_state.blocks.trim(kIdleBlocks);
 }
 
 Time UdpLink::prepare_to_sleep(Time time) {
@@ -162,7 +162,7 @@ Time UdpLink::prepare_to_sleep(Time time) {
   if (!channels_.prepare_to_sleep(time) || !sockets_.ready().empty()) return now;
   const Time next = std::max(timers.next(), now);
   if (!hot_->watch()) return std::min<Time>(next, now + 1ms);
-  if (commons.blocks.free_count() <= kIdleBlocks) return next;
+  if (reliable_state.blocks.free_count() <= kIdleBlocks) return next;
   return std::min(next, now + 2 * kKeepBlocks);
 }
 
@@ -193,13 +193,13 @@ bool UdpLink::read(Port& port, size_t budget) {
 }
 
 void UdpLink::dispatch(Port& port, const Received& received) {
-  const reliable::Reception reception{now, now - received.age, port.route, received.marked};
+  const reliable::RxInfo rx{now, now - received.age, port.route, received.marked};
   ConstBytes rest(buffer_->data(), received.size);
   bool frames = false;
   do {
     const auto header = wire::decode_header(rest);
     if (!header) {
-      ++commons.statistics.dropped_datagrams;
+      ++reliable_state.statistics.dropped_datagrams;
       break;
     }
     const ConstBytes packet = rest.first(header->length);
@@ -207,14 +207,14 @@ void UdpLink::dispatch(Port& port, const Received& received) {
     auto* channel = static_cast<UdpChannel*>(channels_.find(*header));
     bool valid = true;
     if (channel != nullptr) [[likely]] {
-      channel->guarded([&] { valid = channel->receive(*header, packet, reception); });
+      channel->guarded([&] { valid = channel->receive(*header, packet, rx); });
     } else {
       valid = on_stranger(port, received.source, *header, packet);
     }
     if (valid) {
       frames |= header->type >= wire::PacketType::kData;
     } else {
-      ++commons.statistics.dropped_datagrams;
+      ++reliable_state.statistics.dropped_datagrams;
     }
     // Receive offload may have joined data to it, and the host must first hear that it is open.
     if (header->type == wire::PacketType::kAccept) channels_.serve_pending();

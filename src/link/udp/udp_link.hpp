@@ -23,7 +23,7 @@ class UdpLink final : public Link, private packet::PacketShared {
   ~UdpLink() override;
 
   wire::Name name() const { return PacketShared::name; }
-  const reliable::Statistics& statistics() const { return commons.statistics; }
+  const reliable::Statistics& statistics() const { return reliable_state.statistics; }
   size_t channel_count() const { return live_channels; }
 
   Channel* connect(const wire::Name& peer, const wire::SessionState& state,

@@ -25,7 +25,7 @@ VerbsLink::VerbsLink(const LinkTraits& traits, Host& its_host, const LinkOptions
 
 VerbsLink::~VerbsLink() {
   if (fork_generation_.inherited()) return;
-  const reliable::Statistics& sends = commons.statistics;
+  const reliable::Statistics& sends = reliable_state.statistics;
   const CacheStats cache = cache_stats();
   log::info(
       "verbs: sent_bytes={} rdma_read_bytes={} rdma_written_bytes={} failed_copies={} "
@@ -47,7 +47,7 @@ Channel* VerbsLink::connect(const wire::Name& peer, const wire::SessionState& st
 void VerbsLink::run_timers(Time time) {
   now = time;
   device->registrations().collect(now);
-  if (now - last_traffic > kKeepSpareBlocks) commons.blocks.trim(0);
+  if (now - last_traffic > kKeepSpareBlocks) reliable_state.blocks.trim(0);
   if (!broken_ && mailbox.breakage() != nullptr) {
     const Running running(*this);
     on_breakage();
@@ -65,7 +65,7 @@ Time VerbsLink::prepare_to_sleep(Time time) {
   mailbox.flush();
   if (!idle || has_work() || (!broken_ && mailbox.breakage() != nullptr)) return now;
   Time next = std::min(timers.next(), mailbox.completions().prepare_to_sleep(now));
-  if (commons.blocks.free_count() != 0) next = std::min(next, now + 2 * kKeepSpareBlocks);
+  if (reliable_state.blocks.free_count() != 0) next = std::min(next, now + 2 * kKeepSpareBlocks);
   next = std::min(next, device->registrations().next_collection());
   return std::max(next, now);
 }
@@ -92,7 +92,7 @@ bool VerbsLink::on_signed_stranger(const ibv_wc& completion, const wire::PacketH
 void VerbsLink::on_receive_error(const ibv_wc& completion) {
   if (completion.status != IBV_WC_WR_FLUSH_ERR && completion.status != kNotPosted) {
     mailbox.take_arrival(completion);
-    ++commons.statistics.dropped_datagrams;
+    ++reliable_state.statistics.dropped_datagrams;
     const std::string text = "a receive failed: " + device->explain(completion);
     log::warn("verbs: {}", text);
     // On SRD it may have held anyone's frame, which nobody will send again.

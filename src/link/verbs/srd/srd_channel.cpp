@@ -54,7 +54,7 @@ Bytes SrdChannel::refuse_room() {
 void SrdChannel::commit(size_t size) {
   link_.mailbox.send(route_.destination, size, mark_).sender = this;
   ++frames_out_;
-  table_.commons.statistics.sent_bytes += size;
+  table_.reliable_state.statistics.sent_bytes += size;
 }
 
 // The less reason there is to think that a packet will arrive, the smaller the share of the link's
@@ -207,18 +207,18 @@ void SrdChannel::verify() {
 Time SrdChannel::probe_due() const {
   if (!confirmed_) return probed_at_ + kConfirmationRetry;
   const Duration interval =
-      reliable::keep_alive_interval(table_.live_channels, table_.commons.peer_timeout);
+      reliable::keep_alive_interval(table_.live_channels, table_.reliable_state.peer_timeout);
   return std::max(timeout_.heard() + interval, probed_at_ + interval / 2);
 }
 
 void SrdChannel::set_timer() {
   const Time resume = !returned_.empty() && resume_at_ > table_.now ? resume_at_ : kNever;
-  table_.timers.fire_by(
-      *this, std::min({probe_due(), resume, timeout_.runs_out(table_.commons.peer_timeout)}));
+  table_.timers.fire_by(*this, std::min({probe_due(), resume,
+                                         timeout_.deadline(table_.reliable_state.peer_timeout)}));
 }
 
 void SrdChannel::on_open_timer(Time due) {
-  const Duration limit = table_.commons.peer_timeout;
+  const Duration limit = table_.reliable_state.peer_timeout;
   if (timeout_.expired(due, table_.now, limit)) return time_out(limit);
   check_stall(timeout_.heard());
   if (table_.now >= probe_due()) probe();

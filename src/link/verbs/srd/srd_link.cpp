@@ -41,14 +41,14 @@ void SrdLink::on_arrival(const ibv_wc& completion) {
     return on_receive_error(completion);
   const ConstBytes bytes = mailbox.take_arrival(completion);
   if ((completion.wc_flags & IBV_WC_WITH_IMM) == 0) [[unlikely]] {
-    if (!on_packet(completion, bytes)) ++commons.statistics.dropped_datagrams;
+    if (!on_packet(completion, bytes)) ++reliable_state.statistics.dropped_datagrams;
     return;
   }
   const uint64_t key = sender_key(completion.slid, completion.src_qp, completion.imm_data);
   if (key != srd_.last_key || srd_.last_sender == nullptr) {
     const auto found = srd_.senders.find(key);
     if (found == srd_.senders.end()) {
-      ++commons.statistics.dropped_datagrams;
+      ++reliable_state.statistics.dropped_datagrams;
       return;
     }
     srd_.last_key = key;

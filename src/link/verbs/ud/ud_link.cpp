@@ -20,12 +20,12 @@ UdLink::UdLink(Host& its_host, const LinkOptions& options)
                 [this](uint64_t id) { return make_channel<UdChannel>(ud_, id); }),
       ud_{{*device, mailbox.completions(), statistics, options.settings.verbs_connections},
           static_cast<uint32_t>(random_u64()) & ~kHalfBits} {
-  commons.credit = reliable::CreditShare(device->can().receive_depth * kCreditPerReceive);
+  reliable_state.credit = reliable::CreditShare(device->can().receive_depth * kCreditPerReceive);
 }
 
 wire::TransportParameters UdLink::terms() const {
   const size_t size = std::max(device->can().packet_size, wire::kSafeDatagram);
-  return {.datagram_size = static_cast<uint16_t>(size), .credit = commons.credit.opening()};
+  return {.datagram_size = static_cast<uint16_t>(size), .credit = reliable_state.credit.initial()};
 }
 
 bool UdLink::poll() {
@@ -35,7 +35,7 @@ bool UdLink::poll() {
   if (!batch.empty() || !pending.empty()) read_clock();
   for (const ibv_wc& completion : batch) {
     if (errand_of(completion) == Errand::kReceive) {
-      if (!on_arrival(completion)) ++commons.statistics.dropped_datagrams;
+      if (!on_arrival(completion)) ++reliable_state.statistics.dropped_datagrams;
     } else if (errand_of(completion) == Errand::kSend) {
       on_sent(completion);
     } else {
