@@ -105,7 +105,7 @@ class Shm : public testing::Test {
     EXPECT_EQ(await_letter(socket).state, Letter::State::kHungUp);
   }
 
-  const wire::Name stranger = ShmHost::unique_name();
+  const wire::Name bare_peer = ShmHost::unique_name();
 
  private:
   std::list<ShmHost> hosts_;
@@ -152,7 +152,7 @@ TEST_F(Shm, TwoSidesThatCloseWithChunksLentDoNotWaitForEachOther) {
 TEST_F(Shm, ACallerWithAnotherVersionIsRefused) {
   const ShmHost& host = add();
   const Descriptor socket = call(host.name).socket;
-  Note hello = make_greeting(Note::Type::kHello, stranger, host.name, "");
+  Note hello = make_greeting(Note::Type::kHello, bare_peer, host.name, "");
   ++hello.version;
   ASSERT_TRUE(send_note(socket, hello));
   expect_refusal(socket, CloseCause::kWrongVersion);
@@ -160,10 +160,10 @@ TEST_F(Shm, ACallerWithAnotherVersionIsRefused) {
 }
 
 TEST_F(Shm, AListenerWithAnotherVersionIsANamedErrorWhetherItRefusesOrNot) {
-  const Descriptor listener = listen_as(stranger);
+  const Descriptor listener = listen_as(bare_peer);
   for (const Note::Type type : {Note::Type::kGoodbye, Note::Type::kWelcome}) {
     ShmHost& host = add();
-    ASSERT_NE(host.link.connect(stranger, {}, 0s), nullptr);
+    ASSERT_NE(host.link.connect(bare_peer, {}, 0s), nullptr);
     const Descriptor socket = unix_socket::accept(listener);
     EXPECT_EQ(await_letter(socket).note.version, wire::kVersion);
     ASSERT_TRUE(send_note(socket, {type, CloseCause::kWrongVersion, wire::kVersion + 1}));
@@ -187,7 +187,7 @@ TEST_F(Shm, ACallerOfAnotherUserGetsNoMemory) {
   ASSERT_EQ(result, 0);
   const Descriptor home = make_memory(sizeof(Home));
   ASSERT_TRUE(
-      send_note(socket, make_greeting(Note::Type::kHello, stranger, host.name, ""), {&home}));
+      send_note(socket, make_greeting(Note::Type::kHello, bare_peer, host.name, ""), {&home}));
   expect_refusal(socket, CloseCause::kLocalFailure);
 }
 

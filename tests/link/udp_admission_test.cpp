@@ -23,7 +23,7 @@ Buffer encode(const Packet& packet, size_t size = sizeof(Packet)) {
   return buffer;
 }
 
-class UdpStranger : public testing::Test, protected UdpHosts {
+class UdpAdmission : public testing::Test, protected UdpHosts {
  protected:
   static link::udp::Socket open_socket() {
     return {udp_options().interfaces[0], Settings::defaults(), false};
@@ -38,7 +38,7 @@ class UdpStranger : public testing::Test, protected UdpHosts {
   template <class Packet>
   Packet receive(PacketType type, link::udp::Socket* at = nullptr) {
     Buffer buffer(64 * kKiB);
-    link::udp::Received received;
+    link::udp::ReceivedDatagram received;
     EXPECT_TRUE(run_until([&] {
       return (at != nullptr ? *at : socket).receive(buffer, received) &&
              load<wire::PacketHeader>(buffer.data()).type == type;
@@ -89,7 +89,7 @@ class UdpStranger : public testing::Test, protected UdpHosts {
   size_t last_size = 0;
 };
 
-TEST_F(UdpStranger, GarbageIsCountedAndDisturbsNothing) {
+TEST_F(UdpAdmission, GarbageIsCountedAndDisturbsNothing) {
   auto [out, in] = join(add(), host);
   const uint64_t before = host.link.statistics().dropped_datagrams;
   std::mt19937 random(1);
@@ -102,8 +102,8 @@ TEST_F(UdpStranger, GarbageIsCountedAndDisturbsNothing) {
   transfer(out, in, 100 * kKiB);
 }
 
-TEST_F(UdpStranger, DataJoinedToAnAcceptComesAfterTheChannelOpens) {
-  const Conversation& conversation = host.dial({socket.address()});
+TEST_F(UdpAdmission, DataJoinedToAnAcceptComesAfterTheChannelOpens) {
+  const TestChannel& tested = host.dial({socket.address()});
   const uint64_t id = receive<wire::Hello>(PacketType::kHello).header.connection;
   wire::Accept accept{.header = wire::make_header(id, PacketType::kAccept, sizeof accept),
                       .terms = hello.terms};
@@ -113,17 +113,17 @@ TEST_F(UdpStranger, DataJoinedToAnAcceptComesAfterTheChannelOpens) {
   store(frame.data(), id);
   joined.insert(joined.end(), frame.begin(), frame.end());
   send(joined);
-  EXPECT_TRUE(run_until([&] { return conversation.received_frames == 1; }));
+  EXPECT_TRUE(run_until([&] { return tested.received_frames == 1; }));
 }
 
-TEST_F(UdpStranger, AnUnknownIdDrawsAShortResetAndAResetDrawsNothing) {
+TEST_F(UdpAdmission, AnUnknownIdDrawsAShortResetAndAResetDrawsNothing) {
   send(encode(wire::make_header(1, PacketType::kReset, 16)));
   send(encode(wire::make_header(2, PacketType::kProbe, 16)));
   EXPECT_EQ(receive<wire::PacketHeader>(PacketType::kReset).connection, 2U);
   EXPECT_EQ(last_size, 16U);
 }
 
-TEST_F(UdpStranger, AHandshakeHoldsNothingUntilTheCookieReturns) {
+TEST_F(UdpAdmission, AHandshakeHoldsNothingUntilTheCookieReturns) {
   fetch_cookie();
   EXPECT_LT(last_size, wire::kLeastDatagram);
   const wire::Hello good = hello;
@@ -143,7 +143,7 @@ TEST_F(UdpStranger, AHandshakeHoldsNothingUntilTheCookieReturns) {
   EXPECT_EQ(host.link.channel_count() + host.connect_requests, 0U);
 }
 
-TEST_F(UdpStranger, ACookieExpires) {
+TEST_F(UdpAdmission, ACookieExpires) {
   const link::packet::Credentials credentials({1}, "");
   const Time now = Clock::now();
   hello.cookie = credentials.issue_cookie(hello, socket.address(), now);
@@ -151,14 +151,14 @@ TEST_F(UdpStranger, ACookieExpires) {
   EXPECT_FALSE(credentials.has_valid_cookie(hello, socket.address(), now + 1min));
 }
 
-TEST_F(UdpStranger, ARepeatedHelloGetsTheSameAccept) {
+TEST_F(UdpAdmission, ARepeatedHelloGetsTheSameAccept) {
   const uint32_t first = shake_hands();
   send_hello();
   EXPECT_EQ(receive<wire::Accept>(PacketType::kAccept).first_sequence, first);
   EXPECT_EQ(host.connect_requests, 1U);
 }
 
-TEST_F(UdpStranger, AHelloForAnotherAddressOrVersionIsRefused) {
+TEST_F(UdpAdmission, AHelloForAnotherAddressOrVersionIsRefused) {
   hello.to.address.host[3] ^= 2;
   send_hello();
   EXPECT_EQ(receive<wire::Refuse>(PacketType::kRefuse).reason, wire::Refusal::kWrongName);
@@ -169,8 +169,8 @@ TEST_F(UdpStranger, AHelloForAnotherAddressOrVersionIsRefused) {
   EXPECT_EQ(refuse.version, wire::kVersion);
 }
 
-TEST_F(UdpStranger, AnotherVersionIsANamedError) {
-  Conversation& attempt = host.dial({socket.address()});
+TEST_F(UdpAdmission, AnotherVersionIsANamedError) {
+  TestChannel& attempt = host.dial({socket.address()});
   const uint64_t id = receive<wire::Hello>(PacketType::kHello).header.connection;
   send(encode(wire::Refuse{wire::make_header(id, PacketType::kRefuse, sizeof(wire::Refuse)), 77,
                            wire::Refusal::kWrongVersion}));
@@ -179,8 +179,8 @@ TEST_F(UdpStranger, AnotherVersionIsANamedError) {
   EXPECT_THAT(attempt.close_info->detail, testing::HasSubstr("version 77"));
 }
 
-TEST_F(UdpStranger, DataAheadOfTheAcceptIsNotResetAndTheAcceptMustShowTheKey) {
-  Conversation& attempt = host.dial({socket.address()});
+TEST_F(UdpAdmission, DataAheadOfTheAcceptIsNotResetAndTheAcceptMustShowTheKey) {
+  TestChannel& attempt = host.dial({socket.address()});
   const uint64_t id = receive<wire::Hello>(PacketType::kHello).header.connection;
   Buffer early = data(0, 0);
   store(early.data(), id);
@@ -196,24 +196,24 @@ TEST_F(UdpStranger, DataAheadOfTheAcceptIsNotResetAndTheAcceptMustShowTheKey) {
   EXPECT_EQ(attempt.close_info->cause, link::CloseCause::kWrongKey);
 }
 
-TEST_F(UdpStranger, BadDataIsDroppedAndGoodDataMayComeFromAnyPort) {
+TEST_F(UdpAdmission, BadDataIsDroppedAndGoodDataMayComeFromAnyPort) {
   const uint32_t first = shake_hands();
   send(data(first, first, 9));
   send(data(first, first + 1));
   send(data(first + wire::kSequenceWindow, first));
   ASSERT_TRUE(dropped(3));
-  EXPECT_EQ(host.conversations.back().received_frames, 0U);
+  EXPECT_EQ(host.channels.back().received_frames, 0U);
 
   link::udp::Socket elsewhere = open_socket();
   send(data(first, first), &elsewhere);
   send(data(first, first));
   EXPECT_EQ(receive<wire::AckHeader>(PacketType::kAck).acknowledged, first + 1);
   ASSERT_TRUE(run_until([&] { return host.link.statistics().duplicate_datagrams == 1; }));
-  EXPECT_EQ(host.conversations.back().received_frames, 1U);
+  EXPECT_EQ(host.channels.back().received_frames, 1U);
 }
 
 // The kernel refuses to segment for a socket that sends no checksums.
-TEST_F(UdpStranger, ASocketOutlivesItsSegmentationOffload) {
+TEST_F(UdpAdmission, ASocketOutlivesItsSegmentationOffload) {
   const int on = 1;
   ASSERT_EQ(setsockopt(socket.fd(), SOL_SOCKET, SO_NO_CHECK, &on, sizeof on), 0);
   for (uint64_t round = 1; round <= 2; ++round) {

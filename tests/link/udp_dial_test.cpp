@@ -16,7 +16,7 @@ class UdpDial : public testing::Test, protected UdpHosts {
     socket.emplace(interface, Settings::defaults(), false);
   }
 
-  void send_cookie(const Conversation& attempt) {
+  void send_cookie(const TestChannel& attempt) {
     const uint64_t id = static_cast<link::udp::UdpChannel*>(attempt.channel)->id();
     const wire::CookieReply reply{wire::make_header(id, wire::PacketType::kCookie, sizeof reply),
                                   {.issued = 1},
@@ -29,7 +29,7 @@ class UdpDial : public testing::Test, protected UdpHosts {
   std::string await_second_hello() {
     std::string all;
     std::vector<std::byte> buffer(64 * kKiB);
-    link::udp::Received received;
+    link::udp::ReceivedDatagram received;
     EXPECT_TRUE(run_until([&] {
       if (!socket->receive(buffer, received)) return false;
       all.append(reinterpret_cast<const char*>(buffer.data()), received.size);
@@ -46,7 +46,7 @@ TEST_F(UdpDial, ARefusalOfAnEarlierHelloDoesNotEndItButANewOneDoes) {
   open_socket();
   const wire::Address address = socket->address();
   socket.reset();
-  const Conversation& attempt = host.dial({address});  // the kernel's refusal now waits to be read
+  const TestChannel& attempt = host.dial({address});  // the kernel's refusal now waits to be read
   open_socket(address.port);
   send_cookie(attempt);
   await_second_hello();

@@ -97,7 +97,7 @@ class UdpNetwork : public testing::Test, protected UdpHosts {
   }
 
   // Sends until the condition holds.
-  bool stream_until(Conversation& from, Conversation& to, const std::function<bool()>& condition) {
+  bool stream_until(TestChannel& from, TestChannel& to, const std::function<bool()>& condition) {
     for (const Time limit = Clock::now() + 30s; Clock::now() < limit && !HasFailure();) {
       transfer(from, to, kMiB);
       if (condition()) return true;
@@ -235,7 +235,7 @@ TEST_F(UdpNetwork, ATimeOutNamesTheNetworksError) {
   enter(spaces[0]);
   link::LinkOptions options = udp_options("10.9.1.1");
   options.settings.peer_timeout = 50ms;
-  Conversation& attempt = add(options).dial({address_of("10.9.3.1", 4000)});
+  TestChannel& attempt = add(options).dial({address_of("10.9.3.1", 4000)});
   ASSERT_TRUE(run_until([&] { return attempt.close_info.has_value(); }));
   EXPECT_THAT(attempt.close_info->detail, testing::HasSubstr("unreachable"));
 }

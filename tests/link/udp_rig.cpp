@@ -21,8 +21,8 @@ const std::byte* pattern(uint64_t number) {
   return &bytes[number % wire::kMaxDatagram];
 }
 
-Conversation& conversation_of(link::Channel& channel) {
-  return *static_cast<Conversation*>(channel.owner);
+TestChannel& test_channel_of(link::Channel& channel) {
+  return *static_cast<TestChannel*>(channel.owner);
 }
 
 }  // namespace
@@ -38,14 +38,14 @@ link::LinkOptions udp_options(const std::string& host, size_t mtu) {
   return {.interfaces = {{address_of(host), mtu}}, .settings = Settings::defaults()};
 }
 
-void Conversation::send(uint64_t bytes, size_t size) {
+void TestChannel::send(uint64_t bytes, size_t size) {
   bytes_to_send += bytes;
   frame_size = size;
   host->enter();
   pump();
 }
 
-void Conversation::pump() {
+void TestChannel::pump() {
   while (open && bytes_to_send != 0) {
     const size_t most = frame_size != 0 ? frame_size : std::max<size_t>(bytes_to_send, kLeastFrame);
     const Bytes room = channel->reserve(frame_size != 0 ? most : std::min<size_t>(most, 64), most);
@@ -60,12 +60,12 @@ void Conversation::pump() {
   if (open) channel->push();
 }
 
-Conversation& UdpHost::dial(const wire::Name& peer) {
+TestChannel& UdpHost::dial(const wire::Name& peer) {
   enter();
   link::Channel* channel = link.connect(peer, {}, dial_timeout);
   if (channel == nullptr) throw std::runtime_error("the link cannot reach " + peer.text());
-  channel->owner = &conversations.emplace_back(Conversation{this, channel, peer});
-  return conversations.back();
+  channel->owner = &channels.emplace_back(TestChannel{this, channel, peer});
+  return channels.back();
 }
 
 void UdpHost::step() {
@@ -83,41 +83,40 @@ std::optional<wire::SessionState> UdpHost::on_connect_request(link::Link& /*link
                                                               const wire::SessionState& /*state*/) {
   ++connect_requests;
   if (!accepts(peer)) return std::nullopt;
-  channel.owner = &conversations.emplace_back(Conversation{this, &channel, peer});
+  channel.owner = &channels.emplace_back(TestChannel{this, &channel, peer});
   return wire::SessionState{};
 }
 
 void UdpHost::on_writable(link::Channel& channel) {
-  conversation_of(channel).open = true;
-  conversation_of(channel).pump();
+  test_channel_of(channel).open = true;
+  test_channel_of(channel).pump();
 }
 
 void UdpHost::on_frame(link::Channel& channel, ConstBytes frame) {
-  Conversation& conversation = conversation_of(channel);
-  ASSERT_NE(conversation.channel, nullptr) << "a frame after the close";
-  ASSERT_TRUE(conversation.open) << "a frame before on_writable";
+  TestChannel& tested = test_channel_of(channel);
+  ASSERT_NE(tested.channel, nullptr) << "a frame after the close";
+  ASSERT_TRUE(tested.open) << "a frame before on_writable";
   ASSERT_GE(frame.size(), kLeastFrame);
   const auto number = load<uint64_t>(frame.data());
   ASSERT_LT(number, 100'000'000U);
   ASSERT_EQ(std::memcmp(frame.data() + kLeastFrame, pattern(number), frame.size() - kLeastFrame),
             0);
-  if (number >= conversation.seen.size()) conversation.seen.resize(2 * number + 1);
-  ASSERT_FALSE(conversation.seen[number]) << "frame " << number << " came twice";
-  conversation.seen[number] = true;
-  ++conversation.received_frames;
-  conversation.received_bytes += frame.size();
-  if (conversation.throws) throw std::bad_alloc();
-  if (conversation.echoes) conversation.send(frame.size(), frame.size());
-  if (conversation.closes)
-    std::exchange(conversation.channel, nullptr)->close(link::CloseCause::kClosed, {});
+  if (number >= tested.seen.size()) tested.seen.resize(2 * number + 1);
+  ASSERT_FALSE(tested.seen[number]) << "frame " << number << " came twice";
+  tested.seen[number] = true;
+  ++tested.received_frames;
+  tested.received_bytes += frame.size();
+  if (tested.throws) throw std::bad_alloc();
+  if (tested.echoes) tested.send(frame.size(), frame.size());
+  if (tested.closes) std::exchange(tested.channel, nullptr)->close(link::CloseCause::kClosed, {});
 }
 
 void UdpHost::on_closed(link::Channel& channel, const link::CloseInfo& close_info) {
-  Conversation& conversation = conversation_of(channel);
-  EXPECT_FALSE(conversation.close_info) << "it ended twice";
-  conversation.close_info = close_info;
-  conversation.open = false;
-  conversation.channel = nullptr;
+  TestChannel& tested = test_channel_of(channel);
+  EXPECT_FALSE(tested.close_info) << "it ended twice";
+  tested.close_info = close_info;
+  tested.open = false;
+  tested.channel = nullptr;
 }
 
 UdpHost& UdpHosts::add(const link::LinkOptions& options) {
@@ -142,16 +141,16 @@ void UdpHosts::run_for(Duration duration) {
   EXPECT_TRUE(run_until([&] { return Clock::now() >= end; }));
 }
 
-std::pair<Conversation&, Conversation&> UdpHosts::join(UdpHost& from, UdpHost& to) {
-  Conversation& dialled = from.dial(to.link.name());
+std::pair<TestChannel&, TestChannel&> UdpHosts::join(UdpHost& from, UdpHost& to) {
+  TestChannel& dialled = from.dial(to.link.name());
   if (!run_until([&] { return dialled.open || dialled.close_info; }) || dialled.close_info) {
     throw std::runtime_error("no connection: " +
                              (dialled.close_info ? dialled.close_info->detail : ""));
   }
-  return {dialled, to.conversations.back()};
+  return {dialled, to.channels.back()};
 }
 
-void UdpHosts::transfer(Conversation& from, Conversation& to, uint64_t bytes, size_t frame_size) {
+void UdpHosts::transfer(TestChannel& from, TestChannel& to, uint64_t bytes, size_t frame_size) {
   from.send(bytes, frame_size);
   ASSERT_TRUE(run_until([&] { return from.close_info || from.done(); }));
   ASSERT_FALSE(from.close_info) << from.close_info->detail;

@@ -20,7 +20,7 @@ link::LinkOptions udp_options(const std::string& host = "127.0.0.1", size_t mtu 
 class UdpHost;
 
 // One channel, as its host sees it. Frames are numbered, and their bytes follow from the number.
-struct Conversation {
+struct TestChannel {
   UdpHost* host;
   link::Channel* channel = nullptr;
   wire::Name peer;
@@ -50,7 +50,7 @@ class UdpHost final : public link::Host {
   explicit UdpHost(const link::LinkOptions& options)
       : link(*this, options), dial_timeout(options.settings.peer_timeout) {}
 
-  Conversation& dial(const wire::Name& peer);
+  TestChannel& dial(const wire::Name& peer);
   void step();
 
   std::optional<wire::SessionState> on_connect_request(link::Link& link, link::Channel& channel,
@@ -68,7 +68,7 @@ class UdpHost final : public link::Host {
   Poller epoll;
   link::udp::UdpLink link;
   Duration dial_timeout;
-  std::deque<Conversation> conversations;
+  std::deque<TestChannel> channels;
   std::function<bool(const wire::Name&)> accepts = [](const wire::Name&) { return true; };
   std::function<void()> enter = [] {};  // called before the link is
   Duration pause = 0s;                  // between polling and tending, as if it lost its core
@@ -90,10 +90,10 @@ class UdpHosts {
   void run_for(Duration duration);
 
   // The dialling end and the answering end of a new connection.
-  std::pair<Conversation&, Conversation&> join(UdpHost& from, UdpHost& to);
+  std::pair<TestChannel&, TestChannel&> join(UdpHost& from, UdpHost& to);
 
   // Sends, and checks that exactly that arrives.
-  void transfer(Conversation& from, Conversation& to, uint64_t bytes, size_t frame_size = 0);
+  void transfer(TestChannel& from, TestChannel& to, uint64_t bytes, size_t frame_size = 0);
 
  private:
   std::vector<std::unique_ptr<UdpHost>> hosts_;

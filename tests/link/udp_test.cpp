@@ -71,10 +71,9 @@ class Udp : public testing::Test, protected UdpHosts {
     return holder;
   }
 
-  link::CloseInfo ending_of(Conversation& conversation) {
-    EXPECT_TRUE(run_until([&] { return conversation.close_info.has_value(); }));
-    return conversation.close_info.value_or(
-        link::CloseInfo{CloseCause::kLocalFailure, "it never ended"});
+  link::CloseInfo ending_of(TestChannel& tested) {
+    EXPECT_TRUE(run_until([&] { return tested.close_info.has_value(); }));
+    return tested.close_info.value_or(link::CloseInfo{CloseCause::kLocalFailure, "it never ended"});
   }
 };
 
@@ -176,15 +175,15 @@ TEST_F(Udp, ARefusedOfferIsRepeated) {
 TEST_F(Udp, OpensThatCrossBecomeOne) {
   UdpHost& winner = add();
   UdpHost& loser = add();
-  Conversation& kept = winner.dial(loser.link.name());
-  Conversation& dropped = loser.dial(winner.link.name());
+  TestChannel& kept = winner.dial(loser.link.name());
+  TestChannel& dropped = loser.dial(winner.link.name());
   winner.accepts = [](const wire::Name&) { return false; };
   loser.accepts = [&](const wire::Name&) {
     dropped.channel->close(CloseCause::kClosed, {});
     return true;
   };
   ASSERT_TRUE(run_until([&] { return kept.open; }));
-  transfer(kept, loser.conversations.back(), 1000);
+  transfer(kept, loser.channels.back(), 1000);
   EXPECT_FALSE(dropped.open || dropped.close_info);
   EXPECT_EQ(winner.link.channel_count(), 1U);
   EXPECT_EQ(loser.link.channel_count(), 1U);
@@ -320,13 +319,13 @@ TEST_F(Udp, AnIdlePeerCostsLittle) {
     transfer(out, in, 100 * kKiB);
     transfer(in, out, 0);
     out.seen = in.seen = std::vector<bool>();
-    for (Conversation* side : {&out, &in}) side->seen.shrink_to_fit();
+    for (TestChannel* side : {&out, &in}) side->seen.shrink_to_fit();
   };
   talk();
   const size_t before = allocated();
   for (size_t i = 0; i < kPeers; ++i) talk();
   // The engine needs the rest of 2 KiB. Under a sanitizer the count stays at zero.
-  const size_t limit = before + 2 * kPeers * (1500 + sizeof(Conversation));
+  const size_t limit = before + 2 * kPeers * (1500 + sizeof(TestChannel));
   EXPECT_TRUE(run_until([&] { return allocated() <= limit; }))
       << (allocated() - before) / kPeers / 2;
 }
@@ -337,9 +336,9 @@ TEST_F(Udp, ASilentPeerTimesOutAndLearnsOfItLater) {
   auto [out, in] = join(left, right);
   right.stopped = true;
   out.send(8, 8);
-  Conversation& attempt = left.dial(right.link.name());
-  for (Conversation* conversation : {&out, &attempt}) {
-    const link::CloseInfo close_info = ending_of(*conversation);
+  TestChannel& attempt = left.dial(right.link.name());
+  for (TestChannel* tested : {&out, &attempt}) {
+    const link::CloseInfo close_info = ending_of(*tested);
     EXPECT_EQ(close_info.cause, CloseCause::kTimedOut);
     EXPECT_THAT(close_info.detail, HasSubstr("FI_WEFT_PEER_TIMEOUT"));
   }
@@ -356,11 +355,11 @@ TEST_F(Udp, OnlyHoldersOfTheKeyConnect) {
   };
   const std::string key("se\0cret", 7);
   UdpHost& server = keyed(key);
-  for (UdpHost* stranger : {&keyed(""), &keyed("se"), &keyed(key + '\0')}) {
-    const link::CloseInfo close_info = ending_of(stranger->dial(server.link.name()));
+  for (UdpHost* bare_peer : {&keyed(""), &keyed("se"), &keyed(key + '\0')}) {
+    const link::CloseInfo close_info = ending_of(bare_peer->dial(server.link.name()));
     EXPECT_EQ(close_info.cause, CloseCause::kWrongKey);
     EXPECT_THAT(close_info.detail, HasSubstr("FI_WEFT_AUTH_KEY"));
-    EXPECT_EQ(ending_of(server.dial(stranger->link.name())).cause, CloseCause::kWrongKey);
+    EXPECT_EQ(ending_of(server.dial(bare_peer->link.name())).cause, CloseCause::kWrongKey);
   }
   EXPECT_EQ(server.connect_requests, 0U);
   auto [out, in] = join(keyed(key), server);

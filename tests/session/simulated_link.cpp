@@ -10,11 +10,11 @@ class SimulatedLink::SimulatedChannel final : public link::packet::ReliableChann
   SimulatedChannel(SimulatedLink& link, uint64_t id) : ReliableChannel(link, id), link_(link) {}
 
  private:
-  void aim(const wire::Address& context) override { peer_ = context; }
-  void open(const wire::TransportParameters& terms, Duration round_trip) override {
-    connect(1, terms, round_trip);
+  void set_destination(const wire::Address& context) override { peer_ = context; }
+  void open(const wire::TransportParameters& parameters, Duration round_trip) override {
+    connect(1, parameters, round_trip);
   }
-  std::string trouble() const override { return {}; }
+  std::string last_error_text() const override { return {}; }
   bool transmit(wire::PathId /*path*/, ConstBytes datagrams, size_t stride) override {
     for (size_t offset = 0; offset < datagrams.size(); offset += stride) {
       link_.send_(peer_, datagrams.subspan(offset, std::min(stride, datagrams.size() - offset)));
@@ -36,17 +36,17 @@ SimulatedLink::SimulatedLink(link::Host& its_host, const link::LinkOptions& opti
                 [this](uint64_t id) { return std::make_unique<SimulatedChannel>(*this, id); }) {
   reliable_state.credit = reliable::CreditShare(kMiB);
   reliable_state.lanes = options.settings.udp_paths;
-  take_name(options.interfaces[0].address);
+  set_address(options.interfaces[0].address);
 }
 
-wire::TransportParameters SimulatedLink::terms() const {
+wire::TransportParameters SimulatedLink::local_parameters() const {
   return {.datagram_size = 8972, .credit = reliable_state.credit.initial()};
 }
 
 void SimulatedLink::run_timers(Time time) {
   ++polls;
   now = time;
-  const Running running(*this);
+  const CallbackScope scope(*this);
   for (channels_.serve_pending(); !socket_.empty(); channels_.serve_pending()) {
     const Arrival arrival = std::move(socket_.front());
     socket_.pop_front();

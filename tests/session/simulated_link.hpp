@@ -34,7 +34,7 @@ class SimulatedLink final : public link::Link, private link::packet::PacketShare
  private:
   class SimulatedChannel;
 
-  wire::TransportParameters terms() const override;
+  wire::TransportParameters local_parameters() const override;
   void dispatch(const Arrival& arrival);
 
   std::deque<Arrival>& socket_;

@@ -6,17 +6,17 @@
 namespace weft::link::packet {
 namespace {
 
-void reset(const UnknownSender& stranger, uint64_t id) {
-  stranger.reply(
+void reset(const UnknownSender& sender, uint64_t id) {
+  sender.reply(
       bytes_of(wire::make_header(id, wire::PacketType::kReset, sizeof(wire::PacketHeader))));
 }
 
-bool refuse(const UnknownSender& stranger, const wire::PacketHeader& hello, wire::Refusal reason) {
+bool refuse(const UnknownSender& sender, const wire::PacketHeader& hello, wire::Refusal reason) {
   wire::Refuse answer{
       wire::make_header(hello.connection, wire::PacketType::kRefuse, sizeof(wire::Refuse)),
       wire::kVersion, reason};
   answer.header.number = hello.number;
-  stranger.reply(bytes_of(answer));
+  sender.reply(bytes_of(answer));
   return false;
 }
 
@@ -25,37 +25,37 @@ void accept_hello(PacketShared& shared, ChannelTable& channels, const wire::Hell
   PacketChannel& channel = channels.add(hello.header.connection);
   std::optional<wire::SessionState> answer;
   try {
-    channel.answer(hello, source, key);
+    channel.open_passive(hello, source, key);
     answer = shared.host.on_connect_request(shared.link, channel, hello.from, hello.session);
   } catch (const std::exception& error) {
     log::warn("{}: cannot take a connection from {}: {}", shared.link.traits().name, hello.from,
               error.what());
   }
   if (answer) {
-    channel.guarded([&] { channel.welcome(*answer); });
+    channel.guarded([&] { channel.accept(*answer); });
   } else {
     channels.destroy(channel);
   }
 }
 
-bool on_hello(PacketShared& shared, ChannelTable& channels, const UnknownSender& stranger,
+bool on_hello(PacketShared& shared, ChannelTable& channels, const UnknownSender& sender,
               const wire::PacketHeader& header, ConstBytes packet) {
   const uint64_t id = header.connection;
   const auto version = wire::decode_version(packet);
   if (!version) return false;
-  if (*version != wire::kVersion) return refuse(stranger, header, wire::Refusal::kWrongVersion);
+  if (*version != wire::kVersion) return refuse(sender, header, wire::Refusal::kWrongVersion);
   const auto hello = wire::decode_hello(packet);
   if (!hello) return false;
   if (hello->to.address != shared.name.address)
-    return refuse(stranger, header, wire::Refusal::kWrongName);
+    return refuse(sender, header, wire::Refusal::kWrongName);
   const auto& ports = shared.context_ports->ports;
   const uint32_t context_port =
       hello->to.context < ports.size() ? ports[hello->to.context].load() : 0;
-  if (context_port == 0) return refuse(stranger, header, wire::Refusal::kNoSuchContext);
+  if (context_port == 0) return refuse(sender, header, wire::Refusal::kNoSuchContext);
 
   if (hello->abandoned != 0) {
     if (!shared.credentials.proven_key(*hello)) return false;
-    reset(stranger, id);
+    reset(sender, id);
     if (hello->to == shared.name) {
       shared.report_abandoned(*hello);
     } else {
@@ -66,37 +66,37 @@ bool on_hello(PacketShared& shared, ChannelTable& channels, const UnknownSender&
     return true;
   }
   if (hello->to != shared.name ||
-      !shared.credentials.has_valid_cookie(*hello, stranger.source, shared.now)) {
-    stranger.reply(bytes_of(wire::CookieReply{
+      !shared.credentials.has_valid_cookie(*hello, sender.source, shared.now)) {
+    sender.reply(bytes_of(wire::CookieReply{
         wire::make_header(id, wire::PacketType::kCookie, sizeof(wire::CookieReply)),
-        shared.credentials.issue_cookie(*hello, stranger.source, shared.now), context_port - 1}));
+        shared.credentials.issue_cookie(*hello, sender.source, shared.now), context_port - 1}));
     shared.note_traffic();
     return true;
   }
   const std::optional<KeyKind> key = shared.credentials.proven_key(*hello);
   if (!key) {
     log::info("{}: refused {}, whose authentication key differs", shared.link.traits().name,
-              stranger.source.text());
-    return refuse(stranger, header, wire::Refusal::kWrongKey);
+              sender.source.text());
+    return refuse(sender, header, wire::Refusal::kWrongKey);
   }
   if (channels.find(id) != nullptr) return false;  // it is the id of a channel that we dialled
-  accept_hello(shared, channels, *hello, stranger.source, *key);
+  accept_hello(shared, channels, *hello, sender.source, *key);
   return true;
 }
 
 }  // namespace
 
-bool admit(PacketShared& shared, ChannelTable& channels, const UnknownSender& stranger,
+bool admit(PacketShared& shared, ChannelTable& channels, const UnknownSender& sender,
            const wire::PacketHeader& header, ConstBytes packet) {
   switch (header.type) {
     case wire::PacketType::kHello:
-      return on_hello(shared, channels, stranger, header, packet);
+      return on_hello(shared, channels, sender, header, packet);
     case wire::PacketType::kRefuse:
     case wire::PacketType::kCookie:
     case wire::PacketType::kReset:
       return false;  // two strangers must not keep each other talking
     default:
-      reset(stranger, header.connection);
+      reset(sender, header.connection);
       return false;
   }
 }

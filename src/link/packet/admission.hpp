@@ -16,7 +16,7 @@ struct UnknownSender {
 };
 
 // Returns false for a packet that is malformed or foreign.
-bool admit(PacketShared& shared, ChannelTable& channels, const UnknownSender& stranger,
+bool admit(PacketShared& shared, ChannelTable& channels, const UnknownSender& sender,
            const wire::PacketHeader& header, ConstBytes packet);
 
 }  // namespace weft::link::packet

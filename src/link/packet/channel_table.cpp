@@ -38,7 +38,7 @@ PacketChannel* ChannelTable::look_up(const wire::PacketHeader& header) {
   PacketChannel* channel = find(header.connection);
   if (channel == nullptr) return nullptr;
   // Context 0 hears its own hello when it dials a sibling.
-  if (header.type == wire::PacketType::kHello && !channel->answered()) return nullptr;
+  if (header.type == wire::PacketType::kHello && !channel->is_passive()) return nullptr;
   last_id_ = header.connection;
   return last_found_ = channel;
 }
@@ -79,7 +79,7 @@ void ChannelTable::fail_all(const std::exception& error) {
 bool ChannelTable::prepare_to_sleep(Time now) {
   ++shared_.polls;
   shared_.now = now;
-  for (PacketChannel& channel : shared_.pending) channel.serve_quietly();
+  for (PacketChannel& channel : shared_.pending) channel.serve_without_callbacks();
   return shared_.pending.empty();
 }
 

@@ -15,7 +15,7 @@ constexpr Duration kLongestHelloWait = 250ms;
 
 // A handshake's round trip includes waking the peer, so a guess that is too long is likely. One
 // that is too short costs only a few probes.
-Duration first_guess(const wire::Hello& hello) {
+Duration initial_round_trip(const wire::Hello& hello) {
   return std::clamp<Duration>(hello.round_trip * 1us, 10us, 1ms);
 }
 
@@ -47,52 +47,52 @@ CloseInfo close_info_for(const wire::Refuse& refuse) {
 
 void PacketChannel::dial(const wire::Name& peer, const wire::SessionState& session,
                          Duration timeout) {
-  const Time now = table_.read_clock();
-  aim(peer.address);
+  const Time now = shared_.read_clock();
+  set_destination(peer.address);
   const wire::Hello hello{
       .header = wire::make_header(id_, wire::PacketType::kHello, wire::kLeastDatagram),
       .version = wire::kVersion,
-      .from = table_.name,
+      .from = shared_.name,
       .to = peer,
-      .terms = table_.terms(),
+      .terms = shared_.local_parameters(),
       .session = session};
-  attempt_ = std::make_unique<Attempt>(
-      Attempt{hello, reliable::IdleTimeout(now), now, kFirstHelloWait, timeout});
-  table_.note_traffic();
+  dial_ = std::make_unique<DialState>(
+      DialState{hello, reliable::IdleTimeout(now), now, kFirstHelloWait, timeout});
+  shared_.note_traffic();
   send_hello();
 }
 
 void PacketChannel::send_hello() {
-  wire::Hello& hello = attempt_->hello;
-  const uint64_t age = hello.session.age + (table_.now - attempt_->sent) / 1ms;
+  wire::Hello& hello = dial_->hello;
+  const uint64_t age = hello.session.age + (shared_.now - dial_->sent) / 1ms;
   hello.session.age = static_cast<uint32_t>(std::min<uint64_t>(age, UINT32_MAX));
-  if (hello.cookie.issued != 0) hello.proof = table_.credentials.proof(hello, key_);
+  if (hello.cookie.issued != 0) hello.proof = shared_.credentials.proof(hello, key_);
   transmit(wire::PathId::kFirst, padded(hello), wire::kLeastDatagram);
-  attempt_->sent = table_.now;
-  table_.timers.cancel(*this);
-  table_.timers.fire_by(
-      *this, std::min(table_.now + attempt_->wait, attempt_->timeout.deadline(attempt_->limit)));
+  dial_->sent = shared_.now;
+  shared_.timers.cancel(*this);
+  shared_.timers.fire_by(
+      *this, std::min(shared_.now + dial_->wait, dial_->timeout.deadline(dial_->limit)));
 }
 
 // A stopped peer finds this in its socket when it resumes, so it must count without any answer.
 void PacketChannel::send_abandoned_hello() {
-  wire::Hello& hello = attempt_->hello;
-  const bool try_job_key = closes_sent_ % 2 == 1 && table_.credentials.has_job_key();
+  wire::Hello& hello = dial_->hello;
+  const bool try_job_key = closes_sent_ % 2 == 1 && shared_.credentials.has_job_key();
   hello.abandoned = 1;
-  hello.proof = table_.credentials.proof(hello, try_job_key ? KeyKind::kJob : KeyKind::kOwn);
+  hello.proof = shared_.credentials.proof(hello, try_job_key ? KeyKind::kJob : KeyKind::kOwn);
   transmit(wire::PathId::kFirst, padded(hello), wire::kLeastDatagram);
 }
 
 void PacketChannel::relay(const wire::Address& context, ConstBytes packet) {
-  forget();
-  aim(context);
+  discard();
+  set_destination(context);
   transmit(wire::PathId::kFirst, packet, packet.size());
 }
 
 void PacketChannel::retry_hello(Time due) {
-  if (attempt_->timeout.expired(due, table_.now, attempt_->limit)) return time_out(attempt_->limit);
-  check_stall(attempt_->timeout.heard());
-  attempt_->wait = std::min(2 * attempt_->wait, kLongestHelloWait);
+  if (dial_->timeout.expired(due, shared_.now, dial_->limit)) return time_out(dial_->limit);
+  check_stall(dial_->timeout.heard());
+  dial_->wait = std::min(2 * dial_->wait, kLongestHelloWait);
   send_hello();
 }
 
@@ -107,7 +107,7 @@ bool PacketChannel::on_handshake_reply(const wire::PacketHeader& header, ConstBy
     default:
       // The peer has accepted, and its Accept is lost or late: ask for it again soon.
       if (header.type >= wire::PacketType::kProbe) {
-        table_.timers.fire_by(*this, std::max(attempt_->sent + kFirstHelloWait / 4, table_.now));
+        shared_.timers.fire_by(*this, std::max(dial_->sent + kFirstHelloWait / 4, shared_.now));
       }
       return true;
   }
@@ -116,15 +116,15 @@ bool PacketChannel::on_handshake_reply(const wire::PacketHeader& header, ConstBy
 bool PacketChannel::on_cookie(ConstBytes packet) {
   const auto reply = wire::decode_cookie_reply(packet);
   if (!reply) return false;
-  wire::Hello& hello = attempt_->hello;
+  wire::Hello& hello = dial_->hello;
   hello.cookie = reply->cookie;
   ++hello.header.number;
-  aim(hello.to.address.with_context_port(reply->context_port));
+  set_destination(hello.to.address.with_context_port(reply->context_port));
   // A cookie is for one source port, and the first hello may have left by another than the second.
   // Later cookies wait for the timer, so that a peer which accepts none cannot make us spin.
   if (hello.header.number > 2) return true;
-  hello.round_trip = static_cast<uint32_t>((table_.now - attempt_->sent) / 1us);
-  attempt_->wait = std::max(kFirstHelloWait, attempt_->wait / 2);
+  hello.round_trip = static_cast<uint32_t>((shared_.now - dial_->sent) / 1us);
+  dial_->wait = std::max(kFirstHelloWait, dial_->wait / 2);
   send_hello();
   return true;
 }
@@ -132,15 +132,15 @@ bool PacketChannel::on_cookie(ConstBytes packet) {
 bool PacketChannel::on_accept(ConstBytes packet) {
   const auto accept = wire::decode_accept(packet);
   if (!accept) return false;
-  if (table_.credentials.proven_key(*accept) != key_) {
+  if (shared_.credentials.proven_key(*accept) != key_) {
     end(wrong_key());
     return true;
   }
   first_sequence_ = accept->first_sequence;
-  table_.timers.cancel(*this);
-  become_open(accept->terms, attempt_->hello);
-  attempt_.reset();
-  table_.host.on_connected(*this, accept->session);
+  shared_.timers.cancel(*this);
+  become_open(accept->terms, dial_->hello);
+  dial_.reset();
+  shared_.host.on_connected(*this, accept->session);
   return true;
 }
 
@@ -149,10 +149,10 @@ bool PacketChannel::on_refuse(ConstBytes packet) {
   if (!refuse) return false;
   if (refuse->reason == wire::Refusal::kWrongKey) {
     // It may answer a hello that showed the other key, and was repeated or late.
-    if (refuse->header.number < attempt_->first_with_key) return true;
-    if (key_ == KeyKind::kOwn && table_.credentials.has_job_key()) {
+    if (refuse->header.number < dial_->first_with_key) return true;
+    if (key_ == KeyKind::kOwn && shared_.credentials.has_job_key()) {
       key_ = KeyKind::kJob;
-      attempt_->first_with_key = ++attempt_->hello.header.number;
+      dial_->first_with_key = ++dial_->hello.header.number;
       send_hello();
       return true;
     }
@@ -161,31 +161,32 @@ bool PacketChannel::on_refuse(ConstBytes packet) {
   return true;
 }
 
-void PacketChannel::answer(const wire::Hello& hello, const wire::Address& source, KeyKind key) {
-  answered_ = true;
+void PacketChannel::open_passive(const wire::Hello& hello, const wire::Address& source,
+                                 KeyKind key) {
+  passive_ = true;
   key_ = key;
   // Random, so that replaying a handshake does not make its old data acceptable.
-  first_sequence_ = static_cast<uint32_t>(table_.environment.random());
-  answer_ = std::make_unique<wire::SessionState>();
-  aim(source);
+  first_sequence_ = static_cast<uint32_t>(shared_.environment.random());
+  accepted_state_ = std::make_unique<wire::SessionState>();
+  set_destination(source);
   become_open(hello.terms, hello);
 }
 
-void PacketChannel::welcome(const wire::SessionState& session) {
-  *answer_ = session;
+void PacketChannel::accept(const wire::SessionState& session) {
+  *accepted_state_ = session;
   send_accept();
-  enlist();
+  schedule();
 }
 
 bool PacketChannel::on_repeated_hello(ConstBytes packet) {
   const auto hello = wire::decode_hello(packet);
   if (!hello) return false;
-  if (!answer_) return true;
+  if (!accepted_state_) return true;
   if (hello->abandoned == 0) {
     send_accept();
-  } else if (table_.credentials.proven_key(*hello)) {
+  } else if (shared_.credentials.proven_key(*hello)) {
     end({CloseCause::kClosed, "closed its endpoint"});
-    table_.report_abandoned(*hello);
+    shared_.report_abandoned(*hello);
   }
   return true;
 }
@@ -193,16 +194,17 @@ bool PacketChannel::on_repeated_hello(ConstBytes packet) {
 void PacketChannel::send_accept() {
   wire::Accept accept{.header = wire::make_header(id_, wire::PacketType::kAccept, sizeof accept),
                       .first_sequence = first_sequence_,
-                      .terms = table_.terms(),
-                      .session = *answer_};
-  accept.proof = table_.credentials.proof(accept, key_);
+                      .terms = shared_.local_parameters(),
+                      .session = *accepted_state_};
+  accept.proof = shared_.credentials.proof(accept, key_);
   send(accept);
 }
 
-void PacketChannel::become_open(const wire::TransportParameters& terms, const wire::Hello& hello) {
-  open(terms, first_guess(hello));
+void PacketChannel::become_open(const wire::TransportParameters& parameters,
+                                const wire::Hello& hello) {
+  open(parameters, initial_round_trip(hello));
   state_ = State::kOpen;
-  announce_ = true;
+  open_unreported_ = true;
 }
 
 }  // namespace weft::link::packet

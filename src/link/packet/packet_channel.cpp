@@ -32,8 +32,8 @@ CloseInfo close_info_for(wire::CloseReason reason) {
 }  // namespace
 
 PacketChannel::~PacketChannel() {
-  --table_.live_channels;
-  table_.timers.cancel(*this);
+  --shared_.live_channels;
+  shared_.timers.cancel(*this);
 }
 
 void PacketChannel::on_timer(Time due) {
@@ -42,21 +42,22 @@ void PacketChannel::on_timer(Time due) {
   } else if (state_ == State::kClosing) {
     send_close();
   } else if (is_open()) {
-    if (answer_ && heard_from_peer()) answer_.reset();
+    if (accepted_state_ && heard_from_peer()) accepted_state_.reset();
     on_open_timer(due);
   }
 }
 
 void PacketChannel::time_out(Duration timeout) {
-  const std::string last = trouble();
+  const std::string last = last_error_text();
   end({CloseCause::kTimedOut,
        ErrorText::format("did not answer for {:g} s (FI_WEFT_PEER_TIMEOUT){}{}", timeout / 1.0s,
                          last.empty() ? "" : "; the last network error was: ", last)});
 }
 
 void PacketChannel::check_stall(Time last_progress) {
-  const bool stalled = table_.now - last_progress >= kLongStall;
-  if (!std::exchange(stalled_, stalled) && stalled) table_.host.on_stalled(*this, trouble());
+  const bool stalled = shared_.now - last_progress >= kLongStall;
+  if (!std::exchange(stalled_, stalled) && stalled)
+    shared_.host.on_stalled(*this, last_error_text());
 }
 
 bool PacketChannel::receive_control(const wire::PacketHeader& header, ConstBytes packet) {
@@ -66,7 +67,7 @@ bool PacketChannel::receive_control(const wire::PacketHeader& header, ConstBytes
   if (header.type == wire::PacketType::kReset) {
     if (packet.size() != sizeof header) return false;
     if (state_ == State::kClosing) {
-      forget();
+      discard();
     } else {
       end({CloseCause::kReset,
            "does not know the connection: it has restarted, or has given us up"});
@@ -83,7 +84,7 @@ bool PacketChannel::on_close(const wire::PacketHeader& header, ConstBytes packet
   send(wire::make_header(id_, wire::PacketType::kReset, sizeof header),
        wire::path_id(wire::route_of(header.path), 0));
   if (state_ == State::kClosing) {
-    forget();
+    discard();
     return true;
   }
   if (is_open()) on_final_ack(close->acknowledged);
@@ -99,27 +100,27 @@ void PacketChannel::close(CloseCause cause, const wire::FinalState& final_state)
   } else if (state_ != State::kConnecting) {
     return;
   } else if (final_state.loss == wire::FinalState::Loss::kNone ||
-             attempt_->hello.session.session != 0) {
-    return forget();  // a peer that has had a session with us sees this endpoint die
+             dial_->hello.session.session != 0) {
+    return discard();  // a peer that has had a session with us sees this endpoint die
   }
   state_ = State::kClosing;
-  ++table_.closing_channels;
+  ++shared_.closing_channels;
   close_reason_ = close_reason_for(cause);
   final_state_ = final_state;
-  table_.timers.cancel(*this);
-  table_.read_clock();
-  table_.note_traffic();
+  shared_.timers.cancel(*this);
+  shared_.read_clock();
+  shared_.note_traffic();
   send_close();
 }
 
 void PacketChannel::send_close() {
   if (closes_sent_ == kCloseTries) {
-    forget();
+    discard();
     return;
   }
   const auto [path, acknowledged, answer_time] =
-      attempt_ ? CloseAttempt{} : close_attempt(closes_sent_);
-  if (attempt_) {
+      dial_ ? CloseAttempt{} : close_attempt(closes_sent_);
+  if (dial_) {
     send_abandoned_hello();
   } else {
     send(wire::Close{wire::make_header(id_, wire::PacketType::kClose, sizeof(wire::Close), path),
@@ -128,28 +129,28 @@ void PacketChannel::send_close() {
   }
   const Duration wait = std::max(answer_time, kFirstCloseWait) * (1 << closes_sent_);
   ++closes_sent_;
-  table_.timers.fire_by(*this, table_.now + std::min(wait, kLongestCloseWait));
+  shared_.timers.fire_by(*this, shared_.now + std::min(wait, kLongestCloseWait));
 }
 
 void PacketChannel::fail(const std::exception& error) {
   if (is_open() || state_ == State::kConnecting) {
     end({CloseCause::kLocalFailure, ErrorText::format("given up here: {}", error.what())});
   } else {
-    forget();
+    discard();
   }
 }
 
 void PacketChannel::end(const CloseInfo& close_info) {
-  forget();
-  table_.host.on_closed(*this, close_info);
+  discard();
+  shared_.host.on_closed(*this, close_info);
 }
 
-void PacketChannel::forget() {
+void PacketChannel::discard() {
   if (is_open()) stop();
-  if (state_ == State::kClosing) --table_.closing_channels;
+  if (state_ == State::kClosing) --shared_.closing_channels;
   state_ = State::kGone;
-  table_.timers.cancel(*this);
-  enlist();
+  shared_.timers.cancel(*this);
+  schedule();
 }
 
 }  // namespace weft::link::packet

@@ -33,16 +33,16 @@ class PacketChannel : public Channel,
  public:
   virtual ~PacketChannel();
 
-  // One of these two comes first. After `answer`, `welcome` follows if the host takes the channel.
+  // One of these two comes first. After `answer`, `accept` follows if the host takes the channel.
   void dial(const wire::Name& peer, const wire::SessionState& session, Duration timeout);
-  void answer(const wire::Hello& hello, const wire::Address& source, KeyKind key);
-  void welcome(const wire::SessionState& session);
+  void open_passive(const wire::Hello& hello, const wire::Address& source, KeyKind key);
+  void accept(const wire::SessionState& session);
 
   // Instead of those: passes one packet on to another context of this endpoint, and is then gone.
   void relay(const wire::Address& context, ConstBytes packet);
 
   uint64_t id() const { return id_; }
-  bool answered() const { return answered_; }
+  bool is_passive() const { return passive_; }
   bool is_open() const { return state_ == State::kOpen; }
   bool gone() const { return state_ == State::kGone; }
 
@@ -51,7 +51,7 @@ class PacketChannel : public Channel,
 
   // Does what is pending. The quiet form leaves for later whatever would call the host.
   virtual void serve() = 0;
-  virtual void serve_quietly() {}
+  virtual void serve_without_callbacks() {}
 
   // Ends the channel after an exception, such as for want of memory, has left its state in doubt.
   void fail(const std::exception& error);
@@ -75,13 +75,13 @@ class PacketChannel : public Channel,
     Duration answer_time{};
   };
 
-  PacketChannel(PacketShared& shared, uint64_t id) : table_(shared), id_(id) {
-    ++table_.live_channels;
+  PacketChannel(PacketShared& shared, uint64_t id) : shared_(shared), id_(id) {
+    ++shared_.live_channels;
   }
 
   // Packets go to this context of the peer from now on. May throw Error.
-  virtual void aim(const wire::Address& context) = 0;
-  virtual void open(const wire::TransportParameters& terms, Duration round_trip) = 0;
+  virtual void set_destination(const wire::Address& context) = 0;
+  virtual void open(const wire::TransportParameters& parameters, Duration round_trip) = 0;
   virtual void on_open_timer(Time due) = 0;
 
   // Whether any packet of the open channel has come, which shows that the peer has our Accept.
@@ -94,39 +94,39 @@ class PacketChannel : public Channel,
   virtual void on_final_ack(uint32_t /*acknowledged*/) {}
 
   // What last went wrong on the way, to explain a time-out. May be empty.
-  virtual std::string trouble() const = 0;
+  virtual std::string last_error_text() const = 0;
 
   // Takes a packet that is not for an open channel's traffic. False if it is malformed.
   bool receive_control(const wire::PacketHeader& header, ConstBytes packet);
 
   bool awaits_cookie() const {
-    return state_ == State::kConnecting && attempt_->hello.cookie.issued == 0;
+    return state_ == State::kConnecting && dial_->hello.cookie.issued == 0;
   }
 
   // While connecting: whether the peer has answered since this hello of ours was sent.
   bool answered_since(const wire::PacketHeader& hello) const {
-    return hello.number != attempt_->hello.header.number;
+    return hello.number != dial_->hello.header.number;
   }
 
-  void deliver(ConstBytes frame) final { table_.host.on_frame(*this, frame); }
+  void deliver(ConstBytes frame) final { shared_.host.on_frame(*this, frame); }
   void time_out(Duration timeout);
 
   // For each timer, once the time-out has been checked. Tells the host of a long stall, once.
   void check_stall(Time last_progress);
   void end(const CloseInfo& close_info);
-  void forget();
-  void enlist() {
-    if (!linked()) table_.pending.push_back(*this);
+  void discard();
+  void schedule() {
+    if (!linked()) shared_.pending.push_back(*this);
   }
 
-  PacketShared& table_;
+  PacketShared& shared_;
   const uint64_t id_;
   State state_ = State::kConnecting;
-  bool announce_ = false;  // the host has yet to hear that the channel is open
+  bool open_unreported_ = false;  // the host has yet to hear that the channel is open
   uint32_t first_sequence_ = 0;
 
  private:
-  struct Attempt {
+  struct DialState {
     wire::Hello hello;
     reliable::IdleTimeout timeout;
     Time sent;
@@ -145,7 +145,7 @@ class PacketChannel : public Channel,
   void send_close();
 
   // handshake.cpp
-  void become_open(const wire::TransportParameters& terms, const wire::Hello& hello);
+  void become_open(const wire::TransportParameters& parameters, const wire::Hello& hello);
   void send_hello();
   void send_abandoned_hello();
   void send_accept();
@@ -156,14 +156,15 @@ class PacketChannel : public Channel,
   bool on_accept(ConstBytes packet);
   bool on_refuse(ConstBytes packet);
 
-  bool answered_ = false;  // the peer dialled
+  bool passive_ = false;  // the peer dialled
   uint8_t closes_sent_ = 0;
   bool stalled_ = false;
   KeyKind key_ = KeyKind::kOwn;
   wire::CloseReason close_reason_{};
   wire::FinalState final_state_;
-  std::unique_ptr<Attempt> attempt_;            // unless it has been open
-  std::unique_ptr<wire::SessionState> answer_;  // for repeats of the Accept, until the peer has it
+  std::unique_ptr<DialState> dial_;  // unless it has been open
+  std::unique_ptr<wire::SessionState>
+      accepted_state_;  // for repeats of the Accept, until the peer has it
 };
 
 }  // namespace weft::link::packet

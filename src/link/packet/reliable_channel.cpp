@@ -6,7 +6,7 @@
 namespace weft::link::packet {
 namespace {
 
-constexpr Duration kCloseBehind = 10us;
+constexpr Duration kCoalesceWindow = 10us;
 
 // Filling and sending a batch takes about this long, which does not count as a pause.
 constexpr Duration kBatchTime = 20us;
@@ -16,18 +16,18 @@ constexpr uint8_t kBatchesPerTurn = 4;
 
 }  // namespace
 
-void ReliableChannel::connect(size_t routes, const wire::TransportParameters& terms,
+void ReliableChannel::connect(size_t routes, const wire::TransportParameters& parameters,
                               Duration round_trip) {
   const reliable::NegotiatedParameters negotiated{
       .connection = id_,
       .first_sequence = first_sequence_,
       .routes = routes,
-      .datagram_size = std::min(terms.datagram_size, table_.terms().datagram_size),
-      .credit = terms.credit,
+      .datagram_size = std::min(parameters.datagram_size, shared_.local_parameters().datagram_size),
+      .credit = parameters.credit,
       .round_trip = round_trip};
   reliable::PacketIo& io = *this;
   connection_ =
-      std::make_unique<reliable::Connection>(table_.reliable_state, io, negotiated, table_.now);
+      std::make_unique<reliable::Connection>(shared_.reliable_state, io, negotiated, shared_.now);
 }
 
 Bytes ReliableChannel::reserve(size_t least, size_t most) {
@@ -36,21 +36,21 @@ Bytes ReliableChannel::reserve(size_t least, size_t most) {
 }
 
 Bytes ReliableChannel::reserve_in_new_batch(size_t least, size_t most) {
-  enlist();
-  table_.note_traffic();
+  schedule();
+  shared_.note_traffic();
   if (connection_->has_open_batch()) {
-    connection_->flush(table_.read_clock(), true);
-    if (table_.now < hold_until_ + kBatchTime) hold_until_ = table_.now + 2 * kBatchTime;
-    if (table_.in_callback && ++batches_in_turn_ == kBatchesPerTurn) {
+    connection_->flush(shared_.read_clock(), true);
+    if (shared_.now < hold_until_ + kBatchTime) hold_until_ = shared_.now + 2 * kBatchTime;
+    if (shared_.in_callback && ++batches_in_turn_ == kBatchesPerTurn) {
       batches_in_turn_ = 0;
-      turn_ended_in_poll_ = table_.polls;
+      turn_ended_in_poll_ = shared_.polls;
       connection_->block();
       return {};
     }
   }
   // The time as last read is usually good enough to satisfy pacing.
-  if (!connection_->open_batch(table_.now, least) &&
-      !connection_->open_batch(table_.read_clock(), least)) {
+  if (!connection_->open_batch(shared_.now, least) &&
+      !connection_->open_batch(shared_.read_clock(), least)) {
     connection_->block();
     return {};
   }
@@ -58,51 +58,52 @@ Bytes ReliableChannel::reserve_in_new_batch(size_t least, size_t most) {
 }
 
 void ReliableChannel::push() {
-  if (table_.in_callback || !is_open() || !connection_->has_open_batch()) return;
-  const Time now = table_.read_clock();
-  const bool close_behind = pushed_in_poll_ == table_.polls && now < hold_until_;
-  pushed_in_poll_ = table_.polls;
-  hold_until_ = now + kCloseBehind;
-  if (close_behind) {
-    if (!std::exchange(holding_, true)) table_.host.on_holding();
+  if (shared_.in_callback || !is_open() || !connection_->has_open_batch()) return;
+  const Time now = shared_.read_clock();
+  const bool coalesce = pushed_in_poll_ == shared_.polls && now < hold_until_;
+  pushed_in_poll_ = shared_.polls;
+  hold_until_ = now + kCoalesceWindow;
+  if (coalesce) {
+    if (!std::exchange(holding_, true)) shared_.host.on_holding();
     return;
   }
   holding_ = false;
   connection_->flush(now);
-  table_.last_traffic = now;
-  hold_until_ = table_.read_clock() + kCloseBehind;  // the send is not part of the pause
+  shared_.last_traffic = now;
+  hold_until_ = shared_.read_clock() + kCoalesceWindow;  // the send is not part of the pause
 }
 
 void ReliableChannel::serve() {
   if (!is_open()) return;
-  if (connection_->has_output(table_.now)) table_.read_clock();
-  if (std::exchange(announce_, false) ||
-      (turn_ended_in_poll_ != table_.polls && connection_->unblocked(table_.now))) {
+  if (connection_->has_output(shared_.now)) shared_.read_clock();
+  if (std::exchange(open_unreported_, false) ||
+      (turn_ended_in_poll_ != shared_.polls && connection_->unblocked(shared_.now))) {
     batches_in_turn_ = 0;
-    table_.host.on_writable(*this);
-    table_.read_clock();
+    shared_.host.on_writable(*this);
+    shared_.read_clock();
   }
-  serve_quietly();
+  serve_without_callbacks();
 }
 
 // Room that is waited for shows in the connection's deadline, so nothing is lost by not asking.
-void ReliableChannel::serve_quietly() {
-  if (!is_open() || announce_) return;
+void ReliableChannel::serve_without_callbacks() {
+  if (!is_open() || open_unreported_) return;
   holding_ = false;
-  connection_->advance(table_.now);
+  connection_->advance(shared_.now);
   unlink();
-  table_.timers.fire_by(*this, connection_->deadline());
+  shared_.timers.fire_by(*this, connection_->deadline());
 }
 
 void ReliableChannel::verify() {
   if (!is_open()) return;
-  connection_->verify(table_.read_clock());
-  table_.timers.fire_by(*this, connection_->deadline());
+  connection_->verify(shared_.read_clock());
+  shared_.timers.fire_by(*this, connection_->deadline());
 }
 
 void ReliableChannel::on_open_timer(Time due) {
-  enlist();
-  if (!connection_->on_timer(due, table_.now)) return time_out(table_.reliable_state.peer_timeout);
+  schedule();
+  if (!connection_->on_timer(due, shared_.now))
+    return time_out(shared_.reliable_state.peer_timeout);
   check_stall(connection_->last_progress());
 }
 
@@ -113,8 +114,8 @@ void ReliableChannel::on_port_unreachable(const wire::PacketHeader& sent) {
       end({CloseCause::kRefused, "nothing listens at its port"});
     }
   } else if (is_open()) {
-    enlist();
-    if (connection_->on_refused(sent.path, table_.now)) {
+    schedule();
+    if (connection_->on_refused(sent.path, shared_.now)) {
       end({CloseCause::kRefused,
            "its port is closed: the process has gone, or a firewall rejects it"});
     }

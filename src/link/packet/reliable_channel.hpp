@@ -27,7 +27,7 @@ class ReliableChannel : public PacketChannel {
 
   // Takes one whole packet with this channel's id. False if it is malformed or out of place.
   bool receive(const wire::PacketHeader& header, ConstBytes packet, const reliable::RxInfo& rx) {
-    enlist();
+    schedule();
     if (is_open() && header.type >= wire::PacketType::kProbe) [[likely]] {
       return connection_->receive(header, packet, rx);
     }
@@ -38,13 +38,13 @@ class ReliableChannel : public PacketChannel {
   void on_port_unreachable(const wire::PacketHeader& sent);
 
   void serve() override;
-  void serve_quietly() override;
+  void serve_without_callbacks() override;
 
  protected:
   using PacketChannel::PacketChannel;
 
   // For the derived class's `open`.
-  void connect(size_t routes, const wire::TransportParameters& terms, Duration round_trip);
+  void connect(size_t routes, const wire::TransportParameters& parameters, Duration round_trip);
 
   bool unresponsive() const { return connection_ ? connection_->unresponsive() : awaits_cookie(); }
   void on_open_timer(Time due) override;
@@ -56,7 +56,7 @@ class ReliableChannel : public PacketChannel {
   CloseAttempt close_attempt(size_t tries_so_far) const final;
   bool heard_from_peer() const final { return connection_->heard(); }
   void on_final_ack(uint32_t acknowledged) final {
-    connection_->on_final_ack(acknowledged, table_.now);
+    connection_->on_final_ack(acknowledged, shared_.now);
   }
   Bytes reserve_in_new_batch(size_t least, size_t most);
 

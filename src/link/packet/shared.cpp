@@ -12,8 +12,8 @@ namespace {
 
 constexpr size_t kMostAbandonedIds = 4096;
 
-std::shared_ptr<ContextPorts> joined(std::shared_ptr<ContextPorts> context_ports,
-                                     uint16_t context) {
+std::shared_ptr<ContextPorts> join_endpoint(std::shared_ptr<ContextPorts> context_ports,
+                                            uint16_t context) {
   if (!context_ports) context_ports = std::make_shared<ContextPorts>();
   if (context == 0) {
     fill_random(std::as_writable_bytes(std::span(context_ports->cookie_secret)));
@@ -29,7 +29,7 @@ PacketShared::PacketShared(Link& its_link, Host& its_host, const LinkOptions& op
     : link(its_link),
       host(its_host),
       environment(options.environment),
-      context_ports(joined(options.context_ports, options.context)),
+      context_ports(join_endpoint(options.context_ports, options.context)),
       name{.context = options.context},
       credentials(context_ports->cookie_secret, options.settings.auth_key,
                   options.settings.job_key),
@@ -43,7 +43,7 @@ PacketShared::~PacketShared() {
   if (name.address.complete()) context_ports->ports[name.context] = 0;
 }
 
-void PacketShared::take_name(const wire::Address& bound) {
+void PacketShared::set_address(const wire::Address& bound) {
   if (name.context == 0) context_ports->address = bound;
   name.address = context_ports->address;
   context_ports->ports[name.context] = bound.context_port() + 1;

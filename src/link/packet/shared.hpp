@@ -19,12 +19,12 @@ class PacketChannel;
 
 struct PacketShared {
   // While this exists the link may call the engine, and will serve `pending` before it returns.
-  class Running {
+  class CallbackScope {
    public:
-    explicit Running(PacketShared& shared) : shared_(shared) { shared_.in_callback = true; }
-    Running(const Running&) = delete;
-    Running& operator=(const Running&) = delete;
-    ~Running() { shared_.in_callback = false; }
+    explicit CallbackScope(PacketShared& shared) : shared_(shared) { shared_.in_callback = true; }
+    CallbackScope(const CallbackScope&) = delete;
+    CallbackScope& operator=(const CallbackScope&) = delete;
+    ~CallbackScope() { shared_.in_callback = false; }
 
    private:
     PacketShared& shared_;
@@ -36,7 +36,7 @@ struct PacketShared {
   virtual void note_traffic() { last_traffic = now; }
 
   // What to tell a peer in a handshake.
-  virtual wire::TransportParameters terms() const = 0;
+  virtual wire::TransportParameters local_parameters() const = 0;
 
   // Tells the engine of an abandoned hello that has shown the key: once, however often it comes.
   void report_abandoned(const wire::Hello& hello);
@@ -63,7 +63,7 @@ struct PacketShared {
   ~PacketShared();
 
   // Completes the construction, once the context listens at `bound`.
-  void take_name(const wire::Address& bound);
+  void set_address(const wire::Address& bound);
 
  private:
   RingQueue<uint64_t> abandoned_ids_;

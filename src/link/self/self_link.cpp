@@ -19,7 +19,7 @@ Channel* SelfLink::connect(const wire::Name& peer, const wire::SessionState& sta
   if (peer != name_) return nullptr;
   filling_.bytes.resize(kBatchSize);
   delivering_.bytes.resize(kBatchSize);
-  greeting_ = state;
+  connect_state_ = state;
   open_ = owes_writable_ = true;
   set_busy(true);
   return this;
@@ -41,14 +41,14 @@ void SelfLink::commit(size_t size) {
 }
 
 void SelfLink::close(CloseCause /*cause*/, const wire::FinalState& /*final_state*/) {
-  greeting_.reset();
+  connect_state_.reset();
   open_ = owes_writable_ = false;
   filling_.used = 0;
 }
 
 bool SelfLink::poll() {
   set_busy(false);
-  if (const auto own = std::exchange(greeting_, std::nullopt)) host_.on_connected(*this, *own);
+  if (const auto own = std::exchange(connect_state_, std::nullopt)) host_.on_connected(*this, *own);
   std::swap(filling_, delivering_);
   ConstBytes rest(delivering_.bytes.data(), std::exchange(delivering_.used, 0));
   while (open_ && !rest.empty()) {

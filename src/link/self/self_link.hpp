@@ -37,7 +37,7 @@ class SelfLink final : public Link, private Channel {
   const wire::Name name_;
   Batch filling_;
   Batch delivering_;
-  std::optional<wire::SessionState> greeting_;  // from connect until the next poll
+  std::optional<wire::SessionState> connect_state_;  // from connect until the next poll
   bool open_ = false;
   bool owes_writable_ = false;
 };

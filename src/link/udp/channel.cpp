@@ -42,22 +42,23 @@ std::vector<wire::SocketAddress> destinations(const std::vector<LinkInterface>& 
 
 }  // namespace
 
-void UdpChannel::aim(const wire::Address& context) {
-  outlet_.destinations = {scoped(context, outlet_.interfaces()[0].index)};
+void UdpChannel::set_destination(const wire::Address& context) {
+  selector_.destinations = {scoped(context, selector_.interfaces()[0].index)};
 }
 
-void UdpChannel::open(const wire::TransportParameters& terms, Duration round_trip) {
-  outlet_.destinations = destinations(outlet_.interfaces(), outlet_.destinations[0], terms);
-  connect(outlet_.destinations.size(), terms, round_trip);
+void UdpChannel::open(const wire::TransportParameters& parameters, Duration round_trip) {
+  selector_.destinations =
+      destinations(selector_.interfaces(), selector_.destinations[0], parameters);
+  connect(selector_.destinations.size(), parameters, round_trip);
   last_error_ = 0;
 }
 
-std::string UdpChannel::trouble() const {
+std::string UdpChannel::last_error_text() const {
   return last_error_ == 0 ? std::string() : errno_text(last_error_);
 }
 
 bool UdpChannel::transmit(wire::PathId path, ConstBytes datagrams, size_t stride) {
-  const int error = outlet_.send(path, datagrams, stride, table_.now, unresponsive());
+  const int error = selector_.send(path, datagrams, stride, shared_.now, unresponsive());
   if (error == EAGAIN) return false;
   if (error != 0 && error != ENOBUFS && error != EMSGSIZE) last_error_ = error;
   return true;

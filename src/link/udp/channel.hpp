@@ -14,18 +14,18 @@ namespace weft::link::udp {
 class UdpChannel final : public packet::ReliableChannel {
  public:
   UdpChannel(packet::PacketShared& shared, SocketSet& sockets, uint64_t id)
-      : ReliableChannel(shared, id), outlet_(sockets) {}
+      : ReliableChannel(shared, id), selector_(sockets) {}
 
   void on_icmp_error(const IcmpError& error);
 
  private:
-  void aim(const wire::Address& context) override;
-  void open(const wire::TransportParameters& terms, Duration round_trip) override;
+  void set_destination(const wire::Address& context) override;
+  void open(const wire::TransportParameters& parameters, Duration round_trip) override;
   bool transmit(wire::PathId path, ConstBytes datagrams, size_t stride) override;
-  std::string trouble() const override;
+  std::string last_error_text() const override;
 
   int last_error_ = 0;  // the errno of a send or an ICMP error
-  Outlet outlet_;
+  SocketSelector selector_;
 };
 
 }  // namespace weft::link::udp

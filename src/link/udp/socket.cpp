@@ -186,7 +186,7 @@ int Socket::send_each(Destination to, ConstBytes datagrams, size_t stride) {
   return 0;
 }
 
-bool Socket::receive_quickly(Bytes buffer, Received& received) {
+bool Socket::receive_quickly(Bytes buffer, ReceivedDatagram& received) {
   socklen_t size = sizeof received.source;
   const long result = despite_icmp_errors([&] {
     return syscall(SYS_recvfrom, fd(), buffer.data(), buffer.size(), 0, &received.source, &size);
@@ -197,7 +197,7 @@ bool Socket::receive_quickly(Bytes buffer, Received& received) {
   return result >= 0;
 }
 
-bool Socket::receive(Bytes buffer, Received& received) {
+bool Socket::receive(Bytes buffer, ReceivedDatagram& received) {
   iovec part{buffer.data(), buffer.size()};
   alignas(cmsghdr) std::array<std::byte, 128> control;
   msghdr message{.msg_name = &received.source,

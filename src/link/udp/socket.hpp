@@ -19,7 +19,7 @@
 namespace weft::link::udp {
 
 // One datagram, or several that receive offload has joined.
-struct Received {
+struct ReceivedDatagram {
   size_t size = 0;
   wire::SocketAddress source;
   Duration age{};       // since it reached this host
@@ -55,8 +55,8 @@ class Socket {
   int send(const wire::SocketAddress& address, ConstBytes datagrams, size_t stride);
 
   // False if nothing has arrived. The quick form leaves out the age and the mark.
-  bool receive_quickly(Bytes buffer, Received& received);
-  bool receive(Bytes buffer, Received& received);
+  bool receive_quickly(Bytes buffer, ReceivedDatagram& received);
+  bool receive(Bytes buffer, ReceivedDatagram& received);
 
   bool has_icmp_errors() const { return has_icmp_errors_; }
   void note_icmp_errors() { has_icmp_errors_ = true; }

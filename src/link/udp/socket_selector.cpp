@@ -14,42 +14,42 @@ constexpr Duration kAfterSilence = 5s;
 
 }  // namespace
 
-int Outlet::send(wire::PathId path, ConstBytes datagrams, size_t stride, Time now,
-                 bool unresponsive) {
+int SocketSelector::send(wire::PathId path, ConstBytes datagrams, size_t stride, Time now,
+                         bool unresponsive) {
   if (wire::route_of(path) >= destinations.size()) path = wire::PathId::kFirst;
-  if (now - last_data_ > kLongestPause) drop_shortcut();
-  if (unresponsive && shortcut_ != nullptr) [[unlikely]] {
-    drop_shortcut();
-    no_shortcut_until_ = now + kAfterSilence;
+  if (now - last_data_ > kLongestPause) drop_connected();
+  if (unresponsive && connected_ != nullptr) [[unlikely]] {
+    drop_connected();
+    no_connect_until_ = now + kAfterSilence;
   }
   const wire::PacketType type = load<wire::PacketHeader>(datagrams.data()).type;
   if (type == wire::PacketType::kData) {
     last_data_ = now;
     if (std::exchange(streak_path_, path) != path) streak_ = 0;
-    if (++streak_ == kStreak && now >= no_shortcut_until_) on_streak(path);
-  } else if (shortcut_ != nullptr && type != wire::PacketType::kAck &&
+    if (++streak_ == kStreak && now >= no_connect_until_) on_streak(path);
+  } else if (connected_ != nullptr && type != wire::PacketType::kAck &&
              type != wire::PacketType::kUrgentData) {
     streak_ = 0;
-    if (!shortcut_->watch()) drop_shortcut();
+    if (!connected_->watch()) drop_connected();
   }
   Socket& socket = unresponsive ? sockets_.for_unresponsive(path)
-                   : shortcut_ != nullptr && path == shortcut_path_ ? shortcut_->socket
-                                                                    : sockets_.for_path(path);
+                   : connected_ != nullptr && path == connected_path_ ? connected_->socket
+                                                                      : sockets_.for_path(path);
   return socket.send(destinations[wire::route_of(path)], datagrams, stride);
 }
 
-void Outlet::on_streak(wire::PathId path) {
-  if (path != shortcut_path_) drop_shortcut();
-  if (shortcut_ == nullptr) {
-    shortcut_ = sockets_.open_shortcut(wire::route_of(path), destinations[wire::route_of(path)]);
-    shortcut_path_ = path;
+void SocketSelector::on_streak(wire::PathId path) {
+  if (path != connected_path_) drop_connected();
+  if (connected_ == nullptr) {
+    connected_ = sockets_.open_connected(wire::route_of(path), destinations[wire::route_of(path)]);
+    connected_path_ = path;
   }
-  if (shortcut_ != nullptr) shortcut_->unwatch();
+  if (connected_ != nullptr) connected_->unwatch();
   streak_ = 0;
 }
 
-void Outlet::drop_shortcut() {
-  if (shortcut_ != nullptr) sockets_.release_shortcut(*std::exchange(shortcut_, nullptr));
+void SocketSelector::drop_connected() {
+  if (connected_ != nullptr) sockets_.release_connected(*std::exchange(connected_, nullptr));
   streak_ = 0;
 }
 

@@ -17,12 +17,12 @@ namespace weft::link::udp {
 // A streak of data packets on one path earns a shortcut for that path, until they stop. The
 // shortcut is out of the poller while all goes well. Whatever it hears then is a reset or an ICMP
 // error, so data goes unanswered, and the probe that follows puts it back.
-class Outlet {
+class SocketSelector {
  public:
-  explicit Outlet(SocketSet& sockets) : sockets_(sockets) {}
-  Outlet(const Outlet&) = delete;
-  Outlet& operator=(const Outlet&) = delete;
-  ~Outlet() { drop_shortcut(); }
+  explicit SocketSelector(SocketSet& sockets) : sockets_(sockets) {}
+  SocketSelector(const SocketSelector&) = delete;
+  SocketSelector& operator=(const SocketSelector&) = delete;
+  ~SocketSelector() { drop_connected(); }
 
   const std::vector<LinkInterface>& interfaces() const { return sockets_.interfaces(); }
 
@@ -33,15 +33,15 @@ class Outlet {
 
  private:
   void on_streak(wire::PathId path);
-  void drop_shortcut();
+  void drop_connected();
 
   SocketSet& sockets_;
-  Port* shortcut_ = nullptr;
+  PolledSocket* connected_ = nullptr;
   Time last_data_{};
-  Time no_shortcut_until_{};
+  Time no_connect_until_{};
   uint8_t streak_ = 0;
   wire::PathId streak_path_{};
-  wire::PathId shortcut_path_{};
+  wire::PathId connected_path_{};
 };
 
 }  // namespace weft::link::udp

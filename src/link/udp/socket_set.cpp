@@ -8,7 +8,8 @@
 
 namespace weft::link::udp {
 
-Port::Port(Socket opened, size_t interface, Poller& poller, List<Port>& ready)
+PolledSocket::PolledSocket(Socket opened, size_t interface, Poller& poller,
+                           List<PolledSocket>& ready)
     : socket(std::move(opened)),
       route(static_cast<uint8_t>(interface)),
       poller_(poller),
@@ -16,11 +17,11 @@ Port::Port(Socket opened, size_t interface, Poller& poller, List<Port>& ready)
   poller_.add(socket.fd(), this);
 }
 
-Port::~Port() {
+PolledSocket::~PolledSocket() {
   if (!fork_generation_.inherited()) unwatch();
 }
 
-bool Port::watch() {
+bool PolledSocket::watch() {
   try {
     if (!watched_) poller_.add(socket.fd(), this);
     watched_ = true;
@@ -30,12 +31,12 @@ bool Port::watch() {
   return watched_;
 }
 
-void Port::unwatch() {
+void PolledSocket::unwatch() {
   if (watched_) poller_.remove(socket.fd(), this);
   watched_ = false;
 }
 
-void Port::on_ready(uint32_t events) {
+void PolledSocket::on_ready(uint32_t events) {
   if ((events & EPOLLERR) != 0) socket.note_icmp_errors();
   if (!linked()) ready_.push_back(*this);
 }
@@ -50,11 +51,11 @@ SocketSet::SocketSet(Poller& poller, std::vector<LinkInterface> interfaces,
   }
 }
 
-std::unique_ptr<Port> SocketSet::open(size_t route, net::PortUse use) {
+std::unique_ptr<PolledSocket> SocketSet::open(size_t route, net::PortUse use) {
   LinkInterface interface = interfaces_[route];
   if (use == net::PortUse::kSending) interface.address.port = 0;
-  return std::make_unique<Port>(Socket(interface, settings_, route != 0, use), route, poller_,
-                                ready_);
+  return std::make_unique<PolledSocket>(Socket(interface, settings_, route != 0, use), route,
+                                        poller_, ready_);
 }
 
 Socket& SocketSet::open_lane(wire::PathId path, size_t index) {
@@ -74,7 +75,7 @@ Socket& SocketSet::open_lane(wire::PathId path, size_t index) {
 Socket& SocketSet::for_unresponsive(wire::PathId path) {
   Socket& usual = for_path(path);
   if (!usual.backed_up()) return usual;
-  std::unique_ptr<Port>& overflow = overflows_[wire::route_of(path)];
+  std::unique_ptr<PolledSocket>& overflow = overflows_[wire::route_of(path)];
   try {
     if (overflow && overflow->socket.backed_up())
       retired_.push_back(std::exchange(overflow, nullptr));
@@ -86,11 +87,11 @@ Socket& SocketSet::for_unresponsive(wire::PathId path) {
   }
 }
 
-Port* SocketSet::open_shortcut(size_t route, const wire::SocketAddress& to) {
-  auto* const free = std::find(shortcuts_.begin(), shortcuts_.end(), nullptr);
-  if (free == shortcuts_.end()) return nullptr;
+PolledSocket* SocketSet::open_connected(size_t route, const wire::SocketAddress& to) {
+  auto* const free = std::find(connected_.begin(), connected_.end(), nullptr);
+  if (free == connected_.end()) return nullptr;
   try {
-    std::unique_ptr<Port> port = open(route, net::PortUse::kSending);
+    std::unique_ptr<PolledSocket> port = open(route, net::PortUse::kSending);
     port->socket.connect(to);
     *free = std::move(port);
   } catch (const Error& error) {
@@ -99,15 +100,15 @@ Port* SocketSet::open_shortcut(size_t route, const wire::SocketAddress& to) {
   return free->get();
 }
 
-void SocketSet::release_shortcut(Port& port) {
-  for (size_t index = 0; index < kShortcuts; ++index) {
-    if (shortcuts_[index].get() == &port) released_ |= 1U << index;
+void SocketSet::release_connected(PolledSocket& port) {
+  for (size_t index = 0; index < kMostConnected; ++index) {
+    if (connected_[index].get() == &port) released_ |= 1U << index;
   }
 }
 
 void SocketSet::close_released() {
-  for (size_t index = 0; index < kShortcuts; ++index) {
-    if ((released_ >> index & 1) != 0) shortcuts_[index].reset();
+  for (size_t index = 0; index < kMostConnected; ++index) {
+    if ((released_ >> index & 1) != 0) connected_[index].reset();
   }
   released_ = 0;
 }

@@ -30,10 +30,10 @@
 namespace weft::link::udp {
 
 // A socket in its set. It is on the set's ready list from when the poller reports it.
-class Port final : public Watcher, public ListNode<> {
+class PolledSocket final : public Watcher, public ListNode<> {
  public:
-  Port(Socket opened, size_t interface, Poller& poller, List<Port>& ready);
-  ~Port();
+  PolledSocket(Socket opened, size_t interface, Poller& poller, List<PolledSocket>& ready);
+  ~PolledSocket();
 
   bool watched() const { return watched_; }
   bool watch();  // false if the poller has no room
@@ -48,7 +48,7 @@ class Port final : public Watcher, public ListNode<> {
 
  private:
   Poller& poller_;
-  List<Port>& ready_;
+  List<PolledSocket>& ready_;
   ForkGeneration fork_generation_;
   bool watched_ = true;
 };
@@ -60,8 +60,8 @@ class SocketSet {
 
   const std::vector<LinkInterface>& interfaces() const { return interfaces_; }
   size_t routes() const { return interfaces_.size(); }
-  Port& listener(size_t route) const { return *ports_[route]; }
-  List<Port>& ready() { return ready_; }
+  PolledSocket& listener(size_t route) const { return *ports_[route]; }
+  List<PolledSocket>& ready() { return ready_; }
 
   // The listener stands in for a lane that cannot be opened.
   Socket& for_path(wire::PathId path) {
@@ -73,31 +73,33 @@ class SocketSet {
   Socket& for_unresponsive(wire::PathId path);
 
   // Null if there are enough already, or it cannot be opened.
-  Port* open_shortcut(size_t route, const wire::SocketAddress& to);
+  PolledSocket* open_connected(size_t route, const wire::SocketAddress& to);
 
   // It may be in the middle of being read, so it closes only at the next sweep.
-  void release_shortcut(Port& port);
+  void release_connected(PolledSocket& port);
   void sweep() {
     if (released_ != 0) close_released();
     retired_.clear();
   }
 
  private:
-  static constexpr size_t kShortcuts = 8;
+  static constexpr size_t kMostConnected = 8;
 
-  std::unique_ptr<Port> open(size_t route, net::PortUse use);
+  std::unique_ptr<PolledSocket> open(size_t route, net::PortUse use);
   Socket& open_lane(wire::PathId path, size_t index);
   void close_released();
 
   Poller& poller_;
   std::vector<LinkInterface> interfaces_;
   Settings settings_;
-  List<Port> ready_;
-  std::vector<std::unique_ptr<Port>> ports_;  // lane 0 of every route, then lane 1, and so on
-  std::array<std::unique_ptr<Port>, kShortcuts> shortcuts_;
-  std::array<std::unique_ptr<Port>, wire::kMaxRoutes> overflows_;
-  std::vector<std::unique_ptr<Port>> retired_;  // full overflow sockets, until the next sweep
-  unsigned released_ = 0;                       // a bit for each shortcut
+  List<PolledSocket> ready_;
+  std::vector<std::unique_ptr<PolledSocket>>
+      ports_;  // lane 0 of every route, then lane 1, and so on
+  std::array<std::unique_ptr<PolledSocket>, kMostConnected> connected_;
+  std::array<std::unique_ptr<PolledSocket>, wire::kMaxRoutes> overflows_;
+  std::vector<std::unique_ptr<PolledSocket>>
+      retired_;            // full overflow sockets, until the next sweep
+  unsigned released_ = 0;  // a bit for each shortcut
   bool lanes_exhausted_ = false;
 };
 

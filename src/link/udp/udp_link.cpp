@@ -85,7 +85,7 @@ UdpLink::UdpLink(Host& its_host, const LinkOptions& options)
       buffer_(std::make_unique_for_overwrite<std::array<std::byte, 64 * kKiB>>()) {
   reliable_state.credit = reliable::CreditShare(credit_of(sockets_));
   reliable_state.lanes = std::clamp<size_t>(options.settings.udp_paths, 1, wire::kMaxLanes);
-  take_name(sockets_.listener(0).socket.address());
+  set_address(sockets_.listener(0).socket.address());
 }
 
 UdpLink::~UdpLink() {
@@ -99,17 +99,17 @@ UdpLink::~UdpLink() {
       counts.probes, counts.fragments, counts.path_failures);
 }
 
-wire::TransportParameters UdpLink::terms() const {
-  wire::TransportParameters terms{.datagram_size = wire::kMaxDatagram,
-                                  .credit = reliable_state.credit.initial()};
+wire::TransportParameters UdpLink::local_parameters() const {
+  wire::TransportParameters parameters{.datagram_size = wire::kMaxDatagram,
+                                       .credit = reliable_state.credit.initial()};
   for (const LinkInterface& interface : sockets_.interfaces()) {
-    terms.datagram_size =
-        std::min(terms.datagram_size, static_cast<uint16_t>(datagram_size(interface)));
+    parameters.datagram_size =
+        std::min(parameters.datagram_size, static_cast<uint16_t>(datagram_size(interface)));
     if (&interface != &sockets_.interfaces().front()) {
-      terms.further[terms.further_count++] = interface.address;
+      parameters.further[parameters.further_count++] = interface.address;
     }
   }
-  return terms;
+  return parameters;
 }
 
 std::string UdpLink::dial_advice(const wire::Name& peer) {
@@ -124,29 +124,29 @@ bool UdpLink::poll() {
     --polls_to_skip_;
     return false;
   }
-  const Running running(*this);
+  const CallbackScope scope(*this);
   read_clock();
   bool moved = channels_.serve_pending();
   moved |= read(*hot_, kReadBudget);
   for (size_t route = 0; sockets_.routes() > 1 && route < sockets_.routes(); ++route) {
-    Port& port = sockets_.listener(route);
+    PolledSocket& port = sockets_.listener(route);
     if (&port != hot_ && port.bulk && now - port.last_arrival < kIdle) {
       moved |= read(port, kReadBudget);
     }
   }
   if (moved) return true;  // whoever waits for it should not wait for the timers too
   channels_.run_timers();
-  relax();
+  on_empty_poll();
   return false;
 }
 
 void UdpLink::run_timers(Time time) {
   ++polls;  // an idle link gets no others, and a channel may be waiting for its next turn
   now = time;
-  const Running running(*this);
+  const CallbackScope scope(*this);
   channels_.serve_pending();
   if (!hot_->watched()) hot_->on_ready(0);
-  while (Port* port = sockets_.ready().pop_front()) {
+  while (PolledSocket* port = sockets_.ready().pop_front()) {
     read(*port, kReadBudget);
     if (port->socket.has_icmp_errors()) read_icmp_errors(*port);
   }
@@ -167,13 +167,13 @@ Time UdpLink::prepare_to_sleep(Time time) {
 }
 
 // After a poll that found nothing.
-void UdpLink::relax() {
+void UdpLink::on_empty_poll() {
   polls_to_skip_ = static_cast<size_t>(std::min(now - last_traffic, kIdle) / kIdlePerSkip);
   if (++polls_awake_ >= kPollsBeforeUnwatching && busy()) hot_->unwatch();
 }
 
-bool UdpLink::read(Port& port, size_t budget) {
-  Received received;
+bool UdpLink::read(PolledSocket& port, size_t budget) {
+  ReceivedDatagram received;
   bool any = false;
   for (size_t spent = 0; spent < budget; spent += std::max(received.size, kLeastCharge)) {
     const bool quick = !port.bulk && now - port.seen_empty < kFresh;
@@ -192,7 +192,7 @@ bool UdpLink::read(Port& port, size_t budget) {
   return any;
 }
 
-void UdpLink::dispatch(Port& port, const Received& received) {
+void UdpLink::dispatch(PolledSocket& port, const ReceivedDatagram& received) {
   const reliable::RxInfo rx{now, now - received.age, port.route, received.marked};
   ConstBytes rest(buffer_->data(), received.size);
   bool frames = false;
@@ -209,7 +209,7 @@ void UdpLink::dispatch(Port& port, const Received& received) {
     if (channel != nullptr) [[likely]] {
       channel->guarded([&] { valid = channel->receive(*header, packet, rx); });
     } else {
-      valid = on_stranger(port, received.source, *header, packet);
+      valid = on_unknown_sender(port, received.source, *header, packet);
     }
     if (valid) {
       frames |= header->type >= wire::PacketType::kData;
@@ -230,7 +230,7 @@ void UdpLink::dispatch(Port& port, const Received& received) {
   }
 }
 
-void UdpLink::read_icmp_errors(Port& port) {
+void UdpLink::read_icmp_errors(PolledSocket& port) {
   std::vector<IcmpError> errors;
   while (errors.size() < kMostIcmpErrors) {
     const auto error = port.socket.take_icmp_error();
@@ -249,12 +249,12 @@ void UdpLink::read_icmp_errors(Port& port) {
   channels_.serve_pending();
 }
 
-bool UdpLink::on_stranger(Port& port, const wire::SocketAddress& source,
-                          const wire::PacketHeader& header, ConstBytes packet) {
-  const packet::UnknownSender stranger{
+bool UdpLink::on_unknown_sender(PolledSocket& port, const wire::SocketAddress& source,
+                                const wire::PacketHeader& header, ConstBytes packet) {
+  const packet::UnknownSender sender{
       wire::Address::from_sockaddr(&source, source.size()).value_or(wire::Address{}),
       [&](ConstBytes reply) { port.socket.send(source, reply, reply.size()); }};
-  return packet::admit(*this, channels_, stranger, header, packet);
+  return packet::admit(*this, channels_, sender, header, packet);
 }
 
 }  // namespace weft::link::udp

@@ -42,18 +42,18 @@ class UdpLink final : public Link, private packet::PacketShared {
     set_busy(true);
     polls_to_skip_ = 0;
   }
-  wire::TransportParameters terms() const override;
-  bool read(Port& port, size_t budget);
-  void dispatch(Port& port, const Received& received);
-  void read_icmp_errors(Port& port);
-  void relax();
-  bool on_stranger(Port& port, const wire::SocketAddress& source, const wire::PacketHeader& header,
-                   ConstBytes packet);
+  wire::TransportParameters local_parameters() const override;
+  bool read(PolledSocket& port, size_t budget);
+  void dispatch(PolledSocket& port, const ReceivedDatagram& received);
+  void read_icmp_errors(PolledSocket& port);
+  void on_empty_poll();
+  bool on_unknown_sender(PolledSocket& port, const wire::SocketAddress& source,
+                         const wire::PacketHeader& header, ConstBytes packet);
 
   SocketSet sockets_;
   packet::ChannelTable channels_;
   std::vector<net::NetworkInterface> host_interfaces_;  // read for the first advice
-  Port* hot_;
+  PolledSocket* hot_;
   size_t polls_to_skip_ = 0;
   size_t polls_awake_ = 0;  // since the host last slept
   ForkGeneration fork_generation_;

@@ -46,15 +46,15 @@ class VerbsChannel : public Base, protected CopyPath {
 
   // What is sent from outside a callback would otherwise wait for the next poll.
   void flush_unless_running() {
-    if (!this->table_.in_callback) link_.mailbox.flush();
+    if (!this->shared_.in_callback) link_.mailbox.flush();
   }
 
-  void aim(const wire::Address& context) override { route_ = link_.route_to(context); }
-  void serve_soon() final { this->enlist(); }
+  void set_destination(const wire::Address& context) override { route_ = link_.route_to(context); }
+  void serve_soon() final { this->schedule(); }
 
-  std::string trouble() const final {
+  std::string last_error_text() const final {
     if (last_error_) return link_.device->explain(*last_error_);
-    return link_.device->port_trouble();
+    return link_.device->port_error();
   }
   void note_error(const ibv_wc& completion) { last_error_ = std::make_unique<ibv_wc>(completion); }
 
@@ -63,7 +63,7 @@ class VerbsChannel : public Base, protected CopyPath {
     if (copies_) copies_->advance();
     while (copies_ && copies_->has_news()) {
       const auto [ticket, done] = copies_->take_news();
-      this->table_.host.on_copied(*this, ticket, done);
+      this->shared_.host.on_copied(*this, ticket, done);
     }
     if (copies_ && !copies_->copying() && !copies_->has_windows()) copies_.reset();
   }

@@ -19,7 +19,7 @@ VerbsLink::VerbsLink(const LinkTraits& traits, Host& its_host, const LinkOptions
       Equipment(its_host, options, service),
       PacketShared(*this, its_host, options),
       channels_(*this, std::move(factory)) {
-  take_name(mailbox.address());
+  set_address(mailbox.address());
   set_busy(true);  // a poll that finds nothing makes no system call
 }
 
@@ -40,7 +40,7 @@ Channel* VerbsLink::connect(const wire::Name& peer, const wire::SessionState& st
                             Duration timeout) {
   if (!peer.address.verbs()) return nullptr;
   if (const char* reason = mailbox.breakage()) throw Error(EIO, reason);
-  if (const std::string port = device->port_trouble(); !port.empty()) throw Error(ENETDOWN, port);
+  if (const std::string port = device->port_error(); !port.empty()) throw Error(ENETDOWN, port);
   return channels_.connect(peer, state, timeout);
 }
 
@@ -49,13 +49,13 @@ void VerbsLink::run_timers(Time time) {
   device->registrations().collect(now);
   if (now - last_traffic > kKeepSpareBlocks) reliable_state.blocks.trim(0);
   if (!broken_ && mailbox.breakage() != nullptr) {
-    const Running running(*this);
+    const CallbackScope scope(*this);
     on_breakage();
     wind_up();
   }
   if (timers.next() > now) return;
   poll();  // what has arrived may be what a timer waits for
-  const Running running(*this);
+  const CallbackScope scope(*this);
   channels_.run_timers();
   wind_up();
 }
@@ -75,8 +75,8 @@ CacheStats VerbsLink::cache_stats() const {
   return {counts.hits, counts.misses};
 }
 
-bool VerbsLink::on_signed_stranger(const ibv_wc& completion, const wire::PacketHeader& header,
-                                   ConstBytes packet, ConstBytes rest) {
+bool VerbsLink::on_unknown_sender(const ibv_wc& completion, const wire::PacketHeader& header,
+                                  ConstBytes packet, ConstBytes rest) {
   if (broken_ || rest.size() != sizeof(wire::Address)) return false;
   const auto source = load<wire::Address>(rest.data());
   if (!source.verbs() || !source.complete() || source.queue_pair != completion.src_qp) return false;

@@ -37,8 +37,8 @@ class VerbsLink : public Link, protected Equipment, protected packet::PacketShar
   virtual bool has_work() const { return false; }
 
   // `rest` is what came after the packet.
-  bool on_signed_stranger(const ibv_wc& completion, const wire::PacketHeader& header,
-                          ConstBytes packet, ConstBytes rest);
+  bool on_unknown_sender(const ibv_wc& completion, const wire::PacketHeader& header,
+                         ConstBytes packet, ConstBytes rest);
 
   void on_receive_error(const ibv_wc& completion);
 

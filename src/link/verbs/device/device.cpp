@@ -85,7 +85,7 @@ Device::Device(const net::NetworkInterface& port, const wire::Address& gid,
       handles_(domain(), own_end(port, gid), can_.efa),
       registrations_(domain(), settings) {}
 
-std::string Device::port_trouble() const {
+std::string Device::port_error() const {
   ibv_port_attr now{};
   const int error = library().query_port(context(), port_, &now);
   if (error == 0 && now.state == IBV_PORT_ACTIVE) return {};
@@ -100,7 +100,7 @@ std::string Device::explain(const ibv_wc& completion) const {
                          : fmt::format("{} (completion status {}, vendor error {})",
                                        meaning_of(completion, can_.efa),
                                        static_cast<int>(completion.status), completion.vendor_err);
-  if (const std::string port = port_trouble(); !port.empty()) text += ", and " + port;
+  if (const std::string port = port_error(); !port.empty()) text += ", and " + port;
   return text;
 }
 

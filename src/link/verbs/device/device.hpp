@@ -46,7 +46,7 @@ class Device {
   Registrations& registrations() { return registrations_; }
 
   // "port 1 of efa0 is down", or empty. It asks the kernel.
-  std::string port_trouble() const;
+  std::string port_error() const;
 
   // What an error completion means, with the port's trouble if it has any.
   std::string explain(const ibv_wc& completion) const;

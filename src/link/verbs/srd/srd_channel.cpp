@@ -54,7 +54,7 @@ Bytes SrdChannel::refuse_room() {
 void SrdChannel::commit(size_t size) {
   link_.mailbox.send(route_.destination, size, mark_).sender = this;
   ++frames_out_;
-  table_.reliable_state.statistics.sent_bytes += size;
+  shared_.reliable_state.statistics.sent_bytes += size;
 }
 
 // The less reason there is to think that a packet will arrive, the smaller the share of the link's
@@ -84,18 +84,18 @@ int SrdChannel::post(const CopyRequest& request) {
   return link_.mailbox.post(request, route_.destination);
 }
 
-void SrdChannel::open(const wire::TransportParameters& terms, Duration /*round_trip*/) {
+void SrdChannel::open(const wire::TransportParameters& parameters, Duration /*round_trip*/) {
   const uint64_t key = sender_key(route_.handle->number, route_.destination.queue_pair, mark_);
   if (!srd_.senders.try_emplace(key, this).second) {
     throw Error(EEXIST, "two connections with one peer have the same mark");
   }
   sender_key_ = key;
-  frame_size_ = std::min(terms.datagram_size, table_.terms().datagram_size);
-  confirmed_ = !answered();
-  timeout_.on_heard(table_.now);
-  probed_at_ = table_.now;
+  frame_size_ = std::min(parameters.datagram_size, shared_.local_parameters().datagram_size);
+  confirmed_ = !is_passive();
+  timeout_.on_heard(shared_.now);
+  probed_at_ = shared_.now;
   set_timer();
-  enlist();
+  schedule();
 }
 
 void SrdChannel::stop() {
@@ -113,12 +113,12 @@ void SrdChannel::for_each_unacknowledged(const std::function<void(ConstBytes)>& 
 
 void SrdChannel::serve() {
   if (!is_open() || !confirmed_) return;
-  if (announce_ && !answered()) probe();
-  if (!returned_.empty() && table_.now >= resume_at_) send_returned();
+  if (open_unreported_ && !is_passive()) probe();
+  if (!returned_.empty() && shared_.now >= resume_at_) send_returned();
   barred_ = !returned_.empty();
-  if (std::exchange(announce_, false) || (wants_room_ && !barred_)) {
+  if (std::exchange(open_unreported_, false) || (wants_room_ && !barred_)) {
     wants_room_ = false;
-    table_.host.on_writable(*this);
+    shared_.host.on_writable(*this);
   }
   serve_copies();
 }
@@ -130,7 +130,7 @@ bool SrdChannel::on_packet(const wire::PacketHeader& header, ConstBytes packet) 
   }
   note_heard();
   unreachable_ = false;
-  if (!std::exchange(confirmed_, true)) enlist();
+  if (!std::exchange(confirmed_, true)) schedule();
   if (probes) send_bare(wire::PacketType::kAck);
   return true;
 }
@@ -146,7 +146,7 @@ void SrdChannel::on_send_error(const Letter& letter, const ibv_wc& completion) {
     if (is_frame && is_open()) pause(letter);
     return;
   }
-  if (state_ == State::kClosing) return forget();
+  if (state_ == State::kClosing) return discard();
   if (reason == EfaStatus::kNoSuchQueuePair) {
     return end({CloseCause::kRefused, is_open() ? "its queue pair is closed: the process has gone"
                                                 : "nothing listens at its queue pair"});
@@ -165,14 +165,14 @@ void SrdChannel::on_send_error(const Letter& letter, const ibv_wc& completion) {
 void SrdChannel::pause(const Letter& letter) {
   returned_.push_back({letter.bytes, letter.bytes + letter.size});
   barred_ = true;
-  const Time now = table_.read_clock();
+  const Time now = shared_.read_clock();
   if (now < resume_at_) return;
   const bool again = now - resume_at_ < kPausesForgotten;
   pauses_ = again ? std::min<uint8_t>(pauses_ + 1, kMostPauseDoublings) : 0;
   // The id spreads the senders of an incast, who would otherwise all return together.
   const Duration length = kFirstPause * (1 << pauses_);
   resume_at_ = now + length / 2 + length * static_cast<int>(id_ >> 57) / 256;
-  table_.timers.fire_by(*this, resume_at_);
+  shared_.timers.fire_by(*this, resume_at_);
 }
 
 void SrdChannel::send_returned() {
@@ -194,35 +194,35 @@ void SrdChannel::send_bare(wire::PacketType type) {
 }
 
 void SrdChannel::probe() {
-  probed_at_ = table_.now;
+  probed_at_ = shared_.now;
   send_bare(wire::PacketType::kProbe);
 }
 
 void SrdChannel::verify() {
   if (!is_open()) return;
-  table_.read_clock();
+  shared_.read_clock();
   probe();
 }
 
 Time SrdChannel::probe_due() const {
   if (!confirmed_) return probed_at_ + kConfirmationRetry;
   const Duration interval =
-      reliable::keep_alive_interval(table_.live_channels, table_.reliable_state.peer_timeout);
+      reliable::keep_alive_interval(shared_.live_channels, shared_.reliable_state.peer_timeout);
   return std::max(timeout_.heard() + interval, probed_at_ + interval / 2);
 }
 
 void SrdChannel::set_timer() {
-  const Time resume = !returned_.empty() && resume_at_ > table_.now ? resume_at_ : kNever;
-  table_.timers.fire_by(*this, std::min({probe_due(), resume,
-                                         timeout_.deadline(table_.reliable_state.peer_timeout)}));
+  const Time resume = !returned_.empty() && resume_at_ > shared_.now ? resume_at_ : kNever;
+  shared_.timers.fire_by(*this, std::min({probe_due(), resume,
+                                          timeout_.deadline(shared_.reliable_state.peer_timeout)}));
 }
 
 void SrdChannel::on_open_timer(Time due) {
-  const Duration limit = table_.reliable_state.peer_timeout;
-  if (timeout_.expired(due, table_.now, limit)) return time_out(limit);
+  const Duration limit = shared_.reliable_state.peer_timeout;
+  if (timeout_.expired(due, shared_.now, limit)) return time_out(limit);
   check_stall(timeout_.heard());
-  if (table_.now >= probe_due()) probe();
-  if (!returned_.empty()) enlist();
+  if (shared_.now >= probe_due()) probe();
+  if (!returned_.empty()) schedule();
   set_timer();
 }
 

@@ -60,7 +60,7 @@ class SrdChannel final : public VerbsChannel<packet::PacketChannel>,
 
   void on_frame(ConstBytes frame) {
     note_heard();
-    if (announce_) [[unlikely]] {
+    if (open_unreported_) [[unlikely]] {
       confirmed_ = true;
       serve();
       if (!is_open()) return;
@@ -78,7 +78,7 @@ class SrdChannel final : public VerbsChannel<packet::PacketChannel>,
  private:
   static constexpr uint32_t kKeptForPackets = 8;
 
-  void open(const wire::TransportParameters& terms, Duration round_trip) override;
+  void open(const wire::TransportParameters& parameters, Duration round_trip) override;
   void stop() override;
   void on_open_timer(Time due) override;
   bool transmit(wire::PathId path, ConstBytes packet, size_t stride) override;
@@ -87,7 +87,7 @@ class SrdChannel final : public VerbsChannel<packet::PacketChannel>,
   bool heard_from_peer() const override { return confirmed_; }
 
   void note_heard() {
-    if (!frames_stuck_) timeout_.on_heard(table_.now);
+    if (!frames_stuck_) timeout_.on_heard(shared_.now);
   }
   [[gnu::cold]] Bytes refuse_room();
   bool may_send(wire::PacketType type) const;

@@ -15,13 +15,13 @@ SrdLink::SrdLink(Host& its_host, const LinkOptions& options)
     : VerbsLink(kSrdTraits, its_host, options, Mailbox::Service::kSrd,
                 [this](uint64_t id) { return make_channel<SrdChannel>(srd_, id); }) {}
 
-wire::TransportParameters SrdLink::terms() const {
+wire::TransportParameters SrdLink::local_parameters() const {
   return {.datagram_size = static_cast<uint16_t>(device->can().packet_size)};
 }
 
 bool SrdLink::poll() {
   const std::span<const ibv_wc> batch = mailbox.completions().poll();
-  const Running running(*this);
+  const CallbackScope scope(*this);
   for (const ibv_wc& completion : batch) {
     if (errand_of(completion) == Errand::kReceive) {
       on_arrival(completion);
@@ -65,7 +65,7 @@ bool SrdLink::on_packet(const ibv_wc& completion, ConstBytes bytes) {
   const ConstBytes packet = bytes.first(header->length);
   auto* channel = static_cast<SrdChannel*>(channels_.find(*header));
   if (channel == nullptr) {
-    return on_signed_stranger(completion, *header, packet, bytes.subspan(packet.size()));
+    return on_unknown_sender(completion, *header, packet, bytes.subspan(packet.size()));
   }
   bool valid = true;
   channel->guarded([&] { valid = channel->on_packet(*header, packet); });

@@ -17,7 +17,7 @@ class SrdLink final : public VerbsLink {
   ~SrdLink() override { channels_.clear(); }
 
   bool poll() override;
-  wire::TransportParameters terms() const override;
+  wire::TransportParameters local_parameters() const override;
 
  private:
   void send_reply(const Route& route, ConstBytes packet) override {

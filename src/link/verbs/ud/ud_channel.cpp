@@ -28,16 +28,16 @@ bool is_signed(ConstBytes packet) {
 
 }  // namespace
 
-void UdChannel::aim(const wire::Address& context) {
-  VerbsChannel::aim(context);
+void UdChannel::set_destination(const wire::Address& context) {
+  VerbsChannel::set_destination(context);
   peer_ = context;
 }
 
-void UdChannel::open(const wire::TransportParameters& terms, Duration round_trip) {
-  const size_t size = std::min(terms.datagram_size, table_.terms().datagram_size);
+void UdChannel::open(const wire::TransportParameters& parameters, Duration round_trip) {
+  const size_t size = std::min(parameters.datagram_size, shared_.local_parameters().datagram_size);
   mtu_ =
       static_cast<uint16_t>(size > wire::kSafeDatagram + sizeof(wire::Address) ? size : kLeastMtu);
-  wire::TransportParameters usable = terms;
+  wire::TransportParameters usable = parameters;
   if (mtu_ == kLeastMtu) usable.datagram_size = wire::kSafeDatagram;
   connect(1, usable, round_trip);
 }
@@ -79,13 +79,13 @@ bool UdChannel::transmit(wire::PathId /*path*/, ConstBytes datagrams, size_t str
 }
 
 void UdChannel::serve() {
-  if (is_open() && !announce_) serve_copies();
+  if (is_open() && !open_unreported_) serve_copies();
   ReliableChannel::serve();
 }
 
-void UdChannel::serve_quietly() {
+void UdChannel::serve_without_callbacks() {
   if (is_open() && copies_) copies_->advance();
-  if (!copies_ || !copies_->has_news()) ReliableChannel::serve_quietly();
+  if (!copies_ || !copies_->has_news()) ReliableChannel::serve_without_callbacks();
 }
 
 wire::RemoteBuffer UdChannel::expose_buffer(ConstBytes memory, CopyRole role) {
@@ -95,7 +95,7 @@ wire::RemoteBuffer UdChannel::expose_buffer(ConstBytes memory, CopyRole role) {
 
 CopyPath::Readiness UdChannel::prepare_to_copy() {
   if (initiator_ && initiator_->joined()) return Readiness::kReady;
-  const Time now = table_.read_clock();
+  const Time now = shared_.read_clock();
   if (!initiator_) {
     if (now < std::max(next_ask_, shunned_until_)) return Readiness::kNot;
     try {
@@ -112,14 +112,14 @@ CopyPath::Readiness UdChannel::prepare_to_copy() {
     next_ask_ = now + kFirstAskWait * (1 << ask_doublings_);
     if (ask_doublings_ < kMostAskDoublings) ++ask_doublings_;
   }
-  table_.timers.fire_by(*this, next_ask_);
+  shared_.timers.fire_by(*this, next_ask_);
   return Readiness::kSoon;
 }
 
 void UdChannel::do_without_pair(const char* reason) {
   log::info("verbs: no RC queue pair toward {}, so payloads are sent: {}", peer_.text(), reason);
   initiator_.reset();
-  next_ask_ = table_.now + kAfterDenial;
+  next_ask_ = shared_.now + kAfterDenial;
 }
 
 void UdChannel::on_copy_error(const ibv_wc& completion) {
@@ -131,7 +131,7 @@ void UdChannel::on_copy_error(const ibv_wc& completion) {
 }
 
 void UdChannel::shun_path() {
-  const Time now = table_.read_clock();
+  const Time now = shared_.read_clock();
   if (now - shunned_until_ > kShunningsForgotten) shunnings_ = 0;
   const Duration length = kFirstShunning * (1 << shunnings_);
   if (shunnings_ < kMostShunningDoublings) ++shunnings_;
@@ -152,7 +152,7 @@ bool UdChannel::on_pairing(ConstBytes packet) {
   const auto pairing = wire::decode_pairing(packet);
   if (!pairing) return false;
   if (!is_open()) return true;
-  enlist();
+  schedule();
   const bool of_initiator = initiator_ && initiator_->serial() == pairing->serial;
   switch (pairing->step) {
     case Step::kAsk:

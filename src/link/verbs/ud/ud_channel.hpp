@@ -35,7 +35,7 @@ class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private Pa
 
   wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role) override;
   void serve() override;
-  void serve_quietly() override;
+  void serve_without_callbacks() override;
 
   // False if it is malformed.
   bool on_pairing(ConstBytes packet);
@@ -44,8 +44,8 @@ class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private Pa
   using Step = wire::Pairing::Step;
 
   void send_packet(ConstBytes packet);
-  void aim(const wire::Address& context) override;
-  void open(const wire::TransportParameters& terms, Duration round_trip) override;
+  void set_destination(const wire::Address& context) override;
+  void open(const wire::TransportParameters& parameters, Duration round_trip) override;
   void stop() override;
   bool transmit(wire::PathId path, ConstBytes datagrams, size_t stride) override;
 

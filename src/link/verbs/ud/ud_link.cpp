@@ -23,7 +23,7 @@ UdLink::UdLink(Host& its_host, const LinkOptions& options)
   reliable_state.credit = reliable::CreditShare(device->can().receive_depth * kCreditPerReceive);
 }
 
-wire::TransportParameters UdLink::terms() const {
+wire::TransportParameters UdLink::local_parameters() const {
   const size_t size = std::max(device->can().packet_size, wire::kSafeDatagram);
   return {.datagram_size = static_cast<uint16_t>(size), .credit = reliable_state.credit.initial()};
 }
@@ -31,7 +31,7 @@ wire::TransportParameters UdLink::terms() const {
 bool UdLink::poll() {
   ++polls;
   const std::span<const ibv_wc> batch = mailbox.completions().poll();
-  const Running running(*this);
+  const CallbackScope scope(*this);
   if (!batch.empty() || !pending.empty()) read_clock();
   for (const ibv_wc& completion : batch) {
     if (errand_of(completion) == Errand::kReceive) {
@@ -87,7 +87,7 @@ bool UdLink::on_packet(const ibv_wc& completion, ConstBytes bytes) {
   const ConstBytes packet = bytes.first(header->length);
   auto* channel = static_cast<UdChannel*>(channels_.find(*header));
   if (channel == nullptr) {
-    return on_signed_stranger(completion, *header, packet, bytes.subspan(packet.size()));
+    return on_unknown_sender(completion, *header, packet, bytes.subspan(packet.size()));
   }
   bool valid = true;
   channel->guarded([&] {

@@ -20,7 +20,7 @@ class UdLink final : public VerbsLink {
   ~UdLink() override { channels_.clear(); }
 
   bool poll() override;
-  wire::TransportParameters terms() const override;
+  wire::TransportParameters local_parameters() const override;
 
  private:
   struct FirstHalf {
