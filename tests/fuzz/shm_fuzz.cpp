@@ -41,9 +41,9 @@ struct CheckingHost final : Host {
 };
 
 struct BareChannel final : ShmChannel {
-  BareChannel(Household& household, Mapped<Pair> pair, Mapped<Home> peer_home)
-      : ShmChannel(household) {
-    start(std::move(pair), std::move(peer_home), true);
+  BareChannel(ShmShared& shared, Mapped<ChannelSegment> rings, Mapped<EndpointSegment> peer_segment)
+      : ShmChannel(shared) {
+    start(std::move(rings), std::move(peer_segment), true);
   }
   void close(CloseCause, const wire::FinalState&) override {}
 };
@@ -54,18 +54,18 @@ struct BareChannel final : ShmChannel {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (size < 16) return 0;
   CheckingHost host;
-  Household household{host, map<Home>(make_memory(sizeof(Home))), {0, 1, 2}};
-  Mapped<Home> peer_home = map<Home>(make_memory(sizeof(Home)));
-  Mapped<Pair> pair = map<Pair>(make_memory(sizeof(Pair)));
-  Ring& inbound = pair->from_listener;
+  ShmShared shared{host, map<EndpointSegment>(make_memory(sizeof(EndpointSegment))), {0, 1, 2}};
+  Mapped<EndpointSegment> peer_segment = map<EndpointSegment>(make_memory(sizeof(EndpointSegment)));
+  Mapped<ChannelSegment> rings = map<ChannelSegment>(make_memory(sizeof(ChannelSegment)));
+  Ring& inbound = rings->from_listener;
   host.inbound = inbound.records;
-  host.outbound = pair->from_dialler.records;
-  host.peer_chunks = bytes_of(peer_home->chunks);
-  host.own_chunks = bytes_of(household.home->chunks);
-  pair->from_dialler.read_position = load<uint64_t>(data);
-  pair->from_dialler.reader_away = load<uint32_t>(data + 8);
+  host.outbound = rings->from_dialler.records;
+  host.peer_chunks = bytes_of(peer_segment->chunks);
+  host.own_chunks = bytes_of(shared.segment->chunks);
+  rings->from_dialler.read_position = load<uint64_t>(data);
+  rings->from_dialler.reader_parked = load<uint32_t>(data + 8);
   inbound.writer_asleep = load<uint32_t>(data + 12);
-  BareChannel channel(household, std::move(pair), std::move(peer_home));
+  BareChannel channel(shared, std::move(rings), std::move(peer_segment));
 
   uint64_t position = 0;
   for (size_t next = 16; next + 8 <= size; next += 8) {

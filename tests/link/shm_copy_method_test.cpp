@@ -12,7 +12,7 @@ struct Machine {
   Duration reading;
 };
 
-class ShmWay : public testing::Test {
+class ShmCopyMethod : public testing::Test {
  protected:
   // The time that many transfers take, over what the faster way alone would.
   double slowdown(const Machine& machine) {
@@ -37,22 +37,22 @@ class ShmWay : public testing::Test {
   CopyMethodChooser chooser;
 };
 
-TEST_F(ShmWay, ChunksWinWherePinningIsSlow) {
+TEST_F(ShmCopyMethod, ChunksWinWherePinningIsSlow) {
   EXPECT_LT(slowdown({30us, 30us, 400us}), 1.02);
 }
 
-TEST_F(ShmWay, DirectCopiesWinWhereEitherSideIsSlowWithChunks) {
+TEST_F(ShmCopyMethod, DirectCopiesWinWhereEitherSideIsSlowWithChunks) {
   EXPECT_LT(slowdown({300us, 30us, 100us}), 1.02);
   EXPECT_LT(slowdown({30us, 300us, 100us}), 1.02);
 }
 
-TEST_F(ShmWay, TheChoiceFollowsAChange) {
+TEST_F(ShmCopyMethod, TheChoiceFollowsAChange) {
   slowdown({300us, 300us, 100us});
   EXPECT_LT(slowdown({20us, 20us, 100us}), 1.1);
   EXPECT_LT(slowdown({300us, 300us, 100us}), 1.1);
 }
 
-TEST_F(ShmWay, OneLostCoreChangesNothing) {
+TEST_F(ShmCopyMethod, OneLostCoreChangesNothing) {
   slowdown({30us, 30us, 100us});
   chooser.draining.add(10ms, kMiB);
   EXPECT_LT(chooser.draining.get(), chooser.reading.get() / 2);

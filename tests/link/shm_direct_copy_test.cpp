@@ -14,12 +14,12 @@ class ShmDirectCopy : public testing::Test {
     socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data());
     owner_socket = Descriptor::open([&] { return ends[0]; });
     user_socket = Descriptor::open([&] { return ends[1]; });
-    owner = DirectCopy(owners_permit, users_permit, owner_socket);
-    user = DirectCopy(users_permit, owners_permit, user_socket);
+    owner = DirectCopy(owners_guard, users_guard, owner_socket);
+    user = DirectCopy(users_guard, owners_guard, user_socket);
   }
 
-  Permit owners_permit{};
-  Permit users_permit{};
+  CmaGuard owners_guard{};
+  CmaGuard users_guard{};
   Descriptor owner_socket;
   Descriptor user_socket;
   DirectCopy owner;
@@ -28,7 +28,7 @@ class ShmDirectCopy : public testing::Test {
   const std::array<std::byte, 4> ones{std::byte{1}, std::byte{1}, std::byte{1}, std::byte{1}};
 };
 
-TEST_F(ShmDirectCopy, AWindowWorksUntilItIsRevoked) {
+TEST_F(ShmDirectCopy, AnExposedBufferWorksUntilItIsRevoked) {
   const wire::RemoteBuffer first = owner.expose_buffer(memory);
   owner.revoke_buffers();
   EXPECT_FALSE(user.write(first, ones));
@@ -42,20 +42,20 @@ TEST_F(ShmDirectCopy, AWindowWorksUntilItIsRevoked) {
 }
 
 TEST_F(ShmDirectCopy, RevokingDisarmsACopyThatWasStoppedJustBeforeItsCall) {
-  owners_permit.address = owner.expose_buffer(memory).address;
-  owners_permit.size = memory.size();
-  owners_permit.copies = 1;
+  owners_guard.address = owner.expose_buffer(memory).address;
+  owners_guard.size = memory.size();
+  owners_guard.copies = 1;
   user_socket.reset();  // only so that the wait for that copy is short
   owner.revoke_buffers();
   const iovec source{const_cast<std::byte*>(ones.data()), ones.size()};
-  const auto* target = reinterpret_cast<const iovec*>(&owners_permit.address);
+  const auto* target = reinterpret_cast<const iovec*>(&owners_guard.address);
   EXPECT_EQ(process_vm_writev(getpid(), &source, 1, target, 1, 0), 0);
 }
 
 TEST_F(ShmDirectCopy, NothingIsWrittenToAPeerThatHasGone) {
-  const wire::RemoteBuffer window = owner.expose_buffer(memory);
+  const wire::RemoteBuffer buffer = owner.expose_buffer(memory);
   owner_socket.reset();
-  EXPECT_FALSE(user.write(window, ones));
+  EXPECT_FALSE(user.write(buffer, ones));
   EXPECT_NE(memory, ones);
 }
 

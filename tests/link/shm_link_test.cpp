@@ -40,10 +40,10 @@ class ShmHost final : public Host {
   Poller& poller() override { return epoll; }
 
   // Returns how many of the longest frames there was room for.
-  size_t fill(char letter) const {
+  size_t fill(char value) const {
     size_t count = 0;
     for (Bytes room; (room = channel->reserve(1, kChunkSize)).size() == kChunkSize; ++count) {
-      std::memset(room.data(), letter, room.size());
+      std::memset(room.data(), value, room.size());
       channel->commit(room.size());
     }
     return count;
@@ -91,18 +91,20 @@ class Shm : public testing::Test {
     run_until([&] { return from.channel != nullptr && to.channel != nullptr; });
   }
 
-  Letter await_letter(const Descriptor& socket) {
-    Letter letter;
-    run_until([&] { return (letter = receive_note(socket)).state != Letter::State::kNothingYet; });
-    return letter;
+  ReceivedMessage await_message(const Descriptor& socket) {
+    ReceivedMessage received;
+    run_until([&] {
+      return (received = receive_message(socket)).state != ReceivedMessage::State::kNothingYet;
+    });
+    return received;
   }
 
   void expect_refusal(const Descriptor& socket, CloseCause cause) {
-    const Letter letter = await_letter(socket);
-    EXPECT_EQ(letter.note.type, Note::Type::kGoodbye);
-    EXPECT_EQ(letter.note.cause, cause);
-    EXPECT_FALSE(letter.enclosures[0]) << "it gave its memory away";
-    EXPECT_EQ(await_letter(socket).state, Letter::State::kHungUp);
+    const ReceivedMessage received = await_message(socket);
+    EXPECT_EQ(received.message.type, ControlMessage::Type::kClose);
+    EXPECT_EQ(received.message.cause, cause);
+    EXPECT_FALSE(received.fds[0]) << "it gave its memory away";
+    EXPECT_EQ(await_message(socket).state, ReceivedMessage::State::kHungUp);
   }
 
   const wire::Name bare_peer = ShmHost::unique_name();
@@ -151,22 +153,23 @@ TEST_F(Shm, TwoSidesThatCloseWithChunksLentDoNotWaitForEachOther) {
 
 TEST_F(Shm, ACallerWithAnotherVersionIsRefused) {
   const ShmHost& host = add();
-  const Descriptor socket = call(host.name).socket;
-  Note hello = make_greeting(Note::Type::kHello, bare_peer, host.name, "");
+  const Descriptor socket = connect_to(host.name).socket;
+  ControlMessage hello = make_handshake(ControlMessage::Type::kHello, bare_peer, host.name, "");
   ++hello.version;
-  ASSERT_TRUE(send_note(socket, hello));
+  ASSERT_TRUE(send_message(socket, hello));
   expect_refusal(socket, CloseCause::kWrongVersion);
   EXPECT_EQ(host.channel, nullptr);
 }
 
 TEST_F(Shm, AListenerWithAnotherVersionIsANamedErrorWhetherItRefusesOrNot) {
   const Descriptor listener = listen_as(bare_peer);
-  for (const Note::Type type : {Note::Type::kGoodbye, Note::Type::kWelcome}) {
+  for (const ControlMessage::Type type :
+       {ControlMessage::Type::kClose, ControlMessage::Type::kWelcome}) {
     ShmHost& host = add();
     ASSERT_NE(host.link.connect(bare_peer, {}, 0s), nullptr);
     const Descriptor socket = unix_socket::accept(listener);
-    EXPECT_EQ(await_letter(socket).note.version, wire::kVersion);
-    ASSERT_TRUE(send_note(socket, {type, CloseCause::kWrongVersion, wire::kVersion + 1}));
+    EXPECT_EQ(await_message(socket).message.version, wire::kVersion);
+    ASSERT_TRUE(send_message(socket, {type, CloseCause::kWrongVersion, wire::kVersion + 1}));
     run_until([&] { return host.close_info.has_value(); });
     EXPECT_EQ(host.close_info->cause, CloseCause::kWrongVersion);
     EXPECT_THAT(host.close_info->detail, testing::HasSubstr("wire version"));
@@ -185,9 +188,9 @@ TEST_F(Shm, ACallerOfAnotherUserGetsNoMemory) {
   const int result = connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), size);
   ASSERT_EQ(seteuid(0), 0);
   ASSERT_EQ(result, 0);
-  const Descriptor home = make_memory(sizeof(Home));
-  ASSERT_TRUE(
-      send_note(socket, make_greeting(Note::Type::kHello, bare_peer, host.name, ""), {&home}));
+  const Descriptor segment = make_memory(sizeof(EndpointSegment));
+  ASSERT_TRUE(send_message(
+      socket, make_handshake(ControlMessage::Type::kHello, bare_peer, host.name, ""), {&segment}));
   expect_refusal(socket, CloseCause::kLocalFailure);
 }
 

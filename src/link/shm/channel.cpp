@@ -18,7 +18,7 @@ constexpr size_t kLinesChargedPerFrame = 32;
 // One long chunk in this many is timed. It is odd so as not to be the same one of each message.
 constexpr uint8_t kTimedChunk = 15;
 
-using Kind = RecordHeader::Kind;
+using enum RecordHeader::Kind;
 
 bool is_timed(uint8_t& count, size_t size) {
   if (size < kChunkSize / 4 || ++count < kTimedChunk) return false;
@@ -28,24 +28,25 @@ bool is_timed(uint8_t& count, size_t size) {
 
 }  // namespace
 
-const Descriptor& Household::home_memory() {
-  if (home_fd) return home_fd;
-  Descriptor memory = make_memory(sizeof(Home));
+const Descriptor& ShmShared::segment_memory() {
+  if (segment_fd) return segment_fd;
+  Descriptor memory = make_memory(sizeof(EndpointSegment));
   free_chunks.resize(kChunkCount);
   std::iota(free_chunks.rbegin(), free_chunks.rend(), 0);
-  home = map<Home>(memory);
-  home_fd = std::move(memory);
-  return home_fd;
+  segment = map<EndpointSegment>(memory);
+  segment_fd = std::move(memory);
+  return segment_fd;
 }
 
-void ShmChannel::start(Mapped<Pair> pair, Mapped<Home> peer_home, bool dialled) {
-  pair_ = std::move(pair);
-  peer_home_ = std::move(peer_home);
-  writer_ = RingWriter(dialled ? pair_->from_dialler : pair_->from_listener);
-  reader_ = RingReader(dialled ? pair_->from_listener : pair_->from_dialler);
-  if (household_.direct_copies != Settings::Choice::kNo) {
-    direct_ = dialled ? DirectCopy(pair_->of_dialler, pair_->of_listener, socket_)
-                      : DirectCopy(pair_->of_listener, pair_->of_dialler, socket_);
+void ShmChannel::start(Mapped<ChannelSegment> rings, Mapped<EndpointSegment> peer_segment,
+                       bool dialled) {
+  rings_ = std::move(rings);
+  peer_segment_ = std::move(peer_segment);
+  writer_ = RingWriter(dialled ? rings_->from_dialler : rings_->from_listener);
+  reader_ = RingReader(dialled ? rings_->from_listener : rings_->from_dialler);
+  if (shared_.direct_copies != Settings::Choice::kNo) {
+    direct_ = dialled ? DirectCopy(rings_->dialler_guard, rings_->listener_guard, socket_)
+                      : DirectCopy(rings_->listener_guard, rings_->dialler_guard, socket_);
   }
   dialled_ = dialled;
   open_ = true;
@@ -59,61 +60,61 @@ void ShmChannel::stop(bool peer_gone) {
   if (!peer_gone) direct_.revoke_buffers();
   if (device_copy_) device_copy_->stop();
   for (; peer_gone && !loans_.empty(); loans_.pop_front()) {
-    household_.free_chunks.push_back(loans_.front().chunk);
+    shared_.free_chunks.push_back(loans_.front().chunk);
   }
   open_ = false;
-  ListNode<Reading>::unlink();
-  ListNode<Doubtful>::unlink();
-  ListNode<Starved>::unlink();
-  if (loans_.empty()) ListNode<Borrowing>::unlink();
+  ListNode<PollTag>::unlink();
+  ListNode<RecheckTag>::unlink();
+  ListNode<BlockedTag>::unlink();
+  if (loans_.empty()) ListNode<BorrowerTag>::unlink();
 }
 
 Bytes ShmChannel::reserve(size_t least, size_t most) {
   reserved_chunk_ = kNoChunk;
   if (most > kLongestInline) return reserve_large(least, most);
   const Bytes room = writer_.reserve(least, most);
-  return room.empty() ? refuse() : room;
+  return room.empty() ? block() : room;
 }
 
 Bytes ShmChannel::reserve_large(size_t least, size_t most) {
-  std::vector<uint32_t>& free_chunks = household_.free_chunks;
+  std::vector<uint32_t>& free_chunks = shared_.free_chunks;
   if (!loans_.empty()) take_back_chunks();
   if (free_chunks.empty()) {
-    for (ShmChannel& borrower : household_.borrowers) borrower.take_back_chunks();
+    for (ShmChannel& borrower : shared_.borrowers) borrower.take_back_chunks();
   }
   if (free_chunks.empty() && loans_.empty()) return reserve(least, kLongestInline);
-  if (free_chunks.empty() || loans_.size() == kMostLoans) return refuse();
+  if (free_chunks.empty() || loans_.size() == kMostLoans) return block();
 
   const Bytes body = writer_.reserve(sizeof reserved_chunk_, sizeof reserved_chunk_);
-  if (body.empty()) return refuse();
+  if (body.empty()) return block();
   loans_.make_room();
   reserved_chunk_ = free_chunks.back();
   store(body.data(), reserved_chunk_);
   filling_since_ = is_timed(chunks_filled_, most) ? Clock::now() : kNever;
-  return Bytes(household_.home->chunks[reserved_chunk_]).first(std::min(most, kChunkSize));
+  return Bytes(shared_.segment->chunks[reserved_chunk_]).first(std::min(most, kChunkSize));
 }
 
-Bytes ShmChannel::refuse() {
-  if (!List<ShmChannel, Starved>::holds(*this)) household_.starved.push_back(*this);
-  starved_at_ = writer_.read_position();
+Bytes ShmChannel::block() {
+  if (!List<ShmChannel, BlockedTag>::holds(*this)) shared_.blocked.push_back(*this);
+  blocked_at_ = writer_.read_position();
   return {};
 }
 
 void ShmChannel::commit(size_t size) {
   if (reserved_chunk_ == kNoChunk) [[likely]] {
-    writer_.publish(Kind::kInline, size, size);
+    writer_.publish(kInline, size, size);
   } else {
     lend_chunk(size);
   }
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  if (writer_.ring().reader_away.load(std::memory_order_relaxed) != 0) [[unlikely]]
+  if (writer_.ring().reader_parked.load(std::memory_order_relaxed) != 0) [[unlikely]]
     ring_doorbell();
 }
 
 void ShmChannel::lend_chunk(size_t size) {
-  writer_.publish(Kind::kChunk, size, sizeof reserved_chunk_);
-  household_.free_chunks.pop_back();
-  if (loans_.empty()) household_.borrowers.push_back(*this);
+  writer_.publish(kChunk, size, sizeof reserved_chunk_);
+  shared_.free_chunks.pop_back();
+  if (loans_.empty()) shared_.borrowers.push_back(*this);
   loans_.push_back({writer_.position(), reserved_chunk_});
   if (filling_since_ == kNever || size == 0) return;
   filling_.add(Clock::now() - filling_since_, size);
@@ -122,18 +123,18 @@ void ShmChannel::lend_chunk(size_t size) {
 
 // The peer can write to the ring, so nothing read here is trusted.
 void ShmChannel::for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) {
-  if (!pair_) return;
+  if (!rings_) return;
   writer_.refresh();
   RingReader unread(writer_.ring(), writer_.read_position() / kCacheLine * kCacheLine);
   while (unread.position() < writer_.position()) {
     const RecordHeader header = unread.peek();
     const ConstBytes body = unread.body();
     const auto chunk = load<uint32_t>(body.data());
-    if (header.kind == Kind::kInline && header.size <= body.size()) {
+    if (header.kind == kInline && header.size <= body.size()) {
       visit(body.first(header.size));
       unread.pass(header.size);
-    } else if (header.kind == Kind::kChunk && header.size <= kChunkSize && chunk < kChunkCount) {
-      visit(ConstBytes(household_.home->chunks[chunk]).first(header.size));
+    } else if (header.kind == kChunk && header.size <= kChunkSize && chunk < kChunkCount) {
+      visit(ConstBytes(shared_.segment->chunks[chunk]).first(header.size));
       unread.pass(sizeof chunk);
     } else {
       unread.pass(body.size());
@@ -142,9 +143,9 @@ void ShmChannel::for_each_unacknowledged(const std::function<void(ConstBytes)>& 
 }
 
 void ShmChannel::deliver_chunk(ConstBytes frame) {
-  if (!is_timed(chunks_drained_, frame.size())) return household_.host.on_frame(*this, frame);
+  if (!is_timed(chunks_drained_, frame.size())) return shared_.host.on_frame(*this, frame);
   const Time start = Clock::now();
-  household_.host.on_frame(*this, frame);
+  shared_.host.on_frame(*this, frame);
   chooser_.draining.add(Clock::now() - start, frame.size());
 }
 
@@ -152,18 +153,18 @@ CopyMethod ShmChannel::choose_copy_method(const wire::RemoteBuffer& source, Cons
                                           bool /*rma_write*/) {
   // Between a device and the host, chunks are the staging that is needed anyway.
   const bool to_device = memory::device::is_marked(sink.data());
-  if (to_device != DeviceCopy::is_device_window(source)) return CopyMethod::kFrames;
+  if (to_device != DeviceCopy::is_device_buffer(source)) return CopyMethod::kFrames;
   if (to_device)
-    return household_.direct_copies != Settings::Choice::kNo ? CopyMethod::kSinkReads
-                                                             : CopyMethod::kFrames;
+    return shared_.direct_copies != Settings::Choice::kNo ? CopyMethod::kSinkReads
+                                                          : CopyMethod::kFrames;
   const uint32_t filling = reader_.ring().filling_cost.load(std::memory_order_relaxed);
-  const bool direct = household_.direct_copies == Settings::Choice::kYes ||
+  const bool direct = shared_.direct_copies == Settings::Choice::kYes ||
                       chooser_.prefers_direct(sink.size(), filling);
   return direct ? CopyMethod::kHalves : CopyMethod::kFrames;
 }
 
 CopyStatus ShmChannel::read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) {
-  if (DeviceCopy::is_device_window(from)) return device_copy().read(from, into, ticket);
+  if (DeviceCopy::is_device_buffer(from)) return device_copy().read(from, into, ticket);
   const Time start = Clock::now();
   if (!direct_.read(from, into)) return CopyStatus::kFailed;
   chooser_.reading.add(Clock::now() - start, into.size());
@@ -173,8 +174,8 @@ CopyStatus ShmChannel::read(const wire::RemoteBuffer& from, Bytes into, uint32_t
 DeviceCopy& ShmChannel::device_copy() {
   if (!device_copy_) {
     device_copy_ = std::make_unique<DeviceCopy>(
-        household_.device_work, *this, dialled_ ? pair_->by_dialler : pair_->by_listener,
-        dialled_ ? pair_->by_listener : pair_->by_dialler,
+        shared_.device_work, *this, dialled_ ? rings_->dialler_exports : rings_->listener_exports,
+        dialled_ ? rings_->listener_exports : rings_->dialler_exports,
         unix_socket::peer_of_same_user(socket_).value_or(0));
   }
   return *device_copy_;
@@ -182,12 +183,12 @@ DeviceCopy& ShmChannel::device_copy() {
 
 wire::RemoteBuffer ShmChannel::expose_buffer(ConstBytes memory, CopyRole /*role*/) {
   if (!memory::device::is_marked(memory.data())) return direct_.expose_buffer(memory);
-  if (household_.direct_copies == Settings::Choice::kNo) return {};
+  if (shared_.direct_copies == Settings::Choice::kNo) return {};
   return device_copy().expose_buffer(memory);
 }
 
-void ShmChannel::unexpose_buffer(const wire::RemoteBuffer& window) {
-  if (DeviceCopy::is_device_window(window)) device_copy().unexpose_buffer(window);
+void ShmChannel::unexpose_buffer(const wire::RemoteBuffer& buffer) {
+  if (DeviceCopy::is_device_buffer(buffer)) device_copy().unexpose_buffer(buffer);
 }
 
 void ShmChannel::revoke_buffers() {
@@ -198,21 +199,21 @@ void ShmChannel::revoke_buffers() {
 void ShmChannel::take_back_chunks() {
   writer_.refresh();
   for (; !loans_.empty() && loans_.front().until <= writer_.read_position(); loans_.pop_front()) {
-    household_.free_chunks.push_back(loans_.front().chunk);
+    shared_.free_chunks.push_back(loans_.front().chunk);
   }
-  if (loans_.empty()) ListNode<Borrowing>::unlink();
+  if (loans_.empty()) ListNode<BorrowerTag>::unlink();
 }
 
 void ShmChannel::ring_doorbell() {
-  const uint32_t away = writer_.ring().reader_away.exchange(0);
-  if (away == 0) return;
-  peer_home_->doorbell.fetch_or(uint64_t{1} << ((away - 1) % kDoorbellBits));
+  const uint32_t parked = writer_.ring().reader_parked.exchange(0);
+  if (parked == 0) return;
+  peer_segment_->doorbell.fetch_or(uint64_t{1} << ((parked - 1) % kDoorbellBits));
   wake_peer();
 }
 
 void ShmChannel::wake_peer() {
-  if (peer_home_->asleep.load() != 0 && peer_home_->asleep.exchange(0) != 0) {
-    send_note(socket_, {.type = Note::Type::kWake});
+  if (peer_segment_->asleep.load() != 0 && peer_segment_->asleep.exchange(0) != 0) {
+    send_message(socket_, {.type = ControlMessage::Type::kWake});
   }
 }
 
@@ -225,16 +226,16 @@ bool ShmChannel::deliver() {
     const RecordHeader header = reader_.peek();
     if (!reader_.is_next(header)) break;
     const ConstBytes body = reader_.body();
-    if (header.kind == Kind::kInline && header.size <= body.size()) [[likely]] {
-      household_.host.on_frame(*this, body.first(header.size));
+    if (header.kind == kInline && header.size <= body.size()) [[likely]] {
+      shared_.host.on_frame(*this, body.first(header.size));
       reader_.pass(header.size);
-    } else if (header.kind == Kind::kChunk && header.size <= kChunkSize) {
+    } else if (header.kind == kChunk && header.size <= kChunkSize) {
       const auto chunk = load<uint32_t>(body.data());
       if (chunk >= kChunkCount) return false;
-      deliver_chunk(ConstBytes(peer_home_->chunks[chunk]).first(header.size));
+      deliver_chunk(ConstBytes(peer_segment_->chunks[chunk]).first(header.size));
       reader_.pass(sizeof chunk);
       if (open_) release();
-    } else if (header.kind == Kind::kSkip) {
+    } else if (header.kind == kSkip) {
       reader_.pass(body.size());
     } else {
       return false;

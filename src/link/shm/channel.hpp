@@ -1,9 +1,9 @@
 // A channel to a local peer: a ring each way, and a socket.
 //
-// A reader polls only the rings that are in use. Before it leaves one alone it sets `reader_away`,
-// and the next writer rings its doorbell. The writer looks at that flag with no fence after its own
-// write, since one would double the cost of a message. So a write that crosses the flag can go
-// unannounced, and the reader takes a second look a moment later. The same goes for
+// A reader polls only the rings that are in use. Before it leaves one alone it sets
+// `reader_parked`, and the next writer rings its doorbell. The writer looks at that flag with no
+// fence after its own write, since one would double the cost of a message. So a write that crosses
+// the flag can go unannounced, and the reader takes a second look a moment later. The same goes for
 // `writer_asleep`.
 #pragma once
 
@@ -26,31 +26,31 @@ namespace weft::link::shm {
 class ShmChannel;
 
 // Tags of the lists that a channel can stand in.
-struct Reading;  // polled, or else behind a doorbell bit
-struct Doubtful;
-struct Starved;
-struct Borrowing;
+struct PollTag;  // polled, or else behind a doorbell bit
+struct RecheckTag;
+struct BlockedTag;
+struct BorrowerTag;
 
 // What the channels of one link share.
-struct Household {
+struct ShmShared {
   // Makes the segment at the first call: a job that has no local peers never pays for it.
-  const Descriptor& home_memory();
+  const Descriptor& segment_memory();
 
   Host& host;
-  Mapped<Home> home;
+  Mapped<EndpointSegment> segment;
   std::vector<uint32_t> free_chunks;  // the last one used comes next, as it is still in the cache
-  List<ShmChannel, Borrowing> borrowers;
-  List<ShmChannel, Starved> starved;  // are owed an on_writable
+  List<ShmChannel, BorrowerTag> borrowers;
+  List<ShmChannel, BlockedTag> blocked;  // are owed an on_writable
   Settings::Choice direct_copies = Settings::Choice::kNo;
   DeviceWork device_work;
-  Descriptor home_fd;
+  Descriptor segment_fd;
 };
 
 class ShmChannel : public Channel,
-                   public ListNode<Reading>,
-                   public ListNode<Doubtful>,
-                   public ListNode<Starved>,
-                   public ListNode<Borrowing> {
+                   public ListNode<PollTag>,
+                   public ListNode<RecheckTag>,
+                   public ListNode<BlockedTag>,
+                   public ListNode<BorrowerTag> {
  public:
   Bytes reserve(size_t least, size_t most) final;
   void commit(size_t size) final;
@@ -60,7 +60,7 @@ class ShmChannel : public Channel,
   void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) final;
 
   wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role) final;
-  void unexpose_buffer(const wire::RemoteBuffer& window) final;
+  void unexpose_buffer(const wire::RemoteBuffer& buffer) final;
   void revoke_buffers() final;
   CopyMethod choose_copy_method(const wire::RemoteBuffer& source, ConstBytes sink,
                                 bool rma_write) final;
@@ -76,14 +76,16 @@ class ShmChannel : public Channel,
   [[nodiscard]] bool deliver();
 
   // Asks for the doorbell with this bit, or stops asking.
-  void look_away(unsigned bit) { reader_.ring().reader_away.store(1 + bit); }
-  void look_back() { reader_.ring().reader_away.store(0, std::memory_order_relaxed); }
-  bool still_away() const { return reader_.ring().reader_away.load() != 0; }  // no writer has rung
+  void arm_doorbell(unsigned bit) { reader_.ring().reader_parked.store(1 + bit); }
+  void disarm_doorbell() { reader_.ring().reader_parked.store(0, std::memory_order_relaxed); }
+  bool doorbell_armed() const {
+    return reader_.ring().reader_parked.load() != 0;
+  }  // no writer has rung
 
   // For a starved channel: whether the reader has made room.
   bool has_room() {
     writer_.refresh();
-    return writer_.read_position() != starved_at_;
+    return writer_.read_position() != blocked_at_;
   }
 
   // Asks to be woken when it does. False if that was asked already.
@@ -92,20 +94,20 @@ class ShmChannel : public Channel,
   bool streaming = false;  // the last poll found a frame
   bool had_traffic = false;
   Time last_traffic;
-  Time second_look_at;
+  Time recheck_at;
 
  protected:
-  explicit ShmChannel(Household& household) : household_(household) {}
+  explicit ShmChannel(ShmShared& shared) : shared_(shared) {}
   ~ShmChannel() = default;
 
-  void start(Mapped<Pair> pair, Mapped<Home> peer_home, bool dialled);
+  void start(Mapped<ChannelSegment> rings, Mapped<EndpointSegment> peer_segment, bool dialled);
 
   // Leaves every list. Chunks are taken back only from a peer that can no longer read them.
   // Otherwise it stays among the borrowers, and has to be stopped again when the peer has gone.
   void stop(bool peer_gone);
   bool has_loans() const { return !loans_.empty(); }
 
-  Household& household_;
+  ShmShared& shared_;
   Descriptor socket_;
 
  private:
@@ -117,7 +119,7 @@ class ShmChannel : public Channel,
   };
 
   Bytes reserve_large(size_t least, size_t most);
-  Bytes refuse();
+  Bytes block();
   void lend_chunk(size_t size);
   void deliver_chunk(ConstBytes frame);
   void take_back_chunks();
@@ -131,7 +133,7 @@ class ShmChannel : public Channel,
   uint32_t reserved_chunk_ = kNoChunk;
   bool open_ = false;
   bool dialled_ = false;
-  uint64_t starved_at_ = 0;  // the read position at the last refusal
+  uint64_t blocked_at_ = 0;  // the read position at the last refusal
   RingQueue<Loan> loans_;
   uint8_t chunks_filled_ = 0;
   uint8_t chunks_drained_ = 0;
@@ -139,8 +141,8 @@ class ShmChannel : public Channel,
   CopyCost filling_;
   CopyMethodChooser chooser_;
   DirectCopy direct_;
-  Mapped<Pair> pair_;
-  Mapped<Home> peer_home_;
+  Mapped<ChannelSegment> rings_;
+  Mapped<EndpointSegment> peer_segment_;
   std::unique_ptr<DeviceCopy> device_copy_;  // from the first use
 };
 

@@ -32,16 +32,16 @@ const char* explain(CloseCause cause) {
 }
 
 template <class T>
-Mapped<T> map_enclosure(const Descriptor& memory) {
+Mapped<T> map_received(const Descriptor& memory) {
   if (!memory) throw Error(EMFILE, "no descriptor is left here to receive its shared memory");
   return map<T>(memory);
 }
 
 }  // namespace
 
-Connection::Connection(Household& household, ControlShared& control, Descriptor socket,
-                       const wire::Name& peer, const wire::SessionState& session)
-    : ShmChannel(household),
+ShmConnection::ShmConnection(ShmShared& shared, ControlShared& control, Descriptor socket,
+                             const wire::Name& peer, const wire::SessionState& session)
+    : ShmChannel(shared),
       control_(control),
       peer_(peer),
       session_(session),
@@ -50,50 +50,52 @@ Connection::Connection(Household& household, ControlShared& control, Descriptor 
   send_hello();
 }
 
-Connection::Connection(Household& household, ControlShared& control, Descriptor socket)
-    : ShmChannel(household), control_(control), state_(State::kAnswering) {
+ShmConnection::ShmConnection(ShmShared& shared, ControlShared& control, Descriptor socket)
+    : ShmChannel(shared), control_(control), state_(State::kAccepting) {
   socket_ = std::move(socket);
-  household_.host.poller().add(socket_.get(), this);
+  shared_.host.poller().add(socket_.get(), this);
 }
 
-const std::string& Connection::key() const {
+const std::string& ShmConnection::key() const {
   return key_ == KeyKind::kOwn ? control_.key : control_.job_key;
 }
 
 // False if there is none, or it has been tried.
-bool Connection::take_job_key() {
+bool ShmConnection::take_job_key() {
   return !control_.job_key.empty() && std::exchange(key_, KeyKind::kJob) == KeyKind::kOwn;
 }
 
-std::optional<CloseCause> Connection::check_hello(const Note& hello) {
-  const std::optional<CloseCause> fault = find_fault(hello, key());
-  return fault == CloseCause::kWrongKey && take_job_key() ? find_fault(hello, key()) : fault;
+std::optional<CloseCause> ShmConnection::check_hello(const ControlMessage& hello) {
+  const std::optional<CloseCause> fault = check_handshake(hello, key());
+  return fault == CloseCause::kWrongKey && take_job_key() ? check_handshake(hello, key()) : fault;
 }
 
 // False if it has to be tried again: a user may have only so many descriptors on their way.
-bool Connection::greet(Note::Type type, std::initializer_list<const Descriptor*> enclosures) {
-  if (send_note(socket_, make_greeting(type, control_.name, peer_, key()), enclosures)) return true;
+bool ShmConnection::send_handshake(ControlMessage::Type type,
+                                   std::initializer_list<const Descriptor*> fds) {
+  if (send_message(socket_, make_handshake(type, control_.name, peer_, key()), fds)) return true;
   // If the peer has hung up already, its goodbye may be waiting to be read.
   if (errno == EPIPE || errno == ECONNRESET) return true;
   if (errno != ETOOMANYREFS) throw_errno("greeting a local peer");
   return false;
 }
 
-void Connection::send_hello() {
-  if (!socket_ || !greet(Note::Type::kHello, {&household_.home_memory()})) return redial_later();
-  household_.host.poller().add(socket_.get(), this);
+void ShmConnection::send_hello() {
+  if (!socket_ || !send_handshake(ControlMessage::Type::kHello, {&shared_.segment_memory()}))
+    return redial_later();
+  shared_.host.poller().add(socket_.get(), this);
 }
 
-void Connection::redial_later() {
+void ShmConnection::redial_later() {
   stop(true);
   drop_socket();
   redial_at = Clock::now() + kRedialPause;
   control_.redialling.push_back(*this);
 }
 
-void Connection::redial() {
+void ShmConnection::redial() {
   try {
-    Call attempt = call(peer_);
+    ConnectResult attempt = connect_to(peer_);
     if (!attempt.socket && !attempt.busy)
       return fail({CloseCause::kRefused, explain(CloseCause::kRefused)});
     socket_ = std::move(attempt.socket);
@@ -103,117 +105,125 @@ void Connection::redial() {
   }
 }
 
-void Connection::on_ready(uint32_t events) {
+void ShmConnection::on_ready(uint32_t events) {
   // A dialler that has given up is not worth a channel, but its goodbye may tell of a loss.
-  const bool abandoned = state_ == State::kAnswering && (events & EPOLLHUP) != 0;
+  const bool abandoned = state_ == State::kAccepting && (events & EPOLLHUP) != 0;
   try {
-    while (state_ != State::kOver) {
-      const Letter letter = receive_note(socket_);
-      if (letter.state == Letter::State::kNothingYet) return;
-      if (state_ == State::kParting) {
-        if (letter.state == Letter::State::kHungUp) finish(true);
+    while (state_ != State::kClosed) {
+      const ReceivedMessage received = receive_message(socket_);
+      if (received.state == ReceivedMessage::State::kNothingYet) return;
+      if (state_ == State::kDraining) {
+        if (received.state == ReceivedMessage::State::kHungUp) finish(true);
         continue;
       }
-      if (letter.state == Letter::State::kHungUp) {
-        return state_ == State::kDialling ? redial_later() : on_goodbye(CloseCause::kExited);
+      if (received.state == ReceivedMessage::State::kHungUp) {
+        return state_ == State::kDialling ? redial_later() : on_peer_close(CloseCause::kExited);
       }
-      if (letter.note.type == Note::Type::kGoodbye)
-        return on_goodbye(letter.note.cause, letter.note.final_state);
+      if (received.message.type == ControlMessage::Type::kClose)
+        return on_peer_close(received.message.cause, received.message.final_state);
       if (!abandoned) {
-        if (state_ != State::kOpen) on_note(letter);
-      } else if (letter.note.type == Note::Type::kHello && !check_hello(letter.note)) {
-        peer_ = letter.note.from;
+        if (state_ != State::kOpen) on_handshake_message(received);
+      } else if (received.message.type == ControlMessage::Type::kHello &&
+                 !check_hello(received.message)) {
+        peer_ = received.message.from;
       }
     }
   } catch (const Error& error) {
-    if (state_ != State::kParting) fail({CloseCause::kLocalFailure, error.what()});
+    if (state_ != State::kDraining) fail({CloseCause::kLocalFailure, error.what()});
   }
 }
 
-void Connection::on_note(const Letter& letter) {
-  if (!started()) return state_ == State::kAnswering ? on_hello(letter) : on_welcome(letter);
-  if (letter.note.type != (state_ == State::kAnswering ? Note::Type::kReady : Note::Type::kOpen)) {
+void ShmConnection::on_handshake_message(const ReceivedMessage& received) {
+  if (!started()) return state_ == State::kAccepting ? on_hello(received) : on_welcome(received);
+  if (received.message.type !=
+      (state_ == State::kAccepting ? ControlMessage::Type::kReady : ControlMessage::Type::kOpen)) {
     return fail({CloseCause::kViolation, "it sent a note out of turn"});
   }
-  if (state_ == State::kAnswering) {
+  if (state_ == State::kAccepting) {
     const auto answer =
-        household_.host.on_connect_request(control_.link, *this, peer_, letter.note.session);
+        shared_.host.on_connect_request(control_.link, *this, peer_, received.message.session);
     if (!answer) return finish(true);
-    send_note(socket_, {.type = Note::Type::kOpen, .session = *answer});
+    send_message(socket_, {.type = ControlMessage::Type::kOpen, .session = *answer});
   } else {
-    household_.host.on_connected(*this, letter.note.session);
+    shared_.host.on_connected(*this, received.message.session);
   }
   state_ = State::kOpen;
   control_.activate(*this);
-  household_.host.on_writable(*this);
+  shared_.host.on_writable(*this);
 }
 
-void Connection::on_hello(const Letter& letter) {
-  const Note& hello = letter.note;
+void ShmConnection::on_hello(const ReceivedMessage& received) {
+  const ControlMessage& hello = received.message;
   if (const auto fault = check_hello(hello)) return fail({*fault, explain(*fault)});
-  if (hello.type != Note::Type::kHello || hello.to != control_.name ||
+  if (hello.type != ControlMessage::Type::kHello || hello.to != control_.name ||
       !hello.from.address.complete()) {
     return fail({CloseCause::kViolation, "it sent a faulty hello"});
   }
   peer_ = hello.from;
-  const Descriptor& home_memory = household_.home_memory();
-  const Descriptor pair_memory = make_memory(sizeof(Pair));
-  start(map<Pair>(pair_memory), map_enclosure<Home>(letter.enclosures[0]), false);
-  if (!greet(Note::Type::kWelcome, {&home_memory, &pair_memory})) finish(true);
+  const Descriptor& segment_memory = shared_.segment_memory();
+  const Descriptor rings_memory = make_memory(sizeof(ChannelSegment));
+  start(map<ChannelSegment>(rings_memory), map_received<EndpointSegment>(received.fds[0]), false);
+  if (!send_handshake(ControlMessage::Type::kWelcome, {&segment_memory, &rings_memory}))
+    finish(true);
 }
 
-void Connection::on_welcome(const Letter& letter) {
-  if (const auto fault = find_fault(letter.note, key())) return fail({*fault, explain(*fault)});
-  if (letter.note.type != Note::Type::kWelcome || letter.note.from != peer_) {
+void ShmConnection::on_welcome(const ReceivedMessage& received) {
+  if (const auto fault = check_handshake(received.message, key()))
+    return fail({*fault, explain(*fault)});
+  if (received.message.type != ControlMessage::Type::kWelcome || received.message.from != peer_) {
     return fail({CloseCause::kViolation, "it sent a faulty welcome"});
   }
-  start(map_enclosure<Pair>(letter.enclosures[1]), map_enclosure<Home>(letter.enclosures[0]), true);
-  send_note(socket_, {.type = Note::Type::kReady, .session = session_});
+  start(map_received<ChannelSegment>(received.fds[1]),
+        map_received<EndpointSegment>(received.fds[0]), true);
+  send_message(socket_, {.type = ControlMessage::Type::kReady, .session = session_});
 }
 
-void Connection::on_goodbye(CloseCause cause, const std::optional<wire::FinalState>& final_state) {
+void ShmConnection::on_peer_close(CloseCause cause,
+                                  const std::optional<wire::FinalState>& final_state) {
   if (state_ == State::kDialling && cause == CloseCause::kWrongKey && take_job_key())
     return redial_later();
   // What the peer wrote before it went is still to be delivered. A ring holds only so much.
-  const bool known_to_host = state_ != State::kAnswering;
+  const bool known_to_host = state_ != State::kAccepting;
   for (size_t round = 0; round < kRingSize / kCacheLine && state_ == State::kOpen && readable();
        ++round) {
     if (!deliver()) break;
   }
-  if (state_ == State::kOver || state_ == State::kParting) return;
+  if (state_ == State::kClosed || state_ == State::kDraining) return;
   finish(true);
   if (cause > CloseCause::kLocalFailure) cause = CloseCause::kViolation;
-  if (known_to_host) return household_.host.on_closed(*this, {cause, explain(cause), final_state});
+  if (known_to_host) return shared_.host.on_closed(*this, {cause, explain(cause), final_state});
   const bool lost_data = final_state && final_state->loss != wire::FinalState::Loss::kNone;
-  if (lost_data && peer_.address.complete()) household_.host.on_connect_abandoned(peer_);
+  if (lost_data && peer_.address.complete()) shared_.host.on_connect_abandoned(peer_);
 }
 
-void Connection::fail(const CloseInfo& close_info) {
-  const bool known_to_host = state_ != State::kAnswering;
+void ShmConnection::fail(const CloseInfo& close_info) {
+  const bool known_to_host = state_ != State::kAccepting;
   close(close_info.cause, {});
-  if (known_to_host) return household_.host.on_closed(*this, close_info);
+  if (known_to_host) return shared_.host.on_closed(*this, close_info);
   log::warn("refused a local peer: {}", close_info.detail);
 }
 
-void Connection::close(CloseCause cause, const wire::FinalState& final_state) {
+void ShmConnection::close(CloseCause cause, const wire::FinalState& final_state) {
   if (socket_)
-    send_note(socket_, {.type = Note::Type::kGoodbye, .cause = cause, .final_state = final_state});
+    send_message(
+        socket_,
+        {.type = ControlMessage::Type::kClose, .cause = cause, .final_state = final_state});
   stop(false);
   if (!has_loans()) return finish(false);
-  state_ = State::kParting;
+  state_ = State::kDraining;
   shutdown(socket_.get(), SHUT_WR);
 }
 
-void Connection::finish(bool peer_gone) {
-  state_ = State::kOver;
+void ShmConnection::finish(bool peer_gone) {
+  state_ = State::kClosed;
   stop(peer_gone);
   drop_socket();
-  ListNode<Redialling>::unlink();
+  ListNode<RedialTag>::unlink();
   control_.finished.push_back(this);
 }
 
-void Connection::drop_socket() {
-  if (socket_) household_.host.poller().remove(socket_.get(), this);
+void ShmConnection::drop_socket() {
+  if (socket_) shared_.host.poller().remove(socket_.get(), this);
   socket_.reset();
 }
 

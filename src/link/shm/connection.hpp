@@ -17,8 +17,8 @@
 
 namespace weft::link::shm {
 
-class Connection;
-struct Redialling;
+class ShmConnection;
+struct RedialTag;
 
 // What the connections of one link share.
 struct ControlShared {
@@ -27,18 +27,19 @@ struct ControlShared {
   const std::string key;
   const std::string job_key;
   std::function<void(ShmChannel&)> activate;  // makes the link poll a channel that has opened
-  List<Connection, Redialling> redialling;
-  std::vector<const Connection*> finished;  // freed by the next run_timers, when no call uses them
+  List<ShmConnection, RedialTag> redialling;
+  std::vector<const ShmConnection*>
+      finished;  // freed by the next run_timers, when no call uses them
 };
 
-class Connection final : public ShmChannel, public ListNode<Redialling>, private Watcher {
+class ShmConnection final : public ShmChannel, public ListNode<RedialTag>, private Watcher {
  public:
   // `socket` is a call that we have made to `peer`, or is empty if that has to be tried again.
-  Connection(Household& household, ControlShared& control, Descriptor socket,
-             const wire::Name& peer, const wire::SessionState& session);
+  ShmConnection(ShmShared& shared, ControlShared& control, Descriptor socket,
+                const wire::Name& peer, const wire::SessionState& session);
 
   // `socket` is a call that we have answered.
-  Connection(Household& household, ControlShared& control, Descriptor socket);
+  ShmConnection(ShmShared& shared, ControlShared& control, Descriptor socket);
 
   void close(CloseCause cause, const wire::FinalState& final_state) override;
 
@@ -50,20 +51,20 @@ class Connection final : public ShmChannel, public ListNode<Redialling>, private
   Time redial_at;
 
  private:
-  enum class State : uint8_t { kDialling, kAnswering, kOpen, kParting, kOver };
+  enum class State : uint8_t { kDialling, kAccepting, kOpen, kDraining, kClosed };
 
   void on_ready(uint32_t events) override;
   const std::string& key() const;
   bool take_job_key();
-  std::optional<CloseCause> check_hello(const Note& hello);
+  std::optional<CloseCause> check_hello(const ControlMessage& hello);
   void send_hello();
   void redial_later();
-  void on_hello(const Letter& letter);
-  void on_welcome(const Letter& letter);
-  void on_note(const Letter& letter);
-  bool greet(Note::Type type, std::initializer_list<const Descriptor*> enclosures);
+  void on_hello(const ReceivedMessage& received);
+  void on_welcome(const ReceivedMessage& received);
+  void on_handshake_message(const ReceivedMessage& received);
+  bool send_handshake(ControlMessage::Type type, std::initializer_list<const Descriptor*> fds);
 
-  void on_goodbye(CloseCause cause, const std::optional<wire::FinalState>& final_state = {});
+  void on_peer_close(CloseCause cause, const std::optional<wire::FinalState>& final_state = {});
   void finish(bool peer_gone);
   void drop_socket();
 

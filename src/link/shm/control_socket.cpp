@@ -17,12 +17,12 @@ std::string socket_name(const wire::Name& name) {
   return fmt::format("weft/{}/{}", name.address.text(), name.context);
 }
 
-Proof prove(const Note& greeting, std::string_view key) {
-  Proof proof{};
+KeyProof prove(const ControlMessage& handshake, std::string_view key) {
+  KeyProof proof{};
   crypto_generichash_state state;
   crypto_generichash_init(&state, nullptr, 0, proof.size());
-  crypto_generichash_update(&state, reinterpret_cast<const uint8_t*>(&greeting),
-                            offsetof(Note, proof));
+  crypto_generichash_update(&state, reinterpret_cast<const uint8_t*>(&handshake),
+                            offsetof(ControlMessage, proof));
   crypto_generichash_update(&state, reinterpret_cast<const uint8_t*>(key.data()), key.size());
   crypto_generichash_final(&state, proof.data(), proof.size());
   return proof;
@@ -30,16 +30,16 @@ Proof prove(const Note& greeting, std::string_view key) {
 
 }  // namespace
 
-Note make_greeting(Note::Type type, const wire::Name& from, const wire::Name& to,
-                   std::string_view key) {
-  Note greeting{.type = type, .version = wire::kVersion, .from = from, .to = to};
-  greeting.proof = prove(greeting, key);
-  return greeting;
+ControlMessage make_handshake(ControlMessage::Type type, const wire::Name& from,
+                              const wire::Name& to, std::string_view key) {
+  ControlMessage handshake{.type = type, .version = wire::kVersion, .from = from, .to = to};
+  handshake.proof = prove(handshake, key);
+  return handshake;
 }
 
-std::optional<CloseCause> find_fault(const Note& greeting, std::string_view key) {
-  if (greeting.version != wire::kVersion) return CloseCause::kWrongVersion;
-  if (crypto_verify_32(prove(greeting, key).data(), greeting.proof.data()) != 0) {
+std::optional<CloseCause> check_handshake(const ControlMessage& handshake, std::string_view key) {
+  if (handshake.version != wire::kVersion) return CloseCause::kWrongVersion;
+  if (crypto_verify_32(prove(handshake, key).data(), handshake.proof.data()) != 0) {
     return CloseCause::kWrongKey;
   }
   return std::nullopt;
@@ -53,7 +53,7 @@ Descriptor listen_as(const wire::Name& name) {
   return listener;
 }
 
-Call call(const wire::Name& name) {
+ConnectResult connect_to(const wire::Name& name) {
   Descriptor socket = unix_socket::open(SOCK_SEQPACKET);
   if (!unix_socket::connect(socket, socket_name(name))) return {.busy = errno == EAGAIN};
   if (!unix_socket::peer_of_same_user(socket)) return {};
@@ -65,20 +65,20 @@ bool hung_up(const Descriptor& socket) {
   return poll(&entry, 1, 0) > 0;
 }
 
-bool send_note(const Descriptor& socket, const Note& note,
-               std::initializer_list<const Descriptor*> enclosures) {
-  return unix_socket::send(socket, bytes_of(note), enclosures);
+bool send_message(const Descriptor& socket, const ControlMessage& message,
+                  std::initializer_list<const Descriptor*> fds) {
+  return unix_socket::send(socket, bytes_of(message), fds);
 }
 
-Letter receive_note(const Descriptor& socket) {
-  Letter letter;
-  const Bytes room = std::as_writable_bytes(std::span(&letter.note, 1));
-  ssize_t size = unix_socket::receive(socket, room, letter.enclosures);
+ReceivedMessage receive_message(const Descriptor& socket) {
+  ReceivedMessage received;
+  const Bytes room = std::as_writable_bytes(std::span(&received.message, 1));
+  ssize_t size = unix_socket::receive(socket, room, received.fds);
   // A peer that closed with our notes unread is reported first. Its own notes are still there.
-  if (size < 0 && errno == ECONNRESET) size = unix_socket::receive(socket, room, letter.enclosures);
-  if (size < 0 && (errno == EAGAIN || errno == EINTR)) return letter;
-  letter.state = size > 0 ? Letter::State::kNote : Letter::State::kHungUp;
-  return letter;
+  if (size < 0 && errno == ECONNRESET) size = unix_socket::receive(socket, room, received.fds);
+  if (size < 0 && (errno == EAGAIN || errno == EINTR)) return received;
+  received.state = size > 0 ? ReceivedMessage::State::kMessage : ReceivedMessage::State::kHungUp;
+  return received;
 }
 
 }  // namespace weft::link::shm

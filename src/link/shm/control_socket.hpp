@@ -15,17 +15,17 @@
 
 namespace weft::link::shm {
 
-using Proof = std::array<uint8_t, 32>;
+using KeyProof = std::array<uint8_t, 32>;
 
 // Every message on the socket. `type`, `cause` and `version` keep their places in every version.
-struct Note {
+struct ControlMessage {
   enum class Type : uint8_t {
     kHello = 1,  // with the dialler's Home
     kWelcome,    // with the listener's Home, and the Pair
     kReady,      // the dialler has mapped them
     kOpen,       // the listener's host has taken the channel
     kWake,
-    kGoodbye,  // also refuses a hello for good; closing without it means "ask again"
+    kClose,  // also refuses a hello for good; closing without it means "ask again"
   };
 
   Type type{};
@@ -33,44 +33,44 @@ struct Note {
   uint16_t version = 0;
   wire::Name from;
   wire::Name to;
-  Proof proof{};                 // of the key, in a hello or a welcome
+  KeyProof proof{};              // of the key, in a hello or a welcome
   wire::FinalState final_state;  // in a goodbye
   wire::SessionState session;    // in a ready or an open
 };
-static_assert(sizeof(Note) == 176);
+static_assert(sizeof(ControlMessage) == 176);
 
 // A hello or a welcome.
-Note make_greeting(Note::Type type, const wire::Name& from, const wire::Name& to,
-                   std::string_view key);
+ControlMessage make_handshake(ControlMessage::Type type, const wire::Name& from,
+                              const wire::Name& to, std::string_view key);
 
 // Why a greeting cannot be accepted, if it cannot.
-std::optional<CloseCause> find_fault(const Note& greeting, std::string_view key);
+std::optional<CloseCause> check_handshake(const ControlMessage& handshake, std::string_view key);
 
 // Throws Error.
 Descriptor listen_as(const wire::Name& name);
 
-struct Call {
+struct ConnectResult {
   Descriptor socket;  // empty if nobody of this user answered
   bool busy = false;  // somebody listens, but has too many calls waiting
 };
 
 // Throws Error.
-Call call(const wire::Name& name);
+ConnectResult connect_to(const wire::Name& name);
 
 bool hung_up(const Descriptor& socket);
 
 // False, with errno set, if it was not sent.
-bool send_note(const Descriptor& socket, const Note& note,
-               std::initializer_list<const Descriptor*> enclosures = {});
+bool send_message(const Descriptor& socket, const ControlMessage& message,
+                  std::initializer_list<const Descriptor*> fds = {});
 
-struct Letter {
-  enum class State { kNote, kNothingYet, kHungUp };
+struct ReceivedMessage {
+  enum class State { kMessage, kNothingYet, kHungUp };
 
   State state = State::kNothingYet;
-  Note note;
-  std::array<Descriptor, 2> enclosures;  // empty if we had no descriptor to spare
+  ControlMessage message;
+  std::array<Descriptor, 2> fds;  // empty if we had no descriptor to spare
 };
 
-Letter receive_note(const Descriptor& socket);
+ReceivedMessage receive_message(const Descriptor& socket);
 
 }  // namespace weft::link::shm

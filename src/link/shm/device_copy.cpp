@@ -44,7 +44,7 @@ bool has_ended(const memory::device::Allocation& allocation) {
 }  // namespace
 
 bool DeviceWork::poll(Host& host) {
-  List<DeviceCopy, Copying> due;
+  List<DeviceCopy, CopyingTag> due;
   due.splice(copying_);
   bool any = false;
   while (DeviceCopy* copy = due.pop_front()) {
@@ -57,7 +57,7 @@ bool DeviceWork::poll(Host& host) {
 void DeviceWork::run_timers(Time now) {
   if (holding_.empty() || now < next_sweep_) return;
   next_sweep_ = now + kSweepInterval;
-  List<DeviceCopy, Holding> due;
+  List<DeviceCopy, HoldingTag> due;
   due.splice(holding_);
   while (DeviceCopy* copy = due.pop_front()) {
     if (copy->sweep()) holding_.push_back(*copy);
@@ -69,11 +69,11 @@ Time DeviceWork::next_deadline(Time now) const {
   return holding_.empty() ? kNever : next_sweep_;
 }
 
-DeviceCopy::DeviceCopy(DeviceWork& work, Channel& channel, Exports& own, const Exports& peers,
-                       pid_t peer)
+DeviceCopy::DeviceCopy(DeviceWork& work, Channel& channel, ExportSlots& own,
+                       const ExportSlots& peers, pid_t peer)
     : work_(work), channel_(channel), own_(own), peers_(peers), peer_(peer) {}
 
-void DeviceCopy::explain_once(const char* reason) {
+void DeviceCopy::log_staging_once(const char* reason) {
   if (std::exchange(explained_, true)) return;
   log::info("device memory is staged between this process and {}: {}", peer_, reason);
 }
@@ -87,30 +87,30 @@ wire::RemoteBuffer DeviceCopy::expose_buffer(ConstBytes memory) {
     const auto allocation = Device::of(memory.data()).runtime().describe(range.address());
     if (!allocation || allocation->kind != weft::memory::device::Kind::kDevice ||
         allocation->id == 0 || !allocation->range.contains(range)) {
-      explain_once("it is managed, pooled or mapped memory, which has no IPC handle");
+      log_staging_once("it is managed, pooled or mapped memory, which has no IPC handle");
       return {};
     }
-    Offer* offer = publish(*allocation);
-    if (offer == nullptr) return {};
-    ++offer->windows;
-    return {range.begin, offer->key};
+    LocalExport* entry = publish(*allocation);
+    if (entry == nullptr) return {};
+    ++entry->exposed;
+    return {range.begin, entry->key};
   } catch (const Error& error) {
-    explain_once(error.what());
+    log_staging_once(error.what());
     return {};
   }
 }
 
 // Null if every slot has an open window.
-DeviceCopy::Offer* DeviceCopy::publish(const memory::device::Allocation& allocation) {
-  offers_.resize(own_.size());
-  Offer* oldest = nullptr;
-  for (Offer& offer : offers_) {
-    if (offer.key != 0 && same(offer.allocation, allocation)) return &offer;
-    if (offer.windows == 0 && (oldest == nullptr || offer.key < oldest->key)) oldest = &offer;
+DeviceCopy::LocalExport* DeviceCopy::publish(const memory::device::Allocation& allocation) {
+  exports_.resize(own_.size());
+  LocalExport* oldest = nullptr;
+  for (LocalExport& entry : exports_) {
+    if (entry.key != 0 && same(entry.allocation, allocation)) return &entry;
+    if (entry.exposed == 0 && (oldest == nullptr || entry.key < oldest->key)) oldest = &entry;
   }
   if (oldest == nullptr) return nullptr;
   const memory::device::IpcHandle handle = allocation.device->export_handle(allocation);
-  const auto slot = static_cast<size_t>(oldest - offers_.data());
+  const auto slot = static_cast<size_t>(oldest - exports_.data());
   *oldest = {kKeyBit | (++publications_ * own_.size() + slot), allocation};
   own_[slot].key = 0;
   own_[slot].contents = {.base = allocation.range.begin,
@@ -124,21 +124,21 @@ DeviceCopy::Offer* DeviceCopy::publish(const memory::device::Allocation& allocat
   return oldest;
 }
 
-void DeviceCopy::unexpose_buffer(const wire::RemoteBuffer& window) {
-  --offers_[window.key % own_.size()].windows;
+void DeviceCopy::unexpose_buffer(const wire::RemoteBuffer& buffer) {
+  --exports_[buffer.key % own_.size()].exposed;
 }
 
-bool DeviceCopy::still_offered(uint64_t key) const {
+bool DeviceCopy::still_exported(uint64_t key) const {
   return peers_[key % peers_.size()].key == key;
 }
 
 CopyStatus DeviceCopy::read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) {
   using namespace memory::device;
-  if (!still_offered(from.key)) return CopyStatus::kFailed;
-  const Export::Contents origin = peers_[from.key % peers_.size()].contents;
+  if (!still_exported(from.key)) return CopyStatus::kFailed;
+  const ExportSlot::Contents origin = peers_[from.key % peers_.size()].contents;
   std::atomic_signal_fence(std::memory_order_seq_cst);
   const uint64_t offset = from.address - origin.base;
-  if (!still_offered(from.key) || offset > origin.size || into.size() > origin.size - offset) {
+  if (!still_exported(from.key) || offset > origin.size || into.size() > origin.size - offset) {
     return CopyStatus::kFailed;
   }
   try {
@@ -146,22 +146,22 @@ CopyStatus DeviceCopy::read(const wire::RemoteBuffer& from, Bytes into, uint32_t
     Mapping* mapping =
         origin.iface == device.runtime().iface() ? map(device, origin, from.key) : nullptr;
     if (mapping == nullptr) return CopyStatus::kFailed;
-    std::list<Reading> started;
-    Reading& reading =
-        started.emplace_back(Reading{CopyStream::if_plentiful(device), mapping, from.key, ticket});
-    const bool may_go_on = static_cast<bool>(reading.copy_stream);
-    if (!may_go_on) reading.copy_stream = CopyStream(device);
-    reading.copy_stream.start(into.data(), mapping->address + offset, into.size());
+    std::list<PendingRead> started;
+    PendingRead& pending = started.emplace_back(
+        PendingRead{CopyStream::if_plentiful(device), mapping, from.key, ticket});
+    const bool may_go_on = static_cast<bool>(pending.copy_stream);
+    if (!may_go_on) pending.copy_stream = CopyStream(device);
+    pending.copy_stream.start(into.data(), mapping->address + offset, into.size());
     if (!may_go_on) {
-      reading.copy_stream.wait();
-      return still_offered(from.key) ? CopyStatus::kDone : CopyStatus::kFailed;
+      pending.copy_stream.wait();
+      return still_exported(from.key) ? CopyStatus::kDone : CopyStatus::kFailed;
     }
     ++mapping->copies;
-    readings_.splice(readings_.end(), started);
-    if (!List<DeviceCopy, Copying>::holds(*this)) work_.copying_.push_back(*this);
+    reads_.splice(reads_.end(), started);
+    if (!List<DeviceCopy, CopyingTag>::holds(*this)) work_.copying_.push_back(*this);
     return CopyStatus::kUnderWay;
   } catch (const Error& error) {
-    explain_once(error.what());
+    log_staging_once(error.what());
     return CopyStatus::kFailed;
   }
 }
@@ -176,29 +176,29 @@ void DeviceCopy::close_mappings(Condition unwanted) {
 }
 
 void DeviceCopy::hold() {
-  if (!List<DeviceCopy, Holding>::holds(*this)) work_.holding_.push_back(*this);
+  if (!List<DeviceCopy, HoldingTag>::holds(*this)) work_.holding_.push_back(*this);
 }
 
-void DeviceCopy::withdraw(Offer& offer) {
-  if (offer.key != 0) own_[std::exchange(offer.key, 0) % own_.size()].key = 0;
+void DeviceCopy::withdraw(LocalExport& entry) {
+  if (entry.key != 0) own_[std::exchange(entry.key, 0) % own_.size()].key = 0;
 }
 
 // Returns whether anything is left.
 bool DeviceCopy::sweep() {
-  bool offering = false;
-  for (Offer& offer : offers_) {
-    if (offer.key != 0 && offer.windows == 0 && has_ended(offer.allocation)) withdraw(offer);
-    offering |= offer.key != 0;
+  bool exporting = false;
+  for (LocalExport& entry : exports_) {
+    if (entry.key != 0 && entry.exposed == 0 && has_ended(entry.allocation)) withdraw(entry);
+    exporting |= entry.key != 0;
   }
   close_mappings([&](const Mapping& mapping) {
-    return mapping.address == nullptr || !still_offered(mapping.key);
+    return mapping.address == nullptr || !still_exported(mapping.key);
   });
-  return offering || !mappings_.empty();
+  return exporting || !mappings_.empty();
 }
 
 // Null if it was tried lately, and failed.
-DeviceCopy::Mapping* DeviceCopy::map(memory::device::Device& device, const Export::Contents& origin,
-                                     uint64_t key) {
+DeviceCopy::Mapping* DeviceCopy::map(memory::device::Device& device,
+                                     const ExportSlot::Contents& origin, uint64_t key) {
   const auto known = std::find_if(mappings_.begin(), mappings_.end(), [&](const Mapping& mapping) {
     return mapping.device == &device && mapping.origin.id == origin.id &&
            mapping.origin.base == origin.base && mapping.origin.size == origin.size;
@@ -238,13 +238,13 @@ void DeviceCopy::open(Mapping& mapping) {
       static_cast<std::byte*>(mapping.device->open_handle(handle, mapping.origin.size));
 }
 
-bool DeviceCopy::over(Reading& reading, bool wait) {
+bool DeviceCopy::finished(PendingRead& pending, bool wait) {
   try {
-    if (wait) reading.copy_stream.wait();
-    return reading.copy_stream.finished();
+    if (wait) pending.copy_stream.wait();
+    return pending.copy_stream.finished();
   } catch (const Error& error) {
-    explain_once(error.what());
-    reading.failed = true;
+    log_staging_once(error.what());
+    pending.failed = true;
     return true;
   }
 }
@@ -252,30 +252,30 @@ bool DeviceCopy::over(Reading& reading, bool wait) {
 // The host may start copies, or end the channel, from its callback.
 bool DeviceCopy::report(Host& host) {
   bool any = false;
-  for (size_t left = readings_.size(); left != 0 && !readings_.empty(); --left) {
-    Reading& first = readings_.front();
-    if (!over(first, false)) break;
-    const bool done = !first.failed && still_offered(first.key);
+  for (size_t left = reads_.size(); left != 0 && !reads_.empty(); --left) {
+    PendingRead& first = reads_.front();
+    if (!finished(first, false)) break;
+    const bool done = !first.failed && still_exported(first.key);
     const uint32_t ticket = first.ticket;
     --first.mapping->copies;
-    readings_.pop_front();
+    reads_.pop_front();
     any = true;
     host.on_copied(channel_, ticket, done);
   }
-  if (readings_.empty()) ListNode<Copying>::unlink();
+  if (reads_.empty()) ListNode<CopyingTag>::unlink();
   return any;
 }
 
 void DeviceCopy::revoke_buffers() {
-  for (Offer& offer : offers_) withdraw(offer);
-  for (Reading& reading : readings_) over(reading, true);
+  for (LocalExport& entry : exports_) withdraw(entry);
+  for (PendingRead& pending : reads_) finished(pending, true);
 }
 
 void DeviceCopy::stop() {
   revoke_buffers();
-  for (; !readings_.empty(); readings_.pop_front()) --readings_.front().mapping->copies;
-  ListNode<Copying>::unlink();
-  ListNode<Holding>::unlink();
+  for (; !reads_.empty(); reads_.pop_front()) --reads_.front().mapping->copies;
+  ListNode<CopyingTag>::unlink();
+  ListNode<HoldingTag>::unlink();
   close_mappings([](const Mapping& /*mapping*/) { return true; });
 }
 

@@ -23,8 +23,8 @@ namespace weft::link::shm {
 class DeviceCopy;
 
 // Tags of the lists that a channel's device copies can stand in.
-struct Copying;
-struct Holding;
+struct CopyingTag;
+struct HoldingTag;
 
 // What the channels of one link have open on devices.
 class DeviceWork {
@@ -39,24 +39,25 @@ class DeviceWork {
  private:
   friend class DeviceCopy;
 
-  List<DeviceCopy, Copying> copying_;
-  List<DeviceCopy, Holding> holding_;  // offers or mappings
+  List<DeviceCopy, CopyingTag> copying_;
+  List<DeviceCopy, HoldingTag> holding_;  // offers or mappings
   Time next_sweep_;
 };
 
-class DeviceCopy : public ListNode<Copying>, public ListNode<Holding> {
+class DeviceCopy : public ListNode<CopyingTag>, public ListNode<HoldingTag> {
  public:
   // `peer` is the other process, or 0 if it is outside our namespace.
-  DeviceCopy(DeviceWork& work, Channel& channel, Exports& own, const Exports& peers, pid_t peer);
+  DeviceCopy(DeviceWork& work, Channel& channel, ExportSlots& own, const ExportSlots& peers,
+             pid_t peer);
   ~DeviceCopy() { stop(); }
 
-  static bool is_device_window(const wire::RemoteBuffer& window) {
-    return (window.key & kKeyBit) != 0;
+  static bool is_device_buffer(const wire::RemoteBuffer& buffer) {
+    return (buffer.key & kKeyBit) != 0;
   }
 
   // `memory` and `into` are marked.
   wire::RemoteBuffer expose_buffer(ConstBytes memory);
-  void unexpose_buffer(const wire::RemoteBuffer& window);
+  void unexpose_buffer(const wire::RemoteBuffer& buffer);
   CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket);
   void revoke_buffers();
 
@@ -69,22 +70,22 @@ class DeviceCopy : public ListNode<Copying>, public ListNode<Holding> {
   static constexpr uint64_t kKeyBit = uint64_t{1} << 63;
 
   // Our side of a slot.
-  struct Offer {
+  struct LocalExport {
     uint64_t key = 0;  // 0 while it is not published
     memory::device::Allocation allocation{};
-    size_t windows = 0;
+    size_t exposed = 0;
   };
 
   struct Mapping {
     memory::device::Device* device;
-    Export::Contents origin;
+    ExportSlot::Contents origin;
     uint64_t key;                  // under which it was last offered
     std::byte* address = nullptr;  // null if it could not be opened
     Descriptor fd;
     size_t copies = 0;
   };
 
-  struct Reading {
+  struct PendingRead {
     memory::device::CopyStream copy_stream;
     Mapping* mapping;
     uint64_t key;
@@ -92,29 +93,29 @@ class DeviceCopy : public ListNode<Copying>, public ListNode<Holding> {
     bool failed = false;
   };
 
-  Offer* publish(const memory::device::Allocation& allocation);
-  bool still_offered(uint64_t key) const;
-  Mapping* map(memory::device::Device& device, const Export::Contents& origin, uint64_t key);
+  LocalExport* publish(const memory::device::Allocation& allocation);
+  bool still_exported(uint64_t key) const;
+  Mapping* map(memory::device::Device& device, const ExportSlot::Contents& origin, uint64_t key);
   void open(Mapping& mapping);
   template <class Condition>
   void close_mappings(Condition unwanted);
-  void withdraw(Offer& offer);
+  void withdraw(LocalExport& entry);
   void hold();
   bool sweep();
-  bool over(Reading& reading, bool wait);
+  bool finished(PendingRead& pending, bool wait);
   bool report(Host& host);
-  void explain_once(const char* reason);
+  void log_staging_once(const char* reason);
 
   DeviceWork& work_;
   Channel& channel_;
-  Exports& own_;
-  const Exports& peers_;
+  ExportSlots& own_;
+  const ExportSlots& peers_;
   pid_t peer_;
   bool explained_ = false;
   uint64_t publications_ = 0;
-  std::vector<Offer> offers_;    // by slot
-  std::list<Mapping> mappings_;  // the last used comes first
-  std::list<Reading> readings_;
+  std::vector<LocalExport> exports_;  // by slot
+  std::list<Mapping> mappings_;       // the last used comes first
+  std::list<PendingRead> reads_;
 };
 
 }  // namespace weft::link::shm

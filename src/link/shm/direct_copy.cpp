@@ -20,7 +20,7 @@ constexpr Duration kLongestRevocation = 2s;
 
 }  // namespace
 
-DirectCopy::DirectCopy(Permit& own, Permit& peers, const Descriptor& socket)
+DirectCopy::DirectCopy(CmaGuard& own, CmaGuard& peers, const Descriptor& socket)
     : own_(&own),
       peers_(&peers),
       socket_(&socket),
@@ -28,12 +28,12 @@ DirectCopy::DirectCopy(Permit& own, Permit& peers, const Descriptor& socket)
 
 wire::RemoteBuffer DirectCopy::expose_buffer(ConstBytes memory) {
   if (peer_ == 0) return {};
-  windows_open_ = true;
+  has_exposed_ = true;
   return {reinterpret_cast<uintptr_t>(memory.data()), own_->revocations.load() + 1};
 }
 
 void DirectCopy::revoke_buffers() {
-  if (!std::exchange(windows_open_, false)) return;
+  if (!std::exchange(has_exposed_, false)) return;
   ++own_->revocations;
   const uint64_t copy = own_->copies.load();
   if (copy % 2 == 0) return;
@@ -45,16 +45,17 @@ void DirectCopy::revoke_buffers() {
 }
 
 template <class Call>
-bool DirectCopy::copy(const wire::RemoteBuffer& window, ConstBytes local, Call call) {
+bool DirectCopy::copy(const wire::RemoteBuffer& buffer, ConstBytes local, Call call) {
   // Once the peer is gone, its process id may be another's.
   if (peer_ == 0 || hung_up(*socket_)) return false;
-  peers_->address.store(window.address, std::memory_order_relaxed);
+  peers_->address.store(buffer.address, std::memory_order_relaxed);
   peers_->size.store(local.size(), std::memory_order_relaxed);
   ++peers_->copies;
   ssize_t copied = 0;
-  if (peers_->revocations.load() + 1 == window.key) {
+  if (peers_->revocations.load() + 1 == buffer.key) {
     const iovec own_side{const_cast<std::byte*>(local.data()), local.size()};
-    copied = call(peer_, &own_side, 1, reinterpret_cast<const iovec*>(&peers_->address), 1, 0);
+    copied =
+        call(peer_, &own_side, 1, reinterpret_cast<const iovec*>(&peers_->address), 1, 0);
   }
   const int error = copied < 0 ? errno : 0;
   ++peers_->copies;
@@ -65,7 +66,7 @@ bool DirectCopy::copy(const wire::RemoteBuffer& window, ConstBytes local, Call c
     peer_ = 0;
   }
   return copied == static_cast<ssize_t>(local.size()) &&
-         peers_->revocations.load() + 1 == window.key;
+         peers_->revocations.load() + 1 == buffer.key;
 }
 
 bool DirectCopy::read(const wire::RemoteBuffer& from, Bytes into) {

@@ -19,7 +19,7 @@ class DirectCopy {
   DirectCopy() = default;
 
   // `socket` leads to the peer, and must outlive this.
-  DirectCopy(Permit& own, Permit& peers, const Descriptor& socket);
+  DirectCopy(CmaGuard& own, CmaGuard& peers, const Descriptor& socket);
 
   wire::RemoteBuffer expose_buffer(ConstBytes memory);
   void revoke_buffers();
@@ -28,13 +28,13 @@ class DirectCopy {
 
  private:
   template <class Call>
-  bool copy(const wire::RemoteBuffer& window, ConstBytes local, Call call);
+  bool copy(const wire::RemoteBuffer& buffer, ConstBytes local, Call call);
 
-  Permit* own_ = nullptr;
-  Permit* peers_ = nullptr;
+  CmaGuard* own_ = nullptr;
+  CmaGuard* peers_ = nullptr;
   const Descriptor* socket_ = nullptr;
   pid_t peer_ = 0;  // 0 if it cannot be reached this way
-  bool windows_open_ = false;
+  bool has_exposed_ = false;
 };
 
 }  // namespace weft::link::shm

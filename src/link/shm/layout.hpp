@@ -40,15 +40,15 @@ struct Ring {
   alignas(kApart) std::atomic<uint64_t> read_position;
 
   // Seldom written, so both sides can look at these for nothing.
-  alignas(kApart) std::atomic<uint32_t> reader_away;  // 0, or 1 + the doorbell bit to ring
-  std::atomic<uint32_t> writer_asleep;                // until there is room
+  alignas(kApart) std::atomic<uint32_t> reader_parked;  // 0, or 1 + the doorbell bit to ring
+  std::atomic<uint32_t> writer_asleep;                  // until there is room
 
   alignas(kApart) std::atomic<uint32_t> filling_cost;  // what a chunk costs the writer: a CopyCost
   alignas(kApart) std::array<std::byte, kRingSize> records;
 };
 
 // One side's say over direct copies to and from its memory. See direct_copy.hpp.
-struct Permit {
+struct CmaGuard {
   alignas(kApart) std::atomic<uint64_t> revocations;
 
   // The other side's: its copies begun plus its copies ended, and the iovec of the last.
@@ -56,10 +56,10 @@ struct Permit {
   std::atomic<uintptr_t> address;
   std::atomic<size_t> size;
 };
-static_assert(offsetof(Permit, size) - offsetof(Permit, address) == offsetof(iovec, iov_len));
+static_assert(offsetof(CmaGuard, size) - offsetof(CmaGuard, address) == offsetof(iovec, iov_len));
 
 // A device allocation that one side offers to the other. See device_copy.hpp.
-struct Export {
+struct ExportSlot {
   struct Contents {
     uint64_t base;
     uint64_t size;
@@ -72,23 +72,23 @@ struct Export {
   std::atomic<uint64_t> key;  // of its windows; 0 while it is empty or changing
   Contents contents;
 };
-static_assert(sizeof(Export) == 104);
+static_assert(sizeof(ExportSlot) == 104);
 
 // A key's remainder is its slot.
-using Exports = std::array<Export, 128>;
+using ExportSlots = std::array<ExportSlot, 128>;
 
 // Shared by the two ends of a channel.
-struct Pair {
-  Permit of_dialler;
-  Permit of_listener;
+struct ChannelSegment {
+  CmaGuard dialler_guard;
+  CmaGuard listener_guard;
   Ring from_dialler;
   Ring from_listener;
-  Exports by_dialler;
-  Exports by_listener;
+  ExportSlots dialler_exports;
+  ExportSlots listener_exports;
 };
 
 // One context's, and mapped by all of its local peers.
-struct Home {
+struct EndpointSegment {
   alignas(kApart) std::atomic<uint64_t> doorbell;  // which groups of rings have woken up
   std::atomic<uint32_t> asleep;                    // the owner also needs a byte on the socket
 

@@ -30,21 +30,21 @@ class ShmLink final : public Link, private Watcher {
 
  private:
   void on_ready(uint32_t events) override;
-  void turn_away();
+  void refuse_without_descriptor();
 
   template <class... Args>
-  Connection& add_connection(Args&&... args);
+  ShmConnection& add_connection(Args&&... args);
 
-  void attend_to(ShmChannel& channel);
-  void neglect(ShmChannel& channel, Time now);
-  void attend_to_readable(unsigned bit);
-  void answer_doorbell();
-  bool feed_starved();
+  void activate(ShmChannel& channel);
+  void park(ShmChannel& channel, Time now);
+  void activate_readable(unsigned bit);
+  void on_doorbell();
+  bool unblock_writers();
 
-  Household household_;
-  List<ShmChannel, Reading> attended_;
-  std::array<List<ShmChannel, Reading>, kDoorbellBits> neglected_;
-  List<ShmChannel, Doubtful> doubtful_;  // are due a second look, soonest first
+  ShmShared shared_;
+  List<ShmChannel, PollTag> active_;
+  std::array<List<ShmChannel, PollTag>, kDoorbellBits> parked_;
+  List<ShmChannel, RecheckTag> recheck_;  // are due a second look, soonest first
   unsigned next_bit_ = 0;
   unsigned next_sweep_ = 0;
   bool asleep_ = false;
@@ -54,7 +54,7 @@ class ShmLink final : public Link, private Watcher {
   Descriptor reservation_;
   Descriptor listener_;
   Descriptor spare_;  // given up to turn a caller away when descriptors run out
-  tsl::robin_pg_map<const Connection*, std::unique_ptr<Connection>> connections_;
+  tsl::robin_pg_map<const ShmConnection*, std::unique_ptr<ShmConnection>> connections_;
 };
 
 }  // namespace weft::link::shm
