@@ -16,14 +16,14 @@ void find_symbol(void* handle, const char* name, Function& function) {
   function = reinterpret_cast<Function>(handle == nullptr ? nullptr : dlsym(handle, name));
 }
 
-Library open_library() {
+VerbsApi open_library() {
   void* verbs = dlopen("libibverbs.so.1", RTLD_NOW);
   if (verbs == nullptr) throw Error(ENOENT, fmt::format("cannot load rdma-core: {}", dlerror()));
   const auto require = [verbs](const char* name, auto& function) {
     find_symbol(verbs, name, function);
     if (function == nullptr) throw Error(ENOENT, fmt::format("libibverbs.so.1 lacks {}", name));
   };
-  Library result{};
+  VerbsApi result{};
   require("ibv_get_device_list", result.get_device_list);
   require("ibv_free_device_list", result.free_device_list);
   require("ibv_open_device", result.open_device);
@@ -63,56 +63,56 @@ Library open_library() {
 
 }  // namespace
 
-const Library& library() {
-  static const Library opened = open_library();
+const VerbsApi& library() {
+  static const VerbsApi opened = open_library();
   return opened;
 }
 
 void check(int result, std::string_view action) {
   if (result == 0) return;
   if (result > 0) errno = result;
-  fail_to_make(action);
+  throw_verbs_error(action);
 }
 
-void fail_to_make(std::string_view action) {
+void throw_verbs_error(std::string_view action) {
   if (errno == 0) errno = EIO;  // some drivers do not say
   throw_errno(action);
 }
 
 template <class Object>
-void Destroy::call(int (*destroy)(Object*), Object* object, const char* what) const {
+void VerbsDeleter::call(int (*destroy)(Object*), Object* object, const char* what) const {
   if (fork_generation_.inherited()) return;
   if (const int result = destroy(object); result != 0) {
     log::warn("verbs: destroying {}: {}", what, errno_text(result > 0 ? result : errno));
   }
 }
 
-void Destroy::operator()(ibv_context* context) const {
+void VerbsDeleter::operator()(ibv_context* context) const {
   call(library().close_device, context, "a device's context");
 }
 
-void Destroy::operator()(ibv_pd* domain) const {
-  call(library().dealloc_pd, domain, "a protection domain");
+void VerbsDeleter::operator()(ibv_pd* pd) const {
+  call(library().dealloc_pd, pd, "a protection domain");
 }
 
-void Destroy::operator()(ibv_mr* region) const {
+void VerbsDeleter::operator()(ibv_mr* region) const {
   call(library().dereg_mr, region, "a registration");
 }
 
-void Destroy::operator()(ibv_ah* handle) const {
+void VerbsDeleter::operator()(ibv_ah* handle) const {
   call(library().destroy_ah, handle, "an address handle");
 }
 
-void Destroy::operator()(ibv_comp_channel* channel) const {
+void VerbsDeleter::operator()(ibv_comp_channel* channel) const {
   call(library().destroy_comp_channel, channel, "a completion channel");
 }
 
-void Destroy::operator()(ibv_cq* queue) const {
+void VerbsDeleter::operator()(ibv_cq* queue) const {
   call(library().destroy_cq, queue, "a completion queue");
 }
 
-void Destroy::operator()(ibv_qp* pair) const {
-  call(library().destroy_qp, pair, "a queue pair");
+void VerbsDeleter::operator()(ibv_qp* qp) const {
+  call(library().destroy_qp, qp, "a queue pair");
 }
 
 }  // namespace weft::link::verbs

@@ -18,7 +18,7 @@ namespace weft::link::verbs {
 // EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE, which the headers of rdma-core 44 lack.
 inline constexpr uint32_t kEfaCanWrite = 1 << 3;
 
-struct Library {
+struct VerbsApi {
   decltype(&ibv_get_device_list) get_device_list;
   decltype(&ibv_free_device_list) free_device_list;
   decltype(&ibv_open_device) open_device;
@@ -56,21 +56,21 @@ struct Library {
 };
 
 // Opens them at the first call, for good. Throws Error.
-const Library& library();
+const VerbsApi& library();
 
 // For the calls that return an errno, or -1 and set it. Throws Error with "ACTION: errno's text".
 void check(int result, std::string_view action);
 
 // Does nothing in a forked child, where it would destroy the parent's object.
-class Destroy {
+class VerbsDeleter {
  public:
   void operator()(ibv_context* context) const;
-  void operator()(ibv_pd* domain) const;
+  void operator()(ibv_pd* pd) const;
   void operator()(ibv_mr* region) const;
   void operator()(ibv_ah* handle) const;
   void operator()(ibv_comp_channel* channel) const;
   void operator()(ibv_cq* queue) const;
-  void operator()(ibv_qp* pair) const;
+  void operator()(ibv_qp* qp) const;
 
  private:
   template <class Object>
@@ -80,15 +80,15 @@ class Destroy {
 };
 
 template <class Object>
-using Owned = std::unique_ptr<Object, Destroy>;
+using VerbsPtr = std::unique_ptr<Object, VerbsDeleter>;
 
-[[noreturn]] void fail_to_make(std::string_view action);
+[[noreturn]] void throw_verbs_error(std::string_view action);
 
 // Takes what a call has just made. If that is null, throws Error with errno.
 template <class Object>
-Owned<Object> own(Object* object, std::string_view action) {
-  if (object == nullptr) fail_to_make(action);
-  return Owned<Object>(object);
+VerbsPtr<Object> own(Object* object, std::string_view action) {
+  if (object == nullptr) throw_verbs_error(action);
+  return VerbsPtr<Object>(object);
 }
 
 // A descriptor of the library's, which a forked child closes like Weft's own. A child that kept it

@@ -11,25 +11,25 @@ uint32_t qkey_for(const LinkOptions& options) {
 
 }  // namespace
 
-Equipment::Equipment(Host& host, const LinkOptions& options, Mailbox::Service service)
+VerbsResources::VerbsResources(Host& host, const LinkOptions& options, DatagramQp::Service service)
     : device(options.device),
-      copy_slots(*device, statistics),
-      mailbox(*device, host.poller(), service, qkey_for(options)) {}
+      rdma_slots(*device, statistics),
+      qp(*device, host.poller(), service, qkey_for(options)) {}
 
-Route Equipment::route_to(const wire::Address& context) const {
+RemoteQp VerbsResources::resolve(const wire::Address& context) const {
   HandleRef handle = device->handles().get(context);
-  const Destination destination{handle->handle.get(), context.queue_pair, context.qkey};
+  const DatagramAddress destination{handle->handle.get(), context.queue_pair, context.qkey};
   return {std::move(handle), destination};
 }
 
-Letter* Equipment::send_signed(const Route& route, ConstBytes packet) {
-  if (mailbox.free_letters() == 0) return nullptr;
-  std::byte* bytes = mailbox.next_letter().bytes;
+SendSlot* VerbsResources::send_with_source(const RemoteQp& remote, ConstBytes packet) {
+  if (qp.free_slots() == 0) return nullptr;
+  std::byte* bytes = qp.next_slot().bytes;
   copy_bytes(bytes, packet.data(), packet.size());
-  store(bytes + packet.size(), mailbox.address());
-  Letter& letter = mailbox.send(route.destination, packet.size() + sizeof(wire::Address), 0);
-  letter.handle = route.handle;
-  return &letter;
+  store(bytes + packet.size(), qp.address());
+  SendSlot& slot = qp.send(remote.destination, packet.size() + sizeof(wire::Address), 0);
+  slot.handle = remote.handle;
+  return &slot;
 }
 
 }  // namespace weft::link::verbs

@@ -9,25 +9,25 @@
 namespace weft::link::verbs {
 
 // A context of another endpoint, as the device knows it.
-struct Route {
+struct RemoteQp {
   HandleRef handle;
-  Destination destination;
+  DatagramAddress destination;
 };
 
 // What the channels of one verbs link share. It outlives them.
-struct Equipment {
+struct VerbsResources {
   // These two throw Error.
-  Equipment(Host& host, const LinkOptions& options, Mailbox::Service service);
-  Route route_to(const wire::Address& context) const;
+  VerbsResources(Host& host, const LinkOptions& options, DatagramQp::Service service);
+  RemoteQp resolve(const wire::Address& context) const;
 
   // A completion does not tell the sender's qkey. So a packet that may find no channel, and then
   // needs an answer, is sent with our address after it. Null if no buffer is free.
-  Letter* send_signed(const Route& route, ConstBytes packet);
+  SendSlot* send_with_source(const RemoteQp& remote, ConstBytes packet);
 
   std::shared_ptr<Device> device;
-  Statistics statistics;
-  CopySlots copy_slots;
-  Mailbox mailbox;
+  VerbsStats statistics;
+  RdmaSlots rdma_slots;
+  DatagramQp qp;
 };
 
 }  // namespace weft::link::verbs

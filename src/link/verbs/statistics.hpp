@@ -5,7 +5,7 @@
 namespace weft::link::verbs {
 
 // What one context has done beyond reliable::Statistics. docs/verbs.md explains them.
-struct Statistics {
+struct VerbsStats {
   uint64_t read_bytes = 0;
   uint64_t written_bytes = 0;
   uint64_t failed_copies = 0;

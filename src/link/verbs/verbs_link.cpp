@@ -14,12 +14,12 @@ constexpr Duration kKeepSpareBlocks = 200ms;
 }  // namespace
 
 VerbsLink::VerbsLink(const LinkTraits& traits, Host& its_host, const LinkOptions& options,
-                     Mailbox::Service service, packet::ChannelTable::Factory factory)
+                     DatagramQp::Service service, packet::ChannelTable::Factory factory)
     : Link(traits),
-      Equipment(its_host, options, service),
+      VerbsResources(its_host, options, service),
       PacketShared(*this, its_host, options),
       channels_(*this, std::move(factory)) {
-  set_address(mailbox.address());
+  set_address(qp.address());
   set_busy(true);  // a poll that finds nothing makes no system call
 }
 
@@ -39,7 +39,7 @@ VerbsLink::~VerbsLink() {
 Channel* VerbsLink::connect(const wire::Name& peer, const wire::SessionState& state,
                             Duration timeout) {
   if (!peer.address.verbs()) return nullptr;
-  if (const char* reason = mailbox.breakage()) throw Error(EIO, reason);
+  if (const char* reason = qp.failure()) throw Error(EIO, reason);
   if (const std::string port = device->port_error(); !port.empty()) throw Error(ENETDOWN, port);
   return channels_.connect(peer, state, timeout);
 }
@@ -48,23 +48,23 @@ void VerbsLink::run_timers(Time time) {
   now = time;
   device->registrations().collect(now);
   if (now - last_traffic > kKeepSpareBlocks) reliable_state.blocks.trim(0);
-  if (!broken_ && mailbox.breakage() != nullptr) {
+  if (!broken_ && qp.failure() != nullptr) {
     const CallbackScope scope(*this);
-    on_breakage();
-    wind_up();
+    on_failure();
+    finish_poll();
   }
   if (timers.next() > now) return;
   poll();  // what has arrived may be what a timer waits for
   const CallbackScope scope(*this);
   channels_.run_timers();
-  wind_up();
+  finish_poll();
 }
 
 Time VerbsLink::prepare_to_sleep(Time time) {
   const bool idle = channels_.prepare_to_sleep(time);
-  mailbox.flush();
-  if (!idle || has_work() || (!broken_ && mailbox.breakage() != nullptr)) return now;
-  Time next = std::min(timers.next(), mailbox.completions().prepare_to_sleep(now));
+  qp.flush();
+  if (!idle || has_work() || (!broken_ && qp.failure() != nullptr)) return now;
+  Time next = std::min(timers.next(), qp.completions().prepare_to_sleep(now));
   if (reliable_state.blocks.free_count() != 0) next = std::min(next, now + 2 * kKeepSpareBlocks);
   next = std::min(next, device->registrations().next_collection());
   return std::max(next, now);
@@ -81,7 +81,7 @@ bool VerbsLink::on_unknown_sender(const ibv_wc& completion, const wire::PacketHe
   const auto source = load<wire::Address>(rest.data());
   if (!source.verbs() || !source.complete() || source.queue_pair != completion.src_qp) return false;
   try {
-    const auto reply = [&](ConstBytes answer) { send_reply(route_to(source), answer); };
+    const auto reply = [&](ConstBytes answer) { send_reply(resolve(source), answer); };
     return packet::admit(*this, channels_, {source, reply}, header, packet);
   } catch (const std::exception& error) {
     log::warn("verbs: cannot answer {}: {}", source.text(), error.what());
@@ -91,7 +91,7 @@ bool VerbsLink::on_unknown_sender(const ibv_wc& completion, const wire::PacketHe
 
 void VerbsLink::on_receive_error(const ibv_wc& completion) {
   if (completion.status != IBV_WC_WR_FLUSH_ERR && completion.status != kNotPosted) {
-    mailbox.take_arrival(completion);
+    qp.take_received(completion);
     ++reliable_state.statistics.dropped_datagrams;
     const std::string text = "a receive failed: " + device->explain(completion);
     log::warn("verbs: {}", text);
@@ -100,14 +100,14 @@ void VerbsLink::on_receive_error(const ibv_wc& completion) {
     return;
   }
   if (broken_) return;
-  mailbox.break_down(device->explain(completion));
-  on_breakage();
+  qp.fail(device->explain(completion));
+  on_failure();
 }
 
-void VerbsLink::on_breakage() {
+void VerbsLink::on_failure() {
   broken_ = true;
-  log::warn("verbs: {} can reach no other host any more: {}", name.text(), mailbox.breakage());
-  channels_.fail_all(Error(EIO, mailbox.breakage()));
+  log::warn("verbs: {} can reach no other host any more: {}", name.text(), qp.failure());
+  channels_.fail_all(Error(EIO, qp.failure()));
 }
 
 }  // namespace weft::link::verbs

@@ -8,7 +8,7 @@
 
 namespace weft::link::verbs {
 
-class VerbsLink : public Link, protected Equipment, protected packet::PacketShared {
+class VerbsLink : public Link, protected VerbsResources, protected packet::PacketShared {
  public:
   ~VerbsLink() override;
 
@@ -23,15 +23,17 @@ class VerbsLink : public Link, protected Equipment, protected packet::PacketShar
  protected:
   // Throws Error. The host's poller must outlive the link.
   VerbsLink(const LinkTraits& traits, Host& its_host, const LinkOptions& options,
-            Mailbox::Service service, packet::ChannelTable::Factory factory);
+            DatagramQp::Service service, packet::ChannelTable::Factory factory);
 
   template <class Derived, class Shared>
   std::unique_ptr<Derived> make_channel(Shared& own, uint64_t id) {
     return std::make_unique<Derived>(static_cast<PacketShared&>(*this),
-                                     static_cast<Equipment&>(*this), own, id);
+                                     static_cast<VerbsResources&>(*this), own, id);
   }
 
-  virtual void send_reply(const Route& route, ConstBytes packet) { send_signed(route, packet); }
+  virtual void send_reply(const RemoteQp& remote, ConstBytes packet) {
+    send_with_source(remote, packet);
+  }
 
   // Whether poll has work that no completion will announce.
   virtual bool has_work() const { return false; }
@@ -43,16 +45,16 @@ class VerbsLink : public Link, protected Equipment, protected packet::PacketShar
   void on_receive_error(const ibv_wc& completion);
 
   // The end of a poll.
-  void wind_up() {
+  void finish_poll() {
     if (!pending.empty()) channels_.serve_pending();
-    mailbox.flush();
-    mailbox.restock();
+    qp.flush();
+    qp.repost_receives();
   }
 
   packet::ChannelTable channels_;  // a derived link clears it before its own members go
 
  private:
-  [[gnu::cold]] void on_breakage();
+  [[gnu::cold]] void on_failure();
 
   bool broken_ = false;  // and the channels have been told
   ForkGeneration fork_generation_;

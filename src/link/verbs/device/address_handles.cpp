@@ -9,11 +9,11 @@
 
 namespace weft::link::verbs {
 
-ibv_ah_attr AddressHandles::route_to(const wire::Address& peer) const {
-  ibv_ah_attr route = own_end_;
-  route.grh.dgid = load<ibv_gid>(peer.host.data());
-  route.dlid = peer.port;
-  return route;
+ibv_ah_attr AddressHandles::ah_attr_for(const wire::Address& peer) const {
+  ibv_ah_attr attributes = own_end_;
+  attributes.grh.dgid = load<ibv_gid>(peer.host.data());
+  attributes.dlid = peer.port;
+  return attributes;
 }
 
 HandleRef AddressHandles::get(const wire::Address& peer) {
@@ -28,13 +28,13 @@ HandleRef AddressHandles::get(const wire::Address& peer) {
 }
 
 HandleRef AddressHandles::make(const wire::Address& port) {
-  ibv_ah_attr route = route_to(port);
-  ibv_ah* made = library().create_ah(domain_, &route);
+  ibv_ah_attr ah_attr = ah_attr_for(port);
+  ibv_ah* made = library().create_ah(pd_, &ah_attr);
   if (made == nullptr && errno == ENOMEM) {
     const size_t before = by_port_.size();
     newest_ = {};
     errno = ENOMEM;
-    if (by_port_.size() < before) made = library().create_ah(domain_, &route);
+    if (by_port_.size() < before) made = library().create_ah(pd_, &ah_attr);
   }
   if (made == nullptr && errno == ENOMEM) {
     throw Error(ENOMEM, fmt::format("no address handle for {}: the device's table is full, and "
@@ -49,7 +49,7 @@ HandleRef AddressHandles::make(const wire::Address& port) {
             "no address handle for {}: ibv_create_ah: {}{}", port.host_text(), errno_text(code),
             efa_ && code == EINVAL ? "; is it an EFA device in the same availability zone?" : ""));
   }
-  AddressHandle fresh{Owned<ibv_ah>(made)};
+  AddressHandle fresh{VerbsPtr<ibv_ah>(made)};
   if (efa_) {
     efadv_ah_attr attributes{};
     check(library().efa_query_ah(made, &attributes, sizeof attributes), "efadv_query_ah");

@@ -13,7 +13,7 @@ namespace weft::link::verbs {
 
 // The way to one port of another host.
 struct AddressHandle {
-  Owned<ibv_ah> handle;
+  VerbsPtr<ibv_ah> handle;
   uint16_t number = 0;  // on EFA, how completions name it
 };
 using HandleRef = std::shared_ptr<const AddressHandle>;
@@ -23,10 +23,10 @@ using HandleRef = std::shared_ptr<const AddressHandle>;
 class AddressHandles {
  public:
   // `own_end` has the local port and GID index.
-  AddressHandles(ibv_pd* domain, const ibv_ah_attr& own_end, bool efa)
-      : domain_(domain), own_end_(own_end), efa_(efa) {}
+  AddressHandles(ibv_pd* pd, const ibv_ah_attr& own_end, bool efa)
+      : pd_(pd), own_end_(own_end), efa_(efa) {}
 
-  ibv_ah_attr route_to(const wire::Address& peer) const;
+  ibv_ah_attr ah_attr_for(const wire::Address& peer) const;
 
   // Throws Error: ENOMEM if the device's table is full.
   HandleRef get(const wire::Address& peer);
@@ -34,7 +34,7 @@ class AddressHandles {
  private:
   HandleRef make(const wire::Address& port);
 
-  ibv_pd* domain_;
+  ibv_pd* pd_;
   ibv_ah_attr own_end_;
   bool efa_;
   std::recursive_mutex mutex_;  // a last reference may be dropped under it

@@ -12,12 +12,12 @@
 namespace weft::link::verbs {
 namespace {
 
-constexpr uint32_t kAmazon = 0x1d0f;
-constexpr size_t kUsualInline = 128;
+constexpr uint32_t kAmazonVendorId = 0x1d0f;
+constexpr size_t kDefaultInline = 128;
 constexpr size_t kLeastDepth = 32;
 
 efadv_device_attr query_efa(ibv_context* context) {
-  const Library& calls = library();
+  const VerbsApi& calls = library();
   if (calls.efa_query_device == nullptr || calls.efa_query_ah == nullptr ||
       calls.efa_create_qp_ex == nullptr || calls.efa_create_cq == nullptr ||
       calls.qp_to_qp_ex == nullptr) {
@@ -33,7 +33,7 @@ efadv_device_attr query_efa(ibv_context* context) {
 Capabilities::Capabilities(ibv_context* context, uint8_t number, const Settings& settings) {
   check(library().query_device(context, &device), "ibv_query_device");
   check(library().query_port(context, number, &port), "ibv_query_port");
-  efa = device.vendor_id == kAmazon;
+  efa = device.vendor_id == kAmazonVendorId;
   auto most_sends = static_cast<size_t>(device.max_qp_wr);
   size_t most_receives = most_sends;
   if (efa) {
@@ -52,7 +52,7 @@ Capabilities::Capabilities(ibv_context* context, uint8_t number, const Settings&
     }
     reads = writes = device.max_qp_rd_atom > 0 && device.max_qp_init_rd_atom > 0;
     packet_size = size_t{128} << port.active_mtu;
-    inline_size = kUsualInline;
+    inline_size = kDefaultInline;
     copy_size = std::min<size_t>(port.max_msg_sz, 1024 * kMiB);
   }
   if (copy_size == 0) reads = writes = false;
@@ -69,7 +69,7 @@ Capabilities::Capabilities(ibv_context* context, uint8_t number, const Settings&
 }
 
 size_t Capabilities::buffer_size() const {
-  const size_t size = efa ? packet_size + kSignature : kRouteHeader + kMostMtu;
+  const size_t size = efa ? packet_size + kSourceGidSize : kGrhSize + kMostMtu;
   return (size + kCacheLine - 1) / kCacheLine * kCacheLine;
 }
 

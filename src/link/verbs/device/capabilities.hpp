@@ -9,10 +9,10 @@
 namespace weft::link::verbs {
 
 // What a UD queue pair puts before each payload that it receives.
-inline constexpr size_t kRouteHeader = 40;
+inline constexpr size_t kGrhSize = 40;
 
 // What follows a datagram on EFA, whose route header is blank: the sender's GID.
-inline constexpr size_t kSignature = sizeof(ibv_gid);
+inline constexpr size_t kSourceGidSize = sizeof(ibv_gid);
 
 // The MTUs of other devices than EFA that the link works with.
 inline constexpr size_t kLeastMtu = 1024;
@@ -26,7 +26,7 @@ struct Capabilities {
   // Throws Error if a query fails, or if the device is of no use to the link.
   Capabilities(ibv_context* context, uint8_t number, const Settings& settings);
 
-  size_t datagram_size() const { return efa ? packet_size - kRouteHeader : packet_size; }
+  size_t datagram_size() const { return efa ? packet_size - kGrhSize : packet_size; }
   size_t buffer_size() const;  // for a packet, from any peer
   size_t pinned_per_context() const { return (send_depth + receive_depth) * buffer_size(); }
 

@@ -13,7 +13,7 @@ namespace {
 
 constexpr uint8_t kHopLimit = 64;
 
-Owned<ibv_context> open_by_name(const std::string& name) {
+VerbsPtr<ibv_context> open_by_name(const std::string& name) {
   const DeviceList devices;
   for (ibv_device* device : devices.all()) {
     if (name == device->name) return own(library().open_device(device), "ibv_open_device");
@@ -64,7 +64,7 @@ DeviceList::DeviceList() {
   int count = 0;
   ibv_device** list = library().get_device_list(&count);
   if (list == nullptr && errno == ENOSYS) throw Error(ENODEV, "the kernel has no RDMA device");
-  if (list == nullptr) fail_to_make("ibv_get_device_list");
+  if (list == nullptr) throw_verbs_error("ibv_get_device_list");
   all_ = {list, static_cast<size_t>(count)};
 }
 
@@ -80,10 +80,10 @@ Device::Device(const net::NetworkInterface& port, const wire::Address& gid,
       events_(context(), port.rdma->number),
       port_(port.rdma->number),
       address_(gid),
-      can_(context(), port_, settings),
-      domain_(own(library().alloc_pd(context()), "ibv_alloc_pd")),
-      handles_(domain(), own_end(port, gid), can_.efa),
-      registrations_(domain(), settings) {}
+      caps_(context(), port_, settings),
+      pd_(own(library().alloc_pd(context()), "ibv_alloc_pd")),
+      handles_(pd(), own_end(port, gid), caps_.efa),
+      registrations_(pd(), settings) {}
 
 std::string Device::port_error() const {
   ibv_port_attr now{};
@@ -98,7 +98,7 @@ std::string Device::explain(const ibv_wc& completion) const {
                          ? "the driver refused to post or poll: " +
                                errno_text(static_cast<int>(completion.vendor_err))
                          : fmt::format("{} (completion status {}, vendor error {})",
-                                       meaning_of(completion, can_.efa),
+                                       meaning_of(completion, caps_.efa),
                                        static_cast<int>(completion.status), completion.vendor_err);
   if (const std::string port = port_error(); !port.empty()) text += ", and " + port;
   return text;

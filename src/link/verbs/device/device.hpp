@@ -37,10 +37,10 @@ class Device {
   Device(const net::NetworkInterface& port, const wire::Address& gid, const Settings& settings);
 
   ibv_context* context() const { return context_.get(); }
-  ibv_pd* domain() const { return domain_.get(); }
+  ibv_pd* pd() const { return pd_.get(); }
   uint8_t port() const { return port_; }
   const wire::Address& address() const { return address_; }  // with no queue pair
-  const Capabilities& can() const { return can_; }
+  const Capabilities& can() const { return caps_; }
   DeviceEvents& events() { return events_; }
   AddressHandles& handles() { return handles_; }
   Registrations& registrations() { return registrations_; }
@@ -52,13 +52,13 @@ class Device {
   std::string explain(const ibv_wc& completion) const;
 
  private:
-  Owned<ibv_context> context_;
+  VerbsPtr<ibv_context> context_;
   LentDescriptor commands_;
   DeviceEvents events_;
   uint8_t port_;
   wire::Address address_;
-  Capabilities can_;
-  Owned<ibv_pd> domain_;
+  Capabilities caps_;
+  VerbsPtr<ibv_pd> pd_;
   AddressHandles handles_;
   Registrations registrations_;
 };

@@ -12,7 +12,7 @@ namespace weft::link::verbs {
 namespace {
 
 // Null for the events that need no word.
-const char* news_of_port(ibv_event_type event) {
+const char* port_event_text(ibv_event_type event) {
   switch (event) {
     case IBV_EVENT_PORT_ERR:
       return "has gone down";
@@ -45,9 +45,9 @@ void DeviceEvents::take_one() {
     failure_ = "the device has reported a fatal error";
   } else if (event.event_type == IBV_EVENT_CQ_ERR) {
     failure_ = "the device has reported that a completion queue is broken";
-  } else if (const char* news = news_of_port(event.event_type)) {
+  } else if (const char* text = port_event_text(event.event_type)) {
     if (event.element.port_num != port_) return;
-    log::warn("verbs: port {} of {} {}", port_, context_->device->name, news);
+    log::warn("verbs: port {} of {} {}", port_, context_->device->name, text);
   }
 }
 

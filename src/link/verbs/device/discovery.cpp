@@ -71,9 +71,9 @@ unsigned prefix_of(const wire::Address& gid, std::span<const net::NetworkInterfa
 // A table has up to a thousand entries, each a system call to read, and gaps where addresses were
 // removed. One call lists those in use. Without it, all must be tried.
 std::vector<ibv_gid_entry> read_gids(ibv_context* context, uint8_t number,
-                                     const Capabilities& can) {
-  const auto length = static_cast<uint32_t>(can.port.gid_tbl_len);
-  std::vector<ibv_gid_entry> entries(size_t{length} * can.device.phys_port_cnt);
+                                     const Capabilities& caps) {
+  const auto length = static_cast<uint32_t>(caps.port.gid_tbl_len);
+  std::vector<ibv_gid_entry> entries(size_t{length} * caps.device.phys_port_cnt);
   const auto query = library().query_gid_table;
   const ssize_t count =
       query == nullptr ? -1 : query(context, entries.data(), entries.size(), 0, sizeof entries[0]);
@@ -94,12 +94,12 @@ std::vector<ibv_gid_entry> read_gids(ibv_context* context, uint8_t number,
 
 // Best first: RoCE v2 can be routed and v1 cannot, and IPv4 comes first as it does for UDP.
 std::vector<net::InterfaceAddress> gids_of(ibv_context* context, uint8_t number,
-                                           const Capabilities& can,
+                                           const Capabilities& caps,
                                            std::span<const net::NetworkInterface> interfaces) {
-  const ibv_port_attr& port = can.port;
+  const ibv_port_attr& port = caps.port;
   const bool roce = port.link_layer == IBV_LINK_LAYER_ETHERNET;
   std::vector<std::pair<std::tuple<bool, bool, bool, int>, net::InterfaceAddress>> ranked;
-  for (const ibv_gid_entry& entry : read_gids(context, number, can)) {
+  for (const ibv_gid_entry& entry : read_gids(context, number, caps)) {
     const auto index = static_cast<int>(entry.gid_index);
     const wire::Address address{wire::Address::Kind::kVerbs, roce ? uint16_t{0} : port.lid,
                                 load<decltype(wire::Address::host)>(&entry.gid)};
@@ -120,26 +120,27 @@ std::vector<net::InterfaceAddress> gids_of(ibv_context* context, uint8_t number,
 net::NetworkInterface describe_port(ibv_context* context, uint8_t number, const std::string& name,
                                     const Settings& settings,
                                     std::span<const net::NetworkInterface> interfaces) {
-  const Capabilities can(context, number, settings);
-  if (can.port.state != IBV_PORT_ACTIVE) throw Error(ENETDOWN, "its port is down");
-  if (can.pinned_per_context() > pinning_limit()) {
+  const Capabilities caps(context, number, settings);
+  if (caps.port.state != IBV_PORT_ACTIVE) throw Error(ENETDOWN, "its port is down");
+  if (caps.pinned_per_context() > pinning_limit()) {
     throw Error(ENOMEM, fmt::format("an endpoint pins {} KiB (FI_WEFT_VERBS_QUEUE), and {}",
-                                    can.pinned_per_context() / kKiB, pinning_limit_text()));
+                                    caps.pinned_per_context() / kKiB, pinning_limit_text()));
   }
-  const bool roce = can.port.link_layer == IBV_LINK_LAYER_ETHERNET;
-  net::NetworkInterface port{.name = name,
-                             .mtu = can.packet_size,
-                             .up = true,
-                             .addresses = gids_of(context, number, can, interfaces),
-                             .link_type = can.efa ? "EFA" : (roce ? "RoCE" : "InfiniBand"),
-                             .speed = speed_of(can.port),
-                             .device = hardware_of(*context->device, can.device),
-                             .rdma = net::RdmaPort{.device = context->device->name,
-                                                   .number = number,
-                                                   .kind = can.efa ? "efa" : (roce ? "roce" : "ib"),
-                                                   .datagram_size = can.datagram_size(),
-                                                   .send_depth = can.send_depth,
-                                                   .receive_depth = can.receive_depth}};
+  const bool roce = caps.port.link_layer == IBV_LINK_LAYER_ETHERNET;
+  net::NetworkInterface port{
+      .name = name,
+      .mtu = caps.packet_size,
+      .up = true,
+      .addresses = gids_of(context, number, caps, interfaces),
+      .link_type = caps.efa ? "EFA" : (roce ? "RoCE" : "InfiniBand"),
+      .speed = speed_of(caps.port),
+      .device = hardware_of(*context->device, caps.device),
+      .rdma = net::RdmaPort{.device = context->device->name,
+                            .number = number,
+                            .kind = caps.efa ? "efa" : (roce ? "roce" : "ib"),
+                            .datagram_size = caps.datagram_size(),
+                            .send_depth = caps.send_depth,
+                            .receive_depth = caps.receive_depth}};
   if (port.addresses.empty()) throw Error(EADDRNOTAVAIL, "its port has no GID");
   port.link_address = port.addresses[0].address.host_text();
   return port;
@@ -147,7 +148,7 @@ net::NetworkInterface describe_port(ibv_context* context, uint8_t number, const 
 
 void survey_device(ibv_device* device, const Settings& settings,
                    std::span<const net::NetworkInterface> interfaces, Survey& into) {
-  const Owned<ibv_context> context = own(library().open_device(device), "ibv_open_device");
+  const VerbsPtr<ibv_context> context = own(library().open_device(device), "ibv_open_device");
   ibv_device_attr attributes{};
   check(library().query_device(context.get(), &attributes), "ibv_query_device");
   for (unsigned number = 1; number <= attributes.phys_port_cnt; ++number) {

@@ -21,15 +21,15 @@ std::optional<memory::device::Allocation> allocation_at(const void* marked) {
 }
 
 // A dmabuf needs a file descriptor, too.
-bool may_pass(int failure) {
+bool is_transient(int failure) {
   return memory::is_shortage(failure) || failure == EMFILE || failure == ENFILE;
 }
 
 }  // namespace
 
-struct DeviceRegions::DeviceRegion final : Region, ListNode<> {
-  DeviceRegion(DeviceRegions& all, Owned<ibv_mr> made, const memory::RegistrationRequest& asked)
-      : Region(std::move(made)), owner(all), request(asked) {
+struct DeviceRegions::DeviceRegion final : VerbsMr, ListNode<> {
+  DeviceRegion(DeviceRegions& all, VerbsPtr<ibv_mr> made, const memory::RegistrationRequest& asked)
+      : VerbsMr(std::move(made)), owner(all), request(asked) {
     const std::lock_guard lock(owner.mutex_);
     owner.regions_.push_back(*this);
     owner.any_ = true;
@@ -50,7 +50,7 @@ memory::RegistrationCache::Reference DeviceRegions::acquire(memory::Registration
   Device& device = Device::of(bytes.data());
   const auto allocation = allocation_at(bytes.data());
   if (!allocation || allocation->kind != memory::device::Kind::kDevice) {
-    announce(device, "staging", "managed memory moves, so a NIC cannot hold it");
+    log_method(device, "staging", "managed memory moves, so a NIC cannot hold it");
     return {};
   }
   const memory::RegistrationRequest request{.range = memory::Range::of(bytes.data(), bytes.size()),
@@ -60,22 +60,22 @@ memory::RegistrationCache::Reference DeviceRegions::acquire(memory::Registration
   const AllocationName name{&device, allocation->id};
   if (const std::lock_guard lock(mutex_); refused_.contains(name)) return {};
   const auto make_region = [&](memory::Range range) {
-    return std::make_unique<DeviceRegion>(*this, register_either_way(device, range, access),
+    return std::make_unique<DeviceRegion>(*this, register_device_memory(device, range, access),
                                           request);
   };
   try {
     return making_room([&] { return cache.acquire(request, make_region); });
   } catch (const Error& error) {
-    announce(device, "staging", error.what());
+    log_method(device, "staging", error.what());
     const std::lock_guard lock(mutex_);
     if (refused_.size() == kMostRefusalsKept) refused_.clear();
-    if (allocation->id != 0 && !may_pass(error.code())) refused_.insert(name);
+    if (allocation->id != 0 && !is_transient(error.code())) refused_.insert(name);
     return {};
   }
 }
 
-Owned<ibv_mr> DeviceRegions::register_either_way(Device& device, memory::Range range,
-                                                 unsigned access) {
+VerbsPtr<ibv_mr> DeviceRegions::register_device_memory(Device& device, memory::Range range,
+                                                       unsigned access) {
   void* address = memory::device::unmarked(range.address());
   std::string reason;
   int code = 0;
@@ -84,32 +84,32 @@ Owned<ibv_mr> DeviceRegions::register_either_way(Device& device, memory::Range r
       throw Error(EOPNOTSUPP, "libibverbs is too old to have ibv_reg_dmabuf_mr");
     }
     const memory::device::Dmabuf dmabuf = device.export_dmabuf(address, range.size());
-    Owned<ibv_mr> region(library().reg_dmabuf_mr(domain_, dmabuf.offset, range.size(),
-                                                 reinterpret_cast<uintptr_t>(address),
-                                                 dmabuf.fd.get(), static_cast<int>(access)));
+    VerbsPtr<ibv_mr> region(library().reg_dmabuf_mr(pd_, dmabuf.offset, range.size(),
+                                                    reinterpret_cast<uintptr_t>(address),
+                                                    dmabuf.fd.get(), static_cast<int>(access)));
     if (!region) throw_errno("ibv_reg_dmabuf_mr");
-    announce(device, "dmabuf", "the NIC takes it");
+    log_method(device, "dmabuf", "the NIC takes it");
     return region;
   } catch (const Error& error) {
     reason = error.what();
     code = error.code();
   }
-  Owned<ibv_mr> region(library().reg_mr(domain_, address, range.size(), static_cast<int>(access)));
+  VerbsPtr<ibv_mr> region(library().reg_mr(pd_, address, range.size(), static_cast<int>(access)));
   if (!region) {
     const int second = errno;
     // A shortage either way makes the cache evict, and try again.
-    throw Error(may_pass(code) ? code : second,
+    throw Error(is_transient(code) ? code : second,
                 fmt::format("{}; ibv_reg_mr, for peer memory: {}", reason, errno_text(second)));
   }
-  announce(device, "peer memory", reason);
+  log_method(device, "peer memory", reason);
   return region;
 }
 
-void DeviceRegions::announce(const Device& device, std::string_view way,
-                             const std::string& reason) {
+void DeviceRegions::log_method(const Device& device, std::string_view method,
+                               const std::string& reason) {
   const std::lock_guard lock(mutex_);
-  if (!announced_[&device].insert(way).second) return;
-  log::info("verbs: the memory of {} goes by {}: {}", device.name(), way, reason);
+  if (!logged_[&device].insert(method).second) return;
+  log::info("verbs: the memory of {} goes by {}: {}", device.name(), method, reason);
 }
 
 void DeviceRegions::sweep(memory::RegistrationCache& cache, Time now) {

@@ -18,20 +18,20 @@
 
 namespace weft::link::verbs {
 
-struct Region : memory::Registration {
-  explicit Region(Owned<ibv_mr> made)
+struct VerbsMr : memory::Registration {
+  explicit VerbsMr(VerbsPtr<ibv_mr> made)
       : local_key(made->lkey), remote_key(made->rkey), region(std::move(made)) {}
   void deregister() noexcept override { region.reset(); }
 
   const uint32_t local_key;
   const uint32_t remote_key;
-  Owned<ibv_mr> region;
+  VerbsPtr<ibv_mr> region;
 };
 
 // Thread-safe. It must outlive the cache.
 class DeviceRegions {
  public:
-  explicit DeviceRegions(ibv_pd* domain) : domain_(domain) {}
+  explicit DeviceRegions(ibv_pd* pd) : pd_(pd) {}
 
   // `bytes` is marked. Empty if it has to be staged, and then the log says why.
   memory::RegistrationCache::Reference acquire(memory::RegistrationCache& cache, ConstBytes bytes,
@@ -46,16 +46,16 @@ class DeviceRegions {
 
   struct DeviceRegion;
 
-  Owned<ibv_mr> register_either_way(Device& device, memory::Range range, unsigned access);
-  void announce(const Device& device, std::string_view way, const std::string& reason);
+  VerbsPtr<ibv_mr> register_device_memory(Device& device, memory::Range range, unsigned access);
+  void log_method(const Device& device, std::string_view method, const std::string& reason);
 
-  ibv_pd* domain_;
+  ibv_pd* pd_;
   std::atomic<bool> any_ = false;
   std::atomic<Time> next_sweep_{};
   std::mutex mutex_;
   List<DeviceRegion> regions_;
   std::set<AllocationName> refused_;  // lately
-  std::map<const Device*, std::set<std::string_view>> announced_;
+  std::map<const Device*, std::set<std::string_view>> logged_;
 };
 
 }  // namespace weft::link::verbs

@@ -12,10 +12,10 @@
 namespace weft::link::verbs {
 namespace {
 
-Owned<ibv_mr> register_memory(ibv_pd* domain, void* address, size_t size, unsigned access) {
+VerbsPtr<ibv_mr> register_memory(ibv_pd* pd, void* address, size_t size, unsigned access) {
   errno = 0;
-  ibv_mr* region = library().reg_mr(domain, address, size, static_cast<int>(access));
-  if (region != nullptr) return Owned<ibv_mr>(region);
+  ibv_mr* region = library().reg_mr(pd, address, size, static_cast<int>(access));
+  if (region != nullptr) return VerbsPtr<ibv_mr>(region);
   const int code = errno == 0 ? EIO : errno;
   const bool limited = (code == ENOMEM || code == EPERM) && pinning_limit() != SIZE_MAX;
   throw Error(code, fmt::format("ibv_reg_mr, registering {} KiB: {}{}", size / kKiB,
@@ -41,38 +41,38 @@ void PinnedPool::Unmap::operator()(std::byte* memory) const {
   if (!fork_generation.inherited()) munmap(memory, size);
 }
 
-PinnedPool::PinnedPool(ibv_pd* domain, size_t size) : memory_(nullptr, Unmap{size}) {
+PinnedPool::PinnedPool(ibv_pd* pd, size_t size) : memory_(nullptr, Unmap{size}) {
   const ForkBarrier barrier;
   void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) throw_errno("mapping the link's buffers");
   memory_.reset(static_cast<std::byte*>(mapped));
   if (madvise(mapped, size, MADV_DONTFORK) != 0)
     throw_errno("keeping buffers from forked children");
-  region_ = register_memory(domain, mapped, size, IBV_ACCESS_LOCAL_WRITE);
+  region_ = register_memory(pd, mapped, size, IBV_ACCESS_LOCAL_WRITE);
   key_ = region_->lkey;
 }
 
-Registrations::Registrations(ibv_pd* domain, const Settings& settings)
-    : domain_(domain),
+Registrations::Registrations(ibv_pd* pd, const Settings& settings)
+    : pd_(pd),
       survives_fork_(pins_survive_fork()),
-      device_regions_(domain),
+      device_regions_(pd),
       cache_(cache_limits(settings)),
       listing_(cache_) {}
 
-Pin Registrations::pin(ConstBytes memory, unsigned access) {
+PinnedRange Registrations::pin(ConstBytes memory, unsigned access) {
   const bool on_device = memory::device::is_marked(memory.data());
   if (!survives_fork_ && !on_device) {
-    complain(-1, "this kernel does not copy pinned pages at fork, and RDMAV_FORK_SAFE is not set");
+    warn_once(-1, "this kernel does not copy pinned pages at fork, and RDMAV_FORK_SAFE is not set");
     return {};
   }
   try {
     auto reference = on_device ? device_regions_.acquire(cache_, memory, access)
                                : making_room([&] { return acquire_host(memory, access); });
     if (!reference) return {};
-    const Region& region = reference.as<Region>();
+    const VerbsMr& region = reference.as<VerbsMr>();
     return {std::move(reference), region.local_key, region.remote_key};
   } catch (const Error& error) {
-    complain(error.code(), error.what());
+    warn_once(error.code(), error.what());
     return {};
   }
 }
@@ -82,13 +82,13 @@ memory::RegistrationCache::Reference Registrations::acquire_host(ConstBytes memo
   return cache_.acquire(
       {.range = memory::Range::of(memory.data(), memory.size()), .access = access},
       [&](memory::Range range) {
-        return std::make_unique<Region>(
-            register_memory(domain_, range.address(), range.size(), access));
+        return std::make_unique<VerbsMr>(
+            register_memory(pd_, range.address(), range.size(), access));
       });
 }
 
-void Registrations::complain(int code, const char* reason) {
-  if (last_complaint_.exchange(code) == code) return;
+void Registrations::warn_once(int code, const char* reason) {
+  if (last_warned_.exchange(code) == code) return;
   log::warn("verbs: a large payload is copied through sends: {}", reason);
 }
 

@@ -19,7 +19,7 @@ namespace weft::link::verbs {
 class PinnedPool {
  public:
   // Throws Error.
-  PinnedPool(ibv_pd* domain, size_t size);
+  PinnedPool(ibv_pd* pd, size_t size);
 
   std::byte* data() const { return memory_.get(); }
   uint32_t key() const { return key_; }
@@ -32,12 +32,12 @@ class PinnedPool {
   };
 
   std::unique_ptr<std::byte, Unmap> memory_;
-  Owned<ibv_mr> region_;
+  VerbsPtr<ibv_mr> region_;
   uint32_t key_;
 };
 
 // Some of the caller's memory, registered for as long as this lives or until it is revoked.
-struct Pin {
+struct PinnedRange {
   explicit operator bool() const { return static_cast<bool>(reference); }
 
   memory::RegistrationCache::Reference reference;
@@ -48,10 +48,10 @@ struct Pin {
 // The registrations of the caller's memory in one protection domain. Thread-safe.
 class Registrations {
  public:
-  Registrations(ibv_pd* domain, const Settings& settings);
+  Registrations(ibv_pd* pd, const Settings& settings);
 
   // `access` has IBV_ACCESS_* bits. Empty if it cannot be done, and then the log says why.
-  Pin pin(ConstBytes memory, unsigned access);
+  PinnedRange pin(ConstBytes memory, unsigned access);
 
   // Unpins memory that the caller has freed.
   void collect(Time now) {
@@ -64,11 +64,11 @@ class Registrations {
 
  private:
   memory::RegistrationCache::Reference acquire_host(ConstBytes memory, unsigned access);
-  void complain(int code, const char* reason);
+  void warn_once(int code, const char* reason);
 
-  ibv_pd* domain_;
+  ibv_pd* pd_;
   bool survives_fork_;
-  std::atomic<int> last_complaint_ = 0;
+  std::atomic<int> last_warned_ = 0;
   DeviceRegions device_regions_;
   memory::RegistrationCache cache_;
   CacheListing listing_;

@@ -11,11 +11,11 @@ namespace weft::link::verbs {
 namespace {
 
 // How often a sleeper looks at a queue that cannot wake it.
-constexpr Duration kNap = 1ms;
+constexpr Duration kSleepPollInterval = 1ms;
 
 }  // namespace
 
-CompletionQueue::CompletionQueue(Device& device, Poller& poller, size_t size)
+VerbsCq::VerbsCq(Device& device, Poller& poller, size_t size)
     : poller_(poller),
       channel_(own(library().create_comp_channel(device.context()), "ibv_create_comp_channel")) {
   if (device.can().efa) {
@@ -31,11 +31,11 @@ CompletionQueue::CompletionQueue(Device& device, Poller& poller, size_t size)
   poller_.add(channel_->fd, this);
 }
 
-CompletionQueue::~CompletionQueue() {
+VerbsCq::~VerbsCq() {
   if (channel_ && !fork_generation_.inherited()) poller_.remove(channel_->fd, this);
 }
 
-void CompletionQueue::open_efa(const Device& device, size_t size) {
+void VerbsCq::open_efa(const Device& device, size_t size) {
   ibv_cq_init_attr_ex attributes{.cqe = static_cast<uint32_t>(size),
                                  .channel = channel_.get(),
                                  .wc_flags = IBV_WC_STANDARD_FLAGS};
@@ -54,7 +54,7 @@ void CompletionQueue::open_efa(const Device& device, size_t size) {
   queue_ = own(ibv_cq_ex_to_cq(extended_), "efadv_create_cq");
 }
 
-void CompletionQueue::fetch() {
+void VerbsCq::fetch() {
   if (!refused_.empty()) [[unlikely]] {
     for (; !refused_.empty() && fetched_ < kBatch; refused_.pop_back()) {
       batch_[fetched_++] = refused_.back();
@@ -68,7 +68,7 @@ void CompletionQueue::fetch() {
   }
 }
 
-void CompletionQueue::fetch_from_efa() {
+void VerbsCq::fetch_from_efa() {
   ibv_cq_ex* const queue = extended_;
   ibv_poll_cq_attr attributes{};
   int error = ibv_start_poll(queue, &attributes);
@@ -81,7 +81,7 @@ void CompletionQueue::fetch_from_efa() {
     completion.status = queue->status;
     if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
       completion.vendor_err = ibv_wc_read_vendor_err(queue);
-    } else if (errand_of(completion) == Errand::kReceive) {
+    } else if (kind_of(completion) == WorkRequestKind::kReceive) {
       completion.byte_len = ibv_wc_read_byte_len(queue);
       completion.src_qp = ibv_wc_read_src_qp(queue);
       completion.slid = static_cast<uint16_t>(ibv_wc_read_slid(queue));
@@ -97,24 +97,24 @@ void CompletionQueue::fetch_from_efa() {
   if (error != ENOENT) on_poll_error(error);
 }
 
-void CompletionQueue::on_poll_error(int error) {
-  if (!std::exchange(failed_, true)) refuse(request_id(Errand::kReceive, 0), error);
+void VerbsCq::on_poll_error(int error) {
+  if (!std::exchange(failed_, true)) refuse(request_id(WorkRequestKind::kReceive, 0), error);
 }
 
-void CompletionQueue::refuse(uint64_t id, int error) {
+void VerbsCq::refuse(uint64_t id, int error) {
   refused_.push_back(
       {.wr_id = id, .status = kNotPosted, .vendor_err = static_cast<uint32_t>(error)});
 }
 
-Time CompletionQueue::prepare_to_sleep(Time now) {
+Time VerbsCq::prepare_to_sleep(Time now) {
   if (!armed_ && channel_) armed_ = ibv_req_notify_cq(get(), 0) == 0;
   // What came before it was armed raises no event.
   if (fetched_ == 0) fetch();
   if (fetched_ != 0 || !refused_.empty()) return now;
-  return armed_ ? kNever : now + kNap;
+  return armed_ ? kNever : now + kSleepPollInterval;
 }
 
-void CompletionQueue::on_ready(uint32_t /*events*/) {
+void VerbsCq::on_ready(uint32_t /*events*/) {
   ibv_cq* queue = nullptr;
   void* context = nullptr;
   if (library().get_cq_event(channel_.get(), &queue, &context) != 0) return;

@@ -14,13 +14,13 @@
 namespace weft::link::verbs {
 
 // A request's id says what it is for, since an error completion has no opcode.
-enum class Errand : uint32_t { kReceive, kSend, kCopy };
+enum class WorkRequestKind : uint32_t { kReceive, kSend, kCopy };
 
-constexpr uint64_t request_id(Errand errand, uint32_t index) {
-  return uint64_t{static_cast<uint32_t>(errand)} << 32 | index;
+constexpr uint64_t request_id(WorkRequestKind kind, uint32_t index) {
+  return uint64_t{static_cast<uint32_t>(kind)} << 32 | index;
 }
-constexpr Errand errand_of(const ibv_wc& completion) {
-  return static_cast<Errand>(completion.wr_id >> 32);
+constexpr WorkRequestKind kind_of(const ibv_wc& completion) {
+  return static_cast<WorkRequestKind>(completion.wr_id >> 32);
 }
 constexpr uint32_t index_of(const ibv_wc& completion) {
   return static_cast<uint32_t>(completion.wr_id);
@@ -28,13 +28,13 @@ constexpr uint32_t index_of(const ibv_wc& completion) {
 
 // The one queue of a context. Completions are copied out in batches, so that whoever handles them
 // may post, and no lock of the driver's is held meanwhile.
-class CompletionQueue final : private Watcher {
+class VerbsCq final : private Watcher {
  public:
   // Throws Error.
-  CompletionQueue(Device& device, Poller& poller, size_t size);
-  CompletionQueue(const CompletionQueue&) = delete;
-  CompletionQueue& operator=(const CompletionQueue&) = delete;
-  ~CompletionQueue();
+  VerbsCq(Device& device, Poller& poller, size_t size);
+  VerbsCq(const VerbsCq&) = delete;
+  VerbsCq& operator=(const VerbsCq&) = delete;
+  ~VerbsCq();
 
   ibv_cq* get() const { return queue_.get(); }
 
@@ -61,9 +61,9 @@ class CompletionQueue final : private Watcher {
   [[gnu::cold]] void on_poll_error(int error);
 
   Poller& poller_;
-  Owned<ibv_comp_channel> channel_;  // null where the device raises no events
+  VerbsPtr<ibv_comp_channel> channel_;  // null where the device raises no events
   std::optional<LentDescriptor> channel_descriptor_;
-  Owned<ibv_cq> queue_;
+  VerbsPtr<ibv_cq> queue_;
   ibv_cq_ex* extended_ = nullptr;  // on EFA
   bool armed_ = false;
   bool failed_ = false;

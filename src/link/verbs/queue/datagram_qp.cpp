@@ -23,57 +23,57 @@ uint32_t make_qkey() {
   return static_cast<uint32_t>(random_u64() % INT32_MAX) + 1;
 }
 
-Mailbox::Mailbox(Device& device, Poller& poller, Service service, uint32_t qkey)
+DatagramQp::DatagramQp(Device& device, Poller& poller, Service service, uint32_t qkey)
     : device_(device),
       events_(device.events(), poller),
-      pool_(device.domain(), device.can().pinned_per_context()),
+      pool_(device.pd(), device.can().pinned_per_context()),
       completions_(device, poller,
                    device.can().send_depth + device.can().receive_depth + kCopyCompletions),
-      letters_(device.can().send_depth),
-      free_(letters_.size()),
-      queued_(letters_.size()),
+      send_slots_(device.can().send_depth),
+      free_(send_slots_.size()),
+      queued_(send_slots_.size()),
       receives_(device.can().receive_depth),
       address_(device.address()) {
   const auto stride = static_cast<uint32_t>(device.can().buffer_size());
   std::byte* next = pool_.data();
-  for (uint32_t index = 0; index < letters_.size(); ++index, next += stride) {
-    letters_[index] = {next, index};
-    release(letters_[index]);
+  for (uint32_t index = 0; index < send_slots_.size(); ++index, next += stride) {
+    send_slots_[index] = {next, index};
+    release(send_slots_[index]);
   }
   for (uint32_t index = 0; index < receives_.size(); ++index, next += stride) {
     Receive& receive = receives_[index];
-    receive = {{request_id(Errand::kReceive, index), spent_, &receive.buffer, 1},
+    receive = {{request_id(WorkRequestKind::kReceive, index), consumed_, &receive.buffer, 1},
                {reinterpret_cast<uintptr_t>(next), stride, pool_.key()}};
-    spent_ = &receive.request;
+    consumed_ = &receive.request;
   }
   create(device, service);
   start(device, service, qkey);
   check(post_receives(), "ibv_post_recv");
-  address_.queue_pair = pair_->qp_num;
+  address_.queue_pair = qp_->qp_num;
   address_.qkey = qkey;
 }
 
-void Mailbox::create(Device& device, Service service) {
-  const Capabilities& can = device.can();
+void DatagramQp::create(Device& device, Service service) {
+  const Capabilities& caps = device.can();
   const bool srd = service == Service::kSrd;
   const ibv_qp_cap sizes{
-      .max_send_wr = static_cast<uint32_t>(can.send_depth + (srd ? kMostCopies : 0)),
-      .max_recv_wr = static_cast<uint32_t>(can.receive_depth),
+      .max_send_wr = static_cast<uint32_t>(caps.send_depth + (srd ? kMostCopies : 0)),
+      .max_recv_wr = static_cast<uint32_t>(caps.receive_depth),
       .max_send_sge = 1,
       .max_recv_sge = 1,
-      .max_inline_data = static_cast<uint32_t>(can.inline_size)};
-  inline_size_ = can.inline_size;
+      .max_inline_data = static_cast<uint32_t>(caps.inline_size)};
+  inline_size_ = caps.inline_size;
   ibv_cq* const queue = completions_.get();
-  if (!can.efa) {
+  if (!caps.efa) {
     ibv_qp_init_attr attributes{
         .send_cq = queue, .recv_cq = queue, .cap = sizes, .qp_type = IBV_QPT_UD};
-    ibv_qp* made = library().create_qp(device.domain(), &attributes);
+    ibv_qp* made = library().create_qp(device.pd(), &attributes);
     // Nothing but trying tells how much a device takes inline.
     if (made == nullptr && errno == EINVAL) {
       inline_size_ = attributes.cap.max_inline_data = 0;
-      made = library().create_qp(device.domain(), &attributes);
+      made = library().create_qp(device.pd(), &attributes);
     }
-    pair_ = own(made, "ibv_create_qp");
+    qp_ = own(made, "ibv_create_qp");
     return;
   }
   ibv_qp_init_attr_ex attributes{
@@ -83,31 +83,31 @@ void Mailbox::create(Device& device, Service service) {
       .qp_type = srd ? IBV_QPT_DRIVER : IBV_QPT_UD,
       .sq_sig_all = 1,
       .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-      .pd = device.domain(),
+      .pd = device.pd(),
       .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM};
   if (srd) {
-    if (can.reads) attributes.send_ops_flags |= IBV_QP_EX_WITH_RDMA_READ;
-    if (can.writes) attributes.send_ops_flags |= IBV_QP_EX_WITH_RDMA_WRITE;
+    if (caps.reads) attributes.send_ops_flags |= IBV_QP_EX_WITH_RDMA_READ;
+    if (caps.writes) attributes.send_ops_flags |= IBV_QP_EX_WITH_RDMA_WRITE;
     efadv_qp_init_attr own_attributes{.driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD};
-    pair_ = own(library().efa_create_qp_ex(device.context(), &attributes, &own_attributes,
-                                           sizeof own_attributes),
-                "efadv_create_qp_ex");
+    qp_ = own(library().efa_create_qp_ex(device.context(), &attributes, &own_attributes,
+                                         sizeof own_attributes),
+              "efadv_create_qp_ex");
   } else {
     // ibv_create_qp_ex would do this, but it refers to a function that is not linked.
     const verbs_context* calls = verbs_get_ctx_op(device.context(), create_qp_ex);
     errno = EOPNOTSUPP;
-    pair_ = own(calls == nullptr ? nullptr : calls->create_qp_ex(device.context(), &attributes),
-                "ibv_create_qp_ex");
+    qp_ = own(calls == nullptr ? nullptr : calls->create_qp_ex(device.context(), &attributes),
+              "ibv_create_qp_ex");
   }
-  extended_ = library().qp_to_qp_ex(pair_.get());
+  extended_ = library().qp_to_qp_ex(qp_.get());
   if (extended_ == nullptr) check(EOPNOTSUPP, "ibv_qp_to_qp_ex");
 }
 
-void Mailbox::start(const Device& device, Service service, uint32_t qkey) {
+void DatagramQp::start(const Device& device, Service service, uint32_t qkey) {
   ibv_qp_attr attributes{.qkey = qkey, .port_num = device.port(), .rnr_retry = kNotReadyRetries};
   const auto enter = [&](ibv_qp_state state, int mask) {
     attributes.qp_state = state;
-    check(library().modify_qp(pair_.get(), &attributes, IBV_QP_STATE | mask), "ibv_modify_qp");
+    check(library().modify_qp(qp_.get(), &attributes, IBV_QP_STATE | mask), "ibv_modify_qp");
   };
   enter(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
   enter(IBV_QPS_RTR, 0);
@@ -115,8 +115,8 @@ void Mailbox::start(const Device& device, Service service, uint32_t qkey) {
   enter(IBV_QPS_RTS, IBV_QP_SQ_PSN | (bounded ? IBV_QP_RNR_RETRY : 0));
 }
 
-void Mailbox::take_flushed(const ibv_wc& completion) {
-  take_arrival(completion);
+void DatagramQp::take_flushed(const ibv_wc& completion) {
+  take_received(completion);
   if (std::exchange(stopped_, true)) return;
   const bool first = !std::exchange(has_stopped_, true);
   // While a port is down, every send can bring this about.
@@ -124,79 +124,79 @@ void Mailbox::take_flushed(const ibv_wc& completion) {
     log::warn("verbs: {} is started again: {}", address_.text(), device_.explain(completion));
 }
 
-bool Mailbox::restart() {
-  if (spent_count_ < receives_.size() || !idle()) return false;
+bool DatagramQp::restart() {
+  if (consumed_count_ < receives_.size() || !idle()) return false;
   try {
     ibv_qp_attr attributes{.qp_state = IBV_QPS_RESET};
-    check(library().modify_qp(pair_.get(), &attributes, IBV_QP_STATE), "ibv_modify_qp");
+    check(library().modify_qp(qp_.get(), &attributes, IBV_QP_STATE), "ibv_modify_qp");
     start(device_, Service::kUd, address_.qkey);
     stopped_ = false;
   } catch (const Error& error) {
-    break_down(std::string("the queue pair cannot leave the error state: ") + error.what());
-    spent_count_ = 0;
+    fail(std::string("the queue pair cannot leave the error state: ") + error.what());
+    consumed_count_ = 0;
   }
   return !stopped_;
 }
 
-void Mailbox::resume_sending() {
+void DatagramQp::resume_sending() {
   if (extended_ != nullptr) return;
   ibv_qp_attr attributes{.qp_state = IBV_QPS_RTS, .cur_qp_state = IBV_QPS_SQE};
   // Some drivers must be told of the error state, and others never enter it.
-  if (library().modify_qp(pair_.get(), &attributes, IBV_QP_STATE | IBV_QP_CUR_STATE) != 0) {
-    library().modify_qp(pair_.get(), &attributes, IBV_QP_STATE);
+  if (library().modify_qp(qp_.get(), &attributes, IBV_QP_STATE | IBV_QP_CUR_STATE) != 0) {
+    library().modify_qp(qp_.get(), &attributes, IBV_QP_STATE);
   }
 }
 
-void Mailbox::post_queued() {
-  ibv_qp_ex* const pair = extended_;
-  if (pair == nullptr) return post_queued_plainly();
+void DatagramQp::post_queued() {
+  ibv_qp_ex* const qp = extended_;
+  if (qp == nullptr) return post_queued_plainly();
   const std::span batch(queued_.data(), std::exchange(queued_count_, 0));
-  ibv_wr_start(pair);
-  pair->wr_flags = IBV_SEND_SIGNALED;
-  for (const Letter* letter : batch) {
-    pair->wr_id = request_id(Errand::kSend, letter->index);
-    if (letter->mark != 0) {
-      ibv_wr_send_imm(pair, letter->mark);
+  ibv_wr_start(qp);
+  qp->wr_flags = IBV_SEND_SIGNALED;
+  for (const SendSlot* slot : batch) {
+    qp->wr_id = request_id(WorkRequestKind::kSend, slot->index);
+    if (slot->imm_data != 0) {
+      ibv_wr_send_imm(qp, slot->imm_data);
     } else {
-      ibv_wr_send(pair);
+      ibv_wr_send(qp);
     }
-    if (letter->size <= inline_size_) {
-      ibv_wr_set_inline_data(pair, letter->bytes, letter->size);
+    if (slot->size <= inline_size_) {
+      ibv_wr_set_inline_data(qp, slot->bytes, slot->size);
     } else {
-      ibv_wr_set_sge(pair, pool_.key(), reinterpret_cast<uintptr_t>(letter->bytes), letter->size);
+      ibv_wr_set_sge(qp, pool_.key(), reinterpret_cast<uintptr_t>(slot->bytes), slot->size);
     }
-    ibv_wr_set_ud_addr(pair, letter->to.handle, letter->to.queue_pair, letter->to.qkey);
+    ibv_wr_set_ud_addr(qp, slot->to.handle, slot->to.queue_pair, slot->to.qkey);
   }
-  if (const int error = ibv_wr_complete(pair); error != 0) [[unlikely]] {
-    for (const Letter* letter : batch) {
-      completions_.refuse(request_id(Errand::kSend, letter->index), error);
+  if (const int error = ibv_wr_complete(qp); error != 0) [[unlikely]] {
+    for (const SendSlot* slot : batch) {
+      completions_.refuse(request_id(WorkRequestKind::kSend, slot->index), error);
     }
   }
 }
 
 // Not every driver has the newer calls.
-void Mailbox::post_queued_plainly() {
+void DatagramQp::post_queued_plainly() {
   constexpr size_t kChain = 16;
   std::array<ibv_send_wr, kChain> requests;
   std::array<ibv_sge, kChain> buffers;
   for (std::span rest(queued_.data(), std::exchange(queued_count_, 0)); !rest.empty();) {
     const size_t count = std::min(rest.size(), kChain);
     for (size_t i = 0; i < count; ++i) {
-      const Letter& letter = *rest[i];
-      buffers[i] = {reinterpret_cast<uintptr_t>(letter.bytes), letter.size, pool_.key()};
+      const SendSlot& slot = *rest[i];
+      buffers[i] = {reinterpret_cast<uintptr_t>(slot.bytes), slot.size, pool_.key()};
       ibv_send_wr& request = requests[i];
-      request = {.wr_id = request_id(Errand::kSend, letter.index),
+      request = {.wr_id = request_id(WorkRequestKind::kSend, slot.index),
                  .next = i + 1 < count ? &requests[i + 1] : nullptr,
                  .sg_list = &buffers[i],
-                 .num_sge = letter.size != 0 ? 1 : 0,  // a length of 0 would mean 2 GiB
-                 .opcode = letter.mark != 0 ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND,
+                 .num_sge = slot.size != 0 ? 1 : 0,  // a length of 0 would mean 2 GiB
+                 .opcode = slot.imm_data != 0 ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND,
                  .send_flags = IBV_SEND_SIGNALED};
-      if (letter.size <= inline_size_) request.send_flags |= IBV_SEND_INLINE;
-      request.imm_data = letter.mark;
-      request.wr.ud = {letter.to.handle, letter.to.queue_pair, letter.to.qkey};
+      if (slot.size <= inline_size_) request.send_flags |= IBV_SEND_INLINE;
+      request.imm_data = slot.imm_data;
+      request.wr.ud = {slot.to.handle, slot.to.queue_pair, slot.to.qkey};
     }
     ibv_send_wr* refused = nullptr;
-    const int error = ibv_post_send(pair_.get(), requests.data(), &refused);
+    const int error = ibv_post_send(qp_.get(), requests.data(), &refused);
     for (; error != 0 && refused != nullptr; refused = refused->next) {
       completions_.refuse(refused->wr_id, error);
     }
@@ -204,7 +204,7 @@ void Mailbox::post_queued_plainly() {
   }
 }
 
-int Mailbox::post(const CopyRequest& copy, const Destination& to) {
+int DatagramQp::post(const RdmaRequest& copy, const DatagramAddress& to) {
   ibv_wr_start(extended_);
   extended_->wr_id = copy.id;
   extended_->wr_flags = IBV_SEND_SIGNALED;
@@ -216,12 +216,12 @@ int Mailbox::post(const CopyRequest& copy, const Destination& to) {
 }
 
 // Those that are refused stay on the list, to be tried again.
-int Mailbox::post_receives() {
-  ibv_recv_wr* refused = spent_;
-  const int error = ibv_post_recv(pair_.get(), spent_, &refused);
-  spent_ = error == 0 ? nullptr : refused;
-  spent_count_ = 0;
-  for (const ibv_recv_wr* left = spent_; left != nullptr; left = left->next) ++spent_count_;
+int DatagramQp::post_receives() {
+  ibv_recv_wr* refused = consumed_;
+  const int error = ibv_post_recv(qp_.get(), consumed_, &refused);
+  consumed_ = error == 0 ? nullptr : refused;
+  consumed_count_ = 0;
+  for (const ibv_recv_wr* left = consumed_; left != nullptr; left = left->next) ++consumed_count_;
   return error;
 }
 

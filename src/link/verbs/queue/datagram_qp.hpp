@@ -15,14 +15,14 @@
 
 namespace weft::link::verbs {
 
-struct Destination {
+struct DatagramAddress {
   ibv_ah* handle = nullptr;
   uint32_t queue_pair = 0;
   uint32_t qkey = 0;
 };
 
 // One read or write.
-struct CopyRequest {
+struct RdmaRequest {
   uint64_t id;
   bool write;
   ibv_sge local;
@@ -30,12 +30,12 @@ struct CopyRequest {
   uint32_t remote_key;
 };
 
-struct Letter {
+struct SendSlot {
   std::byte* bytes;
   uint32_t index;
   uint32_t size = 0;
-  Destination to;
-  uint32_t mark = 0;       // travels as immediate data, unless it is zero
+  DatagramAddress to;
+  uint32_t imm_data = 0;   // travels as immediate data, unless it is zero
   void* sender = nullptr;  // the caller's
   HandleRef handle;        // set it unless the handle is sure to outlive the request
 };
@@ -43,30 +43,30 @@ struct Letter {
 // A random one that needs no privilege.
 uint32_t make_qkey();
 
-class Mailbox {
+class DatagramQp {
  public:
   enum class Service : uint8_t { kSrd, kUd };
 
   // Throws Error.
-  Mailbox(Device& device, Poller& poller, Service service, uint32_t qkey);
+  DatagramQp(Device& device, Poller& poller, Service service, uint32_t qkey);
 
   const wire::Address& address() const { return address_; }
-  CompletionQueue& completions() { return completions_; }
+  VerbsCq& completions() { return completions_; }
 
-  size_t free_letters() const { return free_count_; }
-  bool idle() const { return free_count_ == letters_.size(); }
-  std::span<Letter> letters() { return letters_; }
+  size_t free_slots() const { return free_count_; }
+  bool idle() const { return free_count_ == send_slots_.size(); }
+  std::span<SendSlot> send_slots() { return send_slots_; }
 
   // The one that `send` will take. There must be a free one.
-  Letter& next_letter() const { return *free_[free_count_ - 1]; }
+  SendSlot& next_slot() const { return *free_[free_count_ - 1]; }
 
-  Letter& send(const Destination& to, size_t size, uint32_t mark) {
-    Letter& letter = *free_[--free_count_];
-    letter.size = static_cast<uint32_t>(size);
-    letter.to = to;
-    letter.mark = mark;
-    queued_[queued_count_++] = &letter;
-    return letter;
+  SendSlot& send(const DatagramAddress& to, size_t size, uint32_t imm_data) {
+    SendSlot& slot = *free_[--free_count_];
+    slot.size = static_cast<uint32_t>(size);
+    slot.to = to;
+    slot.imm_data = imm_data;
+    queued_[queued_count_++] = &slot;
+    return slot;
   }
 
   // A request that the driver refuses completes as kNotPosted.
@@ -74,47 +74,47 @@ class Mailbox {
     if (queued_count_ != 0) post_queued();
   }
 
-  Letter& letter_of(const ibv_wc& completion) { return letters_[index_of(completion)]; }
-  void release(Letter& letter) {
-    letter.sender = nullptr;
-    if (letter.handle) letter.handle.reset();
-    free_[free_count_++] = &letter;
+  SendSlot& slot_of(const ibv_wc& completion) { return send_slots_[index_of(completion)]; }
+  void release(SendSlot& slot) {
+    slot.sender = nullptr;
+    if (slot.handle) slot.handle.reset();
+    free_[free_count_++] = &slot;
   }
 
   // On SRD. Returns 0 or an errno.
-  int post(const CopyRequest& copy, const Destination& to);
+  int post(const RdmaRequest& copy, const DatagramAddress& to);
 
-  // With the route header, on UD. Good until the next `restock`.
-  ConstBytes take_arrival(const ibv_wc& completion) {
+  // With the route header, on UD. Good until the next `repost_receives`.
+  ConstBytes take_received(const ibv_wc& completion) {
     ibv_recv_wr& request = receives_[index_of(completion)].request;
-    request.next = std::exchange(spent_, &request);
-    ++spent_count_;
+    request.next = std::exchange(consumed_, &request);
+    ++consumed_count_;
     return {reinterpret_cast<const std::byte*>(request.sg_list->addr), completion.byte_len};
   }
 
   // Posts the receive buffers again, once there are enough to be worth a doorbell.
-  void restock() {
-    if (spent_count_ >= kRestock && (!stopped_ || restart())) post_receives();
+  void repost_receives() {
+    if (consumed_count_ >= kRepostBatch && (!stopped_ || restart())) post_receives();
   }
 
   // A failed send stops a UD queue pair's later ones, until this is called.
   void resume_sending();
 
   // For a receive that was flushed. Soft-RoCE does that to a UD queue pair whose send finds no
-  // route. Once every request is back, `restock` starts it again, with the same number.
+  // route. Once every request is back, `repost_receives` starts it again, with the same number.
   void take_flushed(const ibv_wc& completion);
   bool stopped() const { return stopped_; }
 
   // Why it is of no more use, for good. Null while it is.
-  const char* breakage() const {
-    return breakage_.empty() ? device_.events().failure() : breakage_.c_str();
+  const char* failure() const {
+    return failure_.empty() ? device_.events().failure() : failure_.c_str();
   }
-  void break_down(std::string reason) {
-    if (breakage_.empty()) breakage_ = std::move(reason);
+  void fail(std::string reason) {
+    if (failure_.empty()) failure_ = std::move(reason);
   }
 
  private:
-  static constexpr size_t kRestock = 16;
+  static constexpr size_t kRepostBatch = 16;
 
   struct Receive {
     ibv_recv_wr request;
@@ -130,21 +130,21 @@ class Mailbox {
 
   Device& device_;
   DeviceEvents::Watch events_;
-  std::string breakage_;
+  std::string failure_;
   bool stopped_ = false;
   bool has_stopped_ = false;  // ever
   PinnedPool pool_;
-  CompletionQueue completions_;
-  std::vector<Letter> letters_;
-  std::vector<Letter*> free_;  // the last to come back is the likeliest to be in the cache
+  VerbsCq completions_;
+  std::vector<SendSlot> send_slots_;
+  std::vector<SendSlot*> free_;  // the last to come back is the likeliest to be in the cache
   size_t free_count_ = 0;
-  std::vector<Letter*> queued_;
+  std::vector<SendSlot*> queued_;
   size_t queued_count_ = 0;
   std::vector<Receive> receives_;
-  ibv_recv_wr* spent_ = nullptr;
-  size_t spent_count_ = 0;
+  ibv_recv_wr* consumed_ = nullptr;
+  size_t consumed_count_ = 0;
   size_t inline_size_ = 0;
-  Owned<ibv_qp> pair_;             // goes before the memory and the handles that it uses
+  VerbsPtr<ibv_qp> qp_;            // goes before the memory and the handles that it uses
   ibv_qp_ex* extended_ = nullptr;  // on EFA
   wire::Address address_;
 };

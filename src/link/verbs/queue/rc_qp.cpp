@@ -9,91 +9,91 @@ namespace weft::link::verbs {
 namespace {
 
 // 4 µs times two to this power is a quarter of a second. After the retries the copy goes as frames.
-constexpr uint8_t kAnswerTime = 16;
+constexpr uint8_t kAckTimeout = 16;
 constexpr uint8_t kRetries = 6;  // Soft-RoCE takes 7 to mean for ever
 
-constexpr uint32_t kPacketNumbers = 1 << 24;
+constexpr uint32_t kPsnRange = 1 << 24;
 
-uint8_t reads_at_once(const Capabilities& can) {
+uint8_t reads_at_once(const Capabilities& caps) {
   return static_cast<uint8_t>(std::min(
-      {can.device.max_qp_rd_atom, can.device.max_qp_init_rd_atom, int{kMostCopiesPerChannel}}));
+      {caps.device.max_qp_rd_atom, caps.device.max_qp_init_rd_atom, int{kMostCopiesPerChannel}}));
 }
 
 }  // namespace
 
-std::unique_ptr<RcPair> RcPairs::make(PairOwner& owner, uint32_t serial) {
+std::unique_ptr<RcQp> RcQpPool::make(RcQpOwner& owner, uint32_t serial) {
   if (count_ >= limit_ && !evict_one()) return nullptr;
-  return making_room([&] { return std::make_unique<RcPair>(*this, owner, serial); });
+  return making_room([&] { return std::make_unique<RcQp>(*this, owner, serial); });
 }
 
-bool RcPairs::evict_one() {
-  for (RcPair& pair : by_use_) {
-    if (!pair.owner_.give_up(pair)) continue;
+bool RcQpPool::evict_one() {
+  for (RcQp& rc_qp : by_use_) {
+    if (!rc_qp.owner_.evict(rc_qp)) continue;
     ++statistics_.pairs_evicted;
     return true;
   }
   return false;
 }
 
-RcPair::RcPair(RcPairs& pairs, PairOwner& owner, uint32_t serial)
-    : pairs_(pairs),
+RcQp::RcQp(RcQpPool& pool, RcQpOwner& owner, uint32_t serial)
+    : pool_(pool),
       owner_(owner),
       serial_(serial),
-      first_packet_(static_cast<uint32_t>(random_u64() % kPacketNumbers)) {
-  ibv_qp_init_attr attributes{.send_cq = pairs.completions_.get(),
-                              .recv_cq = pairs.completions_.get(),
+      first_psn_(static_cast<uint32_t>(random_u64() % kPsnRange)) {
+  ibv_qp_init_attr attributes{.send_cq = pool.completions_.get(),
+                              .recv_cq = pool.completions_.get(),
                               .cap = {.max_send_wr = kMostCopiesPerChannel,
                                       .max_recv_wr = 1,
                                       .max_send_sge = 1,
                                       .max_recv_sge = 1},
                               .qp_type = IBV_QPT_RC};
-  pair_ = own(library().create_qp(pairs.device_.domain(), &attributes), "ibv_create_qp");
-  ++pairs.count_;
-  ++pairs.statistics_.pairs_made;
+  qp_ = own(library().create_qp(pool.device_.pd(), &attributes), "ibv_create_qp");
+  ++pool.count_;
+  ++pool.statistics_.pairs_made;
   touch();
 }
 
-void RcPair::touch() {
+void RcQp::touch() {
   unlink();
-  pairs_.by_use_.push_back(*this);
+  pool_.by_use_.push_back(*this);
 }
 
-void RcPair::describe(wire::Pairing& into) const {
-  const Capabilities& can = pairs_.device_.can();
-  into.mtu = static_cast<uint8_t>(can.port.active_mtu);
-  into.reads = reads_at_once(can);
-  into.queue_pair = pair_->qp_num;
-  into.first_packet = first_packet_;
+void RcQp::describe(wire::Pairing& into) const {
+  const Capabilities& caps = pool_.device_.can();
+  into.mtu = static_cast<uint8_t>(caps.port.active_mtu);
+  into.reads = reads_at_once(caps);
+  into.queue_pair = qp_->qp_num;
+  into.first_packet = first_psn_;
 }
 
-void RcPair::join(const wire::Address& peer, const wire::Pairing& other, bool initiator) {
-  Device& device = pairs_.device_;
+void RcQp::connect(const wire::Address& peer, const wire::Pairing& other, bool initiator) {
+  Device& device = pool_.device_;
   const uint8_t reads = std::min(reads_at_once(device.can()), other.reads);
   ibv_qp_attr attributes{
       .path_mtu = static_cast<ibv_mtu>(std::min<int>(device.can().port.active_mtu, other.mtu)),
       .rq_psn = other.first_packet,
-      .sq_psn = first_packet_,
+      .sq_psn = first_psn_,
       .dest_qp_num = other.queue_pair,
       .qp_access_flags = initiator ? 0U : IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
-      .ah_attr = device.handles().route_to(peer),
+      .ah_attr = device.handles().ah_attr_for(peer),
       .max_rd_atomic = reads,
       .max_dest_rd_atomic = reads,
       .port_num = device.port(),
-      .timeout = kAnswerTime,
+      .timeout = kAckTimeout,
       .retry_cnt = kRetries};
   const auto enter = [&](ibv_qp_state state, int mask) {
     attributes.qp_state = state;
-    check(library().modify_qp(pair_.get(), &attributes, IBV_QP_STATE | mask), "ibv_modify_qp");
+    check(library().modify_qp(qp_.get(), &attributes, IBV_QP_STATE | mask), "ibv_modify_qp");
   };
   enter(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   enter(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                          IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
   enter(IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
                          IBV_QP_MAX_QP_RD_ATOMIC);
-  joined_ = true;
+  connected_ = true;
 }
 
-int RcPair::post(const CopyRequest& copy) {
+int RcQp::post(const RdmaRequest& copy) {
   touch();
   ibv_sge local = copy.local;
   ibv_send_wr request{.wr_id = copy.id,
@@ -103,7 +103,7 @@ int RcPair::post(const CopyRequest& copy) {
                       .send_flags = IBV_SEND_SIGNALED};
   request.wr.rdma = {copy.remote_address, copy.remote_key};
   ibv_send_wr* refused = nullptr;
-  return ibv_post_send(pair_.get(), &request, &refused);
+  return ibv_post_send(qp_.get(), &request, &refused);
 }
 
 }  // namespace weft::link::verbs

@@ -15,65 +15,65 @@
 
 namespace weft::link::verbs {
 
-class RcPair;
+class RcQp;
 
-class PairOwner {
+class RcQpOwner {
  public:
   // Destroys the pair and returns true, unless it is in use.
-  virtual bool give_up(RcPair& pair) = 0;
+  virtual bool evict(RcQp& rc_qp) = 0;
 
  protected:
-  ~PairOwner() = default;
+  ~RcQpOwner() = default;
 };
 
 // Those of one context, which are few because each takes room in the device's cache.
-class RcPairs {
+class RcQpPool {
  public:
-  RcPairs(Device& device, CompletionQueue& completions, Statistics& statistics, size_t limit)
+  RcQpPool(Device& device, VerbsCq& completions, VerbsStats& statistics, size_t limit)
       : device_(device), completions_(completions), statistics_(statistics), limit_(limit) {}
 
   // Evicts the least recently used if need be. Null if all are in use. Throws Error.
-  std::unique_ptr<RcPair> make(PairOwner& owner, uint32_t serial);
+  std::unique_ptr<RcQp> make(RcQpOwner& owner, uint32_t serial);
 
  private:
-  friend RcPair;
+  friend RcQp;
 
   bool evict_one();
 
   Device& device_;
-  CompletionQueue& completions_;
-  Statistics& statistics_;
+  VerbsCq& completions_;
+  VerbsStats& statistics_;
   size_t limit_;
   size_t count_ = 0;
-  List<RcPair> by_use_;  // the least recent first
+  List<RcQp> by_use_;  // the least recent first
 };
 
-class RcPair : public ListNode<> {
+class RcQp : public ListNode<> {
  public:
-  RcPair(RcPairs& pairs, PairOwner& owner, uint32_t serial);
-  ~RcPair() { --pairs_.count_; }
+  RcQp(RcQpPool& pool, RcQpOwner& owner, uint32_t serial);
+  ~RcQp() { --pool_.count_; }
 
   uint32_t serial() const { return serial_; }
-  bool joined() const { return joined_; }
+  bool connected() const { return connected_; }
   void touch();
 
   // What the other end needs to know of this one.
   void describe(wire::Pairing& into) const;
 
   // Throws Error.
-  void join(const wire::Address& peer, const wire::Pairing& other, bool initiator);
+  void connect(const wire::Address& peer, const wire::Pairing& other, bool initiator);
 
-  int post(const CopyRequest& copy);
+  int post(const RdmaRequest& copy);
 
  private:
-  friend RcPairs;
+  friend RcQpPool;
 
-  RcPairs& pairs_;
-  PairOwner& owner_;
+  RcQpPool& pool_;
+  RcQpOwner& owner_;
   uint32_t serial_;
-  uint32_t first_packet_;
-  bool joined_ = false;
-  Owned<ibv_qp> pair_;
+  uint32_t first_psn_;
+  bool connected_ = false;
+  VerbsPtr<ibv_qp> qp_;
 };
 
 }  // namespace weft::link::verbs

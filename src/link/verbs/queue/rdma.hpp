@@ -24,47 +24,47 @@ namespace weft::link::verbs {
 inline constexpr size_t kMostCopiesPerChannel = 16;
 
 // The queue pair that a channel's copies use.
-class CopyPath {
+class RdmaPath {
  public:
   enum class Readiness : uint8_t { kReady, kSoon, kNot };
 
   // After kSoon the channel is served again when there is news.
   virtual Readiness prepare_to_copy() = 0;
-  virtual int post(const CopyRequest& request) = 0;  // returns 0 or an errno
+  virtual int post(const RdmaRequest& request) = 0;  // returns 0 or an errno
   virtual void on_copy_error(const ibv_wc& /*completion*/) {}
   virtual void serve_soon() = 0;
 
  protected:
-  ~CopyPath() = default;
+  ~RdmaPath() = default;
 };
 
-class Copies;
+class RdmaQueue;
 
-struct Transfer {
+struct RdmaOp {
   uint32_t ticket;
   bool write;
   wire::RemoteBuffer remote;  // these two are what is left
   ConstBytes local;
-  Pin pin;
+  PinnedRange pin;
   bool done = false;
 };
-using Transfers = std::list<Transfer>;
+using RdmaOps = std::list<RdmaOp>;
 
 // The requests that all channels of one context have with the device.
-class CopySlots {
+class RdmaSlots {
  public:
-  CopySlots(Device& device, Statistics& statistics) : device_(device), statistics_(statistics) {}
+  RdmaSlots(Device& device, VerbsStats& statistics) : device_(device), statistics_(statistics) {}
 
   void on_completion(const ibv_wc& completion);
 
  private:
-  friend Copies;
+  friend RdmaQueue;
 
   struct Slot {
     bool taken = false;
-    uint32_t turn = 0;        // tells this request from earlier ones in the slot
-    Copies* owner = nullptr;  // null once its channel has ended
-    Transfers::iterator transfer;
+    uint32_t generation = 0;     // tells this request from earlier ones in the slot
+    RdmaQueue* owner = nullptr;  // null once its channel has ended
+    RdmaOps::iterator op;
     HandleRef handle;  // for as long as the device may use it
   };
 
@@ -72,21 +72,21 @@ class CopySlots {
   void release(Slot& slot);
 
   Device& device_;
-  Statistics& statistics_;
+  VerbsStats& statistics_;
   std::array<Slot, kMostCopies> slots_;
-  List<Copies> waiting_;  // for a slot
+  List<RdmaQueue> waiting_;  // for a slot
 };
 
 // One channel's windows and copies. Destroying it stops them all, and tells the host nothing.
-class Copies : public ListNode<> {
+class RdmaQueue : public ListNode<> {
  public:
-  Copies(CopySlots& slots, CopyPath& path, HandleRef handle)
+  RdmaQueue(RdmaSlots& slots, RdmaPath& path, HandleRef handle)
       : slots_(slots), path_(path), handle_(std::move(handle)) {}
-  ~Copies();
+  ~RdmaQueue();
 
   wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role);
-  void unexpose_buffer(const wire::RemoteBuffer& window);
-  bool has_windows() const { return !windows_.empty(); }
+  void unexpose_buffer(const wire::RemoteBuffer& buffer);
+  bool has_exposed() const { return !exposed_.empty(); }
   void revoke();
 
   CopyStatus start(bool write, const wire::RemoteBuffer& remote, ConstBytes local, uint32_t ticket);
@@ -98,25 +98,25 @@ class Copies : public ListNode<> {
   // Their queue pair has been destroyed, so the posted ones will never complete.
   void fail_posted();
 
-  bool has_news() const { return !ended_.empty(); }
+  bool has_finished() const { return !ended_.empty(); }
 
   // The ticket of a copy that has ended, and whether it is done. There must be news.
-  std::pair<uint32_t, bool> take_news();
+  std::pair<uint32_t, bool> take_finished();
 
  private:
-  friend CopySlots;
+  friend RdmaSlots;
 
-  size_t next_size(const Transfer& transfer) const;
-  void on_completion(Transfers::iterator transfer, bool done);
-  void finish(Transfers& from, Transfers::iterator transfer, bool done);
+  size_t next_size(const RdmaOp& op) const;
+  void on_completion(RdmaOps::iterator op, bool done);
+  void finish(RdmaOps& from, RdmaOps::iterator op, bool done);
 
-  CopySlots& slots_;
-  CopyPath& path_;
+  RdmaSlots& slots_;
+  RdmaPath& path_;
   HandleRef handle_;
-  std::multimap<std::pair<uint64_t, uint64_t>, Pin> windows_;  // by address and key
-  Transfers queued_;
-  Transfers posted_;
-  Transfers ended_;
+  std::multimap<std::pair<uint64_t, uint64_t>, PinnedRange> exposed_;  // by address and key
+  RdmaOps queued_;
+  RdmaOps posted_;
+  RdmaOps ended_;
 };
 
 }  // namespace weft::link::verbs

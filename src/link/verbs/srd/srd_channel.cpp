@@ -23,36 +23,37 @@ bool is_silence(EfaStatus reason) {
 
 }  // namespace
 
-SrdChannel::SrdChannel(packet::PacketShared& shared, Equipment& verbs, SrdShared& srd, uint64_t id)
+SrdChannel::SrdChannel(packet::PacketShared& shared, VerbsResources& verbs, SrdShared& srd,
+                       uint64_t id)
     : VerbsChannel(shared, verbs, id),
       srd_(srd),
-      mark_(static_cast<uint32_t>(id) | 1),
+      imm_data_(static_cast<uint32_t>(id) | 1),
       timeout_(shared.now) {}
 
 SrdChannel::~SrdChannel() {
   if (sender_key_ != 0) srd_.remove_sender(sender_key_);
   if (frames_out_ + packets_out_ == 0) return;
-  for (Letter& letter : link_.mailbox.letters()) {
-    if (letter.sender != this) continue;
-    letter.sender = nullptr;
-    if (!letter.handle) letter.handle = route_.handle;
+  for (SendSlot& slot : verbs_.qp.send_slots()) {
+    if (slot.sender != this) continue;
+    slot.sender = nullptr;
+    if (!slot.handle) slot.handle = remote_.handle;
   }
 }
 
 Bytes SrdChannel::reserve(size_t /*least*/, size_t most) {
-  if (barred_ || !has_letter()) [[unlikely]]
-    return refuse_room();
-  return {link_.mailbox.next_letter().bytes, std::min<size_t>(most, frame_size_)};
+  if (paused_ || !has_send_slot()) [[unlikely]]
+    return block();
+  return {verbs_.qp.next_slot().bytes, std::min<size_t>(most, frame_size_)};
 }
 
-Bytes SrdChannel::refuse_room() {
+Bytes SrdChannel::block() {
   wants_room_ = true;
-  if (!barred_ && !List<SrdChannel, SrdBlockedTag>::holds(*this)) srd_.blocked.push_back(*this);
+  if (!paused_ && !List<SrdChannel, SrdBlockedTag>::holds(*this)) srd_.blocked.push_back(*this);
   return {};
 }
 
 void SrdChannel::commit(size_t size) {
-  link_.mailbox.send(route_.destination, size, mark_).sender = this;
+  verbs_.qp.send(remote_.destination, size, imm_data_).sender = this;
   ++frames_out_;
   shared_.reliable_state.statistics.sent_bytes += size;
 }
@@ -66,26 +67,27 @@ bool SrdChannel::may_send(wire::PacketType type) const {
   const bool in_doubt = unreachable_ || (asks && packets_out_ != 0);
   const size_t eighths = in_doubt ? 1 : (asks ? 4 : 6);
   return packets_out_ < kMostPacketsOut &&
-         srd_.packets_out < link_.mailbox.letters().size() * eighths / 8;
+         srd_.packets_out < verbs_.qp.send_slots().size() * eighths / 8;
 }
 
 bool SrdChannel::transmit(wire::PathId /*path*/, ConstBytes packet, size_t /*stride*/) {
   if (!may_send(load<wire::PacketHeader>(packet.data()).type)) return false;
-  Letter* letter = link_.send_signed(route_, packet);
-  if (letter == nullptr) return false;
-  letter->sender = this;
+  SendSlot* slot = verbs_.send_with_source(remote_, packet);
+  if (slot == nullptr) return false;
+  slot->sender = this;
   ++packets_out_;
   ++srd_.packets_out;
   flush_unless_running();
   return true;
 }
 
-int SrdChannel::post(const CopyRequest& request) {
-  return link_.mailbox.post(request, route_.destination);
+int SrdChannel::post(const RdmaRequest& request) {
+  return verbs_.qp.post(request, remote_.destination);
 }
 
 void SrdChannel::open(const wire::TransportParameters& parameters, Duration /*round_trip*/) {
-  const uint64_t key = sender_key(route_.handle->number, route_.destination.queue_pair, mark_);
+  const uint64_t key =
+      sender_key(remote_.handle->number, remote_.destination.queue_pair, imm_data_);
   if (!srd_.senders.try_emplace(key, this).second) {
     throw Error(EEXIST, "two connections with one peer have the same mark");
   }
@@ -101,26 +103,26 @@ void SrdChannel::open(const wire::TransportParameters& parameters, Duration /*ro
 void SrdChannel::stop() {
   srd_.remove_sender(std::exchange(sender_key_, 0));
   List<SrdChannel, SrdBlockedTag>::remove(*this);
-  copies_.reset();
+  rdma_.reset();
 }
 
 void SrdChannel::for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) {
-  for (size_t i = 0; i < returned_.size(); ++i) visit(returned_[i]);
-  for (const Letter& letter : link_.mailbox.letters()) {
-    if (letter.sender == this && letter.mark != 0) visit({letter.bytes, letter.size});
+  for (size_t i = 0; i < retry_.size(); ++i) visit(retry_[i]);
+  for (const SendSlot& slot : verbs_.qp.send_slots()) {
+    if (slot.sender == this && slot.imm_data != 0) visit({slot.bytes, slot.size});
   }
 }
 
 void SrdChannel::serve() {
   if (!is_open() || !confirmed_) return;
   if (open_unreported_ && !is_passive()) probe();
-  if (!returned_.empty() && shared_.now >= resume_at_) send_returned();
-  barred_ = !returned_.empty();
-  if (std::exchange(open_unreported_, false) || (wants_room_ && !barred_)) {
+  if (!retry_.empty() && shared_.now >= resume_at_) send_retries();
+  paused_ = !retry_.empty();
+  if (std::exchange(open_unreported_, false) || (wants_room_ && !paused_)) {
     wants_room_ = false;
     shared_.host.on_writable(*this);
   }
-  serve_copies();
+  serve_rdma();
 }
 
 bool SrdChannel::on_packet(const wire::PacketHeader& header, ConstBytes packet) {
@@ -135,15 +137,15 @@ bool SrdChannel::on_packet(const wire::PacketHeader& header, ConstBytes packet) 
   return true;
 }
 
-void SrdChannel::on_send_error(const Letter& letter, const ibv_wc& completion) {
+void SrdChannel::on_send_error(const SendSlot& slot, const ibv_wc& completion) {
   if (gone()) return;
-  const bool is_frame = letter.mark != 0;
+  const bool is_frame = slot.imm_data != 0;
   const bool from_device = completion.status != kNotPosted;
   const auto reason = static_cast<EfaStatus>(from_device ? completion.vendor_err : 0);
   if (reason == EfaStatus::kReceiverNotReady) {
-    ++link_.statistics.not_ready;
+    ++verbs_.statistics.not_ready;
     note_error(completion);
-    if (is_frame && is_open()) pause(letter);
+    if (is_frame && is_open()) pause(slot);
     return;
   }
   if (state_ == State::kClosing) return discard();
@@ -153,18 +155,18 @@ void SrdChannel::on_send_error(const Letter& letter, const ibv_wc& completion) {
   }
   unreachable_ = is_silence(reason);
   if (!unreachable_) {
-    return end({CloseCause::kLocalFailure, "a send failed: " + link_.device->explain(completion)});
+    return end({CloseCause::kLocalFailure, "a send failed: " + verbs_.device->explain(completion)});
   }
   // It is repeated, and so FI_WEFT_PEER_TIMEOUT decides.
   note_error(completion);
   if (!is_frame || !is_open()) return;
   frames_stuck_ = true;
-  pause(letter);
+  pause(slot);
 }
 
-void SrdChannel::pause(const Letter& letter) {
-  returned_.push_back({letter.bytes, letter.bytes + letter.size});
-  barred_ = true;
+void SrdChannel::pause(const SendSlot& slot) {
+  retry_.push_back({slot.bytes, slot.bytes + slot.size});
+  paused_ = true;
   const Time now = shared_.read_clock();
   if (now < resume_at_) return;
   const bool again = now - resume_at_ < kPausesForgotten;
@@ -175,14 +177,14 @@ void SrdChannel::pause(const Letter& letter) {
   shared_.timers.fire_by(*this, resume_at_);
 }
 
-void SrdChannel::send_returned() {
-  for (; !returned_.empty() && has_letter(); returned_.pop_front()) {
-    const std::vector<std::byte> frame = std::move(returned_.front());
-    copy_bytes(link_.mailbox.next_letter().bytes, frame.data(), frame.size());
+void SrdChannel::send_retries() {
+  for (; !retry_.empty() && has_send_slot(); retry_.pop_front()) {
+    const std::vector<std::byte> frame = std::move(retry_.front());
+    copy_bytes(verbs_.qp.next_slot().bytes, frame.data(), frame.size());
     commit(frame.size());
   }
-  if (returned_.empty()) {
-    returned_ = {};
+  if (retry_.empty()) {
+    retry_ = {};
   } else if (!List<SrdChannel, SrdBlockedTag>::holds(*this)) {
     srd_.blocked.push_back(*this);
   }
@@ -212,7 +214,7 @@ Time SrdChannel::probe_due() const {
 }
 
 void SrdChannel::set_timer() {
-  const Time resume = !returned_.empty() && resume_at_ > shared_.now ? resume_at_ : kNever;
+  const Time resume = !retry_.empty() && resume_at_ > shared_.now ? resume_at_ : kNever;
   shared_.timers.fire_by(*this, std::min({probe_due(), resume,
                                           timeout_.deadline(shared_.reliable_state.peer_timeout)}));
 }
@@ -222,7 +224,7 @@ void SrdChannel::on_open_timer(Time due) {
   if (timeout_.expired(due, shared_.now, limit)) return time_out(limit);
   check_stall(timeout_.heard());
   if (shared_.now >= probe_due()) probe();
-  if (!returned_.empty()) schedule();
+  if (!retry_.empty()) schedule();
   set_timer();
 }
 

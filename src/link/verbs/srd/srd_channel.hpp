@@ -24,8 +24,8 @@ class SrdChannel;
 struct SrdBlockedTag;
 
 // Names the sender of a frame, and is never zero. EFA's queue pair numbers have 16 bits.
-constexpr uint64_t sender_key(uint16_t handle, uint32_t queue_pair, uint32_t mark) {
-  return uint64_t{handle} << 48 | uint64_t{queue_pair & 0xffff} << 32 | mark;
+constexpr uint64_t sender_key(uint16_t handle, uint32_t queue_pair, uint32_t imm_data) {
+  return uint64_t{handle} << 48 | uint64_t{queue_pair & 0xffff} << 32 | imm_data;
 }
 
 struct SrdShared {
@@ -44,19 +44,19 @@ struct SrdShared {
 class SrdChannel final : public VerbsChannel<packet::PacketChannel>,
                          public ListNode<SrdBlockedTag> {
  public:
-  SrdChannel(packet::PacketShared& shared, Equipment& verbs, SrdShared& srd, uint64_t id);
+  SrdChannel(packet::PacketShared& shared, VerbsResources& verbs, SrdShared& srd, uint64_t id);
   ~SrdChannel() override;
 
   Bytes reserve(size_t least, size_t most) override;
   void commit(size_t size) override;
   void push() override { flush_unless_running(); }
   void verify() override;
-  bool drained() const override { return frames_out_ == 0 && returned_.empty(); }
+  bool drained() const override { return frames_out_ == 0 && retry_.empty(); }
   void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) override;
   void serve() override;
 
   // A channel gets no more buffers than it leaves, so peers that do not answer cannot take all.
-  bool has_letter() const { return frames_out_ + kKeptForPackets < link_.mailbox.free_letters(); }
+  bool has_send_slot() const { return frames_out_ + kKeptForPackets < verbs_.qp.free_slots(); }
 
   void on_frame(ConstBytes frame) {
     note_heard();
@@ -68,12 +68,12 @@ class SrdChannel final : public VerbsChannel<packet::PacketChannel>,
     deliver(frame);
   }
   bool on_packet(const wire::PacketHeader& header, ConstBytes packet);
-  void on_returned(const Letter& letter, bool delivered) {
-    --(letter.mark != 0 ? frames_out_ : packets_out_);
-    if (delivered && letter.mark != 0) frames_stuck_ = false;
+  void on_send_done(const SendSlot& slot, bool delivered) {
+    --(slot.imm_data != 0 ? frames_out_ : packets_out_);
+    if (delivered && slot.imm_data != 0) frames_stuck_ = false;
     unreachable_ = false;
   }
-  void on_send_error(const Letter& letter, const ibv_wc& completion);
+  void on_send_error(const SendSlot& slot, const ibv_wc& completion);
 
  private:
   static constexpr uint32_t kKeptForPackets = 8;
@@ -83,27 +83,27 @@ class SrdChannel final : public VerbsChannel<packet::PacketChannel>,
   void on_open_timer(Time due) override;
   bool transmit(wire::PathId path, ConstBytes packet, size_t stride) override;
   Readiness prepare_to_copy() override { return Readiness::kReady; }
-  int post(const CopyRequest& request) override;
+  int post(const RdmaRequest& request) override;
   bool heard_from_peer() const override { return confirmed_; }
 
   void note_heard() {
     if (!frames_stuck_) timeout_.on_heard(shared_.now);
   }
-  [[gnu::cold]] Bytes refuse_room();
+  [[gnu::cold]] Bytes block();
   bool may_send(wire::PacketType type) const;
   void send_bare(wire::PacketType type);
   void probe();
   Time probe_due() const;
   void set_timer();
-  void pause(const Letter& letter);
-  void send_returned();
+  void pause(const SendSlot& slot);
+  void send_retries();
 
   SrdShared& srd_;
-  const uint32_t mark_;
+  const uint32_t imm_data_;
   uint32_t frames_out_ = 0;
   uint32_t packets_out_ = 0;
   uint32_t frame_size_ = 0;
-  bool barred_ = true;  // from sending new frames: it is not confirmed, or has returned ones
+  bool paused_ = true;  // from sending new frames: it is not confirmed, or has returned ones
   bool confirmed_ = false;
   bool unreachable_ = false;   // the device gave up on the last send
   bool frames_stuck_ = false;  // it gave up on a frame, and has delivered none since
@@ -113,7 +113,7 @@ class SrdChannel final : public VerbsChannel<packet::PacketChannel>,
   reliable::IdleTimeout timeout_;
   Time probed_at_{};
   Time resume_at_{};
-  RingQueue<std::vector<std::byte>> returned_;
+  RingQueue<std::vector<std::byte>> retry_;
 };
 
 }  // namespace weft::link::verbs

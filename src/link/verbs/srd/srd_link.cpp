@@ -7,12 +7,12 @@ constexpr LinkTraits kSrdTraits{
     .name = "verbs", .eager_limit = 64 * kKiB, .device_copies = true, .device_acknowledges = true};
 
 // Looked at in one poll. Each then goes to the end of the line.
-constexpr int kMostFed = 16;
+constexpr int kMostUnblocked = 16;
 
 }  // namespace
 
 SrdLink::SrdLink(Host& its_host, const LinkOptions& options)
-    : VerbsLink(kSrdTraits, its_host, options, Mailbox::Service::kSrd,
+    : VerbsLink(kSrdTraits, its_host, options, DatagramQp::Service::kSrd,
                 [this](uint64_t id) { return make_channel<SrdChannel>(srd_, id); }) {}
 
 wire::TransportParameters SrdLink::local_parameters() const {
@@ -20,26 +20,26 @@ wire::TransportParameters SrdLink::local_parameters() const {
 }
 
 bool SrdLink::poll() {
-  const std::span<const ibv_wc> batch = mailbox.completions().poll();
+  const std::span<const ibv_wc> batch = qp.completions().poll();
   const CallbackScope scope(*this);
   for (const ibv_wc& completion : batch) {
-    if (errand_of(completion) == Errand::kReceive) {
+    if (kind_of(completion) == WorkRequestKind::kReceive) {
       on_arrival(completion);
-    } else if (errand_of(completion) == Errand::kSend) {
+    } else if (kind_of(completion) == WorkRequestKind::kSend) {
       on_sent(completion);
     } else {
-      copy_slots.on_completion(completion);
+      rdma_slots.on_completion(completion);
     }
   }
-  const bool fed = !srd_.blocked.empty() && feed_starved();
-  wind_up();
+  const bool fed = !srd_.blocked.empty() && unblock_channels();
+  finish_poll();
   return fed || !batch.empty();
 }
 
 void SrdLink::on_arrival(const ibv_wc& completion) {
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]]
     return on_receive_error(completion);
-  const ConstBytes bytes = mailbox.take_arrival(completion);
+  const ConstBytes bytes = qp.take_received(completion);
   if ((completion.wc_flags & IBV_WC_WITH_IMM) == 0) [[unlikely]] {
     if (!on_packet(completion, bytes)) ++reliable_state.statistics.dropped_datagrams;
     return;
@@ -73,22 +73,22 @@ bool SrdLink::on_packet(const ibv_wc& completion, ConstBytes bytes) {
 }
 
 void SrdLink::on_sent(const ibv_wc& completion) {
-  Letter& letter = mailbox.letter_of(completion);
-  if (auto* channel = static_cast<SrdChannel*>(letter.sender)) {
-    channel->on_returned(letter, completion.status == IBV_WC_SUCCESS);
+  SendSlot& slot = qp.slot_of(completion);
+  if (auto* channel = static_cast<SrdChannel*>(slot.sender)) {
+    channel->on_send_done(slot, completion.status == IBV_WC_SUCCESS);
     if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
-      channel->guarded([&] { channel->on_send_error(letter, completion); });
+      channel->guarded([&] { channel->on_send_error(slot, completion); });
     }
   }
-  if (letter.mark == 0) --srd_.packets_out;
-  mailbox.release(letter);
+  if (slot.imm_data == 0) --srd_.packets_out;
+  qp.release(slot);
 }
 
-bool SrdLink::feed_starved() {
+bool SrdLink::unblock_channels() {
   bool any = false;
-  for (int i = 0; i < kMostFed && !srd_.blocked.empty(); ++i) {
+  for (int i = 0; i < kMostUnblocked && !srd_.blocked.empty(); ++i) {
     SrdChannel& channel = *srd_.blocked.pop_front();
-    if (channel.has_letter()) {
+    if (channel.has_send_slot()) {
       channel.guarded([&] { channel.serve(); });
       any = true;
     } else {
@@ -101,7 +101,7 @@ bool SrdLink::feed_starved() {
 
 bool SrdLink::has_work() const {
   for (const SrdChannel& channel : srd_.blocked) {
-    if (channel.has_letter()) return true;
+    if (channel.has_send_slot()) return true;
   }
   return false;
 }

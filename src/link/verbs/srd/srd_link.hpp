@@ -20,14 +20,14 @@ class SrdLink final : public VerbsLink {
   wire::TransportParameters local_parameters() const override;
 
  private:
-  void send_reply(const Route& route, ConstBytes packet) override {
-    if (send_signed(route, packet) != nullptr) ++srd_.packets_out;
+  void send_reply(const RemoteQp& remote, ConstBytes packet) override {
+    if (send_with_source(remote, packet) != nullptr) ++srd_.packets_out;
   }
   bool has_work() const override;
   void on_arrival(const ibv_wc& completion);
   bool on_packet(const ibv_wc& completion, ConstBytes bytes);
   void on_sent(const ibv_wc& completion);
-  bool feed_starved();
+  bool unblock_channels();
 
   SrdShared srd_;
 };

@@ -15,12 +15,12 @@ constexpr uint8_t kMostAskDoublings = 7;
 // For this long after a denial, copies fail at once.
 constexpr Duration kAfterDenial = 10ms;
 
-constexpr Duration kFirstShunning = 2s;
-constexpr uint8_t kMostShunningDoublings = 7;
-constexpr Duration kShunningsForgotten = 300s;
+constexpr Duration kFirstBackoff = 2s;
+constexpr uint8_t kMostBackoffDoublings = 7;
+constexpr Duration kBackoffReset = 300s;
 
 // A probe that is padded may fill the MTU, and is followed by one that is not.
-bool is_signed(ConstBytes packet) {
+bool carries_source(ConstBytes packet) {
   const wire::PacketType type = load<wire::PacketHeader>(packet.data()).type;
   return type < wire::PacketType::kProbe || type == wire::PacketType::kPathProbe ||
          (type == wire::PacketType::kProbe && packet.size() == sizeof(wire::PacketHeader));
@@ -44,33 +44,33 @@ void UdChannel::open(const wire::TransportParameters& parameters, Duration round
 
 void UdChannel::stop() {
   ReliableChannel::stop();
-  drop_copies();
+  drop_rdma();
 }
 
 // The packet is lost if no buffers are free.
 void UdChannel::send_packet(ConstBytes packet) {
   std::array<std::byte, wire::kLeastDatagram + sizeof(wire::Address)> whole;  // fits a hello
-  if (is_signed(packet)) {
+  if (carries_source(packet)) {
     copy_bytes(whole.data(), packet.data(), packet.size());
-    store(&whole[packet.size()], link_.mailbox.address());
+    store(&whole[packet.size()], verbs_.qp.address());
     packet = ConstBytes(whole).first(packet.size() + sizeof(wire::Address));
   }
-  const auto send_part = [&](ConstBytes part, uint32_t mark) {
-    if (link_.mailbox.free_letters() == 0) return;
-    copy_bytes(link_.mailbox.next_letter().bytes, part.data(), part.size());
-    link_.mailbox.send(route_.destination, part.size(), mark).handle = route_.handle;
+  const auto send_part = [&](ConstBytes part, uint32_t imm_data) {
+    if (verbs_.qp.free_slots() == 0) return;
+    copy_bytes(verbs_.qp.next_slot().bytes, part.data(), part.size());
+    verbs_.qp.send(remote_.destination, part.size(), imm_data).handle = remote_.handle;
   };
   if (packet.size() <= mtu_) return send_part(packet, 0);
-  ud_.last_mark += kHalfBits + 1;
-  send_part(packet.first(kLeastMtu), ud_.last_mark | kFirstHalf);
-  send_part(packet.subspan(kLeastMtu), ud_.last_mark | kSecondHalf);
+  ud_.last_imm_data += kHalfBits + 1;
+  send_part(packet.first(kLeastMtu), ud_.last_imm_data | kFirstHalf);
+  send_part(packet.subspan(kLeastMtu), ud_.last_imm_data | kSecondHalf);
 }
 
 bool UdChannel::transmit(wire::PathId /*path*/, ConstBytes datagrams, size_t stride) {
-  const size_t letters = (datagrams.size() + stride - 1) / stride * (stride > mtu_ ? 2 : 1);
+  const size_t count = (datagrams.size() + stride - 1) / stride * (stride > mtu_ ? 2 : 1);
   // A batch that could never fit is sent in part, and the rest counts as lost.
-  const size_t needed = std::min(letters, link_.mailbox.letters().size() / 2);
-  if (link_.mailbox.free_letters() < needed) return false;
+  const size_t needed = std::min(count, verbs_.qp.send_slots().size() / 2);
+  if (verbs_.qp.free_slots() < needed) return false;
   for (size_t offset = 0; offset < datagrams.size(); offset += stride) {
     send_packet(datagrams.subspan(offset, std::min(stride, datagrams.size() - offset)));
   }
@@ -79,13 +79,13 @@ bool UdChannel::transmit(wire::PathId /*path*/, ConstBytes datagrams, size_t str
 }
 
 void UdChannel::serve() {
-  if (is_open() && !open_unreported_) serve_copies();
+  if (is_open() && !open_unreported_) serve_rdma();
   ReliableChannel::serve();
 }
 
 void UdChannel::serve_without_callbacks() {
-  if (is_open() && copies_) copies_->advance();
-  if (!copies_ || !copies_->has_news()) ReliableChannel::serve_without_callbacks();
+  if (is_open() && rdma_) rdma_->advance();
+  if (!rdma_ || !rdma_->has_finished()) ReliableChannel::serve_without_callbacks();
 }
 
 wire::RemoteBuffer UdChannel::expose_buffer(ConstBytes memory, CopyRole role) {
@@ -93,22 +93,22 @@ wire::RemoteBuffer UdChannel::expose_buffer(ConstBytes memory, CopyRole role) {
   return VerbsChannel::expose_buffer(memory, role);
 }
 
-CopyPath::Readiness UdChannel::prepare_to_copy() {
-  if (initiator_ && initiator_->joined()) return Readiness::kReady;
+RdmaPath::Readiness UdChannel::prepare_to_copy() {
+  if (initiator_ && initiator_->connected()) return Readiness::kReady;
   const Time now = shared_.read_clock();
   if (!initiator_) {
-    if (now < std::max(next_ask_, shunned_until_)) return Readiness::kNot;
+    if (now < std::max(next_ask_, backoff_until_)) return Readiness::kNot;
     try {
-      initiator_ = ud_.pairs.make(*this, ++last_asked_);
-      if (!initiator_) do_without_pair("all of FI_WEFT_VERBS_CONNECTIONS are in use");
+      initiator_ = ud_.rc_qps.make(*this, ++last_asked_);
+      if (!initiator_) do_without_qp("all of FI_WEFT_VERBS_CONNECTIONS are in use");
     } catch (const Error& error) {
-      do_without_pair(error.what());
+      do_without_qp(error.what());
     }
     if (!initiator_) return Readiness::kNot;
     ask_doublings_ = 0;
   }
   if (now >= next_ask_) {
-    tell(Step::kAsk, last_asked_, initiator_.get());
+    send_pairing(Step::kAsk, last_asked_, initiator_.get());
     next_ask_ = now + kFirstAskWait * (1 << ask_doublings_);
     if (ask_doublings_ < kMostAskDoublings) ++ask_doublings_;
   }
@@ -116,7 +116,7 @@ CopyPath::Readiness UdChannel::prepare_to_copy() {
   return Readiness::kSoon;
 }
 
-void UdChannel::do_without_pair(const char* reason) {
+void UdChannel::do_without_qp(const char* reason) {
   log::info("verbs: no RC queue pair toward {}, so payloads are sent: {}", peer_.text(), reason);
   initiator_.reset();
   next_ask_ = shared_.now + kAfterDenial;
@@ -126,20 +126,20 @@ void UdChannel::on_copy_error(const ibv_wc& completion) {
   drop_initiator();
   // A key that has been revoked says nothing against the path.
   if (completion.status != IBV_WC_REM_ACCESS_ERR && completion.status != IBV_WC_LOC_PROT_ERR) {
-    shun_path();
+    back_off();
   }
 }
 
-void UdChannel::shun_path() {
+void UdChannel::back_off() {
   const Time now = shared_.read_clock();
-  if (now - shunned_until_ > kShunningsForgotten) shunnings_ = 0;
-  const Duration length = kFirstShunning * (1 << shunnings_);
-  if (shunnings_ < kMostShunningDoublings) ++shunnings_;
-  shunned_until_ = now + length;
+  if (now - backoff_until_ > kBackoffReset) backoffs_ = 0;
+  const Duration length = kFirstBackoff * (1 << backoffs_);
+  if (backoffs_ < kMostBackoffDoublings) ++backoffs_;
+  backoff_until_ = now + length;
   log::info("verbs: no RC queue pair toward {} is tried for {} s", peer_.text(), length / 1s);
 }
 
-void UdChannel::tell(Step step, uint32_t serial, const RcPair* own_end) {
+void UdChannel::send_pairing(Step step, uint32_t serial, const RcQp* own_end) {
   wire::Pairing pairing{
       .header = wire::make_header(id_, wire::PacketType::kPairing, sizeof pairing),
       .step = step,
@@ -159,10 +159,10 @@ bool UdChannel::on_pairing(ConstBytes packet) {
       on_ask(*pairing);
       break;
     case Step::kGrant:
-      if (of_initiator && !initiator_->joined()) on_grant(*pairing);
+      if (of_initiator && !initiator_->connected()) on_grant(*pairing);
       break;
     case Step::kDeny:
-      if (of_initiator && !initiator_->joined()) do_without_pair("the peer has none to spare");
+      if (of_initiator && !initiator_->connected()) do_without_qp("the peer has none to spare");
       break;
     case Step::kTargetGone:
       if (of_initiator) drop_initiator();
@@ -179,34 +179,34 @@ void UdChannel::on_ask(const wire::Pairing& ask) {
     last_granted_ = ask.serial;
     target_.reset();
     try {
-      std::unique_ptr<RcPair> made = ud_.pairs.make(*this, ask.serial);
-      if (made) made->join(peer_, ask, false);
+      std::unique_ptr<RcQp> made = ud_.rc_qps.make(*this, ask.serial);
+      if (made) made->connect(peer_, ask, false);
       target_ = std::move(made);
     } catch (const Error& error) {
       log::warn("verbs: no RC queue pair for {}: {}", peer_.text(), error.what());
     }
   }
   const bool granted = target_ && target_->serial() == ask.serial;
-  tell(granted ? Step::kGrant : Step::kDeny, ask.serial, granted ? target_.get() : nullptr);
+  send_pairing(granted ? Step::kGrant : Step::kDeny, ask.serial, granted ? target_.get() : nullptr);
 }
 
 void UdChannel::on_grant(const wire::Pairing& grant) {
   try {
-    initiator_->join(peer_, grant, true);
+    initiator_->connect(peer_, grant, true);
   } catch (const Error& error) {
-    tell(Step::kInitiatorGone, grant.serial);
-    do_without_pair(error.what());
-    shun_path();
+    send_pairing(Step::kInitiatorGone, grant.serial);
+    do_without_qp(error.what());
+    back_off();
   }
 }
 
-bool UdChannel::give_up(RcPair& pair) {
-  if (&pair == initiator_.get()) {
-    if (copies_ && copies_->copying()) return false;
+bool UdChannel::evict(RcQp& rc_qp) {
+  if (&rc_qp == initiator_.get()) {
+    if (rdma_ && rdma_->copying()) return false;
     drop_initiator();
   } else {
-    if (copies_ && copies_->has_windows()) return false;
-    tell(Step::kTargetGone, pair.serial());
+    if (rdma_ && rdma_->has_exposed()) return false;
+    send_pairing(Step::kTargetGone, rc_qp.serial());
     target_.reset();
   }
   return true;
@@ -214,17 +214,17 @@ bool UdChannel::give_up(RcPair& pair) {
 
 void UdChannel::drop_initiator() {
   if (!initiator_) return;
-  tell(Step::kInitiatorGone, initiator_->serial());
+  send_pairing(Step::kInitiatorGone, initiator_->serial());
   initiator_.reset();
   next_ask_ = {};
-  if (copies_) copies_->fail_posted();
+  if (rdma_) rdma_->fail_posted();
 }
 
-void UdChannel::drop_copies() {
+void UdChannel::drop_rdma() {
   initiator_.reset();
   target_.reset();
-  if (copies_) copies_->fail_posted();
-  copies_.reset();
+  if (rdma_) rdma_->fail_posted();
+  rdma_.reset();
 }
 
 }  // namespace weft::link::verbs

@@ -23,15 +23,15 @@ inline constexpr uint32_t kSecondHalf = 2;
 inline constexpr uint32_t kHalfBits = 3;
 
 struct UdShared {
-  RcPairs pairs;
-  uint32_t last_mark;  // of the last packet that was sent in halves
+  RcQpPool rc_qps;
+  uint32_t last_imm_data;  // of the last packet that was sent in halves
 };
 
-class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private PairOwner {
+class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private RcQpOwner {
  public:
-  UdChannel(packet::PacketShared& shared, Equipment& verbs, UdShared& ud, uint64_t id)
+  UdChannel(packet::PacketShared& shared, VerbsResources& verbs, UdShared& ud, uint64_t id)
       : VerbsChannel(shared, verbs, id), ud_(ud) {}
-  ~UdChannel() override { drop_copies(); }
+  ~UdChannel() override { drop_rdma(); }
 
   wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role) override;
   void serve() override;
@@ -50,29 +50,29 @@ class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private Pa
   bool transmit(wire::PathId path, ConstBytes datagrams, size_t stride) override;
 
   Readiness prepare_to_copy() override;
-  int post(const CopyRequest& request) override { return initiator_->post(request); }
+  int post(const RdmaRequest& request) override { return initiator_->post(request); }
   void on_copy_error(const ibv_wc& completion) override;
-  bool give_up(RcPair& pair) override;
+  bool evict(RcQp& rc_qp) override;
 
-  void tell(Step step, uint32_t serial, const RcPair* own_end = nullptr);
+  void send_pairing(Step step, uint32_t serial, const RcQp* own_end = nullptr);
   void on_ask(const wire::Pairing& ask);
   void on_grant(const wire::Pairing& grant);
-  void do_without_pair(const char* reason);
-  void shun_path();
+  void do_without_qp(const char* reason);
+  void back_off();
   void drop_initiator();
-  void drop_copies();
+  void drop_rdma();
 
   UdShared& ud_;
   wire::Address peer_;
   uint16_t mtu_ = kLeastMtu;  // of the path, as far as is known
   uint8_t ask_doublings_ = 0;
-  uint8_t shunnings_ = 0;    // in a row
+  uint8_t backoffs_ = 0;     // in a row
   uint32_t last_asked_ = 0;  // serial numbers
   uint32_t last_granted_ = 0;
   Time next_ask_{};  // a repeat while there is an initiator, and otherwise a new try
-  Time shunned_until_{};
-  std::unique_ptr<RcPair> initiator_;
-  std::unique_ptr<RcPair> target_;
+  Time backoff_until_{};
+  std::unique_ptr<RcQp> initiator_;
+  std::unique_ptr<RcQp> target_;
 };
 
 }  // namespace weft::link::verbs

@@ -21,27 +21,26 @@ UdDatagramLink::UdDatagramLink(Poller& poller, Receiver& receiver, std::shared_p
     : receiver_(receiver),
       headroom_(headroom),
       device_(std::move(device)),
-      mailbox_(*device_, poller, Mailbox::Service::kUd, make_qkey()) {}
+      qp_(*device_, poller, DatagramQp::Service::kUd, make_qkey()) {}
 
 int UdDatagramLink::send(const wire::Address& to, std::span<const iovec> payload) {
   size_t size = 0;
   for (const iovec& piece : payload) size += piece.iov_len;
   if (size > device_->can().datagram_size()) return EMSGSIZE;
-  if (const char* reason = mailbox_.breakage()) throw Error(EIO, reason);
-  if (mailbox_.free_letters() == 0 || mailbox_.stopped()) return EAGAIN;
+  if (const char* reason = qp_.failure()) throw Error(EIO, reason);
+  if (qp_.free_slots() == 0 || qp_.stopped()) return EAGAIN;
   const HandleRef& handle = handle_for(to);
-  std::byte* next = mailbox_.next_letter().bytes;
+  std::byte* next = qp_.next_slot().bytes;
   for (const iovec& piece : payload) {
     copy_bytes(next, piece.iov_base, piece.iov_len);
     next += piece.iov_len;
   }
   if (device_->can().efa) {
     store(next, address().host);
-    size += kSignature;
+    size += kSourceGidSize;
   }
-  mailbox_.send({handle->handle.get(), to.queue_pair, to.qkey}, size, address().qkey).handle =
-      handle;
-  mailbox_.flush();
+  qp_.send({handle->handle.get(), to.queue_pair, to.qkey}, size, address().qkey).handle = handle;
+  qp_.flush();
   return 0;
 }
 
@@ -59,36 +58,35 @@ const HandleRef& UdDatagramLink::handle_for(const wire::Address& peer) {
 }
 
 bool UdDatagramLink::poll() {
-  const std::span<const ibv_wc> batch = mailbox_.completions().poll();
+  const std::span<const ibv_wc> batch = qp_.completions().poll();
   for (const ibv_wc& completion : batch) {
     const bool flushed = completion.status == IBV_WC_WR_FLUSH_ERR;
     const bool failed = completion.status != IBV_WC_SUCCESS;
     if (failed && !flushed)
       log::warn("verbs: a datagram is lost: {}", device_->explain(completion));
-    if (errand_of(completion) == Errand::kSend) {
-      mailbox_.release(mailbox_.letter_of(completion));
-      if (failed && !flushed) mailbox_.resume_sending();
+    if (kind_of(completion) == WorkRequestKind::kSend) {
+      qp_.release(qp_.slot_of(completion));
+      if (failed && !flushed) qp_.resume_sending();
     } else if (flushed) {
-      mailbox_.take_flushed(completion);
+      qp_.take_flushed(completion);
     } else if (completion.status == kNotPosted) {
-      mailbox_.break_down(device_->explain(completion));
+      qp_.fail(device_->explain(completion));
     } else {
-      const ConstBytes bytes = mailbox_.take_arrival(completion);
-      const size_t signature = device_->can().efa ? kSignature : 0;
-      if (failed || bytes.size() < kRouteHeader + signature) continue;
-      receiver_.on_datagram(
-          sender_of(completion, bytes),
-          bytes.first(bytes.size() - signature).subspan(kRouteHeader - headroom_));
+      const ConstBytes bytes = qp_.take_received(completion);
+      const size_t trailer = device_->can().efa ? kSourceGidSize : 0;
+      if (failed || bytes.size() < kGrhSize + trailer) continue;
+      receiver_.on_datagram(sender_of(completion, bytes),
+                            bytes.first(bytes.size() - trailer).subspan(kGrhSize - headroom_));
     }
   }
-  mailbox_.restock();
+  qp_.repost_receives();
   return !batch.empty();
 }
 
 wire::Address UdDatagramLink::sender_of(const ibv_wc& completion, ConstBytes arrival) {
   wire::Address sender = address();
   if (device_->can().efa) {
-    sender.host = load<decltype(sender.host)>(arrival.last(kSignature).data());
+    sender.host = load<decltype(sender.host)>(arrival.last(kSourceGidSize).data());
   } else if (holds_ipv4(sender)) {
     copy_bytes(&sender.host[sender.host.size() - sizeof(in_addr)], &arrival[kSourceIpv4],
                sizeof(in_addr));

@@ -16,16 +16,16 @@ namespace weft::link::verbs {
 // handle if there is one, and that handle may be another process's, or gone by the next poll.
 class UdDatagramLink final : public datagram::DatagramLink {
  public:
-  // `headroom` is 0 or kRouteHeader. Throws Error.
+  // `headroom` is 0 or kGrhSize. Throws Error.
   UdDatagramLink(Poller& poller, Receiver& receiver, std::shared_ptr<Device> device,
                  size_t headroom);
 
-  const wire::Address& address() const override { return mailbox_.address(); }
+  const wire::Address& address() const override { return qp_.address(); }
   int send(const wire::Address& to, std::span<const iovec> payload) override;
 
   bool poll() override;
-  Time prepare_to_sleep(Time now) override { return mailbox_.completions().prepare_to_sleep(now); }
-  bool settled() const override { return mailbox_.idle(); }
+  Time prepare_to_sleep(Time now) override { return qp_.completions().prepare_to_sleep(now); }
+  bool settled() const override { return qp_.idle(); }
 
  private:
   const HandleRef& handle_for(const wire::Address& peer);
@@ -35,7 +35,7 @@ class UdDatagramLink final : public datagram::DatagramLink {
   size_t headroom_;
   std::shared_ptr<Device> device_;
   std::map<wire::Address, HandleRef> handles_;  // of the ports sent to lately
-  Mailbox mailbox_;
+  DatagramQp qp_;
 };
 
 }  // namespace weft::link::verbs

@@ -16,9 +16,9 @@ constexpr size_t kCreditPerReceive = 512;
 }  // namespace
 
 UdLink::UdLink(Host& its_host, const LinkOptions& options)
-    : VerbsLink(kUdTraits, its_host, options, Mailbox::Service::kUd,
+    : VerbsLink(kUdTraits, its_host, options, DatagramQp::Service::kUd,
                 [this](uint64_t id) { return make_channel<UdChannel>(ud_, id); }),
-      ud_{{*device, mailbox.completions(), statistics, options.settings.verbs_connections},
+      ud_{{*device, qp.completions(), statistics, options.settings.verbs_connections},
           static_cast<uint32_t>(random_u64()) & ~kHalfBits} {
   reliable_state.credit = reliable::CreditShare(device->can().receive_depth * kCreditPerReceive);
 }
@@ -30,53 +30,53 @@ wire::TransportParameters UdLink::local_parameters() const {
 
 bool UdLink::poll() {
   ++polls;
-  const std::span<const ibv_wc> batch = mailbox.completions().poll();
+  const std::span<const ibv_wc> batch = qp.completions().poll();
   const CallbackScope scope(*this);
   if (!batch.empty() || !pending.empty()) read_clock();
   for (const ibv_wc& completion : batch) {
-    if (errand_of(completion) == Errand::kReceive) {
+    if (kind_of(completion) == WorkRequestKind::kReceive) {
       if (!on_arrival(completion)) ++reliable_state.statistics.dropped_datagrams;
-    } else if (errand_of(completion) == Errand::kSend) {
+    } else if (kind_of(completion) == WorkRequestKind::kSend) {
       on_sent(completion);
     } else {
-      copy_slots.on_completion(completion);
+      rdma_slots.on_completion(completion);
     }
   }
   const bool sent = channels_.serve_pending();
-  wind_up();
+  finish_poll();
   return sent || !batch.empty();
 }
 
 bool UdLink::on_arrival(const ibv_wc& completion) {
   if (completion.status == IBV_WC_WR_FLUSH_ERR) {
-    mailbox.take_flushed(completion);
+    qp.take_flushed(completion);
     return true;
   }
   if (completion.status != IBV_WC_SUCCESS) {
     on_receive_error(completion);
     return true;
   }
-  const ConstBytes bytes = mailbox.take_arrival(completion);
-  if (bytes.size() < kRouteHeader) return false;
+  const ConstBytes bytes = qp.take_received(completion);
+  if (bytes.size() < kGrhSize) return false;
   const bool half = (completion.wc_flags & IBV_WC_WITH_IMM) != 0;
-  return half ? on_half(completion, bytes.subspan(kRouteHeader))
-              : on_packet(completion, bytes.subspan(kRouteHeader));
+  return half ? on_half(completion, bytes.subspan(kGrhSize))
+              : on_packet(completion, bytes.subspan(kGrhSize));
 }
 
 bool UdLink::on_half(const ibv_wc& completion, ConstBytes bytes) {
   if (!first_halves_) first_halves_ = std::make_unique<FirstHalves>();
-  const uint32_t mark = completion.imm_data | kHalfBits;
-  FirstHalf& first = (*first_halves_)[mark % first_halves_->size()];
+  const uint32_t imm_data = completion.imm_data | kHalfBits;
+  FirstHalf& first = (*first_halves_)[imm_data % first_halves_->size()];
   if ((completion.imm_data & kHalfBits) == kFirstHalf && bytes.size() == kLeastMtu) {
-    first = {mark, completion.src_qp, load<decltype(first.bytes)>(bytes.data())};
+    first = {imm_data, completion.src_qp, load<decltype(first.bytes)>(bytes.data())};
     return true;
   }
   std::array<std::byte, wire::kSafeDatagram + sizeof(wire::Address)> whole;
-  if (first.mark != mark || first.queue_pair != completion.src_qp ||
+  if (first.imm_data != imm_data || first.queue_pair != completion.src_qp ||
       kLeastMtu + bytes.size() > whole.size()) {
     return false;
   }
-  first.mark = 0;
+  first.imm_data = 0;
   copy_bytes(store(whole.data(), first.bytes), bytes.data(), bytes.size());
   return on_packet(completion, ConstBytes(whole).first(kLeastMtu + bytes.size()));
 }
@@ -101,10 +101,10 @@ bool UdLink::on_packet(const ibv_wc& completion, ConstBytes bytes) {
 }
 
 void UdLink::on_sent(const ibv_wc& completion) {
-  mailbox.release(mailbox.letter_of(completion));
+  qp.release(qp.slot_of(completion));
   if (completion.status == IBV_WC_SUCCESS || completion.status == IBV_WC_WR_FLUSH_ERR) return;
-  mailbox.resume_sending();
-  if (std::exchange(last_complaint_, completion.status) == completion.status) return;
+  qp.resume_sending();
+  if (std::exchange(last_warned_, completion.status) == completion.status) return;
   log::warn("verbs: a send failed, which counts as loss: {}", device->explain(completion));
 }
 

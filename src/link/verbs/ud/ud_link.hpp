@@ -24,7 +24,7 @@ class UdLink final : public VerbsLink {
 
  private:
   struct FirstHalf {
-    uint32_t mark;
+    uint32_t imm_data;
     uint32_t queue_pair;
     std::array<std::byte, kLeastMtu> bytes;
   };
@@ -37,7 +37,7 @@ class UdLink final : public VerbsLink {
 
   UdShared ud_;
   std::unique_ptr<FirstHalves> first_halves_;
-  int last_complaint_ = IBV_WC_SUCCESS;  // so that the log gets each kind of failure once
+  int last_warned_ = IBV_WC_SUCCESS;  // so that the log gets each kind of failure once
 };
 
 }  // namespace weft::link::verbs
