@@ -21,9 +21,6 @@ struct Block {
 // Hands out the block that came back last, which is the likeliest to be in the cache.
 class BlockPool {
  public:
-  BlockPool() = default;
-  BlockPool(const BlockPool&) = delete;
-  BlockPool& operator=(const BlockPool&) = delete;
   ~BlockPool() { trim(0); }
 
   // The block has one user.

@@ -27,8 +27,6 @@ namespace weft::reliable {
 class Connection {
  public:
   Connection(LinkState& state, PacketIo& io, const NegotiatedParameters& negotiated, Time now);
-  Connection(const Connection&) = delete;
-  Connection& operator=(const Connection&) = delete;
   ~Connection() { --state_.connections; }
 
   // Room for a frame of `least` to `most` bytes in the open batch. If there is none, flush that

@@ -25,17 +25,13 @@ std::array<std::byte, wire::kLeastDatagram> padded(const wire::Hello& hello) {
   return packet;
 }
 
-CloseInfo wrong_key() {
-  return {CloseCause::kWrongKey, kKeysDiffer};
-}
-
 CloseInfo close_info_for(const wire::Refuse& refuse) {
   switch (refuse.reason) {
     case wire::Refusal::kWrongVersion:
       return {CloseCause::kWrongVersion, fmt::format("speaks wire version {}, and this side {}",
                                                      refuse.version, wire::kVersion)};
     case wire::Refusal::kWrongKey:
-      return wrong_key();
+      return {CloseCause::kWrongKey, kKeysDiffer};
     case wire::Refusal::kWrongName:
       return {CloseCause::kRefused, "the endpoint that answers there has another address"};
     default:
@@ -133,7 +129,7 @@ bool PacketChannel::on_accept(ConstBytes packet) {
   const auto accept = wire::decode_accept(packet);
   if (!accept) return false;
   if (shared_.credentials.proven_key(*accept) != key_) {
-    end(wrong_key());
+    end({CloseCause::kWrongKey, kKeysDiffer});
     return true;
   }
   first_sequence_ = accept->first_sequence;

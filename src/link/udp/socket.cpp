@@ -47,12 +47,9 @@ void set_ip_options(int fd, int family) {
 }
 
 void pin(int fd, int family, unsigned interface) {
-  const auto index = static_cast<int>(htonl(interface));
-  if (family == AF_INET) {
-    set_option(fd, IPPROTO_IP, IP_UNICAST_IF, index);
-  } else {
-    set_option(fd, IPPROTO_IPV6, IPV6_UNICAST_IF, index);
-  }
+  const bool v4 = family == AF_INET;
+  set_option(fd, v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_UNICAST_IF : IPV6_UNICAST_IF,
+             static_cast<int>(htonl(interface)));
 }
 
 Duration age_of(const timespec& stamp) {

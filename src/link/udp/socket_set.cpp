@@ -46,8 +46,8 @@ SocketSet::SocketSet(Poller& poller, std::vector<LinkInterface> interfaces,
     : poller_(poller), interfaces_(std::move(interfaces)), settings_(settings) {
   settings_.set_key({});
   for (size_t route = 0; route < routes(); ++route) {
-    ports_.push_back(open(route, net::PortUse::kListening));
-    interfaces_[route].address = ports_.back()->socket.address();
+    lanes_.push_back(open(route, net::PortUse::kListening));
+    interfaces_[route].address = lanes_.back()->socket.address();
   }
 }
 
@@ -61,10 +61,10 @@ std::unique_ptr<PolledSocket> SocketSet::open(size_t route, net::PortUse use) {
 Socket& SocketSet::open_lane(wire::PathId path, size_t index) {
   const size_t route = wire::route_of(path);
   if (lanes_exhausted_) return listener(route).socket;
-  if (index >= ports_.size()) ports_.resize(index + 1);
+  if (index >= lanes_.size()) lanes_.resize(index + 1);
   try {
-    ports_[index] = open(route, net::PortUse::kSending);
-    return ports_[index]->socket;
+    lanes_[index] = open(route, net::PortUse::kSending);
+    return lanes_[index]->socket;
   } catch (const Error& error) {
     log::warn("udp: spreading over fewer source ports than FI_WEFT_UDP_PATHS: {}", error.what());
     lanes_exhausted_ = true;
@@ -91,18 +91,18 @@ PolledSocket* SocketSet::open_connected(size_t route, const wire::SocketAddress&
   auto* const free = std::find(connected_.begin(), connected_.end(), nullptr);
   if (free == connected_.end()) return nullptr;
   try {
-    std::unique_ptr<PolledSocket> port = open(route, net::PortUse::kSending);
-    port->socket.connect(to);
-    *free = std::move(port);
+    std::unique_ptr<PolledSocket> polled = open(route, net::PortUse::kSending);
+    polled->socket.connect(to);
+    *free = std::move(polled);
   } catch (const Error& error) {
     log::info("udp: doing without a connected socket: {}", error.what());
   }
   return free->get();
 }
 
-void SocketSet::release_connected(PolledSocket& port) {
+void SocketSet::release_connected(PolledSocket& polled) {
   for (size_t index = 0; index < kMostConnected; ++index) {
-    if (connected_[index].get() == &port) released_ |= 1U << index;
+    if (connected_[index].get() == &polled) released_ |= 1U << index;
   }
 }
 

@@ -60,13 +60,13 @@ class SocketSet {
 
   const std::vector<LinkInterface>& interfaces() const { return interfaces_; }
   size_t routes() const { return interfaces_.size(); }
-  PolledSocket& listener(size_t route) const { return *ports_[route]; }
+  PolledSocket& listener(size_t route) const { return *lanes_[route]; }
   List<PolledSocket>& ready() { return ready_; }
 
   // The listener stands in for a lane that cannot be opened.
   Socket& for_path(wire::PathId path) {
     const size_t index = wire::lane_of(path) * routes() + wire::route_of(path);
-    return index < ports_.size() && ports_[index] ? ports_[index]->socket : open_lane(path, index);
+    return index < lanes_.size() && lanes_[index] ? lanes_[index]->socket : open_lane(path, index);
   }
 
   // The same for a peer whose host may be down.
@@ -76,7 +76,7 @@ class SocketSet {
   PolledSocket* open_connected(size_t route, const wire::SocketAddress& to);
 
   // It may be in the middle of being read, so it closes only at the next sweep.
-  void release_connected(PolledSocket& port);
+  void release_connected(PolledSocket& polled);
   void sweep() {
     if (released_ != 0) close_released();
     retired_.clear();
@@ -94,7 +94,7 @@ class SocketSet {
   Settings settings_;
   List<PolledSocket> ready_;
   std::vector<std::unique_ptr<PolledSocket>>
-      ports_;  // lane 0 of every route, then lane 1, and so on
+      lanes_;  // lane 0 of every route, then lane 1, and so on
   std::array<std::unique_ptr<PolledSocket>, kMostConnected> connected_;
   std::array<std::unique_ptr<PolledSocket>, wire::kMaxRoutes> overflows_;
   std::vector<std::unique_ptr<PolledSocket>>

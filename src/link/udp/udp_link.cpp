@@ -129,9 +129,9 @@ bool UdpLink::poll() {
   bool moved = channels_.serve_pending();
   moved |= read(*hot_, kReadBudget);
   for (size_t route = 0; sockets_.routes() > 1 && route < sockets_.routes(); ++route) {
-    PolledSocket& port = sockets_.listener(route);
-    if (&port != hot_ && port.bulk && now - port.last_arrival < kIdle) {
-      moved |= read(port, kReadBudget);
+    PolledSocket& polled = sockets_.listener(route);
+    if (&polled != hot_ && polled.bulk && now - polled.last_arrival < kIdle) {
+      moved |= read(polled, kReadBudget);
     }
   }
   if (moved) return true;  // whoever waits for it should not wait for the timers too
@@ -146,9 +146,9 @@ void UdpLink::run_timers(Time time) {
   const CallbackScope scope(*this);
   channels_.serve_pending();
   if (!hot_->watched()) hot_->on_ready(0);
-  while (PolledSocket* port = sockets_.ready().pop_front()) {
-    read(*port, kReadBudget);
-    if (port->socket.has_icmp_errors()) read_icmp_errors(*port);
+  while (PolledSocket* polled = sockets_.ready().pop_front()) {
+    read(*polled, kReadBudget);
+    if (polled->socket.has_icmp_errors()) read_icmp_errors(*polled);
   }
   channels_.run_timers();
   sockets_.sweep();
@@ -172,28 +172,28 @@ void UdpLink::on_empty_poll() {
   if (++polls_awake_ >= kPollsBeforeUnwatching && busy()) hot_->unwatch();
 }
 
-bool UdpLink::read(PolledSocket& port, size_t budget) {
+bool UdpLink::read(PolledSocket& polled, size_t budget) {
   ReceivedDatagram received;
   bool any = false;
   for (size_t spent = 0; spent < budget; spent += std::max(received.size, kLeastCharge)) {
-    const bool quick = !port.bulk && now - port.seen_empty < kFresh;
-    if (!(quick ? port.socket.receive_quickly(*buffer_, received)
-                : port.socket.receive(*buffer_, received))) {
-      port.seen_empty = now;
+    const bool quick = !polled.bulk && now - polled.seen_empty < kFresh;
+    if (!(quick ? polled.socket.receive_quickly(*buffer_, received)
+                : polled.socket.receive(*buffer_, received))) {
+      polled.seen_empty = now;
       break;
     }
     any = true;
     if (!quick) read_clock();
-    dispatch(port, received);
+    dispatch(polled, received);
     channels_.serve_pending();
     // A short message that was waited for is likely to be alone, and its reader is in a hurry.
-    if (quick && !port.bulk && budget == kReadBudget) break;
+    if (quick && !polled.bulk && budget == kReadBudget) break;
   }
   return any;
 }
 
-void UdpLink::dispatch(PolledSocket& port, const ReceivedDatagram& received) {
-  const reliable::RxInfo rx{now, now - received.age, port.route, received.marked};
+void UdpLink::dispatch(PolledSocket& polled, const ReceivedDatagram& received) {
+  const reliable::RxInfo rx{now, now - received.age, polled.route, received.marked};
   ConstBytes rest(buffer_->data(), received.size);
   bool frames = false;
   do {
@@ -209,7 +209,7 @@ void UdpLink::dispatch(PolledSocket& port, const ReceivedDatagram& received) {
     if (channel != nullptr) [[likely]] {
       channel->guarded([&] { valid = channel->receive(*header, packet, rx); });
     } else {
-      valid = on_unknown_sender(port, received.source, *header, packet);
+      valid = on_unknown_sender(polled, received.source, *header, packet);
     }
     if (valid) {
       frames |= header->type >= wire::PacketType::kData;
@@ -221,19 +221,19 @@ void UdpLink::dispatch(PolledSocket& port, const ReceivedDatagram& received) {
   } while (!rest.empty());
   if (!frames) return;
   note_traffic();
-  port.last_arrival = now;
-  port.bulk = received.size >= wire::kSafeDatagram / 2;
-  const bool listens = &port == &sockets_.listener(port.route);
-  if (&port != hot_ && listens && hot_->watch()) {
-    hot_ = &port;
+  polled.last_arrival = now;
+  polled.bulk = received.size >= wire::kSafeDatagram / 2;
+  const bool listens = &polled == &sockets_.listener(polled.route);
+  if (&polled != hot_ && listens && hot_->watch()) {
+    hot_ = &polled;
     polls_awake_ = 0;
   }
 }
 
-void UdpLink::read_icmp_errors(PolledSocket& port) {
+void UdpLink::read_icmp_errors(PolledSocket& polled) {
   std::vector<IcmpError> errors;
   while (errors.size() < kMostIcmpErrors) {
-    const auto error = port.socket.take_icmp_error();
+    const auto error = polled.socket.take_icmp_error();
     if (!error) break;
     if (error->code != 0) errors.push_back(*error);
   }
@@ -249,11 +249,11 @@ void UdpLink::read_icmp_errors(PolledSocket& port) {
   channels_.serve_pending();
 }
 
-bool UdpLink::on_unknown_sender(PolledSocket& port, const wire::SocketAddress& source,
+bool UdpLink::on_unknown_sender(PolledSocket& polled, const wire::SocketAddress& source,
                                 const wire::PacketHeader& header, ConstBytes packet) {
   const packet::UnknownSender sender{
       wire::Address::from_sockaddr(&source, source.size()).value_or(wire::Address{}),
-      [&](ConstBytes reply) { port.socket.send(source, reply, reply.size()); }};
+      [&](ConstBytes reply) { polled.socket.send(source, reply, reply.size()); }};
   return packet::admit(*this, channels_, sender, header, packet);
 }
 

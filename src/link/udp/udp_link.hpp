@@ -43,11 +43,11 @@ class UdpLink final : public Link, private packet::PacketShared {
     polls_to_skip_ = 0;
   }
   wire::TransportParameters local_parameters() const override;
-  bool read(PolledSocket& port, size_t budget);
-  void dispatch(PolledSocket& port, const ReceivedDatagram& received);
-  void read_icmp_errors(PolledSocket& port);
+  bool read(PolledSocket& polled, size_t budget);
+  void dispatch(PolledSocket& polled, const ReceivedDatagram& received);
+  void read_icmp_errors(PolledSocket& polled);
   void on_empty_poll();
-  bool on_unknown_sender(PolledSocket& port, const wire::SocketAddress& source,
+  bool on_unknown_sender(PolledSocket& polled, const wire::SocketAddress& source,
                          const wire::PacketHeader& header, ConstBytes packet);
 
   SocketSet sockets_;

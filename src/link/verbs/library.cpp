@@ -6,7 +6,6 @@
 #include <cerrno>
 
 #include "base/error.hpp"
-#include "base/log.hpp"
 
 namespace weft::link::verbs {
 namespace {
@@ -79,40 +78,9 @@ void throw_verbs_error(std::string_view action) {
   throw_errno(action);
 }
 
-template <class Object>
-void VerbsDeleter::call(int (*destroy)(Object*), Object* object, const char* what) const {
-  if (fork_generation_.inherited()) return;
-  if (const int result = destroy(object); result != 0) {
-    log::warn("verbs: destroying {}: {}", what, errno_text(result > 0 ? result : errno));
-  }
-}
-
-void VerbsDeleter::operator()(ibv_context* context) const {
-  call(library().close_device, context, "a device's context");
-}
-
-void VerbsDeleter::operator()(ibv_pd* pd) const {
-  call(library().dealloc_pd, pd, "a protection domain");
-}
-
-void VerbsDeleter::operator()(ibv_mr* region) const {
-  call(library().dereg_mr, region, "a registration");
-}
-
-void VerbsDeleter::operator()(ibv_ah* handle) const {
-  call(library().destroy_ah, handle, "an address handle");
-}
-
-void VerbsDeleter::operator()(ibv_comp_channel* channel) const {
-  call(library().destroy_comp_channel, channel, "a completion channel");
-}
-
-void VerbsDeleter::operator()(ibv_cq* queue) const {
-  call(library().destroy_cq, queue, "a completion queue");
-}
-
-void VerbsDeleter::operator()(ibv_qp* qp) const {
-  call(library().destroy_qp, qp, "a queue pair");
+void set_qp_state(ibv_qp* qp, ibv_qp_attr& attributes, ibv_qp_state state, int mask) {
+  attributes.qp_state = state;
+  check(library().modify_qp(qp, &attributes, IBV_QP_STATE | mask), "ibv_modify_qp");
 }
 
 }  // namespace weft::link::verbs

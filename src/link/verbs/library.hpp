@@ -7,11 +7,14 @@
 #include <infiniband/efadv.h>
 #include <infiniband/verbs.h>
 
+#include <cerrno>
 #include <cstdint>
 #include <memory>
 #include <string_view>
 
 #include "base/descriptor.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
 
 namespace weft::link::verbs {
 
@@ -61,20 +64,32 @@ const VerbsApi& library();
 // For the calls that return an errno, or -1 and set it. Throws Error with "ACTION: errno's text".
 void check(int result, std::string_view action);
 
+// `mask` says which other attributes to set. Throws Error.
+void set_qp_state(ibv_qp* qp, ibv_qp_attr& attributes, ibv_qp_state state, int mask = 0);
+
 // Does nothing in a forked child, where it would destroy the parent's object.
 class VerbsDeleter {
  public:
-  void operator()(ibv_context* context) const;
-  void operator()(ibv_pd* pd) const;
-  void operator()(ibv_mr* region) const;
-  void operator()(ibv_ah* handle) const;
-  void operator()(ibv_comp_channel* channel) const;
-  void operator()(ibv_cq* queue) const;
-  void operator()(ibv_qp* qp) const;
+  void operator()(ibv_context* context) const {
+    call(library().close_device, context, "a device's context");
+  }
+  void operator()(ibv_pd* pd) const { call(library().dealloc_pd, pd, "a protection domain"); }
+  void operator()(ibv_mr* mr) const { call(library().dereg_mr, mr, "a registration"); }
+  void operator()(ibv_ah* ah) const { call(library().destroy_ah, ah, "an address handle"); }
+  void operator()(ibv_comp_channel* channel) const {
+    call(library().destroy_comp_channel, channel, "a completion channel");
+  }
+  void operator()(ibv_cq* cq) const { call(library().destroy_cq, cq, "a completion queue"); }
+  void operator()(ibv_qp* qp) const { call(library().destroy_qp, qp, "a queue pair"); }
 
  private:
   template <class Object>
-  void call(int (*destroy)(Object*), Object* object, const char* what) const;
+  void call(int (*destroy)(Object*), Object* object, const char* what) const {
+    if (fork_generation_.inherited()) return;
+    if (const int result = destroy(object); result != 0) {
+      log::warn("verbs: destroying {}: {}", what, errno_text(result > 0 ? result : errno));
+    }
+  }
 
   ForkGeneration fork_generation_;
 };
@@ -96,8 +111,6 @@ VerbsPtr<Object> own(Object* object, std::string_view action) {
 class LentDescriptor {
  public:
   explicit LentDescriptor(int fd) : listed_(Descriptor::open([fd] { return fd > 2 ? fd : -1; })) {}
-  LentDescriptor(const LentDescriptor&) = delete;
-  LentDescriptor& operator=(const LentDescriptor&) = delete;
   ~LentDescriptor() { listed_.release(); }
 
  private:

@@ -32,8 +32,6 @@ class VerbsCq final : private Watcher {
  public:
   // Throws Error.
   VerbsCq(Device& device, Poller& poller, size_t size);
-  VerbsCq(const VerbsCq&) = delete;
-  VerbsCq& operator=(const VerbsCq&) = delete;
   ~VerbsCq();
 
   ibv_cq* get() const { return queue_.get(); }

@@ -46,15 +46,15 @@ DatagramQp::DatagramQp(Device& device, Poller& poller, Service service, uint32_t
                {reinterpret_cast<uintptr_t>(next), stride, pool_.key()}};
     consumed_ = &receive.request;
   }
-  create(device, service);
-  start(device, service, qkey);
+  create(service);
+  start(service, qkey);
   check(post_receives(), "ibv_post_recv");
   address_.queue_pair = qp_->qp_num;
   address_.qkey = qkey;
 }
 
-void DatagramQp::create(Device& device, Service service) {
-  const Capabilities& caps = device.can();
+void DatagramQp::create(Service service) {
+  const Capabilities& caps = device_.can();
   const bool srd = service == Service::kSrd;
   const ibv_qp_cap sizes{
       .max_send_wr = static_cast<uint32_t>(caps.send_depth + (srd ? kMostCopies : 0)),
@@ -67,11 +67,11 @@ void DatagramQp::create(Device& device, Service service) {
   if (!caps.efa) {
     ibv_qp_init_attr attributes{
         .send_cq = queue, .recv_cq = queue, .cap = sizes, .qp_type = IBV_QPT_UD};
-    ibv_qp* made = library().create_qp(device.pd(), &attributes);
+    ibv_qp* made = library().create_qp(device_.pd(), &attributes);
     // Nothing but trying tells how much a device takes inline.
     if (made == nullptr && errno == EINVAL) {
       inline_size_ = attributes.cap.max_inline_data = 0;
-      made = library().create_qp(device.pd(), &attributes);
+      made = library().create_qp(device_.pd(), &attributes);
     }
     qp_ = own(made, "ibv_create_qp");
     return;
@@ -83,53 +83,49 @@ void DatagramQp::create(Device& device, Service service) {
       .qp_type = srd ? IBV_QPT_DRIVER : IBV_QPT_UD,
       .sq_sig_all = 1,
       .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-      .pd = device.pd(),
+      .pd = device_.pd(),
       .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM};
   if (srd) {
     if (caps.reads) attributes.send_ops_flags |= IBV_QP_EX_WITH_RDMA_READ;
     if (caps.writes) attributes.send_ops_flags |= IBV_QP_EX_WITH_RDMA_WRITE;
     efadv_qp_init_attr own_attributes{.driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD};
-    qp_ = own(library().efa_create_qp_ex(device.context(), &attributes, &own_attributes,
+    qp_ = own(library().efa_create_qp_ex(device_.context(), &attributes, &own_attributes,
                                          sizeof own_attributes),
               "efadv_create_qp_ex");
   } else {
     // ibv_create_qp_ex would do this, but it refers to a function that is not linked.
-    const verbs_context* calls = verbs_get_ctx_op(device.context(), create_qp_ex);
+    const verbs_context* calls = verbs_get_ctx_op(device_.context(), create_qp_ex);
     errno = EOPNOTSUPP;
-    qp_ = own(calls == nullptr ? nullptr : calls->create_qp_ex(device.context(), &attributes),
+    qp_ = own(calls == nullptr ? nullptr : calls->create_qp_ex(device_.context(), &attributes),
               "ibv_create_qp_ex");
   }
   extended_ = library().qp_to_qp_ex(qp_.get());
   if (extended_ == nullptr) check(EOPNOTSUPP, "ibv_qp_to_qp_ex");
 }
 
-void DatagramQp::start(const Device& device, Service service, uint32_t qkey) {
-  ibv_qp_attr attributes{.qkey = qkey, .port_num = device.port(), .rnr_retry = kNotReadyRetries};
-  const auto enter = [&](ibv_qp_state state, int mask) {
-    attributes.qp_state = state;
-    check(library().modify_qp(qp_.get(), &attributes, IBV_QP_STATE | mask), "ibv_modify_qp");
-  };
-  enter(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
-  enter(IBV_QPS_RTR, 0);
-  const bool bounded = service == Service::kSrd && device.can().reports_not_ready;
-  enter(IBV_QPS_RTS, IBV_QP_SQ_PSN | (bounded ? IBV_QP_RNR_RETRY : 0));
+void DatagramQp::start(Service service, uint32_t qkey) {
+  ibv_qp_attr attributes{.qkey = qkey, .port_num = device_.port(), .rnr_retry = kNotReadyRetries};
+  set_qp_state(qp_.get(), attributes, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+  set_qp_state(qp_.get(), attributes, IBV_QPS_RTR);
+  const bool bounded = service == Service::kSrd && device_.can().reports_not_ready;
+  set_qp_state(qp_.get(), attributes, IBV_QPS_RTS,
+               IBV_QP_SQ_PSN | (bounded ? IBV_QP_RNR_RETRY : 0));
 }
 
 void DatagramQp::take_flushed(const ibv_wc& completion) {
   take_received(completion);
   if (std::exchange(stopped_, true)) return;
-  const bool first = !std::exchange(has_stopped_, true);
-  // While a port is down, every send can bring this about.
-  if (first)
-    log::warn("verbs: {} is started again: {}", address_.text(), device_.explain(completion));
+  // Warn once, since every send can cause this while a port is down.
+  if (std::exchange(has_stopped_, true)) return;
+  log::warn("verbs: {} is started again: {}", address_.text(), device_.explain(completion));
 }
 
 bool DatagramQp::restart() {
   if (consumed_count_ < receives_.size() || !idle()) return false;
   try {
-    ibv_qp_attr attributes{.qp_state = IBV_QPS_RESET};
-    check(library().modify_qp(qp_.get(), &attributes, IBV_QP_STATE), "ibv_modify_qp");
-    start(device_, Service::kUd, address_.qkey);
+    ibv_qp_attr attributes{};
+    set_qp_state(qp_.get(), attributes, IBV_QPS_RESET);
+    start(Service::kUd, address_.qkey);
     stopped_ = false;
   } catch (const Error& error) {
     fail(std::string("the queue pair cannot leave the error state: ") + error.what());

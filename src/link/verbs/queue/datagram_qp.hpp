@@ -121,8 +121,8 @@ class DatagramQp {
     ibv_sge buffer;
   };
 
-  void create(Device& device, Service service);
-  void start(const Device& device, Service service, uint32_t qkey);
+  void create(Service service);
+  void start(Service service, uint32_t qkey);
   [[gnu::cold]] bool restart();
   void post_queued();
   void post_queued_plainly();

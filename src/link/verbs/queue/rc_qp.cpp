@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/random.hpp"
-#include "link/verbs/queue/rdma.hpp"
 
 namespace weft::link::verbs {
 namespace {
@@ -81,15 +80,14 @@ void RcQp::connect(const wire::Address& peer, const wire::Pairing& other, bool i
       .port_num = device.port(),
       .timeout = kAckTimeout,
       .retry_cnt = kRetries};
-  const auto enter = [&](ibv_qp_state state, int mask) {
-    attributes.qp_state = state;
-    check(library().modify_qp(qp_.get(), &attributes, IBV_QP_STATE | mask), "ibv_modify_qp");
-  };
-  enter(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-  enter(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                         IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-  enter(IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                         IBV_QP_MAX_QP_RD_ATOMIC);
+  set_qp_state(qp_.get(), attributes, IBV_QPS_INIT,
+               IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  set_qp_state(qp_.get(), attributes, IBV_QPS_RTR,
+               IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                   IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+  set_qp_state(qp_.get(), attributes, IBV_QPS_RTS,
+               IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                   IBV_QP_MAX_QP_RD_ATOMIC);
   connected_ = true;
 }
 

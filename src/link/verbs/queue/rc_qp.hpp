@@ -9,8 +9,7 @@
 #include <memory>
 
 #include "base/list.hpp"
-#include "link/verbs/queue/datagram_qp.hpp"
-#include "link/verbs/statistics.hpp"
+#include "link/verbs/queue/rdma.hpp"
 #include "wire/packet.hpp"
 
 namespace weft::link::verbs {

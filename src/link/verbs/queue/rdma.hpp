@@ -16,9 +16,18 @@
 #include "base/list.hpp"
 #include "link/link.hpp"
 #include "link/verbs/queue/datagram_qp.hpp"
-#include "link/verbs/statistics.hpp"
 
 namespace weft::link::verbs {
+
+// What one context has done beyond reliable::Statistics. docs/verbs.md explains them.
+struct VerbsStats {
+  uint64_t read_bytes = 0;
+  uint64_t written_bytes = 0;
+  uint64_t failed_copies = 0;
+  uint64_t not_ready = 0;
+  uint64_t pairs_made = 0;
+  uint64_t pairs_evicted = 0;
+};
 
 // One channel's requests with the device.
 inline constexpr size_t kMostCopiesPerChannel = 16;

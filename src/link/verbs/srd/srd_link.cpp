@@ -31,9 +31,9 @@ bool SrdLink::poll() {
       rdma_slots.on_completion(completion);
     }
   }
-  const bool fed = !srd_.blocked.empty() && unblock_channels();
+  const bool unblocked = !srd_.blocked.empty() && unblock_channels();
   finish_poll();
-  return fed || !batch.empty();
+  return unblocked || !batch.empty();
 }
 
 void SrdLink::on_arrival(const ibv_wc& completion) {
