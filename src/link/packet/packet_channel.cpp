@@ -1,7 +1,5 @@
 #include "link/packet/packet_channel.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <utility>
 

@@ -1,18 +1,15 @@
 #include "link/verbs/device/discovery.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <climits>
-#include <cstdio>
 #include <tuple>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
-#include "base/parse.hpp"
 #include "link/verbs/device/capabilities.hpp"
 #include "link/verbs/device/device.hpp"
 
