@@ -15,8 +15,7 @@ using Secret = std::array<uint8_t, 32>;
 struct ContextPorts {
   wire::Address address;
   Secret cookie_secret{};
-  std::array<std::atomic<uint32_t>, 256>
-      ports{};  // 1 + Address::context_port; zero: no such context
+  std::array<std::atomic<uint32_t>, 256> ports{};  // 1 + the context port, or 0 if none
 };
 
 }  // namespace weft::link

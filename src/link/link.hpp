@@ -1,14 +1,13 @@
-// What the engine asks of a way to move bytes.
+// The contract between the engine and a link, which moves bytes. Host is the engine's side of it.
 //
 // A link makes channels, and a channel carries frames both ways between two contexts: each frame
 // whole, and either in order and exactly once, or in any order and at least once. Links do not read
 // frames. When a channel ends, the engine's session takes back what was not acknowledged.
 //
-// Threads: one at a time is in a link, its channels and its host. The engine's gate sees to that.
-// Callbacks: a link calls its host only from poll, run_timers and its watchers in the host's
-// poller, and the host may call anything but those from there. Nothing blocks. Lifetime: a link
-// owns its channels. The host lets go of one by calling close, or when told on_closed; after
-// either, neither side speaks of it again.
+// The worker's lock admits one thread at a time to a link and its channels. A link calls the engine
+// only from poll, run_timers and its watchers in the poller; from a callback the engine may call
+// anything but those. Nothing blocks. A link owns its channels, and neither side refers to a
+// channel after close or on_closed.
 #pragma once
 
 #include <cstddef>
@@ -41,7 +40,7 @@ enum class CloseCause : uint8_t {
   kReset,         // whoever has the address now does not know the channel
   kTimedOut,      // no progress for FI_WEFT_PEER_TIMEOUT
   kWrongKey,      // the two sides' keys differ
-  kWrongVersion,  // so do their wire versions
+  kWrongVersion,  // the two sides' wire versions differ
   kLocalFailure,  // a system call failed here
 };
 
@@ -57,7 +56,7 @@ struct CloseInfo {
   std::optional<wire::FinalState> final_state;  // if the peer closed the channel
 };
 
-// A silence this long is worth telling the host about.
+// A silence this long is worth telling the engine about.
 inline constexpr Duration kLongStall = 10s;
 
 struct LinkTraits {
@@ -73,12 +72,12 @@ struct LinkTraits {
 // Which end of a copy some memory is.
 enum class CopyRole : uint8_t { kSource, kSink };
 
-// How a payload that is offered through a window gets to its sink.
+// How a payload whose source is exposed as a remote buffer gets to its sink.
 enum class CopyMethod : uint8_t {
   kFrames,
   kSinkReads,  // in one copy, so only where a device makes it
   kSourceWrites,
-  kHalves,  // each side copies one; only for an ordered link
+  kHalves,  // each side copies half; only for an ordered link
 };
 
 enum class CopyStatus : uint8_t {
@@ -87,7 +86,7 @@ enum class CopyStatus : uint8_t {
   kUnderWay,  // on_copied follows, unless the channel ends first
 };
 
-// For those who watch. A link leaves at zero what it does not know.
+// A link leaves at zero what it does not know.
 struct ChannelStats {
   Duration round_trip{};
   uint64_t retransmitted_bytes = 0;
@@ -108,13 +107,13 @@ class Channel {
   // committed within a callback leave before the link returns.
   virtual void push() = 0;
 
-  // Someone else claims to be this peer. Finds out, soon, whether the channel still lives.
+  // Checks soon whether the channel still lives, since another dialler claims to be this peer.
   virtual void verify() = 0;
 
   // Whether every committed frame is with the peer.
   virtual bool drained() const = 0;
 
-  // Shows each committed frame that the peer is not known to have. It works within on_closed too.
+  // Visits each committed frame that the peer is not known to have. Also valid within on_closed.
   virtual void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) = 0;
 
   // Tells the peer why, and drops what is not delivered. Also gives up a connect.
@@ -122,25 +121,26 @@ class Channel {
 
   virtual ChannelStats stats() const { return {}; }
 
-  // Copies that pass by the frames. A link that has none, or none for this memory, opens no window.
-  // Each window is closed once, when the peer is done with it, unless the channel ends first.
+  // Direct copies, which bypass the frames. The result is empty if the link cannot copy this
+  // memory. Each buffer is unexposed once, when the peer is done with it, unless the channel ends
+  // first.
   virtual wire::RemoteBuffer expose_buffer(ConstBytes /*memory*/, CopyRole /*role*/) { return {}; }
-  virtual void unexpose_buffer(const wire::RemoteBuffer& /*window*/) {}
+  virtual void unexpose_buffer(const wire::RemoteBuffer& /*buffer*/) {}
 
-  // Voids every window opened so far and stops our own copies, within a bounded time. Afterwards
-  // neither the peer nor a device touches their memory. The windows are still closed, and the
-  // copies still end in on_copied. The end of the channel does the same.
+  // Invalidates every exposed buffer and stops our own copies, within a bounded time. Afterwards
+  // neither the peer nor a device touches their memory. The buffers must still be unexposed, and
+  // the copies still end in on_copied. The end of the channel does the same.
   virtual void revoke_buffers() {}
 
-  // Asked at the sink, which falls back to kFrames if it then gets no window that it needs.
+  // Asked at the sink, which falls back to kFrames if it then cannot expose a buffer that it needs.
   // `rma_write` says that the source started the transfer with an RMA write.
   virtual CopyMethod choose_copy_method(const wire::RemoteBuffer& /*source*/, ConstBytes /*sink*/,
                                         bool /*rma_write*/) {
     return CopyMethod::kFrames;
   }
 
-  // Through a window of the peer's, and of any size. A write is done once the peer has the bytes.
-  // No two copies that are under way have the same ticket.
+  // Copies of any size, from or to a buffer that the peer exposed. A write is done once the peer
+  // has the bytes. No two copies that are under way have the same ticket.
   virtual CopyStatus read(const wire::RemoteBuffer& /*from*/, Bytes /*into*/, uint32_t /*ticket*/) {
     return CopyStatus::kFailed;
   }
@@ -149,7 +149,7 @@ class Channel {
     return CopyStatus::kFailed;
   }
 
-  void* owner = nullptr;  // the host's
+  void* owner = nullptr;  // the engine's
 
  protected:
   ~Channel() = default;
@@ -159,10 +159,10 @@ class Link;
 
 class Host {
  public:
-  // A peer that passed the handshake's checks wants to connect. With an answer for it, the host has
-  // taken the channel, which is open. With none the link forgets it silently, and the peer's link
-  // asks again until its own host closes that attempt. This is how two opens that cross become one.
-  // The host commits nothing from within this call or the next: on_writable follows.
+  // A peer that passed the handshake's checks wants to connect. By returning a state, the engine
+  // takes the channel, which is open. Otherwise the link drops it silently, and the peer's link
+  // dials again until its engine closes that attempt: so two dials that cross become one. The
+  // engine commits nothing from within this call or the next: on_writable follows.
   virtual std::optional<wire::SessionState> on_connect_request(Link& link, Channel& channel,
                                                                const wire::Name& peer,
                                                                const wire::SessionState& state) = 0;
@@ -176,7 +176,7 @@ class Host {
   // The channel is newly open, whichever side asked, or has room again after a failed reserve.
   virtual void on_writable(Channel& channel) = 0;
 
-  // The frame is valid during the call. The host always takes it.
+  // The frame is valid during the call. The engine always takes it.
   virtual void on_frame(Channel& channel, ConstBytes frame) = 0;
 
   // A copy that was under way is done, or has failed.
@@ -187,7 +187,7 @@ class Host {
   // The channel has made no progress for kLongStall, and goes on trying. `trouble` may be empty.
   virtual void on_stalled(Channel& /*channel*/, std::string_view /*trouble*/) {}
 
-  // Frames wait for the next poll, which the host now owes within about a millisecond. Unlike the
+  // Frames wait for the next poll, which the engine now owes within about a millisecond. Unlike the
   // other callbacks this one comes from push, and calls nothing in the link.
   virtual void on_holding() = 0;
 
@@ -213,7 +213,8 @@ class Link {
   virtual Channel* connect(const wire::Name& peer, const wire::SessionState& state,
                            Duration timeout) = 0;
 
-  // Whether poll is worth calling. An idle link clears it and so costs the others nothing.
+  // Whether poll is worth calling. An idle link is not polled, and so costs the other links
+  // nothing.
   bool busy() const { return busy_; }
 
   // Sends what is held, and delivers a bounded amount of what has arrived. Returns whether
@@ -224,17 +225,18 @@ class Link {
   // first thing after a sleep.
   virtual void run_timers(Time now) = 0;
 
-  // The host is about to sleep on its poller. Sends what is held, sees to it that any news wakes
+  // The engine is about to sleep on its poller. Sends what is held, arranges that any event wakes
   // the poller, and returns when run_timers is next due: `now` if there is work already.
   virtual Time prepare_to_sleep(Time now) = 0;
 
-  // Whether closed channels have finished saying so. Closing an endpoint waits for this, briefly.
+  // Whether every closed channel has finished telling its peer. Closing an endpoint waits for this,
+  // briefly.
   virtual bool settled() const = 0;
 
   // What to try when a peer has never answered a dial. Empty if the link knows of nothing.
   virtual std::string dial_advice(const wire::Name& /*peer*/) { return {}; }
 
-  // Of its registration cache, if it has one.
+  // For a link with a registration cache.
   virtual CacheStats cache_stats() const { return {}; }
 
  protected:

@@ -22,7 +22,7 @@ struct LinkInterface {
   unsigned index = 0;  // as from if_nametoindex
 };
 
-// Where a context lives. For one other than 0, the first interface has the endpoint's port.
+// Where a context listens. For a context other than 0, the first interface has the endpoint's port.
 struct LinkOptions {
   std::vector<LinkInterface> interfaces;  // the first has the endpoint's own address
   uint16_t context = 0;

@@ -18,12 +18,12 @@ struct Block {
   alignas(kCacheLine) std::array<std::byte, kSize> bytes;
 };
 
-// Hands out the block that came back last, which is the likeliest to be in the cache.
+// Reuses the most recently freed block, which is the likeliest to be in the cache.
 class BlockPool {
  public:
   ~BlockPool() { trim(0); }
 
-  // The block has one user.
+  // The block starts with one user.
   Block* take() {
     std::unique_ptr<Block> block = free_ ? pop() : std::make_unique_for_overwrite<Block>();
     block->users = 1;

@@ -12,15 +12,15 @@
 
 namespace weft::reliable {
 
-// The most that one call of transmit is given: the limits of UDP segmentation offload.
+// The largest batch that transmit is given: the limits of UDP segmentation offload.
 inline constexpr size_t kMaxBatchBytes = 65507;
 inline constexpr size_t kMaxBatchCount = 64;
 
-// An acknowledgement waits this long for a reply to ride on, or for more to acknowledge.
+// An acknowledgement waits this long for data to piggyback on, or for more to acknowledge.
 inline constexpr Duration kAckDelay = 30us;
 
 // ICMP says that a port is closed both when its process has gone and while a firewall reloads. The
-// peer counts as gone once that has been said for this long, with nothing heard in between.
+// peer counts as gone once ICMP has said so for this long, with nothing heard in between.
 inline constexpr Duration kRefusalTimeout = 600ms;
 
 class PacketIo {
@@ -36,7 +36,7 @@ class PacketIo {
   ~PacketIo() = default;
 };
 
-// How a packet came.
+// When and where a packet was received.
 struct RxInfo {
   Time now;
   Time arrived;         // at this host, which may be well before anyone looked
@@ -51,7 +51,7 @@ struct Statistics {
   uint64_t sent_datagrams = 0;     // with frames
   uint64_t duplicate_datagrams = 0;
   uint64_t marked_datagrams = 0;
-  uint64_t acks = 0;  // that rode on nothing
+  uint64_t acks = 0;  // not piggybacked
   uint64_t probes = 0;
   uint64_t fragments = 0;
   uint64_t path_failures = 0;
@@ -62,13 +62,12 @@ struct LinkState {
   CreditShare credit;
   Duration peer_timeout;  // zero: never
   size_t lanes;
-  bool refusals_end = true;  // if not, only the time-out ends a connection
+  bool refusals_end = true;  // if not, ICMP errors never end a connection
   size_t connections = 0;
   Statistics statistics{};
   BlockPool blocks{};
 };
 
-// What a handshake settled.
 struct NegotiatedParameters {
   uint64_t connection;
   uint32_t first_sequence;

@@ -37,8 +37,8 @@ constexpr double kHeavyLoss = 0.3;
 // With kBackOff, a little more than 0.5 a round trip matches CUBIC on a short path (RFC 9438).
 constexpr double kCompetingGrowth = 0.6 * kPacket;
 
-// A rival that has backed off twice holds half of what it did. One that never does is not pressed
-// for more than a few losses.
+// A competitor that has backed off twice holds half of what it did. If it never backs off, claiming
+// ends after a few losses.
 constexpr double kCompetitorBackoff = 0.85;
 constexpr int kClaimBackoffs = 2;
 constexpr int kClaimLosses = 16;
@@ -98,7 +98,7 @@ void Congestion::on_round_trip(Duration network, Duration total, Time now) {
   last_network_ = sample;
   delay_ = steady - base_;
   network_ += (steady - network_) * weight;
-  // It sets the pace, so a start that found the peer asleep must not be slow for long.
+  // total_ sets the pace, so it must fall fast after a start that found the peer asleep.
   const double change = std::max(nanoseconds(total), sample) - total_;
   total_ += change * (ramp_gain_ > 0 && change < -total_ / 2 ? 0.5 : weight);
   choose_mode(now);
@@ -119,7 +119,7 @@ void Congestion::track_base(double network, Time now) {
 void Congestion::choose_mode(Time now) {
   if (mode_ == Mode::kYielding) return detect_competitor(now);
   const bool after_pause = now > resumed_ && now < resumed_ + duration(total_);
-  // A least round trip that has just fallen was measured behind the rival, and may still be.
+  // A least round trip that has just fallen was measured behind the competitor, and may still be.
   if (steady_pauses_ != 0 && (after_pause ? delay_ : network_ - base_) < full_target() / 2) {
     mode_ = Mode::kYielding;
     competing_window_ = window_;
@@ -138,7 +138,7 @@ void Congestion::detect_competitor(Time now) {
     window_near_target_ = window_;
     return;
   }
-  if (window_ > std::max(window_near_target_ / 3, kSmallWindow)) return;  // it may be our own
+  if (window_ > std::max(window_near_target_ / 3, kSmallWindow)) return;  // the queue may be ours
   queue_high_since_ = std::min(queue_high_since_, now);
   const bool known_competitor = now - competitor_seen_ < kCompetitorMemory;
   const Duration min_wait =
@@ -152,7 +152,7 @@ void Congestion::detect_competitor(Time now) {
   resize(std::max({known_competitor ? competing_window_ / 2 : 0, window_, kSmallWindow}));
 }
 
-// We do not back off while claiming, so a queue that shrinks is the rival's doing.
+// We do not back off while claiming, so a queue that shrinks is the competitor's doing.
 void Congestion::watch_claim() {
   // A window this small cannot be what has lengthened the queue.
   if (window_ < 8 * kSmallWindow) claim_.round_trip = std::max(claim_.round_trip, network_);
@@ -215,7 +215,8 @@ double Congestion::yielding_growth(double bytes) {
   }
   const double error = kGain * (goal - delay_) / std::max(total_, base_ + delay_);
   const double gain = std::clamp(ramp_gain_ > 0 ? std::max(error, ramp_gain_) : error, -0.5, 1.0);
-  // The constant fades as the delay nears twice the target, so that no crowd can push it past.
+  // The constant fades as the delay nears twice the target, so that many senders cannot push it
+  // past.
   const double constant = kPacket * target_scale_ * std::clamp(2 - delay_ / goal, 0.0, 1.0);
   return rounds * (gain * window_ + std::min(constant, window_));
 }

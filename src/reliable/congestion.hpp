@@ -11,8 +11,8 @@
 //   competing  The window behaves as that sender's does, until the queue is seen to be short.
 //
 // While there is a queue, sending pauses now and then until our part of it has drained. That shows
-// whether the rival is still there, and corrects a least round trip that was measured behind
-// others' packets. A window below one datagram is kept by pacing alone.
+// whether the competing sender is still there, and corrects a least round trip that was measured
+// behind others' packets. A window below one datagram is kept by pacing alone.
 #pragma once
 
 #include <cstddef>
@@ -35,10 +35,9 @@ class Congestion {
   // The most bytes to send in one go.
   size_t burst() const;
 
-  // When pacing lets the next burst go.
   Time next_send_time() const { return next_send_; }
 
-  // The share of what is in flight that is on the wire, not waiting in a queue or a host.
+  // The share of the bytes in flight that is on the wire, not waiting in a queue or a host.
   double wire_share() const { return base_ < total_ ? base_ / total_ : 1; }
 
   // True once after each pause. A short packet sent then finds the queue at its emptiest.
@@ -54,19 +53,19 @@ class Congestion {
   void on_marked(size_t bytes, Time now);
   void on_lost(size_t bytes, Time sent, Time now);
 
-  // The losses of the last round trip were not real.
+  // Undoes the last back-off, whose losses turned out to be spurious.
   void undo();
 
-  // After a long silence, what was learned about the route may be stale.
+  // Resets what a long silence may have made stale.
   void on_idle();
 
  private:
   struct Claim {
-    double round_trip;  // before we added to it
+    double round_trip;  // when claiming began
     double peak_round_trip;
     uint8_t losses;
-    uint8_t competitor_backoffs;  // of the rival
-    bool overflowed;              // since the last of those
+    uint8_t competitor_backoffs;
+    bool overflowed;  // a loss since the competitor last backed off
   };
 
   double full_target() const;
@@ -89,9 +88,9 @@ class Congestion {
   double total_;        // smoothed
   double last_network_;
   double delay_ = 0;
-  double target_scale_ = 1;        // scales the target
+  double target_scale_ = 1;        // lowered by loss and ECN marks
   double ramp_gain_ = 1;           // the least growth per round trip, while no queue is in sight
-  double bytes_since_queue_ = 0;   // delivered since one was
+  double bytes_since_queue_ = 0;   // delivered
   double loss_rate_ = 0;           // smoothed
   double competing_window_ = 0;    // the window when competing last ended
   double window_near_target_ = 0;  // when the delay was last near the target

@@ -11,10 +11,10 @@ constexpr Duration kKeepAliveRetry = 20ms;
 
 constexpr Duration kIdle = 250ms;
 
-// An older probe went unanswered because this process was away, not because answers get lost.
+// A probe that waited longer than this went unanswered because this process was not polling.
 constexpr Duration kFreshProbe = 10ms;
 
-// Sequences start high so that one from before the start does not wrap below zero.
+// Sequences start high so that a sequence from before the start does not wrap below zero.
 uint64_t first_sequence(const NegotiatedParameters& negotiated) {
   return uint64_t{1} << 32 | negotiated.first_sequence;
 }

@@ -1,9 +1,9 @@
 // Frames between two ends, each exactly once and in no particular order, over datagrams that may be
 // lost, reordered or duplicated. It has no sockets and no clock: packets and the time come in
-// through its calls, and packets and frames go out through its Carrier.
+// through its calls, and packets and frames go out through its PacketIo.
 //
-// The owner calls advance after anything it has received or committed, and at the deadline.
-// An idle connection probes its peer now and then, and gives back its memory.
+// The owner calls advance after each receive or commit, and at the deadline. An idle connection
+// probes its peer now and then, and gives back its memory.
 //
 // While data is unacknowledged, the time-out runs until the oldest of it is acknowledged. Otherwise
 // any packet restarts it.
@@ -45,7 +45,8 @@ class Connection {
     return sender_.unblocked(now);
   }
 
-  // Takes one whole probe, acknowledgement, data packet or piece. False if it is malformed.
+  // Takes one whole probe, acknowledgement, data packet or fragment. False if the packet is
+  // malformed.
   bool receive(const wire::PacketHeader& header, ConstBytes packet, const RxInfo& rx);
 
   // Whether advance would send data or an acknowledgement, and so should be told the exact time.
@@ -58,8 +59,8 @@ class Connection {
 
   Time deadline() const;
 
-  // Call it after reading what has arrived, with the deadline that the timer was set for. False if
-  // the time-out has run out.
+  // Call after reading what has arrived, with the time that the timer was set for. False on
+  // time-out.
   bool on_timer(Time due, Time now);
   bool heard() const { return last_type_ != wire::PacketType{}; }
   Time last_progress() const { return timeout_.heard(); }
@@ -73,14 +74,14 @@ class Connection {
   // ICMP says that nothing listens at the end of this path. True if the peer is gone.
   bool on_refused(wire::PathId path, Time now);
 
-  // For the packet that ends a connection, which is the owner's to send and read.
+  // For the Close packet, which the owner sends and reads.
   uint32_t acknowledged() const { return receiver_.acknowledged(); }
   void on_final_ack(uint32_t acknowledged, Time now) { sender_.on_final_ack(acknowledged, now); }
 
   // Delivers no further frame. Only queries may follow.
   void abandon() { abandoned_ = true; }
 
-  // Shows each committed frame that is not known to have arrived.
+  // Visits each committed frame that is not known to have arrived.
   void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) const {
     sender_.for_each_unacknowledged(visit);
   }
@@ -108,7 +109,7 @@ class Connection {
   IdleTimeout timeout_;
   Time last_frame_;
   Time refused_since_ = kNever;   // with nothing heard from the peer since
-  wire::PacketType last_type_{};  // of the packets that have come
+  wire::PacketType last_type_{};  // of the last valid packet
   bool abandoned_ = false;
 };
 

@@ -1,8 +1,8 @@
-// Divides the room in which arrivals wait among the peers that are filling it.
+// Receiver-side flow control: divides the receive buffer among the peers that are filling it.
 //
 // A peer is active for one to two periods after it last asked for a prompt acknowledgement, which
-// it does when a good part of its window is in flight. Active peers get equal shares. Each of the
-// others gets a small one, so that several may start at once.
+// it does when a good part of its window is in flight. Active peers get equal shares. Each inactive
+// peer gets a small share, so that several may start at once.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +19,7 @@ class CreditShare {
  public:
   static constexpr Duration kPeriod = 100ms;
 
-  // The period in which a peer was last active.
+  // Each peer keeps the number of the period in which it was last active.
   using Period = uint32_t;
 
   explicit CreditShare(size_t capacity) : capacity_(capacity) { divide(); }
@@ -57,7 +57,7 @@ class CreditShare {
 
   size_t capacity_;
   Time period_end_{};
-  Period period_ = 2;   // a new ticket, zero, is not active
+  Period period_ = 2;   // so that a new peer, at zero, is inactive
   size_t active_ = 0;   // in this period or the one before
   size_t current_ = 0;  // in this period
   wire::Credit share_{};

@@ -14,7 +14,7 @@ inline Duration keep_alive_interval(size_t peers, Duration timeout) {
 }
 
 // The time since a peer last showed progress, leaving out the time in which this process was
-// stopped. A stop shows as a timer that fires very late, so the owner keeps a short one running.
+// stopped. A stop shows as a timer that fires very late, so the owner keeps a short timer running.
 class IdleTimeout {
  public:
   explicit IdleTimeout(Time now) : heard_(now) {}

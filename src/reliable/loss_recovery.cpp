@@ -13,14 +13,14 @@ constexpr Duration kLongestSilenceWait = 250ms;
 // slowly leaves an error for the probe that follows kRefusalTimeout.
 constexpr Duration kRefusedWait = kRefusalTimeout / 3 + 5ms;
 
-// A path is down after this many strikes, and no sooner than this after its oldest flight left.
+// A path is down after this many strikes, and no sooner than this after its oldest batch left.
 constexpr int kStrikesToFail = 3;
 constexpr Duration kTimeToFail = 5ms;
 
 constexpr Duration kDownProbeInterval = 10ms;
 constexpr int kMostDownProbeDoublings = 4;
 
-// Since when the path has owed an answer to the last thing asked of it. It has flights.
+// When the path's oldest batch or its last probe left, whichever is later. It must have a batch.
 Time waiting_since(const Path& path) {
   return std::max(path.batches[0].sent, path.probed_at);
 }
@@ -80,7 +80,7 @@ void LossRecovery::on_ack(uint64_t base, const wire::Ack& ack, const RxInfo& rx)
     const wire::AckRange range = ack.range(i);
     acknowledged_.insert({base + range.begin, base + range.end});
   }
-  const Path* answered = nullptr;  // the path that was probed last, of those that have news
+  const Path* answered = nullptr;  // the path that was probed last, of those with a new PathAck
   for (size_t i = 0; i < ack.fixed.path_ack_count; ++i) {
     const wire::PathAck path_ack = ack.path_ack(i);
     Path* path = paths_.find(path_ack.path);
@@ -139,7 +139,7 @@ void LossRecovery::on_duplicates(uint16_t count) {
   const auto fresh = static_cast<int16_t>(count - duplicates_);
   if (fresh <= 0) return;
   duplicates_ = count;
-  if (unconfirmed_losses_ == 0) return;  // the network made them
+  if (unconfirmed_losses_ == 0) return;  // the network duplicated them
   const Duration round_trip = paths_.best().round_trip.smoothed();
   reorder_wait_ = std::min(reorder_wait_ + round_trip / 4 + 5us, 4 * round_trip + 100us);
   unconfirmed_losses_ -= std::min<uint32_t>(unconfirmed_losses_, fresh);
@@ -173,7 +173,7 @@ void LossRecovery::process_acks(Path& path, Time now) {
   }
 }
 
-// Takes the first `count` datagrams of the path's oldest flight out of flight. Returns their cost.
+// Takes the first `count` datagrams of the path's oldest batch out of flight. Returns their cost.
 size_t LossRecovery::retire(Path& path, size_t count) {
   SentBatch& batch = path.batches.front();
   size_t cost = batch.cost;
@@ -186,7 +186,7 @@ size_t LossRecovery::retire(Path& path, size_t count) {
     batch.number += static_cast<uint32_t>(count);
     batch.count -= static_cast<uint16_t>(count);
     batch.cost -= static_cast<uint32_t>(cost);
-    // What is left may be the short one at the end.
+    // The remaining datagram may be the batch's short last one.
     if (batch.count == 1) {
       batch.stride = static_cast<uint16_t>(std::min<size_t>(batch.stride, batch.cost - kSendCost));
     }
@@ -202,7 +202,7 @@ void LossRecovery::on_lost(Path& path, size_t count, Time now) {
   Route& route = paths_.route_of(path);
   route.mtu.on_lost(batch.stride);
   route.congestion.on_lost(retire(path, count), batch.sent, now);
-  // By now the peer would have reported the earlier ones as duplicates, had they been.
+  // By now the peer would have reported the earlier losses as duplicates, had they been spurious.
   if (now - last_loss_ > 4 * answer_time()) {
     if (unconfirmed_losses_ != 0) reorder_wait_ -= reorder_wait_ / 8;
     unconfirmed_losses_ = 0;
@@ -237,7 +237,7 @@ bool LossRecovery::on_refused(wire::PathId id, Time now) {
   if (paths_.find(id) == nullptr) return false;
   paths_.add_lanes();
   Path* path = paths_.find(id);
-  // One path may be filtered, so the others are asked too.
+  // One path may be filtered, so the others are probed too.
   if (!path->down && refusals_ < UINT8_MAX) ++refusals_;
   paths_.route_of(*path).refused = true;
   if (refusals_ != 0) {
@@ -261,7 +261,7 @@ Time LossRecovery::silence_deadline() const {
   return quiet_since_ + std::max(silence_wait_, answer_time());
 }
 
-// When the oldest flight counts as lost, if the peer has seen past it, or else as overtaken.
+// When the oldest batch counts as lost, if the peer has seen past it, or else as overtaken.
 Time LossRecovery::path_deadline(const Path& path) const {
   const SentBatch& oldest = path.batches[0];
   if (path.acked_past(oldest.number)) {
@@ -317,7 +317,7 @@ void LossRecovery::on_silence(Time now) {
   silence_wait_ =
       refusals_ != 0 ? kRefusedWait : std::min(2 * std::max(silence_wait_, answer_time()), longest);
   quiet_since_ = now;
-  // Wraps to where it was two probes ago, which keeps the turns.
+  // Wraps to where it was two probes ago, which keeps the alternation of paths.
   silent_probes_ = silent_probes_ == UINT8_MAX ? UINT8_MAX - 1 : silent_probes_ + 1;
 
   size_t oldest = paths_.index_of(paths_.best());
@@ -376,7 +376,7 @@ void LossRecovery::probe_mtu(Path& path, Time now) {
         wire::make_header(connection_, wire::PacketType::kProbe, size, path.id, number));
   io_.transmit(path.id, {packet.data(), size}, size);
   mtu.on_probe_sent(path.id, number, now + 4 * answer_time() + 1ms);
-  probe(path, now);  // its answer tells whether the padded one came
+  probe(path, now);  // its answer tells whether the padded probe arrived
 }
 
 void LossRecovery::probe_down_paths(Time now) {

@@ -111,15 +111,15 @@ class LossRecovery {
 
   Time last_data_;
   Time quiet_since_;        // the last packet sent, or the last progress
-  Time last_progress_;      // an acknowledgement with news
-  Time newest_answered_{};  // when the latest packet that has been echoed was sent
+  Time last_progress_;      // the last acknowledgement of anything new
+  Time newest_answered_{};  // when the latest packet with a PathAck was sent
   Time last_loss_{};
   Time next_down_probe_{};   // when to probe paths that are down
   Duration silence_wait_{};  // zero until a probe goes unanswered
   Duration reorder_wait_{};
 
-  uint32_t busy_paths_ = 0;          // a bit for each path that has flights
-  uint32_t unconfirmed_losses_ = 0;  // recent ones that no duplicate has shown to be false
+  uint32_t busy_paths_ = 0;          // a bit for each path with batches in flight
+  uint32_t unconfirmed_losses_ = 0;  // recent, and not shown to be spurious
   uint16_t duplicates_ = 0;
   uint16_t datagram_size_ = wire::kSafeDatagram;
   uint8_t silent_probes_ = 0;

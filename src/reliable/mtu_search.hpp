@@ -22,7 +22,7 @@ class MtuSearch {
   // The size of the probe to send now, or zero.
   size_t due(Time now) const { return good_ < ceiling_ && now >= next_probe_ ? candidate() : 0; }
 
-  // With no verdict by `retry`, the probe is due again.
+  // With no answer by `retry`, the probe is due again.
   void on_probe_sent(wire::PathId path, uint32_t number, Time retry);
   void on_path_ack(const wire::PathAck& path_ack, Time now);
 

@@ -5,7 +5,7 @@
 namespace weft::reliable {
 namespace {
 
-// Beyond what the noise in timing explains.
+// Slower by more than timing noise explains.
 bool much_slower(Duration slow, Duration fast) {
   return slow > fast + std::max<Duration>(fast / 2, 50us);
 }
@@ -101,7 +101,7 @@ void Paths::trim() {
   for (Route& route : routes_) route.congestion.on_idle();
   for (Path& path : paths_) path.batches = {};
   const size_t first_lane = wire::route_of(best().id);
-  if (!paths_[first_lane].healthy()) return;  // the way that works would be forgotten
+  if (!paths_[first_lane].healthy()) return;  // the path that works would be forgotten
   best_ = static_cast<uint8_t>(first_lane);
   paths_.erase(paths_.begin() + static_cast<ptrdiff_t>(routes_.size()), paths_.end());
   paths_.shrink_to_fit();

@@ -1,13 +1,13 @@
-// The ways to one peer, and the choice among them.
+// The network paths to one peer, and the choice among them.
 //
 // A route is a pair of interfaces, with a congestion window and an MTU. A path is one source port
 // (a lane) on a route: the network keeps its packets in order, so it numbers them, and has a round
 // trip and a health of its own. A connection has only lane 0 of each route until it needs more.
 //
-//   sound    carries data
-//   resting  was slower than its siblings, and is passed over for a few round trips
+//   healthy  carries data
+//   skipped  was slower than the route's other paths, and is passed over for a few round trips
 //   suspect  has strikes: it is late although later packets on other paths have been answered
-//   down     carries only probes, until one is answered. Further routes start so.
+//   down     carries only probes, until one is answered. Every route but the first starts down.
 #pragma once
 
 #include <cstddef>
@@ -25,7 +25,7 @@
 
 namespace weft::reliable {
 
-// Datagrams that left together, with consecutive sequences and numbers, and whose fate is unknown.
+// Datagrams that left together, with consecutive sequences and numbers, and are still in flight.
 struct SentBatch {
   uint64_t sequence;
   Time sent;
@@ -52,7 +52,7 @@ struct Path {
   Time struck_at{};
   Time skip_until{};
   uint32_t next_number;
-  uint32_t first_unacked;  // one past the highest number echoed
+  uint32_t first_unacked;  // one past the highest number in a PathAck
   uint32_t probe_number = 0;
   wire::PathId id;
   uint8_t strikes = 0;
@@ -85,26 +85,26 @@ class Paths {
     return wire::route_of(id) < routes_.size() && index < paths_.size() ? &paths_[index] : nullptr;
   }
 
-  // Whether the path exists, or would after `widen`.
+  // Whether the path exists, or would after add_lanes.
   bool may_have(wire::PathId id) const {
     return wire::route_of(id) < routes_.size() && wire::lane_of(id) < lanes_;
   }
 
-  // The path for traffic that is not spread.
+  // The path for traffic that is not sprayed over all paths.
   Path& best() { return paths_[best_]; }
   const Path& best() const { return paths_[best_]; }
 
-  // Whether data may be sent on the route. It always may on the best path's.
+  // Whether data may be sent on the route. The best path's route is always usable.
   bool usable(size_t route) const;
 
   // The longest datagram that every usable route carries.
   size_t datagram_size() const;
 
-  // The route's lanes in turn, passing over those that are not fit.
+  // The route's lanes in turn, passing over those that are unhealthy or skipped.
   Path& next_lane(size_t route, Time now);
 
-  // Every path but `other` in turn, which alternates between the routes. `other` if there is no
-  // other.
+  // Every path but `other` in turn, which alternates between the routes. Returns `other` if that is
+  // the only path.
   Path& next_alternative(const Path& other);
 
   uint32_t take_numbers(Path& path, size_t count) {
@@ -115,7 +115,7 @@ class Paths {
 
   void on_round_trip(Path& path, Duration sample, Time now);
 
-  // Chooses the best path anew if it is not sound, or if `candidate` is much faster.
+  // Chooses the best path anew if it is not healthy, or if `candidate` is much faster.
   void review_best(const Path& candidate);
 
   void make_best(const Path& path) { best_ = static_cast<uint8_t>(index_of(path)); }
@@ -123,7 +123,7 @@ class Paths {
   // Adds the other lanes, which moves every path in memory.
   void add_lanes();
 
-  // Forgets them again. Nothing may be in flight.
+  // Removes the added lanes. Nothing may be in flight.
   void trim();
 
  private:

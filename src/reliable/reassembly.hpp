@@ -8,11 +8,12 @@
 
 namespace weft::reliable {
 
-// Joins the pieces of datagrams that proved too long for their path. It holds a few at a time, and
-// forgets the oldest for a new one: the sender repeats all pieces of what is not acknowledged.
+// Joins the fragments of datagrams that proved too long for their path. It holds a few datagrams at
+// a time, and drops the oldest for a new one: the sender repeats all fragments of what is not
+// acknowledged.
 class Reassembly {
  public:
-  // The datagram's frames if this piece completes them, and otherwise nothing.
+  // The datagram's frames if this fragment completes them, and otherwise nothing.
   std::vector<std::byte> add(const wire::Fragment& fragment);
 
   void clear() { partials_ = std::vector<Partial>(); }
@@ -20,7 +21,7 @@ class Reassembly {
  private:
   struct Partial {
     uint32_t sequence;
-    uint32_t missing;  // a bit for each piece
+    uint32_t missing;  // a bit for each fragment
     std::vector<std::byte> bytes;
   };
 

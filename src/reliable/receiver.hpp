@@ -1,11 +1,11 @@
 // The receiving half of a connection: what has arrived, and when to say so.
 //
-// It keeps no frames. A datagram that would make more gaps than one acknowledgement can list is
-// turned away as if lost, so every acknowledgement is complete and the memory is bounded.
+// The receiver keeps no frames. A datagram that would make more gaps than one acknowledgement can
+// list is dropped as if lost, so every acknowledgement is complete and the memory is bounded.
 //
-// An acknowledgement is owed from an arrival until one leaves, alone or on data. It is due at once
-// after a probe, urgent data, an ECN mark, a duplicate or a new gap. Otherwise it is due kAckDelay
-// after the last arrival, and not much later than the first.
+// An acknowledgement is owed from an arrival until one leaves, alone or piggybacked. It is due at
+// once after a probe, urgent data, an ECN mark, a duplicate or a new gap. Otherwise it is due
+// kAckDelay after the last arrival, and not much later than the first.
 #pragma once
 
 #include <algorithm>
@@ -35,7 +35,7 @@ class Receiver {
     return arrived_.contains(wire::widen(sequence, arrived_.floor()));
   }
 
-  // Notes a numbered packet.
+  // Records a packet's number on its path.
   void on_packet(const wire::PacketHeader& header, const RxInfo& rx) {
     if (latest_ == nullptr || latest_->path != header.path) select(header);
     if (header.number - latest_->number == 1 && header.type == wire::PacketType::kData &&
@@ -63,7 +63,7 @@ class Receiver {
 
   Time ack_due() const { return std::min(ack_wanted_, ack_limit_); }
 
-  // The way that the last packet came, unless a search has shown that only another works.
+  // The path of the last packet, unless a search has shown that only another works.
   wire::PathId reply_path() const {
     return found_path_ != wire::PathId::kNone ? found_path_ : usual_path();
   }
@@ -72,7 +72,7 @@ class Receiver {
   wire::PathId start_path_search() { return searched_from_ = usual_path(); }
   void on_answer_heard(wire::PathId path);
 
-  // Fills in the fields that ride on data. Call on_piggybacked once that is sent.
+  // Fills in the fields that are piggybacked on data. Call on_piggybacked once that is sent.
   void piggyback(wire::DataHeader& header, Time now) const;
   void on_piggybacked();
 
@@ -84,7 +84,7 @@ class Receiver {
 
  private:
   static constexpr Duration kLongestAckDelay = 250us;
-  static constexpr uint8_t kRepeats = 2;  // an path_ack survives the loss of one acknowledgement
+  static constexpr uint8_t kRepeats = 2;  // a PathAck survives the loss of one acknowledgement
 
   // The highest number seen on a path.
   struct Arrival {
@@ -113,7 +113,7 @@ class Receiver {
   uint8_t route_ = 0;
   wire::PathId searched_from_ = wire::PathId::kNone;  // until the peer says which answer came
   wire::PathId found_path_ = wire::PathId::kNone;
-  bool needs_full_ack_ = false;  // there is news that cannot ride on data
+  bool needs_full_ack_ = false;  // a piggybacked one would leave something out
 };
 
 }  // namespace weft::reliable

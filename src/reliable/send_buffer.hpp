@@ -29,7 +29,7 @@ struct DatagramSpan {
 
   Run run() const { return {sequence, sequence + count}; }
 
-  // Up to `most` of them, from the one at `index`.
+  // Up to `most` datagrams, from the one at `index`.
   DatagramSpan slice(size_t index, size_t most) const {
     const size_t offset = index * stride;
     const size_t taken = std::min<size_t>(most, count - index);
@@ -76,7 +76,8 @@ class SendBuffer {
   // The start of `run`, as far as one batch has it. It must be sealed and not released.
   DatagramSpan find(Run run) const;
 
-  // Shows the frames of the open batch, and of the sealed datagrams that are not in `acknowledged`.
+  // Visits the frames of the open batch, and of the sealed datagrams that are not in
+  // `acknowledged`.
   void for_each_frame(const SequenceSet& acknowledged,
                       const std::function<void(ConstBytes)>& visit) const;
 
@@ -102,7 +103,7 @@ class SendBuffer {
   uint16_t stride_ = 0;
   uint16_t count_ = 0;
   uint16_t max_count_ = 0;
-  bool shortened_ = false;  // the stride is less than was asked for
+  bool shortened_ = false;  // the stride is less than open was given
 
   BlockPool& pool_;
   Block* block_ = nullptr;  // where the next batch goes, after `used_` bytes

@@ -100,7 +100,8 @@ void Sender::flush(Time now, bool more) {
   const DatagramSpan datagrams = buffer_.seal();
   if (datagrams.count == 0) return;
   if (recovery_.in_flight() == 0 && now - recovery_.last_progress() > 2 * CreditShare::kPeriod) {
-    credit_ = std::min(credit_, wire::from_credit(initial_credit_));  // others have our share now
+    credit_ =
+        std::min(credit_, wire::from_credit(initial_credit_));  // other peers have our share now
   }
   Path& path = choose_path(route_, now);
   Route& route = paths().route_of(path);
@@ -113,7 +114,7 @@ void Sender::flush(Time now, bool more) {
       recovery_.probe_mtu(path, now);
       if (route.congestion.take_rtt_probe_due()) recovery_.probe(path, now);
     }
-    // What is too long for the path is left to resend, which cuts it in pieces.
+    // What is too long for the path is left to resend, which fragments it.
     if (datagrams.stride > recovery_.datagram_size() || !send(path, datagrams, urgent, now))
       recovery_.on_unsent(datagrams.run());
   } catch (...) {

@@ -7,7 +7,7 @@
 
 namespace weft::reliable {
 
-// Sequences from `begin` up to, and without, `end`.
+// The sequences [begin, end).
 struct Run {
   uint64_t begin;
   uint64_t end;

@@ -15,7 +15,7 @@
 namespace weft::link::shm {
 namespace {
 
-// Takes every offer, and remembers its latest channel. Each frame is one byte repeated.
+// Accepts every connection, and remembers its latest channel. Each frame is one byte repeated.
 class ShmHost final : public Host {
  public:
   explicit ShmHost(const Settings& settings) : link(*this, name, settings) {}

@@ -71,7 +71,7 @@ class UdpHost final : public link::Host {
   std::deque<TestChannel> channels;
   std::function<bool(const wire::Name&)> accepts = [](const wire::Name&) { return true; };
   std::function<void()> enter = [] {};  // called before the link is
-  Duration pause = 0s;                  // between polling and tending, as if it lost its core
+  Duration pause = 0s;                  // between poll and run_timers, as if it lost its core
   std::vector<wire::Name> abandoned;
   size_t connect_requests = 0;
   size_t holds = 0;

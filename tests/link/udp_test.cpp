@@ -164,7 +164,7 @@ TEST_F(Udp, ATransferGoesOnThoughTheLinkGoesIdleBetweenItsTurns) {
   transfer(out, in, 8 * kMiB);
 }
 
-TEST_F(Udp, ARefusedOfferIsRepeated) {
+TEST_F(Udp, ARefusedConnectRequestIsRepeated) {
   UdpHost& right = add();
   right.accepts = [&](const wire::Name&) { return right.connect_requests > 3; };
   auto [out, in] = join(add(), right);

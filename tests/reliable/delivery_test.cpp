@@ -275,7 +275,7 @@ TEST_F(Mtu, IsFoundWhereLongPacketsVanish) {
   EXPECT_EQ(near.state.statistics.retransmitted_bytes, 0U);
 }
 
-TEST_F(Mtu, WhatIsBuiltCrossesANewBlackHoleInPieces) {
+TEST_F(Mtu, WhatIsBuiltCrossesANewBlackHoleInFragments) {
   End& end = join(near, machine(), there, network.cable()).left;
   end.send(12 * kMiB);
   network.run_for(2ms);

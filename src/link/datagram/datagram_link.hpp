@@ -8,7 +8,7 @@
 
 namespace weft::link::datagram {
 
-// For FI_EP_DGRAM: one message in one datagram, with no header and no promise. It makes no
+// For FI_EP_DGRAM: one message in one datagram, with no header and no reliability. It makes no
 // channels, and is a Link only so that it is polled and slept on like the others.
 class DatagramLink : public Link {
  public:

@@ -79,7 +79,7 @@ bool on_hello(PacketShared& shared, ChannelTable& channels, const UnknownSender&
               sender.source.text());
     return refuse(sender, header, wire::Refusal::kWrongKey);
   }
-  if (channels.find(id) != nullptr) return false;  // it is the id of a channel that we dialled
+  if (channels.find(id) != nullptr) return false;  // a channel that we dialled has this id
   accept_hello(shared, channels, *hello, sender.source, *key);
   return true;
 }
@@ -94,7 +94,7 @@ bool admit(PacketShared& shared, ChannelTable& channels, const UnknownSender& se
     case wire::PacketType::kRefuse:
     case wire::PacketType::kCookie:
     case wire::PacketType::kReset:
-      return false;  // two strangers must not keep each other talking
+      return false;  // or two links would answer each other for ever
     default:
       reset(sender, header.connection);
       return false;

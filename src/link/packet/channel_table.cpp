@@ -37,7 +37,7 @@ PacketChannel* ChannelTable::find(uint64_t id) const {
 PacketChannel* ChannelTable::look_up(const wire::PacketHeader& header) {
   PacketChannel* channel = find(header.connection);
   if (channel == nullptr) return nullptr;
-  // Context 0 hears its own hello when it dials a sibling.
+  // Context 0 hears its own hello when it dials another context of its endpoint.
   if (header.type == wire::PacketType::kHello && !channel->is_passive()) return nullptr;
   last_id_ = header.connection;
   return last_found_ = channel;
@@ -70,7 +70,7 @@ void ChannelTable::run_due_timers() {
 }
 
 void ChannelTable::fail_all(const std::exception& error) {
-  // The host may dial from its callback, which changes the table.
+  // The engine may dial from its callback, which changes the table.
   std::vector<PacketChannel*> all;
   for (const auto& entry : channels_) all.push_back(entry.second.get());
   for (PacketChannel* channel : all) channel->fail(error);

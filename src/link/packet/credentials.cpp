@@ -54,7 +54,7 @@ wire::Cookie Credentials::issue_cookie(const wire::Hello& hello, const wire::Add
 bool Credentials::has_valid_cookie(const wire::Hello& hello, const wire::Address& source,
                                    Time now) const {
   if (hello.cookie.issued == 0) return false;
-  // Another context may have issued it after `now` was read.
+  // Another context may have issued the cookie after `now` was read.
   const uint64_t age = stamp(now + 1s, cookie_secret_) - hello.cookie.issued;
   return age <= static_cast<uint64_t>(kCookieLifetime.count()) &&
          equal(cookie_digest(hello, source, hello.cookie.issued), hello.cookie.digest);

@@ -1,4 +1,4 @@
-// The part of PacketChannel that opens it, from either side.
+// PacketChannel's handshake, on the dialling and the passive side.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -13,7 +13,7 @@ namespace {
 constexpr Duration kFirstHelloWait = 1ms;
 constexpr Duration kLongestHelloWait = 250ms;
 
-// A handshake's round trip includes waking the peer, so a guess that is too long is likely. One
+// A handshake's round trip includes waking the peer, so a guess that is too long is likely. A guess
 // that is too short costs only a few probes.
 Duration initial_round_trip(const wire::Hello& hello) {
   return std::clamp<Duration>(hello.round_trip * 1us, 10us, 1ms);
@@ -70,7 +70,7 @@ void PacketChannel::send_hello() {
       *this, std::min(shared_.now + dial_->wait, dial_->timeout.deadline(dial_->limit)));
 }
 
-// A stopped peer finds this in its socket when it resumes, so it must count without any answer.
+// A stopped peer finds this hello in its socket when it resumes, so it must work without a cookie.
 void PacketChannel::send_abandoned_hello() {
   wire::Hello& hello = dial_->hello;
   const bool try_job_key = closes_sent_ % 2 == 1 && shared_.credentials.has_job_key();
@@ -144,7 +144,7 @@ bool PacketChannel::on_refuse(ConstBytes packet) {
   const auto refuse = wire::decode_refuse(packet);
   if (!refuse) return false;
   if (refuse->reason == wire::Refusal::kWrongKey) {
-    // It may answer a hello that showed the other key, and was repeated or late.
+    // The refusal may answer a hello that showed the other key, and was repeated or late.
     if (refuse->header.number < dial_->first_with_key) return true;
     if (key_ == KeyKind::kOwn && shared_.credentials.has_job_key()) {
       key_ = KeyKind::kJob;

@@ -73,7 +73,7 @@ bool PacketChannel::receive_control(const wire::PacketHeader& header, ConstBytes
   } else if (header.type == wire::PacketType::kHello && is_open()) {
     return on_repeated_hello(packet);
   }
-  return true;  // the rest is late
+  return true;  // any other packet is late, and ignored
 }
 
 bool PacketChannel::on_close(const wire::PacketHeader& header, ConstBytes packet) {

@@ -1,13 +1,13 @@
-// How one connection opens and ends, whatever carries its packets. handshake.cpp opens it, and
-// packet_channel.cpp ends it.
+// The state machine of one connection, whatever carries its packets. handshake.cpp has the opening,
+// and packet_channel.cpp the closing.
 //
 //   connecting  repeats its hello until it is accepted or refused, or the peer time-out passes
 //   open        the derived class does the work
-//   closing     the host has let go. Close is repeated a few times, until the peer answers. A first
-//               dial that gives up data repeats its hello instead, marked as abandoned
+//   closing     the engine has closed it. Close is repeated a few times, until the peer answers. A
+//               first dial that gives up data repeats its hello instead, marked as abandoned
 //   gone        the table destroys it before the link next returns
 //
-// A channel is on the table's pending list whenever it has work that no timer is set for.
+// A channel is on the link's pending list whenever it has work that no timer is set for.
 #pragma once
 
 #include <cstddef>
@@ -33,12 +33,12 @@ class PacketChannel : public Channel,
  public:
   virtual ~PacketChannel();
 
-  // One of these two comes first. After `answer`, `accept` follows if the host takes the channel.
+  // A channel starts with dial or open_passive. accept follows the latter if the engine takes it.
   void dial(const wire::Name& peer, const wire::SessionState& session, Duration timeout);
   void open_passive(const wire::Hello& hello, const wire::Address& source, KeyKind key);
   void accept(const wire::SessionState& session);
 
-  // Instead of those: passes one packet on to another context of this endpoint, and is then gone.
+  // Makes a new channel pass one packet on to another context of this endpoint, and then go.
   void relay(const wire::Address& context, ConstBytes packet);
 
   uint64_t id() const { return id_; }
@@ -49,7 +49,7 @@ class PacketChannel : public Channel,
   void close(CloseCause cause, const wire::FinalState& final_state) final;
   void on_timer(Time due);
 
-  // Does what is pending. The quiet form leaves for later whatever would call the host.
+  // Does the pending work. The second form leaves for later whatever would call the engine.
   virtual void serve() = 0;
   virtual void serve_without_callbacks() {}
 
@@ -68,7 +68,7 @@ class PacketChannel : public Channel,
  protected:
   enum class State : uint8_t { kConnecting, kOpen, kClosing, kGone };
 
-  // What one try at saying Close needs.
+  // What one transmission of Close needs.
   struct CloseAttempt {
     wire::PathId path = wire::PathId::kFirst;
     uint32_t acknowledged = 0;
@@ -87,16 +87,16 @@ class PacketChannel : public Channel,
   // Whether any packet of the open channel has come, which shows that the peer has our Accept.
   virtual bool heard_from_peer() const = 0;
 
-  // It is open no longer, and the host is about to take back its memory.
+  // The channel stops being open, and the engine is about to take back its memory.
   virtual void stop() = 0;
 
   virtual CloseAttempt close_attempt(size_t /*tries_so_far*/) const { return {}; }
   virtual void on_final_ack(uint32_t /*acknowledged*/) {}
 
-  // What last went wrong on the way, to explain a time-out. May be empty.
+  // The last network error, to explain a time-out. May be empty.
   virtual std::string last_error_text() const = 0;
 
-  // Takes a packet that is not for an open channel's traffic. False if it is malformed.
+  // Takes a packet that is not for an open channel's traffic. False if the packet is malformed.
   bool receive_control(const wire::PacketHeader& header, ConstBytes packet);
 
   bool awaits_cookie() const {
@@ -111,7 +111,8 @@ class PacketChannel : public Channel,
   void deliver(ConstBytes frame) final { shared_.host.on_frame(*this, frame); }
   void time_out(Duration timeout);
 
-  // For each timer, once the time-out has been checked. Tells the host of a long stall, once.
+  // Call from each timer, once the time-out has been checked. Tells the engine of a long stall,
+  // once.
   void check_stall(Time last_progress);
   void end(const CloseInfo& close_info);
   void discard();
@@ -122,7 +123,7 @@ class PacketChannel : public Channel,
   PacketShared& shared_;
   const uint64_t id_;
   State state_ = State::kConnecting;
-  bool open_unreported_ = false;  // the host has yet to hear that the channel is open
+  bool open_unreported_ = false;  // the engine has yet to hear that the channel is open
   uint32_t first_sequence_ = 0;
 
  private:
@@ -162,7 +163,7 @@ class PacketChannel : public Channel,
   KeyKind key_ = KeyKind::kOwn;
   wire::CloseReason close_reason_{};
   wire::FinalState final_state_;
-  std::unique_ptr<DialState> dial_;  // unless it has been open
+  std::unique_ptr<DialState> dial_;  // null once the channel has been open
   std::unique_ptr<wire::SessionState>
       accepted_state_;  // for repeats of the Accept, until the peer has it
 };

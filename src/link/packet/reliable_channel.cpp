@@ -11,7 +11,7 @@ constexpr Duration kCoalesceWindow = 10us;
 // Filling and sending a batch takes about this long, which does not count as a pause.
 constexpr Duration kBatchTime = 20us;
 
-// A peer that waits long for an answer sends probes, which cost more than looking for its packets.
+// After this many batches the link reads its packets: a peer left unanswered sends costly probes.
 constexpr uint8_t kBatchesPerTurn = 4;
 
 }  // namespace
@@ -85,7 +85,7 @@ void ReliableChannel::serve() {
   serve_without_callbacks();
 }
 
-// Room that is waited for shows in the connection's deadline, so nothing is lost by not asking.
+// This need not check for room to write: a blocked sender shows in the connection's deadline.
 void ReliableChannel::serve_without_callbacks() {
   if (!is_open() || open_unreported_) return;
   holding_ = false;

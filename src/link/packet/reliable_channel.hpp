@@ -50,7 +50,7 @@ class ReliableChannel : public PacketChannel {
   void on_open_timer(Time due) override;
   void stop() override { connection_->abandon(); }
 
-  std::unique_ptr<reliable::Connection> connection_;  // from when it opens
+  std::unique_ptr<reliable::Connection> connection_;  // null until the channel opens
 
  private:
   CloseAttempt close_attempt(size_t tries_so_far) const final;
@@ -64,7 +64,7 @@ class ReliableChannel : public PacketChannel {
   uint8_t batches_in_turn_ = 0;
   uint64_t turn_ended_in_poll_ = ~uint64_t{0};
   uint64_t pushed_in_poll_ = ~uint64_t{0};
-  Time hold_until_{};  // a push before this follows close behind the last
+  Time hold_until_{};  // a push before this is coalesced with the next
 };
 
 }  // namespace weft::link::packet

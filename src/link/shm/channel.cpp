@@ -7,15 +7,15 @@
 namespace weft::link::shm {
 namespace {
 
-// Enough to keep both sides copying, and few enough to stay in the writer's cache. It also keeps a
-// stopped peer from holding them all.
+// Chunks for one channel: enough to keep both sides copying, and few enough to stay in the writer's
+// cache. The limit also keeps a stopped peer from holding them all.
 constexpr size_t kMostLoans = 16;
 
 // One poll's share, in cache lines, so that a busy peer does not keep us from the others.
 constexpr size_t kDeliveryBudget = 4096;
 constexpr size_t kLinesChargedPerFrame = 32;
 
-// One long chunk in this many is timed. It is odd so as not to be the same one of each message.
+// One long chunk in this many is timed. An odd period avoids timing the same chunk of each message.
 constexpr uint8_t kTimedChunk = 15;
 
 using enum RecordHeader::Kind;

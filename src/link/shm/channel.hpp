@@ -1,10 +1,9 @@
 // A channel to a local peer: a ring each way, and a socket.
 //
-// A reader polls only the rings that are in use. Before it leaves one alone it sets
-// `reader_parked`, and the next writer rings its doorbell. The writer looks at that flag with no
-// fence after its own write, since one would double the cost of a message. So a write that crosses
-// the flag can go unannounced, and the reader takes a second look a moment later. The same goes for
-// `writer_asleep`.
+// A reader polls only the rings that are in use. Before it parks a ring it sets `reader_parked`,
+// and the next write rings the doorbell. The writer reads that flag with no fence after its write,
+// since a fence would double the cost of a message. So a write that races with the flag can go
+// unannounced, and the reader rechecks the ring a moment later. The same goes for `writer_asleep`.
 #pragma once
 
 #include <memory>
@@ -25,8 +24,8 @@ namespace weft::link::shm {
 
 class ShmChannel;
 
-// Tags of the lists that a channel can stand in.
-struct PollTag;  // polled, or else behind a doorbell bit
+// Tags of the lists that a channel can be on.
+struct PollTag;  // active, or else parked behind a doorbell bit
 struct RecheckTag;
 struct BlockedTag;
 struct BorrowerTag;
@@ -72,23 +71,22 @@ class ShmChannel : public Channel,
   bool started() const { return open_; }
   bool readable() const { return reader_.readable(); }
 
-  // Delivers a bounded number of frames. False if the peer has written nonsense.
+  // Delivers a bounded number of frames. False if the peer has written a malformed record.
   [[nodiscard]] bool deliver();
 
-  // Asks for the doorbell with this bit, or stops asking.
   void arm_doorbell(unsigned bit) { reader_.ring().reader_parked.store(1 + bit); }
   void disarm_doorbell() { reader_.ring().reader_parked.store(0, std::memory_order_relaxed); }
   bool doorbell_armed() const {
     return reader_.ring().reader_parked.load() != 0;
   }  // no writer has rung
 
-  // For a starved channel: whether the reader has made room.
+  // For a blocked channel: whether the reader has made room.
   bool has_room() {
     writer_.refresh();
     return writer_.read_position() != blocked_at_;
   }
 
-  // Asks to be woken when it does. False if that was asked already.
+  // Asks to be woken when the reader makes room. False if that was asked already.
   bool sleep_until_room() { return writer_.ring().writer_asleep.exchange(1) == 0; }
 
   bool streaming = false;  // the last poll found a frame
@@ -103,7 +101,8 @@ class ShmChannel : public Channel,
   void start(Mapped<ChannelSegment> rings, Mapped<EndpointSegment> peer_segment, bool dialled);
 
   // Leaves every list. Chunks are taken back only from a peer that can no longer read them.
-  // Otherwise it stays among the borrowers, and has to be stopped again when the peer has gone.
+  // Otherwise the channel stays among the borrowers, and has to be stopped again when the peer has
+  // gone.
   void stop(bool peer_gone);
   bool has_loans() const { return !loans_.empty(); }
 
@@ -133,7 +132,7 @@ class ShmChannel : public Channel,
   uint32_t reserved_chunk_ = kNoChunk;
   bool open_ = false;
   bool dialled_ = false;
-  uint64_t blocked_at_ = 0;  // the read position at the last refusal
+  uint64_t blocked_at_ = 0;  // the read position when reserve last failed
   RingQueue<Loan> loans_;
   uint8_t chunks_filled_ = 0;
   uint8_t chunks_drained_ = 0;

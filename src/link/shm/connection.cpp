@@ -60,7 +60,7 @@ const std::string& ShmConnection::key() const {
   return key_ == KeyKind::kOwn ? control_.key : control_.job_key;
 }
 
-// False if there is none, or it has been tried.
+// False if there is no job key, or it has been tried.
 bool ShmConnection::take_job_key() {
   return !control_.job_key.empty() && std::exchange(key_, KeyKind::kJob) == KeyKind::kOwn;
 }
@@ -70,11 +70,11 @@ std::optional<CloseCause> ShmConnection::check_hello(const ControlMessage& hello
   return fault == CloseCause::kWrongKey && take_job_key() ? check_handshake(hello, key()) : fault;
 }
 
-// False if it has to be tried again: a user may have only so many descriptors on their way.
+// False if the send has to be tried again: a user may have only so many descriptors on their way.
 bool ShmConnection::send_handshake(ControlMessage::Type type,
                                    std::initializer_list<const Descriptor*> fds) {
   if (send_message(socket_, make_handshake(type, control_.name, peer_, key()), fds)) return true;
-  // If the peer has hung up already, its goodbye may be waiting to be read.
+  // If the peer has hung up already, its close message may be waiting to be read.
   if (errno == EPIPE || errno == ECONNRESET) return true;
   if (errno != ETOOMANYREFS) throw_errno("greeting a local peer");
   return false;
@@ -106,7 +106,7 @@ void ShmConnection::redial() {
 }
 
 void ShmConnection::on_ready(uint32_t events) {
-  // A dialler that has given up is not worth a channel, but its goodbye may tell of a loss.
+  // A dialler that has given up is not worth a channel, but its close message may tell of a loss.
   const bool abandoned = state_ == State::kAccepting && (events & EPOLLHUP) != 0;
   try {
     while (state_ != State::kClosed) {

@@ -1,11 +1,11 @@
-// A channel's life: dialling or answering, open, parting, and over.
+// A channel's life on its control socket: dialling or accepting, open, draining, and closed.
 //
 //   dialler --hello--> listener --welcome--> dialler --ready--> listener --open--> dialler
 //
-// All that can fail for want of descriptors or memory is done before either host uses the channel,
-// so the dialler can still turn to another link and nothing is lost.
+// All that can fail for want of descriptors or memory is done before either engine uses the
+// channel, so the dialler can still turn to another link and nothing is lost.
 //
-// A channel that this side closes while the peer has yet to read some of its chunks is parting: it
+// A channel that this side closes while the peer has yet to read some of its chunks is draining: it
 // keeps them from other use until the peer has let go of the socket.
 #pragma once
 
@@ -34,16 +34,16 @@ struct ControlShared {
 
 class ShmConnection final : public ShmChannel, public ListNode<RedialTag>, private Watcher {
  public:
-  // `socket` is a call that we have made to `peer`, or is empty if that has to be tried again.
+  // Dials. `socket` is connected to `peer`, or is empty if the connect has to be tried again.
   ShmConnection(ShmShared& shared, ControlShared& control, Descriptor socket,
                 const wire::Name& peer, const wire::SessionState& session);
 
-  // `socket` is a call that we have answered.
+  // Takes a socket that the listener has accepted.
   ShmConnection(ShmShared& shared, ControlShared& control, Descriptor socket);
 
   void close(CloseCause cause, const wire::FinalState& final_state) override;
 
-  // Ends the channel from this side, and tells the host.
+  // Ends the channel from this side, and tells the engine.
   void fail(const CloseInfo& close_info);
 
   void redial();

@@ -1,4 +1,4 @@
-// The Unix socket on which two local contexts meet, pass memory, wake each other and say goodbye.
+// The Unix socket on which two local contexts connect, pass memory, wake each other and close.
 //
 // Its name is abstract, so it is seen only in one network namespace and leaves no file behind. The
 // kernel closes it when a process dies, which is how its peers know.
@@ -20,12 +20,12 @@ using KeyProof = std::array<uint8_t, 32>;
 // Every message on the socket. `type`, `cause` and `version` keep their places in every version.
 struct ControlMessage {
   enum class Type : uint8_t {
-    kHello = 1,  // with the dialler's Home
-    kWelcome,    // with the listener's Home, and the Pair
-    kReady,      // the dialler has mapped them
-    kOpen,       // the listener's host has taken the channel
+    kHello = 1,  // with the dialler's EndpointSegment
+    kWelcome,    // with the listener's EndpointSegment, and the ChannelSegment
+    kReady,      // the dialler has mapped both
+    kOpen,       // the listener's engine has taken the channel
     kWake,
-    kClose,  // also refuses a hello for good; closing without it means "ask again"
+    kClose,  // also refuses a hello for good; hanging up without it means "dial again"
   };
 
   Type type{};
@@ -34,7 +34,7 @@ struct ControlMessage {
   wire::Name from;
   wire::Name to;
   KeyProof proof{};              // of the key, in a hello or a welcome
-  wire::FinalState final_state;  // in a goodbye
+  wire::FinalState final_state;  // in a close
   wire::SessionState session;    // in a ready or an open
 };
 static_assert(sizeof(ControlMessage) == 176);
@@ -43,7 +43,7 @@ static_assert(sizeof(ControlMessage) == 176);
 ControlMessage make_handshake(ControlMessage::Type type, const wire::Name& from,
                               const wire::Name& to, std::string_view key);
 
-// Why a greeting cannot be accepted, if it cannot.
+// The reason to reject a hello or a welcome, if there is one.
 std::optional<CloseCause> check_handshake(const ControlMessage& handshake, std::string_view key);
 
 // Throws Error.
@@ -51,7 +51,7 @@ Descriptor listen_as(const wire::Name& name);
 
 struct ConnectResult {
   Descriptor socket;  // empty if nobody of this user answered
-  bool busy = false;  // somebody listens, but has too many calls waiting
+  bool busy = false;  // somebody listens, but its backlog is full
 };
 
 // Throws Error.

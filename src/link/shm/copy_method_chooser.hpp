@@ -1,4 +1,4 @@
-// Chooses between the two ways of moving a large payload between processes, by timing both.
+// Chooses between the two methods of moving a large payload between processes, by timing both.
 //
 // Which is faster cannot be known beforehand. Two copies through the chunks win by far where the
 // cores share a cache or where pinning pages is slow, and lose where each line crosses between
@@ -47,7 +47,7 @@ class CopyMethodChooser {
     if (chunks == 0) return false;
     const bool direct_is_faster = direct != 0 && direct < chunks;
 
-    // Costs change with the buffers and as threads move, so the slower way gets a small share.
+    // Costs change with the buffers and as threads move, so the slower method gets a small share.
     saved_ += std::min(chunks, direct != 0 ? direct : chunks) * (size / kKiB);
     const uint64_t trial = std::max(chunks, direct) * (size / kKiB);
     if (saved_ < (direct == 0 ? kFirstTrialAfter : kTimeBetweenTrials) * trial) {

@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kMostMappings = 256;
 constexpr Duration kSweepInterval = 500ms;
 
-// A device wakes nobody, so a sleeper has to come and look.
+// A finished device copy raises no event, so a sleeping thread has to wake and check.
 constexpr Duration kCopyCheckInterval = 50us;
 
 Descriptor take_descriptor(pid_t owner, int fd) {
@@ -100,7 +100,7 @@ wire::RemoteBuffer DeviceCopy::expose_buffer(ConstBytes memory) {
   }
 }
 
-// Null if every slot has an open window.
+// Null if every slot has an exposed buffer.
 DeviceCopy::LocalExport* DeviceCopy::publish(const memory::device::Allocation& allocation) {
   exports_.resize(own_.size());
   LocalExport* oldest = nullptr;
@@ -183,7 +183,7 @@ void DeviceCopy::withdraw(LocalExport& entry) {
   if (entry.key != 0) own_[std::exchange(entry.key, 0) % own_.size()].key = 0;
 }
 
-// Returns whether anything is left.
+// Returns whether any export or mapping is left.
 bool DeviceCopy::sweep() {
   bool exporting = false;
   for (LocalExport& entry : exports_) {
@@ -196,7 +196,7 @@ bool DeviceCopy::sweep() {
   return exporting || !mappings_.empty();
 }
 
-// Null if it was tried lately, and failed.
+// Null if mapping this allocation failed lately.
 DeviceCopy::Mapping* DeviceCopy::map(memory::device::Device& device,
                                      const ExportSlot::Contents& origin, uint64_t key) {
   const auto known = std::find_if(mappings_.begin(), mappings_.end(), [&](const Mapping& mapping) {
@@ -249,7 +249,7 @@ bool DeviceCopy::finished(PendingRead& pending, bool wait) {
   }
 }
 
-// The host may start copies, or end the channel, from its callback.
+// The engine may start copies, or end the channel, from its callback.
 bool DeviceCopy::report(Host& host) {
   bool any = false;
   for (size_t left = reads_.size(); left != 0 && !reads_.empty(); --left) {

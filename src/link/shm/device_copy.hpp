@@ -1,13 +1,13 @@
 // Copies from one process's GPU to another's, through the runtime's IPC handles.
 //
-// The source publishes its allocation's handle in shared memory, and the window names that slot.
-// The sink maps the allocation and has its own device read it. To revoke, the source empties its
-// slots and need not wait: a read harms nobody, and the sink looks at the slot again before it
-// believes one. Whatever fails here is staged instead.
+// The source publishes its allocation's handle in shared memory, and the remote buffer's key names
+// that slot. The sink maps the allocation and has its own device read it. To revoke, the source
+// empties its slots and need not wait: a read harms nobody, and the sink checks the slot again
+// before it trusts what it read. Whatever fails here is staged instead.
 //
 // A mapping keeps the source from really freeing the memory, but closing one waits for all of the
-// sink's kernels. So it stays until the source, which looks for allocations that have ended, has
-// emptied its slot.
+// sink's kernels. So the mapping stays until the source, which looks for allocations that have
+// ended, has emptied its slot.
 #pragma once
 
 #include <list>
@@ -22,7 +22,7 @@ namespace weft::link::shm {
 
 class DeviceCopy;
 
-// Tags of the lists that a channel's device copies can stand in.
+// Tags of the lists that a channel's device copies can be on.
 struct CopyingTag;
 struct HoldingTag;
 
@@ -40,7 +40,7 @@ class DeviceWork {
   friend class DeviceCopy;
 
   List<DeviceCopy, CopyingTag> copying_;
-  List<DeviceCopy, HoldingTag> holding_;  // offers or mappings
+  List<DeviceCopy, HoldingTag> holding_;  // exports or mappings
   Time next_sweep_;
 };
 
@@ -55,13 +55,13 @@ class DeviceCopy : public ListNode<CopyingTag>, public ListNode<HoldingTag> {
     return (buffer.key & kKeyBit) != 0;
   }
 
-  // `memory` and `into` are marked.
+  // `memory` and `into` have marked device addresses.
   wire::RemoteBuffer expose_buffer(ConstBytes memory);
   void unexpose_buffer(const wire::RemoteBuffer& buffer);
   CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket);
   void revoke_buffers();
 
-  // Also forgets its copies, and closes its mappings.
+  // Revokes, drops the copies under way, and closes the mappings.
   void stop();
 
  private:
@@ -79,7 +79,7 @@ class DeviceCopy : public ListNode<CopyingTag>, public ListNode<HoldingTag> {
   struct Mapping {
     memory::device::Device* device;
     ExportSlot::Contents origin;
-    uint64_t key;                  // under which it was last offered
+    uint64_t key;                  // under which it was last exported
     std::byte* address = nullptr;  // null if it could not be opened
     Descriptor fd;
     size_t copies = 0;

@@ -1,9 +1,9 @@
-// Copies straight between the memory of two processes, under a permission that can be taken back.
+// Cross-memory attach (CMA): copies between two processes, under a permission that can be revoked.
 //
-// A window is good while its key is the owner's current one. The other side announces each copy in
-// shared memory, and gives the kernel the remote iovec from there too. To revoke, the owner changes
-// the key and empties that iovec. So a copy is either in the kernel already, and soon over, or will
-// move nothing, however long its process was stopped between the check and the call.
+// An exposed buffer is valid while its key is the owner's current one. The other side announces
+// each copy in shared memory, and gives the kernel the remote iovec from there too. To revoke, the
+// owner changes the key and empties that iovec. So a copy is either in the kernel already, and soon
+// over, or will move nothing, however long its process was stopped between the check and the call.
 #pragma once
 
 #include <sys/types.h>
@@ -33,7 +33,7 @@ class DirectCopy {
   CmaGuard* own_ = nullptr;
   CmaGuard* peers_ = nullptr;
   const Descriptor* socket_ = nullptr;
-  pid_t peer_ = 0;  // 0 if it cannot be reached this way
+  pid_t peer_ = 0;  // 0 if CMA cannot reach the peer
   bool has_exposed_ = false;
 };
 

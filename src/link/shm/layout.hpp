@@ -25,7 +25,7 @@ inline constexpr size_t kApart = 2 * kCacheLine;
 struct RecordHeader {
   enum class Kind : uint16_t {
     kInline = 1,  // the frame follows
-    kChunk,       // a 32-bit index follows: the frame is in that chunk of the writer's home
+    kChunk,       // a 32-bit index follows: the frame is in that chunk of the writer's segment
     kSkip,        // the next record is at the start of the ring
   };
 
@@ -39,7 +39,7 @@ static_assert(sizeof(RecordHeader) == 8 && kChunkSize <= UINT16_MAX);
 struct Ring {
   alignas(kApart) std::atomic<uint64_t> read_position;
 
-  // Seldom written, so both sides can look at these for nothing.
+  // Seldom written, so both sides can read these without a cache miss.
   alignas(kApart) std::atomic<uint32_t> reader_parked;  // 0, or 1 + the doorbell bit to ring
   std::atomic<uint32_t> writer_asleep;                  // until there is room
 
@@ -47,18 +47,18 @@ struct Ring {
   alignas(kApart) std::array<std::byte, kRingSize> records;
 };
 
-// One side's say over direct copies to and from its memory. See direct_copy.hpp.
+// One side's control of direct copies to and from its memory. See direct_copy.hpp.
 struct CmaGuard {
   alignas(kApart) std::atomic<uint64_t> revocations;
 
-  // The other side's: its copies begun plus its copies ended, and the iovec of the last.
+  // Written by the other side: its copies begun plus its copies ended, and the iovec of the last.
   alignas(kApart) std::atomic<uint64_t> copies;
   std::atomic<uintptr_t> address;
   std::atomic<size_t> size;
 };
 static_assert(offsetof(CmaGuard, size) - offsetof(CmaGuard, address) == offsetof(iovec, iov_len));
 
-// A device allocation that one side offers to the other. See device_copy.hpp.
+// A device allocation that one side exports to the other. See device_copy.hpp.
 struct ExportSlot {
   struct Contents {
     uint64_t base;
@@ -69,7 +69,7 @@ struct ExportSlot {
     std::array<std::byte, 64> handle;
   };
 
-  std::atomic<uint64_t> key;  // of its windows; 0 while it is empty or changing
+  std::atomic<uint64_t> key;  // of its remote buffers; 0 while empty or changing
   Contents contents;
 };
 static_assert(sizeof(ExportSlot) == 104);
@@ -87,7 +87,7 @@ struct ChannelSegment {
   ExportSlots listener_exports;
 };
 
-// One context's, and mapped by all of its local peers.
+// Owned by one context, and mapped by all of its local peers.
 struct EndpointSegment {
   alignas(kApart) std::atomic<uint64_t> doorbell;  // which groups of rings have woken up
   std::atomic<uint32_t> asleep;                    // the owner also needs a byte on the socket

@@ -78,8 +78,8 @@ class RingWriter : public RingEnd {
   size_t free_bytes() const { return kRingSize - (position_ - read_position_); }
 
   void advance(const RecordHeader& header, size_t size) {
-    // An old payload where the reader will look next could pass for a header. Looking can be a
-    // cache miss, so it is left out after a lap of nothing but one-line records.
+    // An old payload where the reader will look next could pass for a header. The check can miss
+    // the cache, so it is skipped after a lap of nothing but one-line records.
     if (size > kCacheLine) payload_until_ = position_ + size + kRingSize;
     const uint64_t next = position_ + size;
     if (next < payload_until_ &&

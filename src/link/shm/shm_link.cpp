@@ -21,7 +21,7 @@ constexpr LinkTraits kTraits{.name = "shm",
 
 constexpr Duration kParkAfter = 500us;
 
-// Far longer than a processor keeps a write to itself.
+// Far longer than a write can stay in a processor's store buffer.
 constexpr Duration kRecheckDelay = 1ms;
 
 constexpr int kMostAcceptsAtOnce = 16;
@@ -79,7 +79,8 @@ void ShmLink::on_ready(uint32_t /*events*/) {
       return;
     }
     if (!unix_socket::peer_of_same_user(socket)) {
-      // The caller saw the user that we were when we began to listen. This sends it to the network.
+      // The dialler saw the user that we were when we began to listen. Refused, it uses the
+      // network.
       refuse_caller(socket);
       continue;
     }
@@ -93,14 +94,14 @@ void ShmLink::on_ready(uint32_t /*events*/) {
   }
 }
 
-// Left in the queue, the caller would wait for ever, and the listener would stay ready.
+// Left in the backlog, the dialler would wait for ever, and the listener would stay ready.
 void ShmLink::refuse_without_descriptor() {
   spare_.reset();
   if (const Descriptor socket = unix_socket::accept(listener_)) {
     log::warn("refused a local peer: no file descriptor is left (see ulimit -n)");
     refuse_caller(socket);
   } else if (errno == EMFILE || errno == ENFILE) {
-    // Another thread has taken the spare. Only closing the listener still ends the callers' wait.
+    // Another thread has taken the spare. Only closing the listener still ends the diallers' wait.
     log::warn("no more local peers are taken: no file descriptor is left (see ulimit -n)");
     shared_.host.poller().remove(listener_.get(), this);
     return listener_.reset();
@@ -181,7 +182,7 @@ void ShmLink::run_timers(Time now) {
     ShmChannel& channel = *recheck_.pop_front();
     if (channel.readable()) activate(channel);
   }
-  // The language promises no bound on when a write is seen, so every ring gets a look at last.
+  // The language promises no bound on when a write is seen, so every ring is checked in turn.
   activate_readable(next_sweep_++ % kDoorbellBits);
 
   for (ShmChannel& channel : active_) {

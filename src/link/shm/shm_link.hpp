@@ -44,7 +44,7 @@ class ShmLink final : public Link, private Watcher {
   ShmShared shared_;
   List<ShmChannel, PollTag> active_;
   std::array<List<ShmChannel, PollTag>, kDoorbellBits> parked_;
-  List<ShmChannel, RecheckTag> recheck_;  // are due a second look, soonest first
+  List<ShmChannel, RecheckTag> recheck_;  // parked lately, soonest recheck first
   unsigned next_bit_ = 0;
   unsigned next_sweep_ = 0;
   bool asleep_ = false;
@@ -53,7 +53,7 @@ class ShmLink final : public Link, private Watcher {
   ControlShared control_;
   Descriptor reservation_;
   Descriptor listener_;
-  Descriptor spare_;  // given up to turn a caller away when descriptors run out
+  Descriptor spare_;  // closed to refuse a dialler when descriptors run out
   tsl::robin_pg_map<const ShmConnection*, std::unique_ptr<ShmConnection>> connections_;
 };
 

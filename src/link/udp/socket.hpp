@@ -1,7 +1,8 @@
 // A non-blocking UDP socket, and the kernel's quirks.
 //
-// It never lets IP fragment, and marks its packets as able to take ECN. ICMP errors queue up in it.
-// Segmentation offload can pass its check and still fail on a send: then it is switched off.
+// The socket never lets IP fragment, and marks its packets as able to take ECN. ICMP errors queue
+// up in it. Segmentation offload can pass its check and still fail on a send: then it is switched
+// off.
 #pragma once
 
 #include <cstddef>
@@ -47,13 +48,13 @@ class Socket {
   // Whether a quarter of the send buffer is taken, as by packets that wait for ARP.
   bool backed_up() const;
 
-  // Sends then skip the search for a route, and go there whatever address they name. Throws Error.
+  // Sends then skip the route lookup, and go to `to` whatever address they name. Throws Error.
   void connect(const wire::SocketAddress& to);
 
   // Sends datagrams that lie end to end, each `stride` long but the last. Returns 0 or an errno.
   int send(const wire::SocketAddress& address, ConstBytes datagrams, size_t stride);
 
-  // False if nothing has arrived. The quick form leaves out the age and the mark.
+  // False if nothing has arrived. The quick form leaves out the age and the ECN mark.
   bool receive_quickly(Bytes buffer, ReceivedDatagram& received);
   bool receive(Bytes buffer, ReceivedDatagram& received);
 

@@ -9,7 +9,8 @@ namespace {
 constexpr uint8_t kStreak = 128;
 constexpr Duration kLongestPause = 100ms;
 
-// A shortcut has a source port of its own, which the network may drop while it carries the lane.
+// A connected socket has a source port of its own, which the network may drop while it carries the
+// lane.
 constexpr Duration kAfterSilence = 5s;
 
 }  // namespace

@@ -14,9 +14,9 @@ namespace weft::link::udp {
 
 // Where one channel's packets go, and the socket that each leaves by.
 //
-// A streak of data packets on one path earns a shortcut for that path, until they stop. The
-// shortcut is out of the poller while all goes well. Whatever it hears then is a reset or an ICMP
-// error, so data goes unanswered, and the probe that follows puts it back.
+// A streak of data packets on one path earns that path a connected socket, until they stop. That
+// socket is out of the poller while all goes well. It can only receive a reset or an ICMP error,
+// and then data goes unanswered, so the probe that follows puts it back in the poller.
 class SocketSelector {
  public:
   explicit SocketSelector(SocketSet& sockets) : sockets_(sockets) {}

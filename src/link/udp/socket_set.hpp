@@ -1,16 +1,16 @@
 // The sockets of one link, which all its channels share.
 //
-// Each interface has one that listens: peers send everything there, and it is lane 0. The other
-// lanes open on first use. They only send, and hear nothing but resets and ICMP errors.
+// Each interface has one socket that listens: peers send everything there, and it is lane 0. The
+// other lanes open on first use. They only send, and hear nothing but resets and ICMP errors.
 //
-// A few channels that send many short datagrams get a shortcut: a connected socket that stands in
-// for their lane, and saves a tenth of the latency.
+// A few channels that send many short datagrams get a connected socket, which stands in for their
+// lane, and saves a tenth of the latency.
 //
-// Linux charges a packet that waits for ARP to its socket, for seconds if the host is down. So what
-// goes to unresponsive peers moves to an overflow socket before it can fill the usual one.
+// Linux charges a packet that waits for ARP to its socket, for seconds if the engine is down. So
+// what goes to unresponsive peers moves to an overflow socket before it can fill the usual one.
 //
-// Every socket is in the poller, except that the one being polled and the shortcuts may be taken
-// out: a sender pays for waking each epoll set that either socket is in.
+// Every socket is in the poller, except that the one being polled and the connected ones may be
+// taken out: a sender pays for waking each epoll set that either socket is in.
 #pragma once
 
 #include <array>
@@ -29,7 +29,7 @@
 
 namespace weft::link::udp {
 
-// A socket in its set. It is on the set's ready list from when the poller reports it.
+// A socket of a SocketSet. It joins the set's ready list when the poller reports it.
 class PolledSocket final : public Watcher, public ListNode<> {
  public:
   PolledSocket(Socket opened, size_t interface, Poller& poller, List<PolledSocket>& ready);
@@ -44,7 +44,7 @@ class PolledSocket final : public Watcher, public ListNode<> {
   const uint8_t route;
   Time seen_empty{};
   Time last_arrival{};
-  bool bulk = false;  // the last thing to arrive was long
+  bool bulk = false;  // the last datagram was long
 
  private:
   Poller& poller_;
@@ -72,10 +72,10 @@ class SocketSet {
   // The same for a peer whose host may be down.
   Socket& for_unresponsive(wire::PathId path);
 
-  // Null if there are enough already, or it cannot be opened.
+  // Null if the limit is reached, or the socket cannot be opened.
   PolledSocket* open_connected(size_t route, const wire::SocketAddress& to);
 
-  // It may be in the middle of being read, so it closes only at the next sweep.
+  // The socket may be being read, so it closes only at the next sweep.
   void release_connected(PolledSocket& polled);
   void sweep() {
     if (released_ != 0) close_released();
@@ -99,7 +99,7 @@ class SocketSet {
   std::array<std::unique_ptr<PolledSocket>, wire::kMaxRoutes> overflows_;
   std::vector<std::unique_ptr<PolledSocket>>
       retired_;            // full overflow sockets, until the next sweep
-  unsigned released_ = 0;  // a bit for each shortcut
+  unsigned released_ = 0;  // a bit for each connected socket
   bool lanes_exhausted_ = false;
 };
 

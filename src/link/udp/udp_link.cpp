@@ -38,7 +38,7 @@ constexpr size_t kMostIcmpErrors = 64;
 // More in flight than this only pushes the buffers out of the cache.
 constexpr size_t kMostCredit = 4 * kMiB;
 
-// Where the MTU is too small for the least of these, each datagram goes in pieces.
+// Where the MTU is below kSafeDatagram, each datagram goes in fragments.
 size_t datagram_size(const LinkInterface& interface) {
   const size_t headers = interface.address.family() == AF_INET ? 28 : 48;
   return std::clamp(interface.mtu - headers, wire::kSafeDatagram, wire::kMaxDatagram);
@@ -134,14 +134,14 @@ bool UdpLink::poll() {
       moved |= read(polled, kReadBudget);
     }
   }
-  if (moved) return true;  // whoever waits for it should not wait for the timers too
+  if (moved) return true;  // the caller should not wait for the timers too
   channels_.run_timers();
   on_empty_poll();
   return false;
 }
 
 void UdpLink::run_timers(Time time) {
-  ++polls;  // an idle link gets no others, and a channel may be waiting for its next turn
+  ++polls;  // an idle link is not polled, and a channel may be waiting for its next turn
   now = time;
   const CallbackScope scope(*this);
   channels_.serve_pending();
@@ -166,7 +166,6 @@ Time UdpLink::prepare_to_sleep(Time time) {
   return std::min(next, now + 2 * kKeepBlocks);
 }
 
-// After a poll that found nothing.
 void UdpLink::on_empty_poll() {
   polls_to_skip_ = static_cast<size_t>(std::min(now - last_traffic, kIdle) / kIdlePerSkip);
   if (++polls_awake_ >= kPollsBeforeUnwatching && busy()) hot_->unwatch();
@@ -186,7 +185,7 @@ bool UdpLink::read(PolledSocket& polled, size_t budget) {
     if (!quick) read_clock();
     dispatch(polled, received);
     channels_.serve_pending();
-    // A short message that was waited for is likely to be alone, and its reader is in a hurry.
+    // A short message that was waited for is likely to be alone, so return it without another read.
     if (quick && !polled.bulk && budget == kReadBudget) break;
   }
   return any;
@@ -216,7 +215,8 @@ void UdpLink::dispatch(PolledSocket& polled, const ReceivedDatagram& received) {
     } else {
       ++reliable_state.statistics.dropped_datagrams;
     }
-    // Receive offload may have joined data to it, and the host must first hear that it is open.
+    // Receive offload may have joined data to the Accept, and the engine must first hear of the
+    // opening.
     if (header->type == wire::PacketType::kAccept) channels_.serve_pending();
   } while (!rest.empty());
   if (!frames) return;
@@ -238,7 +238,7 @@ void UdpLink::read_icmp_errors(PolledSocket& polled) {
     if (error->code != 0) errors.push_back(*error);
   }
   if (errors.empty()) return;
-  // The kernel reports these ahead of the last things that the peer sent before it went.
+  // The kernel reports ICMP errors ahead of the last packets that the peer sent before it went.
   for (size_t route = 0; route < sockets_.routes(); ++route) {
     read(sockets_.listener(route), kWholeBuffer);
   }

@@ -18,7 +18,7 @@ namespace weft::link::udp {
 
 class UdpLink final : public Link, private packet::PacketShared {
  public:
-  // Binds. Throws Error. The host's poller must outlive the link.
+  // Binds. Throws Error. The engine's poller must outlive the link.
   UdpLink(Host& its_host, const LinkOptions& options);
   ~UdpLink() override;
 
@@ -55,7 +55,7 @@ class UdpLink final : public Link, private packet::PacketShared {
   std::vector<net::NetworkInterface> host_interfaces_;  // read for the first advice
   PolledSocket* hot_;
   size_t polls_to_skip_ = 0;
-  size_t polls_awake_ = 0;  // since the host last slept
+  size_t polls_awake_ = 0;  // since the engine last slept
   ForkGeneration fork_generation_;
   std::unique_ptr<std::array<std::byte, 64 * kKiB>> buffer_;
 };

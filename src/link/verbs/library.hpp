@@ -58,7 +58,7 @@ struct VerbsApi {
   decltype(&efadv_create_cq) efa_create_cq;
 };
 
-// Opens them at the first call, for good. Throws Error.
+// Opens the libraries at the first call, for good. Throws Error.
 const VerbsApi& library();
 
 // For the calls that return an errno, or -1 and set it. Throws Error with "ACTION: errno's text".
@@ -106,8 +106,8 @@ VerbsPtr<Object> own(Object* object, std::string_view action) {
   return VerbsPtr<Object>(object);
 }
 
-// A descriptor of the library's, which a forked child closes like Weft's own. A child that kept it
-// would keep the parent's queue pairs alive, and so hide the parent's death.
+// A descriptor that libibverbs owns, which a forked child closes like Weft's own. A child that kept
+// it would keep the parent's queue pairs alive, and so hide the parent's death.
 class LentDescriptor {
  public:
   explicit LentDescriptor(int fd) : listed_(Descriptor::open([fd] { return fd > 2 ? fd : -1; })) {}

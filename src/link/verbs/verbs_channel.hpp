@@ -9,7 +9,7 @@
 
 namespace weft::link::verbs {
 
-// What a channel of either kind gains by running on an RDMA device: a route, windows and copies.
+// What a channel of either kind gains by running on an RDMA device: RDMA reads and writes.
 template <class Base>
 class VerbsChannel : public Base, protected RdmaPath {
  public:
@@ -23,8 +23,8 @@ class VerbsChannel : public Base, protected RdmaPath {
     if (rdma_) rdma_->revoke();
   }
 
-  // Reading saves the trip of a grant, so only an RMA write is written. A GPU always reads, since
-  // its own side must know when the bytes have come.
+  // Reading saves the trip of a CTS, so only an RMA write is written. A GPU always reads, since its
+  // own side must know when the bytes have come.
   CopyMethod choose_copy_method(const wire::RemoteBuffer& /*source*/, ConstBytes sink,
                                 bool rma_write) final {
     const Capabilities& caps = verbs_.device->can();
@@ -58,7 +58,7 @@ class VerbsChannel : public Base, protected RdmaPath {
   }
   void note_error(const ibv_wc& completion) { last_error_ = std::make_unique<ibv_wc>(completion); }
 
-  // The host may close the channel from a callback, which destroys the copies.
+  // The engine may close the channel from a callback, which destroys the copies.
   void serve_rdma() {
     if (rdma_) rdma_->advance();
     while (rdma_ && rdma_->has_finished()) {
@@ -70,7 +70,7 @@ class VerbsChannel : public Base, protected RdmaPath {
 
   VerbsResources& verbs_;
   RemoteQp remote_;
-  std::unique_ptr<RdmaQueue> rdma_;  // only while there are windows or copies
+  std::unique_ptr<RdmaQueue> rdma_;  // only while buffers are exposed or copies under way
 
  private:
   RdmaQueue& rdma() {

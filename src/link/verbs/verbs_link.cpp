@@ -95,7 +95,7 @@ void VerbsLink::on_receive_error(const ibv_wc& completion) {
     ++reliable_state.statistics.dropped_datagrams;
     const std::string text = "a receive failed: " + device->explain(completion);
     log::warn("verbs: {}", text);
-    // On SRD it may have held anyone's frame, which nobody will send again.
+    // On SRD the receive may have held anyone's frame, which nobody will send again.
     if (device->can().efa) channels_.fail_all(Error(EIO, text));
     return;
   }

@@ -21,7 +21,7 @@ class VerbsLink : public Link, protected VerbsResources, protected packet::Packe
   using PacketShared::name;
 
  protected:
-  // Throws Error. The host's poller must outlive the link.
+  // Throws Error. The engine's poller must outlive the link.
   VerbsLink(const LinkTraits& traits, Host& its_host, const LinkOptions& options,
             DatagramQp::Service service, packet::ChannelTable::Factory factory);
 
@@ -44,7 +44,6 @@ class VerbsLink : public Link, protected VerbsResources, protected packet::Packe
 
   void on_receive_error(const ibv_wc& completion);
 
-  // The end of a poll.
   void finish_poll() {
     if (!pending.empty()) channels_.serve_pending();
     qp.flush();

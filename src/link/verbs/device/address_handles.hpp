@@ -11,7 +11,7 @@
 
 namespace weft::link::verbs {
 
-// The way to one port of another host.
+// Addresses one port of another host.
 struct AddressHandle {
   VerbsPtr<ibv_ah> handle;
   uint16_t number = 0;  // on EFA, how completions name it
@@ -40,7 +40,7 @@ class AddressHandles {
   std::recursive_mutex mutex_;  // a last reference may be dropped under it
   std::map<wire::Address, std::weak_ptr<const AddressHandle>> by_port_;
 
-  // Making one is slow, and a stranger who has been answered will soon be back.
+  // Making a handle is slow, and an unknown sender that has been answered will soon be back.
   std::array<HandleRef, 4> newest_;
   size_t made_ = 0;
 };

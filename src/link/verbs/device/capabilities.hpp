@@ -8,7 +8,7 @@
 
 namespace weft::link::verbs {
 
-// What a UD queue pair puts before each payload that it receives.
+// The global route header (GRH) that a UD queue pair puts before each payload that it receives.
 inline constexpr size_t kGrhSize = 40;
 
 // What follows a datagram on EFA, whose route header is blank: the sender's GID.
@@ -18,7 +18,7 @@ inline constexpr size_t kSourceGidSize = sizeof(ibv_gid);
 inline constexpr size_t kLeastMtu = 1024;
 inline constexpr size_t kMostMtu = 4096;
 
-// Reads and writes that one context has with the device at a time.
+// Reads and writes that one context can have posted at a time.
 inline constexpr size_t kMostCopies = 64;
 
 // What one port can do, and the sizes that follow from it.

@@ -11,7 +11,7 @@
 namespace weft::link::verbs {
 namespace {
 
-// Null for the events that need no word.
+// Null for the events that are not worth a warning.
 const char* port_event_text(ibv_event_type event) {
   switch (event) {
     case IBV_EVENT_PORT_ERR:

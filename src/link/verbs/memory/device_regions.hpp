@@ -2,7 +2,7 @@
 // GPU's driver has a peer-memory module. If neither does, the payload is staged through sends.
 //
 // A cached registration is good for one allocation only. It also keeps that memory from really
-// being freed, so those of allocations that have ended are looked for and dropped.
+// being freed, so a sweep drops the registrations of allocations that have ended.
 #pragma once
 
 #include <map>
@@ -28,12 +28,12 @@ struct VerbsMr : memory::Registration {
   VerbsPtr<ibv_mr> region;
 };
 
-// Thread-safe. It must outlive the cache.
+// Thread-safe, and must outlive the cache.
 class DeviceRegions {
  public:
   explicit DeviceRegions(ibv_pd* pd) : pd_(pd) {}
 
-  // `bytes` is marked. Empty if it has to be staged, and then the log says why.
+  // `bytes` has a marked device address. Empty if it has to be staged, and then the log says why.
   memory::RegistrationCache::Reference acquire(memory::RegistrationCache& cache, ConstBytes bytes,
                                                unsigned access);
 

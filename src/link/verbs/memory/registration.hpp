@@ -1,4 +1,4 @@
-// Making memory known to a device: the link's own buffers, and the caller's.
+// Memory registration: the link's own buffers, and the caller's.
 #pragma once
 
 #include <atomic>
@@ -50,7 +50,7 @@ class Registrations {
  public:
   Registrations(ibv_pd* pd, const Settings& settings);
 
-  // `access` has IBV_ACCESS_* bits. Empty if it cannot be done, and then the log says why.
+  // `access` has IBV_ACCESS_* bits. Empty if registration fails, and then the log says why.
   PinnedRange pin(ConstBytes memory, unsigned access);
 
   // Unpins memory that the caller has freed.

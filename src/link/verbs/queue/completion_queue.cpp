@@ -10,7 +10,7 @@
 namespace weft::link::verbs {
 namespace {
 
-// How often a sleeper looks at a queue that cannot wake it.
+// How often a sleeping thread polls a queue that cannot wake it.
 constexpr Duration kSleepPollInterval = 1ms;
 
 }  // namespace
@@ -108,7 +108,7 @@ void VerbsCq::refuse(uint64_t id, int error) {
 
 Time VerbsCq::prepare_to_sleep(Time now) {
   if (!armed_ && channel_) armed_ = ibv_req_notify_cq(get(), 0) == 0;
-  // What came before it was armed raises no event.
+  // A completion from before the queue was armed raises no event.
   if (fetched_ == 0) fetch();
   if (fetched_ != 0 || !refused_.empty()) return now;
   return armed_ ? kNever : now + kSleepPollInterval;

@@ -26,8 +26,8 @@ constexpr uint32_t index_of(const ibv_wc& completion) {
   return static_cast<uint32_t>(completion.wr_id);
 }
 
-// The one queue of a context. Completions are copied out in batches, so that whoever handles them
-// may post, and no lock of the driver's is held meanwhile.
+// A context's only completion queue. Completions are copied out in batches, so that whoever handles
+// them may post, and no lock of the driver's is held meanwhile.
 class VerbsCq final : private Watcher {
  public:
   // Throws Error.
@@ -46,7 +46,7 @@ class VerbsCq final : private Watcher {
   // A later poll reports this request as kNotPosted.
   void refuse(uint64_t id, int error);
 
-  // Returns when to poll next: kNever if news will wake the poller.
+  // Returns when to poll next: kNever if a completion will wake the poller.
   Time prepare_to_sleep(Time now);
 
  private:

@@ -11,7 +11,7 @@
 namespace weft::link::verbs {
 namespace {
 
-// Then the send comes back, and its buffer can serve a peer that is ready.
+// After these RNR retries the send fails, and its slot can serve a peer that is ready.
 constexpr uint8_t kNotReadyRetries = 3;
 
 // A destroyed RC queue pair can leave completions behind, after its copies have been counted out.
@@ -211,7 +211,7 @@ int DatagramQp::post(const RdmaRequest& copy, const DatagramAddress& to) {
   return ibv_wr_complete(extended_);
 }
 
-// Those that are refused stay on the list, to be tried again.
+// Receives that the driver refuses stay on the list, to be tried again.
 int DatagramQp::post_receives() {
   ibv_recv_wr* refused = consumed_;
   const int error = ibv_post_recv(qp_.get(), consumed_, &refused);

@@ -1,7 +1,7 @@
 // A context's SRD or UD queue pair, with its completion queue and its registered buffers.
 //
-// Each buffer has one request. A send's is written in place, queued by `send`, and posted with the
-// others by `flush`. It is the caller's until `release`, which follows its completion.
+// Each buffer has one work request. A send slot is written in place, queued by `send`, and posted
+// with the others by `flush`. It is the caller's until `release`, which follows its completion.
 #pragma once
 
 #include <cstddef>
@@ -35,12 +35,12 @@ struct SendSlot {
   uint32_t index;
   uint32_t size = 0;
   DatagramAddress to;
-  uint32_t imm_data = 0;   // travels as immediate data, unless it is zero
+  uint32_t imm_data = 0;   // zero sends none
   void* sender = nullptr;  // the caller's
   HandleRef handle;        // set it unless the handle is sure to outlive the request
 };
 
-// A random one that needs no privilege.
+// A random qkey that needs no privilege.
 uint32_t make_qkey();
 
 class DatagramQp {
@@ -57,7 +57,7 @@ class DatagramQp {
   bool idle() const { return free_count_ == send_slots_.size(); }
   std::span<SendSlot> send_slots() { return send_slots_; }
 
-  // The one that `send` will take. There must be a free one.
+  // The slot that `send` will take. There must be a free slot.
   SendSlot& next_slot() const { return *free_[free_count_ - 1]; }
 
   SendSlot& send(const DatagramAddress& to, size_t size, uint32_t imm_data) {
@@ -105,7 +105,7 @@ class DatagramQp {
   void take_flushed(const ibv_wc& completion);
   bool stopped() const { return stopped_; }
 
-  // Why it is of no more use, for good. Null while it is.
+  // Why the queue pair has failed for good, or null.
   const char* failure() const {
     return failure_.empty() ? device_.events().failure() : failure_.c_str();
   }

@@ -18,14 +18,14 @@ class RcQp;
 
 class RcQpOwner {
  public:
-  // Destroys the pair and returns true, unless it is in use.
+  // Destroys the queue pair and returns true, unless it is in use.
   virtual bool evict(RcQp& rc_qp) = 0;
 
  protected:
   ~RcQpOwner() = default;
 };
 
-// Those of one context, which are few because each takes room in the device's cache.
+// The RC queue pairs of one context, which are few because each takes room in the device's cache.
 class RcQpPool {
  public:
   RcQpPool(Device& device, VerbsCq& completions, VerbsStats& statistics, size_t limit)
@@ -56,7 +56,7 @@ class RcQp : public ListNode<> {
   bool connected() const { return connected_; }
   void touch();
 
-  // What the other end needs to know of this one.
+  // Writes what the other end needs to connect to this queue pair.
   void describe(wire::Pairing& into) const;
 
   // Throws Error.

@@ -8,10 +8,10 @@
 namespace weft::link::verbs {
 namespace {
 
-// Set in a window's key, since a remote key may be zero.
+// Set in a remote buffer's key, since a remote key may be zero.
 constexpr uint64_t kValidKey = uint64_t{1} << 32;
 
-// A source's window and its own write then share a registration.
+// A source's exposed buffer and its own write then share a registration.
 constexpr unsigned kSourceAccess = IBV_ACCESS_REMOTE_READ;
 
 uint64_t address_of(ConstBytes memory) {
@@ -45,7 +45,7 @@ RdmaSlots::Slot* RdmaSlots::find_free() {
 
 void RdmaSlots::release(Slot& slot) {
   slot = {.generation = slot.generation + 1};
-  // All of them, since the first may no longer want it.
+  // Wake every waiter, since the first may not want the slot any more.
   while (RdmaQueue* rdma = waiting_.pop_front()) rdma->path_.serve_soon();
 }
 

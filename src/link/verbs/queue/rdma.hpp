@@ -1,9 +1,10 @@
-// RDMA reads and writes of the caller's memory, and the windows that let a peer make them.
+// RDMA reads and writes of the caller's memory, and the buffers exposed to the peer's.
 //
 // A copy waits on its channel until the queue pair is ready and the context has a free slot, and
-// then has one request with the device at a time. Its end is told to the host from `serve`.
-// Nothing takes a request back from the device, so a window or a copy is stopped by deregistering
-// its memory. Other copies that shared the registration then fail, and travel as frames.
+// then has one work request posted at a time. Its end is reported to the engine from `serve`.
+// Nothing takes a request back from the device, so an exposed buffer or a copy is stopped by
+// deregistering its memory. Other copies that shared the registration then fail, and travel as
+// frames.
 #pragma once
 
 #include <array>
@@ -29,7 +30,7 @@ struct VerbsStats {
   uint64_t pairs_evicted = 0;
 };
 
-// One channel's requests with the device.
+// The most RDMA work requests that one channel has posted.
 inline constexpr size_t kMostCopiesPerChannel = 16;
 
 // The queue pair that a channel's copies use.
@@ -37,7 +38,7 @@ class RdmaPath {
  public:
   enum class Readiness : uint8_t { kReady, kSoon, kNot };
 
-  // After kSoon the channel is served again when there is news.
+  // After kSoon the channel is served again once that may have changed.
   virtual Readiness prepare_to_copy() = 0;
   virtual int post(const RdmaRequest& request) = 0;  // returns 0 or an errno
   virtual void on_copy_error(const ibv_wc& /*completion*/) {}
@@ -52,14 +53,14 @@ class RdmaQueue;
 struct RdmaOp {
   uint32_t ticket;
   bool write;
-  wire::RemoteBuffer remote;  // these two are what is left
+  wire::RemoteBuffer remote;  // `remote` and `local` are what is left to copy
   ConstBytes local;
   PinnedRange pin;
   bool done = false;
 };
 using RdmaOps = std::list<RdmaOp>;
 
-// The requests that all channels of one context have with the device.
+// The posted RDMA work requests of all channels of one context.
 class RdmaSlots {
  public:
   RdmaSlots(Device& device, VerbsStats& statistics) : device_(device), statistics_(statistics) {}
@@ -86,7 +87,8 @@ class RdmaSlots {
   List<RdmaQueue> waiting_;  // for a slot
 };
 
-// One channel's windows and copies. Destroying it stops them all, and tells the host nothing.
+// One channel's exposed buffers and RDMA operations. Destroying it stops them all, and tells the
+// engine nothing.
 class RdmaQueue : public ListNode<> {
  public:
   RdmaQueue(RdmaSlots& slots, RdmaPath& path, HandleRef handle)
@@ -104,12 +106,12 @@ class RdmaQueue : public ListNode<> {
   // Posts what can be posted.
   void advance();
 
-  // Their queue pair has been destroyed, so the posted ones will never complete.
+  // Fails the posted operations, which never complete once their queue pair is destroyed.
   void fail_posted();
 
   bool has_finished() const { return !ended_.empty(); }
 
-  // The ticket of a copy that has ended, and whether it is done. There must be news.
+  // The ticket of a copy that has ended, and whether it is done. Requires has_finished.
   std::pair<uint32_t, bool> take_finished();
 
  private:

@@ -8,7 +8,7 @@
 namespace weft::link::verbs {
 namespace {
 
-// Toward a dead host each takes the device seconds to give up, and they are repeated anyway.
+// The device takes seconds to give up each packet to a dead host, and packets are repeated anyway.
 constexpr uint32_t kMostPacketsOut = 4;
 
 constexpr Duration kConfirmationRetry = 20ms;
@@ -157,7 +157,7 @@ void SrdChannel::on_send_error(const SendSlot& slot, const ibv_wc& completion) {
   if (!unreachable_) {
     return end({CloseCause::kLocalFailure, "a send failed: " + verbs_.device->explain(completion)});
   }
-  // It is repeated, and so FI_WEFT_PEER_TIMEOUT decides.
+  // The send is repeated, and so FI_WEFT_PEER_TIMEOUT decides.
   note_error(completion);
   if (!is_frame || !is_open()) return;
   frames_stuck_ = true;

@@ -1,10 +1,10 @@
 // One connection on EFA. The device delivers each frame, or says that it has given up.
 //
-// - A frame can overtake the Accept, and could not be dropped. So the side that answers sends none
-//   until it hears from the side that dialled, which probes as soon as it is open.
-// - A frame that found no receive, or no answer, comes back. It is copied out of its buffer, which
-//   other peers need, and the channel pauses before it sends that and anything else. One that got
-//   no answer may have arrived, and then the engine drops the repeat.
+// - A frame can overtake the Accept, and the dialler may not drop it. So the passive side sends no
+//   frame until it hears from the dialler, which probes as soon as it is open.
+// - A frame whose send fails for want of a receive or of an answer is copied out of its slot, which
+//   other peers need. The channel pauses, then retries it before any new frame. An unanswered frame
+//   may have arrived, and then the engine drops the repeat.
 // - A completed send shows that the peer's device lives, not its process. So silence is probed.
 #pragma once
 
@@ -103,7 +103,7 @@ class SrdChannel final : public VerbsChannel<packet::PacketChannel>,
   uint32_t frames_out_ = 0;
   uint32_t packets_out_ = 0;
   uint32_t frame_size_ = 0;
-  bool paused_ = true;  // from sending new frames: it is not confirmed, or has returned ones
+  bool paused_ = true;  // no new frames while unconfirmed, or while retries wait
   bool confirmed_ = false;
   bool unreachable_ = false;   // the device gave up on the last send
   bool frames_stuck_ = false;  // it gave up on a frame, and has delivered none since

@@ -6,7 +6,7 @@ namespace {
 constexpr LinkTraits kSrdTraits{
     .name = "verbs", .eager_limit = 64 * kKiB, .device_copies = true, .device_acknowledges = true};
 
-// Looked at in one poll. Each then goes to the end of the line.
+// Blocked channels that one poll looks at. Those still without a slot go to the back.
 constexpr int kMostUnblocked = 16;
 
 }  // namespace

@@ -1,9 +1,9 @@
 // The verbs link on EFA, whose SRD queue pairs lose nothing and keep no order.
 //
 // A send with immediate data is one bare frame, so a message of 8 bytes fits inline. The immediate
-// data is a mark made from the connection id. With the sender's handle and queue pair numbers it
-// finds the channel, and it keeps out what was sent to an earlier owner of those numbers.
-// A send without immediate data is a packet of the handshake, a probe or a probe's answer.
+// data is made from the connection id. With the sender's handle and queue pair numbers it finds the
+// channel, and it keeps out what was sent to an earlier owner of those numbers. A send without
+// immediate data is a packet of the handshake, a probe or a probe's answer.
 #pragma once
 
 #include "link/verbs/srd/srd_channel.hpp"

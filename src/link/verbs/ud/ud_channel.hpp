@@ -37,7 +37,7 @@ class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private Rc
   void serve() override;
   void serve_without_callbacks() override;
 
-  // False if it is malformed.
+  // False if the packet is malformed.
   bool on_pairing(ConstBytes packet);
 
  private:
@@ -69,7 +69,7 @@ class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private Rc
   uint8_t backoffs_ = 0;     // in a row
   uint32_t last_asked_ = 0;  // serial numbers
   uint32_t last_granted_ = 0;
-  Time next_ask_{};  // a repeat while there is an initiator, and otherwise a new try
+  Time next_ask_{};  // when to repeat the request, or to try a new initiator
   Time backoff_until_{};
   std::unique_ptr<RcQp> initiator_;
   std::unique_ptr<RcQp> target_;

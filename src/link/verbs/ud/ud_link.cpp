@@ -95,7 +95,7 @@ bool UdLink::on_packet(const ibv_wc& completion, ConstBytes bytes) {
                 ? channel->on_pairing(packet)
                 : channel->receive(*header, packet, {now, now});
   });
-  // Data may be next in the batch, and the host must first hear that the channel is open.
+  // Data may be next in the batch, and the engine must first hear that the channel is open.
   if (header->type == wire::PacketType::kAccept) channels_.serve_pending();
   return valid;
 }
