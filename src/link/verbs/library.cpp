@@ -8,62 +8,26 @@
 #include "base/error.hpp"
 
 namespace weft::link::verbs {
-namespace {
 
-template <class Function>
-void find_symbol(void* handle, const char* name, Function& function) {
-  function = reinterpret_cast<Function>(handle == nullptr ? nullptr : dlsym(handle, name));
+void* VerbsApi::open(const char* file, bool required) {
+  void* handle = dlopen(file, RTLD_NOW);
+  if (handle == nullptr && required)
+    throw Error(ENOENT, fmt::format("cannot load rdma-core: {}", dlerror()));
+  return handle;
 }
 
-VerbsApi open_library() {
-  void* verbs = dlopen("libibverbs.so.1", RTLD_NOW);
-  if (verbs == nullptr) throw Error(ENOENT, fmt::format("cannot load rdma-core: {}", dlerror()));
-  const auto require = [verbs](const char* name, auto& function) {
-    find_symbol(verbs, name, function);
-    if (function == nullptr) throw Error(ENOENT, fmt::format("libibverbs.so.1 lacks {}", name));
-  };
-  VerbsApi result{};
-  require("ibv_get_device_list", result.get_device_list);
-  require("ibv_free_device_list", result.free_device_list);
-  require("ibv_open_device", result.open_device);
-  require("ibv_close_device", result.close_device);
-  require("ibv_query_device", result.query_device);
-  require("ibv_query_port", result.query_port);
-  require("ibv_query_gid", result.query_gid);
-  require("ibv_get_async_event", result.get_async_event);
-  require("ibv_ack_async_event", result.ack_async_event);
-  require("ibv_alloc_pd", result.alloc_pd);
-  require("ibv_dealloc_pd", result.dealloc_pd);
-  require("ibv_reg_mr", result.reg_mr);
-  require("ibv_dereg_mr", result.dereg_mr);
-  require("ibv_create_ah", result.create_ah);
-  require("ibv_destroy_ah", result.destroy_ah);
-  require("ibv_create_comp_channel", result.create_comp_channel);
-  require("ibv_destroy_comp_channel", result.destroy_comp_channel);
-  require("ibv_get_cq_event", result.get_cq_event);
-  require("ibv_ack_cq_events", result.ack_cq_events);
-  require("ibv_create_cq", result.create_cq);
-  require("ibv_destroy_cq", result.destroy_cq);
-  require("ibv_create_qp", result.create_qp);
-  require("ibv_modify_qp", result.modify_qp);
-  require("ibv_destroy_qp", result.destroy_qp);
-  find_symbol(verbs, "ibv_qp_to_qp_ex", result.qp_to_qp_ex);
-  find_symbol(verbs, "_ibv_query_gid_table", result.query_gid_table);
-  find_symbol(verbs, "ibv_reg_dmabuf_mr", result.reg_dmabuf_mr);
-  find_symbol(verbs, "ibv_is_fork_initialized", result.is_fork_initialized);
-
-  void* efa = dlopen("libefa.so.1", RTLD_NOW);
-  find_symbol(efa, "efadv_query_device", result.efa_query_device);
-  find_symbol(efa, "efadv_query_ah", result.efa_query_ah);
-  find_symbol(efa, "efadv_create_qp_ex", result.efa_create_qp_ex);
-  find_symbol(efa, "efadv_create_cq", result.efa_create_cq);
-  return result;
+VerbsApi::Symbol VerbsApi::find(void* handle, const char* name) {
+  return {handle == nullptr ? nullptr : dlsym(handle, name)};
 }
 
-}  // namespace
+VerbsApi::Symbol VerbsApi::require(const char* name) const {
+  const Symbol symbol = find(verbs, name);
+  if (symbol.address == nullptr) throw Error(ENOENT, fmt::format("libibverbs.so.1 lacks {}", name));
+  return symbol;
+}
 
 const VerbsApi& library() {
-  static const VerbsApi opened = open_library();
+  static const VerbsApi opened;
   return opened;
 }
 

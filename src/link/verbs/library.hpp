@@ -22,40 +22,55 @@ namespace weft::link::verbs {
 inline constexpr uint32_t kEfaCanWrite = 1 << 3;
 
 struct VerbsApi {
-  decltype(&ibv_get_device_list) get_device_list;
-  decltype(&ibv_free_device_list) free_device_list;
-  decltype(&ibv_open_device) open_device;
-  decltype(&ibv_close_device) close_device;
-  decltype(&ibv_query_device) query_device;
-  int (*query_port)(ibv_context*, uint8_t, ibv_port_attr*);  // fills in only the older fields
-  decltype(&ibv_query_gid) query_gid;
-  decltype(&ibv_get_async_event) get_async_event;
-  decltype(&ibv_ack_async_event) ack_async_event;
-  decltype(&ibv_alloc_pd) alloc_pd;
-  decltype(&ibv_dealloc_pd) dealloc_pd;
-  decltype(&ibv_reg_mr) reg_mr;
-  decltype(&ibv_dereg_mr) dereg_mr;
-  decltype(&ibv_create_ah) create_ah;
-  decltype(&ibv_destroy_ah) destroy_ah;
-  decltype(&ibv_create_comp_channel) create_comp_channel;
-  decltype(&ibv_destroy_comp_channel) destroy_comp_channel;
-  decltype(&ibv_get_cq_event) get_cq_event;
-  decltype(&ibv_ack_cq_events) ack_cq_events;
-  decltype(&ibv_create_cq) create_cq;
-  decltype(&ibv_destroy_cq) destroy_cq;
-  decltype(&ibv_create_qp) create_qp;
-  decltype(&ibv_modify_qp) modify_qp;
-  decltype(&ibv_destroy_qp) destroy_qp;
+  struct Symbol {
+    template <class Function>
+    operator Function*() const {
+      return reinterpret_cast<Function*>(address);
+    }
+    void* address;
+  };
+
+  static void* open(const char* file, bool required);
+  static Symbol find(void* handle, const char* name);
+  Symbol require(const char* name) const;
+
+  void* verbs = open("libibverbs.so.1", true);
+  decltype(&ibv_get_device_list) get_device_list = require("ibv_get_device_list");
+  decltype(&ibv_free_device_list) free_device_list = require("ibv_free_device_list");
+  decltype(&ibv_open_device) open_device = require("ibv_open_device");
+  decltype(&ibv_close_device) close_device = require("ibv_close_device");
+  decltype(&ibv_query_device) query_device = require("ibv_query_device");
+  // The exported function fills in only the older fields.
+  int (*query_port)(ibv_context*, uint8_t, ibv_port_attr*) = require("ibv_query_port");
+  decltype(&ibv_query_gid) query_gid = require("ibv_query_gid");
+  decltype(&ibv_get_async_event) get_async_event = require("ibv_get_async_event");
+  decltype(&ibv_ack_async_event) ack_async_event = require("ibv_ack_async_event");
+  decltype(&ibv_alloc_pd) alloc_pd = require("ibv_alloc_pd");
+  decltype(&ibv_dealloc_pd) dealloc_pd = require("ibv_dealloc_pd");
+  decltype(&ibv_reg_mr) reg_mr = require("ibv_reg_mr");
+  decltype(&ibv_dereg_mr) dereg_mr = require("ibv_dereg_mr");
+  decltype(&ibv_create_ah) create_ah = require("ibv_create_ah");
+  decltype(&ibv_destroy_ah) destroy_ah = require("ibv_destroy_ah");
+  decltype(&ibv_create_comp_channel) create_comp_channel = require("ibv_create_comp_channel");
+  decltype(&ibv_destroy_comp_channel) destroy_comp_channel = require("ibv_destroy_comp_channel");
+  decltype(&ibv_get_cq_event) get_cq_event = require("ibv_get_cq_event");
+  decltype(&ibv_ack_cq_events) ack_cq_events = require("ibv_ack_cq_events");
+  decltype(&ibv_create_cq) create_cq = require("ibv_create_cq");
+  decltype(&ibv_destroy_cq) destroy_cq = require("ibv_destroy_cq");
+  decltype(&ibv_create_qp) create_qp = require("ibv_create_qp");
+  decltype(&ibv_modify_qp) modify_qp = require("ibv_modify_qp");
+  decltype(&ibv_destroy_qp) destroy_qp = require("ibv_destroy_qp");
 
   // The rest are null where the libraries are too old, or libefa is missing.
-  decltype(&ibv_qp_to_qp_ex) qp_to_qp_ex;
-  decltype(&_ibv_query_gid_table) query_gid_table;
-  decltype(&ibv_reg_dmabuf_mr) reg_dmabuf_mr;
-  decltype(&ibv_is_fork_initialized) is_fork_initialized;
-  decltype(&efadv_query_device) efa_query_device;
-  decltype(&efadv_query_ah) efa_query_ah;
-  decltype(&efadv_create_qp_ex) efa_create_qp_ex;
-  decltype(&efadv_create_cq) efa_create_cq;
+  decltype(&ibv_qp_to_qp_ex) qp_to_qp_ex = find(verbs, "ibv_qp_to_qp_ex");
+  decltype(&_ibv_query_gid_table) query_gid_table = find(verbs, "_ibv_query_gid_table");
+  decltype(&ibv_reg_dmabuf_mr) reg_dmabuf_mr = find(verbs, "ibv_reg_dmabuf_mr");
+  decltype(&ibv_is_fork_initialized) is_fork_initialized = find(verbs, "ibv_is_fork_initialized");
+  void* efa = open("libefa.so.1", false);
+  decltype(&efadv_query_device) efa_query_device = find(efa, "efadv_query_device");
+  decltype(&efadv_query_ah) efa_query_ah = find(efa, "efadv_query_ah");
+  decltype(&efadv_create_qp_ex) efa_create_qp_ex = find(efa, "efadv_create_qp_ex");
+  decltype(&efadv_create_cq) efa_create_cq = find(efa, "efadv_create_cq");
 };
 
 // Opens the libraries at the first call, for good. Throws Error.
