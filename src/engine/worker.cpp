@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "base/log.hpp"
-#include "engine/helper.hpp"
-#include "engine/notice.hpp"
+#include "engine/peers/notice.hpp"
+#include "engine/progress/progress_thread.hpp"
 
 namespace weft::engine {
 namespace {

@@ -8,15 +8,15 @@
 #include <atomic>
 #include <functional>
 
-#include "engine/access.hpp"
-#include "engine/connector.hpp"
-#include "engine/datagrams.hpp"
-#include "engine/dispatcher.hpp"
-#include "engine/gate.hpp"
-#include "engine/observer.hpp"
-#include "engine/send.hpp"
-#include "engine/trim_timer.hpp"
-#include "engine/watchdog.hpp"
+#include "engine/msg/datagrams.hpp"
+#include "engine/msg/send.hpp"
+#include "engine/peers/connector.hpp"
+#include "engine/progress/biased_lock.hpp"
+#include "engine/progress/dispatcher.hpp"
+#include "engine/progress/trim_timer.hpp"
+#include "engine/progress/watchdog.hpp"
+#include "engine/rma/initiator.hpp"
+#include "engine/stats/stats_server.hpp"
 
 namespace weft::engine {
 

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <span>
 
-#include "engine/address_book.hpp"
+#include "engine/peers/address_table.hpp"
 #include "provider/domain.hpp"
 
 namespace weft::provider {

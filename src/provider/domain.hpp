@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "engine/helper.hpp"
+#include "engine/progress/progress_thread.hpp"
 #include "provider/fabric.hpp"
 #include "provider/waiting/event_queue.hpp"
 #include "provider/worker_list.hpp"

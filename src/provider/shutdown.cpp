@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/descriptor.hpp"
-#include "engine/helper.hpp"
+#include "engine/progress/progress_thread.hpp"
 
 namespace weft::provider {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <vector>
 
-#include "engine/access.hpp"
-#include "engine/dispatcher.hpp"
-#include "engine/send.hpp"
+#include "engine/msg/send.hpp"
+#include "engine/progress/dispatcher.hpp"
+#include "engine/rma/initiator.hpp"
 
 namespace weft::engine {
 

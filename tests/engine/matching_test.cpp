@@ -1,5 +1,5 @@
 // The indexed queues against the obvious model: two lists, searched from the front.
-#include "engine/matching.hpp"
+#include "engine/msg/matching.hpp"
 
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
@@ -9,7 +9,7 @@
 #include <list>
 
 #include "base/bytes.hpp"
-#include "engine/unexpected_queue.hpp"
+#include "engine/msg/unexpected_queue.hpp"
 
 namespace weft::engine {
 namespace {

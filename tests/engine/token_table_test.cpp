@@ -1,4 +1,4 @@
-#include "engine/token_table.hpp"
+#include "engine/core/token_table.hpp"
 
 #include <gtest/gtest.h>
 

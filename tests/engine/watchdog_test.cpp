@@ -1,4 +1,4 @@
-#include "engine/watchdog.hpp"
+#include "engine/progress/watchdog.hpp"
 
 #include <gtest/gtest.h>
 

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "base/poller.hpp"
-#include "engine/backoff.hpp"
-#include "engine/completion.hpp"
+#include "engine/core/completion.hpp"
+#include "engine/progress/backoff.hpp"
 
 namespace weft::provider {
 

@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "engine/completion.hpp"
-#include "engine/gate.hpp"
+#include "engine/core/completion.hpp"
+#include "engine/progress/biased_lock.hpp"
 #include "provider/waiting/sleeper.hpp"
 
 namespace weft::engine {

@@ -1,0 +1,84 @@
+#include "engine/core/operation.hpp"
+
+namespace weft::engine {
+
+Operation::Operation(Peer& peer, const Request& request)
+    : Exchange(peer),
+      flags_(request.flags),
+      data_(request.data),
+      payload_(request.buffer),
+      context_(request.context) {
+  ++peer.waiting_operations;
+}
+
+Operation::~Operation() {
+  if (ended_ != nullptr) *ended_ = true;
+  MemoryBudget& copies = commons().copies;
+  copies.refund(charged_);
+  if (!copies.exceeded()) copies.stop_holding_back();
+  --(running_ ? peer().running_operations : peer().waiting_operations);
+  // A fence may be waiting for this one, or anything for an offered write.
+  if (peer().waiting_operations != 0) peer().pump_at_next_poll();
+}
+
+void Operation::start() {
+  bool ended = false;
+  ended_ = &ended;
+  peer().attach(*this);
+  try {
+    peer().send_operation(*this);
+  } catch (...) {
+    // Once begun it cannot be taken back, so the call must not fail. The next pump tries again.
+    if (!ended && !running_) {
+      destroy();
+      throw;
+    }
+    if (!ended) peer().pump_at_next_poll();
+  }
+  if (ended) return;
+  ended_ = nullptr;
+  if (!owns_payload()) return;
+  charged_ = static_cast<uint32_t>(footprint() + payload_.size());
+  commons().copies.charge(charged_);
+  if (sent_ < payload_.size() && !payload_is_copy()) {
+    memory::gather(payload_.segments(), 0, copy_.bytes());
+    payload_ = Buffer(copy_.segments());
+  }
+}
+
+Bytes Operation::begin(size_t head, size_t payload) {
+  const bool fenced = (flags_ & FI_FENCE) != 0 && !commons().leaving;
+  if (fenced && peer().running_operations != 0) return {};
+  const Bytes room = peer().reserve(head, payload);
+  if (!room.empty()) set_running();
+  return room;
+}
+
+void Operation::set_running() {
+  running_ = true;
+  --peer().waiting_operations;
+  ++peer().running_operations;
+}
+
+void Operation::commit_with_payload(Bytes room, size_t head) {
+  // A device's bytes all follow in further frames: fetching them may fail, and this must not.
+  if (memory::on_device(payload_.segments())) [[unlikely]]
+    return peer().commit(head);
+  memory::gather(payload_.segments(), 0, room.subspan(head));
+  sent_ = room.size() - head;
+  peer().commit(room.size());
+}
+
+void Operation::succeed() {
+  if ((flags_ & (FI_RMA | FI_READ)) != (FI_RMA | FI_READ)) peer().traffic.sent.add(payload_.size());
+  if (!disowned_) commons().reporter.succeed(completion(), (flags_ & FI_COMPLETION) != 0);
+  destroy();
+}
+
+void Operation::abort(const Failure& failure) {
+  staging.abandon();
+  if (disowned_) return destroy();
+  commons().fail(*this, footprint(), completion(), failure);
+}
+
+}  // namespace weft::engine

@@ -1,0 +1,90 @@
+#pragma once
+
+#include "engine/core/transfer.hpp"
+#include "engine/limits.hpp"
+
+namespace weft::engine {
+
+// What a call that starts an operation says, whatever its kind.
+struct Request {
+  memory::Segments buffer;
+  size_t size = 0;     // of the buffer
+  uint64_t flags = 0;  // libfabric's: the kind, FI_COMPLETION if an entry is due, and the rest
+  void* context = nullptr;
+  uint64_t data = 0;
+  uint64_t tag = 0;
+};
+
+// The flags that a completion repeats.
+inline constexpr uint64_t kKindFlags =
+    FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE;
+
+inline uint8_t frame_flags(uint64_t flags) {
+  return ((flags & FI_TAGGED) != 0 ? wire::kTagged : 0) |
+         ((flags & FI_REMOTE_CQ_DATA) != 0 ? wire::kHasData : 0);
+}
+
+// An exchange that the caller started. It waits in the peer's queue, runs from its first frame, and
+// ends in one completion.
+class Operation : public Exchange {
+ public:
+  ~Operation() override;
+
+  // False if the caller must try again later. One peer's backlog never holds up another's.
+  static bool has_room(const Peer& peer) {
+    return peer.waiting_operations < kTransmitQueue &&
+           peer.waiting_operations + peer.running_operations <
+               peer.commons().settings.peer_send_limit;
+  }
+
+  // The same for one whose payload would be copied. Each peer may always have a few.
+  static bool has_room_for_copy(const Peer& peer) {
+    constexpr uint32_t kAlwaysAllowed = 64;
+    return !peer.commons().copies.exceeded() ||
+           peer.waiting_operations + peer.running_operations < kAlwaysAllowed;
+  }
+
+  // Queues the operation. It may end within the call.
+  void start();
+
+  bool begun() const final { return running_; }
+  uint64_t borrows_buffer() const final { return outlives_close() ? 0 : FI_SEND; }
+  void disown() final { disowned_ = true; }
+  void abort(const Failure& failure) final;
+
+ protected:
+  Operation(Peer& peer, const Request& request);
+
+  // Room for the first frame, or none while a fence holds. Once given, the operation runs.
+  Bytes begin(size_t head, size_t payload);
+  void set_running();
+
+  // Frees the caller's buffer by the end of start: what is not sent by then is copied.
+  void own_payload() { copy_.resize(payload_.size()); }
+  bool owns_payload() const { return copy_.bytes().size() == payload_.size(); }
+
+  // Fills the rest of a first frame with payload, and commits it.
+  void commit_with_payload(Bytes room, size_t head);
+
+  void succeed();
+
+  using Buffer = memory::SegmentList<kMaxSegments>;
+
+  const uint64_t flags_;
+  const uint64_t data_;
+  Buffer payload_;
+  size_t sent_ = 0;
+  memory::Scratch copy_;
+
+ private:
+  bool payload_is_copy() const { return payload_.segments()[0].iov_base == copy_.bytes().data(); }
+  Completion completion() const { return {.context = context_, .flags = flags_ & kKindFlags}; }
+
+  void* const context_;
+  bool* ended_ = nullptr;  // tells start, while it is on the stack
+  uint32_t charged_ = 0;   // to the budget for copies
+  bool running_ = false;
+  bool disowned_ = false;
+};
+
+}  // namespace weft::engine

@@ -1,0 +1,109 @@
+// Moving a payload once its sink has asked for it: the same for messages, writes and reads.
+//
+// The source offers it, with a window if its link has them, and the sink's link chooses the way.
+// The sink grants the part that is the source's to move, if any, and reads the rest. If the grant
+// has a window, the source writes through it and says kPlaced.
+// Whatever cannot be copied so, at any point and for any reason, travels as kData: the source just
+// carries on that way, and the sink sends a further grant for what it meant to read.
+// A source that has opened a window keeps its buffer until the sink replies.
+#pragma once
+
+#include "engine/core/transfer.hpp"
+
+namespace weft::engine {
+
+// One exchange's window and its copy, neither of which outlives it.
+class Passage {
+ public:
+  explicit Passage(Exchange& owner) : owner_(owner) {}
+  Passage(const Passage&) = delete;
+  Passage& operator=(const Passage&) = delete;
+
+  const wire::RemoteBuffer& own_window() const { return own_window_; }
+  bool copying() const { return copying_ != 0; }
+
+ protected:
+  ~Passage() {
+    if (own_window_ || copying()) close();
+  }
+
+  Peer& peer() const { return owner_.peer(); }
+
+  void open_own_window(ConstBytes memory, link::CopyRole role);
+
+  Exchange& owner_;
+  wire::RemoteBuffer own_window_;
+  uint32_t generation_ = 0;  // of the channel that has that window
+  size_t copying_ = 0;       // bytes of the copy that is under way
+
+ private:
+  void close();
+};
+
+// The source's side.
+class Outflow : public Passage {
+ public:
+  using Passage::Passage;
+
+  // A window on the first `size` bytes, if they are in one piece and worth it.
+  const wire::RemoteBuffer& expose_buffer(memory::Segments payload, size_t size);
+
+  // Throws wire::Violation if it asks for more than `size`, or for less than before.
+  void on_grant(const wire::ControlFrame& grant, size_t size);
+
+  bool granted() const { return sink_ != 0; }
+
+  // Returns true once all that is granted has gone, or is under way.
+  bool transmit(memory::Segments payload);
+
+  // Returns whether there is more to transmit.
+  bool on_copied(bool done);
+
+ private:
+  void report_placed(size_t size);
+
+  wire::Token sink_ = 0;
+  wire::RemoteBuffer window_;
+  size_t sent_ = 0;
+  size_t end_ = 0;
+};
+
+// The sink's side.
+class Fetch : public Passage {
+ public:
+  using Passage::Passage;
+
+  // Asks for `size` bytes, to be put at `offset` in `memory`. If some are left for `transmit` to
+  // read, the owner is queued for that.
+  void start(wire::Token source_token, const wire::RemoteBuffer& source, memory::Segments memory,
+             size_t offset, size_t size, bool rma_write = false);
+
+  // Reads our part and counts it. Returns true once that is done, given up, or under way.
+  bool transmit(Intake& intake);
+
+  // Queues the owner again, and so may end it.
+  void on_copied(bool done, Intake& intake);
+
+  // Payload has come as frames. A device's write that was given up might still land on it later.
+  void on_frames() {
+    if (own_window_ && !revoked_) [[unlikely]]
+      revoke_window();
+  }
+
+  // The memory is gone: what is left of our part must come as frames.
+  void stop_copying() { source_ = {}; }
+
+ private:
+  void grant(size_t end, const wire::RemoteBuffer& window = {});
+  void revoke_window();
+  void count_read(size_t size, Intake& intake);
+
+  wire::Token source_token_ = 0;
+  bool revoked_ = false;
+  wire::RemoteBuffer source_;
+  Bytes memory_;
+  size_t granted_ = 0;
+  size_t read_from_ = 0;  // our part is read from its end backwards, so a further grant follows on
+};
+
+}  // namespace weft::engine

@@ -1,0 +1,98 @@
+// The stream of frames between one incarnation of a context and one of its peer.
+//
+// A session numbers the frames in both directions, and outlives its channels. While a channel is
+// open, the link holds the frames that are not acknowledged. When it ends, the session takes them
+// back. If neither side has given the session up by the next handshake, both replay those frames,
+// and the sequencers drop what had already arrived.
+//
+//   none -> live -> given up -> live again, as a new session
+//
+// A session that is given up keeps its counts, so that the next handshake can show what was lost.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/core/sequencer.hpp"
+#include "link/link.hpp"
+#include "wire/frame.hpp"
+#include "wire/session.hpp"
+
+namespace weft::engine {
+
+class Session {
+ public:
+  // What is among the frames that were taken back from a channel.
+  struct Unacknowledged {
+    bool completed_messages = false;  // whose sends were reported as complete
+    bool data = false;                // messages, writes or atomics
+    bool work = false;                // anything but control frames
+    bool loss_notice = false;
+  };
+
+  // Whether the side that says `own` keeps its session. Both sides can work out both answers.
+  static bool continues(const wire::SessionState& own, const wire::SessionState& other);
+
+  uint64_t id() const { return id_; }
+  uint64_t peer_incarnation() const { return peer_incarnation_; }
+  bool live() const { return live_; }
+
+  void begin(uint64_t id, uint64_t peer_incarnation);
+  void give_up();
+
+  // After give_up, on a link that does not count frames: no handshake can learn from this session.
+  void forget() { id_ = 0; }
+
+  // The header of a frame that is sure to be committed next.
+  wire::FrameHeader next_header(wire::Opcode opcode, uint8_t flags) {
+    return {opcode, flags, 0, wire::is_ordered(opcode) ? sent_.ordered++ : sent_.unordered++};
+  }
+  uint32_t ordered_sent() const { return sent_.ordered; }
+
+  // Takes back the frames of a channel that is ending. If memory runs out, they count as lost.
+  void take_back(link::Channel& channel) noexcept;
+
+  // Leaves out the ordered frames before `received`, if the peer has said how far it got.
+  Unacknowledged unacknowledged(std::optional<uint32_t> received = {}) const;
+
+  // Whether a peer that got this far lacks frames which the link had acknowledged.
+  bool dropped_by_peer(uint32_t received) const { return wire::precedes(received, acknowledged_); }
+
+  // False if frames were lost here, or if channel after channel has delivered none of them.
+  bool can_resume() const { return live_ && !incomplete_ && fruitless_channels_ < kMostFruitless; }
+
+  // Commits the frames that were taken back. True once all are out.
+  bool replay(link::Channel& channel);
+  bool has_replay() const { return replay_ != nullptr; }
+
+  // Fills in what the session knows.
+  void describe(wire::SessionState& state) const;
+
+  Sequencer sequencer;
+  bool owes_loss_notice = false;  // data for this incarnation was given up, and it has not heard
+
+ private:
+  static constexpr uint8_t kMostFruitless = 8;
+
+  struct Replay {
+    std::vector<std::vector<std::byte>> frames;
+    size_t next = 0;
+    wire::Position complete_from;
+  };
+
+  void keep(ConstBytes frame);
+  void survey();
+
+  bool live_ = false;
+  bool incomplete_ = false;
+  uint8_t fruitless_channels_ = 0;
+  uint32_t acknowledged_ = 0;  // the first ordered frame that the last channel handed back
+  wire::Position sent_;
+  uint64_t id_ = 0;
+  uint64_t peer_incarnation_ = 0;
+  std::unique_ptr<Replay> replay_;
+};
+
+}  // namespace weft::engine

@@ -1,0 +1,46 @@
+// Keeps the memory of unexpected messages within FI_WEFT_UNEXPECTED_LIMIT, by throttling senders.
+//
+//   in use          a peer whose message arrives then       until
+//   over half       sends only offers                       a quarter is in use
+//   over the limit  sends no messages, if it holds much     three quarters are, or it holds little
+//
+// That needs no accounting on the sender's fast path. The price is that what a link has in flight
+// still arrives. A peer that holds little is never stopped, so one flood does not block the others.
+#pragma once
+
+#include "engine/core/memory_budget.hpp"
+#include "engine/core/peer.hpp"
+
+namespace weft::engine {
+
+class Backpressure {
+ public:
+  explicit Backpressure(Commons& commons);
+
+  void charge(Peer& sender, size_t bytes) noexcept {
+    budget_.charge(bytes);
+    sender.unexpected_bytes += bytes;
+    if (budget_.used() > payload_limit_) [[unlikely]]
+      throttle(sender);
+  }
+
+  void refund(Peer& sender, size_t bytes) noexcept {
+    budget_.refund(bytes);
+    sender.unexpected_bytes -= bytes;
+    if (!throttled_.empty() || budget_.holding_back()) [[unlikely]]
+      relax(sender);
+  }
+
+  MemoryBudget& budget() { return budget_; }
+
+ private:
+  [[gnu::noinline]] void throttle(Peer& sender) noexcept;
+  [[gnu::noinline]] void relax(Peer& sender) noexcept;
+
+  Commons& commons_;
+  const size_t payload_limit_;
+  MemoryBudget budget_;
+  List<Peer, Throttled> throttled_;
+};
+
+}  // namespace weft::engine

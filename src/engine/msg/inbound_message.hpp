@@ -1,0 +1,49 @@
+#pragma once
+
+#include "engine/core/rendezvous.hpp"
+#include "engine/msg/receive.hpp"
+
+namespace weft::engine {
+
+// A matched message whose payload goes straight to the receive's buffer as it arrives.
+class Delivery final : public Exchange {
+ public:
+  // For the payload that follows a kBegin.
+  static void follow(Peer& sender, Receives& receives, const Placement& placement,
+                     const Envelope& envelope, wire::Token sender_token, ConstBytes first);
+
+  // For an offer: asks for as much as fits.
+  static void grant(Peer& sender, Receives& receives, const Placement& placement,
+                    const Envelope& envelope, wire::Token sender_token,
+                    const wire::RemoteBuffer& window);
+
+  Delivery(Peer& sender, Receives& receives, const Placement& placement, const Envelope& envelope,
+           wire::Token sender_token, size_t expected);
+
+  bool transmit() override { return fetch_.transmit(intake_); }
+  void on_copied(bool done) override { fetch_.on_copied(done, intake_); }
+  void on_transmitted() override { finish_if_complete(); }
+  void on_data(uint64_t offset, ConstBytes bytes) override;
+  void on_placed(uint64_t size) override;
+  uint64_t borrows_buffer() const override { return FI_RECV; }
+  PendingOperation pending() const override {
+    return {.kind = PendingOperation::Kind::kReceive,
+            .tagged = envelope_.tagged(),
+            .begun = true,
+            .tag = envelope_.tag,
+            .size = envelope_.size};
+  }
+  void abort(const Failure& failure) override;
+
+ private:
+  void finish_if_complete();
+
+  Receives& receives_;
+  Placement placement_;
+  Envelope envelope_;
+  Intake intake_;
+  Fetch fetch_{*this};
+  wire::Token sender_token_;
+};
+
+}  // namespace weft::engine

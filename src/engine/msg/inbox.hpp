@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+
+#include "engine/msg/receive.hpp"
+#include "engine/msg/unexpected.hpp"
+
+namespace weft::engine {
+
+// Where messages from every link and the caller's receives meet.
+class Inbox {
+ public:
+  // `give_up` is called while an exception is handled, and ends that peer's connection for it.
+  Inbox(Commons& commons, Directory& directory, std::function<void(Peer&)> give_up)
+      : commons_(commons),
+        receives_(commons, directory),
+        unexpected_(commons, receives_),
+        give_up_(std::move(give_up)) {}
+
+  Receives& receives() { return receives_; }
+  UnexpectedStore& unexpected() { return unexpected_; }
+
+  // In these two, a null source takes any.
+  void post(const Request& request, Peer* source, uint64_t ignore) {
+    Receive& receive = receives_.make(request, source, ignore);
+    receives_.post(receive);
+    if (unexpected_.count((request.flags & FI_TAGGED) != 0) != 0) return match_waiting(receive);
+    receives_.fail_if_hopeless(receive);
+  }
+
+  // FI_PEEK, alone or with FI_CLAIM or FI_DISCARD.
+  void peek(const Request& request, Peer* source, uint64_t ignore);
+
+  // FI_CLAIM, alone or with FI_DISCARD. False if no message was claimed with this context.
+  bool take_claimed(const Request& request);
+
+  void on_message(Peer& sender, ConstBytes frame);
+  void on_begin(Peer& sender, ConstBytes frame);
+  void on_offer(Peer& sender, ConstBytes frame);
+
+  // With no receive posted, a few are kept and the rest dropped.
+  void on_datagram(Peer& sender, ConstBytes payload);
+
+ private:
+  void on_whole(Peer& sender, const Envelope& envelope, ConstBytes payload, bool keep);
+  [[gnu::noinline]] void place_or_keep(Peer& sender, Receive* receive, Envelope envelope,
+                                       ConstBytes payload);
+  void make_room();
+  void match_waiting(Receive& receive);
+  bool hand_over(UnexpectedMessage& message, Receive& receive);
+  void report_seen(const Request& request, UnexpectedMessage& message);
+
+  Commons& commons_;
+  Receives receives_;
+  UnexpectedStore unexpected_;
+  std::function<void(Peer&)> give_up_;
+};
+
+}  // namespace weft::engine

@@ -1,0 +1,150 @@
+#pragma once
+
+#include <algorithm>
+
+#include "engine/core/operation.hpp"
+#include "engine/msg/matching.hpp"
+#include "engine/peers/peer_table.hpp"
+
+namespace weft::engine {
+
+// What a receiver learns of a message before its payload.
+struct Envelope {
+  uint64_t tag;
+  uint64_t data;
+  uint64_t size;
+  uint8_t flags;  // the frame's
+
+  bool tagged() const { return (flags & wire::kTagged) != 0; }
+  bool wants_reply() const { return (flags & wire::kWantsReply) != 0; }
+};
+
+// A buffer that the caller has posted. It lives until it is out of the queue and every message
+// placed in it has ended. Only a multi-receive buffer takes more than one.
+struct Receive : Posted {
+  Receive(const Request& request, Peer* from, uint64_t ignore, Time now)
+      : Posted({{request.tag, from}, ignore}, request.context),
+        source(from),
+        flags(request.flags),
+        since(now),
+        buffer(request.buffer) {}
+
+  PeerRef source;
+  uint64_t flags;  // with FI_HMEM if the buffer is a device's
+  Time since;
+  size_t used = 0;
+  size_t open_placements = 0;
+  memory::SegmentList<kMaxSegments> buffer;
+};
+
+// The part of a receive's buffer that one message has been given.
+struct Placement {
+  Receive* receive = nullptr;
+  size_t offset = 0;
+  size_t size = 0;  // less than the message's if that is cut off
+
+  // As much of the message's bytes from `position` on as there is room for.
+  ConstBytes fitting(size_t position, ConstBytes bytes) const {
+    return bytes.first(std::min(bytes.size(), size - std::min(position, size)));
+  }
+};
+
+// The receives that wait for messages, and their completions.
+class Receives {
+ public:
+  static constexpr size_t kDefaultMultiReceiveMinimum = 64;
+
+  Receives(Commons& commons, Directory& directory) : commons_(commons), directory_(directory) {}
+  ~Receives();
+
+  Receive& make(const Request& request, Peer* source, uint64_t ignore) {
+    return commons_.recycler.make<Receive>(request, source, ignore, commons_.recently);
+  }
+
+  void post(Receive& receive) { queue(receive.flags & FI_TAGGED).add(receive); }
+
+  // Oldest first.
+  const List<Posted, Posted>& posted(bool tagged) { return queue(tagged).all(); }
+
+  // The oldest posted receive that fits.
+  Receive* find(Peer& sender, const Envelope& envelope) {
+    return static_cast<Receive*>(queue(envelope.tagged()).find({envelope.tag, &sender.origin()}));
+  }
+
+  // Gives a message its place. The receive leaves the queue unless it has room for more.
+  Placement place(Receive& receive, size_t message_size) {
+    const size_t left = receive.buffer.size() - receive.used;
+    const Placement placement{&receive, receive.used, std::min(message_size, left)};
+    receive.used += placement.size;
+    ++receive.open_placements;
+    if (receive.linked() && !takes_more(receive)) unpost(receive);
+    return placement;
+  }
+
+  bool takes_more(const Receive& receive) const {
+    const size_t left = receive.buffer.size() - receive.used;
+    return (receive.flags & FI_MULTI_RECV) != 0 && left != 0 && left >= multi_receive_minimum;
+  }
+
+  // Ends a placement: in `failure` if there is one, or else whole or cut off.
+  void finish(const Placement& placement, Peer& sender, const Envelope& envelope,
+              const Failure* failure = nullptr);
+
+  // Copies a whole message to its place, and ends that. A device may fail the copy.
+  void put_and_finish(const Placement& placement, Peer& sender, const Envelope& envelope,
+                      ConstBytes payload);
+
+  // All of the above at once, for a whole message that fits an ordinary receive in host memory.
+  void fill(Receive& receive, Peer& sender, const Envelope& envelope, ConstBytes payload);
+
+  // What a completion says of a message, whether it was received or only seen.
+  Completion describe(void* context, Peer& sender, const Envelope& envelope);
+
+  // Ends a posted receive with that failure.
+  [[gnu::noinline]] void withdraw(Receive& receive, const Failure& failure);
+
+  // False if no posted receive has this context.
+  bool cancel(void* context);
+
+  // False if there was none.
+  bool fail_directed_at(const Peer& source, const Failure& failure);
+
+  // Messages from that peer are lost, and nobody knows their tags. Fails the receives that are
+  // directed at it, or else the oldest that takes any source, or else makes an entry with no
+  // context.
+  void report_loss(Peer& source, const Failure& failure);
+
+  // While the receive context is not enabled, the first such loss waits here.
+  void keep_losses() { keeps_losses_ = true; }
+  void release_losses();
+
+  // No more messages will ever come: this is how receives end, now and when they find none waiting.
+  void fail_from_now_on(const Failure& failure);
+  void fail_if_hopeless(Receive& receive) {
+    if (last_word_) [[unlikely]]
+      withdraw(receive, *last_word_);
+  }
+
+  // Without completions.
+  void drop_all();
+
+  size_t multi_receive_minimum = kDefaultMultiReceiveMinimum;
+
+ private:
+  PostedQueue& queue(bool tagged) { return queues_[tagged ? 1 : 0]; }
+  void unpost(Receive& receive) { queue(receive.flags & FI_TAGGED).remove(receive); }
+  [[gnu::cold, gnu::noinline]] void fail(Receive& receive, bool last, const Completion& completion,
+                                         const Failure& failure);
+
+  template <class Visit>
+  void for_each(Visit visit);
+
+  std::optional<Failure> last_word_;
+  bool keeps_losses_ = false;
+  std::optional<Failure> kept_loss_;
+  Commons& commons_;
+  Directory& directory_;
+  std::array<PostedQueue, 2> queues_;  // untagged, tagged
+};
+
+}  // namespace weft::engine

@@ -1,0 +1,141 @@
+#include "engine/msg/send.hpp"
+
+#include "engine/core/rendezvous.hpp"
+
+namespace weft::engine {
+namespace {
+
+// An offer for less than this would take the receiver as much memory as the message itself.
+constexpr size_t kLeastThrottledOffer = 64;
+
+class Send final : public Operation {
+ public:
+  Send(Peer& peer, const Request& request) : Operation(peer, request), tag_(request.tag) {
+    // A short message that has to wait is copied even if the caller did not ask: then it is still
+    // delivered when the caller closes or exits without waiting for it.
+    const bool inject = (request.flags & FI_INJECT) != 0;
+    if (inject || (request.size <= kMaxInject && !commons().copies.exceeded())) own_payload();
+  }
+
+  bool transmit() override {
+    if (stage_ == Stage::kWithdrawn) return write_withdrawal();
+    if (stage_ == Stage::kQueued && !write_envelope()) return false;
+    if (stage_ == Stage::kRendezvous) return true;
+    if (outflow_.granted()) return outflow_.transmit(payload_.segments());
+    return peer().write_payload(*this, 0, payload_.segments(), sent_, payload_.size(),
+                                wants_reply_ ? wire::kWantsReply : 0);
+  }
+
+  void on_transmitted() override {
+    if (stage_ == Stage::kRendezvous) return;
+    if (!wants_reply_) return succeed();
+    stage_ = Stage::kAwaitingReply;
+  }
+
+  void on_grant(const wire::ControlFrame& grant) override {
+    if (stage_ != Stage::kRendezvous && !outflow_.granted()) Exchange::on_grant(grant);
+    if (stage_ == Stage::kRendezvous && grant.value == 0) return succeed();
+    outflow_.on_grant(grant, payload_.size());
+    stage_ = Stage::kStreaming;
+    peer().send_bulk(*this);
+  }
+
+  void on_copied(bool done) override {
+    if (!outflow_.on_copied(done)) return;
+    stage_ = Stage::kStreaming;
+    peer().send_bulk(*this);
+  }
+
+  void on_reply(wire::ReplyStatus status) override {
+    if ((stage_ != Stage::kAwaitingReply && !may_be_read()) || status != wire::ReplyStatus::kDone) {
+      wire::violation("a faulty reply to a message");
+    }
+    succeed();
+  }
+
+  // Fail the send: a closing peer may be waiting for our grant while we wait for its grant.
+  void on_peer_leaving() override {
+    if (stage_ == Stage::kRendezvous && !may_be_read()) abort(peer().closed_failure());
+  }
+
+  bool outlives_close() const override {
+    return stage_ == Stage::kWithdrawn || (owns_payload() && (flags_ & FI_MATCH_COMPLETE) == 0);
+  }
+
+  bool carries_data() const override { return true; }
+  bool has_unsent_data() const override { return stage_ != Stage::kAwaitingReply; }
+
+  // Its envelope still goes, so that the receive which it would have matched fails.
+  bool withdraw() override {
+    if (stage_ == Stage::kQueued) stage_ = Stage::kWithdrawn;
+    return true;
+  }
+
+  PendingOperation pending() const override {
+    return {.kind = PendingOperation::Kind::kSend,
+            .tagged = (flags_ & FI_TAGGED) != 0,
+            .begun = begun(),
+            .tag = tag_,
+            .size = payload_.size()};
+  }
+
+ private:
+  enum class Stage : uint8_t { kQueued, kRendezvous, kStreaming, kAwaitingReply, kWithdrawn };
+
+  // A sink that reads the whole payload replies without a grant.
+  bool may_be_read() const { return stage_ == Stage::kRendezvous && outflow_.own_window(); }
+
+  bool write_withdrawal() {
+    const Bytes room = begin(sizeof(wire::EnvelopeFrame) + sizeof(wire::RemoteBuffer), 0);
+    if (room.empty()) return false;
+    const wire::FrameHeader header =
+        peer().next_header(wire::Opcode::kRts, frame_flags(flags_) | wire::kWithdrawn);
+    store(store(room.data(), wire::EnvelopeFrame{header, tag_, data_, payload_.size()}),
+          wire::RemoteBuffer{});
+    peer().commit(room.size());
+    return true;
+  }
+
+  bool write_envelope() {
+    // A closing endpoint cannot wait for the receiver.
+    const wire::Throttle allowed = commons().leaving ? wire::Throttle::kAnything : peer().allowed;
+    if (allowed == wire::Throttle::kNoMessages) return false;
+    const bool offer =
+        payload_.size() > peer().traits().eager_limit || (flags_ & FI_MATCH_COMPLETE) != 0 ||
+        (allowed == wire::Throttle::kRtsOnly && payload_.size() >= kLeastThrottledOffer);
+    const wire::RemoteBuffer window =
+        offer ? outflow_.expose_buffer(payload_.segments(), payload_.size()) : wire::RemoteBuffer{};
+    // Where granted data can be overtaken, a later fence is only sound if this waits for its
+    // arrival.
+    wants_reply_ =
+        send_needs_reply(peer(), flags_) || window || (offer && !peer().traits().ordered);
+    const wire::Token own_token = offer || wants_reply_ ? token() : 0;
+
+    const size_t head = sizeof(wire::EnvelopeFrame) + (offer ? sizeof window : 0);
+    const Bytes room = begin(head, offer ? 0 : payload_.size());
+    if (room.empty()) return false;
+    const uint8_t flags = frame_flags(flags_) | (wants_reply_ ? wire::kWantsReply : 0) |
+                          (outlives_close() ? wire::kCopied : 0);
+    const wire::Opcode opcode = offer ? wire::Opcode::kRts : wire::Opcode::kBegin;
+    std::byte* rest =
+        store(room.data(), wire::EnvelopeFrame{peer().next_header(opcode, flags), tag_, data_,
+                                               payload_.size(), own_token});
+    if (offer) store(rest, window);
+    commit_with_payload(room, head);
+    stage_ = offer ? Stage::kRendezvous : Stage::kStreaming;
+    return true;
+  }
+
+  const uint64_t tag_;
+  Outflow outflow_{*this};
+  Stage stage_ = Stage::kQueued;
+  bool wants_reply_ = false;
+};
+
+}  // namespace
+
+void queue_send(Peer& peer, const Request& request) {
+  Exchange::make<Send>(peer, request).start();
+}
+
+}  // namespace weft::engine

@@ -1,0 +1,47 @@
+// Sending a message, in one of three ways:
+// - short: one kMessage frame, written within the call. Nothing is kept.
+// - eager: kBegin and kMore frames, up to the link's eager limit.
+// - rendezvous: a kRts, and the payload once the receiver has matched it (bulk.hpp). This is for
+//   longer messages, for FI_MATCH_COMPLETE, and for all while the receiver's buffers are full.
+// A send completes when its buffer is free, or on the receiver's kReply if a higher level is asked.
+#pragma once
+
+#include "engine/core/operation.hpp"
+
+namespace weft::engine {
+
+// Whether the completion level asked for needs word from the receiver. The peer must be open.
+inline bool send_needs_reply(const Peer& peer, uint64_t flags) {
+  const uint64_t levels =
+      FI_DELIVERY_COMPLETE | (peer.traits().commit_delivers ? 0 : FI_TRANSMIT_COMPLETE);
+  return (flags & levels) != 0 &&
+         ((flags & FI_COMPLETION) != 0 || peer.commons().reporter.counts(FI_SEND));
+}
+
+// False, with nothing done, if the message must be queued.
+inline bool try_short_send(Peer& peer, const Request& request) {
+  // Once a frame is committed the call must not fail, whether that is here or in queue_send.
+  if ((request.flags & FI_COMPLETION) != 0) peer.commons().reporter.make_room(FI_SEND);
+  const size_t frame_size = sizeof(wire::MessageFrame) + request.size;
+  if (!peer.clear_to_send()) return false;
+  if ((request.flags & (FI_FENCE | FI_MATCH_COMPLETE)) != 0) return false;
+  if (send_needs_reply(peer, request.flags)) return false;
+
+  const Bytes room = peer.reserve_whole(frame_size);
+  if (room.empty()) return false;
+  // Field by field: a frame built on the stack would be copied with loads that cannot be forwarded.
+  std::byte* next =
+      store(room.data(), peer.next_header(wire::Opcode::kMessage, frame_flags(request.flags)));
+  next = store(store(next, request.tag), request.data);
+  memory::gather(request.buffer, 0, {next, request.size});
+  peer.commit(frame_size);
+  peer.push_or_defer();
+  peer.traffic.sent.add(request.size);
+  peer.commons().reporter.succeed({.context = request.context, .flags = request.flags & kKindFlags},
+                                  (request.flags & FI_COMPLETION) != 0);
+  return true;
+}
+
+void queue_send(Peer& peer, const Request& request);
+
+}  // namespace weft::engine

@@ -1,0 +1,245 @@
+#include "engine/msg/unexpected.hpp"
+
+#include "engine/msg/inbound_message.hpp"
+
+namespace weft::engine {
+namespace {
+
+using Stage = UnexpectedMessage::Stage;
+
+// What malloc adds to each block.
+constexpr size_t kAllocationOverhead = 16;
+
+// With its slot in the queue.
+constexpr size_t kDescriptorCost = sizeof(UnexpectedMessage) + kAllocationOverhead + sizeof(void*);
+
+// Takes the message out of the stage of an offer. False if it was none, or is lost.
+bool take_offer(UnexpectedMessage& message) {
+  if (message.stage != Stage::kRendezvous) return false;
+  message.stage = Stage::kLost;
+  if (message.generation != message.sender->generation()) return false;
+  --message.sender->unmatched_offers;
+  return true;
+}
+
+}  // namespace
+
+// The rest of an unexpected message's payload, on its way in.
+class UnexpectedPayload final : public Exchange {
+ public:
+  UnexpectedPayload(Peer& sender, UnexpectedStore& store, UnexpectedMessage& message)
+      : Exchange(sender), store_(store), message_(message), intake_(message.size) {
+    sender.attach(*this);
+  }
+
+  void on_data(uint64_t offset, ConstBytes bytes) override {
+    intake_.add(offset, bytes.size());
+    copy_bytes(message_.buffered.payload + offset, bytes.data(), bytes.size());
+    if (!intake_.complete()) return;
+    commons().reporter.make_room(FI_RECV);  // while an abort can still reach it
+    if (message_.envelope().wants_reply()) peer().send_reply(message_.token);
+    message_.stage = Stage::kWhole;
+    finish();
+  }
+
+  void abort(const Failure& failure) override {
+    store_.free_payload(message_);
+    if (placement.receive != nullptr) {
+      store_.receives_.finish(std::exchange(placement, {}), peer(), message_.envelope(), &failure);
+      discarded = true;
+    }
+    finish();
+  }
+
+  uint64_t borrows_buffer() const override { return placement.receive != nullptr ? FI_RECV : 0; }
+
+  Placement placement;  // once a receive has matched it
+  bool discarded = false;
+
+ private:
+  void finish() {
+    if (placement.receive != nullptr) {
+      store_.hand_over(message_, placement);
+    } else if (discarded) {
+      store_.destroy(message_);
+    }
+    destroy();
+  }
+
+  UnexpectedStore& store_;
+  UnexpectedMessage& message_;
+  Intake intake_;
+};
+
+Failure lost_payload(const Peer& sender) noexcept {
+  return {FI_ECONNRESET,
+          ErrorText::format("peer {}: it closed or was lost before it sent the message's payload",
+                            sender.name())};
+}
+
+UnexpectedStore::UnexpectedStore(Commons& commons, Receives& receives)
+    : commons_(commons),
+      receives_(receives),
+      backpressure_(commons),
+      queues_{Queue(backpressure_.budget().limit()), Queue(backpressure_.budget().limit())} {}
+
+UnexpectedStore::~UnexpectedStore() {
+  for_each([this](UnexpectedMessage& message) { destroy(message); });
+  for (const auto& [context, message] : claimed_) destroy(*message);
+}
+
+// It starts as lost, and stays so if there is no memory for its payload.
+UnexpectedMessage& UnexpectedStore::add(Peer& sender, const Envelope& envelope,
+                                        wire::Token sender_token) {
+  auto& message = commons_.recycler.make<UnexpectedMessage>(sender, envelope, sender_token);
+  try {
+    queue(envelope.tagged()).add(message);
+  } catch (...) {
+    commons_.recycler.destroy(message);
+    throw;
+  }
+  message.queued = true;
+  backpressure_.charge(sender, kDescriptorCost);
+  return message;
+}
+
+void UnexpectedStore::add_eager(Peer& sender, const Envelope& envelope, wire::Token sender_token,
+                                ConstBytes first) {
+  if (envelope.size > wire::kMaxEagerPayload) wire::violation("an eager message that is too long");
+  UnexpectedMessage& message = add(sender, envelope, sender_token);
+  if (first.size() != envelope.size) {
+    sender.inflow = &start_filling(message);
+    return sender.inflow->on_data(0, first);
+  }
+  message.is_short = first.size() <= message.short_payload.size();
+  if (!message.is_short) allocate_payload(message);
+  copy_bytes(message.is_short ? message.short_payload.data() : message.buffered.payload,
+             first.data(), first.size());
+  message.stage = Stage::kWhole;
+  if (envelope.wants_reply()) sender.send_reply(sender_token);
+}
+
+void UnexpectedStore::add_offer(Peer& sender, const Envelope& envelope, wire::Token sender_token,
+                                const wire::RemoteBuffer& window) {
+  UnexpectedMessage& message = add(sender, envelope, sender_token);
+  message.window = window;
+  message.stage = Stage::kRendezvous;
+  ++sender.unmatched_offers;
+}
+
+void UnexpectedStore::add_lost(Peer& sender, const Envelope& envelope) {
+  add(sender, envelope, 0);
+}
+
+void UnexpectedStore::allocate_payload(UnexpectedMessage& message) {
+  message.buffered.payload = message.size <= Recycler::kLargest
+                                 ? static_cast<std::byte*>(commons_.recycler.take(message.size))
+                                 : spares_.take(message.size).release();
+  message.stage = Stage::kWhole;
+  backpressure_.charge(*message.sender, message.size + kAllocationOverhead);
+}
+
+UnexpectedPayload& UnexpectedStore::start_filling(UnexpectedMessage& message) {
+  if (message.size == 0 || message.size > wire::kMaxEagerPayload)
+    wire::violation("data beyond a payload's end");
+  // If there is no memory for the payload, the session ends and aborts the exchange.
+  auto& filler = Exchange::make<UnexpectedPayload>(*message.sender, *this, message);
+  allocate_payload(message);
+  message.stage = Stage::kFilling;
+  message.buffered.filler = &filler;
+  return filler;
+}
+
+void UnexpectedStore::free_payload(UnexpectedMessage& message) noexcept {
+  const Stage stage = std::exchange(message.stage, Stage::kLost);
+  if (message.is_short || (stage != Stage::kWhole && stage != Stage::kFilling)) return;
+  if (message.size <= Recycler::kLargest) {
+    commons_.recycler.give(message.buffered.payload, message.size);
+  } else {
+    spares_.give(memory::Spares::Buffer(message.buffered.payload), message.size);
+  }
+  backpressure_.refund(*message.sender, message.size + kAllocationOverhead);
+}
+
+void UnexpectedStore::dequeue(UnexpectedMessage& message) {
+  if (std::exchange(message.queued, false)) queue(message.envelope().tagged()).remove(message);
+}
+
+void UnexpectedStore::destroy(UnexpectedMessage& message) noexcept {
+  free_payload(message);
+  backpressure_.refund(*message.sender, kDescriptorCost);
+  commons_.recycler.destroy(message);
+}
+
+void UnexpectedStore::claim(UnexpectedMessage& message, void* context) {
+  claimed_.emplace(context, &message);
+  dequeue(message);
+}
+
+UnexpectedMessage* UnexpectedStore::take_claimed(void* context) {
+  const auto found = claimed_.lower_bound(context);
+  return found != claimed_.end() && found->first == context ? claimed_.extract(found).mapped()
+                                                            : nullptr;
+}
+
+void UnexpectedStore::deliver(UnexpectedMessage& message, const Placement& placement) {
+  dequeue(message);
+  if (message.stage == Stage::kWhole) [[likely]]
+    return hand_over(message, placement);
+  if (message.stage == Stage::kFilling) {
+    message.buffered.filler->placement = placement;
+    return;
+  }
+  const bool offered = take_offer(message);
+  const PeerRef sender(message.sender.get());
+  const Envelope envelope = message.envelope();
+  const wire::Token token = message.token;
+  const wire::RemoteBuffer window = offered ? message.window : wire::RemoteBuffer{};
+  destroy(message);
+  if (offered) return Delivery::grant(*sender, receives_, placement, envelope, token, window);
+  const Failure failure = lost_payload(*sender);
+  receives_.finish(placement, *sender, envelope, &failure);
+}
+
+void UnexpectedStore::hand_over(UnexpectedMessage& message, const Placement& placement) {
+  const std::byte* payload =
+      message.is_short ? message.short_payload.data() : message.buffered.payload;
+  receives_.put_and_finish(placement, *message.sender, message.envelope(), {payload, message.size});
+  destroy(message);
+}
+
+void UnexpectedStore::discard(UnexpectedMessage& message) {
+  dequeue(message);
+  if (message.stage == Stage::kFilling) {
+    message.buffered.filler->discarded = true;
+    return;
+  }
+  const PeerRef sender(take_offer(message) ? message.sender.get() : nullptr);
+  const wire::Token token = message.token;
+  destroy(message);
+  if (sender.get() != nullptr) sender->decline(token);
+}
+
+void UnexpectedStore::fetch_copied_offers(Peer& sender) {
+  if (sender.unmatched_offers == 0) return;
+  const auto fetch = [&](UnexpectedMessage& message) {
+    if (message.sender.get() != &sender || (message.flags & wire::kCopied) == 0 ||
+        !take_offer(message))
+      return;
+    sender.send_control(
+        {{wire::Opcode::kCts}, message.token, start_filling(message).token(), message.size});
+  };
+  for_each(fetch);
+  for (const auto& [context, message] : claimed_) fetch(*message);
+}
+
+void UnexpectedStore::run_timers(Time now) {
+  spares_.run_timers(now);
+  backpressure_.budget().run_timers(now);
+}
+
+void UnexpectedStore::shrink() {
+  for (Queue& waiting : queues_) waiting.shrink();
+}
+
+}  // namespace weft::engine

@@ -1,0 +1,127 @@
+// Messages that came before their receives.
+//
+// One is offered (its payload is still with the sender), filling, whole or lost. A whole one
+// outlives the session. The others become lost with it, and keep their place: the receive that
+// matches one fails, and so never takes a later message in its stead.
+#pragma once
+
+#include <array>
+#include <map>
+
+#include "engine/msg/backpressure.hpp"
+#include "engine/msg/receive.hpp"
+#include "engine/msg/unexpected_queue.hpp"
+#include "memory/spares.hpp"
+
+namespace weft::engine {
+
+class UnexpectedPayload;
+
+// There may be a million of these, so one takes a single cache line.
+struct UnexpectedMessage {
+  enum class Stage : uint8_t { kWhole, kFilling, kRendezvous, kLost };
+
+  struct Buffered {
+    std::byte* payload;
+    UnexpectedPayload* filler;  // while it is filling
+  };
+
+  UnexpectedMessage(Peer& from, const Envelope& envelope, wire::Token sender_token)
+      : tag(envelope.tag),
+        data(envelope.data),
+        size(envelope.size),
+        sender(&from),
+        buffered{},
+        token(sender_token),
+        generation(from.generation()),
+        flags(envelope.flags) {}
+
+  MatchKey key() const { return {tag, &sender->origin()}; }
+  Envelope envelope() const { return {tag, data, size, flags}; }
+
+  uint64_t tag;
+  uint64_t data;
+  uint64_t size;
+  PeerRef sender;
+  union {
+    std::array<std::byte, 16> short_payload;  // if `is_short`
+    Buffered buffered;
+    wire::RemoteBuffer window;  // of an offer
+  };
+  wire::Token token;    // the sender's
+  uint32_t generation;  // an offer is lost with the channel that it came by
+  uint32_t slot = 0;
+  uint8_t flags;
+  Stage stage = Stage::kLost;
+  bool is_short = false;
+  bool queued = false;
+};
+static_assert(sizeof(UnexpectedMessage) == 64);
+
+class UnexpectedStore {
+ public:
+  UnexpectedStore(Commons& commons, Receives& receives);
+  ~UnexpectedStore();
+
+  // `first` is the start of the payload, or all of it.
+  void add_eager(Peer& sender, const Envelope& envelope, wire::Token sender_token,
+                 ConstBytes first);
+  void add_offer(Peer& sender, const Envelope& envelope, wire::Token sender_token,
+                 const wire::RemoteBuffer& window);
+  void add_lost(Peer& sender, const Envelope& envelope);
+
+  UnexpectedMessage* find(bool tagged, const Pattern& pattern) {
+    return queue(tagged).find(pattern);
+  }
+  size_t count(bool tagged) const { return queues_[tagged ? 1 : 0].size(); }
+
+  // Those that no receive has matched or claimed.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (const Queue& waiting : queues_) waiting.for_each(visit);
+  }
+
+  // Sets a message aside for the receive that will come with the same context.
+  void claim(UnexpectedMessage& message, void* context);
+  UnexpectedMessage* take_claimed(void* context);
+
+  // Each of these two is the last that the caller sees of the message.
+  void deliver(UnexpectedMessage& message, const Placement& placement);
+  void discard(UnexpectedMessage& message);
+
+  // The peer is closing. Its caller has let go of these, so they are fetched, budget or not.
+  void fetch_copied_offers(Peer& sender);
+
+  void run_timers(Time now);
+  Time next_deadline() { return backpressure_.budget().next_deadline(); }
+
+  size_t charged() { return backpressure_.budget().used(); }
+
+  // Frees the room that the indexes no longer need.
+  void shrink();
+
+ private:
+  friend class UnexpectedPayload;
+  using Queue = UnexpectedQueue<UnexpectedMessage>;
+
+  Queue& queue(bool tagged) { return queues_[tagged ? 1 : 0]; }
+  UnexpectedMessage& add(Peer& sender, const Envelope& envelope, wire::Token sender_token);
+  void dequeue(UnexpectedMessage& message);
+  void allocate_payload(UnexpectedMessage& message);
+  UnexpectedPayload& start_filling(UnexpectedMessage& message);
+  void free_payload(UnexpectedMessage& message) noexcept;
+  void hand_over(UnexpectedMessage& message, const Placement& placement);
+  void destroy(UnexpectedMessage& message) noexcept;
+
+  Commons& commons_;
+  Receives& receives_;
+  Backpressure backpressure_;
+  std::array<Queue, 2> queues_;  // untagged, tagged
+  std::multimap<void*, UnexpectedMessage*> claimed_;
+  memory::Spares spares_;
+};
+
+// For a receive that matches a message which the sender dropped, or lost with its session.
+Failure lost_payload(const Peer& sender) noexcept;
+
+}  // namespace weft::engine

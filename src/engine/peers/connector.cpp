@@ -1,0 +1,187 @@
+// The part of Connector that dials and answers.
+#include "engine/peers/connector.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "reliable/carrier.hpp"
+
+namespace weft::engine {
+namespace {
+
+constexpr Duration kShortestRetryWait = 20ms;
+constexpr Duration kLongestRetryWait = 1s;
+constexpr Duration kLastNoticeTimeout = 300ms;
+
+}  // namespace
+
+Connector::Connector(Commons& commons, const links::LinkList& links, LossReporter& losses,
+                     OnLoss on_loss)
+    : commons_(commons),
+      links_(links),
+      losses_(losses),
+      on_loss_(std::move(on_loss)),
+      incarnation_(commons.environment.random() | 1),
+      born_(commons.now()) {}
+
+Reconnect& Connector::reconnect_of(Peer& peer) {
+  if (!peer.reconnect) peer.reconnect = std::make_unique<Reconnect>(peer);
+  return *peer.reconnect;
+}
+
+wire::SessionState Connector::state_for(const Peer& peer) const {
+  wire::SessionState state{
+      .incarnation = incarnation_,
+      .proposal = peer.reconnect ? peer.reconnect->proposal : 0,
+      .age = static_cast<uint32_t>(std::min<int64_t>((commons_.now() - born_) / 1ms, UINT32_MAX)),
+      .rank = commons_.settings.rank.value_or(wire::kNoRank)};
+  peer.session.describe(state);
+  return state;
+}
+
+Duration Connector::timeout_for(const Peer& peer) const {
+  if (commons_.leaving && peer.reconnect->for_notice) return kLastNoticeTimeout;
+  const bool has_answered = peer.session.peer_incarnation() != 0;
+  return has_answered ? commons_.settings.peer_timeout : commons_.settings.dial_timeout;
+}
+
+void Connector::dial(Peer& peer, bool for_notice) {
+  Reconnect& reconnect = reconnect_of(peer);
+  reconnect.for_notice = reconnect.last_try = for_notice;
+  if (peer.channel() != nullptr) {
+    // A dial for the notice is under way. Over a network, what is left of its time-out will not do.
+    if (peer.traits().ordered) return;
+    peer.channel()->close(link::CloseCause::kClosed, {});
+  }
+  peer.use_channel(nullptr, nullptr);
+  commons_.reconnect_timers.cancel(reconnect);
+  reconnect.patient = false;
+  reconnect.next_link = 0;
+  reconnect.started = reconnect.try_started = commons_.now();
+  reconnect.refusal = {link::CloseCause::kRefused,
+                       "no link that FI_WEFT_LINKS allows reaches it; shm needs a live peer of the "
+                       "same user on this host"};
+  peer.start_dialling();
+  try_links(peer);
+}
+
+void Connector::hurry_notice(Peer& peer) {
+  const Reconnect* outage = peer.reconnect.get();
+  if (outage == nullptr || !outage->linked() || !outage->has_notice()) return;
+  if (peer.state() == Peer::State::kClosed || outage->for_notice) dial(peer, true);
+}
+
+void Connector::try_links(Peer& peer) {
+  Reconnect& reconnect = *peer.reconnect;
+  while (reconnect.next_link < links_.size()) {
+    link::Link& link = *links_[reconnect.next_link++];
+    // Frames from an ordered link pass no sequencer, so one that is replayed could apply twice.
+    if (link.traits().ordered && peer.session.live()) continue;
+    try {
+      if (link::Channel* channel = link.connect(peer.name(), state_for(peer), timeout_for(peer))) {
+        return peer.use_channel(channel, &link.traits());
+      }
+    } catch (const std::exception& error) {
+      log::warn("peer {}: {}", peer.name(), error.what());
+      reconnect.refusal = {link::CloseCause::kLocalFailure, error.what()};
+    }
+  }
+  retry_later(peer);
+}
+
+void Connector::retry_later(Peer& peer) {
+  Reconnect& reconnect = *peer.reconnect;
+  const Time now = commons_.now();
+  // Doubling makes six tries outlast kRefusalTimeout. Linux answers no more with ICMP errors at
+  // once.
+  const Duration wait = std::min(now - reconnect.started + kShortestRetryWait, kLongestRetryWait);
+  commons_.reconnect_timers.fire_by(reconnect, reconnect.last_try ? now : now + wait);
+}
+
+// One try always begins after the time is up: this process may have been stopped until then.
+void Connector::retry(Peer& peer, Time now) {
+  Reconnect& reconnect = *peer.reconnect;
+  if (reconnect.last_try) return on_dial_failed(peer, reconnect.refusal);
+  const Duration limit = reconnect.patient ? timeout_for(peer) : reliable::kRefusalTimeout;
+  reconnect.last_try = limit != 0s && now - reconnect.started >= limit;
+  if (now - reconnect.started >= link::kLongStall) on_stalled(peer, reconnect.refusal.detail);
+  reconnect.next_link = 0;
+  reconnect.try_started = now;
+  try_links(peer);
+}
+
+std::optional<wire::SessionState> Connector::on_connect_request(const wire::Name& self, Peer& peer,
+                                                                link::Link& link,
+                                                                link::Channel& channel,
+                                                                const wire::SessionState& other) {
+  if (peer.connected()) {
+    // Either the request is stale, or the open channel is. The peer asks again if it is the
+    // channel.
+    peer.channel()->verify();
+    return std::nullopt;
+  }
+  if (peer.channel() != nullptr) {
+    if (self < peer.name()) return std::nullopt;
+    peer.channel()->close(link::CloseCause::kClosed, {});
+  }
+  const wire::SessionState own = state_for(peer);
+  peer.use_channel(&channel, &link.traits());
+  open_session(peer, own, other, Session::continues(other, own) ? other.session : other.proposal);
+  return own;
+}
+
+void Connector::on_connected(Peer& peer, const wire::SessionState& other) {
+  const wire::SessionState own = state_for(peer);
+  open_session(peer, own, other, own.proposal);
+}
+
+void Connector::on_closed(Peer& peer, const link::CloseInfo& ending) {
+  if (peer.connected()) return on_channel_ended(peer, ending);
+  const bool over_network = !peer.traits().ordered;
+  peer.use_channel(nullptr, nullptr);
+  Reconnect& reconnect = *peer.reconnect;
+  if (ending.cause == link::CloseCause::kRefused) {
+    reconnect.refusal = ending;
+    reconnect.patient = over_network && commons_.settings.is_mpi_rank() && !peer.closed;
+    retry_later(peer);
+  } else if (ending.cause == link::CloseCause::kLocalFailure) {
+    reconnect.refusal = ending;
+    log::warn("peer {}: {}", peer.name(), ending.detail);
+    try_links(peer);
+  } else {
+    on_dial_failed(peer, ending);
+  }
+}
+
+void Connector::on_stalled(Peer& peer, std::string_view trouble) {
+  if (Reconnect* dial = peer.reconnect.get()) {
+    if (dial->for_notice || std::exchange(dial->stall_printed, true)) return;
+  }
+  losses_.print_stall(peer, trouble, dial_advice(peer));
+}
+
+ErrorText Connector::dial_advice(const Peer& peer) noexcept {
+  if (peer.session.peer_incarnation() != 0 || links_.empty()) return {};
+  try {
+    return links_.back()->dial_advice(peer.name());
+  } catch (const std::exception&) {
+    return {};
+  }
+}
+
+void Connector::run_timers(Time now) {
+  while (next_deadline() <= now) {
+    auto& reconnect = static_cast<Reconnect&>(commons_.reconnect_timers.first());
+    commons_.reconnect_timers.cancel(reconnect);
+    if (reconnect.peer.state() == Peer::State::kDialling) {
+      retry(reconnect.peer, now);
+    } else if (now >= reconnect.forget_at || commons_.leaving) {
+      forget(reconnect);
+    } else {
+      dial(reconnect.peer, true);
+    }
+  }
+}
+
+}  // namespace weft::engine

@@ -1,0 +1,97 @@
+#include "engine/peers/loss_report.hpp"
+
+#include "base/log.hpp"
+
+namespace weft::engine {
+namespace {
+
+using link::CloseCause;
+
+int error_code(CloseCause cause) {
+  switch (cause) {
+    case CloseCause::kClosed:
+    case CloseCause::kExited:
+    case CloseCause::kReset:
+      return FI_ECONNRESET;
+    case CloseCause::kViolation:
+      return FI_ECONNABORTED;
+    case CloseCause::kRefused:
+      return FI_ECONNREFUSED;
+    case CloseCause::kTimedOut:
+      return FI_ETIMEDOUT;
+    case CloseCause::kWrongKey:
+      return FI_EKEYREJECTED;
+    case CloseCause::kWrongVersion:
+      return EPROTONOSUPPORT;
+    case CloseCause::kLocalFailure:
+      break;
+  }
+  return FI_EIO;
+}
+
+const char* advice_for(CloseCause cause) {
+  switch (cause) {
+    case CloseCause::kClosed:
+    case CloseCause::kExited:
+    case CloseCause::kReset:
+      return "Look for the reason in that process's output.";
+    case CloseCause::kRefused:
+    case CloseCause::kTimedOut:
+      return "Check that the process runs, and that the network lets Weft through both ways: "
+             "'weft doctor HOST' tests that.";
+    case CloseCause::kWrongKey:
+      return "Give both sides the same FI_WEFT_AUTH_KEY. Each weft run makes a key of its own, so "
+             "two launches that meet, as through MPI_Comm_connect, need that too.";
+    case CloseCause::kWrongVersion:
+      return "Install the same release of Weft on both hosts.";
+    case CloseCause::kViolation:
+    case CloseCause::kLocalFailure:
+      break;
+  }
+  return "Run 'weft doctor' on both hosts, and the program with FI_LOG_LEVEL=warn.";
+}
+
+}  // namespace
+
+Failure failure_of(const Peer& peer, const link::CloseInfo& ending) noexcept {
+  return {error_code(ending.cause), ErrorText::format("peer {}: {}", peer.name(), ending.detail)};
+}
+
+void LossReporter::report_completed_sends(const Failure& failure) noexcept {
+  commons_.reporter.fail({.flags = FI_SEND | FI_MSG}, failure);
+}
+
+void LossReporter::report_inbound(Peer& peer) noexcept {
+  if (commons_.leaving) return;
+  const link::CloseInfo ending{CloseCause::kReset, "it gave up messages that it had sent here"};
+  const Failure failure = failure_of(peer, ending);
+  log::warn("{}", failure.text);
+  receives_.report_loss(peer.origin(), failure);
+  print(peer, ending, false, true);
+}
+
+bool LossReporter::print(const Peer& peer, const link::CloseInfo& ending, bool data_lost,
+                         bool anything_failed) noexcept {
+  if (data_lost && commons_.leaving && !loss_at_close_) loss_at_close_ = failure_of(peer, ending);
+  const bool ordinary = ending.cause == CloseCause::kClosed ||
+                        ending.cause == CloseCause::kExited || ending.cause == CloseCause::kReset ||
+                        commons_.leaving;
+  const bool wanted =
+      data_lost || (commons_.settings.under_weft_run && (anything_failed || !ordinary));
+  if (!wanted || caller_reports_losses) return false;
+  log::alert("peer {}: {}. {}{}", peer.name(), ending.detail,
+             data_lost ? "Not all that was sent has reached it. " : "", advice_for(ending.cause));
+  return true;
+}
+
+void LossReporter::print_stall(const Peer& peer, std::string_view trouble,
+                               std::string_view advice) const noexcept {
+  if (!commons_.settings.is_mpi_rank()) return;
+  log::alert(
+      "waiting for peer {}, which has not answered for {} s{}{}. {}{}FI_WEFT_PEER_TIMEOUT limits "
+      "the wait.",
+      peer.name(), link::kLongStall / 1s, trouble.empty() ? "" : ": ", trouble, advice,
+      advice.empty() ? "" : ". ");
+}
+
+}  // namespace weft::engine

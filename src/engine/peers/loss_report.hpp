@@ -1,0 +1,44 @@
+// Tells the caller, and the user, what became of a peer and of the data that was meant for it.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "engine/core/peer.hpp"
+#include "engine/msg/receive.hpp"
+#include "link/link.hpp"
+
+namespace weft::engine {
+
+Failure failure_of(const Peer& peer, const link::CloseInfo& ending) noexcept;
+
+class LossReporter {
+ public:
+  LossReporter(Commons& commons, Receives& receives) : commons_(commons), receives_(receives) {}
+
+  // Sends that had completed are lost. They have no context any more, so one entry stands for all.
+  void report_completed_sends(const Failure& failure) noexcept;
+
+  // The peer has given up data that it had accepted for us.
+  void report_inbound(Peer& peer) noexcept;
+
+  // The line on standard error, for a loss or under `weft run`. Returns whether it was printed.
+  bool print(const Peer& peer, const link::CloseInfo& ending, bool data_lost,
+             bool anything_failed) noexcept;
+
+  // For the ranks of an MPI job, which go on waiting.
+  void print_stall(const Peer& peer, std::string_view trouble,
+                   std::string_view advice) const noexcept;
+
+  // The first loss since the endpoint began to close, when no queue is bound to it any more.
+  const std::optional<Failure>& loss_at_close() const { return loss_at_close_; }
+
+  bool caller_reports_losses = false;
+
+ private:
+  Commons& commons_;
+  Receives& receives_;
+  std::optional<Failure> loss_at_close_;
+};
+
+}  // namespace weft::engine

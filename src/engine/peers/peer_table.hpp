@@ -1,0 +1,84 @@
+#pragma once
+
+#include <tsl/robin_set.h>
+
+#include <memory>
+#include <vector>
+
+#include "engine/core/peer.hpp"
+#include "engine/peers/address_table.hpp"
+
+namespace weft::engine {
+
+// One worker's peers, by name and by fi_addr_t. A peer is made at first use, and freed when nothing
+// refers to it. Removing an address only unties the index: the connection, and what is on its way,
+// belong to the peer.
+class Directory {
+ public:
+  explicit Directory(Commons& commons) : commons_(commons) {}
+  ~Directory();
+
+  // The top `context_bits` of an fi_addr_t choose one of the peer's contexts. Null forgets the
+  // book.
+  void use_book(const AddressBook* book, int context_bits);
+
+  // For a worker with no book: the one peer that every address stands for, or null.
+  void set_partner(Peer* partner) { partner_ = PeerRef(partner); }
+
+  // Null if the book has no such entry.
+  Peer* find(fi_addr_t address) {
+    if (address < slots_.size() && slots_[address].get() != nullptr) [[likely]] {
+      return slots_[address].get();
+    }
+    return look_up(address);
+  }
+
+  Peer& find(const wire::Name& name);
+
+  // For completions. FI_ADDR_NOTAVAIL if the book does not have the peer, or nobody asked.
+  fi_addr_t index_of(Peer& peer) {
+    if (!names_sources) return FI_ADDR_NOTAVAIL;
+    if (book_ != nullptr && peer.index_edition != book_->edition()) refresh_index(peer);
+    return peer.index;
+  }
+
+  std::optional<size_t> index_in_book(const Peer& peer) const {
+    return book_ == nullptr ? std::nullopt : book_->index_of(peer.name().address);
+  }
+
+  void forget(size_t index);
+  void free_unused();
+
+  bool names_sources = false;  // FI_SOURCE
+
+  template <class Visit>
+  void for_each(Visit visit) {
+    for (const auto& peer : peers_) visit(*peer);
+  }
+
+ private:
+  // A peer is hashed and compared as its name, so that the table holds no second copy of that.
+  static const wire::Name& name_of(const wire::Name& name) { return name; }
+  static const wire::Name& name_of(const std::unique_ptr<Peer>& peer) { return peer->name(); }
+  struct NameHash {
+    size_t operator()(const auto& key) const { return wire::AddressHash()(name_of(key)); }
+  };
+  struct SameName {
+    using is_transparent = void;
+    bool operator()(const auto& left, const auto& right) const {
+      return name_of(left) == name_of(right);
+    }
+  };
+
+  Peer* look_up(fi_addr_t address);
+  [[gnu::noinline]] void refresh_index(Peer& peer);
+
+  Commons& commons_;
+  std::vector<PeerRef> slots_;
+  PeerRef partner_;
+  const AddressBook* book_ = nullptr;
+  int context_bits_ = 0;
+  tsl::robin_set<std::unique_ptr<Peer>, NameHash, SameName> peers_;
+};
+
+}  // namespace weft::engine

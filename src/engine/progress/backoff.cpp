@@ -1,0 +1,68 @@
+#include "engine/progress/backoff.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/time.hpp"
+
+namespace weft::engine {
+namespace {
+
+constexpr unsigned kPollsWhenAlone = 512;
+constexpr unsigned kPollsWhenCrowded = 4;
+// A yield that lets another thread run adds this to the crowding, and one that does not takes 1
+// off. It takes two to count as crowded: one may be a kernel thread, or an interrupt.
+constexpr unsigned kCrowdingStep = 4;
+constexpr unsigned kMostCrowding = 16;
+constexpr Duration kLonelyYield = 2us;  // one that takes longer has let another thread run
+constexpr Duration kSlowestSpin = 2us;  // for each poll; a slower caller computes between them
+
+// A neighbour that computes keeps the processor for its whole slice, so a yield to it is dear.
+// Beside one, wait first for as long as a running peer needs to answer.
+constexpr Duration kWholeSlice = 1ms;
+constexpr Duration kAnswerTime = 100us;
+
+struct Spinner {
+  unsigned empty_polls = 0;
+  unsigned crowding = 0;
+  bool idle = false;  // since `idle_since`
+  bool beside_hog = false;
+  Time idle_since;
+  Time last_look;
+};
+
+constinit thread_local Spinner spinner;
+
+[[gnu::noinline]] void yield_if_spinning(Spinner& self) {
+  const Time before = Clock::now();
+  const bool spinning = before - self.last_look < self.empty_polls * kSlowestSpin;
+  self.empty_polls = 0;
+  self.last_look = before;
+  if (!std::exchange(self.idle, true)) self.idle_since = before;
+  if (!spinning || (self.beside_hog && before - self.idle_since < kAnswerTime)) return;
+  sched_yield();
+  self.last_look = Clock::now();
+  if (const Duration away = self.last_look - before; away > kLonelyYield) {
+    self.beside_hog = away > kWholeSlice;
+    self.crowding = std::min(self.crowding + kCrowdingStep, kMostCrowding);
+  } else if (self.crowding != 0) {
+    --self.crowding;
+  }
+}
+
+}  // namespace
+
+void back_off(bool poll_found_work) {
+  Spinner& self = spinner;
+  if (poll_found_work) {
+    self.empty_polls = 0;
+    self.idle = false;
+  } else if (++self.empty_polls >=
+             (self.crowding > kCrowdingStep ? kPollsWhenCrowded : kPollsWhenAlone)) {
+    yield_if_spinning(self);
+  }
+}
+
+}  // namespace weft::engine

@@ -1,0 +1,107 @@
+#include "engine/progress/dispatcher.hpp"
+
+namespace weft::engine {
+
+using wire::Opcode;
+
+void Dispatcher::on_frame(Peer& peer, ConstBytes frame) {
+  ConstBytes rest = frame;
+  const auto header = wire::take<wire::FrameHeader>(rest);
+  if (!peer.traits().ordered) return apply_in_turn(peer, header, frame);
+  if (header.opcode == Opcode::kMessage && peer.inflow == nullptr) [[likely]] {
+    return inbox_.on_message(peer, frame);
+  }
+  apply(peer, header.opcode, frame);
+}
+
+void Dispatcher::on_copied(Peer& peer, wire::Token token, bool done) {
+  if (Exchange* exchange = find_exchange(peer, token)) exchange->on_copied(done);
+}
+
+void Dispatcher::apply_in_turn(Peer& peer, wire::FrameHeader header, ConstBytes frame) {
+  Sequencer& sequencer = peer.session.sequencer;
+  if (!wire::is_ordered(header.opcode)) {
+    if (sequencer.admit_unordered(header.number)) apply(peer, header.opcode, frame);
+    return;
+  }
+  if (!sequencer.admit(header.number, frame)) return;
+  // A frame that throws is not counted, which shows the peer that it was lost.
+  apply(peer, header.opcode, frame);
+  sequencer.advance();
+  while (sequencer.has_gaps()) {
+    const auto next = sequencer.release();
+    if (!next) break;
+    apply(peer, load<Opcode>(next->data()), *next);
+    sequencer.advance();
+  }
+}
+
+void Dispatcher::apply(Peer& peer, Opcode opcode, ConstBytes frame) {
+  if (peer.inflow != nullptr && opcode < Opcode::kMore) [[unlikely]] {
+    wire::violation("a new operation in the middle of a payload");
+  }
+  switch (opcode) {
+    case Opcode::kMessage:
+      return inbox_.on_message(peer, frame);
+    case Opcode::kBegin:
+      return inbox_.on_begin(peer, frame);
+    case Opcode::kRts:
+      return inbox_.on_offer(peer, frame);
+    case Opcode::kWrite:
+      return target_.on_write(peer, frame);
+    case Opcode::kRead:
+      return target_.on_read(peer, frame);
+    case Opcode::kAtomic:
+      return target_.on_atomic(peer, frame);
+    case Opcode::kMore:
+    case Opcode::kData: {
+      const auto head = wire::take<wire::DataFrame>(frame);
+      Exchange* exchange = opcode == Opcode::kMore ? peer.inflow : find_exchange(peer, head.token);
+      if (exchange != nullptr) return exchange->on_data(head.offset(), frame);
+      if (opcode == Opcode::kMore && !commons_.leaving) wire::violation("payload of nothing");
+      return;
+    }
+    case Opcode::kNotice:
+      return on_notice_(peer, frame.subspan(sizeof(wire::FrameHeader)));
+    case Opcode::kLost:
+      return losses_.report_inbound(peer);
+    case Opcode::kThrottle:
+    case Opcode::kLeaving:
+    case Opcode::kCts:
+    case Opcode::kPlaced:
+    case Opcode::kSource:
+    case Opcode::kReply:
+      return apply_control(peer, wire::take<wire::ControlFrame>(frame));
+  }
+  wire::violation("an unknown opcode");
+}
+
+void Dispatcher::apply_control(Peer& peer, const wire::ControlFrame& frame) {
+  const Opcode opcode = frame.header.opcode;
+  if (opcode == Opcode::kThrottle) {
+    peer.allowed = static_cast<wire::Throttle>(
+        std::min<uint64_t>(frame.value, static_cast<uint64_t>(wire::Throttle::kNoMessages)));
+    return peer.pump_at_next_poll();
+  }
+  if (opcode == Opcode::kLeaving) return on_leaving(peer, frame.value != 0);
+  Exchange* exchange = find_exchange(peer, frame.token);
+  if (exchange == nullptr) return;
+  if (opcode == Opcode::kCts) return exchange->on_grant(frame);
+  if (opcode == Opcode::kPlaced) return exchange->on_placed(frame.value);
+  if (opcode == Opcode::kSource) return exchange->on_source(frame);
+  exchange->on_reply(static_cast<wire::ReplyStatus>(frame.value));
+}
+
+void Dispatcher::on_leaving(Peer& peer, bool payload_cut_short) {
+  if (payload_cut_short && peer.inflow != nullptr) peer.inflow->abort(peer.closed_failure());
+  for (Exchange& exchange : peer.exchanges()) exchange.on_peer_leaving();
+  inbox_.unexpected().fetch_copied_offers(peer);
+}
+
+// Null is no fault: data can still be on its way to a read that has failed, or to a closing side.
+Exchange* Dispatcher::find_exchange(const Peer& peer, wire::Token token) const {
+  Exchange* exchange = commons_.tokens.find(token);
+  return exchange != nullptr && &exchange->peer() == &peer ? exchange : nullptr;
+}
+
+}  // namespace weft::engine

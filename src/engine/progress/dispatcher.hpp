@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+
+#include "engine/msg/inbox.hpp"
+#include "engine/peers/loss_report.hpp"
+#include "engine/rma/target.hpp"
+
+namespace weft::engine {
+
+// Puts a peer's frames in order, and hands each to the part of the engine that it is for.
+class Dispatcher {
+ public:
+  using OnNotice = std::function<void(Peer&, ConstBytes)>;
+
+  Dispatcher(Commons& commons, Inbox& inbox, Target& target, LossReporter& losses,
+             OnNotice on_notice)
+      : commons_(commons),
+        inbox_(inbox),
+        target_(target),
+        losses_(losses),
+        on_notice_(std::move(on_notice)) {}
+
+  // Throws wire::Violation.
+  void on_frame(Peer& peer, ConstBytes frame);
+
+  void on_copied(Peer& peer, wire::Token token, bool done);
+
+ private:
+  [[gnu::noinline]] void apply_in_turn(Peer& peer, wire::FrameHeader header, ConstBytes frame);
+  void apply(Peer& peer, wire::Opcode opcode, ConstBytes frame);
+  void apply_control(Peer& peer, const wire::ControlFrame& frame);
+  void on_leaving(Peer& peer, bool payload_cut_short);
+  Exchange* find_exchange(const Peer& peer, wire::Token token) const;
+
+  Commons& commons_;
+  Inbox& inbox_;
+  Target& target_;
+  LossReporter& losses_;
+  OnNotice on_notice_;
+};
+
+}  // namespace weft::engine

@@ -1,0 +1,199 @@
+#include "engine/rma/initiator.hpp"
+
+#include "engine/core/rendezvous.hpp"
+
+namespace weft::engine {
+namespace {
+
+// An offered write costs a round trip in which nothing else goes to that peer.
+constexpr size_t kLeastOfferedWrite = 128 * kKiB;
+
+std::string_view explain(wire::ReplyStatus status) {
+  switch (status) {
+    case wire::ReplyStatus::kUnknownKey:
+      return "no open region has that key";
+    case wire::ReplyStatus::kOutOfRange:
+      return "the range is outside the region";
+    case wire::ReplyStatus::kNoRight:
+      return "the region was not registered for that access";
+    case wire::ReplyStatus::kRevoked:
+      return "the region was closed meanwhile";
+    case wire::ReplyStatus::kClosing:
+      return "its endpoint is closing";
+    case wire::ReplyStatus::kNotEnabled:
+      return "too much CQ data waits for a receive context that is not enabled";
+    case wire::ReplyStatus::kDone:
+      break;
+  }
+  wire::violation("a reply with an unknown status");
+}
+
+class Access final : public Operation {
+ public:
+  Access(Peer& peer, const AccessRequest& request)
+      : Operation(peer, request),
+        frame_(head_of(request, {request.opcode}, 0)),
+        result_(request.result),
+        intake_(result_.size()) {
+    std::copy(request.ranges.begin(), request.ranges.end(), ranges_.begin());
+  }
+
+  void queue(const AccessRequest& request) {
+    try {
+      if (request.opcode == wire::Opcode::kAtomic) {
+        request.gather_payload(copy_.resize(request.payload_size()));
+        payload_ = Buffer(copy_.segments());
+      } else if ((flags_ & FI_INJECT) != 0) {
+        own_payload();
+      }
+    } catch (...) {
+      destroy();
+      throw;
+    }
+    start();
+  }
+
+  // For a request that is out already, with the next token.
+  void await_answer(size_t payload_size) {
+    token();
+    peer().attach(*this);
+    set_running();
+    transmitted_ = true;
+    payload_ = Buffer();
+    payload_.add({nullptr, payload_size});  // only its size is still of use
+  }
+
+  bool transmit() override {
+    if (transmitted_) return fetch_.transmit(intake_);
+    if (!begun() && !write_head()) return false;
+    if (!offered())
+      return peer().write_payload(*this, 0, payload_.segments(), sent_, payload_.size(),
+                                  wire::kWantsReply);
+    // An offered write stays at the head of the queue until it ends, so that nothing overtakes it.
+    if (outflow_.granted()) outflow_.transmit(payload_.segments());
+    return false;
+  }
+
+  void on_transmitted() override {
+    if (std::exchange(transmitted_, true)) finish_if_complete();
+  }
+
+  void on_grant(const wire::ControlFrame& grant) override {
+    if (!offered()) Exchange::on_grant(grant);
+    outflow_.on_grant(grant, payload_.size());
+    peer().pump_at_next_poll();
+  }
+
+  void on_source(const wire::ControlFrame& source) override {
+    if (!awaits_result() || source_token_ != 0 || source.reply_token == 0)
+      Exchange::on_source(source);
+    source_token_ = source.reply_token;
+    fetch_.start(source_token_, source.window, result_.segments(), 0, result_.size());
+  }
+
+  void on_data(uint64_t offset, ConstBytes bytes) override {
+    if (!awaits_result()) Exchange::on_data(offset, bytes);
+    intake_.add(offset, bytes.size());
+    staging.scatter(result_.segments(), offset, bytes);
+    finish_if_complete();
+  }
+
+  void on_placed(uint64_t size) override {
+    if (source_token_ == 0) Exchange::on_placed(size);
+    intake_.add(0, size);
+    finish_if_complete();
+  }
+
+  void on_copied(bool done) override {
+    if (!offered()) return fetch_.on_copied(done, intake_);
+    if (outflow_.on_copied(done)) peer().pump_at_next_poll();
+  }
+
+  void on_reply(wire::ReplyStatus status) override {
+    if (!transmitted_ && !offered()) wire::violation("a reply before the whole request");
+    if (status == wire::ReplyStatus::kDone) {
+      if (result_.size() != 0) wire::violation("a reply in place of data");
+      return succeed();
+    }
+    abort({status == wire::ReplyStatus::kClosing ? FI_ECONNRESET : FI_EACCES,
+           ErrorText::format("peer {} refused access to {} bytes at {:#x} with key {:#x}: {}",
+                             peer().name(), ranges_[0].size, ranges_[0].address, ranges_[0].key,
+                             explain(status))});
+  }
+
+  bool outlives_close() const override {
+    const bool let_go = (flags_ & (FI_INJECT | FI_ATOMIC)) != 0 || payload_.size() == 0;
+    return let_go && result_.size() == 0;
+  }
+
+  bool carries_data() const override {
+    return payload_.size() != 0 || (flags_ & FI_REMOTE_CQ_DATA) != 0;
+  }
+  bool has_unsent_data() const override { return carries_data() && !transmitted_; }
+
+  PendingOperation pending() const override {
+    using enum PendingOperation::Kind;
+    const wire::Opcode opcode = frame_.header.opcode;
+    const PendingOperation::Kind copy = opcode == wire::Opcode::kRead ? kRead : kWrite;
+    return {.kind = opcode == wire::Opcode::kAtomic ? kAtomic : copy,
+            .begun = begun(),
+            .size = std::max(payload_.size(), result_.size())};
+  }
+
+ private:
+  bool offered() const { return (frame_.header.flags & wire::kRendezvous) != 0; }
+  bool awaits_result() const { return transmitted_ && result_.size() != 0; }
+
+  void finish_if_complete() {
+    if (!intake_.complete()) return;
+    staging.land();
+    if (source_token_ != 0) peer().send_reply(source_token_);
+    if (frame_.header.opcode == wire::Opcode::kRead) peer().traffic.received.add(result_.size());
+    succeed();
+  }
+
+  bool write_head() {
+    frame_.token = token();
+    const wire::RemoteBuffer window =
+        payload_.size() < kLeastOfferedWrite
+            ? wire::RemoteBuffer{}
+            : outflow_.expose_buffer(payload_.segments(), payload_.size());
+    const size_t head = sizeof frame_ + frame_.range_count * sizeof(wire::RemoteRange) +
+                        (window ? sizeof window : 0);
+    const Bytes room = begin(head, window ? 0 : payload_.size());
+    if (room.empty()) return false;
+    frame_.header = peer().next_header(frame_.header.opcode,
+                                       frame_flags(flags_) | (window ? wire::kRendezvous : 0));
+    std::byte* next = store(room.data(), frame_);
+    for (size_t i = 0; i < frame_.range_count; ++i) next = store(next, ranges_[i]);
+    if (window) store(next, window);
+    commit_with_payload(room, head);
+    return true;
+  }
+
+  wire::AccessFrame frame_;
+  std::array<wire::RemoteRange, kMaxRemoteSegments> ranges_;
+  Buffer result_;
+  Intake intake_;
+  Outflow outflow_{*this};
+  Fetch fetch_{*this};
+  wire::Token source_token_ = 0;
+  bool transmitted_ = false;  // the request
+};
+
+}  // namespace
+
+wire::Token prepare_short_access(Commons& commons) {
+  commons.recycler.make_room<Access>();
+  return commons.tokens.next();
+}
+
+void await_answer(Peer& peer, const AccessRequest& request) {
+  Exchange::make<Access>(peer, request).await_answer(request.payload_size());
+}
+
+void queue_access(Peer& peer, const AccessRequest& request) {
+  Exchange::make<Access>(peer, request).queue(request);
+}
+
+}  // namespace weft::engine

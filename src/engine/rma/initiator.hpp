@@ -1,0 +1,68 @@
+// The initiator's side of RMA and atomics. Each completes only when the target has answered, so
+// that a refused access is reported to the operation that asked for it.
+#pragma once
+
+#include "engine/core/operation.hpp"
+
+namespace weft::engine {
+
+struct AccessRequest : Request {
+  wire::Opcode opcode;  // kWrite, kRead or kAtomic
+  std::span<const wire::RemoteRange> ranges;
+  memory::Segments result;   // of a read or a fetch; `buffer` is what is sent
+  memory::Segments compare;  // as long as `buffer`, and sent after it
+  uint8_t form = 0;
+  uint8_t datatype = 0;
+  uint8_t operation = 0;
+
+  size_t payload_size() const { return compare.empty() ? size : 2 * size; }
+
+  void gather_payload(Bytes to) const {
+    if (size == 0) return;
+    memory::gather(buffer, 0, to.first(size));
+    if (!compare.empty()) memory::gather(compare, 0, to.subspan(size));
+  }
+};
+
+// What a request begins with. Its ranges follow.
+inline wire::AccessFrame head_of(const AccessRequest& request, wire::FrameHeader header,
+                                 wire::Token token) {
+  return {header,
+          request.data,
+          token,
+          static_cast<uint8_t>(request.ranges.size()),
+          request.form,
+          request.datatype,
+          request.operation};
+}
+
+// For try_short_access. After the first, which returns the token, the second cannot fail.
+wire::Token prepare_short_access(Commons& commons);
+void await_answer(Peer& peer, const AccessRequest& request);
+
+// False, with nothing done, if the access must be queued. The frame goes first, and the record of
+// it is made while it travels.
+inline bool try_short_access(Peer& peer, const AccessRequest& request) {
+  if (!peer.clear_to_send() || !Operation::has_room(peer) || (request.flags & FI_FENCE) != 0 ||
+      memory::on_device(request.buffer) || memory::on_device(request.compare)) {
+    return false;
+  }
+  const wire::Token token = prepare_short_access(peer.commons());
+  const size_t payload_size = request.payload_size();
+  const Bytes room =
+      peer.reserve_whole(sizeof(wire::AccessFrame) + request.ranges.size_bytes() + payload_size);
+  if (room.empty()) return false;
+  std::byte* next =
+      store(room.data(),
+            head_of(request, peer.next_header(request.opcode, frame_flags(request.flags)), token));
+  for (const wire::RemoteRange& range : request.ranges) next = store(next, range);
+  request.gather_payload({next, payload_size});
+  peer.commit(room.size());
+  peer.push_or_defer();
+  await_answer(peer, request);
+  return true;
+}
+
+void queue_access(Peer& peer, const AccessRequest& request);
+
+}  // namespace weft::engine

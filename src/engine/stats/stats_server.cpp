@@ -1,0 +1,179 @@
+#include "engine/stats/stats_server.hpp"
+
+#include <fmt/core.h>
+#include <sys/socket.h>
+#include <tsl/robin_map.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/unix_socket.hpp"
+#include "engine/core/reconnect.hpp"
+
+namespace weft::engine {
+namespace {
+
+template <size_t Size>
+void set_text(std::array<char, Size>& field, std::string_view text) {
+  text.copy(field.data(), Size - 1);
+}
+
+link::ChannelStats figures_of(const Peer& peer) {
+  return peer.connected() ? peer.channel()->stats() : link::ChannelStats{};
+}
+
+PeerSnapshot::State shown_state(const Peer& peer) {
+  if (peer.connected()) return PeerSnapshot::State::kConnected;
+  if (peer.state() == Peer::State::kDialling && !peer.reconnect->for_notice) {
+    return PeerSnapshot::State::kConnecting;
+  }
+  return peer.died ? PeerSnapshot::State::kLost : PeerSnapshot::State::kIdle;
+}
+
+PeerSnapshot snapshot_of(const Peer& peer, Time now) {
+  const link::ChannelStats figures = figures_of(peer);
+  PeerSnapshot result{
+      .rank = peer.rank == wire::kNoRank ? PeerSnapshot::kUnknown : peer.rank,
+      .state = shown_state(peer),
+      .sent = peer.traffic.sent,
+      .received = peer.traffic.received,
+      .round_trip = figures.round_trip,
+      .retransmitted_bytes = peer.traffic.retransmitted_bytes + figures.retransmitted_bytes,
+      .queued_operations = peer.waiting_operations,
+      .running_operations = peer.running_operations};
+  set_text(result.address, peer.name().text());
+  set_text(result.link, peer.traffic.link);
+  for (const Exchange& exchange : peer.exchanges()) {
+    result.oldest = exchange.pending();
+    if (result.oldest.kind == PendingOperation::Kind::kNone) continue;
+    result.oldest.age = now - exchange.since();
+    break;
+  }
+  return result;
+}
+
+void keep_if_older(PendingOperation& oldest, const Receive& receive, Time now) {
+  // A multi-receive buffer stands ready for whatever may come: nobody waits for it.
+  if ((receive.flags & FI_MULTI_RECV) != 0) return;
+  if (oldest.kind != PendingOperation::Kind::kNone && oldest.age >= now - receive.since) return;
+  oldest = {.kind = PendingOperation::Kind::kReceive,
+            .tagged = (receive.flags & FI_TAGGED) != 0,
+            .tag = receive.pattern().key.tag,
+            .size = receive.buffer.size(),
+            .age = now - receive.since};
+}
+
+}  // namespace
+
+void Observer::start(const wire::Name& name) {
+  name_ = name;
+  commons_.recently = started_ = Clock::now();
+  listen();
+}
+
+void Observer::listen() {
+  try {
+    Descriptor listener = SnapshotSource{geteuid(), getpid(), name_.text()}.listen();
+    if (!listener) throw_errno("listening");
+    poller_.add(listener.get(), this);
+    listener_ = std::move(listener);
+  } catch (const Error& error) {
+    log::info("weft top will not show {}: {}", name_.text(), error.what());
+  }
+}
+
+void Observer::stop_listening() {
+  if (listener_) poller_.remove(listener_.get(), this);
+  listener_.reset();
+}
+
+void Observer::finish() {
+  stop_listening();
+  if (commons_.settings.stats) print_summary();
+}
+
+void Observer::on_ready(uint32_t /*events*/) {
+  const Descriptor caller = Descriptor::open(
+      [&] { return accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+  try {
+    if (!caller) {
+      if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return;
+      // Left in the queue, the caller would keep the worker awake for ever.
+      stop_listening();
+      return listen();
+    }
+    // A process that was stopped finds many callers who have given up.
+    if (!unix_socket::peer_of_same_user(caller) || wait_readable(caller.get(), Clock::now()))
+      return;
+    send_snapshot(caller, take_snapshot());
+  } catch (const std::exception& error) {
+    log::info("weft top gets no answer: {}", error.what());
+  }
+}
+
+Snapshot Observer::take_snapshot() {
+  const Time now = Clock::now();
+  Snapshot snapshot{.endpoint = {.taken = now, .cache = cache_stats()}};
+  tsl::robin_map<const void*, size_t> places;
+  directory_.for_each([&](const Peer& peer) {
+    places[&peer] = snapshot.peers.size();
+    snapshot.peers.push_back(snapshot_of(peer, now));
+    snapshot.peers.back().index = directory_.index_in_book(peer).value_or(PeerSnapshot::kUnknown);
+  });
+
+  const auto count_receive = [&](auto& owner, const Receive& receive) {
+    ++owner.posted_receives;
+    keep_if_older(owner.oldest, receive, now);
+  };
+  for (const bool tagged : {false, true}) {
+    for (const Posted& posted : inbox_.receives().posted(tagged)) {
+      const auto& receive = static_cast<const Receive&>(posted);
+      if (receive.source.get() == nullptr) {
+        count_receive(snapshot.endpoint, receive);
+        // An MPI keeps untagged receives posted for its own protocol: nobody waits for those.
+        if (!tagged && commons_.settings.launched) snapshot.endpoint.oldest = {};
+      } else {
+        count_receive(snapshot.peers[places.at(receive.source.get())], receive);
+      }
+    }
+  }
+  inbox_.unexpected().for_each([&](const UnexpectedMessage& message) {
+    ++snapshot.peers[places.at(message.key().source)].unexpected_messages;
+  });
+  return snapshot;
+}
+
+CacheStats Observer::cache_stats() const {
+  CacheStats sum;
+  for (const auto& link : links_) {
+    const CacheStats use = link->cache_stats();
+    sum = {sum.hits + use.hits, sum.misses + use.misses};
+  }
+  return sum;
+}
+
+void Observer::print_summary() {
+  TrafficByLink totals = commons_.departed;
+  directory_.for_each([&](const Peer& peer) {
+    Traffic traffic = peer.traffic;
+    traffic.retransmitted_bytes += figures_of(peer).retransmitted_bytes;
+    totals.add(traffic);
+  });
+  const std::string head = fmt::format("weft: pid {} endpoint {}:", getpid(), name_.text());
+  const CacheStats cache = cache_stats();
+  std::string text = fmt::format("{} seconds={:.3f} cache_hits={} cache_misses={}\n", head,
+                                 (Clock::now() - started_) / 1.0s, cache.hits, cache.misses);
+  for (const Traffic& sum : totals.sums()) {
+    if (sum.link.empty()) continue;
+    text += fmt::format(
+        "{} link={} sent={} sent_bytes={} received={} received_bytes={} retransmitted_bytes={}\n",
+        head, sum.link, sum.sent.transfers, sum.sent.bytes, sum.received.transfers,
+        sum.received.bytes, sum.retransmitted_bytes);
+  }
+  std::fputs(text.c_str(), stderr);  // in one piece, since ranks share the stream
+}
+
+}  // namespace weft::engine
