@@ -8,8 +8,8 @@
 
 #include "base/log.hpp"
 #include "base/settings.hpp"
-#include "provider/fabric.hpp"
-#include "provider/guard.hpp"
+#include "provider/core/fabric.hpp"
+#include "provider/core/guard.hpp"
 #include "provider/info/info.hpp"
 
 namespace weft::provider {
@@ -17,7 +17,7 @@ namespace {
 
 void clean_up() {
   guard([] {
-    shut_down();
+    engine::drain_at_exit();
     return 0;
   });
   log::set_sink(nullptr);

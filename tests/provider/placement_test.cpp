@@ -2,8 +2,8 @@
 
 #include "base/error.hpp"
 #include "link/private_network.hpp"
+#include "provider/core/allocation.hpp"
 #include "provider/getinfo.hpp"
-#include "provider/info/allocation.hpp"
 #include "provider/info/names.hpp"
 
 namespace weft::test {

@@ -1,7 +1,7 @@
 #include "provider/connection/passive_endpoint.hpp"
 
 #include "base/error.hpp"
-#include "provider/endpoint/options.hpp"
+#include "provider/workers/options.hpp"
 
 namespace weft::provider {
 

@@ -7,10 +7,10 @@
 #include <memory>
 #include <mutex>
 
+#include "provider/connection/cm_message.hpp"
 #include "provider/connection/handles.hpp"
-#include "provider/connection/notice.hpp"
-#include "provider/endpoint/station.hpp"
-#include "provider/info/allocation.hpp"
+#include "provider/core/allocation.hpp"
+#include "provider/workers/worker_group.hpp"
 
 namespace weft::provider {
 

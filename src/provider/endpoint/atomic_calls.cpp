@@ -3,7 +3,7 @@
 
 #include "memory/atomics.hpp"
 #include "provider/endpoint/calls.hpp"
-#include "provider/memory_region.hpp"
+#include "provider/mr/memory_region.hpp"
 
 namespace weft::provider {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "base/error.hpp"
 #include "provider/endpoint/calls.hpp"
-#include "provider/endpoint/options.hpp"
 #include "provider/endpoint/scalable_endpoint.hpp"
+#include "provider/workers/options.hpp"
 
 namespace weft::provider {
 namespace {

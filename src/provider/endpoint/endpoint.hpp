@@ -6,10 +6,10 @@
 #include <memory>
 #include <vector>
 
-#include "provider/connection/partnership.hpp"
-#include "provider/endpoint/station.hpp"
-#include "provider/waiting/completion_queue.hpp"
-#include "provider/waiting/counter.hpp"
+#include "provider/connection/msg_connection.hpp"
+#include "provider/cq/completion_queue.hpp"
+#include "provider/cq/counter.hpp"
+#include "provider/workers/worker_group.hpp"
 
 namespace weft::provider {
 

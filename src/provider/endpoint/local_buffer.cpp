@@ -1,6 +1,6 @@
 #include "provider/endpoint/local_buffer.hpp"
 
-#include "provider/memory_region.hpp"
+#include "provider/mr/memory_region.hpp"
 
 namespace weft::provider {
 

@@ -6,7 +6,7 @@
 
 #include "base/error.hpp"
 #include "provider/endpoint/calls.hpp"
-#include "provider/endpoint/options.hpp"
+#include "provider/workers/options.hpp"
 
 namespace weft::provider {
 namespace {

@@ -6,7 +6,7 @@
 #include <array>
 
 #include "base/bytes.hpp"
-#include "provider/info/allocation.hpp"
+#include "provider/core/allocation.hpp"
 
 namespace weft::provider {
 namespace {

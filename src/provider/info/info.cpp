@@ -9,14 +9,14 @@
 #include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "links/offered_interfaces.hpp"
-#include "provider/guard.hpp"
-#include "provider/info/allocation.hpp"
+#include "links/interfaces.hpp"
+#include "provider/core/allocation.hpp"
+#include "provider/core/guard.hpp"
 #include "provider/info/hints.hpp"
 #include "provider/info/names.hpp"
 #include "provider/info/nic.hpp"
+#include "provider/info/open_mpi.hpp"
 #include "provider/info/placement.hpp"
-#include "provider/open_mpi.hpp"
 
 namespace weft::provider {
 namespace {

@@ -6,8 +6,8 @@
 #include <cstdio>
 #include <memory>
 
-#include "provider/guard.hpp"
-#include "provider/info/allocation.hpp"
+#include "provider/core/allocation.hpp"
+#include "provider/core/guard.hpp"
 
 namespace weft::provider {
 namespace {

@@ -7,7 +7,7 @@
 #include <array>
 
 #include "base/error.hpp"
-#include "provider/fabric.hpp"
+#include "provider/core/fabric.hpp"
 #include "provider/info/names.hpp"
 #include "provider/info/offers.hpp"
 

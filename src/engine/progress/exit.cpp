@@ -1,0 +1,79 @@
+#include "engine/progress/exit.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+#include <vector>
+
+#include "base/descriptor.hpp"
+
+namespace weft::engine {
+namespace {
+
+struct Watched {
+  const DrainAtExit* watch;
+  Helper* helper;
+  Duration linger;
+  ForkGeneration fork_generation;
+};
+
+// Guarded by a ForkBarrier. Never destroyed: static destructors run before libfabric's does.
+std::vector<Watched>& watched() {
+  static auto* const list = new std::vector<Watched>;
+  return *list;
+}
+
+std::atomic<bool> shutting_down = false;
+std::atomic<int> closes_running = 0;
+
+}  // namespace
+
+DrainAtExit::DrainAtExit(Helper& helper, Duration linger) {
+  const ForkBarrier barrier;
+  watched().push_back({this, &helper, linger});
+}
+
+DrainAtExit::~DrainAtExit() {
+  const ForkBarrier barrier;
+  std::erase_if(watched(), [this](const Watched& entry) { return entry.watch == this; });
+}
+
+ClosePermit::ClosePermit() {
+  ++closes_running;
+  granted_ = !shutting_down.load();
+}
+
+ClosePermit::~ClosePermit() {
+  --closes_running;
+}
+
+void drain_at_exit() {
+  // Something has aborted there, with locks held, and a signal handler has called exit.
+  if (Helper::is_calling_thread()) return;
+  const auto own_domains = [] {
+    const ForkBarrier barrier;
+    std::erase_if(watched(),
+                  [](const Watched& entry) { return entry.fork_generation.inherited(); });
+    return watched();
+  };
+  shutting_down.store(true);
+  const Time start = Clock::now();
+  Time deadline = start;
+  for (const Watched& entry : own_domains())
+    deadline = std::max(deadline, start + entry.linger + 1s);
+  while (closes_running.load() != 0) {
+    if (Clock::now() >= deadline) return;
+    std::this_thread::sleep_for(1ms);
+  }
+  std::vector<Helper*> drained;
+  for (const Watched& entry : own_domains()) {
+    if (entry.helper->drain_at_exit(start + entry.linger)) drained.push_back(entry.helper);
+  }
+  for (Helper* helper : drained) helper->stop();
+}
+
+void resume_after_drain() {
+  shutting_down.store(false);
+}
+
+}  // namespace weft::engine

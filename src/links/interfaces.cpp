@@ -1,0 +1,66 @@
+#include "links/interfaces.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "link/verbs/device/discovery.hpp"
+#include "net/interface_filter.hpp"
+
+namespace weft::links {
+namespace {
+
+std::string joined_obstacles(const link::verbs::Survey& survey) {
+  std::string text;
+  for (const std::string& line : survey.obstacles) text += (text.empty() ? "" : "; ") + line;
+  return text;
+}
+
+}  // namespace
+
+std::vector<net::NetworkInterface> offered_interfaces(const Settings& settings) {
+  std::vector<net::NetworkInterface> all = net::describe_interfaces();
+  const std::vector<std::string>& names = settings.interfaces;
+  const std::vector<net::InterfacePattern> included = net::InterfaceFilter(names).included;
+  const auto is_network = [&](const net::InterfacePattern& pattern) {
+    return pattern.is_address() || std::any_of(all.begin(), all.end(), [&](const auto& one) {
+             return one.name == pattern.text();
+           });
+  };
+  link::verbs::Survey survey;
+  if (settings.use_verbs &&
+      (included.empty() || !std::all_of(included.begin(), included.end(), is_network))) {
+    survey = link::verbs::survey(settings, all);
+    for (const std::string& line : survey.obstacles) log::info("verbs: not used: {}", line);
+  }
+  all.insert(all.end(), survey.ports.begin(), survey.ports.end());
+
+  std::vector<net::NetworkInterface> chosen;
+  try {
+    chosen = net::choose_interfaces(std::move(all), names);
+  } catch (const Error& error) {
+    if (survey.obstacles.empty()) throw;
+    for (const net::InterfacePattern& pattern : included) {
+      for (const std::string& line : survey.obstacles) {
+        if (line.starts_with(pattern.text() + ": "))
+          throw Error(ENODEV, "FI_WEFT_IFACE names a device that cannot be used, " + line);
+      }
+    }
+    throw Error(error.code(),
+                fmt::format("{} (as for RDMA, {})", error.what(), joined_obstacles(survey)));
+  }
+  const auto networks = std::stable_partition(chosen.begin(), chosen.end(),
+                                              [](const auto& one) { return one.rdma.has_value(); });
+  if (settings.use_udp || !settings.use_verbs) return chosen;
+  if (networks != chosen.begin()) return {chosen.begin(), networks};
+  const std::string why =
+      included.empty() ? joined_obstacles(survey) : "FI_WEFT_IFACE names no RDMA device";
+  if (!settings.use_shm) throw Error(ENODEV, "FI_WEFT_LINKS allows only verbs, but " + why);
+  log::warn("no other host can be reached: FI_WEFT_LINKS leaves out udp, and {}", why);
+  return chosen;
+}
+
+}  // namespace weft::links

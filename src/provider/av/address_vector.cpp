@@ -1,0 +1,198 @@
+#include "provider/av/address_vector.hpp"
+
+#include <algorithm>
+#include <climits>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/parse.hpp"
+#include "provider/info/names.hpp"
+
+namespace weft::provider {
+namespace {
+
+constexpr int kMostContextBits = 16;
+
+// The node that comes `step` after `first`: the next address, or the next number in a host's name.
+wire::Address resolve_nth(const char* first, size_t step, const char* service, int family) {
+  if (step == 0) return resolve(first, service, family, 0);
+  if (family == kVerbsFamily) throw Error(FI_EINVAL, "verbs addresses do not count up");
+  const std::string_view name = first;
+  if (name.find(':') != std::string_view::npos ||
+      name.find_first_not_of("0123456789.") == std::string_view::npos) {
+    wire::Address address = resolve(first, service, family, 0);
+    for (size_t i = family == AF_INET ? 4 : 16; i-- != 0 && step != 0; step >>= CHAR_BIT) {
+      step += address.host[i];
+      address.host[i] = static_cast<uint8_t>(step);
+    }
+    return address;
+  }
+  const std::string_view digits = name.substr(name.find_last_not_of("0123456789") + 1);
+  const std::optional<size_t> number = parse_count(digits);
+  if (!number) throw Error(FI_EINVAL, fmt::format("host name '{}' does not end in a number", name));
+  const std::string next = fmt::format("{}{:0{}}", name.substr(0, name.size() - digits.size()),
+                                       *number + step, digits.size());
+  return resolve(next.c_str(), service, family, 0);
+}
+
+}  // namespace
+
+constinit fi_ops_av AddressVector::ops_{.size = sizeof(fi_ops_av),
+                                        .insert = kSlot<&AddressVector::insert>,
+                                        .insertsvc = kSlot<&AddressVector::insert_service>,
+                                        .insertsym = kSlot<&AddressVector::insert_symmetric>,
+                                        .remove = kSlot<&AddressVector::remove>,
+                                        .lookup = kSlot<&AddressVector::look_up>,
+                                        .straddr = to_text,
+                                        .av_set = kUnsupported};
+
+AddressVector::AddressVector(Domain& domain, fi_av_attr& attr, void* context)
+    : Object(FI_CLASS_AV, context),
+      domain_(domain),
+      context_bits_(attr.rx_ctx_bits),
+      asynchronous_((attr.flags & FI_EVENT) != 0) {
+  ops = &ops_;
+  if (attr.name != nullptr) throw Error(FI_ENOSYS, "named address vectors are not offered");
+  if ((attr.flags & ~(FI_EVENT | FI_SYMMETRIC)) != 0) {
+    throw Error(FI_EBADFLAGS, "an address vector takes only FI_EVENT and FI_SYMMETRIC");
+  }
+  if (load<unsigned>(&attr.type) > FI_AV_TABLE)
+    throw Error(FI_EINVAL, "unknown address vector type");
+  if (context_bits_ < 0 || context_bits_ > kMostContextBits) {
+    throw Error(FI_EINVAL, fmt::format("rx_ctx_bits must be from 0 to {}", kMostContextBits));
+  }
+  if (attr.type == FI_AV_UNSPEC) attr.type = FI_AV_TABLE;
+}
+
+int AddressVector::bind(struct fid* other, uint64_t flags) {
+  EventQueue* events = EventQueue::from(other);
+  if (events == nullptr || events_ || flags != 0) return -FI_EINVAL;
+  events_ = Use(*events);
+  return 0;
+}
+
+void AddressVector::serve(engine::Worker& worker) {
+  workers_.add(worker);
+  const engine::Worker::Intrusion intrusion(worker);
+  worker.directory().use_book(&book_, context_bits_);
+}
+
+void AddressVector::dismiss(engine::Worker& worker) {
+  workers_.remove(worker);
+}
+
+template <class AddressAt>
+int AddressVector::insert_each(size_t count, fi_addr_t* results, uint64_t flags, void* context,
+                               AddressAt address_at) {
+  if ((flags & ~(FI_MORE | FI_SYNC_ERR)) != 0) return -FI_EBADFLAGS;
+  if (asynchronous_ && !events_) return -FI_ENOEQ;
+  const bool with_statuses = (flags & FI_SYNC_ERR) != 0;
+  if (count > INT_MAX || (with_statuses && (context == nullptr || asynchronous_)))
+    return -FI_EINVAL;
+
+  int inserted = 0;
+  for (size_t i = 0; i < count; ++i) {
+    fi_addr_t index = FI_ADDR_NOTAVAIL;
+    const int error = -guard([&] {
+      const wire::Address address = address_at(i);
+      if (!address.complete()) {
+        throw Error(FI_EINVAL, fmt::format("{} lacks {}", address.text(),
+                                           address.verbs() ? "a GID, a queue pair or a qkey"
+                                                           : "a host or a port"));
+      }
+      const std::lock_guard lock(changes_);
+      index = book_.insert(address);
+      return 0;
+    });
+    if (results != nullptr) results[i] = index;
+    if (with_statuses) static_cast<int*>(context)[i] = error;
+    if (error == 0) ++inserted;
+    if (error != 0 && asynchronous_) events_->post_error({&fid, context, i}, {error});
+  }
+  if (!asynchronous_) return inserted;
+  events_->post(FI_AV_COMPLETE, {&fid, context, static_cast<uint64_t>(inserted)});
+  return 0;
+}
+
+int AddressVector::insert(const void* addresses, size_t count, fi_addr_t* results, uint64_t flags,
+                          void* context) {
+  if (addresses == nullptr && count != 0) return -FI_EINVAL;
+  const wire::Address& own = domain_->address();
+  const size_t size = own.public_size();
+  return insert_each(count, results, flags, context, [&](size_t i) {
+    const auto address =
+        wire::Address::from_public(static_cast<const std::byte*>(addresses) + i * size, size);
+    if (!address || address->kind != own.kind) {
+      throw Error(FI_EINVAL,
+                  fmt::format("address {} of this insert is not of the domain's kind, {}", i,
+                              kind_text(own)));
+    }
+    return *address;
+  });
+}
+
+int AddressVector::insert_service(const char* node, const char* service, fi_addr_t* result,
+                                  uint64_t flags, void* context) {
+  return insert_symmetric(node, 1, service, 1, result, flags, context);
+}
+
+int AddressVector::insert_symmetric(const char* node, size_t node_count, const char* service,
+                                    size_t service_count, fi_addr_t* results, uint64_t flags,
+                                    void* context) {
+  if (node == nullptr || node_count > INT_MAX || service_count > UINT16_MAX) return -FI_EINVAL;
+  std::optional<size_t> resolved_node;
+  wire::Address first;
+  return insert_each(node_count * service_count, results, flags, context, [&](size_t i) {
+    if (resolved_node != i / service_count) {
+      first = resolve_nth(node, i / service_count, service, family_of(domain_->address()));
+      resolved_node = i / service_count;
+    }
+    if (i % service_count == 0) return first;
+    const size_t port = first.port + i % service_count;
+    if (port > UINT16_MAX) throw Error(FI_EINVAL, "the services run past port 65535");
+    return first.with_port(static_cast<uint16_t>(port));
+  });
+}
+
+int AddressVector::remove(fi_addr_t* addresses, size_t count, uint64_t flags) {
+  if (flags != 0) return -FI_EBADFLAGS;
+  if (addresses == nullptr && count != 0) return -FI_EINVAL;
+  const std::span doomed(addresses, count);
+  const std::lock_guard lock(changes_);
+  for (const fi_addr_t address : doomed) {
+    if (book_.at(index_in(address))) continue;
+    throw Error(FI_EINVAL, fmt::format("{:#x} is not in the address vector", address));
+  }
+  for (const fi_addr_t address : doomed) book_.remove(index_in(address));
+  workers_.tell_each([&](engine::Worker& worker) {
+    for (const fi_addr_t address : doomed) worker.directory().forget(index_in(address));
+  });
+  return 0;
+}
+
+int AddressVector::look_up(fi_addr_t address, void* result, size_t* size) {
+  const std::optional<wire::Address> found = book_.at(index_in(address));
+  const int status = found ? report_address(*found, result, size) : -FI_EINVAL;
+  return status == -FI_ETOOSMALL ? 0 : status;
+}
+
+const char* AddressVector::to_text(fid_av* handle, const void* address, char* text, size_t* size) {
+  if (size == nullptr) return nullptr;
+  const int status = enter(handle, [&](AddressVector& self) {
+    const auto parsed = wire::Address::from_public(address, self.domain_->address().public_size());
+    const std::string whole = parsed ? address_text(*parsed) : "(not an address)";
+    if (text != nullptr && *size != 0) text[whole.copy(text, *size - 1)] = '\0';
+    *size = whole.size() + 1;
+    return 0;
+  });
+  return status == 0 ? text : nullptr;
+}
+
+int report_address(const wire::Address& address, void* result, size_t* size) {
+  if (size == nullptr || (result == nullptr && *size != 0)) return -FI_EINVAL;
+  const size_t room = std::exchange(*size, address.public_size());
+  address.to_public(result, room);
+  return room >= *size ? 0 : -FI_ETOOSMALL;
+}
+
+}  // namespace weft::provider

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <mutex>
+#include <span>
+
+#include "engine/peers/address_table.hpp"
+#include "provider/core/domain.hpp"
+
+namespace weft::provider {
+
+// Tables and maps are the same here: an fi_addr_t is an index.
+class AddressVector final : public Object<AddressVector, fid_av> {
+ public:
+  AddressVector(Domain& domain, fi_av_attr& attr, void* context);
+
+  int bind(struct fid* other, uint64_t flags);
+
+  Domain& domain() const { return *domain_; }
+
+  // Lets a worker use the addresses, and keeps it told of removals.
+  void serve(engine::Worker& worker);
+  void dismiss(engine::Worker& worker);
+
+ private:
+  int insert(const void* addresses, size_t count, fi_addr_t* results, uint64_t flags,
+             void* context);
+  int insert_service(const char* node, const char* service, fi_addr_t* result, uint64_t flags,
+                     void* context);
+  int insert_symmetric(const char* node, size_t node_count, const char* service,
+                       size_t service_count, fi_addr_t* results, uint64_t flags, void* context);
+  int remove(fi_addr_t* addresses, size_t count, uint64_t flags);
+  int look_up(fi_addr_t address, void* result, size_t* size);
+  static const char* to_text(fid_av* handle, const void* address, char* text, size_t* size);
+
+  // `address_at(i)` gives each address, or throws Error.
+  template <class AddressAt>
+  int insert_each(size_t count, fi_addr_t* results, uint64_t flags, void* context,
+                  AddressAt address_at);
+  size_t index_in(fi_addr_t address) const { return address & (~uint64_t{0} >> context_bits_); }
+
+  static fi_ops_av ops_;
+
+  Use<Domain> domain_;
+  Use<EventQueue> events_;
+  const int context_bits_;
+  const bool asynchronous_;
+  std::mutex changes_;  // no index is reused while a worker still knows its last owner
+  engine::AddressBook book_;
+  WorkerList workers_;
+};
+
+// Copies as much of an address as fits, and sets `*size` to the whole. Returns as fi_getname does.
+int report_address(const wire::Address& address, void* result, size_t* size);
+
+}  // namespace weft::provider

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <rdma/fi_atomic.h>
+
+#include <string>
+
+#include "engine/progress/progress_thread.hpp"
+#include "provider/core/event_queue.hpp"
+#include "provider/core/fabric.hpp"
+#include "provider/core/worker_list.hpp"
+
+namespace weft::provider {
+
+// One network interface, with the regions and the helper thread that its endpoints share.
+class Domain final : public Object<Domain, fid_domain> {
+ public:
+  Domain(Fabric& fabric, const fi_info& info, void* context);
+
+  int bind(struct fid* other, uint64_t flags);
+
+  const std::string& name() const { return name_; }
+  uint32_t api_version() const { return fabric_->api_version; }
+  bool one_caller_at_a_time() const { return one_caller_at_a_time_; }
+  bool virtual_addresses() const { return virtual_addresses_; }
+  bool provider_keys() const { return provider_keys_; }
+  bool takes_device_memory() const { return takes_device_memory_; }
+
+  // For an endpoint that asks for nothing else: the interface's address with any port.
+  const link::LinkOptions& link_options() const { return link_options_; }
+  const wire::Address& address() const { return link_options_.interfaces[0].address; }
+
+  // For endpoints that have none of their own. May be null.
+  EventQueue* events() const { return events_.get(); }
+
+  // Null unless the caller wants registrations reported.
+  EventQueue* registration_events() const {
+    return reports_registrations_ ? events_.get() : nullptr;
+  }
+
+  engine::RegionTable& regions() { return regions_; }
+  WorkerList& workers() { return workers_; }
+  engine::Helper& helper() { return helper_; }
+
+ private:
+  void place_on_interface(const fi_info& info);
+
+  int open_address_vector(fi_av_attr* attr, fid_av** result, void* context);
+  int open_completion_queue(fi_cq_attr* attr, fid_cq** result, void* context);
+  int open_counter(fi_cntr_attr* attr, fid_cntr** result, void* context);
+  int open_endpoint(fi_info* info, fid_ep** result, void* context);
+  int open_scalable_endpoint(fi_info* info, fid_ep** result, void* context);
+  int open_poll_set(fi_poll_attr* attr, fid_poll** result);
+  int query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr* attr, uint64_t flags);
+
+  static fi_ops_domain ops_;
+
+  Use<Fabric> fabric_;
+  Use<EventQueue> events_;
+  std::string name_;
+  link::LinkOptions link_options_;
+  bool one_caller_at_a_time_ = false;
+  bool virtual_addresses_ = false;
+  bool provider_keys_ = false;
+  bool takes_device_memory_ = false;
+  bool reports_registrations_ = false;
+  engine::RegionTable regions_;
+  WorkerList workers_;
+  engine::Helper helper_;
+  engine::DrainAtExit drain_at_exit_;
+};
+
+}  // namespace weft::provider

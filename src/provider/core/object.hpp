@@ -1,0 +1,112 @@
+// What every fi_* object has: its fid, a count of the objects that depend on it, and a safe close.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <atomic>
+#include <utility>
+
+#include "base/descriptor.hpp"
+#include "engine/progress/exit.hpp"
+#include "provider/core/guard.hpp"
+
+namespace weft::provider {
+
+// `Self` derives from this, and hides `bind` or `control` to offer them.
+template <class Self, class Handle>
+class Object : public Handle {
+ public:
+  Object(const Object&) = delete;
+  Object& operator=(const Object&) = delete;
+
+  // Null unless the fid is one of ours, and of this kind.
+  static Self* from(const struct fid* handle) {
+    if (handle == nullptr || handle->ops != &fid_ops_) return nullptr;
+    return static_cast<Self*>(reinterpret_cast<Handle*>(const_cast<struct fid*>(handle)));
+  }
+
+  // Runs a call that came through one of this kind's tables.
+  template <class Call>
+  static auto enter(Handle* handle, Call call) {
+    auto& self = static_cast<Self&>(*handle);
+    using Result = decltype(call(self));
+    if (self.inherited()) [[unlikely]]
+      return static_cast<Result>(-FI_EOPBADSTATE);
+    return guard([&] { return call(self); });
+  }
+
+  // Fills a slot of a table with a method that takes the same arguments after the handle.
+  template <auto Method>
+  static constexpr auto kSlot = []<class First, class... Args>(First* handle, Args... args) {
+    return enter(reinterpret_cast<Handle*>(handle),
+                 [&](Self& self) { return (self.*Method)(args...); });
+  };
+
+  // A forked child has only a copy, without the threads, memory and descriptors behind it.
+  bool inherited() const { return fork_generation_.inherited(); }
+
+  int bind(struct fid* /*other*/, uint64_t /*flags*/) { return -FI_ENOSYS; }
+  int control(int /*command*/, void* /*argument*/) { return -FI_ENOSYS; }
+
+  std::atomic<size_t> dependants = 0;
+
+ protected:
+  Object(size_t fid_class, void* context) : Handle{} {
+    this->fid = {fid_class, context, &fid_ops_};
+  }
+  ~Object() = default;
+
+ private:
+  static int close(struct fid* handle) {
+    Self* self = from(handle);
+    if (self->inherited()) return 0;
+    if (self->dependants.load() != 0) return -FI_EBUSY;
+    const engine::ClosePermit permit;
+    if (permit.granted()) delete self;
+    return 0;
+  }
+
+  static fi_ops fid_ops_;
+  ForkGeneration fork_generation_;
+};
+
+template <class Self, class Handle>
+constinit fi_ops Object<Self, Handle>::fid_ops_{.size = sizeof(fi_ops),
+                                                .close = close,
+                                                .bind = kSlot<&Self::bind>,
+                                                .control = kSlot<&Self::control>,
+                                                .ops_open = kUnsupported};
+
+// Keeps another object from being closed. May be empty.
+template <class T>
+class Use {
+ public:
+  Use() = default;
+  explicit Use(T& object) : object_(&object) { ++object.dependants; }
+  Use(Use&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
+  Use& operator=(Use other) noexcept {
+    std::swap(object_, other.object_);
+    return *this;
+  }
+  ~Use() {
+    if (object_ != nullptr) --object_->dependants;
+  }
+
+  explicit operator bool() const { return object_ != nullptr; }
+  T* get() const { return object_; }
+  T& operator*() const { return *object_; }
+  T* operator->() const { return object_; }
+
+ private:
+  T* object_ = nullptr;
+};
+
+// Makes an object and hands it to the caller, who owns it until fi_close.
+template <class T, class Handle, class... Args>
+int open_object(Handle** result, Args&&... args) {
+  if (result == nullptr) return -FI_EINVAL;
+  *result = new T(std::forward<Args>(args)...);
+  return 0;
+}
+
+}  // namespace weft::provider

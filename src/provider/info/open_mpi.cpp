@@ -1,0 +1,47 @@
+#include "provider/info/open_mpi.hpp"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <string_view>
+
+#include "base/settings.hpp"
+
+namespace weft::provider {
+namespace {
+
+bool is_threaded_open_mpi_4() {
+  void* mpi = dlopen("libmpi.so.40", RTLD_LAZY | RTLD_NOLOAD);
+  if (mpi == nullptr) return false;
+  const auto* threaded = static_cast<const bool*>(dlsym(mpi, "ompi_mpi_thread_multiple"));
+  const bool has_orte = dlsym(mpi, "orte_process_info") != nullptr;  // 5 has the same soname
+  dlclose(mpi);
+  return has_orte && threaded != nullptr && *threaded;
+}
+
+std::string_view variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+bool has_several_ranks_on_one_host() {
+  const std::string_view ranks = variable("OMPI_COMM_WORLD_SIZE");
+  if (!ranks.empty()) return ranks != "1" && ranks == variable("OMPI_COMM_WORLD_LOCAL_SIZE");
+  return variable("SLURM_STEP_NUM_NODES") == "1" && variable("SLURM_STEP_NUM_TASKS") != "1";
+}
+
+}  // namespace
+
+void adjust_open_mpi_4() {
+  if (variable("OMPI_MCA_osc_rdma_priority") != kOscRdmaLowPriority ||
+      variable("OMPI_MCA_osc_rdma_btls") != "ofi" ||
+      variable("OMPI_MCA_btl").find("vader") == std::string_view::npos ||
+      !has_several_ranks_on_one_host() || !is_threaded_open_mpi_4()) {
+    return;
+  }
+  // Unlike adding a variable, replacing one is safe while other threads read the environment.
+  setenv("OMPI_MCA_osc_rdma_priority", "20", 1);  // still below osc/sm
+  setenv("OMPI_MCA_osc_rdma_btls", "vader", 1);
+}
+
+}  // namespace weft::provider

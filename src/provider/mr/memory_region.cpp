@@ -1,0 +1,132 @@
+#include "provider/mr/memory_region.hpp"
+
+#include <fmt/core.h>
+
+#include "base/error.hpp"
+#include "base/random.hpp"
+#include "memory/device/runtimes.hpp"
+#include "provider/core/domain.hpp"
+#include "provider/cq/counter.hpp"
+#include "provider/mr/region_memory.hpp"
+
+namespace weft::provider {
+namespace {
+
+constexpr uint64_t kRemoteRights = FI_REMOTE_READ | FI_REMOTE_WRITE;
+
+class MemoryRegion final : public Object<MemoryRegion, fid_mr> {
+ public:
+  MemoryRegion(Domain& domain, const fi_mr_attr& attr, uint64_t flags)
+      : Object(FI_CLASS_MR, attr.context),
+        domain_(domain),
+        memory_(attr, flags, domain.takes_device_memory()) {
+    region_.rights = attr.access & kRemoteRights;
+    region_.memory = decltype(region_.memory)(memory_.segments());
+    region_.boundless = memory_.boundless();
+    if (domain.virtual_addresses()) region_.base = memory_.first_address();
+    choose_key(attr.requested_key);
+    key = region_.key;
+    mem_desc = &fid;
+  }
+
+  ~MemoryRegion() {
+    if (counter_) domain_->workers().remove_observer(*counter_);
+    if (region_.rights == 0) return;
+    domain_->regions().remove(region_);
+    domain_->workers().tell_each(
+        [this](engine::Worker& worker) { worker.target().revoke(region_); });
+  }
+
+  int bind(struct fid* other, uint64_t flags) {
+    // Every region serves every endpoint of its domain, so binding one changes nothing.
+    if (other != nullptr && (other->fclass == FI_CLASS_EP || other->fclass == FI_CLASS_SEP))
+      return 0;
+    Counter* counter = Counter::from(other);
+    if (counter == nullptr || &counter->domain() != domain_.get() || counter_) return -FI_EINVAL;
+    if (flags != FI_REMOTE_WRITE) return -FI_EBADFLAGS;
+    counter_ = Use(*counter);
+    // A write may come through any endpoint, so reading the counter must progress them all.
+    domain_->workers().add_observer(*counter);
+    region_.write_counter = &counter->values();
+    return 0;
+  }
+
+  int control(int command, void* /*argument*/) {
+    return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
+  }
+
+  const RegionMemory& contents() const { return memory_; }
+
+ private:
+  // A region that no peer may reach stays out of the table, so its key clashes with none.
+  void choose_key(uint64_t requested) {
+    do {
+      region_.key = domain_->provider_keys() ? random_u64() >> 1 : requested;
+      if (region_.rights == 0 || domain_->regions().add(region_)) return;
+    } while (domain_->provider_keys());
+    throw Error(FI_ENOKEY, fmt::format("an open region has the key {:#x} already", requested));
+  }
+
+  Use<Domain> domain_;
+  Use<Counter> counter_;
+  RegionMemory memory_;
+  engine::Region region_;
+};
+
+int register_memory(Domain& domain, const fi_mr_attr& attr, uint64_t flags, fid_mr** result) {
+  if ((flags & ~(FI_RMA_EVENT | RegionMemory::kFlags)) != 0) return -FI_EBADFLAGS;
+  if (attr.requested_key == FI_KEY_NOTAVAIL && !domain.provider_keys()) return -FI_EKEYREJECTED;
+  const int status = open_object<MemoryRegion>(result, domain, attr, flags);
+  if (status == 0 && domain.registration_events() != nullptr) {
+    domain.registration_events()->post(FI_MR_COMPLETE, {&(*result)->fid, attr.context, 0});
+  }
+  return status;
+}
+
+int register_attributes(fid* handle, const fi_mr_attr* attr, uint64_t flags, fid_mr** result) {
+  if (Domain::from(handle) == nullptr || attr == nullptr) return -FI_EINVAL;
+  return Domain::enter(Domain::from(handle), [&](Domain& domain) {
+    // Older callers' structures are shorter. One that knows FI_HMEM has the fields for it.
+    const bool whole = domain.api_version() >= FI_VERSION(1, 10) || domain.takes_device_memory();
+    const bool has_key = domain.api_version() >= FI_VERSION(1, 5);
+    fi_mr_attr known{};
+    std::memcpy(&known, attr,
+                whole     ? sizeof known
+                : has_key ? offsetof(fi_mr_attr, iface)
+                          : offsetof(fi_mr_attr, auth_key_size));
+    if (has_key && known.auth_key_size != 0) {
+      throw Error(FI_EOPNOTSUPP,
+                  "a region cannot have a key of its own: set the domain's auth_key");
+    }
+    return register_memory(domain, known, flags, result);
+  });
+}
+
+int register_segments(fid* handle, const iovec* segments, size_t count, uint64_t access,
+                      uint64_t offset, uint64_t key, uint64_t flags, fid_mr** result,
+                      void* context) {
+  if ((flags & memory::device::kDmabufFlag) != 0) return -FI_EBADFLAGS;
+  const fi_mr_attr attr{segments, count, access, offset, key, context};
+  return register_attributes(handle, &attr, flags, result);
+}
+
+int register_buffer(fid* handle, const void* buffer, size_t size, uint64_t access, uint64_t offset,
+                    uint64_t key, uint64_t flags, fid_mr** result, void* context) {
+  const iovec segment{const_cast<void*>(buffer), size};
+  return register_segments(handle, &segment, 1, access, offset, key, flags, result, context);
+}
+
+}  // namespace
+
+constinit fi_ops_mr registration_calls{sizeof(fi_ops_mr), register_buffer, register_segments,
+                                       register_attributes};
+
+void* locate(const iovec& buffer, void* descriptor) {
+  if (buffer.iov_len == 0) return buffer.iov_base;
+  if (const MemoryRegion* region = MemoryRegion::from(static_cast<fid*>(descriptor))) {
+    if (const std::optional<void*> found = region->contents().locate(buffer)) return *found;
+  }
+  return memory::device::recognise(buffer.iov_base, buffer.iov_len);
+}
+
+}  // namespace weft::provider

@@ -1,0 +1,119 @@
+#include "provider/workers/options.hpp"
+
+#include <rdma/fi_endpoint.h>
+
+#include <optional>
+#include <utility>
+
+#include "base/bytes.hpp"
+#include "base/endpoint_options.hpp"
+#include "base/error.hpp"
+#include "engine/limits.hpp"
+#include "provider/connection/cm_message.hpp"
+#include "provider/workers/worker_group.hpp"
+
+namespace weft::provider {
+namespace {
+
+// Options that libfabric added after 1.17.
+enum LaterOption {
+  kCudaApiPermitted = 10,
+  kSharedMemoryPermitted,
+  kMaxMessageSize,
+  kMaxTaggedSize,
+  kMaxRmaSize,
+  kMaxAtomicSize,
+  kInjectMessageSize,
+  kInjectTaggedSize,
+  kInjectRmaSize,
+  kInjectAtomicSize,
+};
+
+std::optional<size_t> limit_of(fi_ep_type type, int name) {
+  if (type == FI_EP_DGRAM) return std::nullopt;  // they follow the MTU, and its fi_info has them
+  switch (name) {
+    case kMaxMessageSize:
+    case kMaxTaggedSize:
+    case kMaxRmaSize:
+      return engine::kMaxMessage;
+    case kMaxAtomicSize:
+      return engine::kMaxAtomicBytes;
+    case kInjectAtomicSize:
+    case kInjectMessageSize:
+    case kInjectTaggedSize:
+    case kInjectRmaSize:
+      return engine::kMaxInject;
+    default:
+      return std::nullopt;
+  }
+}
+
+template <class T>
+int give_option(T answer, void* value, size_t* size) {
+  if (value == nullptr || size == nullptr) return -FI_EINVAL;
+  if (std::exchange(*size, sizeof answer) < sizeof answer) return -FI_ETOOSMALL;
+  store(value, answer);
+  return 0;
+}
+
+int set_peer_to_peer(Station& station, int mode) {
+  if (mode < FI_HMEM_P2P_ENABLED || mode > FI_HMEM_P2P_DISABLED) return -FI_EINVAL;
+  if (mode == FI_HMEM_P2P_REQUIRED) {
+    throw Error(FI_EOPNOTSUPP,
+                "FI_HMEM_P2P_REQUIRED: short transfers always pass through the host");
+  }
+  if (mode == station.device_policy.peer_to_peer) return 0;
+  if (station.started()) {
+    throw Error(FI_EOPBADSTATE, "FI_OPT_FI_HMEM_P2P can be changed only before fi_enable");
+  }
+  station.device_policy.peer_to_peer = mode;
+  return 0;
+}
+
+}  // namespace
+
+int get_option(fi_ep_type type, const DevicePolicy& policy, size_t multi_receive_minimum, int level,
+               int name, void* value, size_t* size) {
+  if (level == FI_OPT_ENDPOINT && name == FI_OPT_FI_HMEM_P2P) {
+    return give_option(policy.effective_peer_to_peer(), value, size);
+  }
+  std::optional<size_t> answer = limit_of(type, name);
+  if (name == FI_OPT_MIN_MULTI_RECV) answer = multi_receive_minimum;
+  if (name == FI_OPT_CM_DATA_SIZE) answer = kMaxConnectionData;
+  if (level != FI_OPT_ENDPOINT || !answer) return -FI_ENOPROTOOPT;
+  return give_option(*answer, value, size);
+}
+
+int set_option(Station& station, size_t& multi_receive_minimum, int level, int name,
+               const void* value, size_t size) {
+  if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
+  if (name == kCudaApiPermitted || name == kSharedMemoryPermitted) {
+    if (value == nullptr || size != sizeof(bool)) return -FI_EINVAL;
+    if (load<uint8_t>(value) != 0) return 0;
+    if (name == kSharedMemoryPermitted) {
+      station.forbid_shared_memory();
+    } else if (station.device_policy.takes_device_memory) {
+      throw Error(FI_EOPNOTSUPP, "FI_OPT_CUDA_API_PERMITTED: FI_HMEM needs CUDA's driver calls");
+    }
+    return 0;
+  }
+  if (name == kOptionReportsLosses) {
+    if (value == nullptr || size != sizeof(bool)) return -FI_EINVAL;
+    if (station.started()) return -FI_EOPBADSTATE;
+    station.caller_reports_losses = load<uint8_t>(value) != 0;
+    return 0;
+  }
+  if (name == FI_OPT_FI_HMEM_P2P) {
+    if (value == nullptr || size != sizeof(int)) return -FI_EINVAL;
+    return set_peer_to_peer(station, load<int>(value));
+  }
+  const std::optional<size_t> limit = limit_of(station.type(), name);
+  if (name != FI_OPT_MIN_MULTI_RECV && !limit) return -FI_ENOPROTOOPT;
+  if (value == nullptr || size != sizeof(size_t)) return -FI_EINVAL;
+  // A lower limit is the caller's promise, and there is nothing to gain from it.
+  if (limit) return load<size_t>(value) <= *limit ? 0 : -FI_EINVAL;
+  multi_receive_minimum = load<size_t>(value);
+  return 0;
+}
+
+}  // namespace weft::provider

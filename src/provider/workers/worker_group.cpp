@@ -1,0 +1,143 @@
+#include "provider/workers/worker_group.hpp"
+
+#include <fmt/core.h>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "provider/info/names.hpp"
+#include "provider/info/offers.hpp"
+#include "provider/workers/closed_ports.hpp"
+
+namespace weft::provider {
+namespace {
+
+wire::Address own_address(const Domain& domain, const void* bytes, size_t size) {
+  const std::optional<wire::Address> address = wire::Address::from_public(bytes, size);
+  if (!address || address->kind != domain.address().kind) {
+    throw Error(FI_EINVAL, fmt::format("an endpoint's address must be of its domain's kind, {}",
+                                       kind_text(domain.address())));
+  }
+  if (address->verbs()) {
+    if (address->any_host() || address->host == domain.address().host) return domain.address();
+    throw Error(FI_EADDRNOTAVAIL, fmt::format("{} is not the domain's GID", address->host_text()));
+  }
+  return address->any_host() ? domain.address().with_port(address->port) : *address;
+}
+
+}  // namespace
+
+fi_ep_type endpoint_type(const fi_info& info) {
+  const bool stated = info.ep_attr != nullptr && info.ep_attr->type != FI_EP_UNSPEC;
+  return stated ? info.ep_attr->type : FI_EP_RDM;
+}
+
+Station::Station(Domain& domain, const fi_info& info, size_t contexts,
+                 std::optional<wire::Address> address)
+    : domain_(domain),
+      options_{.links = domain.link_options(),
+               .one_caller_at_a_time = domain.one_caller_at_a_time(),
+               .type = endpoint_type(info),
+               .datagram_prefix = (info.mode & FI_MSG_PREFIX) != 0 ? kDatagramPrefix : 0} {
+  const fi_ep_attr* attr = info.ep_attr;
+  if (attr != nullptr && attr->auth_key != nullptr && attr->auth_key_size != 0) {
+    options_.links.settings.set_key({attr->auth_key, attr->auth_key + attr->auth_key_size});
+  }
+  if (!address && info.src_addr != nullptr)
+    address = own_address(domain, info.src_addr, info.src_addrlen);
+  const wire::Address wanted = address.value_or(domain.address());
+  reuses_port_ = options_.links.settings.is_mpi_rank() && !wanted.verbs() && wanted.port == 0;
+  if (const auto former = reuses_port_ ? take_closed_port(wanted) : std::nullopt) {
+    try {
+      open_workers(*former, contexts);
+      return;
+    } catch (const Error& error) {
+      log::info("a closed endpoint's port is not to be had again: {}", error.what());
+    }
+  }
+  open_workers(wanted, contexts);
+}
+
+Station::~Station() {
+  if (!started_) return;
+  if (reuses_port_) keep_closed_port(address());
+  const Time deadline = closing_deadline();
+  // Context 0 goes last: it tells peers where the others are.
+  for (size_t index = workers_.size(); index-- != 0;) {
+    engine::Worker& closing = worker(index);
+    if (addresses_) addresses_->dismiss(closing);
+    guard([&] {
+      const engine::Worker::Intrusion intrusion(closing);
+      closing.leave(link::CloseCause::kClosed, deadline);
+      return 0;
+    });
+    domain_->workers().remove(closing);
+    workers_.pop_back();
+  }
+}
+
+void Station::open_workers(wire::Address address, size_t count) {
+  engine::Worker::Options options = options_;
+  if (count > 1) options.links.context_ports = std::make_shared<link::ContextPorts>();
+  std::vector<std::unique_ptr<engine::Worker>> workers;
+  for (; options.links.context < count; ++options.links.context) {
+    options.links.interfaces[0].address = address;
+    workers.push_back(std::make_unique<engine::Worker>(options, domain_->regions()));
+    address = workers[0]->name().address;
+  }
+  workers_ = std::move(workers);
+}
+
+int Station::bind(struct fid* other) {
+  const std::lock_guard lock(mutex_);
+  if (AddressVector* addresses = AddressVector::from(other)) {
+    if (options_.type == FI_EP_MSG) return -FI_EINVAL;
+    if (&addresses->domain() != domain_.get()) return -FI_EDOMAIN;
+    // Callers bind a scalable endpoint's address vector to its contexts too.
+    if (addresses_) return addresses_.get() == addresses ? 0 : -FI_EINVAL;
+    addresses_ = Use(*addresses);
+    return 0;
+  }
+  EventQueue* events = EventQueue::from(other);
+  if (events == nullptr || (events_ && events_.get() != events)) return -FI_EINVAL;
+  events_ = Use(*events);
+  return 0;
+}
+
+void Station::start() {
+  const std::lock_guard lock(mutex_);
+  if (running_) return;
+  if (started_.exchange(true))
+    throw Error(FI_EOPBADSTATE, "the endpoint failed to start: close it");
+  for (const auto& starting : workers_) {
+    starting->losses().caller_reports_losses = caller_reports_losses;
+    domain_->workers().add(*starting);
+    if (addresses_) addresses_->serve(*starting);
+    starting->start(domain_->helper());
+  }
+  running_ = true;
+}
+
+void Station::forbid_shared_memory() {
+  const std::lock_guard lock(mutex_);
+  Settings& settings = options_.links.settings;
+  if (started_) throw Error(FI_EOPBADSTATE, "shared memory can be forbidden only before fi_enable");
+  if (!settings.use_udp && !options_.links.device)
+    throw Error(FI_EOPNOTSUPP, "FI_WEFT_LINKS allows only shared memory");
+  settings.use_shm = false;
+  for (const auto& each : workers_) each->drop_link("shm");
+}
+
+int Station::set_name(const void* address, size_t size) {
+  const std::lock_guard lock(mutex_);
+  if (started_) return -FI_EOPBADSTATE;
+  const wire::Address wanted = own_address(*domain_, address, size);
+  if (wanted.verbs()) {
+    if (wire::Address::from_public(address, size) == worker(0).name().address) return 0;
+    throw Error(FI_EADDRNOTAVAIL,
+                "a verbs address cannot be set: the device chooses its queue pair");
+  }
+  if (wanted != worker(0).name().address) open_workers(wanted, workers_.size());
+  return 0;
+}
+
+}  // namespace weft::provider
