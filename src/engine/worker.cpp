@@ -6,7 +6,6 @@
 
 #include "base/log.hpp"
 #include "engine/peers/notice.hpp"
-#include "engine/progress/progress_thread.hpp"
 
 namespace weft::engine {
 namespace {
@@ -16,6 +15,7 @@ namespace {
 constexpr Duration kTendInterval = 50us;
 constexpr int kMostPollsPerTend = 16384;
 constexpr int kPollsToCatchUp = 16;
+constexpr int kPollsPerPass = 64;
 
 // How long closed channels get to tell their peers.
 constexpr Duration kFarewellTime = 500ms;
@@ -27,7 +27,7 @@ Peer& peer_of(const link::Channel& channel) {
 }  // namespace
 
 Worker::Worker(const Options& options, const RegionTable& regions)
-    : gate_(options.one_caller_at_a_time),
+    : lock_(options.one_caller_at_a_time),
       commons_(options.links.settings, options.links.environment),
       directory_(commons_),
       inbox_(commons_, directory_, [this](Peer& peer) { on_exception(peer); }),
@@ -49,7 +49,7 @@ Worker::Worker(const Options& options, const RegionTable& regions)
 }
 
 Worker::~Worker() {
-  if (helper_ != nullptr) helper_->remove(*this);
+  if (progress_thread_ != nullptr) progress_thread_->remove(*this);
   // Closing has done this already, unless it ran out of memory.
   commons_.reporter = {};
   directory_.for_each([](Peer& peer) {
@@ -63,14 +63,14 @@ void Worker::drop_link(std::string_view name) {
   std::erase_if(links_, [&](const auto& link) { return link->traits().name == name; });
 }
 
-void Worker::start(Helper& helper) {
+void Worker::start(ProgressThread& thread) {
   {
-    const Intrusion intrusion(*this);
-    helper_ = &helper;
+    const ControlLock locked(lock_);
+    progress_thread_ = &thread;
     watchdog_.feed(commons_.now());
     observer_.start(name_);
   }
-  helper.add(*this);
+  thread.add(*this, wait_fd(), watchdog_.fd());
 }
 
 int Worker::send_slowly(Peer* peer, fi_addr_t address, const Request& request) {
@@ -154,7 +154,7 @@ bool Worker::run_timers() {
   polls_per_tend_ = static_cast<int>(
       std::clamp<int64_t>(wanted, 1, std::min(4 * polls_per_tend_, kMostPollsPerTend)));
   polls_until_tend_ = polls_per_tend_;
-  if (!adopted_.load(std::memory_order_relaxed)) watchdog_.feed(now);
+  if (!taken_over_.load(std::memory_order_relaxed)) watchdog_.feed(now);
   overdue_.store(false, std::memory_order_relaxed);
 
   const bool moved = poller_.dispatch();
@@ -174,16 +174,20 @@ size_t Worker::memory_in_use() {
   return commons_.recycler.allocated() + commons_.copies.used() + inbox_.unexpected().charged();
 }
 
+// An exception ends only the connection to this peer.
+template <class Step>
+void Worker::guarded(Peer& peer, Step step) {
+  try {
+    step();
+  } catch (const std::exception&) {
+    on_exception(peer);
+  }
+}
+
 void Worker::pump_backlog() {
   List<Peer, Backlogged> due;
   due.splice(commons_.backlog);
-  while (Peer* peer = due.pop_front()) {
-    try {
-      peer->pump();
-    } catch (const std::exception&) {
-      on_exception(*peer);
-    }
-  }
+  while (Peer* peer = due.pop_front()) guarded(*peer, [&] { peer->pump(); });
 }
 
 Time Worker::next_deadline() {
@@ -205,12 +209,31 @@ bool Worker::prepare_to_sleep() {
   return true;
 }
 
+Worker::Pass Worker::progress_in_background() {
+  overdue_.store(true);
+  const BackgroundLock locked(lock_);
+  if (!locked) return Pass::kLockBusy;
+  taken_over_.store(true);
+  polls_until_tend_ = 1;
+  for (int i = 0; i < kPollsPerPass && !lock_.has_waiters(); ++i) {
+    if (!progress() && prepare_to_sleep()) return Pass::kIdle;
+  }
+  overdue_.store(true);
+  return Pass::kMoreWork;
+}
+
+bool Worker::try_close_at_exit(Time deadline) {
+  const BackgroundLock locked(lock_);
+  if (locked) leave(link::CloseCause::kExited, deadline);
+  return static_cast<bool>(locked);
+}
+
 void Worker::on_caller_back() {
   commons_.recently = commons_.now();
   polls_until_tend_ = polls_per_tend_ = 1;
-  if (adopted_.exchange(false)) {
+  if (taken_over_.exchange(false)) {
     watchdog_.feed(commons_.now());
-    helper_->wake();
+    progress_thread_->wake();
   }
   if (overdue_.load()) catch_up();
 }
@@ -258,30 +281,18 @@ void Worker::on_writable(link::Channel& channel) {
       listener->admits(peer.name()) != Listener::Admission::kYes) [[unlikely]] {
     return connector_.hang_up(peer, {link::CloseCause::kRefused, "it is not this endpoint's peer"});
   }
-  try {
-    peer.pump();
-  } catch (const std::exception&) {
-    on_exception(peer);
-  }
+  guarded(peer, [&] { peer.pump(); });
 }
 
 void Worker::on_frame(link::Channel& channel, ConstBytes frame) {
   Peer& peer = peer_of(channel);
   note_arrival(name_);
-  try {
-    dispatcher_.on_frame(peer, frame);
-  } catch (const std::exception&) {
-    on_exception(peer);
-  }
+  guarded(peer, [&] { dispatcher_.on_frame(peer, frame); });
 }
 
 void Worker::on_copied(link::Channel& channel, uint32_t ticket, bool done) {
   Peer& peer = peer_of(channel);
-  try {
-    dispatcher_.on_copied(peer, ticket, done);
-  } catch (const std::exception&) {
-    on_exception(peer);
-  }
+  guarded(peer, [&] { dispatcher_.on_copied(peer, ticket, done); });
 }
 
 void Worker::on_exception(Peer& peer) {
@@ -399,11 +410,10 @@ bool Worker::drained() {
 }
 
 template <class Condition>
-bool Worker::progress_until(Time deadline, Condition done) {
+void Worker::progress_until(Time deadline, Condition done) {
   while (true) {
     const bool moved = progress();
-    if (done()) return true;
-    if (commons_.now() >= deadline) return false;
+    if (done() || commons_.now() >= deadline) return;
     if (!moved && prepare_to_sleep()) wait_readable(wait_fd(), deadline);
   }
 }

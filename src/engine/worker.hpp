@@ -1,8 +1,8 @@
 // Everything behind one endpoint, or one context of a scalable endpoint: links, peers and queues.
 //
-// All of it is guarded by one gate. Callers hold a Visit or an Intrusion for every call below that
-// does not say otherwise; the helper thread borrows the gate when they stay away. Life: made ->
-// started -> leaving (drains for a bounded time) -> stopped.
+// All of it is guarded by one gate. Callers hold a DataPathLock or an Intrusion for every call
+// below that does not say otherwise; the helper thread borrows the gate when they stay away. Life:
+// made -> started -> leaving (drains for a bounded time) -> stopped.
 #pragma once
 
 #include <atomic>
@@ -13,6 +13,7 @@
 #include "engine/peers/connector.hpp"
 #include "engine/progress/biased_lock.hpp"
 #include "engine/progress/dispatcher.hpp"
+#include "engine/progress/progress_thread.hpp"
 #include "engine/progress/trim_timer.hpp"
 #include "engine/progress/watchdog.hpp"
 #include "engine/rma/initiator.hpp"
@@ -20,28 +21,20 @@
 
 namespace weft::engine {
 
-class Helper;
-
-class Worker final : private link::Host {
+class Worker final : private link::Host, private ProgressThread::Client {
  public:
-  class Visit {
+  class DataPathLock {
    public:
-    explicit Visit(Worker& worker) : worker_(worker) {
-      if (worker.gate_.enter()) [[unlikely]]
+    explicit DataPathLock(Worker& worker) : worker_(worker) {
+      if (worker.lock_.lock()) [[unlikely]]
         worker.on_caller_back();
     }
-    Visit(const Visit&) = delete;
-    Visit& operator=(const Visit&) = delete;
-    ~Visit() { worker_.gate_.leave(); }
+    DataPathLock(const DataPathLock&) = delete;
+    DataPathLock& operator=(const DataPathLock&) = delete;
+    ~DataPathLock() { worker_.lock_.unlock(); }
 
    private:
     Worker& worker_;
-  };
-
-  // A visit from a control call.
-  class Intrusion : Gate::Intrusion {
-   public:
-    explicit Intrusion(Worker& worker) : Gate::Intrusion(worker.gate_) {}
   };
 
   // Makes the connections of an FI_EP_MSG endpoint. It is called inside the gate.
@@ -72,10 +65,11 @@ class Worker final : private link::Host {
   ~Worker();
 
   // These four need no visit.
+  BiasedLock& lock() { return lock_; }
   const wire::Name& name() const { return name_; }
   int wait_fd() const { return poller_.fd(); }  // readable when progress is due
   void drop_link(std::string_view name);        // only before the start
-  void start(Helper& helper);
+  void start(ProgressThread& thread);
 
   Reporter& reporter() { return commons_.reporter; }
   Directory& directory() { return directory_; }
@@ -143,7 +137,7 @@ class Worker final : private link::Host {
 
   // A caller is about to sleep on wait_fd. Another thread's poll would undo the preparation, so
   // from now on the helper takes over sooner when polls stop.
-  void expect_sleepers() { watchdog_.always_hurried = !gate_.biased(); }
+  void expect_sleepers() { watchdog_.always_hurried = !lock_.biased(); }
 
   // For a scalable context whose receive side is not enabled: what would be reported there waits.
   void keep_inbound_entries();
@@ -163,8 +157,6 @@ class Worker final : private link::Host {
   bool has_left();
 
  private:
-  friend class Helper;
-
   // One that moves something can take a thousand times as long as an empty one.
   static constexpr int kWeightOfBusyPoll = 64;
 
@@ -181,12 +173,18 @@ class Worker final : private link::Host {
   void on_holding() override;
   Poller& poller() override { return poller_; }
 
+  Pass progress_in_background() override;
+  bool taken_over() const override { return taken_over_.load(); }
+  bool try_close_at_exit(Time deadline) override;
+
   int send_slowly(Peer* peer, fi_addr_t address, const Request& request);
   int access_slowly(Peer* peer, fi_addr_t address, const AccessRequest& request);
   int receive_slowly(fi_addr_t source, const Request& request, uint64_t ignore);
   int admit(Peer* peer, fi_addr_t address, uint64_t flags = 0);
   void on_notice(Peer& peer, ConstBytes body);
   bool on_loss(Peer& peer, link::CloseCause cause, const Failure& failure);
+  template <class Step>
+  void guarded(Peer& peer, Step step);
   [[gnu::cold]] void on_exception(Peer& peer);
   [[gnu::cold]] void on_caller_back();
   [[gnu::cold]] void catch_up() noexcept;
@@ -195,9 +193,9 @@ class Worker final : private link::Host {
   void pump_backlog();
   bool drained();
   template <class Condition>
-  bool progress_until(Time deadline, Condition done);
+  void progress_until(Time deadline, Condition done);
 
-  Gate gate_;
+  BiasedLock lock_;
   Commons commons_;
   Directory directory_;
   Inbox inbox_;
@@ -223,10 +221,10 @@ class Worker final : private link::Host {
   Time last_tend_;
 
   // What the helper sees from outside the gate.
-  Helper* helper_ = nullptr;
+  ProgressThread* progress_thread_ = nullptr;
   Watchdog watchdog_;
-  std::atomic<bool> adopted_ = false;  // by the helper, and no caller has come since
-  std::atomic<bool> overdue_ = false;  // the helper has left work to the next caller
+  std::atomic<bool> taken_over_ = false;  // by the helper, and no caller has come since
+  std::atomic<bool> overdue_ = false;     // the helper has left work to the next caller
 };
 
 }  // namespace weft::engine

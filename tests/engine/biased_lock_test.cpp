@@ -7,11 +7,11 @@
 namespace weft::engine {
 namespace {
 
-class Gates : public testing::TestWithParam<bool> {};
-INSTANTIATE_TEST_SUITE_P(, Gates, testing::Bool());
+class BiasedLocks : public testing::TestWithParam<bool> {};
+INSTANTIATE_TEST_SUITE_P(, BiasedLocks, testing::Bool());
 
-TEST_P(Gates, LetOneInAtATime) {
-  Gate gate(GetParam());
+TEST_P(BiasedLocks, LetOneInAtATime) {
+  BiasedLock lock(GetParam());
   volatile uint64_t guarded = 0;
   std::atomic<uint64_t> outside_entries = 0;
   std::atomic<bool> done = false;
@@ -21,11 +21,10 @@ TEST_P(Gates, LetOneInAtATime) {
   std::thread outsider([&] {
     for (int round = 0; round < 200; ++round) {
       if (round % 2 == 0) {
-        const Gate::Intrusion intrusion(gate);
+        const ControlLock control(lock);
         touch();
         ++outside_entries;
-      } else if (gate.try_borrow()) {
-        const Gate::Loan loan(gate);
+      } else if (const BackgroundLock background(lock); background) {
         touch();
         ++outside_entries;
       }
@@ -35,38 +34,37 @@ TEST_P(Gates, LetOneInAtATime) {
   });
   uint64_t entries = 0;
   for (; !done; ++entries) {
-    static_cast<void>(gate.enter());
+    lock.lock();
     touch();
-    gate.leave();
+    lock.unlock();
   }
   outsider.join();
   EXPECT_EQ(uint64_t{guarded}, 20 * (entries + outside_entries));
 }
 
-TEST_P(Gates, TellTheFirstCallerBackOfALoanButNotOfAnIntrusion) {
-  Gate gate(GetParam());
-  const auto visit = [&] {
-    const bool was_lent = gate.enter();
-    gate.leave();
-    return was_lent;
+TEST_P(BiasedLocks, TellTheNextCallerOfABackgroundLockButNotOfAControlLock) {
+  BiasedLock lock(GetParam());
+  const auto data_call = [&] {
+    const bool was_revoked = lock.lock();
+    lock.unlock();
+    return was_revoked;
   };
-  { const Gate::Intrusion intrusion(gate); }
-  EXPECT_FALSE(visit());
-  ASSERT_TRUE(gate.try_borrow());
-  { const Gate::Loan loan(gate); }
-  { const Gate::Intrusion intrusion(gate); }
-  EXPECT_TRUE(visit());
-  EXPECT_FALSE(visit());
+  { const ControlLock control(lock); }
+  EXPECT_FALSE(data_call());
+  ASSERT_TRUE(BackgroundLock(lock));
+  { const ControlLock control(lock); }
+  EXPECT_TRUE(data_call());
+  EXPECT_FALSE(data_call());
 }
 
-TEST_P(Gates, TellTheNextCallerOfAHelperThatWasTurnedAway) {
-  Gate gate(GetParam());
-  EXPECT_FALSE(gate.enter());
-  std::thread([&] { EXPECT_FALSE(gate.try_borrow()); }).join();
-  gate.leave();
+TEST_P(BiasedLocks, TellTheNextCallerOfABackgroundLockThatFailed) {
+  BiasedLock lock(GetParam());
+  EXPECT_FALSE(lock.lock());
+  std::thread([&] { EXPECT_FALSE(BackgroundLock(lock)); }).join();
+  lock.unlock();
   for (const bool told : {true, false}) {
-    EXPECT_EQ(gate.enter(), told);
-    gate.leave();
+    EXPECT_EQ(lock.lock(), told);
+    lock.unlock();
   }
 }
 

@@ -20,53 +20,51 @@ void fence_all_threads() {
 }  // namespace
 
 // Where a sandbox denies membarrier, every gate is shared.
-Gate::Gate(bool one_caller_at_a_time)
+BiasedLock::BiasedLock(bool one_caller_at_a_time)
     : biased_(one_caller_at_a_time && membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) {}
 
-void Gate::lock_ahead_of_helper() {
+void BiasedLock::lock_with_priority() {
   if (mutex_.try_lock()) return;
-  ++waiting_;
+  ++waiters_;
   mutex_.lock();
-  --waiting_;
+  --waiters_;
 }
 
-bool Gate::enter_shared() {
-  lock_ahead_of_helper();
-  return lent_.load(std::memory_order_relaxed) && lent_.exchange(false);
+bool BiasedLock::lock_shared() {
+  lock_with_priority();
+  return revoked_.load(std::memory_order_relaxed) && revoked_.exchange(false);
 }
 
-void Gate::take_back() {
+void BiasedLock::restore_bias() {
   inside_.store(false, std::memory_order_release);
-  lock_ahead_of_helper();
-  lent_.store(false);
+  lock_with_priority();
+  revoked_.store(false);
   inside_.store(true, std::memory_order_relaxed);
   mutex_.unlock();
 }
 
-Gate::Intrusion::Intrusion(Gate& gate) : gate_(gate) {
-  gate.lock_ahead_of_helper();
-  was_lent_ = gate.lent_.exchange(true);
-  if (!gate.biased_) return;
-  if (!was_lent_) fence_all_threads();
-  while (gate.inside_.load(std::memory_order_acquire)) sched_yield();
+ControlLock::ControlLock(BiasedLock& lock) : lock_(lock) {
+  lock.lock_with_priority();
+  was_revoked_ = lock.revoked_.exchange(true);
+  if (!lock.biased_) return;
+  if (!was_revoked_) fence_all_threads();
+  while (lock.inside_.load(std::memory_order_acquire)) sched_yield();
 }
 
-Gate::Intrusion::~Intrusion() {
-  gate_.lent_.store(was_lent_);
-  gate_.mutex_.unlock();
+ControlLock::~ControlLock() {
+  lock_.revoked_.store(was_revoked_);
+  lock_.mutex_.unlock();
 }
 
-bool Gate::try_borrow() {
-  if (wanted() || !mutex_.try_lock()) {
-    if (!biased_) lent_.store(true);
-    return false;
+BackgroundLock::BackgroundLock(BiasedLock& lock) : held_(lock.mutex_, std::defer_lock) {
+  if (lock.has_waiters() || !held_.try_lock()) {
+    if (!lock.biased_) lock.revoked_.store(true);
+    return;
   }
-  const bool was_lent = lent_.exchange(true);
-  if (!biased_) return true;
-  if (!was_lent) fence_all_threads();
-  if (!inside_.load(std::memory_order_acquire)) return true;
-  mutex_.unlock();
-  return false;
+  const bool was_revoked = lock.revoked_.exchange(true);
+  if (!lock.biased_) return;
+  if (!was_revoked) fence_all_threads();
+  if (lock.inside_.load(std::memory_order_acquire)) held_.unlock();
 }
 
 }  // namespace weft::engine

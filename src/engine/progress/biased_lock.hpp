@@ -1,14 +1,14 @@
-// How callers and the helper thread take turns in a worker.
+// The worker's lock, which is nearly free for a caller that has the worker to itself.
 //
-// Callers enter and leave. The helper borrows, and only tries: it never makes a caller wait longer
-// than one of its passes. A gate is of one of two kinds:
+// Data calls use lock and unlock, control calls a ControlLock, and the progress thread a
+// BackgroundLock. The lock has one of two modes:
 // - shared: callers may come at the same time, and take a mutex.
-// - biased: the program lets one caller in at a time (FI_THREAD_DOMAIN). That caller uses plain
+// - biased: the program makes one data call at a time (FI_THREAD_DOMAIN). That call uses plain
 //   loads and stores, because a locked instruction would wait for its last write to shared memory.
-//   The helper pays for both with membarrier: it raises `lent_`, has every thread pass a barrier,
-//   and then either sees `inside_` or knows that the next caller will see `lent_`.
-// `lent_` stays up between the helper's passes, so the first caller back learns that it was away.
-// It also stays up after a try that met a caller, so the next one learns that the helper came.
+//   Other threads pay with membarrier: they set `revoked_`, have every thread pass a barrier, and
+//   then either see `inside_` or know that the next caller will see `revoked_`.
+// The progress thread leaves `revoked_` set, even after a failed try, so that the next caller
+// learns of it.
 #pragma once
 
 #include <atomic>
@@ -16,67 +16,67 @@
 
 namespace weft::engine {
 
-class Gate {
+class BiasedLock {
  public:
-  explicit Gate(bool one_caller_at_a_time);
+  explicit BiasedLock(bool one_caller_at_a_time);
 
-  // Returns true if the helper has come since the last caller, and at times if it has not.
-  [[nodiscard]] bool enter() {
+  // Returns true if the progress thread has come since the last caller, and at times if it has not.
+  bool lock() {
     if (!biased_) [[unlikely]]
-      return enter_shared();
+      return lock_shared();
     inside_.store(true, std::memory_order_relaxed);
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (!lent_.load(std::memory_order_acquire)) [[likely]]
+    if (!revoked_.load(std::memory_order_acquire)) [[likely]]
       return false;
-    take_back();
+    restore_bias();
     return true;
   }
 
-  void leave() {
+  void unlock() {
     if (!biased_) [[unlikely]]
       return mutex_.unlock();
     inside_.store(false, std::memory_order_release);
   }
 
-  // On true, a Loan must follow.
-  bool try_borrow();
-
-  class Loan {
-   public:
-    explicit Loan(Gate& gate) : lock_(gate.mutex_, std::adopt_lock) {}
-
-   private:
-    std::lock_guard<std::mutex> lock_;
-  };
-
-  // For control calls, which libfabric lets any thread make at any time: waits for its turn.
-  class Intrusion {
-   public:
-    explicit Intrusion(Gate& gate);
-    Intrusion(const Intrusion&) = delete;
-    Intrusion& operator=(const Intrusion&) = delete;
-    ~Intrusion();
-
-   private:
-    Gate& gate_;
-    bool was_lent_;
-  };
-
   bool biased() const { return biased_; }
-
-  // Whether a caller waits for the borrower to finish.
-  bool wanted() const { return waiting_.load(std::memory_order_relaxed) != 0; }
+  bool has_waiters() const { return waiters_.load(std::memory_order_relaxed) != 0; }
 
  private:
-  [[gnu::noinline]] bool enter_shared();
-  [[gnu::cold]] void take_back();
-  void lock_ahead_of_helper();
+  friend class ControlLock;
+  friend class BackgroundLock;
+
+  [[gnu::noinline]] bool lock_shared();
+  [[gnu::cold]] void restore_bias();
+  void lock_with_priority();
 
   const bool biased_;
   std::atomic<bool> inside_ = false;
-  std::atomic<bool> lent_ = false;  // in a biased gate, it changes only under the mutex
-  std::atomic<int> waiting_ = 0;
+  std::atomic<bool> revoked_ = false;  // in a biased lock, changes only under the mutex
+  std::atomic<int> waiters_ = 0;
   std::mutex mutex_;
+};
+
+// For control calls, which libfabric lets any thread make at any time. Blocks.
+class ControlLock {
+ public:
+  explicit ControlLock(BiasedLock& lock);
+  ControlLock(const ControlLock&) = delete;
+  ControlLock& operator=(const ControlLock&) = delete;
+  ~ControlLock();
+
+ private:
+  BiasedLock& lock_;
+  bool was_revoked_;
+};
+
+// For the progress thread. Only tries, and gives way to callers that wait.
+class BackgroundLock {
+ public:
+  explicit BackgroundLock(BiasedLock& lock);
+  explicit operator bool() const { return held_.owns_lock(); }
+
+ private:
+  std::unique_lock<std::mutex> held_;
 };
 
 }  // namespace weft::engine

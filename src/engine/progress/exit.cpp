@@ -12,7 +12,7 @@ namespace {
 
 struct Watched {
   const DrainAtExit* watch;
-  Helper* helper;
+  ProgressThread* thread;
   Duration linger;
   ForkGeneration fork_generation;
 };
@@ -28,9 +28,9 @@ std::atomic<int> closes_running = 0;
 
 }  // namespace
 
-DrainAtExit::DrainAtExit(Helper& helper, Duration linger) {
+DrainAtExit::DrainAtExit(ProgressThread& thread, Duration linger) {
   const ForkBarrier barrier;
-  watched().push_back({this, &helper, linger});
+  watched().push_back({this, &thread, linger});
 }
 
 DrainAtExit::~DrainAtExit() {
@@ -49,7 +49,7 @@ ClosePermit::~ClosePermit() {
 
 void drain_at_exit() {
   // Something has aborted there, with locks held, and a signal handler has called exit.
-  if (Helper::is_calling_thread()) return;
+  if (ProgressThread::is_calling_thread()) return;
   const auto own_domains = [] {
     const ForkBarrier barrier;
     std::erase_if(watched(),
@@ -65,11 +65,11 @@ void drain_at_exit() {
     if (Clock::now() >= deadline) return;
     std::this_thread::sleep_for(1ms);
   }
-  std::vector<Helper*> drained;
+  std::vector<ProgressThread*> drained;
   for (const Watched& entry : own_domains()) {
-    if (entry.helper->drain_at_exit(start + entry.linger)) drained.push_back(entry.helper);
+    if (entry.thread->drain_at_exit(start + entry.linger)) drained.push_back(entry.thread);
   }
-  for (Helper* helper : drained) helper->stop();
+  for (ProgressThread* thread : drained) thread->stop();
 }
 
 void resume_after_drain() {

@@ -8,7 +8,7 @@ namespace weft::engine {
 // Has a domain's endpoints drained at drain_at_exit, for as long as this lives.
 class DrainAtExit {
  public:
-  DrainAtExit(Helper& helper, Duration linger);
+  DrainAtExit(ProgressThread& thread, Duration linger);
   DrainAtExit(const DrainAtExit&) = delete;
   DrainAtExit& operator=(const DrainAtExit&) = delete;
   ~DrainAtExit();

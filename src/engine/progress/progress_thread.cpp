@@ -4,71 +4,70 @@
 
 #include "base/log.hpp"
 #include "base/resources.hpp"
-#include "engine/worker.hpp"
+#include "engine/progress/watchdog.hpp"
 
 namespace weft::engine {
 namespace {
 
 constexpr Duration kLeastExitWait = 20ms;
 constexpr Duration kLongestPass = 1s;
-constexpr int kPollsPerPass = 64;
 
-thread_local bool on_helper_thread = false;
+thread_local bool on_progress_thread = false;
 
 }  // namespace
 
-bool Helper::is_calling_thread() {
-  return on_helper_thread;
+bool ProgressThread::is_calling_thread() {
+  return on_progress_thread;
 }
 
 // A busy helper takes its mutex again at once, so others announce themselves.
-std::unique_lock<std::mutex> Helper::visit() {
-  ++visitors_;
+std::unique_lock<std::mutex> ProgressThread::interrupt() {
+  ++waiters_;
   std::unique_lock lock(mutex_);
-  --visitors_;
+  --waiters_;
   wake();
   return lock;
 }
 
 // Not locked if the thread is stuck, as in a driver's call.
-std::unique_lock<std::mutex> Helper::visit_by(Time deadline) {
+std::unique_lock<std::mutex> ProgressThread::try_interrupt(Time deadline) {
   const Time give_up = std::max(deadline, Clock::now() + kLongestPass);
-  ++visitors_;
+  ++waiters_;
   std::unique_lock lock(mutex_, std::defer_lock);
   while (!lock.try_lock() && Clock::now() < give_up) std::this_thread::sleep_for(100us);
-  --visitors_;
+  --waiters_;
   wake();
   return lock;
 }
 
-void Helper::add(Worker& worker) {
-  const auto lock = visit();
+void ProgressThread::add(Client& client, int wait_fd, int watchdog_fd) {
+  const auto lock = interrupt();
   if (!thread_.joinable() && !stopping_) thread_ = start_thread("weft-helper", [this] { run(); });
-  wards_.push_back({.worker = &worker});
+  entries_.push_back({&client, wait_fd, watchdog_fd});
 }
 
-void Helper::remove(Worker& worker) {
-  const auto lock = visit();
-  std::erase_if(wards_, [&](const Ward& ward) { return ward.worker == &worker; });
+void ProgressThread::remove(Client& client) {
+  const auto lock = interrupt();
+  std::erase_if(entries_, [&](const Entry& entry) { return entry.client == &client; });
 }
 
-void Helper::stop() {
+void ProgressThread::stop() {
   {
-    const auto lock = visit();
+    const auto lock = interrupt();
     stopping_ = true;
   }
   if (thread_.joinable()) thread_.join();
 }
 
-void Helper::run() {
-  on_helper_thread = true;
+void ProgressThread::run() {
+  on_progress_thread = true;
   while (true) {
-    while (visitors_.load() != 0) std::this_thread::yield();
+    while (waiters_.load() != 0) std::this_thread::yield();
     Time deadline;
     try {
       const std::lock_guard lock(mutex_);
       if (stopping_) return;
-      deadline = look_after_wards();
+      deadline = serve_ready_entries();
     } catch (const std::exception& error) {
       log::warn("the helper thread will try again after: {}", error.what());
       watched_.clear();
@@ -79,82 +78,67 @@ void Helper::run() {
 }
 
 // `watched_` comes with the results of the last sleep, and leaves ready for the next.
-Time Helper::look_after_wards() {
-  if (!watched_.empty() && watched_[0].revents != 0) bell_.clear();
+Time ProgressThread::serve_ready_entries() {
+  if (!watched_.empty() && watched_[0].revents != 0) wakeup_.clear();
   const Time now = Clock::now();
-  for (Ward& ward : wards_) {
-    const Worker& worker = *ward.worker;
-    ward.adopted = ward.adopted && worker.adopted_.load();
-    if (ward.adopted ? ward.has_work || has_news(worker.wait_fd())
-                     : has_news(worker.watchdog_.fd())) {
-      serve(ward, now);
+  for (Entry& entry : entries_) {
+    entry.taken_over = entry.taken_over && entry.client->taken_over();
+    if (entry.taken_over ? entry.has_work || is_ready(entry.wait_fd)
+                         : is_ready(entry.watchdog_fd)) {
+      serve(entry, now);
     }
   }
 
-  watched_.assign(1, {.fd = bell_.fd(), .events = POLLIN});
+  watched_.assign(1, {.fd = wakeup_.fd(), .events = POLLIN});
   Time deadline = kNever;
-  for (const Ward& ward : wards_) {
-    if (ward.adopted) {
-      watched_.push_back({.fd = ward.worker->wait_fd(), .events = POLLIN});
-      if (ward.has_work) deadline = now;
-    } else if (now < ward.retry_at) {
-      deadline = std::min(deadline, ward.retry_at);
+  for (const Entry& entry : entries_) {
+    if (entry.taken_over) {
+      watched_.push_back({.fd = entry.wait_fd, .events = POLLIN});
+      if (entry.has_work) deadline = now;
+    } else if (now < entry.retry_at) {
+      deadline = std::min(deadline, entry.retry_at);
     } else {
-      watched_.push_back({.fd = ward.worker->watchdog_.fd(), .events = POLLIN});
+      watched_.push_back({.fd = entry.watchdog_fd, .events = POLLIN});
     }
   }
   return deadline;
 }
 
-bool Helper::has_news(int fd) const {
+bool ProgressThread::is_ready(int fd) const {
   return std::any_of(watched_.begin(), watched_.end(),
                      [fd](const pollfd& entry) { return entry.revents != 0 && entry.fd == fd; });
 }
 
-void Helper::serve(Ward& ward, Time now) {
-  Worker& worker = *ward.worker;
-  worker.overdue_.store(true);
-  ward.adopted = worker.gate_.try_borrow();
-  if (!ward.adopted) {
-    const bool same_call = now < ward.retry_at + ward.retry_wait;
-    ward.retry_wait = same_call ? std::min(2 * ward.retry_wait, Watchdog::kLongPatience)
-                                : Watchdog::kShortPatience / 2;
-    ward.retry_at = now + ward.retry_wait;
-    return;
-  }
-  const Gate::Loan loan(worker.gate_);
-  worker.adopted_.store(true);
-  ward.has_work = true;
-  worker.polls_until_tend_ = 1;
-  for (int i = 0; i < kPollsPerPass && ward.has_work && !worker.gate_.wanted(); ++i) {
-    ward.has_work = worker.progress() || !worker.prepare_to_sleep();
-  }
-  if (ward.has_work) worker.overdue_.store(true);
+void ProgressThread::serve(Entry& entry, Time now) {
+  entry.taken_over = entry.has_work = true;  // so that a pass that throws is repeated
+  const Client::Pass pass = entry.client->progress_in_background();
+  entry.has_work = pass == Client::Pass::kMoreWork;
+  if (pass != Client::Pass::kLockBusy) return;
+  entry.taken_over = false;
+  const bool same_call = now < entry.retry_at + entry.retry_wait;
+  entry.retry_wait = same_call ? std::min(2 * entry.retry_wait, Watchdog::kLongPatience)
+                               : Watchdog::kShortPatience / 2;
+  entry.retry_at = now + entry.retry_wait;
 }
 
-bool Helper::drain_at_exit(Time deadline) {
+bool ProgressThread::drain_at_exit(Time deadline) {
   // One at a time, so that the thread serves the rest meanwhile: they may be this one's peers.
   while (true) {
-    Worker* worker = nullptr;
+    Client* client = nullptr;
     {
-      const auto lock = visit_by(deadline);
+      const auto lock = try_interrupt(deadline);
       if (!lock) {
         log::warn("the helper thread is stuck, so not all that was sent may be delivered");
         return false;
       }
-      if (wards_.empty()) return true;
-      worker = wards_.back().worker;
-      wards_.pop_back();
+      if (entries_.empty()) return true;
+      client = entries_.back().client;
+      entries_.pop_back();
     }
     // It stays shut only if exit was called from a signal handler that interrupted a call.
     const Time give_up = std::max(deadline, Clock::now() + kLeastExitWait);
-    bool borrowed = false;
-    while (!(borrowed = worker->gate_.try_borrow()) && Clock::now() < give_up) {
+    while (!client->try_close_at_exit(deadline) && Clock::now() < give_up)
       std::this_thread::yield();
-    }
-    if (!borrowed) continue;
-    const Gate::Loan loan(worker->gate_);
-    worker->leave(link::CloseCause::kExited, deadline);
   }
 }
 

@@ -1,8 +1,8 @@
-// A domain's one thread: it progresses the workers whose callers are away.
+// Progresses the workers whose callers have stopped polling. A domain has one such thread.
 //
-// While a caller polls, the helper sleeps on the worker's watchdog. When that goes off it adopts
-// the worker: borrows its gate, progresses it, and sleeps on its descriptor. The first caller back
-// feeds the watchdog and wakes the helper.
+// While a caller polls, the thread sleeps on the worker's watchdog. When that fires, the thread
+// takes the worker over: it progresses it and sleeps on its descriptor. The first caller to return
+// feeds the watchdog and wakes the thread, which then goes back to the watchdog.
 #pragma once
 
 #include <poll.h>
@@ -16,23 +16,31 @@
 
 namespace weft::engine {
 
-class Worker;
-
-class Helper {
+class ProgressThread {
  public:
-  Helper() = default;
-  Helper(const Helper&) = delete;
-  Helper& operator=(const Helper&) = delete;
-  ~Helper() { stop(); }
+  // A worker, as the thread sees it. Each call is made without the worker's lock.
+  class Client {
+   public:
+    enum class Pass : uint8_t { kLockBusy, kIdle, kMoreWork };
 
-  // The first worker starts the thread. Throws. Neither is called from inside a worker's gate.
-  void add(Worker& worker);
-  void remove(Worker& worker);
+    virtual Pass progress_in_background() = 0;
+    virtual bool taken_over() const = 0;                // no caller has come since the last pass
+    virtual bool try_close_at_exit(Time deadline) = 0;  // false if the lock is busy
 
-  void wake() const { bell_.signal(); }
+   protected:
+    ~Client() = default;
+  };
 
-  // For the end of the process: lets every worker leave, though other threads may still be calling.
-  // False if the thread does not answer, and then it cannot be stopped either.
+  ~ProgressThread() { stop(); }
+
+  // The first client starts the thread. Throws. Call neither under a worker's lock.
+  void add(Client& client, int wait_fd, int watchdog_fd);
+  void remove(Client& client);
+
+  void wake() const { wakeup_.signal(); }
+
+  // Drains and closes every worker, though other threads may still be calling. False if the thread
+  // is stuck, and then it cannot be stopped either.
   bool drain_at_exit(Time deadline);
 
   static bool is_calling_thread();
@@ -40,27 +48,29 @@ class Helper {
   void stop();
 
  private:
-  struct Ward {
-    Worker* worker;
-    Time retry_at;  // after finding a caller inside
+  struct Entry {
+    Client* client;
+    int wait_fd;
+    int watchdog_fd;
+    Time retry_at;  // after finding the worker's lock busy
     Duration retry_wait{};
-    bool adopted = false;
+    bool taken_over = false;
     bool has_work = false;
   };
 
-  std::unique_lock<std::mutex> visit();
-  std::unique_lock<std::mutex> visit_by(Time deadline);
+  std::unique_lock<std::mutex> interrupt();
+  std::unique_lock<std::mutex> try_interrupt(Time deadline);
   void run();
-  Time look_after_wards();
-  bool has_news(int fd) const;
-  static void serve(Ward& ward, Time now);
+  Time serve_ready_entries();
+  bool is_ready(int fd) const;
+  static void serve(Entry& entry, Time now);
 
   std::mutex mutex_;  // held by the thread except while it sleeps
-  std::vector<Ward> wards_;
-  std::vector<pollfd> watched_;  // the thread's alone
+  std::vector<Entry> entries_;
+  std::vector<pollfd> watched_;  // used only by the thread
   bool stopping_ = false;
-  std::atomic<int> visitors_ = 0;  // threads that wait for the mutex
-  EventFd bell_;
+  std::atomic<int> waiters_ = 0;  // for the mutex
+  EventFd wakeup_;
   std::thread thread_;
 };
 

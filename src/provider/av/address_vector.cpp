@@ -73,7 +73,7 @@ int AddressVector::bind(struct fid* other, uint64_t flags) {
 
 void AddressVector::serve(engine::Worker& worker) {
   workers_.add(worker);
-  const engine::Worker::Intrusion intrusion(worker);
+  const engine::ControlLock locked(worker.lock());
   worker.directory().use_book(&book_, context_bits_);
 }
 

@@ -18,7 +18,7 @@ Partnership::~Partnership() {
     if (invitation_) invitation_->answer(Notice::make(Notice::Type::kReject, nullptr, 0));
     return 0;
   });
-  const engine::Worker::Intrusion intrusion(worker());
+  const engine::ControlLock locked(worker().lock());
   worker().listener = nullptr;
   if (station_.events() != nullptr) station_.events()->forget(endpoint_);
 }
@@ -28,7 +28,7 @@ int Partnership::connect(const void* address, const void* data, size_t size) {
   if (!target || !target->complete() || target->kind != station_.address().kind) {
     throw Error(FI_EINVAL, "fi_connect needs a whole address, of the endpoint's own kind");
   }
-  const engine::Worker::Intrusion intrusion(worker());
+  const engine::ControlLock locked(worker().lock());
   if (state_ != State::kIdle || invitation_) return -FI_EOPBADSTATE;
   peer_address_ = *target;
   counterpart_ = {*target};
@@ -41,7 +41,7 @@ int Partnership::accept(const void* data, size_t size) {
   if (!invitation_) return -FI_EOPBADSTATE;
   const Notice answer = Notice::make(Notice::Type::kAccept, data, size, station_.address());
   {
-    const engine::Worker::Intrusion intrusion(worker());
+    const engine::ControlLock locked(worker().lock());
     // Dialling is how we would learn that the client has gone meanwhile.
     worker().reach(counterpart_);
     // Before the client hears, or its next request could overtake this event.
@@ -53,7 +53,7 @@ int Partnership::accept(const void* data, size_t size) {
 }
 
 int Partnership::shut_down() {
-  const engine::Worker::Intrusion intrusion(worker());
+  const engine::ControlLock locked(worker().lock());
   if (state_ == State::kIdle) return -FI_ENOTCONN;
   const bool was_connected = std::exchange(state_, State::kOver) == State::kConnected;
   worker().leave(link::CloseCause::kClosed, station_.closing_deadline());
@@ -63,7 +63,7 @@ int Partnership::shut_down() {
 }
 
 int Partnership::get_peer(void* address, size_t* size) {
-  const engine::Worker::Intrusion intrusion(worker());
+  const engine::ControlLock locked(worker().lock());
   return peer_address_.complete() ? report_address(peer_address_, address, size) : -FI_ENOTCONN;
 }
 

@@ -10,7 +10,7 @@ Reception::Reception(Fabric& fabric, const fi_info& info)
 
 void Invitation::answer(const Notice& notice) const {
   engine::Worker& worker = reception->station.worker(0);
-  const engine::Worker::Intrusion intrusion(worker);
+  const engine::ControlLock locked(worker.lock());
   worker.send_notice(client, bytes_of(notice));
 }
 
@@ -47,7 +47,7 @@ PassiveEndpoint::~PassiveEndpoint() {
   if (!listening_) return;
   guard([this] {
     engine::Worker& worker = reception_->station.worker(0);
-    const engine::Worker::Intrusion intrusion(worker);
+    const engine::ControlLock locked(worker.lock());
     worker.listener = nullptr;
     for (const ConnectionRequest& request : requests_) {
       worker.send_notice(request.client, bytes_of(Notice::make(Notice::Type::kReject, nullptr, 0)));

@@ -35,7 +35,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
     : Object(FI_CLASS_DOMAIN, context),
       fabric_(fabric),
       link_options_{.settings = read_settings()},
-      drain_at_exit_(helper_, link_options_.settings.linger) {
+      drain_at_exit_(progress_thread_, link_options_.settings.linger) {
   ops = &ops_;
   mr = &registration_calls;
   check_info(info, api_version());

@@ -39,7 +39,7 @@ class Domain final : public Object<Domain, fid_domain> {
 
   engine::RegionTable& regions() { return regions_; }
   WorkerList& workers() { return workers_; }
-  engine::Helper& helper() { return helper_; }
+  engine::ProgressThread& progress_thread() { return progress_thread_; }
 
  private:
   void place_on_interface(const fi_info& info);
@@ -65,7 +65,7 @@ class Domain final : public Object<Domain, fid_domain> {
   bool reports_registrations_ = false;
   engine::RegionTable regions_;
   WorkerList workers_;
-  engine::Helper helper_;
+  engine::ProgressThread progress_thread_;
   engine::DrainAtExit drain_at_exit_;
 };
 

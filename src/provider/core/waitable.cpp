@@ -45,7 +45,7 @@ Waitable* Waitable::of(const struct fid* handle) {
 }
 
 Waitable::Waitable(fi_wait_obj kind, fid_wait* set, bool one_caller_at_a_time)
-    : gate_(one_caller_at_a_time), kind_(kind) {
+    : lock_(one_caller_at_a_time), kind_(kind) {
   if (kind == FI_WAIT_SET) {
     set_ = set == nullptr ? nullptr : WaitSet::from(&set->fid);
     if (set_ == nullptr) throw Error(FI_EINVAL, "FI_WAIT_SET needs one of Weft's wait sets");
@@ -72,7 +72,7 @@ int Waitable::control_waiting(int command, void* argument) const {
 }
 
 engine::CompletionStream& Waitable::attach(engine::Worker& worker) {
-  const engine::Gate::Intrusion intrusion(gate_);
+  const engine::ControlLock locked(lock_);
   std::erase_if(sources_, [](const auto& source) {
     return source->worker == nullptr && source->stream.empty();
   });
@@ -93,7 +93,7 @@ engine::CompletionStream& Waitable::attach(engine::Worker& worker) {
 }
 
 void Waitable::detach(engine::Worker& worker) {
-  const engine::Gate::Intrusion intrusion(gate_);
+  const engine::ControlLock locked(lock_);
   const auto found = std::find_if(sources_.begin(), sources_.end(),
                                   [&](const auto& source) { return source->worker == &worker; });
   if (found == sources_.end()) return;  // its attach ran out of memory
@@ -105,21 +105,21 @@ void Waitable::detach(engine::Worker& worker) {
 }
 
 bool Waitable::progress() {
-  const Reading reading(*this);
+  const std::lock_guard reading(lock_);
   bool moved = false;
   for (const auto& source : sources_) {
     if (source->worker == nullptr) continue;
-    const engine::Worker::Visit visit(*source->worker);
+    const engine::Worker::DataPathLock locked(*source->worker);
     moved |= source->worker->progress();
   }
   return moved;
 }
 
 bool Waitable::prepare_to_sleep() {
-  const Reading reading(*this);
+  const std::lock_guard reading(lock_);
   return std::all_of(sources_.begin(), sources_.end(), [](const auto& source) {
     if (source->worker == nullptr) return true;
-    const engine::Worker::Visit visit(*source->worker);
+    const engine::Worker::DataPathLock locked(*source->worker);
     source->worker->expect_sleepers();
     return source->worker->prepare_to_sleep();
   });

@@ -48,20 +48,6 @@ class Waitable {
     engine::CompletionStream stream;
   };
 
-  // Keeps the list of sources from changing.
-  class Reading {
-   public:
-    explicit Reading(Waitable& waitable) : gate_(waitable.gate_) {
-      static_cast<void>(gate_.enter());
-    }
-    Reading(const Reading&) = delete;
-    Reading& operator=(const Reading&) = delete;
-    ~Reading() { gate_.leave(); }
-
-   private:
-    engine::Gate& gate_;
-  };
-
   // Throws Error for a wait object that is not offered.
   Waitable(fi_wait_obj kind, fid_wait* set, bool one_caller_at_a_time);
   ~Waitable();
@@ -82,9 +68,9 @@ class Waitable {
   }
 
   std::vector<std::unique_ptr<Source>> sources_;
+  engine::BiasedLock lock_;  // guards that list
 
  private:
-  engine::Gate gate_;
   fi_wait_obj kind_;
   WaitSet* set_ = nullptr;
   std::unique_ptr<Sleeper> own_sleeper_;

@@ -41,7 +41,7 @@ class WorkerList {
   void tell_each(Change change) {
     const std::lock_guard lock(mutex_);
     for (engine::Worker* worker : workers_) {
-      const engine::Worker::Intrusion intrusion(*worker);
+      const engine::ControlLock locked(worker->lock());
       change(*worker);
     }
   }

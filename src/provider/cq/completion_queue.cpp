@@ -78,7 +78,7 @@ CompletionQueue::~CompletionQueue() {
 
 template <class Take>
 void CompletionQueue::visit_streams(Take take) {
-  const Reading reading(*this);
+  const std::lock_guard reading(lock_);
   const size_t count = sources_.size();
   for (size_t visited = 0; visited < count; ++visited) {
     if (first_source_ >= count) first_source_ = 0;
@@ -86,7 +86,7 @@ void CompletionQueue::visit_streams(Take take) {
     if (source.worker == nullptr) [[unlikely]] {
       if (take(source)) return;
     } else {
-      const engine::Worker::Visit visit(*source.worker);
+      const engine::Worker::DataPathLock locked(*source.worker);
       if (take(source)) return;
     }
     ++first_source_;
@@ -221,7 +221,7 @@ int CompletionQueue::signal() {
 const char* CompletionQueue::error_text(fid_cq* handle, int code, const void* data, char* text,
                                         size_t size) {
   auto& self = static_cast<CompletionQueue&>(*handle);
-  const Reading reading(self);
+  const std::lock_guard reading(self.lock_);
   const bool has_text = !is_routine(code) || data == self.last_error_.data();
   return describe_error(code, has_text ? data : nullptr, text, size);
 }

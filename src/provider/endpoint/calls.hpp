@@ -92,7 +92,7 @@ ssize_t transmit(fid_ep* handle, engine::Request& request, uint64_t kind, FlagSo
     }
     int status = 0;
     {
-      const engine::Worker::Visit visit(*side.worker);
+      const engine::Worker::DataPathLock locked(*side.worker);
       status = start(*side.worker);
     }
     if (status == -FI_EAGAIN) [[unlikely]]

@@ -120,7 +120,7 @@ Endpoint::Endpoint(Endpoint& original)
 Endpoint::~Endpoint() {
   if (original_) return;
   guard([this] {
-    const engine::Worker::Intrusion intrusion(worker());
+    const engine::ControlLock locked(worker().lock());
     // This reports only what it loses, and so comes while the queue is still bound.
     if (parent_ && directions_ == FI_SEND) worker().abandon(FI_SEND, station_->closing_deadline());
     const uint64_t sides = whole_sides(directions_);
@@ -143,7 +143,7 @@ Endpoint::~Endpoint() {
 int Endpoint::drain_and_report() {
   partnership_.reset();
   {
-    const engine::Worker::Intrusion intrusion(worker());
+    const engine::ControlLock locked(worker().lock());
     worker().leave(link::CloseCause::kClosed, station_->closing_deadline());
     if (!worker().losses().loss_at_close()) return 0;
   }
@@ -152,7 +152,7 @@ int Endpoint::drain_and_report() {
     Reporter reporter;
     reporter.bind(FI_SEND, &binding.queue->attach(worker()));
     {
-      const engine::Worker::Intrusion intrusion(worker());
+      const engine::ControlLock locked(worker().lock());
       reporter.fail({.flags = FI_SEND | FI_MSG}, *worker().losses().loss_at_close());
     }
     binding.queue->detach(worker());
@@ -215,7 +215,7 @@ void Endpoint::attach(Binding& binding) {
   if (binding.attached) return;
   engine::CompletionStream& stream = binding.target().attach(worker());
   binding.attached = true;
-  const engine::Worker::Intrusion intrusion(worker());
+  const engine::ControlLock locked(worker().lock());
   if (binding.queue) {
     worker().reporter().bind(binding.directions, &stream);
   } else {
@@ -239,7 +239,7 @@ int Endpoint::enable() {
   }
   for (Binding& binding : bindings_) attach(binding);
   {
-    const engine::Worker::Intrusion intrusion(worker());
+    const engine::ControlLock locked(worker().lock());
     worker().allow_peer_to_peer(station_->device_policy.effective_peer_to_peer() !=
                                 FI_HMEM_P2P_DISABLED);
     if ((directions_ & FI_RECV) != 0) {
@@ -301,7 +301,7 @@ int Endpoint::make_alias(const struct fi_alias* alias) {
 ssize_t Endpoint::cancel(void* context) {
   if (!enabled_) return -FI_EOPBADSTATE;
   if (receive_.worker == nullptr) return 0;
-  const engine::Worker::Visit visit(*receive_.worker);
+  const engine::Worker::DataPathLock locked(*receive_.worker);
   receive_.worker->receives().cancel(context);
   return 0;
 }
@@ -315,7 +315,7 @@ int Endpoint::set_option(int level, int name, const void* value, size_t size) {
   const int status =
       provider::set_option(*station_, multi_receive_minimum_, level, name, value, size);
   if (status == 0 && receive_.worker != nullptr) {
-    const engine::Worker::Intrusion intrusion(*receive_.worker);
+    const engine::ControlLock locked(receive_.worker->lock());
     receive_.worker->receives().multi_receive_minimum = multi_receive_minimum_;
   }
   return status;

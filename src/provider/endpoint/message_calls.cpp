@@ -85,7 +85,7 @@ int check_receive_flags(uint64_t kind, uint64_t flags, size_t segment_count) {
       request.buffer = {message.msg_iov, message.iov_count};
     }
     const fi_addr_t source = endpoint.directed_receives() ? message.addr : FI_ADDR_UNSPEC;
-    const engine::Worker::Visit visit(*side.worker);
+    const engine::Worker::DataPathLock locked(*side.worker);
     return side.worker->receive(source, request, message.ignore);
   });
 }

@@ -66,7 +66,7 @@ Station::~Station() {
     engine::Worker& closing = worker(index);
     if (addresses_) addresses_->dismiss(closing);
     guard([&] {
-      const engine::Worker::Intrusion intrusion(closing);
+      const engine::ControlLock locked(closing.lock());
       closing.leave(link::CloseCause::kClosed, deadline);
       return 0;
     });
@@ -112,7 +112,7 @@ void Station::start() {
     starting->losses().caller_reports_losses = caller_reports_losses;
     domain_->workers().add(*starting);
     if (addresses_) addresses_->serve(*starting);
-    starting->start(domain_->helper());
+    starting->start(domain_->progress_thread());
   }
   running_ = true;
 }
