@@ -34,11 +34,10 @@ Worker::Worker(const Options& options, const RegionTable& regions)
       target_(commons_, directory_, regions),
       dispatcher_(commons_, inbox_, target_, losses_,
                   [this](Peer& peer, ConstBytes body) { on_notice(peer, body); }),
-      connector_(commons_, links_, losses_,
+      connector_(commons_, links_, losses_, options.type == FI_EP_RDM,
                  [this](Peer& peer, link::CloseCause cause, const Failure& failure) {
                    return on_loss(peer, cause, failure);
                  }) {
-  connector_.resumes = options.type == FI_EP_RDM;
   poller_.add(alarm_.fd(), &alarm_);
   if (options.type != FI_EP_DGRAM) {
     name_ = options.open_links(*this, options.links, links_);
@@ -51,11 +50,11 @@ Worker::Worker(const Options& options, const RegionTable& regions)
 Worker::~Worker() {
   if (progress_thread_ != nullptr) progress_thread_->remove(*this);
   // Closing has done this already, unless it ran out of memory.
-  commons_.reporter = {};
+  commons_.begin_closing();
   directory_.for_each([](Peer& peer) {
     peer.drop_channel();
     peer.abort_exchanges({});
-    peer.reconnect.reset();
+    peer.end_reconnect();
   });
 }
 
@@ -67,28 +66,28 @@ void Worker::start(ProgressThread& thread) {
   {
     const ControlLock locked(lock_);
     progress_thread_ = &thread;
-    watchdog_.feed(commons_.now());
+    watchdog_.feed(commons_.refresh_time());
     observer_.start(name_);
   }
   thread.add(*this, wait_fd(), watchdog_.fd());
 }
 
 int Worker::send_slowly(Peer* peer, fi_addr_t address, const Request& request) {
-  if (datagrams_ && peer != nullptr && !commons_.leaving) return datagrams_->send(*peer, request);
+  if (datagrams_ && peer != nullptr && !commons_.closing()) return datagrams_->send(*peer, request);
   const int refusal = admit(peer, address, request.flags);
   if (refusal == 0) queue_send(*peer, request);
   return refusal;
 }
 
 int Worker::admit(Peer* peer, fi_addr_t address, uint64_t flags) {
-  if (listener != nullptr && (peer == nullptr || commons_.leaving)) return -FI_ENOTCONN;
-  if (commons_.leaving) return -FI_EOPBADSTATE;
+  if (listener_ != nullptr && (peer == nullptr || commons_.closing())) return -FI_ENOTCONN;
+  if (commons_.closing()) return -FI_EOPBADSTATE;
   if (peer == nullptr) {
     log::warn("{:#x} is not in the endpoint's address vector", address);
     return -FI_EINVAL;
   }
   const bool over_budget = (flags & FI_INJECT) != 0 && !Operation::has_room_for_copy(*peer);
-  if (over_budget) commons_.copies.start_holding_back(commons_.recently);
+  if (over_budget) commons_.copies().start_holding_back(commons_.recently());
   if (over_budget || !Operation::has_room(*peer)) {
     progress();
     return -FI_EAGAIN;
@@ -104,7 +103,7 @@ int Worker::access_slowly(Peer* peer, fi_addr_t address, const AccessRequest& re
 }
 
 int Worker::receive_slowly(fi_addr_t source, const Request& request, uint64_t ignore) {
-  if (commons_.leaving) return -FI_EOPBADSTATE;
+  if (commons_.closing()) return -FI_EOPBADSTATE;
   if ((request.flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM) {
     if (inbox_.take_claimed(request)) return 0;
     log::warn("FI_CLAIM: no message was claimed with context {}", request.context);
@@ -122,7 +121,7 @@ int Worker::receive_slowly(fi_addr_t source, const Request& request, uint64_t ig
     return 0;
   }
   // Trying to connect either finds a successor, or ends this receive with the reason.
-  if (peer != nullptr && peer->died) connector_.reach(*peer);
+  if (peer != nullptr && peer->died()) connector_.reach(*peer);
   inbox_.post(request, peer, ignore);
   return 0;
 }
@@ -143,12 +142,12 @@ void Worker::disconnect(const wire::Name& peer) {
 }
 
 void Worker::on_notice(Peer& peer, ConstBytes body) {
-  if (listener == nullptr) wire::violation("a connection request, and nothing listens here");
-  listener->on_notice(peer.name(), body);
+  if (listener_ == nullptr) wire::violation("a connection request, and nothing listens here");
+  listener_->on_notice(peer.name(), body);
 }
 
 bool Worker::run_timers() {
-  const Time now = commons_.recently = commons_.now();
+  const Time now = commons_.refresh_time();
   const Duration elapsed = std::max<Duration>(now - std::exchange(last_tend_, now), 1ns);
   const int64_t wanted = polls_per_tend_ * kTendInterval / elapsed;
   polls_per_tend_ = static_cast<int>(
@@ -160,7 +159,7 @@ bool Worker::run_timers() {
   const bool moved = poller_.dispatch();
   for (const auto& link : links_) link->run_timers(now);
   connector_.run_timers(now);
-  commons_.copies.run_timers(now);
+  commons_.copies().run_timers(now);
   inbox_.unexpected().run_timers(now);
   if (trim_timer_.expired(now, memory_in_use())) {
     inbox_.unexpected().shrink();
@@ -171,7 +170,7 @@ bool Worker::run_timers() {
 }
 
 size_t Worker::memory_in_use() {
-  return commons_.recycler.allocated() + commons_.copies.used() + inbox_.unexpected().charged();
+  return commons_.recycler().allocated() + commons_.copies().used() + inbox_.unexpected().charged();
 }
 
 // An exception ends only the connection to this peer.
@@ -186,7 +185,7 @@ void Worker::guarded(Peer& peer, Step step) {
 
 void Worker::pump_backlog() {
   List<Peer, Backlogged> due;
-  due.splice(commons_.backlog);
+  due.splice(commons_.backlog());
   while (Peer* peer = due.pop_front()) guarded(*peer, [&] { peer->pump(); });
 }
 
@@ -194,8 +193,8 @@ Time Worker::next_deadline() {
   holding_ = false;
   polls_until_tend_ = polls_per_tend_ = 1;
   const Time now = commons_.now();
-  if (!commons_.backlog.empty()) return now;
-  Time deadline = std::min({connector_.next_deadline(), commons_.copies.next_deadline(),
+  if (!commons_.backlog().empty()) return now;
+  Time deadline = std::min({connector_.next_deadline(), commons_.copies().next_deadline(),
                             inbox_.unexpected().next_deadline(), close_deadline_,
                             trim_timer_.next_deadline(now, memory_in_use())});
   for (const auto& link : links_) deadline = std::min(deadline, link->prepare_to_sleep(now));
@@ -229,7 +228,7 @@ bool Worker::try_close_at_exit(Time deadline) {
 }
 
 void Worker::on_caller_back() {
-  commons_.recently = commons_.now();
+  commons_.refresh_time();
   polls_until_tend_ = polls_per_tend_ = 1;
   if (taken_over_.exchange(false)) {
     watchdog_.feed(commons_.now());
@@ -252,11 +251,11 @@ std::optional<wire::SessionState> Worker::on_connect_request(link::Link& link,
                                                              const wire::Name& name,
                                                              const wire::SessionState& state) {
   if (name == name_ || name.reserved != 0 || name.context >= kMaxContexts) return std::nullopt;
-  if (listener != nullptr && listener->admits(name) == Listener::Admission::kNotYet)
+  if (listener_ != nullptr && listener_->admits(name) == Listener::Admission::kNotYet)
     return std::nullopt;
   Peer& peer = directory_.find(name);
   // While leaving, only a peer that we are trying to reach ourselves is worth a connection.
-  if (commons_.leaving && peer.state() == Peer::State::kClosed) return std::nullopt;
+  if (commons_.closing() && peer.state() == Peer::State::kClosed) return std::nullopt;
   return connector_.on_connect_request(name_, peer, link, channel, state);
 }
 
@@ -267,7 +266,7 @@ void Worker::on_connected(link::Channel& channel, const wire::SessionState& stat
 }
 
 void Worker::on_connect_abandoned(const wire::Name& name) {
-  if (listener != nullptr || name.context >= kMaxContexts) return;
+  if (listener_ != nullptr || name.context >= kMaxContexts) return;
   losses_.report_inbound(directory_.find(name));
 }
 
@@ -277,8 +276,8 @@ void Worker::on_stalled(link::Channel& channel, std::string_view trouble) {
 
 void Worker::on_writable(link::Channel& channel) {
   Peer& peer = peer_of(channel);
-  if (listener != nullptr && !commons_.leaving &&
-      listener->admits(peer.name()) != Listener::Admission::kYes) [[unlikely]] {
+  if (listener_ != nullptr && !commons_.closing() &&
+      listener_->admits(peer.name()) != Listener::Admission::kYes) [[unlikely]] {
     return connector_.hang_up(peer, {link::CloseCause::kRefused, "it is not this endpoint's peer"});
   }
   guarded(peer, [&] { peer.pump(); });
@@ -308,13 +307,13 @@ void Worker::on_exception(Peer& peer) {
 }
 
 void Worker::on_closed(link::Channel& channel, const link::CloseInfo& ending) {
-  peer_of(channel).traffic.retransmitted_bytes += channel.stats().retransmitted_bytes;
+  peer_of(channel).traffic().retransmitted_bytes += channel.stats().retransmitted_bytes;
   connector_.on_closed(peer_of(channel), ending);
 }
 
 bool Worker::on_loss(Peer& peer, link::CloseCause cause, const Failure& failure) {
-  if (listener != nullptr) listener->on_loss(peer.name(), failure);
-  if (cause == link::CloseCause::kClosed || commons_.leaving) {
+  if (listener_ != nullptr) listener_->on_loss(peer.name(), failure);
+  if (cause == link::CloseCause::kClosed || commons_.closing()) {
     log::info("{}", failure.text);
     return false;
   }
@@ -323,9 +322,7 @@ bool Worker::on_loss(Peer& peer, link::CloseCause cause, const Failure& failure)
   if (cause == link::CloseCause::kReset) return false;
   // A context that does not exist says nothing of the others, and they may still have messages.
   if (cause == link::CloseCause::kRefused && peer.name().context != 0) return false;
-  if (peer.origin().open_contexts != 0) return false;
-  peer.origin().died = true;
-  return receives().fail_directed_at(peer.origin(), failure);
+  return peer.origin().try_mark_dead() && receives().fail_directed_at(peer.origin(), failure);
 }
 
 void Worker::keep_inbound_entries() {
@@ -369,14 +366,13 @@ void Worker::abandon(uint64_t direction, Time deadline) {
 }
 
 void Worker::leave(link::CloseCause cause, Time deadline) {
-  if (commons_.leaving) return;
+  if (commons_.closing()) return;
   start_leaving(cause, deadline);
   progress_until(kNever, [this] { return has_left(); });
 }
 
 void Worker::start_leaving(link::CloseCause cause, Time deadline) {
-  commons_.leaving = true;
-  commons_.reporter = {};
+  commons_.begin_closing();
   close_cause_ = cause;
   close_deadline_ = deadline;
   receives().drop_all();

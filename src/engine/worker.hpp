@@ -71,12 +71,12 @@ class Worker final : private link::Host, private ProgressThread::Client {
   void drop_link(std::string_view name);        // only before the start
   void start(ProgressThread& thread);
 
-  Reporter& reporter() { return commons_.reporter; }
+  Reporter& reporter() { return commons_.router(); }
   Directory& directory() { return directory_; }
   Receives& receives() { return inbox_.receives(); }
   Target& target() { return target_; }
   LossReporter& losses() { return losses_; }
-  void allow_peer_to_peer(bool allowed) { commons_.peer_to_peer = allowed; }
+  void allow_peer_to_peer(bool allowed) { commons_.allow_peer_to_peer(allowed); }
 
   // These return 0 or a negative libfabric error. -FI_EAGAIN leaves no trace.
   int send(fi_addr_t address, const Request& request) {
@@ -93,8 +93,9 @@ class Worker final : private link::Host, private ProgressThread::Client {
   }
   int receive(fi_addr_t address, const Request& request, uint64_t ignore) {
     Peer* source = address == FI_ADDR_UNSPEC ? nullptr : directory_.find(address);
-    const bool ordinary = (request.flags & (FI_PEEK | FI_CLAIM)) == 0 && !commons_.leaving &&
-                          (source == nullptr ? address == FI_ADDR_UNSPEC : !source->origin().died);
+    const bool ordinary =
+        (request.flags & (FI_PEEK | FI_CLAIM)) == 0 && !commons_.closing() &&
+        (source == nullptr ? address == FI_ADDR_UNSPEC : !source->origin().died());
     if (!ordinary) [[unlikely]]
       return receive_slowly(address, request, ignore);
     inbox_.post(request, source == nullptr ? nullptr : &source->origin(), ignore);
@@ -105,7 +106,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
   void reach(const wire::Name& peer);
   void send_notice(const wire::Name& peer, ConstBytes body);
   void disconnect(const wire::Name& peer);
-  Listener* listener = nullptr;
+  void set_listener(Listener* listener) { listener_ = listener; }
 
   // Moves what can be moved without waiting. Returns whether anything did.
   bool progress() {
@@ -120,7 +121,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
       }
     }
     if (moved) polls_until_tend_ -= kWeightOfBusyPoll;
-    if (commons_.backlog.empty()) [[likely]]
+    if (commons_.backlog().empty()) [[likely]]
       return moved;
     pump_backlog();
     return true;
@@ -137,7 +138,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
 
   // A caller is about to sleep on wait_fd. Another thread's poll would undo the preparation, so
   // from now on the helper takes over sooner when polls stop.
-  void expect_sleepers() { watchdog_.always_hurried = !lock_.biased(); }
+  void expect_sleepers() { watchdog_.always_hurry(!lock_.biased()); }
 
   // For a scalable context whose receive side is not enabled: what would be reported there waits.
   void keep_inbound_entries();
@@ -200,7 +201,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
   Directory directory_;
   Inbox inbox_;
   Target target_;
-  LossReporter losses_{commons_, inbox_.receives()};
+  LossReporter losses_{commons_, std::bind_front(&Receives::report_loss, &inbox_.receives())};
   Dispatcher dispatcher_;
   Poller poller_;
   TimerFd alarm_;
@@ -215,6 +216,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
   Time close_deadline_ = kNever;  // of the step of leaving that is under way
   bool channels_closed_ = false;
 
+  Listener* listener_ = nullptr;
   bool holding_ = false;
   int polls_until_tend_ = 1;
   int polls_per_tend_ = 1;

@@ -14,9 +14,9 @@ using Frame = std::vector<std::byte>;
 class BareEngine : protected link::Channel {
  public:
   explicit BareEngine(Settings settings = Settings::defaults()) : commons(std::move(settings)) {
-    commons.reporter.bind(Reporter::kOutbound | Reporter::kInbound, &completions);
+    commons.router().bind(Reporter::kOutbound | Reporter::kInbound, &completions);
     peer.use_channel(this, &kTraits);
-    peer.session.begin(1, 1);
+    peer.session().begin(1, 1);
     peer.open();
     peer.pump();
   }
@@ -76,7 +76,7 @@ class BareEngine : protected link::Channel {
   Directory directory{commons};
   Inbox inbox{commons, directory, [](Peer&) { throw; }};
   Target target{commons, directory, regions};
-  LossReporter losses{commons, inbox.receives()};
+  LossReporter losses{commons, std::bind_front(&Receives::report_loss, &inbox.receives())};
   Dispatcher dispatcher{commons, inbox, target, losses, [](Peer&, ConstBytes) {}};
   Peer& peer = directory.find(wire::Name{});
 

@@ -8,17 +8,17 @@ Operation::Operation(Peer& peer, const Request& request)
       data_(request.data),
       payload_(request.buffer),
       context_(request.context) {
-  ++peer.waiting_operations;
+  peer.flow().on_accepted();
 }
 
 Operation::~Operation() {
   if (ended_ != nullptr) *ended_ = true;
-  MemoryBudget& copies = commons().copies;
+  MemoryBudget& copies = commons().copies();
   copies.refund(charged_);
   if (!copies.exceeded()) copies.stop_holding_back();
-  --(running_ ? peer().running_operations : peer().waiting_operations);
+  peer().flow().on_ended(running_);
   // A fence may be waiting for this one, or anything for an offered write.
-  if (peer().waiting_operations != 0) peer().pump_at_next_poll();
+  if (peer().flow().waiting() != 0) peer().pump_at_next_poll();
 }
 
 void Operation::start() {
@@ -39,7 +39,7 @@ void Operation::start() {
   ended_ = nullptr;
   if (!owns_payload()) return;
   charged_ = static_cast<uint32_t>(footprint() + payload_.size());
-  commons().copies.charge(charged_);
+  commons().copies().charge(charged_);
   if (sent_ < payload_.size() && !payload_is_copy()) {
     memory::gather(payload_.segments(), 0, copy_.bytes());
     payload_ = Buffer(copy_.segments());
@@ -47,8 +47,8 @@ void Operation::start() {
 }
 
 Bytes Operation::begin(size_t head, size_t payload) {
-  const bool fenced = (flags_ & FI_FENCE) != 0 && !commons().leaving;
-  if (fenced && peer().running_operations != 0) return {};
+  const bool fenced = (flags_ & FI_FENCE) != 0 && !commons().closing();
+  if (fenced && peer().flow().running() != 0) return {};
   const Bytes room = peer().reserve(head, payload);
   if (!room.empty()) set_running();
   return room;
@@ -56,8 +56,7 @@ Bytes Operation::begin(size_t head, size_t payload) {
 
 void Operation::set_running() {
   running_ = true;
-  --peer().waiting_operations;
-  ++peer().running_operations;
+  peer().flow().on_begun();
 }
 
 void Operation::commit_with_payload(Bytes room, size_t head) {
@@ -70,8 +69,9 @@ void Operation::commit_with_payload(Bytes room, size_t head) {
 }
 
 void Operation::succeed() {
-  if ((flags_ & (FI_RMA | FI_READ)) != (FI_RMA | FI_READ)) peer().traffic.sent.add(payload_.size());
-  if (!disowned_) commons().reporter.succeed(completion(), (flags_ & FI_COMPLETION) != 0);
+  if ((flags_ & (FI_RMA | FI_READ)) != (FI_RMA | FI_READ))
+    peer().traffic().sent.add(payload_.size());
+  if (!disowned_) commons().router().succeed(completion(), (flags_ & FI_COMPLETION) != 0);
   destroy();
 }
 

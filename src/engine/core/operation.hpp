@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/core/transfer.hpp"
+#include "engine/core/peer.hpp"
 #include "engine/limits.hpp"
 
 namespace weft::engine {
@@ -32,16 +32,15 @@ class Operation : public Exchange {
 
   // False if the caller must try again later. One peer's backlog never holds up another's.
   static bool has_room(const Peer& peer) {
-    return peer.waiting_operations < kTransmitQueue &&
-           peer.waiting_operations + peer.running_operations <
-               peer.commons().settings.peer_send_limit;
+    return peer.flow().waiting() < kTransmitQueue && peer.flow().waiting() + peer.flow().running() <
+                                                         peer.commons().settings().peer_send_limit;
   }
 
   // The same for one whose payload would be copied. Each peer may always have a few.
   static bool has_room_for_copy(const Peer& peer) {
     constexpr uint32_t kAlwaysAllowed = 64;
-    return !peer.commons().copies.exceeded() ||
-           peer.waiting_operations + peer.running_operations < kAlwaysAllowed;
+    return !peer.commons().copies().exceeded() ||
+           peer.flow().waiting() + peer.flow().running() < kAlwaysAllowed;
   }
 
   // Queues the operation. It may end within the call.

@@ -1,39 +1,17 @@
 #include "engine/core/peer.hpp"
 
-#include <algorithm>
-
-#include "engine/core/reconnect.hpp"
-#include "engine/core/transfer.hpp"
-
 namespace weft::engine {
-namespace {
-
-// A long transfer gives way to other peers, and to the caller, after this much.
-constexpr uint32_t kTurn = 1 * kMiB;
-
-// A frame with less payload than this is not worth its header.
-constexpr size_t kLeastPayload = 256;
-
-}  // namespace
 
 Peer::Peer(Commons& commons, const wire::Name& name, Peer* origin)
     : commons_(commons), origin_(origin), name_(name) {
-  commons_.unused.push_back(*this);
-}
-
-Peer::~Peer() {
-  commons_.departed.add(traffic);
+  commons_.unused().push_back(*this);
 }
 
 void Peer::set_state(State state) {
-  if (connected()) --origin().open_contexts;
+  if (connected()) --origin().open_contexts_;
   state_ = state;
-  if (connected()) ++origin().open_contexts;
+  if (connected()) ++origin().open_contexts_;
   self_ = PeerRef(state == State::kClosed ? nullptr : this);
-}
-
-void Peer::start_dialling() {
-  set_state(State::kDialling);
 }
 
 void Peer::use_channel(link::Channel* channel, const link::LinkTraits* traits) {
@@ -42,18 +20,34 @@ void Peer::use_channel(link::Channel* channel, const link::LinkTraits* traits) {
   if (channel != nullptr) channel->owner = this;
 }
 
-void Peer::open() {
+void Peer::open(uint32_t rank) {
   set_state(State::kReplaying);
-  origin().died = closed = false;
-  traffic.link = traits_->name;
-  reconnect.reset();
+  origin().died_ = closed_ = false;
+  traffic_.link = traits_->name;
+  rank_ = rank;
+  end_reconnect();
+}
+
+Reconnect& Peer::begin_reconnect(ReconnectTimers& timers) {
+  if (!reconnect_) reconnect_ = std::make_unique<Reconnect>(*this, timers, commons_.environment());
+  return *reconnect_;
+}
+
+void Peer::end_reconnect() {
+  reconnect_.reset();
+  retain(false);
+}
+
+bool Peer::try_mark_dead() {
+  if (open_contexts_ == 0) died_ = true;
+  return open_contexts_ == 0;
 }
 
 void Peer::drop_channel() {
   if (connected()) ++generation_;
   set_state(State::kClosed);
   channel_ = nullptr;
-  unmatched_offers = 0;
+  flow_.on_channel_ended();
   ListNode<Backlogged>::unlink();
 }
 
@@ -67,9 +61,9 @@ bool Peer::abort_exchanges(const Failure& failure) {
 }
 
 void Peer::give_up_session() {
-  session.give_up();
+  session_.give_up();
   controls_ = {};
-  allowed = throttle_ = wire::Throttle::kAnything;
+  allowed_ = throttle_ = wire::Throttle::kAnything;
   throttle_due_ = false;
   ListNode<Throttled>::unlink();
 }
@@ -78,10 +72,15 @@ void Peer::attach(Exchange& exchange) {
   exchanges_.push_back(exchange);
 }
 
+void Peer::begin_inflow(Exchange& transfer, ConstBytes first) {
+  inflow_ = &transfer;
+  transfer.on_data(0, first);
+}
+
 bool Peer::undelivered() const {
   if (connected() && (state_ != State::kOpen || !controls_.empty() || !channel_->drained()))
     return true;
-  if (state_ == State::kDialling && (reconnect->resuming || reconnect->for_notice)) return true;
+  if (state_ == State::kDialling && (reconnect_->resuming || reconnect_->for_notice)) return true;
   for (const Exchange& exchange : exchanges_) {
     if (exchange.outlives_close()) return true;
   }
@@ -121,122 +120,6 @@ void Peer::take_leave() {
 
 Failure Peer::closed_failure() const {
   return {FI_ECONNRESET, ErrorText::format("peer {}: it closed its endpoint", name_)};
-}
-
-void Peer::send_control(const wire::ControlFrame& frame) {
-  if (!session.live()) return;
-  if (state_ == State::kOpen && controls_.empty() && write_control(frame)) return push();
-  controls_.push_back(frame);
-}
-
-void Peer::send_throttle(wire::Throttle level) noexcept {
-  throttle_ = level;
-  throttle_due_ = true;
-  pump_at_next_poll();
-}
-
-void Peer::send_operation(Exchange& exchange) {
-  const bool first = operations_.empty();
-  operations_.push_back(exchange);
-  if (first) pump();
-}
-
-void Peer::send_bulk(Exchange& exchange) {
-  if (List<Exchange, Queued>::holds(exchange)) return pump_at_next_poll();
-  const bool first = bulk_.empty();
-  bulk_.push_back(exchange);
-  if (first) pump();
-}
-
-void Peer::send_bulk_at_next_poll(Exchange& exchange) {
-  bulk_.push_back(exchange);
-  pump_at_next_poll();
-}
-
-void Peer::pump() {
-  if (!connected()) return;
-  turn_left_ = kTurn;
-  if ((state_ == State::kOpen || write_preamble()) && write_controls()) {
-    bulk_first_ = !bulk_first_;
-    pump(bulk_first_ ? bulk_ : operations_);
-    pump(bulk_first_ ? operations_ : bulk_);
-  }
-  push();
-}
-
-// What a new channel carries before anything else. These two return true once all is out.
-bool Peer::write_preamble() {
-  if (!session.replay(*channel_)) return false;
-  if (session.owes_loss_notice && !write_control({{wire::Opcode::kLost}})) return false;
-  session.owes_loss_notice = false;
-  state_ = State::kOpen;
-  return true;
-}
-
-bool Peer::write_controls() {
-  if (throttle_due_) {
-    const auto level = static_cast<uint64_t>(throttle_);
-    if (!write_control({.header = {wire::Opcode::kThrottle}, .value = level})) return false;
-    throttle_due_ = false;
-  }
-  while (!controls_.empty() && write_control(controls_.front())) {
-    controls_.pop_front();
-    if (controls_.empty()) controls_ = {};  // a backlog is rare, and its room would stay for ever
-  }
-  return controls_.empty();
-}
-
-void Peer::pump(List<Exchange, Queued>& queue) {
-  while (!queue.empty() && queue.front().transmit()) queue.pop_front()->on_transmitted();
-}
-
-void Peer::pump_at_next_poll() {
-  if (!List<Peer, Backlogged>::holds(*this)) commons_.backlog.push_back(*this);
-}
-
-bool Peer::write_control(wire::ControlFrame frame) {
-  const Bytes room = channel_->reserve(sizeof frame, sizeof frame);
-  if (room.empty()) return false;
-  frame.header = next_header(frame.header.opcode);
-  store(room.data(), frame);
-  commit(sizeof frame);
-  return true;
-}
-
-size_t Peer::take_turn(size_t wanted) {
-  if (turn_left_ == 0) {
-    pump_at_next_poll();
-    return 0;
-  }
-  const size_t size = std::min<size_t>(wanted, kTurn);
-  turn_left_ -= static_cast<uint32_t>(std::min<size_t>(turn_left_, size));
-  return size;
-}
-
-Bytes Peer::reserve(size_t head, size_t payload) {
-  if (turn_left_ == 0) {
-    pump_at_next_poll();
-    return {};
-  }
-  const Bytes room = channel_->reserve(head + std::min(payload, kLeastPayload), head + payload);
-  turn_left_ -= static_cast<uint32_t>(std::min<size_t>(turn_left_, room.size()));
-  return room;
-}
-
-bool Peer::write_payload(Exchange& sender, wire::Token token, memory::Segments source,
-                         size_t& offset, size_t end, uint8_t flags) {
-  while (offset < end) {
-    const Bytes room = reserve(sizeof(wire::DataFrame), end - offset);
-    if (room.empty()) return false;
-    // First what may fail, so that no sequence number is lost.
-    const Bytes payload = room.subspan(sizeof(wire::DataFrame));
-    sender.staging.gather(source, offset, payload, end);
-    const wire::Opcode opcode = token == 0 ? wire::Opcode::kMore : wire::Opcode::kData;
-    store(room.data(), wire::DataFrame::make(next_header(opcode, flags), token, offset));
-    commit(room.size());
-    offset += payload.size();
-  }
-  return true;
 }
 
 }  // namespace weft::engine

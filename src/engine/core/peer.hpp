@@ -9,10 +9,12 @@
 
 #include <memory>
 #include <new>
-#include <string>
 #include <utility>
 
+#include "engine/core/flow_control.hpp"
+#include "engine/core/reconnect.hpp"
 #include "engine/core/session.hpp"
+#include "engine/core/traffic.hpp"
 #include "engine/core/tsan_hints.hpp"
 #include "engine/core/worker_state.hpp"
 #include "link/link.hpp"
@@ -23,8 +25,6 @@ namespace weft::engine {
 // Tags of the lists that an exchange can stand in.
 struct Attached;
 struct Queued;
-
-struct Reconnect;
 
 // Keeps a peer from being freed. May be null.
 class PeerRef {
@@ -52,7 +52,6 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
 
   // `origin` is the peer of the same endpoint's context 0, or null for that one itself.
   Peer(Commons& commons, const wire::Name& name, Peer* origin);
-  ~Peer();
 
   Commons& commons() const { return commons_; }
   const wire::Name& name() const { return name_; }
@@ -61,15 +60,52 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   link::Channel* channel() const { return channel_; }
   const link::LinkTraits& traits() const { return *traits_; }
   bool referenced() const { return references_ != 0; }
+  uint32_t rank() const { return rank_; }  // from its last handshake
+
+  Session& session() { return session_; }
+  const Session& session() const { return session_; }
+  FlowControl& flow() { return flow_; }
+  const FlowControl& flow() const { return flow_; }
+  Traffic& traffic() { return traffic_; }
+  const Traffic& traffic() const { return traffic_; }
 
   // The sender of this peer's messages, as receives and completions name it.
   Peer& origin() { return origin_.get() != nullptr ? *origin_ : *this; }
 
-  void start_dialling();
+  void start_dialling() { set_state(State::kDialling); }
   void use_channel(link::Channel* channel, const link::LinkTraits* traits);
-  void open();
+  void open(uint32_t rank = wire::kNoRank);
   // The channel is gone. The session and the exchanges stay.
   void drop_channel();
+
+  // The connector's state between channels. Null while there is none.
+  Reconnect* reconnect() const { return reconnect_.get(); }
+  Reconnect& begin_reconnect(ReconnectTimers& timers);
+  void end_reconnect();
+  // Keeps the peer though nothing else refers to it, until end_reconnect at the latest.
+  void retain(bool retained) { retained_ = PeerRef(retained ? this : nullptr); }
+  bool has_loss_to_tell() const {
+    return session_.owes_loss_notice || reconnect_->lost_at != Time::min();
+  }
+
+  // Whether its last channel ended with a close or an exit.
+  bool closed() const { return closed_; }
+  void set_closed(bool closed) { closed_ = closed; }
+
+  // Of an origin: whether its endpoint was lost without a close. Marking fails while any of that
+  // endpoint's contexts is connected.
+  bool died() const { return died_; }
+  bool try_mark_dead();
+
+  // The address table's index for this peer. `look_up` runs only when `generation` has changed.
+  template <class LookUp>
+  fi_addr_t index(uint64_t generation, LookUp look_up) {
+    if (index_generation_ != generation) [[unlikely]] {
+      index_ = look_up();
+      index_generation_ = generation;
+    }
+    return index_;
+  }
 
   // Counts the channels that have ended. Windows and offers are good only within one.
   uint32_t generation() const { return generation_; }
@@ -83,9 +119,14 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   void attach(Exchange& exchange);
   const List<Exchange, Attached>& exchanges() const { return exchanges_; }
 
+  // The transfer that takes the next kMore frame, or null.
+  Exchange* inflow() const { return inflow_; }
+  // Makes `transfer` the inflow, and gives it the start of its payload.
+  void begin_inflow(Exchange& transfer, ConstBytes first);
+
   // Whether a new operation may write its frame without passing the queue.
   bool clear_to_send() const {
-    return state_ == State::kOpen && operations_.empty() && allowed == wire::Throttle::kAnything;
+    return state_ == State::kOpen && operations_.empty() && allowed_ == wire::Throttle::kAnything;
   }
 
   // The same for a payload that the peer has asked for.
@@ -111,18 +152,22 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
     send_control({{wire::Opcode::kReply}, token, 0, static_cast<uint64_t>(status)});
   }
   void decline(wire::Token offer) { send_control({{wire::Opcode::kCts}, offer}); }
-  void send_throttle(wire::Throttle level) noexcept;  // at the next poll
-  wire::Throttle throttle() const { return throttle_; }
   void send_operation(Exchange& exchange);
   void send_bulk(Exchange& exchange);  // unless it is queued already
   void send_bulk_at_next_poll(Exchange& exchange);
+
+  // What this side allows the peer to send, and what the peer allows this side.
+  wire::Throttle throttle() const { return throttle_; }
+  void send_throttle(wire::Throttle level) noexcept;  // at the next poll
+  wire::Throttle allowed() const { return allowed_; }
+  void on_throttle(uint64_t level);
 
   // Sends from the queues until they are empty, the channel is full or the peer has had its turn.
   void pump();
   void pump_at_next_poll();
 
   wire::FrameHeader next_header(wire::Opcode opcode, uint8_t flags = 0) {
-    return session.next_header(opcode, flags);
+    return session_.next_header(opcode, flags);
   }
 
   // How many of `wanted` bytes may be moved in this turn. After 0, the next poll gives another.
@@ -147,7 +192,7 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   }
 
   void push() {
-    if (!commons_.in_link) channel_->push();
+    if (!commons_.in_link()) channel_->push();
   }
 
   // For a call that may no longer fail.
@@ -159,26 +204,9 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
     }
   }
 
-  wire::Throttle allowed = wire::Throttle::kAnything;  // by the peer
-  bool closed = false;              // its last channel ended with a close or an exit
-  bool died = false;                // its last connection ended without a close
-  uint32_t rank = wire::kNoRank;    // as it said in its last handshake
-  uint32_t waiting_operations = 0;  // accepted, and not begun
-  uint32_t running_operations = 0;  // begun, and not ended
-  uint32_t open_contexts = 0;       // of an origin
-  uint32_t unmatched_offers = 0;    // on this channel
-  size_t unexpected_bytes = 0;      // that its messages hold here
-  Exchange* inflow = nullptr;       // takes the next kMore
-  Traffic traffic;
-  Session session;
-  std::unique_ptr<Reconnect> reconnect;  // the connector's, between channels
-
-  // What the address book said of this peer, and in which edition.
-  fi_addr_t index = FI_ADDR_NOTAVAIL;
-  uint64_t index_edition = 0;
-
  private:
   friend class PeerRef;
+  friend class Exchange;
 
   void set_state(State state);
   bool write_control(wire::ControlFrame frame);
@@ -191,18 +219,115 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   const link::LinkTraits* traits_ = nullptr;
   State state_ = State::kClosed;
   bool bulk_first_ = false;
-  wire::Throttle throttle_ = wire::Throttle::kAnything;  // what we allow the peer
+  wire::Throttle throttle_ = wire::Throttle::kAnything;
+  wire::Throttle allowed_ = wire::Throttle::kAnything;
   bool throttle_due_ = false;
+  bool closed_ = false;
+  bool died_ = false;
+  uint32_t rank_ = wire::kNoRank;
+  uint32_t open_contexts_ = 0;  // of an origin
   uint32_t generation_ = 0;
   uint32_t references_ = 0;
   uint32_t turn_left_ = 0;  // bytes
+  Exchange* inflow_ = nullptr;
+  FlowControl flow_;
+  Traffic traffic_;
+  Session session_;
+  fi_addr_t index_ = FI_ADDR_NOTAVAIL;
+  uint64_t index_generation_ = 0;
   List<Exchange, Queued> operations_;
   List<Exchange, Queued> bulk_;
   RingQueue<wire::ControlFrame> controls_;
   List<Exchange, Attached> exchanges_;
+  std::unique_ptr<Reconnect> reconnect_;
+  PeerRef retained_;
   PeerRef origin_;
   PeerRef self_;  // unless closed
   wire::Name name_;
+};
+
+// Something unfinished between this worker and one peer: a send, a message on its way in, a read.
+//
+// A transfer owns itself, and ends by calling `destroy` from one of its handlers or from `abort`.
+// An attached transfer is aborted when the session ends, so every operation ends exactly once.
+class Exchange : public ListNode<Attached>, public ListNode<Queued> {
+ public:
+  template <class T, class... Args>
+  static T& make(Peer& peer, Args&&... args) {
+    T& exchange = peer.commons().recycler().make<T>(peer, std::forward<Args>(args)...);
+    exchange.footprint_ = sizeof(T);
+    return exchange;
+  }
+
+  virtual ~Exchange() { detach(); }
+
+  // For the head of one of the peer's queues: writes frames, and returns true once all are out.
+  // Then it is taken off the queue and told on_transmitted.
+  virtual bool transmit() { return true; }
+  virtual void on_transmitted() {}
+  virtual bool begun() const { return false; }  // whether its first frame is out
+
+  // Frames that name its token, or kMore while it is the peer's inflow. Any that a kind of exchange
+  // does not expect is a violation.
+  virtual void on_data(uint64_t offset, ConstBytes bytes);
+  virtual void on_placed(uint64_t size);
+  virtual void on_grant(const wire::ControlFrame& grant);
+  virtual void on_source(const wire::ControlFrame& source);
+  virtual void on_reply(wire::ReplyStatus status);
+
+  // A copy that it had under way on the link has ended.
+  virtual void on_copied(bool /*done*/) {}
+
+  // The peer is closing. The default waits for the end of the connection.
+  virtual void on_peer_leaving() {}
+
+  // Whether it still has work when this endpoint closes. It must not touch the caller's memory.
+  virtual bool outlives_close() const { return false; }
+
+  // Whether it takes a message, a write or an atomic to the peer, and whether some of that has not
+  // been given to the channel yet.
+  virtual bool carries_data() const { return false; }
+  virtual bool has_unsent_data() const { return false; }
+
+  // The endpoint is closing, and will drop this though later data is delivered. True if the peer
+  // will notice that by itself, or has nothing to notice.
+  virtual bool withdraw() { return !has_unsent_data(); }
+
+  // FI_SEND or FI_RECV if it uses a buffer of the caller's transmit or receive side, or else 0.
+  virtual uint64_t borrows_buffer() const { return 0; }
+
+  // The transmit side has closed. If it goes on, its end is reported to nobody.
+  virtual void disown() {}
+  virtual void abort(const Failure& failure) = 0;
+
+  // What the caller waits for here, if anything, without its age.
+  virtual PendingOperation pending() const { return {}; }
+  Time since() const { return since_; }
+
+  Peer& peer() const { return *peer_; }
+
+  // By which the peer's frames, and the link's copies, find this exchange. Chosen at first use.
+  wire::Token token();
+
+  // For its payload's frames, on their way from or to the caller's memory.
+  memory::Staging staging;
+
+ protected:
+  explicit Exchange(Peer& peer) : peer_(&peer), since_(peer.commons().recently()) {}
+
+  Commons& commons() const { return peer_->commons(); }
+
+  // Leaves the peer's lists and gives up the token.
+  void detach();
+
+  size_t footprint() const { return footprint_; }
+  void destroy() { commons().recycler().destroy(*this, footprint_); }
+
+ private:
+  PeerRef peer_;
+  Time since_;
+  wire::Token token_ = 0;
+  uint32_t footprint_ = 0;
 };
 
 inline PeerRef::PeerRef(Peer* peer) : peer_(peer) {
@@ -211,7 +336,7 @@ inline PeerRef::PeerRef(Peer* peer) : peer_(peer) {
 
 inline PeerRef::~PeerRef() {
   if (peer_ == nullptr || --peer_->references_ != 0) return;
-  if (!List<Peer, Unused>::holds(*peer_)) peer_->commons_.unused.push_back(*peer_);
+  if (!List<Peer, Unused>::holds(*peer_)) peer_->commons_.unused().push_back(*peer_);
 }
 
 }  // namespace weft::engine

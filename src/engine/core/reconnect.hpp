@@ -3,33 +3,37 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/environment.hpp"
 #include "base/list.hpp"
 #include "base/timer_heap.hpp"
-#include "engine/core/peer.hpp"
 #include "link/link.hpp"
 
 namespace weft::engine {
+
+class Peer;
+
+// Has room for the timer of every Reconnect that exists, so that setting one cannot fail.
+struct ReconnectTimers : TimerHeap {
+  size_t users = 0;
+};
 
 // What the connector knows of a peer from the first dial, or the end of a channel, until the next
 // channel opens. The timer is for the next try while dialling, and otherwise for the next dial that
 // carries a loss notice, or for forgetting the peer.
 struct Reconnect : Timer, ListNode<> {
-  explicit Reconnect(Peer& its_peer) : peer(its_peer) {
-    Commons& commons = peer.commons();
-    commons.reconnect_timers.reserve(commons.reconnects + 1);
-    proposal = commons.environment.random() | 1;
-    ++commons.reconnects;
+  Reconnect(Peer& its_peer, ReconnectTimers& its_timers, const Environment& environment)
+      : peer(its_peer), timers(its_timers), proposal(environment.random() | 1) {
+    timers.reserve(timers.users + 1);
+    ++timers.users;
   }
   ~Reconnect() {
-    peer.commons().reconnect_timers.cancel(*this);
-    --peer.commons().reconnects;
+    timers.cancel(*this);
+    --timers.users;
   }
 
-  bool has_notice() const { return peer.session.owes_loss_notice || lost_at != Time::min(); }
-
   Peer& peer;
-  uint64_t
-      proposal;  // the same in every try, so that a peer which accepted an earlier one can tell
+  ReconnectTimers& timers;
+  uint64_t proposal;  // a session id: the same in every try, so the peer can recognise a repeat
 
   // The dial.
   bool resuming = false;    // the exchanges belong to the session, and fail if it does not resume
@@ -45,8 +49,7 @@ struct Reconnect : Timer, ListNode<> {
   bool stall_printed = false;
   bool loss_printed = false;
   Time lost_at = Time::min();  // a failed dial gave up data for whoever had the address then
-  PeerRef remembered;          // keeps a peer that nothing else refers to, until `forget_at`
-  Time forget_at;
+  Time forget_at;              // while the connector retains the peer
   Duration notice_wait{};
 };
 

@@ -8,9 +8,25 @@
 // A source that has opened a window keeps its buffer until the sink replies.
 #pragma once
 
-#include "engine/core/transfer.hpp"
+#include "engine/core/peer.hpp"
 
 namespace weft::engine {
+
+// Counts the bytes of a payload as they arrive, in any order, and keeps them within bounds.
+class Intake {
+ public:
+  explicit Intake(uint64_t size = 0) : size_(size), missing_(size) {}
+
+  void add(uint64_t offset, size_t count) {
+    if (count > missing_ || offset > size_ - count) wire::violation("data beyond a payload's end");
+    missing_ -= count;
+  }
+  bool complete() const { return missing_ == 0; }
+
+ private:
+  uint64_t size_;
+  uint64_t missing_;
+};
 
 // One exchange's window and its copy, neither of which outlives it.
 class Passage {

@@ -1,10 +1,6 @@
-#include "engine/core/transfer.hpp"
+#include "engine/core/peer.hpp"
 
 namespace weft::engine {
-
-Exchange::~Exchange() {
-  detach();
-}
 
 void Exchange::on_data(uint64_t /*offset*/, ConstBytes /*bytes*/) {
   wire::violation("data that was not asked for");
@@ -27,13 +23,13 @@ void Exchange::on_reply(wire::ReplyStatus /*status*/) {
 }
 
 wire::Token Exchange::token() {
-  if (token_ == 0) token_ = commons().tokens.add(*this);
+  if (token_ == 0) token_ = commons().tokens().add(*this);
   return token_;
 }
 
 void Exchange::detach() {
-  if (token_ != 0) commons().tokens.remove(std::exchange(token_, 0));
-  if (peer_->inflow == this) peer_->inflow = nullptr;
+  if (token_ != 0) commons().tokens().remove(std::exchange(token_, 0));
+  if (peer_->inflow_ == this) peer_->inflow_ = nullptr;
   ListNode<Attached>::unlink();
   ListNode<Queued>::unlink();
 }

@@ -6,11 +6,9 @@
 #include "base/list.hpp"
 #include "base/recycler.hpp"
 #include "base/settings.hpp"
-#include "base/timer_heap.hpp"
 #include "engine/core/completion.hpp"
 #include "engine/core/memory_budget.hpp"
 #include "engine/core/token_table.hpp"
-#include "engine/core/traffic.hpp"
 #include "engine/limits.hpp"
 
 namespace weft::engine {
@@ -23,56 +21,81 @@ struct Throttled;
 struct Unused;
 
 // What the parts of one worker share, under its gate.
-struct Commons {
-  explicit Commons(Settings chosen, Environment its_environment = {})
-      : copies(2 * std::clamp(chosen.unexpected_limit, kLeastStopLimit, SIZE_MAX / 2),
-               "sends are being refused: the copies of those that wait for their receivers fill "
-               "twice the limit on unexpected messages."),
-        environment(its_environment),
-        settings(std::move(chosen)) {}
+class Commons {
+ public:
+  explicit Commons(Settings settings, Environment environment = {})
+      : copies_(2 * std::clamp(settings.unexpected_limit, kLeastStopLimit, SIZE_MAX / 2),
+                "sends are being refused: the copies of those that wait for their receivers fill "
+                "twice the limit on unexpected messages."),
+        environment_(environment),
+        settings_(std::move(settings)) {}
 
-  Time now() const { return environment.now(); }
+  const Settings& settings() const { return settings_; }
+  const Environment& environment() const { return environment_; }
+  Reporter& router() { return router_; }
+  Recycler& recycler() { return recycler_; }
+  TokenTable& tokens() { return tokens_; }
+  MemoryBudget& copies() { return copies_; }  // of sends whose buffers are the caller's again
+
+  List<Peer, Backlogged>& backlog() { return backlog_; }  // peers that send at the next poll
+  List<Peer, Unused>& unused() { return unused_; }        // peers that lost their last reference
+
+  Time now() const { return environment_.now(); }
+  // The last refresh, which is a few milliseconds old at most whenever the caller posts.
+  Time recently() const { return recently_; }
+  Time refresh_time() { return recently_ = now(); }
+
+  // A closing worker reports nothing, and no longer touches the caller's memory.
+  bool closing() const { return closing_; }
+  void begin_closing() {
+    closing_ = true;
+    router_ = {};
+  }
+
+  // Whether a link may reach device memory without staging it.
+  bool peer_to_peer() const { return peer_to_peer_; }
+  void allow_peer_to_peer(bool allowed) { peer_to_peer_ = allowed; }
+
+  // True within a link's callback, where frames leave without a push.
+  bool in_link() const { return in_link_; }
 
   // Destroys an operation, which was made by the recycler with that size, and reports its failure.
   template <class T>
   void fail(T& operation, size_t size, Completion completion, const Failure& failure) noexcept {
     static_assert(sizeof(T) >= sizeof(CompletionStream::Spilled));
-    if (reporter.failure_needs_block(completion.flags)) {
+    if (router_.failure_needs_block(completion.flags)) {
       operation.~T();
-      recycler.disown(size);
-      return reporter.fail(completion, failure, &operation);
+      recycler_.disown(size);
+      return router_.fail(completion, failure, &operation);
     }
-    recycler.destroy(operation, size);
-    reporter.fail(completion, failure);
+    recycler_.destroy(operation, size);
+    router_.fail(completion, failure);
   }
 
-  Reporter reporter;
-  bool in_link = false;      // within a link's callback, where frames leave without a push
-  bool leaving = false;      // the endpoint is closing: the caller's memory is out of bounds
-  bool peer_to_peer = true;  // a link may reach device memory without staging it
-  Time recently;             // a few milliseconds ago at most, whenever the caller starts something
-  Recycler recycler;
-  TokenTable tokens;
+ private:
+  friend class InLink;
 
-  List<Peer, Backlogged> backlog;  // have more to send, and get a turn at the next poll
-  List<Peer, Unused> unused;       // have lost their last reference
-
-  MemoryBudget copies;  // of the payloads of sends whose buffers are the caller's again
-  TimerHeap reconnect_timers;
-  size_t reconnects = 0;   // each has room in that heap
-  TrafficByLink departed;  // of the peers that have been freed
-
-  const Environment environment;
-  const Settings settings;
+  Reporter router_;
+  bool in_link_ = false;
+  bool closing_ = false;
+  bool peer_to_peer_ = true;
+  Time recently_;
+  Recycler recycler_;
+  TokenTable tokens_;
+  List<Peer, Backlogged> backlog_;
+  List<Peer, Unused> unused_;
+  MemoryBudget copies_;
+  const Environment environment_;
+  const Settings settings_;
 };
 
 // Sets `in_link` for a scope.
 class InLink {
  public:
-  explicit InLink(Commons& commons) : commons_(commons) { commons_.in_link = true; }
+  explicit InLink(Commons& commons) : commons_(commons) { commons_.in_link_ = true; }
   InLink(const InLink&) = delete;
   InLink& operator=(const InLink&) = delete;
-  ~InLink() { commons_.in_link = false; }
+  ~InLink() { commons_.in_link_ = false; }
 
  private:
   Commons& commons_;

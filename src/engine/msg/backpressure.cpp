@@ -13,16 +13,16 @@ constexpr size_t kAllowancePerPeer = 16 * kKiB;
 
 Backpressure::Backpressure(Commons& commons)
     : commons_(commons),
-      payload_limit_(commons.settings.unexpected_limit / 2),
-      budget_(std::max(commons.settings.unexpected_limit, kLeastStopLimit),
+      payload_limit_(commons.settings().unexpected_limit / 2),
+      budget_(std::max(commons.settings().unexpected_limit, kLeastStopLimit),
               "senders are being held back: messages that came before their receives fill the "
               "limit on unexpected messages.") {}
 
 void Backpressure::throttle(Peer& sender) noexcept {
-  const bool stop = budget_.exceeded() && sender.unexpected_bytes > kAllowancePerPeer;
+  const bool stop = budget_.exceeded() && sender.flow().unexpected_bytes() > kAllowancePerPeer;
   const Throttle level = stop ? Throttle::kNoMessages : Throttle::kRtsOnly;
   if (level <= sender.throttle()) return;
-  if (stop) budget_.start_holding_back(commons_.recently);
+  if (stop) budget_.start_holding_back(commons_.recently());
   if (!List<Peer, Throttled>::holds(sender)) throttled_.push_back(sender);
   sender.send_throttle(level);
 }
@@ -31,7 +31,7 @@ void Backpressure::relax(Peer& sender) noexcept {
   const auto let_offer = [](Peer& peer) {
     if (peer.throttle() == Throttle::kNoMessages) peer.send_throttle(Throttle::kRtsOnly);
   };
-  if (sender.unexpected_bytes <= kAllowancePerPeer / 2) let_offer(sender);
+  if (sender.flow().unexpected_bytes() <= kAllowancePerPeer / 2) let_offer(sender);
   if (budget_.holding_back() && budget_.used() <= budget_.limit() / 4 * 3) {
     budget_.stop_holding_back();
     for (Peer& peer : throttled_) let_offer(peer);

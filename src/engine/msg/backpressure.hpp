@@ -19,14 +19,14 @@ class Backpressure {
 
   void charge(Peer& sender, size_t bytes) noexcept {
     budget_.charge(bytes);
-    sender.unexpected_bytes += bytes;
+    sender.flow().charge(bytes);
     if (budget_.used() > payload_limit_) [[unlikely]]
       throttle(sender);
   }
 
   void refund(Peer& sender, size_t bytes) noexcept {
     budget_.refund(bytes);
-    sender.unexpected_bytes -= bytes;
+    sender.flow().refund(bytes);
     if (!throttled_.empty() || budget_.holding_back()) [[unlikely]]
       relax(sender);
   }

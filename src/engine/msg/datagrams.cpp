@@ -32,9 +32,9 @@ int Datagrams::send(Peer& peer, const Request& request) {
   }
   const int error = link_->send(peer.name().address, payload.segments());
   if (error == 0) {
-    peer.traffic.link = link_->traits().name;
-    peer.traffic.sent.add(request.size);
-    peer.commons().reporter.succeed({.context = request.context, .flags = FI_MSG | FI_SEND},
+    peer.traffic().link = link_->traits().name;
+    peer.traffic().sent.add(request.size);
+    peer.commons().router().succeed({.context = request.context, .flags = FI_MSG | FI_SEND},
                                     (request.flags & FI_COMPLETION) != 0);
   } else if (error != EAGAIN) {
     log::warn("a datagram of {} bytes to {}: {}", payload.size(), peer.name().text(),
@@ -45,7 +45,7 @@ int Datagrams::send(Peer& peer, const Request& request) {
 
 void Datagrams::on_datagram(const wire::Address& source, ConstBytes bytes) {
   Peer& sender = directory_.find(wire::Name{source});
-  sender.traffic.link = link_->traits().name;
+  sender.traffic().link = link_->traits().name;
   inbox_.on_datagram(sender, bytes);
 }
 

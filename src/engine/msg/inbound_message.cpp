@@ -15,9 +15,8 @@ Delivery::Delivery(Peer& sender, Receives& receives, const Placement& placement,
 
 void Delivery::follow(Peer& sender, Receives& receives, const Placement& placement,
                       const Envelope& envelope, wire::Token sender_token, ConstBytes first) {
-  sender.inflow =
-      &make<Delivery>(sender, receives, placement, envelope, sender_token, envelope.size);
-  sender.inflow->on_data(0, first);
+  sender.begin_inflow(
+      make<Delivery>(sender, receives, placement, envelope, sender_token, envelope.size), first);
 }
 
 void Delivery::grant(Peer& sender, Receives& receives, const Placement& placement,
@@ -48,7 +47,7 @@ void Delivery::on_placed(uint64_t size) {
 
 void Delivery::finish_if_complete() {
   if (!intake_.complete()) return;
-  commons().reporter.make_room(FI_RECV);  // while an abort can still reach it
+  commons().router().make_room(FI_RECV);  // while an abort can still reach it
   staging.land();
   if (envelope_.wants_reply()) peer().send_reply(sender_token_);
   detach();

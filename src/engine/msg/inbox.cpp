@@ -16,8 +16,8 @@ Envelope envelope_of(const wire::FrameHeader& header, uint64_t tag, uint64_t dat
 
 // Once placed, a receive can end only through its message, so what that needs is allocated before.
 void Inbox::make_room() {
-  commons_.reporter.make_room(FI_RECV);
-  commons_.recycler.make_room<Delivery>();
+  commons_.router().make_room(FI_RECV);
+  commons_.recycler().make_room<Delivery>();
 }
 
 void Inbox::match_waiting(Receive& receive) {
@@ -49,12 +49,12 @@ bool Inbox::hand_over(UnexpectedMessage& message, Receive& receive) {
 }
 
 void Inbox::peek(const Request& request, Peer* source, uint64_t ignore) {
-  commons_.reporter.make_room(FI_RECV);
+  commons_.router().make_room(FI_RECV);
   UnexpectedMessage* message = unexpected_.find(true, {{request.tag, source}, ignore});
   if (message == nullptr) {
-    if (commons_.reporter.failure_needs_block(FI_RECV)) throw std::bad_alloc();
+    if (commons_.router().failure_needs_block(FI_RECV)) throw std::bad_alloc();
     // The text is short enough to need no allocation: MPI probes in a tight loop.
-    return commons_.reporter.add_failed_entry(
+    return commons_.router().add_failed_entry(
         {.context = request.context, .flags = FI_RECV | FI_TAGGED, .tag = request.tag},
         {FI_ENOMSG, "no such message"});
   }
@@ -66,7 +66,7 @@ void Inbox::peek(const Request& request, Peer* source, uint64_t ignore) {
 
 bool Inbox::take_claimed(const Request& request) {
   make_room();
-  commons_.recycler.make_room<Receive>();
+  commons_.recycler().make_room<Receive>();
   UnexpectedMessage* message = unexpected_.take_claimed(request.context);
   if (message == nullptr) return false;
   if ((request.flags & FI_DISCARD) != 0) {
@@ -80,7 +80,7 @@ bool Inbox::take_claimed(const Request& request) {
 
 // The entry is the whole result of a peek, so it comes even where completions are selective.
 void Inbox::report_seen(const Request& request, UnexpectedMessage& message) {
-  commons_.reporter.add_entry(
+  commons_.router().add_entry(
       receives_.describe(request.context, *message.sender, message.envelope()));
 }
 

@@ -35,7 +35,7 @@ void Receives::finish(const Placement& placement, Peer& sender, const Envelope& 
       ((receive.flags & FI_COMPLETION) | (completion.flags & FI_MULTI_RECV)) != 0;
 
   if (failure != nullptr) return fail(receive, last, completion, *failure);
-  sender.traffic.received.add(placement.size);
+  sender.traffic().received.add(placement.size);
   if (placement.size < envelope.size) [[unlikely]] {
     return fail(receive, last, completion,
                 {FI_ETRUNC,
@@ -43,14 +43,14 @@ void Receives::finish(const Placement& placement, Peer& sender, const Envelope& 
                                    sender.name(), envelope.size, placement.size),
                  envelope.size - placement.size});
   }
-  if (last) commons_.recycler.destroy(receive);
-  commons_.reporter.succeed(completion, with_entry);
+  if (last) commons_.recycler().destroy(receive);
+  commons_.router().succeed(completion, with_entry);
 }
 
 void Receives::fail(Receive& receive, bool last, const Completion& completion,
                     const Failure& failure) {
   if (last) return commons_.fail(receive, sizeof receive, completion, failure);
-  commons_.reporter.fail(completion, failure);
+  commons_.router().fail(completion, failure);
 }
 
 void Receives::put_and_finish(const Placement& placement, Peer& sender, const Envelope& envelope,
@@ -67,11 +67,11 @@ void Receives::put_and_finish(const Placement& placement, Peer& sender, const En
 
 void Receives::fill(Receive& receive, Peer& sender, const Envelope& envelope, ConstBytes payload) {
   memory::scatter(receive.buffer.segments(), 0, payload);
-  sender.traffic.received.add(payload.size());
-  commons_.reporter.succeed(describe(receive.context(), sender, envelope),
+  sender.traffic().received.add(payload.size());
+  commons_.router().succeed(describe(receive.context(), sender, envelope),
                             (receive.flags & FI_COMPLETION) != 0);
   unpost(receive);
-  commons_.recycler.destroy(receive);
+  commons_.recycler().destroy(receive);
 }
 
 bool Receives::cancel(void* context) {
@@ -114,13 +114,13 @@ void Receives::report_loss(Peer& source, const Failure& failure) {
     if (oldest == nullptr || receive.since < oldest->since) oldest = &receive;
   });
   if (oldest != nullptr) return withdraw(*oldest, failure);
-  commons_.reporter.fail({.flags = FI_RECV | FI_MSG, .source = directory_.index_of(source)},
+  commons_.router().fail({.flags = FI_RECV | FI_MSG, .source = directory_.index_of(source)},
                          failure);
 }
 
 void Receives::release_losses() {
   keeps_losses_ = false;
-  if (kept_loss_) commons_.reporter.fail({.flags = FI_RECV | FI_MSG}, *kept_loss_);
+  if (kept_loss_) commons_.router().fail({.flags = FI_RECV | FI_MSG}, *kept_loss_);
   kept_loss_.reset();
 }
 
@@ -142,7 +142,7 @@ void Receives::withdraw(Receive& receive, const Failure& failure) {
 void Receives::drop_all() {
   for_each([&](Receive& receive) {
     unpost(receive);
-    if (receive.open_placements == 0) commons_.recycler.destroy(receive);
+    if (receive.open_placements == 0) commons_.recycler().destroy(receive);
   });
 }
 

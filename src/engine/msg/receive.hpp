@@ -58,7 +58,7 @@ class Receives {
   ~Receives();
 
   Receive& make(const Request& request, Peer* source, uint64_t ignore) {
-    return commons_.recycler.make<Receive>(request, source, ignore, commons_.recently);
+    return commons_.recycler().make<Receive>(request, source, ignore, commons_.recently());
   }
 
   void post(Receive& receive) { queue(receive.flags & FI_TAGGED).add(receive); }
@@ -83,7 +83,7 @@ class Receives {
 
   bool takes_more(const Receive& receive) const {
     const size_t left = receive.buffer.size() - receive.used;
-    return (receive.flags & FI_MULTI_RECV) != 0 && left != 0 && left >= multi_receive_minimum;
+    return (receive.flags & FI_MULTI_RECV) != 0 && left != 0 && left >= multi_receive_minimum_;
   }
 
   // Ends a placement: in `failure` if there is one, or else whole or cut off.
@@ -128,7 +128,7 @@ class Receives {
   // Without completions.
   void drop_all();
 
-  size_t multi_receive_minimum = kDefaultMultiReceiveMinimum;
+  void set_multi_receive_minimum(size_t bytes) { multi_receive_minimum_ = bytes; }
 
  private:
   PostedQueue& queue(bool tagged) { return queues_[tagged ? 1 : 0]; }
@@ -139,6 +139,7 @@ class Receives {
   template <class Visit>
   void for_each(Visit visit);
 
+  size_t multi_receive_minimum_ = kDefaultMultiReceiveMinimum;
   std::optional<Failure> last_word_;
   bool keeps_losses_ = false;
   std::optional<Failure> kept_loss_;

@@ -14,7 +14,7 @@ class Send final : public Operation {
     // A short message that has to wait is copied even if the caller did not ask: then it is still
     // delivered when the caller closes or exits without waiting for it.
     const bool inject = (request.flags & FI_INJECT) != 0;
-    if (inject || (request.size <= kMaxInject && !commons().copies.exceeded())) own_payload();
+    if (inject || (request.size <= kMaxInject && !commons().copies().exceeded())) own_payload();
   }
 
   bool transmit() override {
@@ -98,7 +98,8 @@ class Send final : public Operation {
 
   bool write_envelope() {
     // A closing endpoint cannot wait for the receiver.
-    const wire::Throttle allowed = commons().leaving ? wire::Throttle::kAnything : peer().allowed;
+    const wire::Throttle allowed =
+        commons().closing() ? wire::Throttle::kAnything : peer().allowed();
     if (allowed == wire::Throttle::kNoMessages) return false;
     const bool offer =
         payload_.size() > peer().traits().eager_limit || (flags_ & FI_MATCH_COMPLETE) != 0 ||

@@ -18,7 +18,7 @@ bool take_offer(UnexpectedMessage& message) {
   if (message.stage != Stage::kRendezvous) return false;
   message.stage = Stage::kLost;
   if (message.generation != message.sender->generation()) return false;
-  --message.sender->unmatched_offers;
+  message.sender->flow().on_rts_matched();
   return true;
 }
 
@@ -36,7 +36,7 @@ class UnexpectedPayload final : public Exchange {
     intake_.add(offset, bytes.size());
     copy_bytes(message_.buffered.payload + offset, bytes.data(), bytes.size());
     if (!intake_.complete()) return;
-    commons().reporter.make_room(FI_RECV);  // while an abort can still reach it
+    commons().router().make_room(FI_RECV);  // while an abort can still reach it
     if (message_.envelope().wants_reply()) peer().send_reply(message_.token);
     message_.stage = Stage::kWhole;
     finish();
@@ -91,11 +91,11 @@ UnexpectedStore::~UnexpectedStore() {
 // It starts as lost, and stays so if there is no memory for its payload.
 UnexpectedMessage& UnexpectedStore::add(Peer& sender, const Envelope& envelope,
                                         wire::Token sender_token) {
-  auto& message = commons_.recycler.make<UnexpectedMessage>(sender, envelope, sender_token);
+  auto& message = commons_.recycler().make<UnexpectedMessage>(sender, envelope, sender_token);
   try {
     queue(envelope.tagged()).add(message);
   } catch (...) {
-    commons_.recycler.destroy(message);
+    commons_.recycler().destroy(message);
     throw;
   }
   message.queued = true;
@@ -107,10 +107,7 @@ void UnexpectedStore::add_eager(Peer& sender, const Envelope& envelope, wire::To
                                 ConstBytes first) {
   if (envelope.size > wire::kMaxEagerPayload) wire::violation("an eager message that is too long");
   UnexpectedMessage& message = add(sender, envelope, sender_token);
-  if (first.size() != envelope.size) {
-    sender.inflow = &start_filling(message);
-    return sender.inflow->on_data(0, first);
-  }
+  if (first.size() != envelope.size) return sender.begin_inflow(start_filling(message), first);
   message.is_short = first.size() <= message.short_payload.size();
   if (!message.is_short) allocate_payload(message);
   copy_bytes(message.is_short ? message.short_payload.data() : message.buffered.payload,
@@ -124,7 +121,7 @@ void UnexpectedStore::add_offer(Peer& sender, const Envelope& envelope, wire::To
   UnexpectedMessage& message = add(sender, envelope, sender_token);
   message.window = window;
   message.stage = Stage::kRendezvous;
-  ++sender.unmatched_offers;
+  sender.flow().on_rts_kept();
 }
 
 void UnexpectedStore::add_lost(Peer& sender, const Envelope& envelope) {
@@ -133,7 +130,7 @@ void UnexpectedStore::add_lost(Peer& sender, const Envelope& envelope) {
 
 void UnexpectedStore::allocate_payload(UnexpectedMessage& message) {
   message.buffered.payload = message.size <= Recycler::kLargest
-                                 ? static_cast<std::byte*>(commons_.recycler.take(message.size))
+                                 ? static_cast<std::byte*>(commons_.recycler().take(message.size))
                                  : spares_.take(message.size).release();
   message.stage = Stage::kWhole;
   backpressure_.charge(*message.sender, message.size + kAllocationOverhead);
@@ -154,7 +151,7 @@ void UnexpectedStore::free_payload(UnexpectedMessage& message) noexcept {
   const Stage stage = std::exchange(message.stage, Stage::kLost);
   if (message.is_short || (stage != Stage::kWhole && stage != Stage::kFilling)) return;
   if (message.size <= Recycler::kLargest) {
-    commons_.recycler.give(message.buffered.payload, message.size);
+    commons_.recycler().give(message.buffered.payload, message.size);
   } else {
     spares_.give(memory::Spares::Buffer(message.buffered.payload), message.size);
   }
@@ -168,7 +165,7 @@ void UnexpectedStore::dequeue(UnexpectedMessage& message) {
 void UnexpectedStore::destroy(UnexpectedMessage& message) noexcept {
   free_payload(message);
   backpressure_.refund(*message.sender, kDescriptorCost);
-  commons_.recycler.destroy(message);
+  commons_.recycler().destroy(message);
 }
 
 void UnexpectedStore::claim(UnexpectedMessage& message, void* context) {
@@ -221,7 +218,7 @@ void UnexpectedStore::discard(UnexpectedMessage& message) {
 }
 
 void UnexpectedStore::fetch_copied_offers(Peer& sender) {
-  if (sender.unmatched_offers == 0) return;
+  if (!sender.flow().has_unmatched_rts()) return;
   const auto fetch = [&](UnexpectedMessage& message) {
     if (message.sender.get() != &sender || (message.flags & wire::kCopied) == 0 ||
         !take_offer(message))

@@ -17,37 +17,33 @@ constexpr Duration kLastNoticeTimeout = 300ms;
 }  // namespace
 
 Connector::Connector(Commons& commons, const links::LinkList& links, LossReporter& losses,
-                     OnLoss on_loss)
+                     bool resumes, OnLoss on_loss)
     : commons_(commons),
       links_(links),
       losses_(losses),
+      resumes_(resumes),
       on_loss_(std::move(on_loss)),
-      incarnation_(commons.environment.random() | 1),
+      incarnation_(commons.environment().random() | 1),
       born_(commons.now()) {}
-
-Reconnect& Connector::reconnect_of(Peer& peer) {
-  if (!peer.reconnect) peer.reconnect = std::make_unique<Reconnect>(peer);
-  return *peer.reconnect;
-}
 
 wire::SessionState Connector::state_for(const Peer& peer) const {
   wire::SessionState state{
       .incarnation = incarnation_,
-      .proposal = peer.reconnect ? peer.reconnect->proposal : 0,
+      .proposal = peer.reconnect() != nullptr ? peer.reconnect()->proposal : 0,
       .age = static_cast<uint32_t>(std::min<int64_t>((commons_.now() - born_) / 1ms, UINT32_MAX)),
-      .rank = commons_.settings.rank.value_or(wire::kNoRank)};
-  peer.session.describe(state);
+      .rank = commons_.settings().rank.value_or(wire::kNoRank)};
+  peer.session().describe(state);
   return state;
 }
 
 Duration Connector::timeout_for(const Peer& peer) const {
-  if (commons_.leaving && peer.reconnect->for_notice) return kLastNoticeTimeout;
-  const bool has_answered = peer.session.peer_incarnation() != 0;
-  return has_answered ? commons_.settings.peer_timeout : commons_.settings.dial_timeout;
+  if (commons_.closing() && peer.reconnect()->for_notice) return kLastNoticeTimeout;
+  const bool has_answered = peer.session().peer_incarnation() != 0;
+  return has_answered ? commons_.settings().peer_timeout : commons_.settings().dial_timeout;
 }
 
 void Connector::dial(Peer& peer, bool for_notice) {
-  Reconnect& reconnect = reconnect_of(peer);
+  Reconnect& reconnect = peer.begin_reconnect(timers_);
   reconnect.for_notice = reconnect.last_try = for_notice;
   if (peer.channel() != nullptr) {
     // A dial for the notice is under way. Over a network, what is left of its time-out will not do.
@@ -55,7 +51,7 @@ void Connector::dial(Peer& peer, bool for_notice) {
     peer.channel()->close(link::CloseCause::kClosed, {});
   }
   peer.use_channel(nullptr, nullptr);
-  commons_.reconnect_timers.cancel(reconnect);
+  timers_.cancel(reconnect);
   reconnect.patient = false;
   reconnect.next_link = 0;
   reconnect.started = reconnect.try_started = commons_.now();
@@ -67,17 +63,17 @@ void Connector::dial(Peer& peer, bool for_notice) {
 }
 
 void Connector::hurry_notice(Peer& peer) {
-  const Reconnect* outage = peer.reconnect.get();
-  if (outage == nullptr || !outage->linked() || !outage->has_notice()) return;
+  const Reconnect* outage = peer.reconnect();
+  if (outage == nullptr || !outage->linked() || !peer.has_loss_to_tell()) return;
   if (peer.state() == Peer::State::kClosed || outage->for_notice) dial(peer, true);
 }
 
 void Connector::try_links(Peer& peer) {
-  Reconnect& reconnect = *peer.reconnect;
+  Reconnect& reconnect = *peer.reconnect();
   while (reconnect.next_link < links_.size()) {
     link::Link& link = *links_[reconnect.next_link++];
     // Frames from an ordered link pass no sequencer, so one that is replayed could apply twice.
-    if (link.traits().ordered && peer.session.live()) continue;
+    if (link.traits().ordered && peer.session().live()) continue;
     try {
       if (link::Channel* channel = link.connect(peer.name(), state_for(peer), timeout_for(peer))) {
         return peer.use_channel(channel, &link.traits());
@@ -91,17 +87,17 @@ void Connector::try_links(Peer& peer) {
 }
 
 void Connector::retry_later(Peer& peer) {
-  Reconnect& reconnect = *peer.reconnect;
+  Reconnect& reconnect = *peer.reconnect();
   const Time now = commons_.now();
   // Doubling makes six tries outlast kRefusalTimeout. Linux answers no more with ICMP errors at
   // once.
   const Duration wait = std::min(now - reconnect.started + kShortestRetryWait, kLongestRetryWait);
-  commons_.reconnect_timers.fire_by(reconnect, reconnect.last_try ? now : now + wait);
+  timers_.fire_by(reconnect, reconnect.last_try ? now : now + wait);
 }
 
 // One try always begins after the time is up: this process may have been stopped until then.
 void Connector::retry(Peer& peer, Time now) {
-  Reconnect& reconnect = *peer.reconnect;
+  Reconnect& reconnect = *peer.reconnect();
   if (reconnect.last_try) return on_dial_failed(peer, reconnect.refusal);
   const Duration limit = reconnect.patient ? timeout_for(peer) : reliable::kRefusalTimeout;
   reconnect.last_try = limit != 0s && now - reconnect.started >= limit;
@@ -140,10 +136,10 @@ void Connector::on_closed(Peer& peer, const link::CloseInfo& ending) {
   if (peer.connected()) return on_channel_ended(peer, ending);
   const bool over_network = !peer.traits().ordered;
   peer.use_channel(nullptr, nullptr);
-  Reconnect& reconnect = *peer.reconnect;
+  Reconnect& reconnect = *peer.reconnect();
   if (ending.cause == link::CloseCause::kRefused) {
     reconnect.refusal = ending;
-    reconnect.patient = over_network && commons_.settings.is_mpi_rank() && !peer.closed;
+    reconnect.patient = over_network && commons_.settings().is_mpi_rank() && !peer.closed();
     retry_later(peer);
   } else if (ending.cause == link::CloseCause::kLocalFailure) {
     reconnect.refusal = ending;
@@ -155,14 +151,14 @@ void Connector::on_closed(Peer& peer, const link::CloseInfo& ending) {
 }
 
 void Connector::on_stalled(Peer& peer, std::string_view trouble) {
-  if (Reconnect* dial = peer.reconnect.get()) {
+  if (Reconnect* dial = peer.reconnect()) {
     if (dial->for_notice || std::exchange(dial->stall_printed, true)) return;
   }
   losses_.print_stall(peer, trouble, dial_advice(peer));
 }
 
 ErrorText Connector::dial_advice(const Peer& peer) noexcept {
-  if (peer.session.peer_incarnation() != 0 || links_.empty()) return {};
+  if (peer.session().peer_incarnation() != 0 || links_.empty()) return {};
   try {
     return links_.back()->dial_advice(peer.name());
   } catch (const std::exception&) {
@@ -172,11 +168,11 @@ ErrorText Connector::dial_advice(const Peer& peer) noexcept {
 
 void Connector::run_timers(Time now) {
   while (next_deadline() <= now) {
-    auto& reconnect = static_cast<Reconnect&>(commons_.reconnect_timers.first());
-    commons_.reconnect_timers.cancel(reconnect);
+    auto& reconnect = static_cast<Reconnect&>(timers_.first());
+    timers_.cancel(reconnect);
     if (reconnect.peer.state() == Peer::State::kDialling) {
       retry(reconnect.peer, now);
-    } else if (now >= reconnect.forget_at || commons_.leaving) {
+    } else if (now >= reconnect.forget_at || commons_.closing()) {
       forget(reconnect);
     } else {
       dial(reconnect.peer, true);

@@ -19,7 +19,6 @@
 #include <optional>
 
 #include "engine/core/peer.hpp"
-#include "engine/core/reconnect.hpp"
 #include "engine/peers/loss_report.hpp"
 #include "links/factory.hpp"
 
@@ -30,11 +29,13 @@ class Connector {
   // Called when the peer counts as lost. Returns whether that made any receive fail.
   using OnLoss = std::function<bool(Peer&, link::CloseCause, const Failure&)>;
 
-  Connector(Commons& commons, const links::LinkList& links, LossReporter& losses, OnLoss on_loss);
+  // `resumes` is false where the end of a channel is the end of the caller's connection.
+  Connector(Commons& commons, const links::LinkList& links, LossReporter& losses, bool resumes,
+            OnLoss on_loss);
 
   // Starts to connect, unless that is done or under way. A failure comes later, never from here.
   void reach(Peer& peer) {
-    if (!peer.connected() && (peer.state() == Peer::State::kClosed || peer.reconnect->for_notice))
+    if (!peer.connected() && (peer.state() == Peer::State::kClosed || peer.reconnect()->for_notice))
       dial(peer, false);
   }
 
@@ -56,13 +57,10 @@ class Connector {
   void close(Peer& peer, link::CloseCause cause);
 
   void run_timers(Time now);
-  Time next_deadline() const { return commons_.reconnect_timers.next(); }
-
-  bool resumes = true;  // false where the end of a channel is the end of the caller's connection
+  Time next_deadline() const { return timers_.next(); }
 
  private:
   // connector.cpp
-  static Reconnect& reconnect_of(Peer& peer);
   wire::SessionState state_for(const Peer& peer) const;
   Duration timeout_for(const Peer& peer) const;
   void dial(Peer& peer, bool for_notice);
@@ -88,7 +86,9 @@ class Connector {
   Commons& commons_;
   const links::LinkList& links_;
   LossReporter& losses_;
+  const bool resumes_;
   OnLoss on_loss_;
+  ReconnectTimers timers_;
   const uint64_t incarnation_;
   const Time born_;
   List<Reconnect> remembered_;  // oldest first

@@ -58,27 +58,27 @@ Failure failure_of(const Peer& peer, const link::CloseInfo& ending) noexcept {
 }
 
 void LossReporter::report_completed_sends(const Failure& failure) noexcept {
-  commons_.reporter.fail({.flags = FI_SEND | FI_MSG}, failure);
+  commons_.router().fail({.flags = FI_SEND | FI_MSG}, failure);
 }
 
 void LossReporter::report_inbound(Peer& peer) noexcept {
-  if (commons_.leaving) return;
+  if (commons_.closing()) return;
   const link::CloseInfo ending{CloseCause::kReset, "it gave up messages that it had sent here"};
   const Failure failure = failure_of(peer, ending);
   log::warn("{}", failure.text);
-  receives_.report_loss(peer.origin(), failure);
+  fail_receives_(peer.origin(), failure);
   print(peer, ending, false, true);
 }
 
 bool LossReporter::print(const Peer& peer, const link::CloseInfo& ending, bool data_lost,
                          bool anything_failed) noexcept {
-  if (data_lost && commons_.leaving && !loss_at_close_) loss_at_close_ = failure_of(peer, ending);
+  if (data_lost && commons_.closing() && !loss_at_close_) loss_at_close_ = failure_of(peer, ending);
   const bool ordinary = ending.cause == CloseCause::kClosed ||
                         ending.cause == CloseCause::kExited || ending.cause == CloseCause::kReset ||
-                        commons_.leaving;
+                        commons_.closing();
   const bool wanted =
-      data_lost || (commons_.settings.under_weft_run && (anything_failed || !ordinary));
-  if (!wanted || caller_reports_losses) return false;
+      data_lost || (commons_.settings().under_weft_run && (anything_failed || !ordinary));
+  if (!wanted || quiet_) return false;
   log::alert("peer {}: {}. {}{}", peer.name(), ending.detail,
              data_lost ? "Not all that was sent has reached it. " : "", advice_for(ending.cause));
   return true;
@@ -86,7 +86,7 @@ bool LossReporter::print(const Peer& peer, const link::CloseInfo& ending, bool d
 
 void LossReporter::print_stall(const Peer& peer, std::string_view trouble,
                                std::string_view advice) const noexcept {
-  if (!commons_.settings.is_mpi_rank()) return;
+  if (!commons_.settings().is_mpi_rank()) return;
   log::alert(
       "waiting for peer {}, which has not answered for {} s{}{}. {}{}FI_WEFT_PEER_TIMEOUT limits "
       "the wait.",

@@ -4,9 +4,8 @@
 #include <optional>
 #include <string_view>
 
+#include <functional>
 #include "engine/core/peer.hpp"
-#include "engine/msg/receive.hpp"
-#include "link/link.hpp"
 
 namespace weft::engine {
 
@@ -14,7 +13,10 @@ Failure failure_of(const Peer& peer, const link::CloseInfo& ending) noexcept;
 
 class LossReporter {
  public:
-  LossReporter(Commons& commons, Receives& receives) : commons_(commons), receives_(receives) {}
+  using FailReceives = std::function<void(Peer& source, const Failure&)>;
+
+  LossReporter(Commons& commons, FailReceives fail_receives)
+      : commons_(commons), fail_receives_(std::move(fail_receives)) {}
 
   // Sends that had completed are lost. They have no context any more, so one entry stands for all.
   void report_completed_sends(const Failure& failure) noexcept;
@@ -33,11 +35,13 @@ class LossReporter {
   // The first loss since the endpoint began to close, when no queue is bound to it any more.
   const std::optional<Failure>& loss_at_close() const { return loss_at_close_; }
 
-  bool caller_reports_losses = false;
+  // For a caller that tells the user of losses itself.
+  void set_quiet(bool quiet) { quiet_ = quiet; }
 
  private:
   Commons& commons_;
-  Receives& receives_;
+  FailReceives fail_receives_;
+  bool quiet_ = false;
   std::optional<Failure> loss_at_close_;
 };
 

@@ -1,6 +1,6 @@
 #include "engine/peers/notice.hpp"
 
-#include "engine/core/transfer.hpp"
+#include "engine/core/peer.hpp"
 
 namespace weft::engine {
 namespace {

@@ -39,9 +39,9 @@ Peer* Directory::look_up(fi_addr_t address) {
   return &find(wire::Name{origin->name().address, static_cast<uint16_t>(context)});
 }
 
-void Directory::refresh_index(Peer& peer) {
-  peer.index_edition = book_->edition();
-  peer.index = book_->index_of(peer.name().address).value_or(FI_ADDR_NOTAVAIL);
+fi_addr_t Directory::look_up_index(const Peer& peer) const {
+  if (book_ == nullptr) return FI_ADDR_NOTAVAIL;
+  return book_->index_of(peer.name().address).value_or(FI_ADDR_NOTAVAIL);
 }
 
 void Directory::forget(size_t index) {
@@ -49,8 +49,10 @@ void Directory::forget(size_t index) {
 }
 
 void Directory::free_unused() {
-  while (Peer* peer = commons_.unused.pop_front()) {
-    if (!peer->referenced()) peers_.erase(wire::Name(peer->name()));
+  while (Peer* peer = commons_.unused().pop_front()) {
+    if (peer->referenced()) continue;
+    freed_traffic_.add(peer->traffic());
+    peers_.erase(wire::Name(peer->name()));
   }
 }
 

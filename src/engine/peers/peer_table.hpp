@@ -37,19 +37,18 @@ class Directory {
 
   // For completions. FI_ADDR_NOTAVAIL if the book does not have the peer, or nobody asked.
   fi_addr_t index_of(Peer& peer) {
-    if (!names_sources) return FI_ADDR_NOTAVAIL;
-    if (book_ != nullptr && peer.index_edition != book_->edition()) refresh_index(peer);
-    return peer.index;
+    if (!reports_sources_ || book_ == nullptr) return FI_ADDR_NOTAVAIL;
+    return peer.index(book_->edition(), [&] { return look_up_index(peer); });
   }
 
-  std::optional<size_t> index_in_book(const Peer& peer) const {
-    return book_ == nullptr ? std::nullopt : book_->index_of(peer.name().address);
-  }
+  // The same, uncached, and whether or not sources are reported.
+  [[gnu::noinline]] fi_addr_t look_up_index(const Peer& peer) const;
 
   void forget(size_t index);
   void free_unused();
 
-  bool names_sources = false;  // FI_SOURCE
+  void report_sources(bool wanted) { reports_sources_ = wanted; }  // FI_SOURCE
+  const TrafficByLink& freed_traffic() const { return freed_traffic_; }
 
   template <class Visit>
   void for_each(Visit visit) {
@@ -71,14 +70,15 @@ class Directory {
   };
 
   Peer* look_up(fi_addr_t address);
-  [[gnu::noinline]] void refresh_index(Peer& peer);
 
   Commons& commons_;
   std::vector<PeerRef> slots_;
   PeerRef partner_;
   const AddressBook* book_ = nullptr;
   int context_bits_ = 0;
+  bool reports_sources_ = false;
   tsl::robin_set<std::unique_ptr<Peer>, NameHash, SameName> peers_;
+  TrafficByLink freed_traffic_;  // of the peers that have been freed
 };
 
 }  // namespace weft::engine

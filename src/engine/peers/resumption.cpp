@@ -24,7 +24,7 @@ constexpr Duration kDialMargin = 500ms;
 // What the peer lacks, of the data that the caller has let go of.
 Loss loss_by_closing(const Peer& peer) {
   if (peer.has_unsent_data()) return Loss::kCertain;
-  return peer.session.unacknowledged().data ? Loss::kUnacknowledged : Loss::kNone;
+  return peer.session().unacknowledged().data ? Loss::kUnacknowledged : Loss::kNone;
 }
 
 wire::FinalState final_state(const Session& session, Loss loss) {
@@ -36,16 +36,15 @@ wire::FinalState final_state(const Session& session, Loss loss) {
 void Connector::open_session(Peer& peer, const wire::SessionState& own,
                              const wire::SessionState& other, uint64_t new_id) {
   const Time started = commons_.now() - other.age * 1ms;
-  const bool missed_a_dial = peer.reconnect && started <= peer.reconnect->lost_at;
+  const bool missed_a_dial = peer.reconnect() != nullptr && started <= peer.reconnect()->lost_at;
   if (!Session::continues(own, other)) replace_session(peer, other, new_id);
-  peer.session.owes_loss_notice |= missed_a_dial;
-  peer.rank = other.rank;
-  if (peer.reconnect) forget(*peer.reconnect);
-  peer.open();
+  peer.session().owes_loss_notice |= missed_a_dial;
+  if (peer.reconnect() != nullptr) forget(*peer.reconnect());
+  peer.open(other.rank);
 }
 
 void Connector::replace_session(Peer& peer, const wire::SessionState& other, uint64_t new_id) {
-  Session& session = peer.session;
+  Session& session = peer.session();
   const bool same_peer = other.incarnation == session.peer_incarnation();
   const bool remembers = session.id() != 0 && other.session == session.id();
   const auto received = remembers ? std::optional(other.received.ordered) : std::nullopt;
@@ -57,7 +56,7 @@ void Connector::replace_session(Peer& peer, const wire::SessionState& other, uin
   const link::CloseInfo ending{
       CloseCause::kReset, same_peer ? "it has given up its session with this endpoint"
                                     : "it has restarted, and another endpoint has its address"};
-  if (peer.reconnect && peer.reconnect->resuming) {
+  if (peer.reconnect() != nullptr && peer.reconnect()->resuming) {
     const bool anything_failed = !peer.exchanges().empty();
     const Failure failure = failure_of(peer, ending);
     log::warn("{}", failure.text);
@@ -76,10 +75,11 @@ void Connector::replace_session(Peer& peer, const wire::SessionState& other, uin
 }
 
 void Connector::on_channel_ended(Peer& peer, const link::CloseInfo& ending) {
-  Session& session = peer.session;
+  Session& session = peer.session();
   const bool ordered = peer.traits().ordered;
   session.take_back(*peer.channel());
-  const bool may_resume = resumes && !ordered && session.can_resume() && peer.unmatched_offers == 0;
+  const bool may_resume =
+      resumes_ && !ordered && session.can_resume() && !peer.flow().has_unmatched_rts();
   peer.drop_channel();
   if (ending.cause == CloseCause::kReset && may_resume && try_to_resume(peer)) return;
 
@@ -111,17 +111,18 @@ void Connector::on_channel_ended(Peer& peer, const link::CloseInfo& ending) {
   // A peer that has died sends no notice, but the gap that it left is proof enough.
   if (ending.cause == CloseCause::kRefused && session.sequencer.has_gaps())
     losses_.report_inbound(peer);
-  peer.closed = ending.cause == CloseCause::kClosed || ending.cause == CloseCause::kExited;
+  peer.set_closed(ending.cause == CloseCause::kClosed || ending.cause == CloseCause::kExited);
   const bool data_lost = give_up(peer, failure_of(peer, ending), received, dropped);
   if (ordered) session.forget();
-  if (!peer.closed && (ending.cause != CloseCause::kRefused || data_lost)) remember(peer);
+  if (!peer.closed() && (ending.cause != CloseCause::kRefused || data_lost)) remember(peer);
   lose(peer, ending, cause, data_lost, anything_failed);
 }
 
 // False if memory has run out.
 bool Connector::try_to_resume(Peer& peer) {
   try {
-    reconnect_of(peer).resuming = !peer.exchanges().empty() || peer.session.unacknowledged().work;
+    peer.begin_reconnect(timers_).resuming =
+        !peer.exchanges().empty() || peer.session().unacknowledged().work;
   } catch (const std::exception&) {
     return false;
   }
@@ -130,7 +131,7 @@ bool Connector::try_to_resume(Peer& peer) {
 }
 
 void Connector::on_dial_failed(Peer& peer, link::CloseInfo ending) {
-  Reconnect& reconnect = *peer.reconnect;
+  Reconnect& reconnect = *peer.reconnect();
   if (ending.cause == CloseCause::kTimedOut) {
     const ErrorText advice = dial_advice(peer);
     if (!advice.empty()) ending.detail = ErrorText::format("{}. {}", ending.detail, advice);
@@ -138,7 +139,7 @@ void Connector::on_dial_failed(Peer& peer, link::CloseInfo ending) {
   const Failure failure = failure_of(peer, ending);
   const bool anything_failed = !peer.exchanges().empty();
   peer.drop_channel();
-  commons_.reconnect_timers.cancel(reconnect);
+  timers_.cancel(reconnect);
   bool data_lost = false;
   const bool silent = ending.cause == CloseCause::kTimedOut;
   if (std::exchange(reconnect.resuming, false)) {
@@ -149,7 +150,7 @@ void Connector::on_dial_failed(Peer& peer, link::CloseInfo ending) {
                                : reconnect.try_started;
   }
   // An address that has only ever refused is most likely nobody's.
-  const bool may_be_there = silent || (peer.session.peer_incarnation() != 0 && !peer.closed);
+  const bool may_be_there = silent || (peer.session().peer_incarnation() != 0 && !peer.closed());
   if (data_lost && may_be_there) {
     remember(peer);
   } else {
@@ -159,27 +160,27 @@ void Connector::on_dial_failed(Peer& peer, link::CloseInfo ending) {
 }
 
 void Connector::hang_up(Peer& peer, const link::CloseInfo& ending) {
-  if (peer.connected() && !peer.traits().commit_delivers) peer.session.take_back(*peer.channel());
+  if (peer.connected() && !peer.traits().commit_delivers) peer.session().take_back(*peer.channel());
   const bool ordered = peer.connected() && peer.traits().ordered;
   // The endpoint may close before a notice is due, so a clean close must not pass for a whole one.
   const Loss loss = ending.cause == CloseCause::kClosed ? loss_by_closing(peer) : Loss::kNone;
   if (peer.channel() != nullptr)
-    peer.channel()->close(ending.cause, final_state(peer.session, loss));
+    peer.channel()->close(ending.cause, final_state(peer.session(), loss));
   peer.drop_channel();
-  if (peer.reconnect) peer.reconnect->resuming = false;
+  if (peer.reconnect() != nullptr) peer.reconnect()->resuming = false;
   const bool anything_failed = !peer.exchanges().empty();
   // The self link drops its frames as it closes, and has no other side to report that.
   const bool dropped =
-      ending.cause == CloseCause::kViolation && peer.session.peer_incarnation() == incarnation_;
+      ending.cause == CloseCause::kViolation && peer.session().peer_incarnation() == incarnation_;
   const bool data_lost = give_up(peer, failure_of(peer, ending), std::nullopt, dropped);
-  if (ordered) peer.session.forget();
-  if (peer.reconnect) set_idle_timer(*peer.reconnect);
+  if (ordered) peer.session().forget();
+  if (peer.reconnect() != nullptr) set_idle_timer(*peer.reconnect());
   if (data_lost || ending.cause == CloseCause::kViolation) remember(peer);
   lose(peer, ending, ending.cause, data_lost, anything_failed);
 }
 
 void Connector::close(Peer& peer, CloseCause cause) {
-  Session& session = peer.session;
+  Session& session = peer.session();
   if (peer.connected() && !peer.traits().commit_delivers) session.take_back(*peer.channel());
   Loss loss = loss_by_closing(peer);
   if (loss != Loss::kNone) {
@@ -187,8 +188,8 @@ void Connector::close(Peer& peer, CloseCause cause) {
                   true, true);
   }
   if (session.owes_loss_notice || session.unacknowledged().loss_notice) loss = Loss::kCertain;
-  if (session.id() == 0 && peer.reconnect && peer.reconnect->linked() &&
-      peer.reconnect->has_notice()) {
+  if (session.id() == 0 && peer.reconnect() != nullptr && peer.reconnect()->linked() &&
+      peer.has_loss_to_tell()) {
     // The peer has never answered, so an abandoned dial is the only way left to tell it.
     if (peer.channel() == nullptr) dial(peer, true);
     loss = Loss::kCertain;
@@ -197,40 +198,40 @@ void Connector::close(Peer& peer, CloseCause cause) {
   peer.drop_channel();
   peer.abort_exchanges({});
   peer.give_up_session();
-  if (peer.reconnect) forget(*peer.reconnect);
-  peer.reconnect.reset();
+  if (peer.reconnect() != nullptr) forget(*peer.reconnect());
+  peer.end_reconnect();
 }
 
 // `received` is how far the peer says that it got, and `dropped` whether it lacks more than the
 // link handed back. Returns whether data was lost.
 bool Connector::give_up(Peer& peer, const Failure& failure, std::optional<uint32_t> received,
                         bool dropped) {
-  const Session::Unacknowledged frames = peer.session.unacknowledged(received);
+  const Session::Unacknowledged frames = peer.session().unacknowledged(received);
   if (frames.completed_messages || dropped) losses_.report_completed_sends(failure);
   peer.give_up_session();
   const bool data_lost = peer.abort_exchanges(failure) || frames.data || dropped;
-  peer.session.owes_loss_notice |= data_lost || frames.loss_notice;
+  peer.session().owes_loss_notice |= data_lost || frames.loss_notice;
   return data_lost;
 }
 
 void Connector::lose(Peer& peer, const link::CloseInfo& ending, CloseCause cause, bool data_lost,
                      bool anything_failed) {
   anything_failed |= on_loss_(peer, cause, failure_of(peer, ending));
-  Reconnect* outage = peer.reconnect.get();
-  if (outage != nullptr && outage->loss_printed && !commons_.leaving) return;
+  Reconnect* outage = peer.reconnect();
+  if (outage != nullptr && outage->loss_printed && !commons_.closing()) return;
   const bool printed = losses_.print(peer, ending, data_lost, anything_failed);
   if (outage != nullptr) outage->loss_printed = printed;
 }
 
 void Connector::remember(Peer& peer) {
-  if (!resumes || commons_.leaving) return;
+  if (!resumes_ || commons_.closing()) return;
   try {
-    Reconnect& reconnect = reconnect_of(peer);
+    Reconnect& reconnect = peer.begin_reconnect(timers_);
     forget(reconnect);
     if (remembered_count_ == kMostRemembered) forget(remembered_.front());
     remembered_.push_back(reconnect);
     ++remembered_count_;
-    reconnect.remembered = PeerRef(&peer);
+    peer.retain(true);
     reconnect.forget_at = commons_.now() + kRememberFor;
     set_idle_timer(reconnect);
   } catch (const std::exception& error) {
@@ -242,21 +243,21 @@ void Connector::forget(Reconnect& reconnect) {
   if (!reconnect.linked()) return;
   reconnect.unlink();
   --remembered_count_;
-  reconnect.remembered = PeerRef();
-  if (reconnect.peer.state() == Peer::State::kClosed) commons_.reconnect_timers.cancel(reconnect);
+  reconnect.peer.retain(false);
+  if (reconnect.peer.state() == Peer::State::kClosed) timers_.cancel(reconnect);
 }
 
 // For a peer that is not being dialled.
 void Connector::set_idle_timer(Reconnect& reconnect) {
-  commons_.reconnect_timers.cancel(reconnect);
+  timers_.cancel(reconnect);
   if (!reconnect.linked()) return;
   Time due = reconnect.forget_at;
-  if (reconnect.has_notice()) {
+  if (reconnect.peer.has_loss_to_tell()) {
     reconnect.notice_wait =
         std::clamp(2 * reconnect.notice_wait, kFirstNoticeWait, kLongestNoticeWait);
     due = std::min(due, commons_.now() + reconnect.notice_wait);
   }
-  commons_.reconnect_timers.fire_by(reconnect, due);
+  timers_.fire_by(reconnect, due);
 }
 
 }  // namespace weft::engine

@@ -8,7 +8,7 @@ void Dispatcher::on_frame(Peer& peer, ConstBytes frame) {
   ConstBytes rest = frame;
   const auto header = wire::take<wire::FrameHeader>(rest);
   if (!peer.traits().ordered) return apply_in_turn(peer, header, frame);
-  if (header.opcode == Opcode::kMessage && peer.inflow == nullptr) [[likely]] {
+  if (header.opcode == Opcode::kMessage && peer.inflow() == nullptr) [[likely]] {
     return inbox_.on_message(peer, frame);
   }
   apply(peer, header.opcode, frame);
@@ -19,7 +19,7 @@ void Dispatcher::on_copied(Peer& peer, wire::Token token, bool done) {
 }
 
 void Dispatcher::apply_in_turn(Peer& peer, wire::FrameHeader header, ConstBytes frame) {
-  Sequencer& sequencer = peer.session.sequencer;
+  Sequencer& sequencer = peer.session().sequencer;
   if (!wire::is_ordered(header.opcode)) {
     if (sequencer.admit_unordered(header.number)) apply(peer, header.opcode, frame);
     return;
@@ -37,7 +37,7 @@ void Dispatcher::apply_in_turn(Peer& peer, wire::FrameHeader header, ConstBytes 
 }
 
 void Dispatcher::apply(Peer& peer, Opcode opcode, ConstBytes frame) {
-  if (peer.inflow != nullptr && opcode < Opcode::kMore) [[unlikely]] {
+  if (peer.inflow() != nullptr && opcode < Opcode::kMore) [[unlikely]] {
     wire::violation("a new operation in the middle of a payload");
   }
   switch (opcode) {
@@ -56,9 +56,10 @@ void Dispatcher::apply(Peer& peer, Opcode opcode, ConstBytes frame) {
     case Opcode::kMore:
     case Opcode::kData: {
       const auto head = wire::take<wire::DataFrame>(frame);
-      Exchange* exchange = opcode == Opcode::kMore ? peer.inflow : find_exchange(peer, head.token);
+      Exchange* exchange =
+          opcode == Opcode::kMore ? peer.inflow() : find_exchange(peer, head.token);
       if (exchange != nullptr) return exchange->on_data(head.offset(), frame);
-      if (opcode == Opcode::kMore && !commons_.leaving) wire::violation("payload of nothing");
+      if (opcode == Opcode::kMore && !commons_.closing()) wire::violation("payload of nothing");
       return;
     }
     case Opcode::kNotice:
@@ -78,11 +79,7 @@ void Dispatcher::apply(Peer& peer, Opcode opcode, ConstBytes frame) {
 
 void Dispatcher::apply_control(Peer& peer, const wire::ControlFrame& frame) {
   const Opcode opcode = frame.header.opcode;
-  if (opcode == Opcode::kThrottle) {
-    peer.allowed = static_cast<wire::Throttle>(
-        std::min<uint64_t>(frame.value, static_cast<uint64_t>(wire::Throttle::kNoMessages)));
-    return peer.pump_at_next_poll();
-  }
+  if (opcode == Opcode::kThrottle) return peer.on_throttle(frame.value);
   if (opcode == Opcode::kLeaving) return on_leaving(peer, frame.value != 0);
   Exchange* exchange = find_exchange(peer, frame.token);
   if (exchange == nullptr) return;
@@ -93,14 +90,14 @@ void Dispatcher::apply_control(Peer& peer, const wire::ControlFrame& frame) {
 }
 
 void Dispatcher::on_leaving(Peer& peer, bool payload_cut_short) {
-  if (payload_cut_short && peer.inflow != nullptr) peer.inflow->abort(peer.closed_failure());
+  if (payload_cut_short && peer.inflow() != nullptr) peer.inflow()->abort(peer.closed_failure());
   for (Exchange& exchange : peer.exchanges()) exchange.on_peer_leaving();
   inbox_.unexpected().fetch_copied_offers(peer);
 }
 
 // Null is no fault: data can still be on its way to a read that has failed, or to a closing side.
 Exchange* Dispatcher::find_exchange(const Peer& peer, wire::Token token) const {
-  Exchange* exchange = commons_.tokens.find(token);
+  Exchange* exchange = commons_.tokens().find(token);
   return exchange != nullptr && &exchange->peer() == &peer ? exchange : nullptr;
 }
 

@@ -29,17 +29,18 @@ class Watchdog {
     if (!hurried_) restart(Clock::now());
   }
 
-  bool always_hurried = false;
+  void always_hurry(bool always) { always_hurried_ = always; }
 
  private:
   [[gnu::noinline]] void restart(Time now) {
-    hurried_ = std::exchange(hurry_asked_, false) || always_hurried;
+    hurried_ = std::exchange(hurry_asked_, false) || always_hurried_;
     deadline_ = now + (hurried_ ? kShortPatience : kLongPatience);
     alarm_.expire_at(deadline_);
   }
 
   TimerFd alarm_;
   Time deadline_{};
+  bool always_hurried_ = false;
   bool hurried_ = false;      // the deadline is a short one
   bool hurry_asked_ = false;  // since it was set
 };

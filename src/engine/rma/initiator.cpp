@@ -148,7 +148,7 @@ class Access final : public Operation {
     if (!intake_.complete()) return;
     staging.land();
     if (source_token_ != 0) peer().send_reply(source_token_);
-    if (frame_.header.opcode == wire::Opcode::kRead) peer().traffic.received.add(result_.size());
+    if (frame_.header.opcode == wire::Opcode::kRead) peer().traffic().received.add(result_.size());
     succeed();
   }
 
@@ -184,8 +184,8 @@ class Access final : public Operation {
 }  // namespace
 
 wire::Token prepare_short_access(Commons& commons) {
-  commons.recycler.make_room<Access>();
-  return commons.tokens.next();
+  commons.recycler().make_room<Access>();
+  return commons.tokens().next();
 }
 
 void await_answer(Peer& peer, const AccessRequest& request) {

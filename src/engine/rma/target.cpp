@@ -112,8 +112,8 @@ class LongRead final : public LongAccess {
   }
 
   void on_reply(wire::ReplyStatus /*status*/) override {
-    commons().reporter.count(FI_REMOTE_READ);
-    peer().traffic.sent.add(clearance_.size);
+    commons().router().count(FI_REMOTE_READ);
+    peer().traffic().sent.add(clearance_.size);
     destroy();
   }
 
@@ -216,9 +216,9 @@ const Region* Target::find_region(uint64_t key) {
 
 Clearance Target::check(const wire::AccessFrame& head, ConstBytes& frame, uint64_t rights) {
   Clearance clearance;
-  if (commons_.leaving) clearance.status = wire::ReplyStatus::kClosing;
+  if (commons_.closing()) clearance.status = wire::ReplyStatus::kClosing;
   if (early_data_ && (head.header.flags & wire::kHasData) != 0) {
-    const size_t limit = std::max(commons_.settings.unexpected_limit, kLeastStopLimit);
+    const size_t limit = std::max(commons_.settings().unexpected_limit, kLeastStopLimit);
     if (early_data_->size() >= limit / 2 / sizeof(RemoteData))
       clearance.status = wire::ReplyStatus::kNotEnabled;
   }
@@ -283,8 +283,7 @@ void Target::on_write(Peer& peer, ConstBytes frame) {
     return Exchange::make<LongWrite>(peer, *this, head, clearance).fetch(window);
   }
   if (frame.size() != clearance.size) {
-    peer.inflow = &Exchange::make<LongWrite>(peer, *this, head, clearance);
-    return peer.inflow->on_data(0, frame);
+    return peer.begin_inflow(Exchange::make<LongWrite>(peer, *this, head, clearance), frame);
   }
   if (clearance.holds()) memory::scatter(clearance.memory.segments(), 0, frame);
   finish_write(peer, head, clearance);
@@ -293,9 +292,9 @@ void Target::on_write(Peer& peer, ConstBytes frame) {
 void Target::finish_write(Peer& peer, const wire::AccessFrame& frame, const Clearance& clearance) {
   if (clearance.holds()) {
     publish_stores();
-    peer.traffic.received.add(clearance.size);
+    peer.traffic().received.add(clearance.size);
     report_write(peer, frame, clearance, FI_RMA);
-    commons_.reporter.count(FI_REMOTE_WRITE);
+    commons_.router().count(FI_REMOTE_WRITE);
   }
   peer.send_reply(frame.token, clearance.status);
 }
@@ -316,7 +315,7 @@ void Target::report_write(Peer& peer, const wire::AccessFrame& frame, const Clea
 }
 
 void Target::report(const RemoteData& data) {
-  commons_.reporter.add_entry({.flags = data.kind | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
+  commons_.router().add_entry({.flags = data.kind | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
                                .size = data.size,
                                .data = data.data,
                                .source = directory_.index_of(*data.source)});
@@ -335,14 +334,14 @@ void Target::on_read(Peer& peer, ConstBytes frame) {
   if (clearance.size > kMaxOrderedRead) {
     return Exchange::make<LongRead>(peer, *this, head, clearance).start();
   }
-  peer.traffic.sent.add(clearance.size);
+  peer.traffic().sent.add(clearance.size);
   if (clearance.size == 0) {
-    commons_.reporter.count(FI_REMOTE_READ);
+    commons_.router().count(FI_REMOTE_READ);
     return peer.send_reply(head.token);
   }
   answer(peer, head.token, clearance.size, [&](Bytes result) {
     memory::gather(clearance.memory.segments(), 0, result);
-    commons_.reporter.count(FI_REMOTE_READ);  // only now may the program reuse its memory
+    commons_.router().count(FI_REMOTE_READ);  // only now may the program reuse its memory
   });
 }
 
@@ -365,8 +364,7 @@ void Target::on_atomic(Peer& peer, ConstBytes frame) {
   }
   const size_t operand_size = clearance.size * operands_per_element(head);
   if (frame.size() == operand_size) return finish_atomic(peer, head, clearance, frame);
-  peer.inflow = &Exchange::make<LongAtomic>(peer, *this, head, clearance, operand_size);
-  peer.inflow->on_data(0, frame);
+  peer.begin_inflow(Exchange::make<LongAtomic>(peer, *this, head, clearance, operand_size), frame);
 }
 
 void Target::finish_atomic(Peer& peer, const wire::AccessFrame& frame, const Clearance& clearance,
@@ -395,9 +393,9 @@ void Target::apply_atomic(Peer& peer, const wire::AccessFrame& frame, const Clea
     done += piece.iov_len;
   }
   publish_stores();
-  peer.traffic.received.add(operands.size());
+  peer.traffic().received.add(operands.size());
   if (frame.operation != FI_ATOMIC_READ) report_write(peer, frame, clearance, FI_ATOMIC);
-  commons_.reporter.count(fetches(frame) ? FI_REMOTE_READ : FI_REMOTE_WRITE);
+  commons_.router().count(fetches(frame) ? FI_REMOTE_READ : FI_REMOTE_WRITE);
 }
 
 }  // namespace weft::engine

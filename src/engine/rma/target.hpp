@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "engine/core/transfer.hpp"
+#include "engine/core/peer.hpp"
 #include "engine/peers/peer_table.hpp"
 #include "engine/rma/regions.hpp"
 

@@ -11,7 +11,6 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/unix_socket.hpp"
-#include "engine/core/reconnect.hpp"
 
 namespace weft::engine {
 namespace {
@@ -27,25 +26,25 @@ link::ChannelStats figures_of(const Peer& peer) {
 
 PeerSnapshot::State shown_state(const Peer& peer) {
   if (peer.connected()) return PeerSnapshot::State::kConnected;
-  if (peer.state() == Peer::State::kDialling && !peer.reconnect->for_notice) {
+  if (peer.state() == Peer::State::kDialling && !peer.reconnect()->for_notice) {
     return PeerSnapshot::State::kConnecting;
   }
-  return peer.died ? PeerSnapshot::State::kLost : PeerSnapshot::State::kIdle;
+  return peer.died() ? PeerSnapshot::State::kLost : PeerSnapshot::State::kIdle;
 }
 
 PeerSnapshot snapshot_of(const Peer& peer, Time now) {
   const link::ChannelStats figures = figures_of(peer);
   PeerSnapshot result{
-      .rank = peer.rank == wire::kNoRank ? PeerSnapshot::kUnknown : peer.rank,
+      .rank = peer.rank() == wire::kNoRank ? PeerSnapshot::kUnknown : peer.rank(),
       .state = shown_state(peer),
-      .sent = peer.traffic.sent,
-      .received = peer.traffic.received,
+      .sent = peer.traffic().sent,
+      .received = peer.traffic().received,
       .round_trip = figures.round_trip,
-      .retransmitted_bytes = peer.traffic.retransmitted_bytes + figures.retransmitted_bytes,
-      .queued_operations = peer.waiting_operations,
-      .running_operations = peer.running_operations};
+      .retransmitted_bytes = peer.traffic().retransmitted_bytes + figures.retransmitted_bytes,
+      .queued_operations = peer.flow().waiting(),
+      .running_operations = peer.flow().running()};
   set_text(result.address, peer.name().text());
-  set_text(result.link, peer.traffic.link);
+  set_text(result.link, peer.traffic().link);
   for (const Exchange& exchange : peer.exchanges()) {
     result.oldest = exchange.pending();
     if (result.oldest.kind == PendingOperation::Kind::kNone) continue;
@@ -70,7 +69,7 @@ void keep_if_older(PendingOperation& oldest, const Receive& receive, Time now) {
 
 void Observer::start(const wire::Name& name) {
   name_ = name;
-  commons_.recently = started_ = Clock::now();
+  started_ = Clock::now();
   listen();
 }
 
@@ -92,7 +91,7 @@ void Observer::stop_listening() {
 
 void Observer::finish() {
   stop_listening();
-  if (commons_.settings.stats) print_summary();
+  if (commons_.settings().stats) print_summary();
 }
 
 void Observer::on_ready(uint32_t /*events*/) {
@@ -115,13 +114,14 @@ void Observer::on_ready(uint32_t /*events*/) {
 }
 
 Snapshot Observer::take_snapshot() {
+  static_assert(PeerSnapshot::kUnknown == FI_ADDR_NOTAVAIL);
   const Time now = Clock::now();
   Snapshot snapshot{.endpoint = {.taken = now, .cache = cache_stats()}};
   tsl::robin_map<const void*, size_t> places;
   directory_.for_each([&](const Peer& peer) {
     places[&peer] = snapshot.peers.size();
     snapshot.peers.push_back(snapshot_of(peer, now));
-    snapshot.peers.back().index = directory_.index_in_book(peer).value_or(PeerSnapshot::kUnknown);
+    snapshot.peers.back().index = directory_.look_up_index(peer);
   });
 
   const auto count_receive = [&](auto& owner, const Receive& receive) {
@@ -134,7 +134,7 @@ Snapshot Observer::take_snapshot() {
       if (receive.source.get() == nullptr) {
         count_receive(snapshot.endpoint, receive);
         // An MPI keeps untagged receives posted for its own protocol: nobody waits for those.
-        if (!tagged && commons_.settings.launched) snapshot.endpoint.oldest = {};
+        if (!tagged && commons_.settings().launched) snapshot.endpoint.oldest = {};
       } else {
         count_receive(snapshot.peers[places.at(receive.source.get())], receive);
       }
@@ -156,9 +156,9 @@ CacheStats Observer::cache_stats() const {
 }
 
 void Observer::print_summary() {
-  TrafficByLink totals = commons_.departed;
+  TrafficByLink totals = directory_.freed_traffic();
   directory_.for_each([&](const Peer& peer) {
-    Traffic traffic = peer.traffic;
+    Traffic traffic = peer.traffic();
     traffic.retransmitted_bytes += figures_of(peer).retransmitted_bytes;
     totals.add(traffic);
   });

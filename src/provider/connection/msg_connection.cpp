@@ -19,7 +19,7 @@ Partnership::~Partnership() {
     return 0;
   });
   const engine::ControlLock locked(worker().lock());
-  worker().listener = nullptr;
+  worker().set_listener(nullptr);
   if (station_.events() != nullptr) station_.events()->forget(endpoint_);
 }
 

@@ -18,7 +18,7 @@ class Partnership final : private engine::Worker::Listener {
   ~Partnership();
 
   // Before the station starts.
-  void attach() { worker().listener = this; }
+  void attach() { worker().set_listener(this); }
 
   int connect(const void* address, const void* data, size_t size);
   int accept(const void* data, size_t size);

@@ -48,7 +48,7 @@ PassiveEndpoint::~PassiveEndpoint() {
   guard([this] {
     engine::Worker& worker = reception_->station.worker(0);
     const engine::ControlLock locked(worker.lock());
-    worker.listener = nullptr;
+    worker.set_listener(nullptr);
     for (const ConnectionRequest& request : requests_) {
       worker.send_notice(request.client, bytes_of(Notice::make(Notice::Type::kReject, nullptr, 0)));
     }
@@ -75,7 +75,7 @@ int PassiveEndpoint::control(int command, void* argument) {
 int PassiveEndpoint::listen() {
   if (!events_) return -FI_ENOEQ;
   if (!reception_) return -FI_EOPBADSTATE;
-  if (!std::exchange(listening_, true)) reception_->station.worker(0).listener = this;
+  if (!std::exchange(listening_, true)) reception_->station.worker(0).set_listener(this);
   reception_->station.start();
   return 0;
 }

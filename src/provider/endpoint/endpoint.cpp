@@ -243,8 +243,8 @@ int Endpoint::enable() {
     worker().allow_peer_to_peer(station_->device_policy.effective_peer_to_peer() !=
                                 FI_HMEM_P2P_DISABLED);
     if ((directions_ & FI_RECV) != 0) {
-      worker().receives().multi_receive_minimum = multi_receive_minimum_;
-      worker().directory().names_sources = (caps_ & FI_SOURCE) != 0;
+      worker().receives().set_multi_receive_minimum(multi_receive_minimum_);
+      worker().directory().report_sources((caps_ & FI_SOURCE) != 0);
       worker().release_inbound_entries();
     }
   }
@@ -316,7 +316,7 @@ int Endpoint::set_option(int level, int name, const void* value, size_t size) {
       provider::set_option(*station_, multi_receive_minimum_, level, name, value, size);
   if (status == 0 && receive_.worker != nullptr) {
     const engine::ControlLock locked(receive_.worker->lock());
-    receive_.worker->receives().multi_receive_minimum = multi_receive_minimum_;
+    receive_.worker->receives().set_multi_receive_minimum(multi_receive_minimum_);
   }
   return status;
 }

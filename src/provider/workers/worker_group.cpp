@@ -109,7 +109,7 @@ void Station::start() {
   if (started_.exchange(true))
     throw Error(FI_EOPBADSTATE, "the endpoint failed to start: close it");
   for (const auto& starting : workers_) {
-    starting->losses().caller_reports_losses = caller_reports_losses;
+    starting->losses().set_quiet(caller_reports_losses);
     domain_->workers().add(*starting);
     if (addresses_) addresses_->serve(*starting);
     starting->start(domain_->progress_thread());

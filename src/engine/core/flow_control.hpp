@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace weft::engine {
+
+// What is outstanding with one peer, in each direction. Operation::has_room limits the first, and
+// Backpressure the second.
+class FlowControl {
+ public:
+  uint32_t waiting() const { return waiting_; }  // operations that are accepted and not begun
+  uint32_t running() const { return running_; }  // operations whose first frame is out
+  void on_accepted() { ++waiting_; }
+  void on_ended(bool begun) { --(begun ? running_ : waiting_); }
+  void on_begun() {
+    --waiting_;
+    ++running_;
+  }
+
+  size_t unexpected_bytes() const { return unexpected_bytes_; }
+  void charge(size_t bytes) { unexpected_bytes_ += bytes; }
+  void refund(size_t bytes) { unexpected_bytes_ -= bytes; }
+
+  bool has_unmatched_rts() const { return unmatched_rts_ != 0; }  // on the current channel
+  void on_rts_kept() { ++unmatched_rts_; }
+  void on_rts_matched() { --unmatched_rts_; }
+  void on_channel_ended() { unmatched_rts_ = 0; }
+
+ private:
+  uint32_t waiting_ = 0;
+  uint32_t running_ = 0;
+  uint32_t unmatched_rts_ = 0;
+  size_t unexpected_bytes_ = 0;
+};
+
+}  // namespace weft::engine

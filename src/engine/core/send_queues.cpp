@@ -1,0 +1,139 @@
+// The part of Peer that queues frames and writes them to the channel.
+#include <algorithm>
+
+#include "engine/core/peer.hpp"
+
+namespace weft::engine {
+namespace {
+
+// A long transfer gives way to other peers, and to the caller, after this much.
+constexpr uint32_t kTurn = 1 * kMiB;
+
+// A frame with less payload than this is not worth its header.
+constexpr size_t kLeastPayload = 256;
+
+}  // namespace
+
+void Peer::send_control(const wire::ControlFrame& frame) {
+  if (!session_.live()) return;
+  if (state_ == State::kOpen && controls_.empty() && write_control(frame)) return push();
+  controls_.push_back(frame);
+}
+
+void Peer::send_throttle(wire::Throttle level) noexcept {
+  throttle_ = level;
+  throttle_due_ = true;
+  pump_at_next_poll();
+}
+
+void Peer::on_throttle(uint64_t level) {
+  allowed_ = static_cast<wire::Throttle>(
+      std::min(level, static_cast<uint64_t>(wire::Throttle::kNoMessages)));
+  pump_at_next_poll();
+}
+
+void Peer::send_operation(Exchange& exchange) {
+  const bool first = operations_.empty();
+  operations_.push_back(exchange);
+  if (first) pump();
+}
+
+void Peer::send_bulk(Exchange& exchange) {
+  if (List<Exchange, Queued>::holds(exchange)) return pump_at_next_poll();
+  const bool first = bulk_.empty();
+  bulk_.push_back(exchange);
+  if (first) pump();
+}
+
+void Peer::send_bulk_at_next_poll(Exchange& exchange) {
+  bulk_.push_back(exchange);
+  pump_at_next_poll();
+}
+
+void Peer::pump() {
+  if (!connected()) return;
+  turn_left_ = kTurn;
+  if ((state_ == State::kOpen || write_preamble()) && write_controls()) {
+    bulk_first_ = !bulk_first_;
+    pump(bulk_first_ ? bulk_ : operations_);
+    pump(bulk_first_ ? operations_ : bulk_);
+  }
+  push();
+}
+
+// What a new channel carries before anything else. These two return true once all is out.
+bool Peer::write_preamble() {
+  if (!session_.replay(*channel_)) return false;
+  if (session_.owes_loss_notice && !write_control({{wire::Opcode::kLost}})) return false;
+  session_.owes_loss_notice = false;
+  state_ = State::kOpen;
+  return true;
+}
+
+bool Peer::write_controls() {
+  if (throttle_due_) {
+    const auto level = static_cast<uint64_t>(throttle_);
+    if (!write_control({.header = {wire::Opcode::kThrottle}, .value = level})) return false;
+    throttle_due_ = false;
+  }
+  while (!controls_.empty() && write_control(controls_.front())) {
+    controls_.pop_front();
+    if (controls_.empty()) controls_ = {};  // a backlog is rare, and its room would stay for ever
+  }
+  return controls_.empty();
+}
+
+void Peer::pump(List<Exchange, Queued>& queue) {
+  while (!queue.empty() && queue.front().transmit()) queue.pop_front()->on_transmitted();
+}
+
+void Peer::pump_at_next_poll() {
+  if (!List<Peer, Backlogged>::holds(*this)) commons_.backlog().push_back(*this);
+}
+
+bool Peer::write_control(wire::ControlFrame frame) {
+  const Bytes room = channel_->reserve(sizeof frame, sizeof frame);
+  if (room.empty()) return false;
+  frame.header = next_header(frame.header.opcode);
+  store(room.data(), frame);
+  commit(sizeof frame);
+  return true;
+}
+
+size_t Peer::take_turn(size_t wanted) {
+  if (turn_left_ == 0) {
+    pump_at_next_poll();
+    return 0;
+  }
+  const size_t size = std::min<size_t>(wanted, kTurn);
+  turn_left_ -= static_cast<uint32_t>(std::min<size_t>(turn_left_, size));
+  return size;
+}
+
+Bytes Peer::reserve(size_t head, size_t payload) {
+  if (turn_left_ == 0) {
+    pump_at_next_poll();
+    return {};
+  }
+  const Bytes room = channel_->reserve(head + std::min(payload, kLeastPayload), head + payload);
+  turn_left_ -= static_cast<uint32_t>(std::min<size_t>(turn_left_, room.size()));
+  return room;
+}
+
+bool Peer::write_payload(Exchange& sender, wire::Token token, memory::Segments source,
+                         size_t& offset, size_t end, uint8_t flags) {
+  while (offset < end) {
+    const Bytes room = reserve(sizeof(wire::DataFrame), end - offset);
+    if (room.empty()) return false;
+    // First what may fail, so that no sequence number is lost.
+    const Bytes payload = room.subspan(sizeof(wire::DataFrame));
+    sender.staging.gather(source, offset, payload, end);
+    const wire::Opcode opcode = token == 0 ? wire::Opcode::kMore : wire::Opcode::kData;
+    store(room.data(), wire::DataFrame::make(next_header(opcode, flags), token, offset));
+    commit(room.size());
+    offset += payload.size();
+  }
+  return true;
+}
+
+}  // namespace weft::engine
