@@ -58,8 +58,17 @@ Worker::~Worker() {
   });
 }
 
-void Worker::drop_link(std::string_view name) {
-  std::erase_if(links_, [&](const auto& link) { return link->traits().name == name; });
+std::vector<std::unique_ptr<Worker>> Worker::open_contexts(Options options,
+                                                           const RegionTable& regions,
+                                                           wire::Address address, size_t count) {
+  if (count > 1) options.links.context_ports = std::make_shared<link::ContextPorts>();
+  std::vector<std::unique_ptr<Worker>> workers;
+  for (; options.links.context < count; ++options.links.context) {
+    options.links.interfaces[0].address = address;
+    workers.push_back(std::make_unique<Worker>(options, regions));
+    address = workers[0]->name().address;
+  }
+  return workers;
 }
 
 void Worker::start(ProgressThread& thread) {

@@ -64,12 +64,20 @@ class Worker final : private link::Host, private ProgressThread::Client {
   Worker(const Options& options, const RegionTable& regions);
   ~Worker();
 
-  // These four need no visit.
+  // One worker for each of `count` contexts that share `address`. Port 0 takes any. Throws Error.
+  static std::vector<std::unique_ptr<Worker>> open_contexts(Options options,
+                                                            const RegionTable& regions,
+                                                            wire::Address address, size_t count);
+
+  // These five need no lock.
   BiasedLock& lock() { return lock_; }
   const wire::Name& name() const { return name_; }
   int wait_fd() const { return poller_.fd(); }  // readable when progress is due
-  void drop_link(std::string_view name);        // only before the start
   void start(ProgressThread& thread);
+  // Only before `start`.
+  void close_forbidden_links(const link::LinkOptions& options) {
+    links::close_forbidden(options, links_);
+  }
 
   Reporter& reporter() { return commons_.router(); }
   Directory& directory() { return directory_; }

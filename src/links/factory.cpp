@@ -63,6 +63,17 @@ wire::Name open_links(link::Host& host, const link::LinkOptions& options, LinkLi
   return name;
 }
 
+void forbid_shared_memory(link::LinkOptions& options) {
+  if (!options.settings.use_udp && !options.device)
+    throw Error(EOPNOTSUPP, "FI_WEFT_LINKS allows only shared memory");
+  options.settings.use_shm = false;
+}
+
+void close_forbidden(const link::LinkOptions& options, LinkList& links) {
+  if (options.settings.use_shm) return;
+  std::erase_if(links, [](const auto& link) { return link->traits().name == "shm"; });
+}
+
 std::unique_ptr<link::datagram::DatagramLink> open_datagram_link(
     Poller& poller, link::datagram::DatagramLink::Receiver& receiver,
     const link::LinkOptions& options, size_t headroom) {

@@ -15,6 +15,12 @@ using LinkList = std::vector<std::unique_ptr<link::Link>>;
 // Opens the links that the settings allow, and returns the context's name. Throws Error.
 wire::Name open_links(link::Host& host, const link::LinkOptions& options, LinkList& links);
 
+// Takes shared memory out of the options. Throws Error if no other link would reach a peer.
+void forbid_shared_memory(link::LinkOptions& options);
+
+// Closes the links, which have no channel yet, that the options have ruled out since they opened.
+void close_forbidden(const link::LinkOptions& options, LinkList& links);
+
 // The one link of an FI_EP_DGRAM endpoint. Throws Error.
 std::unique_ptr<link::datagram::DatagramLink> open_datagram_link(
     Poller& poller, link::datagram::DatagramLink::Receiver& receiver,

@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "link/verbs/device/device.hpp"
 #include "link/verbs/device/discovery.hpp"
 #include "net/interface_filter.hpp"
 
@@ -61,6 +62,26 @@ std::vector<net::NetworkInterface> offered_interfaces(const Settings& settings) 
   if (!settings.use_shm) throw Error(ENODEV, "FI_WEFT_LINKS allows only verbs, but " + why);
   log::warn("no other host can be reached: FI_WEFT_LINKS leaves out udp, and {}", why);
   return chosen;
+}
+
+link::LinkOptions options_on(std::span<const net::NetworkInterface> offered,
+                             const net::NetworkInterface& home, const wire::Address& address,
+                             Settings settings) {
+  link::LinkOptions options{.interfaces = {{address.with_context_port(0), home.mtu, home.index}},
+                            .settings = std::move(settings)};
+  if (home.rdma) {
+    options.device = std::make_shared<link::verbs::Device>(home, address, options.settings);
+    return options;
+  }
+  // Traffic spreads over several interfaces only when the user has named them.
+  if (net::InterfaceFilter(options.settings.interfaces).included.empty()) return options;
+  for (const net::NetworkInterface& other : offered) {
+    const auto found = std::ranges::find_if(
+        other.addresses, [&](const auto& one) { return one.address.kind == address.kind; });
+    if (&other == &home || found == other.addresses.end()) continue;
+    options.interfaces.push_back({found->address, other.mtu, other.index});
+  }
+  return options;
 }
 
 }  // namespace weft::links

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "base/settings.hpp"
+#include "link/options.hpp"
 #include "net/interfaces.hpp"
 
 namespace weft::links {
@@ -10,5 +10,11 @@ namespace weft::links {
 // What may be a domain under FI_WEFT_LINKS and FI_WEFT_IFACE: RDMA ports, and then network
 // interfaces. Throws Error if those variables ask for what is not there.
 std::vector<net::NetworkInterface> offered_interfaces(const Settings& settings);
+
+// The options for workers at `address`, which is on `home`, one of the `offered` interfaces. Opens
+// the RDMA device if `home` is one. Throws Error.
+link::LinkOptions options_on(std::span<const net::NetworkInterface> offered,
+                             const net::NetworkInterface& home, const wire::Address& address,
+                             Settings settings);
 
 }  // namespace weft::links

@@ -1,12 +1,13 @@
 #include "provider/connection/passive_endpoint.hpp"
 
 #include "base/error.hpp"
+#include "provider/info/info.hpp"
 #include "provider/workers/options.hpp"
 
 namespace weft::provider {
 
 Reception::Reception(Fabric& fabric, const fi_info& info)
-    : domain(fabric, info, nullptr), station(domain, info, 1) {}
+    : domain(fabric, info, locate_domain(fabric, info), nullptr), station(domain, info, 1) {}
 
 void Invitation::answer(const Notice& notice) const {
   engine::Worker& worker = reception->station.worker(0);

@@ -1,10 +1,5 @@
 #include "provider/core/domain.hpp"
 
-#include <algorithm>
-
-#include "link/verbs/device/device.hpp"
-#include "links/interfaces.hpp"
-#include "net/interface_filter.hpp"
 #include "provider/av/address_vector.hpp"
 #include "provider/cq/completion_queue.hpp"
 #include "provider/cq/counter.hpp"
@@ -12,8 +7,6 @@
 #include "provider/endpoint/atomic_calls.hpp"
 #include "provider/endpoint/scalable_endpoint.hpp"
 #include "provider/info/info.hpp"
-#include "provider/info/offers.hpp"
-#include "provider/info/placement.hpp"
 #include "provider/mr/memory_region.hpp"
 
 namespace weft::provider {
@@ -31,15 +24,13 @@ constinit fi_ops_domain Domain::ops_{.size = sizeof(fi_ops_domain),
                                      .query_collective = kUnsupported,
                                      .endpoint2 = kUnsupported};
 
-Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
+Domain::Domain(Fabric& fabric, const fi_info& info, Location location, void* context)
     : Object(FI_CLASS_DOMAIN, context),
       fabric_(fabric),
-      link_options_{.settings = read_settings()},
-      drain_at_exit_(progress_thread_, link_options_.settings.linger) {
+      location_(std::move(location)),
+      drain_at_exit_(progress_thread_, location_.links.settings.linger) {
   ops = &ops_;
   mr = &registration_calls;
-  check_info(info, api_version());
-  place_on_interface(info);
   takes_device_memory_ = (info.caps & FI_HMEM) != 0;
   const fi_domain_attr* attr = info.domain_attr;
   if (attr == nullptr) return;
@@ -47,39 +38,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
   virtual_addresses_ = (attr->mr_mode & (FI_MR_BASIC | FI_MR_VIRT_ADDR)) != 0;
   provider_keys_ = (attr->mr_mode & (FI_MR_BASIC | FI_MR_PROV_KEY)) != 0;
   if (attr->auth_key != nullptr && attr->auth_key_size != 0) {
-    link_options_.settings.set_key({attr->auth_key, attr->auth_key + attr->auth_key_size});
-  }
-}
-
-void Domain::place_on_interface(const fi_info& info) {
-  const std::vector<net::NetworkInterface> interfaces =
-      links::offered_interfaces(link_options_.settings);
-  Whereabouts wanted = read_addresses(info);
-  wanted.destinations.clear();
-  wanted.fabric_name = fabric_->name();
-  if (info.domain_attr != nullptr && info.domain_attr->name != nullptr) {
-    wanted.domain_name = info.domain_attr->name;
-  }
-  const bool for_datagrams = wanted.domain_name.value_or("").ends_with(kDatagramDomainSuffix);
-  const Placement home =
-      place(wanted, interfaces, for_datagrams ? kDatagramDomainSuffix : "").front();
-  name_ = home.domain_name;
-  link_options_.interfaces.push_back(
-      {home.source.with_context_port(0), home.interface->mtu, home.interface->index});
-  if (home.interface->rdma) {
-    link_options_.device =
-        std::make_shared<link::verbs::Device>(*home.interface, home.source, link_options_.settings);
-    return;
-  }
-
-  // Traffic spreads over several interfaces only when the user has named them.
-  if (net::InterfaceFilter(link_options_.settings.interfaces).included.empty()) return;
-  for (const net::NetworkInterface& other : interfaces) {
-    const auto found = std::find_if(
-        other.addresses.begin(), other.addresses.end(),
-        [&](const net::InterfaceAddress& one) { return one.address.kind == home.source.kind; });
-    if (&other == home.interface || found == other.addresses.end()) continue;
-    link_options_.interfaces.push_back({found->address, other.mtu, other.index});
+    location_.links.settings.set_key({attr->auth_key, attr->auth_key + attr->auth_key_size});
   }
 }
 

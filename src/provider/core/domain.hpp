@@ -14,11 +14,17 @@ namespace weft::provider {
 // One network interface, with the regions and the helper thread that its endpoints share.
 class Domain final : public Object<Domain, fid_domain> {
  public:
-  Domain(Fabric& fabric, const fi_info& info, void* context);
+  struct Location {
+    std::string name;
+    wire::Address address;
+    link::LinkOptions links;
+  };
+
+  Domain(Fabric& fabric, const fi_info& info, Location location, void* context);
 
   int bind(struct fid* other, uint64_t flags);
 
-  const std::string& name() const { return name_; }
+  const std::string& name() const { return location_.name; }
   uint32_t api_version() const { return fabric_->api_version; }
   bool one_caller_at_a_time() const { return one_caller_at_a_time_; }
   bool virtual_addresses() const { return virtual_addresses_; }
@@ -26,8 +32,8 @@ class Domain final : public Object<Domain, fid_domain> {
   bool takes_device_memory() const { return takes_device_memory_; }
 
   // For an endpoint that asks for nothing else: the interface's address with any port.
-  const link::LinkOptions& link_options() const { return link_options_; }
-  const wire::Address& address() const { return link_options_.interfaces[0].address; }
+  const link::LinkOptions& link_options() const { return location_.links; }
+  const wire::Address& address() const { return location_.address; }
 
   // For endpoints that have none of their own. May be null.
   EventQueue* events() const { return events_.get(); }
@@ -42,8 +48,6 @@ class Domain final : public Object<Domain, fid_domain> {
   engine::ProgressThread& progress_thread() { return progress_thread_; }
 
  private:
-  void place_on_interface(const fi_info& info);
-
   int open_address_vector(fi_av_attr* attr, fid_av** result, void* context);
   int open_completion_queue(fi_cq_attr* attr, fid_cq** result, void* context);
   int open_counter(fi_cntr_attr* attr, fid_cntr** result, void* context);
@@ -56,8 +60,7 @@ class Domain final : public Object<Domain, fid_domain> {
 
   Use<Fabric> fabric_;
   Use<EventQueue> events_;
-  std::string name_;
-  link::LinkOptions link_options_;
+  Location location_;
   bool one_caller_at_a_time_ = false;
   bool virtual_addresses_ = false;
   bool provider_keys_ = false;

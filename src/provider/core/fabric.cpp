@@ -4,6 +4,7 @@
 #include "provider/core/domain.hpp"
 #include "provider/core/event_queue.hpp"
 #include "provider/cq/poll.hpp"
+#include "provider/info/info.hpp"
 
 namespace weft::provider {
 
@@ -22,7 +23,7 @@ Fabric::Fabric(std::string name, void* context)
 
 int Fabric::open_domain(fi_info* info, fid_domain** result, void* context) {
   if (info == nullptr) return -FI_EINVAL;
-  return open_object<Domain>(result, *this, *info, context);
+  return open_object<Domain>(result, *this, *info, locate_domain(*this, *info), context);
 }
 
 int Fabric::open_passive_endpoint(fi_info* info, fid_pep** result, void* context) {

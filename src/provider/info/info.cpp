@@ -25,18 +25,17 @@ namespace {
 // Their entries would be listed ahead of ours, and be slower.
 constexpr uint64_t kAskedByUtilityProvider = uint64_t{1} << 59;
 
-// Programs call fi_getinfo many times over, so the same complaint is not repeated.
-void print_once(const Error& error) {
-  static std::atomic<size_t> last_printed;
-  const size_t hash = std::hash<std::string_view>()(error.what());
-  if (last_printed.exchange(hash) != hash) log::alert("{}", error.what());
-}
+std::atomic<size_t> last_printed;
 
-std::vector<net::NetworkInterface> read_interfaces(const Settings& settings) {
+// Prints an Error from `read` too, since libfabric's log is off by default. Programs call
+// fi_getinfo many times over, so the same error is not printed twice in a row.
+template <class Read>
+auto printing_errors(Read read) {
   try {
-    return links::offered_interfaces(settings);
+    return read();
   } catch (const Error& error) {
-    print_once(error);
+    const size_t hash = std::hash<std::string_view>()(error.what());
+    if (last_printed.exchange(hash) != hash) log::alert("{}", error.what());
     throw;
   }
 }
@@ -112,10 +111,10 @@ std::vector<const Offer*> offers_for(const fi_info& asked, uint32_t api_version)
 
 InfoPointer list_entries(uint32_t api_version, const char* node, const char* service,
                          uint64_t flags, const fi_info& hints) {
-  const Settings settings = read_settings();
+  const Settings settings = printing_errors(Settings::from_environment);
   const std::vector<const Offer*> meeting = offers_for(hints, api_version);
   if (const auto unmet = find_unmet_additions(hints, api_version)) throw Error(FI_ENODATA, *unmet);
-  const std::vector<net::NetworkInterface> interfaces = read_interfaces(settings);
+  const auto interfaces = printing_errors([&] { return links::offered_interfaces(settings); });
   const Whereabouts wanted = read_whereabouts(node, service, flags, hints);
 
   std::vector<InfoPointer> entries;
@@ -196,13 +195,21 @@ void check_info(const fi_info& info, uint32_t api_version) {
   }
 }
 
-Settings read_settings() {
-  try {
-    return Settings::from_environment();
-  } catch (const Error& error) {
-    print_once(error);
-    throw;
+Domain::Location locate_domain(const Fabric& fabric, const fi_info& info) {
+  const Settings settings = printing_errors(Settings::from_environment);
+  check_info(info, fabric.api_version);
+  const auto interfaces = links::offered_interfaces(settings);
+  Whereabouts wanted = read_addresses(info);
+  wanted.destinations.clear();
+  wanted.fabric_name = fabric.name();
+  if (info.domain_attr != nullptr && info.domain_attr->name != nullptr) {
+    wanted.domain_name = info.domain_attr->name;
   }
+  const bool for_datagrams = wanted.domain_name.value_or("").ends_with(kDatagramDomainSuffix);
+  const Placement home =
+      place(wanted, interfaces, for_datagrams ? kDatagramDomainSuffix : "").front();
+  return {home.domain_name, home.source.with_context_port(0),
+          links::options_on(interfaces, *home.interface, home.source, settings)};
 }
 
 }  // namespace weft::provider

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "base/settings.hpp"
+#include "provider/core/domain.hpp"
 
 namespace weft::provider {
 
@@ -18,8 +18,7 @@ int get_info(uint32_t api_version, const char* node, const char* service, uint64
 // whether the source address is this host's, are left to the caller.
 void check_info(const fi_info& info, uint32_t api_version);
 
-// The FI_WEFT_* variables as they are now. A bad value throws Error(FI_EINVAL), and is printed on
-// stderr the first time, since libfabric's log is off by default.
-Settings read_settings();
+// Checks `info`, and finds the interface that it names. Throws Error.
+Domain::Location locate_domain(const Fabric& fabric, const fi_info& info);
 
 }  // namespace weft::provider

@@ -76,15 +76,7 @@ Station::~Station() {
 }
 
 void Station::open_workers(wire::Address address, size_t count) {
-  engine::Worker::Options options = options_;
-  if (count > 1) options.links.context_ports = std::make_shared<link::ContextPorts>();
-  std::vector<std::unique_ptr<engine::Worker>> workers;
-  for (; options.links.context < count; ++options.links.context) {
-    options.links.interfaces[0].address = address;
-    workers.push_back(std::make_unique<engine::Worker>(options, domain_->regions()));
-    address = workers[0]->name().address;
-  }
-  workers_ = std::move(workers);
+  workers_ = engine::Worker::open_contexts(options_, domain_->regions(), address, count);
 }
 
 int Station::bind(struct fid* other) {
@@ -119,12 +111,9 @@ void Station::start() {
 
 void Station::forbid_shared_memory() {
   const std::lock_guard lock(mutex_);
-  Settings& settings = options_.links.settings;
   if (started_) throw Error(FI_EOPBADSTATE, "shared memory can be forbidden only before fi_enable");
-  if (!settings.use_udp && !options_.links.device)
-    throw Error(FI_EOPNOTSUPP, "FI_WEFT_LINKS allows only shared memory");
-  settings.use_shm = false;
-  for (const auto& each : workers_) each->drop_link("shm");
+  links::forbid_shared_memory(options_.links);
+  for (const auto& each : workers_) each->close_forbidden_links(options_.links);
 }
 
 int Station::set_name(const void* address, size_t size) {
