@@ -8,9 +8,9 @@
 
 #include "base/log.hpp"
 #include "base/settings.hpp"
-#include "provider/core/fabric.hpp"
 #include "provider/core/guard.hpp"
 #include "provider/info/info.hpp"
+#include "provider/tables.hpp"
 
 namespace weft::provider {
 namespace {

@@ -12,12 +12,11 @@
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "provider/info/offers.hpp"
 #include "wire/address.hpp"
 #include "wire/frame.hpp"
 
 namespace weft::provider {
-
-inline constexpr size_t kMaxConnectionData = 256;
 
 struct Notice {
   enum class Type : uint16_t { kRequest = 1, kAccept, kReject };

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <rdma/fi_atomic.h>
-
 #include <string>
 
 #include "engine/progress/progress_thread.hpp"
@@ -48,16 +46,6 @@ class Domain final : public Object<Domain, fid_domain> {
   engine::ProgressThread& progress_thread() { return progress_thread_; }
 
  private:
-  int open_address_vector(fi_av_attr* attr, fid_av** result, void* context);
-  int open_completion_queue(fi_cq_attr* attr, fid_cq** result, void* context);
-  int open_counter(fi_cntr_attr* attr, fid_cntr** result, void* context);
-  int open_endpoint(fi_info* info, fid_ep** result, void* context);
-  int open_scalable_endpoint(fi_info* info, fid_ep** result, void* context);
-  int open_poll_set(fi_poll_attr* attr, fid_poll** result);
-  int query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr* attr, uint64_t flags);
-
-  static fi_ops_domain ops_;
-
   Use<Fabric> fabric_;
   Use<EventQueue> events_;
   Location location_;

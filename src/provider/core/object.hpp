@@ -6,6 +6,7 @@
 #include <atomic>
 #include <utility>
 
+#include <type_traits>
 #include "base/descriptor.hpp"
 #include "engine/progress/exit.hpp"
 #include "provider/core/guard.hpp"
@@ -16,9 +17,6 @@ namespace weft::provider {
 template <class Self, class Handle>
 class Object : public Handle {
  public:
-  Object(const Object&) = delete;
-  Object& operator=(const Object&) = delete;
-
   // Null unless the fid is one of ours, and of this kind.
   static Self* from(const struct fid* handle) {
     if (handle == nullptr || handle->ops != &fid_ops_) return nullptr;
@@ -38,8 +36,13 @@ class Object : public Handle {
   // Fills a slot of a table with a method that takes the same arguments after the handle.
   template <auto Method>
   static constexpr auto kSlot = []<class First, class... Args>(First* handle, Args... args) {
-    return enter(reinterpret_cast<Handle*>(handle),
-                 [&](Self& self) { return (self.*Method)(args...); });
+    return enter(reinterpret_cast<Handle*>(handle), [&](Self& self) {
+      if constexpr (std::is_member_pointer_v<decltype(Method)>) {
+        return (self.*Method)(args...);
+      } else {
+        return Method(self, args...);
+      }
+    });
   };
 
   // A forked child has only a copy, without the threads, memory and descriptors behind it.
@@ -100,13 +103,5 @@ class Use {
  private:
   T* object_ = nullptr;
 };
-
-// Makes an object and hands it to the caller, who owns it until fi_close.
-template <class T, class Handle, class... Args>
-int open_object(Handle** result, Args&&... args) {
-  if (result == nullptr) return -FI_EINVAL;
-  *result = new T(std::forward<Args>(args)...);
-  return 0;
-}
 
 }  // namespace weft::provider

@@ -3,14 +3,12 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "engine/worker.hpp"
-#include "provider/core/event_queue.hpp"
-#include "provider/cq/completion_queue.hpp"
-#include "provider/cq/counter.hpp"
-#include "provider/cq/poll.hpp"
 
 namespace weft::provider {
 
+namespace {
+
+// Throws Error for a kind of wait object that Weft does not offer.
 fi_wait_obj check_wait_object(const fi_wait_obj& asked) {
   switch (load<unsigned>(&asked)) {
     case FI_WAIT_UNSPEC:
@@ -26,6 +24,7 @@ fi_wait_obj check_wait_object(const fi_wait_obj& asked) {
   }
 }
 
+// FI_GETWAIT and FI_GETWAITOBJ.
 int control_sleeper(const Sleeper* sleeper, fi_wait_obj kind, int command, void* argument) {
   if (command != FI_GETWAIT && command != FI_GETWAITOBJ) return -FI_ENOSYS;
   if (argument == nullptr) return -FI_EINVAL;
@@ -38,11 +37,7 @@ int control_sleeper(const Sleeper* sleeper, fi_wait_obj kind, int command, void*
   return 0;
 }
 
-Waitable* Waitable::of(const struct fid* handle) {
-  if (Waitable* queue = CompletionQueue::from(handle)) return queue;
-  if (Waitable* counter = Counter::from(handle)) return counter;
-  return EventQueue::from(handle);
-}
+}  // namespace
 
 Waitable::Waitable(fi_wait_obj kind, fid_wait* set, bool one_caller_at_a_time)
     : lock_(one_caller_at_a_time), kind_(kind) {
@@ -56,8 +51,6 @@ Waitable::Waitable(fi_wait_obj kind, fid_wait* set, bool one_caller_at_a_time)
     sleeper_ = own_sleeper_.get();
   }
 }
-
-Waitable::~Waitable() = default;
 
 void Waitable::join_wait_set() {
   if (set_ != nullptr) set_->add(*this);
@@ -123,6 +116,49 @@ bool Waitable::prepare_to_sleep() {
     source->worker->expect_sleepers();
     return source->worker->prepare_to_sleep();
   });
+}
+
+constinit fi_ops_wait WaitSet::ops_{.size = sizeof(fi_ops_wait), .wait = kSlot<&WaitSet::wait>};
+
+WaitSet::WaitSet(Fabric& fabric, const fi_wait_attr& attr)
+    : Object(FI_CLASS_WAIT, nullptr), fabric_(fabric), kind_(check_wait_object(attr.wait_obj)) {
+  ops = &ops_;
+  if (attr.flags != 0) throw Error(FI_EINVAL, "a wait set takes no flags");
+}
+
+int WaitSet::control(int command, void* argument) {
+  return control_sleeper(&sleeper_, kind_, command, argument);
+}
+
+void WaitSet::add(Waitable& member) {
+  const std::lock_guard lock(mutex_);
+  members_.push_back(&member);
+  ++dependants;
+}
+
+void WaitSet::remove(Waitable& member) {
+  const std::lock_guard lock(mutex_);
+  dependants -= std::erase(members_, &member);
+}
+
+bool WaitSet::has_news() {
+  const std::lock_guard lock(mutex_);
+  return std::any_of(members_.begin(), members_.end(),
+                     [](Waitable* member) { return member->has_news(); });
+}
+
+bool WaitSet::prepare_to_sleep() {
+  const std::lock_guard lock(mutex_);
+  return std::all_of(members_.begin(), members_.end(),
+                     [](Waitable* member) { return member->prepare_to_sleep(); });
+}
+
+int WaitSet::wait(int milliseconds) {
+  const Time deadline = deadline_in(milliseconds);
+  const bool news = sleeper_.wait(
+      deadline, [this] { return has_news(); }, [this] { return prepare_to_sleep(); });
+  if (news) return 0;
+  return Clock::now() < deadline ? -FI_EAGAIN : -FI_ETIMEDOUT;
 }
 
 }  // namespace weft::provider

@@ -3,15 +3,12 @@
 #include <rdma/fi_eq.h>
 
 #include <memory>
+#include <mutex>
 #include <vector>
 
-#include "engine/core/completion.hpp"
-#include "engine/progress/biased_lock.hpp"
+#include "engine/worker.hpp"
+#include "provider/core/fabric.hpp"
 #include "provider/core/wait_object.hpp"
-
-namespace weft::engine {
-class Worker;
-}
 
 namespace weft::provider {
 
@@ -21,12 +18,6 @@ class WaitSet;
 // can be slept on.
 class Waitable {
  public:
-  Waitable(const Waitable&) = delete;
-  Waitable& operator=(const Waitable&) = delete;
-
-  // Null unless the fid is one of our queues or counters.
-  static Waitable* of(const struct fid* handle);
-
   // Counted. The stream is where the worker writes its completions for this object.
   engine::CompletionStream& attach(engine::Worker& worker);
   void detach(engine::Worker& worker);
@@ -50,7 +41,7 @@ class Waitable {
 
   // Throws Error for a wait object that is not offered.
   Waitable(fi_wait_obj kind, fid_wait* set, bool one_caller_at_a_time);
-  ~Waitable();
+  ~Waitable() = default;
 
   // The derived class calls these last when it is made, and first when it is destroyed.
   void join_wait_set();
@@ -77,10 +68,30 @@ class Waitable {
   Sleeper* sleeper_ = nullptr;
 };
 
-// Throws Error unless a sleeper can stand in for this kind of wait object.
-fi_wait_obj check_wait_object(const fi_wait_obj& asked);
+// Its members share its sleeper.
+class WaitSet final : public Object<WaitSet, fid_wait> {
+ public:
+  WaitSet(Fabric& fabric, const fi_wait_attr& attr);
 
-// FI_GETWAIT and FI_GETWAITOBJ, for a kind that check_wait_object gave.
-int control_sleeper(const Sleeper* sleeper, fi_wait_obj kind, int command, void* argument);
+  int control(int command, void* argument);
+
+  void add(Waitable& member);
+  void remove(Waitable& member);
+
+  Sleeper& sleeper() { return sleeper_; }
+  bool has_news();
+  bool prepare_to_sleep();
+
+ private:
+  int wait(int milliseconds);
+
+  static fi_ops_wait ops_;
+
+  Use<Fabric> fabric_;
+  fi_wait_obj kind_;
+  Sleeper sleeper_;
+  std::mutex mutex_;
+  std::vector<Waitable*> members_;
+};
 
 }  // namespace weft::provider

@@ -1,7 +1,6 @@
 #include "provider/cq/completion_queue.hpp"
 
 #include "base/error.hpp"
-#include "provider/core/domain.hpp"
 #include "provider/core/error_data.hpp"
 
 namespace weft::provider {

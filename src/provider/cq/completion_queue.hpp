@@ -2,12 +2,9 @@
 
 #include <string>
 
-#include "provider/core/object.hpp"
-#include "provider/core/waitable.hpp"
+#include "provider/core/domain.hpp"
 
 namespace weft::provider {
-
-class Domain;
 
 // Each worker keeps its own stream of completions under its own gate, so that writing one takes no
 // lock. Reading the queue visits them in turn. It never overflows: its size is only a hint.

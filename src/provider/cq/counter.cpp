@@ -1,7 +1,6 @@
 #include "provider/cq/counter.hpp"
 
 #include "base/error.hpp"
-#include "provider/core/domain.hpp"
 
 namespace weft::provider {
 namespace {

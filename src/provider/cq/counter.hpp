@@ -1,11 +1,8 @@
 #pragma once
 
-#include "provider/core/object.hpp"
-#include "provider/core/waitable.hpp"
+#include "provider/core/domain.hpp"
 
 namespace weft::provider {
-
-class Domain;
 
 class Counter final : public Object<Counter, fid_cntr>, public Waitable {
  public:

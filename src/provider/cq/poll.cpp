@@ -3,50 +3,20 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "provider/core/domain.hpp"
 #include "provider/cq/completion_queue.hpp"
 #include "provider/cq/counter.hpp"
 
 namespace weft::provider {
+namespace {
 
-constinit fi_ops_wait WaitSet::ops_{.size = sizeof(fi_ops_wait), .wait = kSlot<&WaitSet::wait>};
-
-WaitSet::WaitSet(Fabric& fabric, const fi_wait_attr& attr)
-    : Object(FI_CLASS_WAIT, nullptr), fabric_(fabric), kind_(check_wait_object(attr.wait_obj)) {
-  ops = &ops_;
-  if (attr.flags != 0) throw Error(FI_EINVAL, "a wait set takes no flags");
+// Null unless the fid is one of our queues or counters.
+Waitable* waitable_of(const struct fid* handle) {
+  if (Waitable* queue = CompletionQueue::from(handle)) return queue;
+  if (Waitable* counter = Counter::from(handle)) return counter;
+  return EventQueue::from(handle);
 }
 
-void WaitSet::add(Waitable& member) {
-  const std::lock_guard lock(mutex_);
-  members_.push_back(&member);
-  ++dependants;
-}
-
-void WaitSet::remove(Waitable& member) {
-  const std::lock_guard lock(mutex_);
-  dependants -= std::erase(members_, &member);
-}
-
-bool WaitSet::has_news() {
-  const std::lock_guard lock(mutex_);
-  return std::any_of(members_.begin(), members_.end(),
-                     [](Waitable* member) { return member->has_news(); });
-}
-
-bool WaitSet::prepare_to_sleep() {
-  const std::lock_guard lock(mutex_);
-  return std::all_of(members_.begin(), members_.end(),
-                     [](Waitable* member) { return member->prepare_to_sleep(); });
-}
-
-int WaitSet::wait(int milliseconds) {
-  const Time deadline = deadline_in(milliseconds);
-  const bool news = sleeper_.wait(
-      deadline, [this] { return has_news(); }, [this] { return prepare_to_sleep(); });
-  if (news) return 0;
-  return Clock::now() < deadline ? -FI_EAGAIN : -FI_ETIMEDOUT;
-}
+}  // namespace
 
 struct PollSet::Member {
   struct fid* handle;
@@ -109,11 +79,13 @@ int PollSet::remove(struct fid* member, uint64_t flags) {
   return removed != 0 ? 0 : -FI_EINVAL;
 }
 
-int try_wait(std::span<struct fid* const> fids) {
+int try_wait(Fabric& /*fabric*/, struct fid** handles, int count) {
+  if (count < 0 || (handles == nullptr && count != 0)) return -FI_EINVAL;
+  const std::span fids(handles, static_cast<size_t>(count));
   // All are armed before any is looked at, because several may share a wake-up.
   for (const struct fid* handle : fids) {
     WaitSet* set = WaitSet::from(handle);
-    const Waitable* single = Waitable::of(handle);
+    const Waitable* single = waitable_of(handle);
     Sleeper* sleeper = set != nullptr      ? &set->sleeper()
                        : single != nullptr ? single->sleeper()
                                            : nullptr;
@@ -125,7 +97,7 @@ int try_wait(std::span<struct fid* const> fids) {
   };
   for (const struct fid* handle : fids) {
     WaitSet* set = WaitSet::from(handle);
-    if (!(set != nullptr ? is_quiet(*set) : is_quiet(*Waitable::of(handle)))) return -FI_EAGAIN;
+    if (!(set != nullptr ? is_quiet(*set) : is_quiet(*waitable_of(handle)))) return -FI_EAGAIN;
   }
   return 0;
 }

@@ -1,5 +1,4 @@
 // fi_atomic(3). The target does the arithmetic: see memory/atomics.hpp.
-#include "provider/endpoint/atomic_calls.hpp"
 
 #include "memory/atomics.hpp"
 #include "provider/endpoint/calls.hpp"
@@ -159,7 +158,8 @@ int is_valid(fid_ep* /*handle*/, fi_datatype datatype, fi_op op, size_t* count) 
 
 }  // namespace
 
-int query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr* attr, uint64_t flags) {
+int query_atomic(Domain& /*domain*/, fi_datatype datatype, fi_op op, fi_atomic_attr* attr,
+                 uint64_t flags) {
   if (flags == FI_TAGGED) return -FI_EOPNOTSUPP;
   if (flags != 0 && flags != FI_FETCH_ATOMIC && flags != FI_COMPARE_ATOMIC) return -FI_EBADFLAGS;
   const AtomicForm form = flags == 0                 ? AtomicForm::kPlain

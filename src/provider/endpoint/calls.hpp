@@ -6,14 +6,9 @@
 
 #include "provider/endpoint/endpoint.hpp"
 #include "provider/endpoint/local_buffer.hpp"
+#include "provider/info/offers.hpp"
 
 namespace weft::provider {
-
-// What op_flags may hold.
-inline constexpr uint64_t kTransmitDefaults = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE |
-                                              FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE |
-                                              FI_MATCH_COMPLETE;
-inline constexpr uint64_t kReceiveDefaults = FI_COMPLETION | FI_MULTI_RECV;
 
 // What a call's flags may hold. Callers pass flags of the other side, and the kind of the call too.
 inline constexpr uint64_t kCallFlags =
@@ -24,15 +19,8 @@ extern fi_ops_tagged tagged_calls;
 extern fi_ops_rma rma_calls;
 extern fi_ops_atomic atomic_calls;
 
-void use_data_calls(fid_ep& handle);
-void refuse_data_calls(fid_ep& handle);
-
-// The connection calls of an endpoint that has a name and no connection.
-constexpr fi_ops_cm naming_calls(decltype(fi_ops_cm::setname) set,
-                                 decltype(fi_ops_cm::getname) get) {
-  return {sizeof(fi_ops_cm), set,          get,          kUnsupported, kUnsupported,
-          kUnsupported,      kUnsupported, kUnsupported, kUnsupported, kUnsupported};
-}
+int query_atomic(Domain& domain, fi_datatype datatype, fi_op op, fi_atomic_attr* attr,
+                 uint64_t flags);
 
 // Each logs the reason, and returns the negative code.
 [[gnu::cold]] int refuse(int code, const char* reason);

@@ -1,17 +1,13 @@
 #include "provider/endpoint/endpoint.hpp"
 
 #include "base/error.hpp"
-#include "provider/endpoint/calls.hpp"
-#include "provider/endpoint/scalable_endpoint.hpp"
+#include "provider/info/offers.hpp"
 #include "provider/workers/options.hpp"
 
 namespace weft::provider {
 namespace {
 
 using engine::Reporter;
-
-constexpr uint64_t kMessages = FI_MSG | FI_TAGGED;
-constexpr uint64_t kAccesses = FI_RMA | FI_ATOMIC;
 
 // Everything that is reported on the side or sides of FI_SEND and FI_RECV.
 uint64_t whole_sides(uint64_t directions) {
@@ -31,15 +27,6 @@ std::optional<wire::Address> address_by_handle(const Domain& domain, const fi_in
 }
 
 }  // namespace
-
-uint64_t effective_caps(const Domain& domain, uint64_t caps) {
-  constexpr uint64_t kAccessDirections = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-  if ((caps & (kMessages | kAccesses)) == 0) caps |= kMessages | kAccesses;
-  if ((caps & kMessages) != 0 && (caps & (FI_SEND | FI_RECV)) == 0) caps |= FI_SEND | FI_RECV;
-  if ((caps & kAccesses) != 0 && (caps & kAccessDirections) == 0) caps |= kAccessDirections;
-  if (domain.takes_device_memory()) caps |= FI_HMEM;
-  return caps;
-}
 
 constinit fi_ops_ep Endpoint::ops_{.size = sizeof(fi_ops_ep),
                                    .cancel = kSlot<&Endpoint::cancel>,
@@ -70,14 +57,12 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
       directions_(FI_SEND | FI_RECV),
       own_station_(std::make_unique<Station>(domain, info, 1, address_by_handle(domain, info))),
       station_(own_station_.get()) {
-  set_tables();
+  ops = &ops_;
+  cm = &naming_ops_;
   station_->device_policy.takes_device_memory = takes_device_memory();
   if (info.tx_attr != nullptr) transmit_.default_flags = info.tx_attr->op_flags;
   if (info.rx_attr != nullptr) receive_.default_flags = info.rx_attr->op_flags;
-  if (endpoint_type(info) == FI_EP_DGRAM) {
-    refuse_data_calls(*this);
-    msg = &message_calls;
-  } else if (endpoint_type(info) == FI_EP_MSG) {
+  if (endpoint_type(info) == FI_EP_MSG) {
     std::optional<Invitation> invitation;
     if (const auto* request = ConnectionRequest::from(info.handle)) {
       invitation = request->listener.take(*request);
@@ -87,16 +72,17 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
   }
 }
 
-Endpoint::Endpoint(ScalableEndpoint& parent, size_t index, uint64_t direction, uint64_t caps,
-                   uint64_t default_flags, void* context)
+Endpoint::Endpoint(ScalableEndpoint& parent, int index, uint64_t direction, uint64_t default_flags,
+                   void* context)
     : Object(direction == FI_SEND ? FI_CLASS_TX_CTX : FI_CLASS_RX_CTX, context),
-      caps_(caps),
+      caps_(parent.caps()),
       directions_(direction),
-      index_(index),
+      index_(parent.claim_context(index, direction)),
       multi_receive_minimum_(parent.multi_receive_minimum()),
       parent_(parent),
       station_(&parent.station()) {
-  set_tables();
+  ops = &ops_;
+  cm = &naming_ops_;
   (direction == FI_SEND ? transmit_ : receive_).default_flags = default_flags;
 }
 
@@ -111,10 +97,8 @@ Endpoint::Endpoint(Endpoint& original)
       enabled_(true),
       original_(original),
       station_(original.station_) {
-  set_tables();
-  tagged = original.tagged;
-  rma = original.rma;
-  atomic = original.atomic;
+  static_cast<fid_ep&>(*this) = original;
+  cm = &naming_ops_;
 }
 
 Endpoint::~Endpoint() {
@@ -158,12 +142,6 @@ int Endpoint::drain_and_report() {
     binding.queue->detach(worker());
   }
   return 0;
-}
-
-void Endpoint::set_tables() {
-  ops = &ops_;
-  cm = &naming_ops_;
-  use_data_calls(*this);
 }
 
 int Endpoint::bind(struct fid* other, uint64_t flags) {

@@ -1,19 +1,14 @@
 #pragma once
 
-#include <rdma/fi_cm.h>
-#include <rdma/fi_endpoint.h>
-
 #include <memory>
 #include <vector>
 
 #include "provider/connection/msg_connection.hpp"
 #include "provider/cq/completion_queue.hpp"
 #include "provider/cq/counter.hpp"
-#include "provider/workers/worker_group.hpp"
+#include "provider/endpoint/scalable_endpoint.hpp"
 
 namespace weft::provider {
-
-class ScalableEndpoint;
 
 // What data calls are made on: a plain endpoint, one half of a scalable endpoint's context, or an
 // alias of either. Bindings are collected, and take effect when it is enabled.
@@ -29,8 +24,8 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   Endpoint(Domain& domain, const fi_info& info, void* context);
 
   // `direction` is FI_SEND or FI_RECV.
-  Endpoint(ScalableEndpoint& parent, size_t index, uint64_t direction, uint64_t caps,
-           uint64_t default_flags, void* context);
+  Endpoint(ScalableEndpoint& parent, int index, uint64_t direction, uint64_t default_flags,
+           void* context);
 
   // An alias.
   explicit Endpoint(Endpoint& original);
@@ -55,7 +50,6 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
     Waitable& target() const { return queue ? static_cast<Waitable&>(*queue) : *counter; }
   };
 
-  void set_tables();
   int drain_and_report();
   engine::Worker& worker() const { return station_->worker(index_); }
   int bind_queue(CompletionQueue& queue, uint64_t flags);
@@ -95,8 +89,5 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   std::unique_ptr<Partnership> partnership_;  // for FI_EP_MSG
   std::vector<Binding> bindings_;
 };
-
-// The capabilities of an fi_info, with what is implied by its domain, or by leaving things out.
-uint64_t effective_caps(const Domain& domain, uint64_t caps);
 
 }  // namespace weft::provider

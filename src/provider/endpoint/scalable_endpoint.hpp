@@ -3,7 +3,7 @@
 #include <mutex>
 #include <vector>
 
-#include "provider/endpoint/endpoint.hpp"
+#include "provider/workers/options.hpp"
 
 namespace weft::provider {
 
@@ -14,10 +14,22 @@ class ScalableEndpoint final : public Object<ScalableEndpoint, fid_ep> {
   ScalableEndpoint(Domain& domain, const fi_info& info, void* context);
 
   int bind(struct fid* other, uint64_t /*flags*/) { return station_.bind(other); }
-  int control(int command, void* argument);
+  // Peers are answered once the first context is enabled, which needs the address vector.
+  int control(int command, void* /*argument*/) { return command == FI_ENABLE ? 0 : -FI_ENOSYS; }
+  int get_option(int level, int name, void* value, size_t* size);
+  int set_option(int level, int name, const void* value, size_t size);
+  int get_name(void* address, size_t* size) {
+    return report_address(station_.address(), address, size);
+  }
+  int set_name(void* address, size_t size) { return station_.set_name(address, size); }
 
   Station& station() { return station_; }
   size_t multi_receive_minimum() const { return multi_receive_minimum_; }
+  uint64_t caps() const { return caps_; }
+  uint64_t default_flags(uint64_t direction) { return half(direction).default_flags; }
+
+  // `direction` is FI_SEND or FI_RECV. The first throws Error for a bad index, or one that is open.
+  size_t claim_context(int index, uint64_t direction);
   void release_context(size_t index, uint64_t direction);
 
  private:
@@ -26,20 +38,7 @@ class ScalableEndpoint final : public Object<ScalableEndpoint, fid_ep> {
     std::vector<bool> open;
   };
 
-  int open_transmit_context(int index, fi_tx_attr* attr, fid_ep** result, void* context);
-  int open_receive_context(int index, fi_rx_attr* attr, fid_ep** result, void* context);
-  int open_context(int index, uint64_t direction, uint64_t default_flags, fid_ep** result,
-                   void* context);
-  int get_option(int level, int name, void* value, size_t* size);
-  int set_option(int level, int name, const void* value, size_t size);
-  int get_name(void* address, size_t* size) {
-    return report_address(station_.address(), address, size);
-  }
-  int set_name(void* address, size_t size) { return station_.set_name(address, size); }
   Half& half(uint64_t direction) { return direction == FI_SEND ? transmit_ : receive_; }
-
-  static fi_ops_ep ops_;
-  static fi_ops_cm connection_ops_;
 
   uint64_t caps_;
   Half transmit_;

@@ -11,11 +11,6 @@
 namespace weft::provider {
 namespace {
 
-constexpr uint64_t kMessages = FI_MSG | FI_TAGGED;
-constexpr uint64_t kMessageModifiers = FI_SEND | FI_RECV;
-constexpr uint64_t kOneSided = FI_RMA | FI_ATOMIC;
-constexpr uint64_t kOneSidedModifiers = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-constexpr uint64_t kOperations = kMessages | kOneSided;
 constexpr uint64_t kTransmitCaps =
     kOperations | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_NAMED_RX_CTX | FI_HMEM;
 constexpr uint64_t kReceiveCaps = kOperations | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |
@@ -155,10 +150,7 @@ void compare_domain(Comparison& compare, const fi_domain_attr& asked, const Offe
 // FI_RMA_EVENT do cost, and FI_DIRECTED_RECV changes how receives match.
 uint64_t complete_caps(uint64_t asked, uint64_t offered) {
   if (asked == 0) return offered;
-  uint64_t caps = asked | FI_FENCE | FI_LOCAL_COMM | FI_REMOTE_COMM;
-  if ((caps & kOperations) == 0) caps |= offered & kOperations;
-  if ((caps & kMessages) != 0 && (caps & kMessageModifiers) == 0) caps |= kMessageModifiers;
-  if ((caps & kOneSided) != 0 && (caps & kOneSidedModifiers) == 0) caps |= kOneSidedModifiers;
+  uint64_t caps = with_implied_caps(asked, offered) | FI_FENCE | FI_LOCAL_COMM | FI_REMOTE_COMM;
   if ((caps & FI_MSG) != 0 && (caps & FI_RECV) != 0) caps |= FI_MULTI_RECV;
   return caps & offered;
 }

@@ -27,15 +27,14 @@ constexpr Offer kReliableDatagram{
     .caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE |
             FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_SOURCE | FI_MULTI_RECV |
             FI_RMA_EVENT | FI_FENCE | FI_NAMED_RX_CTX | FI_HMEM | kReach,
-    .tx = {.op_flags = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |
-                       FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE,
+    .tx = {.op_flags = kTransmitDefaults,
            .msg_order = kEveryOrder,
            .comp_order = FI_ORDER_NONE,
            .inject_size = engine::kMaxInject,
            .size = engine::kTransmitQueue,
            .iov_limit = engine::kMaxSegments,
            .rma_iov_limit = engine::kMaxRemoteSegments},
-    .rx = {.op_flags = FI_COMPLETION | FI_MULTI_RECV,
+    .rx = {.op_flags = kReceiveDefaults,
            .msg_order = kEveryOrder,
            .comp_order = FI_ORDER_NONE,
            .size = engine::kTransmitQueue,
@@ -99,6 +98,14 @@ constexpr std::array kOffers{kReliableDatagram, connected(kReliableDatagram),
                              datagram(kReliableDatagram)};
 
 }  // namespace
+
+uint64_t with_implied_caps(uint64_t caps, uint64_t offered) {
+  constexpr uint64_t kOneSidedDirections = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+  if ((caps & kOperations) == 0) caps |= offered & kOperations;
+  if ((caps & kMessages) != 0 && (caps & (FI_SEND | FI_RECV)) == 0) caps |= FI_SEND | FI_RECV;
+  if ((caps & kOneSided) != 0 && (caps & kOneSidedDirections) == 0) caps |= kOneSidedDirections;
+  return caps;
+}
 
 std::span<const Offer> offers() {
   return kOffers;

@@ -10,6 +10,20 @@
 namespace weft::provider {
 
 inline constexpr size_t kMaxAuthKey = 256;
+inline constexpr size_t kMaxConnectionData = 256;
+
+// What op_flags may hold.
+inline constexpr uint64_t kTransmitDefaults = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE |
+                                              FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE |
+                                              FI_MATCH_COMPLETE;
+inline constexpr uint64_t kReceiveDefaults = FI_COMPLETION | FI_MULTI_RECV;
+
+inline constexpr uint64_t kMessages = FI_MSG | FI_TAGGED;
+inline constexpr uint64_t kOneSided = FI_RMA | FI_ATOMIC;
+inline constexpr uint64_t kOperations = kMessages | kOneSided;
+
+// Adds what leaving things out implies: all `offered` operations, and each one's every direction.
+uint64_t with_implied_caps(uint64_t caps, uint64_t offered = kOperations);
 
 inline constexpr std::string_view kDatagramDomainSuffix = "-dgrm";
 inline constexpr std::string_view kRdmaDomainSuffix = "-rdm";  // where an offer has none

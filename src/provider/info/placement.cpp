@@ -7,7 +7,7 @@
 #include <array>
 
 #include "base/error.hpp"
-#include "provider/core/fabric.hpp"
+#include "provider/core/domain.hpp"
 #include "provider/info/names.hpp"
 #include "provider/info/offers.hpp"
 
@@ -53,13 +53,14 @@ std::vector<Address> read_address(const char* hint, const void* bytes, size_t si
 }
 
 // An open object stands for its name.
-template <class Handle>
+template <class Open, class Handle>
 std::optional<std::string> read_name(const char* hint, const Handle* handle, const char* name) {
   if (handle == nullptr) return name == nullptr ? std::nullopt : std::optional<std::string>(name);
-  std::optional<std::string> own = name_of(handle);
-  if (!own) refuse(hint, "another provider's open object", "only Weft's own");
-  if (name != nullptr && *own != name) refuse(hint, name, *own + ", which is the open one");
-  return own;
+  const Open* open = Open::from(&handle->fid);
+  if (open == nullptr) refuse(hint, "another provider's open object", "only Weft's own");
+  if (name != nullptr && open->name() != name)
+    refuse(hint, name, open->name() + ", which is the open one");
+  return open->name();
 }
 
 // One address of one interface, on its way to being a Placement.
@@ -153,10 +154,10 @@ Whereabouts read_whereabouts(const char* node, const char* service, uint64_t fla
     if (gid && service == nullptr && wanted.family == AF_UNSPEC) found.push_back(*gid);
   }
   if (const fi_fabric_attr* fabric = hints.fabric_attr) {
-    wanted.fabric_name = read_name("fabric_attr.fabric", fabric->fabric, fabric->name);
+    wanted.fabric_name = read_name<Fabric>("fabric_attr.fabric", fabric->fabric, fabric->name);
   }
   if (const fi_domain_attr* domain = hints.domain_attr) {
-    wanted.domain_name = read_name("domain_attr.domain", domain->domain, domain->name);
+    wanted.domain_name = read_name<Domain>("domain_attr.domain", domain->domain, domain->name);
   }
   return wanted;
 }

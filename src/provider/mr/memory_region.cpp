@@ -76,11 +76,11 @@ class MemoryRegion final : public Object<MemoryRegion, fid_mr> {
 int register_memory(Domain& domain, const fi_mr_attr& attr, uint64_t flags, fid_mr** result) {
   if ((flags & ~(FI_RMA_EVENT | RegionMemory::kFlags)) != 0) return -FI_EBADFLAGS;
   if (attr.requested_key == FI_KEY_NOTAVAIL && !domain.provider_keys()) return -FI_EKEYREJECTED;
-  const int status = open_object<MemoryRegion>(result, domain, attr, flags);
-  if (status == 0 && domain.registration_events() != nullptr) {
-    domain.registration_events()->post(FI_MR_COMPLETE, {&(*result)->fid, attr.context, 0});
-  }
-  return status;
+  if (result == nullptr) return -FI_EINVAL;
+  *result = new MemoryRegion(domain, attr, flags);
+  if (EventQueue* events = domain.registration_events())
+    events->post(FI_MR_COMPLETE, {&(*result)->fid, attr.context, 0});
+  return 0;
 }
 
 int register_attributes(fid* handle, const fi_mr_attr* attr, uint64_t flags, fid_mr** result) {

@@ -1,7 +1,5 @@
 #include "provider/workers/options.hpp"
 
-#include <rdma/fi_endpoint.h>
-
 #include <optional>
 #include <utility>
 
@@ -9,8 +7,7 @@
 #include "base/endpoint_options.hpp"
 #include "base/error.hpp"
 #include "engine/limits.hpp"
-#include "provider/connection/cm_message.hpp"
-#include "provider/workers/worker_group.hpp"
+#include "provider/info/offers.hpp"
 
 namespace weft::provider {
 namespace {

@@ -1,15 +1,9 @@
 // fi_getopt and fi_setopt, for plain and scalable endpoints alike.
 #pragma once
 
-#include <rdma/fabric.h>
-
-#include <cstddef>
-
-#include "provider/endpoint/device_policy.hpp"
+#include "provider/workers/worker_group.hpp"
 
 namespace weft::provider {
-
-class Station;
 
 int get_option(fi_ep_type type, const DevicePolicy& policy, size_t multi_receive_minimum, int level,
                int name, void* value, size_t* size);

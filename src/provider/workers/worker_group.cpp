@@ -2,8 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <cstdlib>
+
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/parse.hpp"
 #include "provider/info/names.hpp"
 #include "provider/info/offers.hpp"
 #include "provider/workers/closed_ports.hpp"
@@ -25,6 +28,16 @@ wire::Address own_address(const Domain& domain, const void* bytes, size_t size) 
 }
 
 }  // namespace
+
+int DevicePolicy::effective_peer_to_peer() const {
+  const char* disabled = std::getenv("FI_HMEM_DISABLE_P2P");
+  return disabled != nullptr && parse_boolean(disabled).value_or(false) ? FI_HMEM_P2P_DISABLED
+                                                                        : peer_to_peer;
+}
+
+uint64_t effective_caps(const Domain& domain, uint64_t caps) {
+  return with_implied_caps(caps) | (domain.takes_device_memory() ? FI_HMEM : 0);
+}
 
 fi_ep_type endpoint_type(const fi_info& info) {
   const bool stated = info.ep_attr != nullptr && info.ep_attr->type != FI_EP_UNSPEC;

@@ -1,13 +1,24 @@
 #pragma once
 
+#include <rdma/fi_cm.h>
+#include <rdma/fi_endpoint.h>
+
 #include <memory>
 #include <mutex>
 #include <vector>
 
 #include "provider/av/address_vector.hpp"
-#include "provider/endpoint/device_policy.hpp"
 
 namespace weft::provider {
+
+// What an endpoint may do with device memory.
+struct DevicePolicy {
+  bool takes_device_memory = false;        // FI_HMEM, of the endpoint or of its domain
+  int peer_to_peer = FI_HMEM_P2P_ENABLED;  // FI_OPT_FI_HMEM_P2P
+
+  // The option, unless libfabric's FI_HMEM_DISABLE_P2P overrules it.
+  int effective_peer_to_peer() const;
+};
 
 // An address and the workers behind it: one for a plain endpoint, and one for each context index of
 // a scalable one. The address is bound from the start, so fi_getname works at once.
@@ -16,8 +27,6 @@ class Station {
   // `address`, if given, takes the place of the one in `info`.
   Station(Domain& domain, const fi_info& info, size_t contexts,
           std::optional<wire::Address> address = {});
-  Station(const Station&) = delete;
-  Station& operator=(const Station&) = delete;
   ~Station();
 
   Domain& domain() const { return *domain_; }
@@ -60,7 +69,17 @@ class Station {
   bool running_ = false;  // the start has succeeded
 };
 
+// The capabilities of an fi_info, with those that its domain or its omissions imply.
+uint64_t effective_caps(const Domain& domain, uint64_t caps);
+
 // FI_EP_RDM unless the info says otherwise.
 fi_ep_type endpoint_type(const fi_info& info);
+
+// The connection calls of an endpoint that has a name and no connection.
+constexpr fi_ops_cm naming_calls(decltype(fi_ops_cm::setname) set,
+                                 decltype(fi_ops_cm::getname) get) {
+  return {sizeof(fi_ops_cm), set,          get,          kUnsupported, kUnsupported,
+          kUnsupported,      kUnsupported, kUnsupported, kUnsupported, kUnsupported};
+}
 
 }  // namespace weft::provider
