@@ -33,5 +33,14 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64
   target_compile_options(weft_engine PRIVATE -mtls-dialect=gnu2)
 endif()
 
+# Compiling libfabric_compat.hpp against libfabric 2.x's headers runs the checks in it.
+find_path(WEFT_LIBFABRIC_2_HEADERS rdma/fi_endpoint.h NO_DEFAULT_PATH DOC "libfabric 2.x's headers"
+  PATHS ${WEFT_ENVIRONMENTS} $ENV{XDG_CACHE_HOME}/weft $ENV{HOME}/.cache/weft
+  PATH_SUFFIXES openmpi5/include)
+if(WEFT_LIBFABRIC_2_HEADERS)
+  add_custom_target(libfabric_compat_check ALL COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -w
+    -fsyntax-only -I${WEFT_LIBFABRIC_2_HEADERS} ${CMAKE_CURRENT_SOURCE_DIR}/base/libfabric_compat.hpp)
+endif()
+
 include(${PROJECT_SOURCE_DIR}/cmake/plugin.cmake)
 weft_add_folders(${CMAKE_CURRENT_SOURCE_DIR})

@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 
+#include "base/libfabric_compat.hpp"
 #include "behaviour/rig/fixture.hpp"
 #include "behaviour/rig/process.hpp"
 
@@ -164,11 +165,7 @@ TEST_F(Misuse, WhatIsNotBuiltIsNeitherAdvertisedNorAccepted) {
 
 using EndpointOptions = Fixture;
 
-// Newer than the headers that this is built on.
-constexpr int kCudaApiPermitted = 10;
-constexpr int kSharedMemoryPermitted = 11;
-constexpr int kMaxMessageSize = 12;
-constexpr int kInjectRmaSize = 18;
+using enum compat::EndpointOption;
 
 TEST_F(EndpointOptions, AreAnsweredOrUnknown) {
   const Node& node = add({.enabled = false});

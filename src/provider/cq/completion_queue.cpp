@@ -1,6 +1,7 @@
 #include "provider/cq/completion_queue.hpp"
 
 #include "base/error.hpp"
+#include "base/libfabric_compat.hpp"
 #include "provider/core/error_data.hpp"
 
 namespace weft::provider {
@@ -204,8 +205,7 @@ void CompletionQueue::write_error(const engine::Completion& completion, engine::
     if (has_size) entry.err_data_size = 0;
   }
   if (domain_->api_version() >= FI_VERSION(1, 20)) {
-    constexpr size_t kSourceOffset = offsetof(fi_cq_err_entry, err_data_size) + sizeof(size_t);
-    store(reinterpret_cast<std::byte*>(&entry) + kSourceOffset, completion.source);
+    store(reinterpret_cast<std::byte*>(&entry) + compat::kErrorSourceOffset, completion.source);
   }
 }
 

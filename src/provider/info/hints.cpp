@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/bytes.hpp"
+#include "base/libfabric_compat.hpp"
 #include "provider/core/allocation.hpp"
 
 namespace weft::provider {
@@ -16,16 +17,6 @@ constexpr uint64_t kTransmitCaps =
 constexpr uint64_t kReceiveCaps = kOperations | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |
                                   FI_DIRECTED_RECV | FI_SOURCE | FI_MULTI_RECV | FI_RMA_EVENT |
                                   FI_HMEM;
-
-// FI_PROGRESS_CONTROL_UNIFIED, which the 1.17 headers lack.
-constexpr unsigned kProgressControlUnified = 3;
-
-// fi_domain_attr as later versions extend it. The counter ranges that follow need no answer.
-struct LaterDomainAttr {
-  fi_domain_attr known;
-  size_t max_ep_auth_key;  // from 1.20
-  uint32_t max_group_id;   // from 2.0
-};
 
 // Absent attributes ask for nothing, as zeroed ones do.
 template <class Attr>
@@ -131,8 +122,9 @@ void compare_endpoint(Comparison& compare, const fi_ep_attr& asked, const Offer&
 void compare_domain(Comparison& compare, const fi_domain_attr& asked, const Offer& offer) {
   const fi_domain_attr& offered = offer.domain;
   compare.choice("domain_attr.threading", asked.threading, FI_THREAD_ENDPOINT);
-  compare.choice("domain_attr.control_progress", asked.control_progress, kProgressControlUnified);
-  compare.choice("domain_attr.data_progress", asked.data_progress, kProgressControlUnified);
+  compare.choice("domain_attr.control_progress", asked.control_progress,
+                 compat::kProgressControlUnified);
+  compare.choice("domain_attr.data_progress", asked.data_progress, compat::kProgressControlUnified);
   compare.choice("domain_attr.resource_mgmt", asked.resource_mgmt, FI_RM_ENABLED);
   compare.choice("domain_attr.av_type", asked.av_type, FI_AV_TABLE);
   compare.bits("domain_attr.caps", asked.caps, offered.caps, FI_TYPE_CAPS);
@@ -225,12 +217,12 @@ std::optional<std::string> find_unmet_additions(const fi_info& asked, uint32_t a
   Comparison compare;
   const auto* domain = reinterpret_cast<const std::byte*>(asked.domain_attr);
   if (domain != nullptr && api_version >= FI_VERSION(1, 20)) {
-    compare.limit("domain_attr.max_ep_auth_key",
-                  load<size_t>(domain + offsetof(LaterDomainAttr, max_ep_auth_key)), 0);
+    compare.limit("domain_attr.max_ep_auth_key", load<size_t>(domain + compat::kMaxEpAuthKeyOffset),
+                  0);
   }
   if (domain != nullptr && api_version >= FI_VERSION(2, 0)) {
-    compare.limit("domain_attr.max_group_id",
-                  load<uint32_t>(domain + offsetof(LaterDomainAttr, max_group_id)), 0);
+    compare.limit("domain_attr.max_group_id", load<uint32_t>(domain + compat::kMaxGroupIdOffset),
+                  0);
   }
   return compare.unmet();
 }

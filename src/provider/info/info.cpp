@@ -8,6 +8,7 @@
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "base/libfabric_compat.hpp"
 #include "base/log.hpp"
 #include "links/interfaces.hpp"
 #include "provider/core/allocation.hpp"
@@ -20,10 +21,6 @@
 
 namespace weft::provider {
 namespace {
-
-// libfabric's private OFI_CORE_PROV_ONLY: ofi_rxm or ofi_rxd is looking for something to stack on.
-// Their entries would be listed ahead of ours, and be slower.
-constexpr uint64_t kAskedByUtilityProvider = uint64_t{1} << 59;
 
 std::atomic<size_t> last_printed;
 
@@ -167,7 +164,8 @@ InfoPointer provider_only_entry(const fi_info& hints) {
 int get_info(uint32_t api_version, const char* node, const char* service, uint64_t flags,
              const fi_info* hints, fi_info** result) {
   *result = nullptr;
-  if ((flags & kAskedByUtilityProvider) != 0) {
+  // The entries of ofi_rxm or ofi_rxd over Weft would be listed ahead of ours, and be slower.
+  if ((flags & compat::kCoreProviderOnly) != 0) {
     log::info("fi_getinfo refused: utility providers are not stacked on Weft");
     return -FI_ENODATA;
   }

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "base/libfabric_compat.hpp"
 #include "provider/core/domain.hpp"
 #include "provider/info/names.hpp"
 #include "provider/info/offers.hpp"
@@ -15,9 +16,6 @@ namespace weft::provider {
 namespace {
 
 using wire::Address;
-
-// FI_SOCKADDR_IP, which the 1.17 headers lack.
-constexpr uint32_t kSockaddrIp = 17;
 
 [[noreturn]] void refuse(std::string_view hint, std::string_view asked, std::string_view offered) {
   throw Error(FI_ENODATA, fmt::format("{}: asked {}, offered {}", hint, asked, offered));
@@ -33,7 +31,7 @@ int family_in(uint32_t format) {
   if (format == kVerbsFormat) return kVerbsFamily;
   if (format == FI_SOCKADDR_IN) return AF_INET;
   if (format == FI_SOCKADDR_IN6) return AF_INET6;
-  if (format == FI_FORMAT_UNSPEC || format == FI_SOCKADDR || format == kSockaddrIp)
+  if (format == FI_FORMAT_UNSPEC || format == FI_SOCKADDR || format == compat::kSockaddrIp)
     return AF_UNSPEC;
   std::array<char, 64> name{};
   fi_tostr_r(name.data(), name.size(), &format, FI_TYPE_ADDR_FORMAT);
@@ -133,7 +131,7 @@ bool take_destination(Candidate& candidate, const std::vector<Address>& destinat
 Whereabouts read_addresses(const fi_info& info) {
   const int family = family_in(info.addr_format);
   return {.family = family,
-          .ip_only = info.addr_format == FI_SOCKADDR || info.addr_format == kSockaddrIp,
+          .ip_only = info.addr_format == FI_SOCKADDR || info.addr_format == compat::kSockaddrIp,
           .sources = read_address("src_addr", info.src_addr, info.src_addrlen, family),
           .destinations = read_address("dest_addr", info.dest_addr, info.dest_addrlen, family)};
 }

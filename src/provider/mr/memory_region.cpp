@@ -105,7 +105,7 @@ int register_attributes(fid* handle, const fi_mr_attr* attr, uint64_t flags, fid
 int register_segments(fid* handle, const iovec* segments, size_t count, uint64_t access,
                       uint64_t offset, uint64_t key, uint64_t flags, fid_mr** result,
                       void* context) {
-  if ((flags & memory::device::kDmabufFlag) != 0) return -FI_EBADFLAGS;
+  if ((flags & compat::kMrDmabuf) != 0) return -FI_EBADFLAGS;
   const fi_mr_attr attr{segments, count, access, offset, key, context};
   return register_attributes(handle, &attr, flags, result);
 }

@@ -79,7 +79,7 @@ void* locate_stated(device::Runtime& runtime, const iovec& segment, uint64_t fla
 }  // namespace
 
 RegionMemory::RegionMemory(const fi_mr_attr& attr, uint64_t flags, bool hmem) {
-  const bool as_dmabuf = (flags & device::kDmabufFlag) != 0;
+  const bool as_dmabuf = (flags & compat::kMrDmabuf) != 0;
   if (!hmem && (as_dmabuf || iface_of(attr) != FI_HMEM_SYSTEM)) {
     throw Error(FI_EOPNOTSUPP, "device memory and dmabufs need a domain with FI_HMEM");
   }

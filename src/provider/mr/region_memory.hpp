@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "base/libfabric_compat.hpp"
 #include "engine/limits.hpp"
 #include "memory/device/dmabuf.hpp"
 #include "memory/segments.hpp"
@@ -13,8 +14,7 @@ namespace weft::provider {
 
 class RegionMemory {
  public:
-  static constexpr uint64_t kFlags =
-      memory::device::kDmabufFlag | FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC;
+  static constexpr uint64_t kFlags = compat::kMrDmabuf | FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC;
 
   // `attr` has all of its fields. `hmem` says that the domain has FI_HMEM. Throws Error.
   RegionMemory(const fi_mr_attr& attr, uint64_t flags, bool hmem);

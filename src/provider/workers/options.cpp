@@ -6,25 +6,14 @@
 #include "base/bytes.hpp"
 #include "base/endpoint_options.hpp"
 #include "base/error.hpp"
+#include "base/libfabric_compat.hpp"
 #include "engine/limits.hpp"
 #include "provider/info/offers.hpp"
 
 namespace weft::provider {
 namespace {
 
-// Options that libfabric added after 1.17.
-enum LaterOption {
-  kCudaApiPermitted = 10,
-  kSharedMemoryPermitted,
-  kMaxMessageSize,
-  kMaxTaggedSize,
-  kMaxRmaSize,
-  kMaxAtomicSize,
-  kInjectMessageSize,
-  kInjectTaggedSize,
-  kInjectRmaSize,
-  kInjectAtomicSize,
-};
+using enum compat::EndpointOption;
 
 std::optional<size_t> limit_of(fi_ep_type type, int name) {
   if (type == FI_EP_DGRAM) return std::nullopt;  // they follow the MTU, and its fi_info has them
