@@ -14,7 +14,7 @@ using Frame = std::vector<std::byte>;
 class BareEngine : protected link::Channel {
  public:
   explicit BareEngine(Settings settings = Settings::defaults()) : commons(std::move(settings)) {
-    commons.router().bind(Reporter::kOutbound | Reporter::kInbound, &completions);
+    commons.router().bind(Reporter::kOutbound | Reporter::kInbound, completions);
     peer.use_channel(this, &kTraits);
     peer.session().begin(1, 1);
     peer.open();

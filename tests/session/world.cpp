@@ -54,7 +54,7 @@ Process::Process(World& world, size_t host, const Settings& settings) : world_(w
                   regions_);
   book_.insert(World::address_of(1 - host));
   worker_->directory().use_book(&book_, 0);
-  worker_->reporter().bind(engine::Reporter::kOutbound | engine::Reporter::kInbound, &stream_);
+  worker_->reporter().bind(engine::Reporter::kOutbound | engine::Reporter::kInbound, stream_);
 }
 
 bool Process::send(uint64_t number, size_t size, uint64_t flags) {

@@ -57,16 +57,23 @@ std::pair<Completion, Failure> CompletionStream::take_failure() {
   return result;
 }
 
-void Reporter::bind(uint64_t directions, CompletionStream* stream) {
+template <class Change>
+void Reporter::change_routes(uint64_t directions, Change change) {
   for (size_t i = 0; i < outlets_.size(); ++i) {
-    if ((directions >> (kFirstBit + i) & 1) != 0) outlets_[i].stream = stream;
+    if ((directions >> (kFirstBit + i) & 1) != 0) change(outlets_[i]);
   }
 }
 
-void Reporter::bind(uint64_t directions, Counter* counter) {
-  for (size_t i = 0; i < outlets_.size(); ++i) {
-    if ((directions >> (kFirstBit + i) & 1) != 0) outlets_[i].counter = counter;
-  }
+void Reporter::bind(uint64_t directions, CompletionStream& stream) {
+  change_routes(directions, [&](Outlet& route) { route.stream = &stream; });
+}
+
+void Reporter::bind(uint64_t directions, Counter& counter) {
+  change_routes(directions, [&](Outlet& route) { route.counter = &counter; });
+}
+
+void Reporter::unbind(uint64_t directions) {
+  change_routes(directions, [](Outlet& route) { route = {}; });
 }
 
 void Reporter::fail(Completion completion, const Failure& failure, void* block) noexcept {
@@ -77,6 +84,8 @@ void Reporter::fail(Completion completion, const Failure& failure, void* block) 
 void Reporter::add_failed_entry(Completion completion, const Failure& failure,
                                 void* block) noexcept {
   CompletionStream* stream = outlet(completion.flags).stream;
+  if (stream == nullptr && callback_ != nullptr)
+    return callback_(callback_context_, completion, &failure);
   if (stream == nullptr) return log::info("no completion queue to report to: {}", failure.text);
   if (block != nullptr || !stream->make_room_for_failure()) {
     return stream->spill(block, completion, failure.code);

@@ -101,15 +101,31 @@ struct Counter {
   }
 };
 
+// Takes a completion in place of a stream. `failure` is null for a success, and both arguments are
+// valid only during the call. The engine is done with the operation's buffer.
+//
+// The callback runs under the worker's lock: within progress, within the call that posts the
+// operation, or on the progress thread. So it may not call or lock any worker, block, or exit the
+// process. Work that needs the worker must be queued until the engine's call has returned.
+using CompletionCallback = void (*)(void* context, const Completion& completion,
+                                    const Failure* failure) noexcept;
+
 // Routes each completion, by the one direction bit in its flags, to a stream and a counter.
 class Reporter {
  public:
   static constexpr uint64_t kOutbound = FI_SEND | FI_READ | FI_WRITE;
   static constexpr uint64_t kInbound = FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE;
 
-  // Each applies to every direction in `directions`. Null unbinds.
-  void bind(uint64_t directions, CompletionStream* stream);
-  void bind(uint64_t directions, Counter* counter);
+  // Each applies to every direction in `directions`.
+  void bind(uint64_t directions, CompletionStream& stream);
+  void bind(uint64_t directions, Counter& counter);
+  void unbind(uint64_t directions);
+
+  // Takes the entries of every direction that has no stream, until the worker begins to close.
+  void set_callback(CompletionCallback callback, void* context) {
+    callback_ = callback;
+    callback_context_ = context;
+  }
 
   bool counts(uint64_t direction) const { return outlet(direction).counter != nullptr; }
 
@@ -134,19 +150,14 @@ class Reporter {
   }
 
   void add_entry(const Completion& completion) {
-    CompletionStream* stream = outlet(completion.flags).stream;
-    if (stream == nullptr) return;
-    // Field by field, so that the completion can stay in registers until here.
-    Completion& entry = stream->entries.append();
-    entry.context = completion.context;
-    entry.flags = completion.flags;
-    entry.size = completion.size;
-    entry.buffer = completion.buffer;
-    entry.data = completion.data;
-    entry.tag = completion.tag;
-    entry.source = completion.source;
-    entry.failed = completion.failed;
-    if (stream->wakeup != nullptr) stream->wakeup->notify();
+    if (CompletionStream* stream = outlet(completion.flags).stream) [[likely]] {
+      copy(completion, stream->entries.append());
+      if (stream->wakeup != nullptr) stream->wakeup->notify();
+    } else if (callback_ != nullptr) {
+      Completion entry;
+      copy(completion, entry);
+      callback_(callback_context_, entry, nullptr);
+    }
   }
 
   void add_failed_entry(Completion completion, const Failure& failure,
@@ -165,11 +176,28 @@ class Reporter {
   static constexpr int kFirstBit = std::countr_zero(kOutbound | kInbound);
   static_assert((kOutbound | kInbound) == uint64_t{0x3f} << kFirstBit);
 
+  // Field by field, so that `from` can stay in registers.
+  static void copy(const Completion& from, Completion& to) {
+    to.context = from.context;
+    to.flags = from.flags;
+    to.size = from.size;
+    to.buffer = from.buffer;
+    to.data = from.data;
+    to.tag = from.tag;
+    to.source = from.source;
+    to.failed = from.failed;
+  }
+
+  template <class Change>
+  void change_routes(uint64_t directions, Change change);
+
   const Outlet& outlet(uint64_t flags) const {
     return outlets_[static_cast<size_t>(__builtin_ctzll(flags >> kFirstBit))];
   }
 
   std::array<Outlet, 6> outlets_{};
+  CompletionCallback callback_ = nullptr;
+  void* callback_context_ = nullptr;
 };
 
 }  // namespace weft::engine

@@ -107,9 +107,7 @@ Endpoint::~Endpoint() {
     const engine::ControlLock locked(worker().lock());
     // This reports only what it loses, and so comes while the queue is still bound.
     if (parent_ && directions_ == FI_SEND) worker().abandon(FI_SEND, station_->closing_deadline());
-    const uint64_t sides = whole_sides(directions_);
-    worker().reporter().bind(sides, static_cast<engine::CompletionStream*>(nullptr));
-    worker().reporter().bind(sides, static_cast<engine::Counter*>(nullptr));
+    worker().reporter().unbind(whole_sides(directions_));
     if (parent_ && directions_ == FI_RECV) {
       worker().keep_inbound_entries();
       worker().abandon(FI_RECV, station_->closing_deadline());
@@ -134,7 +132,7 @@ int Endpoint::drain_and_report() {
   for (const Binding& binding : bindings_) {
     if (!binding.queue || (binding.directions & FI_SEND) == 0) continue;
     Reporter reporter;
-    reporter.bind(FI_SEND, &binding.queue->attach(worker()));
+    reporter.bind(FI_SEND, binding.queue->attach(worker()));
     {
       const engine::ControlLock locked(worker().lock());
       reporter.fail({.flags = FI_SEND | FI_MSG}, *worker().losses().loss_at_close());
@@ -195,9 +193,9 @@ void Endpoint::attach(Binding& binding) {
   binding.attached = true;
   const engine::ControlLock locked(worker().lock());
   if (binding.queue) {
-    worker().reporter().bind(binding.directions, &stream);
+    worker().reporter().bind(binding.directions, stream);
   } else {
-    worker().reporter().bind(binding.directions, &binding.counter->values());
+    worker().reporter().bind(binding.directions, binding.counter->values());
   }
 }
 
