@@ -16,10 +16,7 @@ namespace weft::provider {
 namespace {
 
 void clean_up() {
-  guard([] {
-    engine::drain_at_exit();
-    return 0;
-  });
+  guard(engine::drain_at_exit);
   log::set_sink(nullptr);
 }
 
@@ -49,14 +46,13 @@ void write_log(log::Level level, const std::string& line) {
 constexpr log::Sink kSink{log_enabled, write_log};
 
 // For `fi_info -e`. All are strings to libfabric, whose own parsers take fewer forms than ours.
-int define_parameters() {
+void define_parameters() {
   for (const Setting& setting : setting_table()) {
     const std::string help = fmt::format("{} Accepts {}. (default: {})", setting.meaning,
                                          setting.accepted, setting.default_value);
     fi_param_define(&description, std::string(setting.name).c_str(), FI_PARAM_STRING, "%s",
                     help.c_str());
   }
-  return 0;
 }
 
 }  // namespace

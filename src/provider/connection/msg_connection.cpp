@@ -16,7 +16,6 @@ Partnership::Partnership(struct fid& endpoint, Station& station,
 Partnership::~Partnership() {
   guard([this] {
     if (invitation_) invitation_->answer(Notice::make(Notice::Type::kReject, nullptr, 0));
-    return 0;
   });
   const engine::ControlLock locked(worker().lock());
   worker().set_listener(nullptr);

@@ -53,7 +53,6 @@ PassiveEndpoint::~PassiveEndpoint() {
     for (const ConnectionRequest& request : requests_) {
       worker.send_notice(request.client, bytes_of(Notice::make(Notice::Type::kReject, nullptr, 0)));
     }
-    return 0;
   });
   events_->forget(fid);
 }

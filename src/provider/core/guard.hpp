@@ -13,7 +13,7 @@ auto guard(Call call) -> decltype(call()) {
   try {
     return call();
   } catch (...) {
-    return report_exception();
+    return static_cast<decltype(call())>(report_exception());
   }
 }
 

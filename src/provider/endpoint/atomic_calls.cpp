@@ -72,19 +72,8 @@ ssize_t check_and_start(fid_ep* handle, const Call& call) {
     return refuse(FI_EINVAL, "an atomic's buffers have different counts");
   }
 
-  if (message.rma_iov == nullptr || message.rma_iov_count == 0 ||
-      message.rma_iov_count > engine::kMaxRemoteSegments) {
-    return refuse(FI_EINVAL, "no remote segment, or more than rma_iov_limit");
-  }
-  std::array<wire::RemoteRange, engine::kMaxRemoteSegments> ranges;
-  size_t left = size / element_size;
-  for (size_t i = 0; i < message.rma_iov_count; ++i) {
-    const fi_rma_ioc& segment = message.rma_iov[i];
-    const size_t count = std::min(segment.count, left);
-    ranges[i] = {segment.addr, count * element_size, segment.key};
-    left -= count;
-  }
-  if (left != 0) return refuse(FI_EINVAL, "remote segments shorter than the local buffer");
+  RemoteRanges ranges;
+  if (const int fault = take_ranges(message, size, element_size, ranges)) return fault;
 
   engine::AccessRequest request{{.buffer = operand.segments(),
                                  .size = operand.size(),
@@ -106,7 +95,7 @@ ssize_t start(fid_ep* handle, const Call& call) {
   return guard([&] { return check_and_start(handle, call); });
 }
 
-// For the calls that name one remote address.
+// The last arguments of each call that names one remote address.
 struct Target {
   fi_addr_t peer;
   uint64_t address;
@@ -174,17 +163,14 @@ constinit fi_ops_atomic atomic_calls{
     .size = sizeof(fi_ops_atomic),
     .write =
         [](fid_ep* handle, const void* operand, size_t count, void* operand_descriptor,
-           fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op,
-           void* context) {
-          return start_on_buffers(handle, {peer, address, key, datatype, op, context},
-                                  AtomicForm::kPlain, count, operand, nullptr, nullptr,
-                                  {operand_descriptor});
+           auto... target) {
+          return start_on_buffers(handle, {target...}, AtomicForm::kPlain, count, operand, nullptr,
+                                  nullptr, {operand_descriptor});
         },
     .writev =
         [](fid_ep* handle, const fi_ioc* operand, void** operand_descriptors, size_t count,
-           fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op,
-           void* context) {
-          return start_at(handle, {peer, address, key, datatype, op, context}, AtomicForm::kPlain,
+           auto... target) {
+          return start_at(handle, {target...}, AtomicForm::kPlain,
                           {operand, operand_descriptors, count}, {}, {});
         },
     .writemsg =
@@ -192,25 +178,20 @@ constinit fi_ops_atomic atomic_calls{
           return start_message(handle, AtomicForm::kPlain, message, {}, {}, flags);
         },
     .inject =
-        [](fid_ep* handle, const void* operand, size_t count, fi_addr_t peer, uint64_t address,
-           uint64_t key, fi_datatype datatype, fi_op op) {
-          return start_on_buffers(handle, {peer, address, key, datatype, op, nullptr},
-                                  AtomicForm::kPlain, count, operand, nullptr, nullptr, {},
-                                  kInject);
+        [](fid_ep* handle, const void* operand, size_t count, auto... target) {
+          return start_on_buffers(handle, {target..., nullptr}, AtomicForm::kPlain, count, operand,
+                                  nullptr, nullptr, {}, kInject);
         },
     .readwrite =
         [](fid_ep* handle, const void* operand, size_t count, void* operand_descriptor,
-           void* result, void* result_descriptor, fi_addr_t peer, uint64_t address, uint64_t key,
-           fi_datatype datatype, fi_op op, void* context) {
-          return start_on_buffers(handle, {peer, address, key, datatype, op, context},
-                                  AtomicForm::kFetch, count, operand, nullptr, result,
-                                  {operand_descriptor, nullptr, result_descriptor});
+           void* result, void* result_descriptor, auto... target) {
+          return start_on_buffers(handle, {target...}, AtomicForm::kFetch, count, operand, nullptr,
+                                  result, {operand_descriptor, nullptr, result_descriptor});
         },
     .readwritev =
         [](fid_ep* handle, const fi_ioc* operand, void** operand_descriptors, size_t count,
-           fi_ioc* result, void** result_descriptors, size_t result_count, fi_addr_t peer,
-           uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
-          return start_at(handle, {peer, address, key, datatype, op, context}, AtomicForm::kFetch,
+           fi_ioc* result, void** result_descriptors, size_t result_count, auto... target) {
+          return start_at(handle, {target...}, AtomicForm::kFetch,
                           {operand, operand_descriptors, count}, {},
                           {result, result_descriptors, result_count});
         },
@@ -223,18 +204,16 @@ constinit fi_ops_atomic atomic_calls{
     .compwrite =
         [](fid_ep* handle, const void* operand, size_t count, void* operand_descriptor,
            const void* compare, void* compare_descriptor, void* result, void* result_descriptor,
-           fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op,
-           void* context) {
-          return start_on_buffers(handle, {peer, address, key, datatype, op, context},
-                                  AtomicForm::kCompare, count, operand, compare, result,
+           auto... target) {
+          return start_on_buffers(handle, {target...}, AtomicForm::kCompare, count, operand,
+                                  compare, result,
                                   {operand_descriptor, compare_descriptor, result_descriptor});
         },
     .compwritev =
         [](fid_ep* handle, const fi_ioc* operand, void** operand_descriptors, size_t count,
            const fi_ioc* compare, void** compare_descriptors, size_t compare_count, fi_ioc* result,
-           void** result_descriptors, size_t result_count, fi_addr_t peer, uint64_t address,
-           uint64_t key, fi_datatype datatype, fi_op op, void* context) {
-          return start_at(handle, {peer, address, key, datatype, op, context}, AtomicForm::kCompare,
+           void** result_descriptors, size_t result_count, auto... target) {
+          return start_at(handle, {target...}, AtomicForm::kCompare,
                           {operand, operand_descriptors, count},
                           {compare, compare_descriptors, compare_count},
                           {result, result_descriptors, result_count});

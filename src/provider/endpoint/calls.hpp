@@ -45,6 +45,25 @@ inline int measure(const iovec* segments, size_t count, size_t& size) {
   return 0;
 }
 
+using RemoteRanges = std::array<wire::RemoteRange, engine::kMaxRemoteSegments>;
+
+// Cuts a message's remote segments, which count in `unit`s, to the `size` bytes of its buffer: they
+// may describe a whole region. Returns 0, or why they cannot be used.
+template <class Message>
+int take_ranges(const Message& message, size_t size, size_t unit, RemoteRanges& ranges) {
+  if (message.rma_iov == nullptr || message.rma_iov_count == 0 ||
+      message.rma_iov_count > ranges.size()) {
+    return refuse(FI_EINVAL, "no remote segment, or more than rma_iov_limit");
+  }
+  size_t left = size / unit;
+  for (size_t i = 0; i < message.rma_iov_count; ++i) {
+    const auto [address, count, key] = message.rma_iov[i];
+    ranges[i] = {address, std::min(count, left) * unit, key};
+    left -= std::min(count, left);
+  }
+  return left == 0 ? 0 : refuse(FI_EINVAL, "remote segments shorter than the local buffer");
+}
+
 // Where a transmit call's flags come from.
 struct FlagSource {
   enum Kind : uint8_t { kDefaults, kCall, kInject } kind;

@@ -112,22 +112,21 @@ Endpoint::~Endpoint() {
       worker().keep_inbound_entries();
       worker().abandon(FI_RECV, station_->closing_deadline());
     }
-    return 0;
   });
   for (const Binding& binding : bindings_) {
     if (binding.attached) binding.target().detach(worker());
   }
   if (parent_) parent_->release_context(index_, directions_);
-  if (own_station_ && enabled_) guard([this] { return drain_and_report(); });
+  if (own_station_ && enabled_) guard([this] { drain_and_report(); });
 }
 
 // The queues are detached first, so that other threads can read them while this one lingers.
-int Endpoint::drain_and_report() {
+void Endpoint::drain_and_report() {
   partnership_.reset();
   {
     const engine::ControlLock locked(worker().lock());
     worker().leave(link::CloseCause::kClosed, station_->closing_deadline());
-    if (!worker().losses().loss_at_close()) return 0;
+    if (!worker().losses().loss_at_close()) return;
   }
   for (const Binding& binding : bindings_) {
     if (!binding.queue || (binding.directions & FI_SEND) == 0) continue;
@@ -139,7 +138,6 @@ int Endpoint::drain_and_report() {
     }
     binding.queue->detach(worker());
   }
-  return 0;
 }
 
 int Endpoint::bind(struct fid* other, uint64_t flags) {

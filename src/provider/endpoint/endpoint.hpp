@@ -50,7 +50,7 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
     Waitable& target() const { return queue ? static_cast<Waitable&>(*queue) : *counter; }
   };
 
-  int drain_and_report();
+  void drain_and_report();
   engine::Worker& worker() const { return station_->worker(index_); }
   int bind_queue(CompletionQueue& queue, uint64_t flags);
   int bind_counter(Counter& counter, uint64_t flags);

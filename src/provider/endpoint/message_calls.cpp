@@ -10,6 +10,10 @@ fi_msg_tagged as_tagged(const fi_msg& message) {
           message.context, message.data};
 }
 
+const fi_msg_tagged& as_tagged(const fi_msg_tagged& message) {
+  return message;
+}
+
 [[gnu::always_inline]] inline ssize_t send(fid_ep* handle, uint64_t kind,
                                            const fi_msg_tagged& message, FlagSource flags) {
   engine::Request request{.context = message.context, .data = message.data, .tag = message.tag};
@@ -129,113 +133,71 @@ int check_receive_flags(uint64_t kind, uint64_t flags, size_t segment_count) {
   return receive(handle, kind, message, call_flags);
 }
 
+// The two tables differ only in their tag arguments: `Tag` is nothing or uint64_t.
+template <class Table, class Message, uint64_t Kind, class... Tag>
+constexpr Table message_table() {
+  return {
+      .size = sizeof(Table),
+      .recv =
+          [](fid_ep* handle, void* buffer, size_t size, void* descriptor, fi_addr_t from,
+             Tag... tag, Tag... ignore, void* context) {
+            return receive_buffer(handle, Kind, buffer, size, descriptor, from, uint64_t{tag...},
+                                  uint64_t{ignore...}, context);
+          },
+      .recvv =
+          [](fid_ep* handle, const iovec* segments, void** descriptors, size_t count,
+             fi_addr_t from, Tag... tag, Tag... ignore, void* context) {
+            return receive_segments(handle, Kind,
+                                    {segments, descriptors, count, from, uint64_t{tag...},
+                                     uint64_t{ignore...}, context});
+          },
+      .recvmsg =
+          [](fid_ep* handle, const Message* message, uint64_t flags) {
+            if (message == nullptr) return refuse_null_message();
+            return receive_segments(handle, Kind, as_tagged(*message), flags);
+          },
+      .send =
+          [](fid_ep* handle, const void* buffer, size_t size, void* descriptor, fi_addr_t to,
+             Tag... tag, void* context) {
+            return send_buffer(handle, Kind, buffer, size, descriptor, to, uint64_t{tag...}, 0,
+                               context, kDefaults);
+          },
+      .sendv =
+          [](fid_ep* handle, const iovec* segments, void** descriptors, size_t count, fi_addr_t to,
+             Tag... tag, void* context) {
+            return send_segments(handle, Kind,
+                                 {segments, descriptors, count, to, uint64_t{tag...}, 0, context},
+                                 kDefaults);
+          },
+      .sendmsg =
+          [](fid_ep* handle, const Message* message, uint64_t flags) {
+            if (message == nullptr) return refuse_null_message();
+            return send_segments(handle, Kind, as_tagged(*message), {FlagSource::kCall, flags});
+          },
+      .inject =
+          [](fid_ep* handle, const void* buffer, size_t size, fi_addr_t to, Tag... tag) {
+            return send_buffer(handle, Kind, buffer, size, nullptr, to, uint64_t{tag...}, 0,
+                               nullptr, kInject);
+          },
+      .senddata =
+          [](fid_ep* handle, const void* buffer, size_t size, void* descriptor, uint64_t data,
+             fi_addr_t to, Tag... tag, void* context) {
+            return send_buffer(handle, Kind, buffer, size, descriptor, to, uint64_t{tag...}, data,
+                               context, kDefaultsAndData);
+          },
+      .injectdata =
+          [](fid_ep* handle, const void* buffer, size_t size, uint64_t data, fi_addr_t to,
+             Tag... tag) {
+            return send_buffer(handle, Kind, buffer, size, nullptr, to, uint64_t{tag...}, data,
+                               nullptr, kInjectData);
+          },
+  };
+}
+
 }  // namespace
 
-constinit fi_ops_msg message_calls{
-    .size = sizeof(fi_ops_msg),
-    .recv =
-        [](fid_ep* handle, void* buffer, size_t size, void* descriptor, fi_addr_t from,
-           void* context) {
-          return receive_buffer(handle, FI_MSG, buffer, size, descriptor, from, 0, 0, context);
-        },
-    .recvv =
-        [](fid_ep* handle, const iovec* segments, void** descriptors, size_t count, fi_addr_t from,
-           void* context) {
-          return receive_segments(handle, FI_MSG,
-                                  {segments, descriptors, count, from, 0, 0, context});
-        },
-    .recvmsg =
-        [](fid_ep* handle, const fi_msg* message, uint64_t flags) {
-          if (message == nullptr) return refuse_null_message();
-          return receive_segments(handle, FI_MSG, as_tagged(*message), flags);
-        },
-    .send =
-        [](fid_ep* handle, const void* buffer, size_t size, void* descriptor, fi_addr_t to,
-           void* context) {
-          return send_buffer(handle, FI_MSG, buffer, size, descriptor, to, 0, 0, context,
-                             kDefaults);
-        },
-    .sendv =
-        [](fid_ep* handle, const iovec* segments, void** descriptors, size_t count, fi_addr_t to,
-           void* context) {
-          return send_segments(handle, FI_MSG, {segments, descriptors, count, to, 0, 0, context},
-                               kDefaults);
-        },
-    .sendmsg =
-        [](fid_ep* handle, const fi_msg* message, uint64_t flags) {
-          if (message == nullptr) return refuse_null_message();
-          return send_segments(handle, FI_MSG, as_tagged(*message), {FlagSource::kCall, flags});
-        },
-    .inject =
-        [](fid_ep* handle, const void* buffer, size_t size, fi_addr_t to) {
-          return send_buffer(handle, FI_MSG, buffer, size, nullptr, to, 0, 0, nullptr, kInject);
-        },
-    .senddata =
-        [](fid_ep* handle, const void* buffer, size_t size, void* descriptor, uint64_t data,
-           fi_addr_t to, void* context) {
-          return send_buffer(handle, FI_MSG, buffer, size, descriptor, to, 0, data, context,
-                             kDefaultsAndData);
-        },
-    .injectdata =
-        [](fid_ep* handle, const void* buffer, size_t size, uint64_t data, fi_addr_t to) {
-          return send_buffer(handle, FI_MSG, buffer, size, nullptr, to, 0, data, nullptr,
-                             kInjectData);
-        },
-};
-
-constinit fi_ops_tagged tagged_calls{
-    .size = sizeof(fi_ops_tagged),
-    .recv =
-        [](fid_ep* handle, void* buffer, size_t size, void* descriptor, fi_addr_t from,
-           uint64_t tag, uint64_t ignore, void* context) {
-          return receive_buffer(handle, FI_TAGGED, buffer, size, descriptor, from, tag, ignore,
-                                context);
-        },
-    .recvv =
-        [](fid_ep* handle, const iovec* segments, void** descriptors, size_t count, fi_addr_t from,
-           uint64_t tag, uint64_t ignore, void* context) {
-          return receive_segments(handle, FI_TAGGED,
-                                  {segments, descriptors, count, from, tag, ignore, context});
-        },
-    .recvmsg =
-        [](fid_ep* handle, const fi_msg_tagged* message, uint64_t flags) {
-          if (message == nullptr) return refuse_null_message();
-          return receive_segments(handle, FI_TAGGED, *message, flags);
-        },
-    .send =
-        [](fid_ep* handle, const void* buffer, size_t size, void* descriptor, fi_addr_t to,
-           uint64_t tag, void* context) {
-          return send_buffer(handle, FI_TAGGED, buffer, size, descriptor, to, tag, 0, context,
-                             kDefaults);
-        },
-    .sendv =
-        [](fid_ep* handle, const iovec* segments, void** descriptors, size_t count, fi_addr_t to,
-           uint64_t tag, void* context) {
-          return send_segments(handle, FI_TAGGED,
-                               {segments, descriptors, count, to, tag, 0, context}, kDefaults);
-        },
-    .sendmsg =
-        [](fid_ep* handle, const fi_msg_tagged* message, uint64_t flags) {
-          if (message == nullptr) return refuse_null_message();
-          return send_segments(handle, FI_TAGGED, *message, {FlagSource::kCall, flags});
-        },
-    .inject =
-        [](fid_ep* handle, const void* buffer, size_t size, fi_addr_t to, uint64_t tag) {
-          return send_buffer(handle, FI_TAGGED, buffer, size, nullptr, to, tag, 0, nullptr,
-                             kInject);
-        },
-    .senddata =
-        [](fid_ep* handle, const void* buffer, size_t size, void* descriptor, uint64_t data,
-           fi_addr_t to, uint64_t tag, void* context) {
-          return send_buffer(handle, FI_TAGGED, buffer, size, descriptor, to, tag, data, context,
-                             kDefaultsAndData);
-        },
-    .injectdata =
-        [](fid_ep* handle, const void* buffer, size_t size, uint64_t data, fi_addr_t to,
-           uint64_t tag) {
-          return send_buffer(handle, FI_TAGGED, buffer, size, nullptr, to, tag, data, nullptr,
-                             kInjectData);
-        },
-};
+constinit fi_ops_msg message_calls = message_table<fi_ops_msg, fi_msg, FI_MSG>();
+constinit fi_ops_tagged tagged_calls =
+    message_table<fi_ops_tagged, fi_msg_tagged, FI_TAGGED, uint64_t>();
 
 }  // namespace weft::provider

@@ -9,19 +9,8 @@ ssize_t start_access(fid_ep* handle, uint64_t direction, const fi_msg_rma& messa
                      FlagSource flags) {
   size_t size = 0;
   if (const int fault = measure(message.msg_iov, message.iov_count, size)) return fault;
-  if (message.rma_iov == nullptr || message.rma_iov_count == 0 ||
-      message.rma_iov_count > engine::kMaxRemoteSegments) {
-    return refuse(FI_EINVAL, "no remote segment, or more than rma_iov_limit");
-  }
-  // Remote segments may be longer than the buffer, as they are when they describe a whole region.
-  std::array<wire::RemoteRange, engine::kMaxRemoteSegments> ranges;
-  size_t left = size;
-  for (size_t i = 0; i < message.rma_iov_count; ++i) {
-    const fi_rma_iov& segment = message.rma_iov[i];
-    ranges[i] = {segment.addr, std::min(segment.len, left), segment.key};
-    left -= ranges[i].size;
-  }
-  if (left != 0) return refuse(FI_EINVAL, "remote segments shorter than the local buffer");
+  RemoteRanges ranges;
+  if (const int fault = take_ranges(message, size, 1, ranges)) return fault;
 
   engine::AccessRequest request{{.context = message.context, .data = message.data}};
   request.ranges = {ranges.data(), message.rma_iov_count};

@@ -81,7 +81,6 @@ Station::~Station() {
     guard([&] {
       const engine::ControlLock locked(closing.lock());
       closing.leave(link::CloseCause::kClosed, deadline);
-      return 0;
     });
     domain_->workers().remove(closing);
     workers_.pop_back();
