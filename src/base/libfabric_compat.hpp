@@ -46,7 +46,7 @@ struct MrDmabuf {
 };
 
 #if FI_MAJOR_VERSION >= 2
-#if FI_MAJOR_VERSION > 2 || FI_MINOR_VERSION >= 6  // the oldest version known to have it
+#if FI_MAJOR_VERSION > 2 || FI_MINOR_VERSION >= 3
 static_assert(kSockaddrIp == FI_SOCKADDR_IP);
 #endif
 static_assert(kProgressControlUnified == FI_PROGRESS_CONTROL_UNIFIED);
