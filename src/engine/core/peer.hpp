@@ -13,6 +13,7 @@
 
 #include "engine/core/flow_control.hpp"
 #include "engine/core/reconnect.hpp"
+#include "engine/core/ref.hpp"
 #include "engine/core/session.hpp"
 #include "engine/core/traffic.hpp"
 #include "engine/core/tsan_hints.hpp"
@@ -26,25 +27,7 @@ namespace weft::engine {
 struct Attached;
 struct Queued;
 
-// Keeps a peer from being freed. May be null.
-class PeerRef {
- public:
-  PeerRef() = default;
-  explicit PeerRef(Peer* peer);
-  PeerRef(PeerRef&& other) noexcept : peer_(std::exchange(other.peer_, nullptr)) {}
-  PeerRef& operator=(PeerRef other) noexcept {
-    std::swap(peer_, other.peer_);
-    return *this;
-  }
-  ~PeerRef();
-
-  Peer* get() const { return peer_; }
-  Peer& operator*() const { return *peer_; }
-  Peer* operator->() const { return peer_; }
-
- private:
-  Peer* peer_ = nullptr;
-};
+using PeerRef = Ref<Peer>;
 
 class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public ListNode<Unused> {
  public:
@@ -59,8 +42,14 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   bool connected() const { return state_ >= State::kReplaying; }
   link::Channel* channel() const { return channel_; }
   const link::LinkTraits& traits() const { return *traits_; }
-  bool referenced() const { return references_ != 0; }
   uint32_t rank() const { return rank_; }  // from its last handshake
+
+  // The peer table frees a peer some time after its last reference is dropped.
+  bool referenced() const { return references_ != 0; }
+  void add_reference() { ++references_; }
+  void drop_reference() {
+    if (--references_ == 0 && !List<Peer, Unused>::holds(*this)) commons_.unused().push_back(*this);
+  }
 
   Session& session() { return session_; }
   const Session& session() const { return session_; }
@@ -70,7 +59,7 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   const Traffic& traffic() const { return traffic_; }
 
   // The sender of this peer's messages, as receives and completions name it.
-  Peer& origin() { return origin_.get() != nullptr ? *origin_ : *this; }
+  Peer& origin() { return origin_ ? *origin_ : *this; }
 
   void start_dialling() { set_state(State::kDialling); }
   void use_channel(link::Channel* channel, const link::LinkTraits* traits);
@@ -205,7 +194,6 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   }
 
  private:
-  friend class PeerRef;
   friend class Exchange;
 
   void set_state(State state);
@@ -329,14 +317,5 @@ class Exchange : public ListNode<Attached>, public ListNode<Queued> {
   wire::Token token_ = 0;
   uint32_t footprint_ = 0;
 };
-
-inline PeerRef::PeerRef(Peer* peer) : peer_(peer) {
-  if (peer_ != nullptr) ++peer_->references_;
-}
-
-inline PeerRef::~PeerRef() {
-  if (peer_ == nullptr || --peer_->references_ != 0) return;
-  if (!List<Peer, Unused>::holds(*peer_)) peer_->commons_.unused().push_back(*peer_);
-}
 
 }  // namespace weft::engine

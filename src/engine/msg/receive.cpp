@@ -110,7 +110,7 @@ void Receives::report_loss(Peer& source, const Failure& failure) {
   if (fail_directed_at(source, failure)) return;
   Receive* oldest = nullptr;
   for_each([&](Receive& receive) {
-    if (receive.source.get() != nullptr || receive.open_placements != 0) return;
+    if (receive.source || receive.open_placements != 0) return;
     if (oldest == nullptr || receive.since < oldest->since) oldest = &receive;
   });
   if (oldest != nullptr) return withdraw(*oldest, failure);

@@ -214,7 +214,7 @@ void UnexpectedStore::discard(UnexpectedMessage& message) {
   const PeerRef sender(take_offer(message) ? message.sender.get() : nullptr);
   const wire::Token token = message.token;
   destroy(message);
-  if (sender.get() != nullptr) sender->decline(token);
+  if (sender) sender->decline(token);
 }
 
 void UnexpectedStore::fetch_copied_offers(Peer& sender) {

@@ -28,7 +28,7 @@ Peer* Directory::look_up(fi_addr_t address) {
   const uint64_t context = context_bits_ == 0 ? 0 : address >> (64 - context_bits_);
   const size_t index = address & (~uint64_t{0} >> context_bits_);
   if (context >= kMaxContexts) return nullptr;
-  if (index >= slots_.size() || slots_[index].get() == nullptr) {
+  if (index >= slots_.size() || !slots_[index]) {
     const std::optional<wire::Address> found = book_->at(index);
     if (!found) return nullptr;
     if (index >= slots_.size()) slots_.resize(index + 1);

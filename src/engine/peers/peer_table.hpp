@@ -27,7 +27,7 @@ class Directory {
 
   // Null if the book has no such entry.
   Peer* find(fi_addr_t address) {
-    if (address < slots_.size() && slots_[address].get() != nullptr) [[likely]] {
+    if (address < slots_.size() && slots_[address]) [[likely]] {
       return slots_[address].get();
     }
     return look_up(address);

@@ -131,7 +131,7 @@ Snapshot Observer::take_snapshot() {
   for (const bool tagged : {false, true}) {
     for (const Posted& posted : inbox_.receives().posted(tagged)) {
       const auto& receive = static_cast<const Receive&>(posted);
-      if (receive.source.get() == nullptr) {
+      if (!receive.source) {
         count_receive(snapshot.endpoint, receive);
         // An MPI keeps untagged receives posted for its own protocol: nobody waits for those.
         if (!tagged && commons_.settings().launched) snapshot.endpoint.oldest = {};

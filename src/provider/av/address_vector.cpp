@@ -48,7 +48,7 @@ constinit fi_ops_av AddressVector::ops_{.size = sizeof(fi_ops_av),
 
 AddressVector::AddressVector(Domain& domain, fi_av_attr& attr, void* context)
     : Object(FI_CLASS_AV, context),
-      domain_(domain),
+      domain_(&domain),
       context_bits_(attr.rx_ctx_bits),
       asynchronous_((attr.flags & FI_EVENT) != 0) {
   ops = &ops_;
@@ -67,7 +67,7 @@ AddressVector::AddressVector(Domain& domain, fi_av_attr& attr, void* context)
 int AddressVector::bind(struct fid* other, uint64_t flags) {
   EventQueue* events = EventQueue::from(other);
   if (events == nullptr || events_ || flags != 0) return -FI_EINVAL;
-  events_ = Use(*events);
+  events_ = Ref(events);
   return 0;
 }
 

@@ -40,8 +40,8 @@ class AddressVector final : public Object<AddressVector, fid_av> {
 
   static fi_ops_av ops_;
 
-  Use<Domain> domain_;
-  Use<EventQueue> events_;
+  Ref<Domain> domain_;
+  Ref<EventQueue> events_;
   const int context_bits_;
   const bool asynchronous_;
   std::mutex changes_;  // no index is reused while a worker still knows its last owner

@@ -60,7 +60,7 @@ PassiveEndpoint::~PassiveEndpoint() {
 int PassiveEndpoint::bind(struct fid* other, uint64_t /*flags*/) {
   EventQueue* events = EventQueue::from(other);
   if (events == nullptr || events_) return -FI_EINVAL;
-  events_ = Use(*events);
+  events_ = Ref(events);
   return 0;
 }
 

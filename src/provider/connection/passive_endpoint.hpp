@@ -41,7 +41,7 @@ class ConnectionRequest final : public Object<ConnectionRequest, RequestHandle> 
  public:
   ConnectionRequest(PassiveEndpoint& owner, const wire::Name& from)
       : Object(FI_CLASS_CONNREQ, nullptr), listener(owner), client(from) {
-    dependants = 1;
+    add_reference();  // so that the caller cannot close it
   }
 
   PassiveEndpoint& listener;
@@ -84,7 +84,7 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep>,
   InfoPointer info_;
   std::shared_ptr<Reception> reception_;  // null once the address is given up
   wire::Address address_;
-  Use<EventQueue> events_;
+  Ref<EventQueue> events_;
   bool listening_ = false;
   std::mutex mutex_;
   size_t backlog_ = 4096;

@@ -4,7 +4,7 @@ namespace weft::provider {
 
 Domain::Domain(Fabric& fabric, const fi_info& info, Location location, void* context)
     : Object(FI_CLASS_DOMAIN, context),
-      fabric_(fabric),
+      fabric_(&fabric),
       location_(std::move(location)),
       drain_at_exit_(progress_thread_, location_.links.settings.linger) {
   takes_device_memory_ = (info.caps & FI_HMEM) != 0;
@@ -22,7 +22,7 @@ int Domain::bind(struct fid* other, uint64_t flags) {
   EventQueue* events = EventQueue::from(other);
   if (events == nullptr || events_) return -FI_EINVAL;
   if ((flags & ~FI_REG_MR) != 0) return -FI_EBADFLAGS;
-  events_ = Use(*events);
+  events_ = Ref(events);
   reports_registrations_ = flags != 0;
   return 0;
 }

@@ -46,8 +46,8 @@ class Domain final : public Object<Domain, fid_domain> {
   engine::ProgressThread& progress_thread() { return progress_thread_; }
 
  private:
-  Use<Fabric> fabric_;
-  Use<EventQueue> events_;
+  Ref<Fabric> fabric_;
+  Ref<EventQueue> events_;
   Location location_;
   bool one_caller_at_a_time_ = false;
   bool virtual_addresses_ = false;

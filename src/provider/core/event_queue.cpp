@@ -16,7 +16,9 @@ constinit fi_ops_eq EventQueue::ops_{.size = sizeof(fi_ops_eq),
                                      .strerror = error_text};
 
 EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attr, void* context)
-    : Object(FI_CLASS_EQ, context), Waitable(attr.wait_obj, attr.wait_set, false), fabric_(fabric) {
+    : Object(FI_CLASS_EQ, context),
+      Waitable(attr.wait_obj, attr.wait_set, false),
+      fabric_(&fabric) {
   ops = &ops_;
   if ((attr.flags & ~(FI_WRITE | FI_AFFINITY)) != 0) {
     throw Error(FI_EINVAL, "an event queue takes only FI_WRITE and FI_AFFINITY");

@@ -53,7 +53,7 @@ class EventQueue final : public Object<EventQueue, fid_eq>, public Waitable {
 
   static fi_ops_eq ops_;
 
-  Use<Fabric> fabric_;
+  Ref<Fabric> fabric_;
   std::mutex mutex_;
   std::deque<Event> events_;
   engine::Failure last_failure_;

@@ -4,14 +4,16 @@
 #include <rdma/fabric.h>
 
 #include <atomic>
-#include <utility>
 
 #include <type_traits>
 #include "base/descriptor.hpp"
+#include "engine/core/ref.hpp"
 #include "engine/progress/exit.hpp"
 #include "provider/core/guard.hpp"
 
 namespace weft::provider {
+
+using engine::Ref;
 
 // `Self` derives from this, and hides `bind` or `control` to offer them.
 template <class Self, class Handle>
@@ -51,7 +53,9 @@ class Object : public Handle {
   int bind(struct fid* /*other*/, uint64_t /*flags*/) { return -FI_ENOSYS; }
   int control(int /*command*/, void* /*argument*/) { return -FI_ENOSYS; }
 
-  std::atomic<size_t> dependants = 0;
+  // While another object refers to this one, fi_close fails with FI_EBUSY.
+  void add_reference() { ++references_; }
+  void drop_reference() { --references_; }
 
  protected:
   Object(size_t fid_class, void* context) : Handle{} {
@@ -63,13 +67,14 @@ class Object : public Handle {
   static int close(struct fid* handle) {
     Self* self = from(handle);
     if (self->inherited()) return 0;
-    if (self->dependants.load() != 0) return -FI_EBUSY;
+    if (self->references_.load() != 0) return -FI_EBUSY;
     const engine::ClosePermit permit;
     if (permit.granted()) delete self;
     return 0;
   }
 
   static fi_ops fid_ops_;
+  std::atomic<size_t> references_ = 0;
   ForkGeneration fork_generation_;
 };
 
@@ -79,29 +84,5 @@ constinit fi_ops Object<Self, Handle>::fid_ops_{.size = sizeof(fi_ops),
                                                 .bind = kSlot<&Self::bind>,
                                                 .control = kSlot<&Self::control>,
                                                 .ops_open = kUnsupported};
-
-// Keeps another object from being closed. May be empty.
-template <class T>
-class Use {
- public:
-  Use() = default;
-  explicit Use(T& object) : object_(&object) { ++object.dependants; }
-  Use(Use&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
-  Use& operator=(Use other) noexcept {
-    std::swap(object_, other.object_);
-    return *this;
-  }
-  ~Use() {
-    if (object_ != nullptr) --object_->dependants;
-  }
-
-  explicit operator bool() const { return object_ != nullptr; }
-  T* get() const { return object_; }
-  T& operator*() const { return *object_; }
-  T* operator->() const { return object_; }
-
- private:
-  T* object_ = nullptr;
-};
 
 }  // namespace weft::provider

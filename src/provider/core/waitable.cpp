@@ -121,7 +121,7 @@ bool Waitable::prepare_to_sleep() {
 constinit fi_ops_wait WaitSet::ops_{.size = sizeof(fi_ops_wait), .wait = kSlot<&WaitSet::wait>};
 
 WaitSet::WaitSet(Fabric& fabric, const fi_wait_attr& attr)
-    : Object(FI_CLASS_WAIT, nullptr), fabric_(fabric), kind_(check_wait_object(attr.wait_obj)) {
+    : Object(FI_CLASS_WAIT, nullptr), fabric_(&fabric), kind_(check_wait_object(attr.wait_obj)) {
   ops = &ops_;
   if (attr.flags != 0) throw Error(FI_EINVAL, "a wait set takes no flags");
 }
@@ -133,12 +133,12 @@ int WaitSet::control(int command, void* argument) {
 void WaitSet::add(Waitable& member) {
   const std::lock_guard lock(mutex_);
   members_.push_back(&member);
-  ++dependants;
+  add_reference();
 }
 
 void WaitSet::remove(Waitable& member) {
   const std::lock_guard lock(mutex_);
-  dependants -= std::erase(members_, &member);
+  if (std::erase(members_, &member) != 0) drop_reference();
 }
 
 bool WaitSet::has_news() {

@@ -87,7 +87,7 @@ class WaitSet final : public Object<WaitSet, fid_wait> {
 
   static fi_ops_wait ops_;
 
-  Use<Fabric> fabric_;
+  Ref<Fabric> fabric_;
   fi_wait_obj kind_;
   Sleeper sleeper_;
   std::mutex mutex_;

@@ -45,7 +45,7 @@ constinit fi_ops_cq CompletionQueue::ops_{.size = sizeof(fi_ops_cq),
 CompletionQueue::CompletionQueue(Domain& domain, fi_cq_attr& attr, void* context)
     : Object(FI_CLASS_CQ, context),
       Waitable(attr.wait_obj, attr.wait_set, domain.one_caller_at_a_time()),
-      domain_(domain),
+      domain_(&domain),
       needs_contexts_(domain.link_options().settings.launched &&
                       (load<unsigned>(&attr.format) == FI_CQ_FORMAT_TAGGED ||
                        load<unsigned>(&attr.format) == FI_CQ_FORMAT_CONTEXT)) {

@@ -49,7 +49,7 @@ class CompletionQueue final : public Object<CompletionQueue, fid_cq>, public Wai
   template <class Entry>
   static fi_ops_cq ops_;
 
-  Use<Domain> domain_;
+  Ref<Domain> domain_;
   // Open MPI's mtl/ofi crashes on an error entry with no context, and its btl/ofi ignores one. In a
   // process that an MPI launcher started, the read of a queue in either's format fails with that
   // entry's error instead, and MPI aborts.

@@ -22,7 +22,7 @@ constinit fi_ops_cntr Counter::ops_{.size = sizeof(fi_ops_cntr),
 Counter::Counter(Domain& domain, const fi_cntr_attr& attr, void* context)
     : Object(FI_CLASS_CNTR, context),
       Waitable(attr.wait_obj, attr.wait_set, domain.one_caller_at_a_time()),
-      domain_(domain) {
+      domain_(&domain) {
   ops = &ops_;
   if (attr.flags != 0) throw Error(FI_EINVAL, "a counter takes no flags");
   if (load<unsigned>(&attr.events) != FI_CNTR_EVENTS_COMP) {

@@ -33,7 +33,7 @@ class Counter final : public Object<Counter, fid_cntr>, public Waitable {
 
   static fi_ops_cntr ops_;
 
-  Use<Domain> domain_;
+  Ref<Domain> domain_;
   engine::Counter values_;
   engine::Counter told_to_waiters_;
   engine::Counter told_to_pollers_;

@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "provider/cq/completion_queue.hpp"
-#include "provider/cq/counter.hpp"
 
 namespace weft::provider {
 namespace {
@@ -18,24 +16,14 @@ Waitable* waitable_of(const struct fid* handle) {
 
 }  // namespace
 
-struct PollSet::Member {
-  struct fid* handle;
-  Use<CompletionQueue> queue;
-  Use<Counter> counter;
-
-  bool has_news() const { return queue ? queue->poll() : counter->poll(); }
-};
-
 constinit fi_ops_poll PollSet::ops_{.size = sizeof(fi_ops_poll),
                                     .poll = kSlot<&PollSet::poll>,
                                     .poll_add = kSlot<&PollSet::add>,
                                     .poll_del = kSlot<&PollSet::remove>};
 
-PollSet::PollSet(Domain& domain) : Object(FI_CLASS_POLL, nullptr), domain_(domain) {
+PollSet::PollSet(Domain& domain) : Object(FI_CLASS_POLL, nullptr), domain_(&domain) {
   ops = &ops_;
 }
-
-PollSet::~PollSet() = default;
 
 int PollSet::poll(void** contexts, int count) {
   if (count < 0 || (contexts == nullptr && count != 0)) return -FI_EINVAL;
@@ -58,9 +46,7 @@ int PollSet::poll(void** contexts, int count) {
 
 int PollSet::add(struct fid* member, uint64_t flags) {
   if (flags != 0) return -FI_EBADFLAGS;
-  Member entry{member};
-  if (CompletionQueue* queue = CompletionQueue::from(member)) entry.queue = Use(*queue);
-  if (Counter* counter = Counter::from(member)) entry.counter = Use(*counter);
+  Member entry{member, Ref(CompletionQueue::from(member)), Ref(Counter::from(member))};
   if (!entry.queue && !entry.counter) return -FI_EINVAL;
   const std::lock_guard lock(mutex_);
   if (std::any_of(members_.begin(), members_.end(),

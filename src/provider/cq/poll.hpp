@@ -3,18 +3,23 @@
 
 #include <mutex>
 #include <vector>
-
-#include "provider/core/domain.hpp"
+#include "provider/cq/completion_queue.hpp"
+#include "provider/cq/counter.hpp"
 
 namespace weft::provider {
 
 class PollSet final : public Object<PollSet, fid_poll> {
  public:
   explicit PollSet(Domain& domain);
-  ~PollSet();
 
  private:
-  struct Member;
+  struct Member {
+    struct fid* handle;
+    Ref<CompletionQueue> queue;
+    Ref<Counter> counter;
+
+    bool has_news() const { return queue ? queue->poll() : counter->poll(); }
+  };
 
   int poll(void** contexts, int count);
   int add(struct fid* member, uint64_t flags);
@@ -22,7 +27,7 @@ class PollSet final : public Object<PollSet, fid_poll> {
 
   static fi_ops_poll ops_;
 
-  Use<Domain> domain_;
+  Ref<Domain> domain_;
   std::mutex mutex_;
   std::vector<Member> members_;
 };

@@ -79,7 +79,7 @@ Endpoint::Endpoint(ScalableEndpoint& parent, int index, uint64_t direction, uint
       directions_(direction),
       index_(parent.claim_context(index, direction)),
       multi_receive_minimum_(parent.multi_receive_minimum()),
-      parent_(parent),
+      parent_(&parent),
       station_(&parent.station()) {
   ops = &ops_;
   cm = &naming_ops_;
@@ -95,7 +95,7 @@ Endpoint::Endpoint(Endpoint& original)
       index_(original.index_),
       multi_receive_minimum_(original.multi_receive_minimum_),
       enabled_(true),
-      original_(original),
+      original_(&original),
       station_(original.station_) {
   static_cast<fid_ep&>(*this) = original;
   cm = &naming_ops_;
@@ -166,7 +166,7 @@ int Endpoint::bind_queue(CompletionQueue& queue, uint64_t flags) {
   if ((directions & bound_directions(true)) != 0) {
     throw Error(FI_EINVAL, "that side of the endpoint has a completion queue already");
   }
-  bindings_.push_back({.directions = directions, .queue = Use(queue)});
+  bindings_.push_back({.directions = directions, .queue = Ref(&queue)});
   if ((flags & FI_SELECTIVE_COMPLETION) == 0) return 0;
   if ((flags & FI_SEND) != 0) transmit_.forced_flags = 0;
   if ((flags & FI_RECV) != 0) receive_.forced_flags = 0;
@@ -181,7 +181,7 @@ int Endpoint::bind_counter(Counter& counter, uint64_t flags) {
   if ((directions & bound_directions(false)) != 0) {
     throw Error(FI_EINVAL, "the endpoint has a counter for those operations already");
   }
-  bindings_.push_back({.directions = directions, .counter = Use(counter)});
+  bindings_.push_back({.directions = directions, .counter = Ref(&counter)});
   return 0;
 }
 

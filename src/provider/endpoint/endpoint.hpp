@@ -43,8 +43,8 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
  private:
   struct Binding {
     uint64_t directions;
-    Use<CompletionQueue> queue;
-    Use<Counter> counter;
+    Ref<CompletionQueue> queue;
+    Ref<Counter> counter;
     bool attached = false;
 
     Waitable& target() const { return queue ? static_cast<Waitable&>(*queue) : *counter; }
@@ -82,8 +82,8 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   size_t index_ = 0;
   size_t multi_receive_minimum_ = engine::Receives::kDefaultMultiReceiveMinimum;
   bool enabled_ = false;
-  Use<ScalableEndpoint> parent_;
-  Use<Endpoint> original_;
+  Ref<ScalableEndpoint> parent_;
+  Ref<Endpoint> original_;
   std::unique_ptr<Station> own_station_;
   Station* station_;
   std::unique_ptr<Partnership> partnership_;  // for FI_EP_MSG

@@ -18,7 +18,7 @@ class MemoryRegion final : public Object<MemoryRegion, fid_mr> {
  public:
   MemoryRegion(Domain& domain, const fi_mr_attr& attr, uint64_t flags)
       : Object(FI_CLASS_MR, attr.context),
-        domain_(domain),
+        domain_(&domain),
         memory_(attr, flags, domain.takes_device_memory()) {
     region_.rights = attr.access & kRemoteRights;
     region_.memory = decltype(region_.memory)(memory_.segments());
@@ -44,7 +44,7 @@ class MemoryRegion final : public Object<MemoryRegion, fid_mr> {
     Counter* counter = Counter::from(other);
     if (counter == nullptr || &counter->domain() != domain_.get() || counter_) return -FI_EINVAL;
     if (flags != FI_REMOTE_WRITE) return -FI_EBADFLAGS;
-    counter_ = Use(*counter);
+    counter_ = Ref(counter);
     // A write may come through any endpoint, so reading the counter must progress them all.
     domain_->workers().add_observer(*counter);
     region_.write_counter = &counter->values();
@@ -67,8 +67,8 @@ class MemoryRegion final : public Object<MemoryRegion, fid_mr> {
     throw Error(FI_ENOKEY, fmt::format("an open region has the key {:#x} already", requested));
   }
 
-  Use<Domain> domain_;
-  Use<Counter> counter_;
+  Ref<Domain> domain_;
+  Ref<Counter> counter_;
   RegionMemory memory_;
   engine::Region region_;
 };

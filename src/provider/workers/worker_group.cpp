@@ -46,7 +46,7 @@ fi_ep_type endpoint_type(const fi_info& info) {
 
 Station::Station(Domain& domain, const fi_info& info, size_t contexts,
                  std::optional<wire::Address> address)
-    : domain_(domain),
+    : domain_(&domain),
       options_{.links = domain.link_options(),
                .one_caller_at_a_time = domain.one_caller_at_a_time(),
                .type = endpoint_type(info),
@@ -98,12 +98,12 @@ int Station::bind(struct fid* other) {
     if (&addresses->domain() != domain_.get()) return -FI_EDOMAIN;
     // Callers bind a scalable endpoint's address vector to its contexts too.
     if (addresses_) return addresses_.get() == addresses ? 0 : -FI_EINVAL;
-    addresses_ = Use(*addresses);
+    addresses_ = Ref(addresses);
     return 0;
   }
   EventQueue* events = EventQueue::from(other);
   if (events == nullptr || (events_ && events_.get() != events)) return -FI_EINVAL;
-  events_ = Use(*events);
+  events_ = Ref(events);
   return 0;
 }
 

@@ -58,9 +58,9 @@ class Station {
  private:
   void open_workers(wire::Address address, size_t count);
 
-  Use<Domain> domain_;
-  Use<AddressVector> addresses_;
-  Use<EventQueue> events_;
+  Ref<Domain> domain_;
+  Ref<AddressVector> addresses_;
+  Ref<EventQueue> events_;
   engine::Worker::Options options_;
   std::vector<std::unique_ptr<engine::Worker>> workers_;
   std::mutex mutex_;  // contexts may be enabled from several threads
