@@ -12,13 +12,13 @@ namespace {
 
 // Timers and idle links are looked at this often. The clock is too slow to read on every poll, so
 // polls are counted instead, and the count follows the caller's pace.
-constexpr Duration kTendInterval = 50us;
-constexpr int kMostPollsPerTend = 16384;
+constexpr Duration kTimerInterval = 50us;
+constexpr int kMaxTimerPeriod = 16384;
 constexpr int kPollsToCatchUp = 16;
 constexpr int kPollsPerPass = 64;
 
 // How long closed channels get to tell their peers.
-constexpr Duration kFarewellTime = 500ms;
+constexpr Duration kCloseNotifyTime = 500ms;
 
 Peer& peer_of(const link::Channel& channel) {
   return *static_cast<Peer*>(channel.owner);
@@ -28,32 +28,32 @@ Peer& peer_of(const link::Channel& channel) {
 
 Worker::Worker(const Options& options, const RegionTable& regions)
     : lock_(options.one_caller_at_a_time),
-      commons_(options.links.settings, options.links.environment),
-      directory_(commons_),
-      inbox_(commons_, directory_, [this](Peer& peer) { on_exception(peer); }),
-      target_(commons_, directory_, regions),
-      dispatcher_(commons_, inbox_, target_, losses_,
+      shared_(options.links.settings, options.links.environment),
+      peers_(shared_),
+      inbox_(shared_, peers_, [this](Peer& peer) { on_exception(peer); }),
+      target_(shared_, peers_, regions),
+      dispatcher_(shared_, inbox_, target_, losses_,
                   [this](Peer& peer, ConstBytes body) { on_notice(peer, body); }),
-      connector_(commons_, links_, losses_, options.type == FI_EP_RDM,
+      connector_(shared_, links_, losses_, options.type == FI_EP_RDM,
                  [this](Peer& peer, link::CloseCause cause, const Failure& failure) {
                    return on_loss(peer, cause, failure);
                  }) {
-  poller_.add(alarm_.fd(), &alarm_);
+  poller_.add(timer_.fd(), &timer_);
   if (options.type != FI_EP_DGRAM) {
     name_ = options.open_links(*this, options.links, links_);
     return;
   }
-  datagrams_.emplace(directory_, inbox_, poller_, options.links, options.datagram_prefix, links_);
+  datagrams_.emplace(peers_, inbox_, poller_, options.links, options.datagram_prefix, links_);
   name_ = {datagrams_->address()};
 }
 
 Worker::~Worker() {
   if (progress_thread_ != nullptr) progress_thread_->remove(*this);
   // Closing has done this already, unless it ran out of memory.
-  commons_.begin_closing();
-  directory_.for_each([](Peer& peer) {
+  shared_.begin_closing();
+  peers_.for_each([](Peer& peer) {
     peer.drop_channel();
-    peer.abort_exchanges({});
+    peer.abort_transfers({});
     peer.end_reconnect();
   });
 }
@@ -75,44 +75,44 @@ void Worker::start(ProgressThread& thread) {
   {
     const ControlLock locked(lock_);
     progress_thread_ = &thread;
-    watchdog_.feed(commons_.refresh_time());
-    observer_.start(name_);
+    watchdog_.feed(shared_.refresh_time());
+    stats_.start(name_);
   }
   thread.add(*this, wait_fd(), watchdog_.fd());
 }
 
-int Worker::send_slowly(Peer* peer, fi_addr_t address, const Request& request) {
-  if (datagrams_ && peer != nullptr && !commons_.closing()) return datagrams_->send(*peer, request);
+int Worker::send_slowly(Peer* peer, fi_addr_t address, const OpRequest& request) {
+  if (datagrams_ && peer != nullptr && !shared_.closing()) return datagrams_->send(*peer, request);
   const int refusal = admit(peer, address, request.flags);
   if (refusal == 0) queue_send(*peer, request);
   return refusal;
 }
 
 int Worker::admit(Peer* peer, fi_addr_t address, uint64_t flags) {
-  if (listener_ != nullptr && (peer == nullptr || commons_.closing())) return -FI_ENOTCONN;
-  if (commons_.closing()) return -FI_EOPBADSTATE;
+  if (handler_ != nullptr && (peer == nullptr || shared_.closing())) return -FI_ENOTCONN;
+  if (shared_.closing()) return -FI_EOPBADSTATE;
   if (peer == nullptr) {
     log::warn("{:#x} is not in the endpoint's address vector", address);
     return -FI_EINVAL;
   }
   const bool over_budget = (flags & FI_INJECT) != 0 && !Operation::has_room_for_copy(*peer);
-  if (over_budget) commons_.copies().start_holding_back(commons_.recently());
+  if (over_budget) shared_.copies().start_throttling(shared_.recently());
   if (over_budget || !Operation::has_room(*peer)) {
     progress();
     return -FI_EAGAIN;
   }
-  connector_.reach(*peer);
+  connector_.connect(*peer);
   return 0;
 }
 
-int Worker::access_slowly(Peer* peer, fi_addr_t address, const AccessRequest& request) {
+int Worker::rma_slowly(Peer* peer, fi_addr_t address, const RmaRequest& request) {
   const int refusal = admit(peer, address, request.flags);
-  if (refusal == 0) queue_access(*peer, request);
+  if (refusal == 0) queue_rma(*peer, request);
   return refusal;
 }
 
-int Worker::receive_slowly(fi_addr_t source, const Request& request, uint64_t ignore) {
-  if (commons_.closing()) return -FI_EOPBADSTATE;
+int Worker::receive_slowly(fi_addr_t source, const OpRequest& request, uint64_t ignore) {
+  if (shared_.closing()) return -FI_EOPBADSTATE;
   if ((request.flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM) {
     if (inbox_.take_claimed(request)) return 0;
     log::warn("FI_CLAIM: no message was claimed with context {}", request.context);
@@ -120,7 +120,7 @@ int Worker::receive_slowly(fi_addr_t source, const Request& request, uint64_t ig
   }
   Peer* peer = nullptr;
   if (source != FI_ADDR_UNSPEC) {
-    peer = directory_.find(source);
+    peer = peers_.find(source);
     if (peer == nullptr) return admit(peer, source);
     peer = &peer->origin();
   }
@@ -130,56 +130,56 @@ int Worker::receive_slowly(fi_addr_t source, const Request& request, uint64_t ig
     return 0;
   }
   // Trying to connect either finds a successor, or ends this receive with the reason.
-  if (peer != nullptr && peer->died()) connector_.reach(*peer);
+  if (peer != nullptr && peer->died()) connector_.connect(*peer);
   inbox_.post(request, peer, ignore);
   return 0;
 }
 
-void Worker::reach(const wire::Name& peer) {
-  connector_.reach(directory_.find(peer));
+void Worker::connect_to(const wire::Name& peer) {
+  connector_.connect(peers_.find(peer));
   // No caller may come to poll, and the helper sleeps until the deadline that it last saw.
-  alarm_.expire_by(commons_.now());
+  timer_.expire_by(shared_.now());
 }
 
 void Worker::send_notice(const wire::Name& peer, ConstBytes body) {
-  reach(peer);
-  queue_notice(directory_.find(peer), body);
+  connect_to(peer);
+  queue_notice(peers_.find(peer), body);
 }
 
 void Worker::disconnect(const wire::Name& peer) {
-  connector_.hang_up(directory_.find(peer), {link::CloseCause::kClosed, "it is no longer needed"});
+  connector_.disconnect(peers_.find(peer), {link::CloseCause::kClosed, "it is no longer needed"});
 }
 
 void Worker::on_notice(Peer& peer, ConstBytes body) {
-  if (listener_ == nullptr) wire::violation("a connection request, and nothing listens here");
-  listener_->on_notice(peer.name(), body);
+  if (handler_ == nullptr) wire::violation("a connection request, and nothing listens here");
+  handler_->on_notice(peer.name(), body);
 }
 
 bool Worker::run_timers() {
-  const Time now = commons_.refresh_time();
-  const Duration elapsed = std::max<Duration>(now - std::exchange(last_tend_, now), 1ns);
-  const int64_t wanted = polls_per_tend_ * kTendInterval / elapsed;
-  polls_per_tend_ = static_cast<int>(
-      std::clamp<int64_t>(wanted, 1, std::min(4 * polls_per_tend_, kMostPollsPerTend)));
-  polls_until_tend_ = polls_per_tend_;
+  const Time now = shared_.refresh_time();
+  const Duration elapsed = std::max<Duration>(now - std::exchange(timers_ran_at_, now), 1ns);
+  const int64_t wanted = timer_period_ * kTimerInterval / elapsed;
+  timer_period_ = static_cast<int>(
+      std::clamp<int64_t>(wanted, 1, std::min(4 * timer_period_, kMaxTimerPeriod)));
+  polls_until_timers_ = timer_period_;
   if (!taken_over_.load(std::memory_order_relaxed)) watchdog_.feed(now);
   overdue_.store(false, std::memory_order_relaxed);
 
   const bool moved = poller_.dispatch();
   for (const auto& link : links_) link->run_timers(now);
   connector_.run_timers(now);
-  commons_.copies().run_timers(now);
+  shared_.copies().run_timers(now);
   inbox_.unexpected().run_timers(now);
   if (trim_timer_.expired(now, memory_in_use())) {
     inbox_.unexpected().shrink();
     malloc_trim(0);  // malloc keeps small blocks that were freed, and a flood leaves many
   }
-  directory_.free_unused();
+  peers_.free_unused();
   return moved;
 }
 
 size_t Worker::memory_in_use() {
-  return commons_.recycler().allocated() + commons_.copies().used() + inbox_.unexpected().charged();
+  return shared_.recycler().allocated() + shared_.copies().used() + inbox_.unexpected().charged();
 }
 
 // An exception ends only the connection to this peer.
@@ -192,18 +192,18 @@ void Worker::guarded(Peer& peer, Step step) {
   }
 }
 
-void Worker::pump_backlog() {
+void Worker::transmit_backlog() {
   List<Peer, Backlogged> due;
-  due.splice(commons_.backlog());
-  while (Peer* peer = due.pop_front()) guarded(*peer, [&] { peer->pump(); });
+  due.splice(shared_.backlog());
+  while (Peer* peer = due.pop_front()) guarded(*peer, [&] { peer->transmit(); });
 }
 
 Time Worker::next_deadline() {
   holding_ = false;
-  polls_until_tend_ = polls_per_tend_ = 1;
-  const Time now = commons_.now();
-  if (!commons_.backlog().empty()) return now;
-  Time deadline = std::min({connector_.next_deadline(), commons_.copies().next_deadline(),
+  polls_until_timers_ = timer_period_ = 1;
+  const Time now = shared_.now();
+  if (!shared_.backlog().empty()) return now;
+  Time deadline = std::min({connector_.next_deadline(), shared_.copies().next_deadline(),
                             inbox_.unexpected().next_deadline(), close_deadline_,
                             trim_timer_.next_deadline(now, memory_in_use())});
   for (const auto& link : links_) deadline = std::min(deadline, link->prepare_to_sleep(now));
@@ -212,8 +212,8 @@ Time Worker::next_deadline() {
 
 bool Worker::prepare_to_sleep() {
   const Time deadline = next_deadline();
-  if (deadline <= commons_.now()) return false;
-  alarm_.expire_by(deadline);
+  if (deadline <= shared_.now()) return false;
+  timer_.expire_by(deadline);
   return true;
 }
 
@@ -222,7 +222,7 @@ Worker::Pass Worker::progress_in_background() {
   const BackgroundLock locked(lock_);
   if (!locked) return Pass::kLockBusy;
   taken_over_.store(true);
-  polls_until_tend_ = 1;
+  polls_until_timers_ = 1;
   for (int i = 0; i < kPollsPerPass && !lock_.has_waiters(); ++i) {
     if (!progress() && prepare_to_sleep()) return Pass::kIdle;
   }
@@ -232,15 +232,15 @@ Worker::Pass Worker::progress_in_background() {
 
 bool Worker::try_close_at_exit(Time deadline) {
   const BackgroundLock locked(lock_);
-  if (locked) leave(link::CloseCause::kExited, deadline);
+  if (locked) drain_and_close(link::CloseCause::kExited, deadline);
   return static_cast<bool>(locked);
 }
 
 void Worker::on_caller_back() {
-  commons_.refresh_time();
-  polls_until_tend_ = polls_per_tend_ = 1;
+  shared_.refresh_time();
+  polls_until_timers_ = timer_period_ = 1;
   if (taken_over_.exchange(false)) {
-    watchdog_.feed(commons_.now());
+    watchdog_.feed(shared_.now());
     progress_thread_->wake();
   }
   if (overdue_.load()) catch_up();
@@ -260,11 +260,11 @@ std::optional<wire::SessionState> Worker::on_connect_request(link::Link& link,
                                                              const wire::Name& name,
                                                              const wire::SessionState& state) {
   if (name == name_ || name.reserved != 0 || name.context >= kMaxContexts) return std::nullopt;
-  if (listener_ != nullptr && listener_->admits(name) == Listener::Admission::kNotYet)
+  if (handler_ != nullptr && handler_->admits(name) == ConnectionHandler::Admission::kNotYet)
     return std::nullopt;
-  Peer& peer = directory_.find(name);
+  Peer& peer = peers_.find(name);
   // While leaving, only a peer that we are trying to reach ourselves is worth a connection.
-  if (commons_.closing() && peer.state() == Peer::State::kClosed) return std::nullopt;
+  if (shared_.closing() && peer.state() == Peer::State::kClosed) return std::nullopt;
   return connector_.on_connect_request(name_, peer, link, channel, state);
 }
 
@@ -275,8 +275,8 @@ void Worker::on_connected(link::Channel& channel, const wire::SessionState& stat
 }
 
 void Worker::on_connect_abandoned(const wire::Name& name) {
-  if (listener_ != nullptr || name.context >= kMaxContexts) return;
-  losses_.report_inbound(directory_.find(name));
+  if (handler_ != nullptr || name.context >= kMaxContexts) return;
+  losses_.report_inbound(peers_.find(name));
 }
 
 void Worker::on_stalled(link::Channel& channel, std::string_view trouble) {
@@ -285,16 +285,17 @@ void Worker::on_stalled(link::Channel& channel, std::string_view trouble) {
 
 void Worker::on_writable(link::Channel& channel) {
   Peer& peer = peer_of(channel);
-  if (listener_ != nullptr && !commons_.closing() &&
-      listener_->admits(peer.name()) != Listener::Admission::kYes) [[unlikely]] {
-    return connector_.hang_up(peer, {link::CloseCause::kRefused, "it is not this endpoint's peer"});
+  if (handler_ != nullptr && !shared_.closing() &&
+      handler_->admits(peer.name()) != ConnectionHandler::Admission::kYes) [[unlikely]] {
+    return connector_.disconnect(peer,
+                                 {link::CloseCause::kRefused, "it is not this endpoint's peer"});
   }
-  guarded(peer, [&] { peer.pump(); });
+  guarded(peer, [&] { peer.transmit(); });
 }
 
 void Worker::on_frame(link::Channel& channel, ConstBytes frame) {
   Peer& peer = peer_of(channel);
-  note_arrival(name_);
+  tsan_on_arrival(name_);
   guarded(peer, [&] { dispatcher_.on_frame(peer, frame); });
 }
 
@@ -307,22 +308,22 @@ void Worker::on_exception(Peer& peer) {
   try {
     throw;
   } catch (const wire::Violation& violation) {
-    connector_.hang_up(
+    connector_.disconnect(
         peer, {link::CloseCause::kViolation, ErrorText::format("it sent {}", violation.what())});
   } catch (const std::exception& error) {
-    connector_.hang_up(
+    connector_.disconnect(
         peer, {link::CloseCause::kViolation, ErrorText::format("given up: {}", error.what())});
   }
 }
 
-void Worker::on_closed(link::Channel& channel, const link::CloseInfo& ending) {
+void Worker::on_closed(link::Channel& channel, const link::CloseInfo& info) {
   peer_of(channel).traffic().retransmitted_bytes += channel.stats().retransmitted_bytes;
-  connector_.on_closed(peer_of(channel), ending);
+  connector_.on_closed(peer_of(channel), info);
 }
 
 bool Worker::on_loss(Peer& peer, link::CloseCause cause, const Failure& failure) {
-  if (listener_ != nullptr) listener_->on_loss(peer.name(), failure);
-  if (cause == link::CloseCause::kClosed || commons_.closing()) {
+  if (handler_ != nullptr) handler_->on_loss(peer.name(), failure);
+  if (cause == link::CloseCause::kClosed || shared_.closing()) {
     log::info("{}", failure.text);
     return false;
   }
@@ -349,59 +350,59 @@ void Worker::on_holding() {
   watchdog_.hurry();
 }
 
-void Worker::abandon(uint64_t direction, Time deadline) {
+void Worker::close_direction(uint64_t direction, Time deadline) {
   if (direction == FI_RECV) receives().drop_all();
   const auto borrows = [&](const Peer& peer) {
-    for (const Exchange& exchange : peer.exchanges()) {
-      if (exchange.borrows_buffer() == direction) return true;
+    for (const Transfer& transfer : peer.transfers()) {
+      if (transfer.borrows_buffer() == direction) return true;
     }
     return false;
   };
-  std::vector<PeerRef> entangled;
-  directory_.for_each([&](Peer& peer) {
+  std::vector<PeerRef> borrowers;
+  peers_.for_each([&](Peer& peer) {
     // The context may be opened again, with another queue, before the last of these ends.
     if (direction == FI_SEND) {
-      for (Exchange& exchange : peer.exchanges()) exchange.disown();
+      for (Transfer& transfer : peer.transfers()) transfer.disown();
     }
-    if (borrows(peer)) entangled.emplace_back(&peer);
+    if (borrows(peer)) borrowers.emplace_back(&peer);
   });
-  for (const PeerRef& peer : entangled) {
+  for (const PeerRef& peer : borrowers) {
     progress_until(deadline, [&] { return !peer->undelivered(); });
     if (borrows(*peer))
-      connector_.hang_up(*peer, {link::CloseCause::kClosed, "a context was closed here"});
+      connector_.disconnect(*peer, {link::CloseCause::kClosed, "a context was closed here"});
   }
   // The helper may have been asleep through all this, with an old deadline.
-  alarm_.expire_by(commons_.now());
+  timer_.expire_by(shared_.now());
 }
 
-void Worker::leave(link::CloseCause cause, Time deadline) {
-  if (commons_.closing()) return;
-  start_leaving(cause, deadline);
-  progress_until(kNever, [this] { return has_left(); });
+void Worker::drain_and_close(link::CloseCause cause, Time deadline) {
+  if (shared_.closing()) return;
+  begin_close(cause, deadline);
+  progress_until(kNever, [this] { return close_finished(); });
 }
 
-void Worker::start_leaving(link::CloseCause cause, Time deadline) {
-  commons_.begin_closing();
+void Worker::begin_close(link::CloseCause cause, Time deadline) {
+  shared_.begin_closing();
   close_cause_ = cause;
   close_deadline_ = deadline;
   receives().drop_all();
-  directory_.for_each([this](Peer& peer) {
-    peer.take_leave();
+  peers_.for_each([this](Peer& peer) {
+    peer.begin_close();
     connector_.hurry_notice(peer);
   });
 }
 
-bool Worker::has_left() {
+bool Worker::close_finished() {
   if (!channels_closed_) {
-    if (!drained() && commons_.now() < close_deadline_) return false;
-    observer_.finish();
-    directory_.for_each([this](Peer& peer) { connector_.close(peer, close_cause_); });
+    if (!drained() && shared_.now() < close_deadline_) return false;
+    stats_.finish();
+    peers_.for_each([this](Peer& peer) { connector_.close(peer, close_cause_); });
     channels_closed_ = true;
-    close_deadline_ = commons_.now() + kFarewellTime;
+    close_deadline_ = shared_.now() + kCloseNotifyTime;
   }
   const bool settled =
       std::all_of(links_.begin(), links_.end(), [](const auto& link) { return link->settled(); });
-  if (!settled && commons_.now() < close_deadline_) return false;
+  if (!settled && shared_.now() < close_deadline_) return false;
   close_deadline_ = kNever;
   // Later callers are refused by the kernel, rather than left to wait.
   links_.clear();
@@ -410,7 +411,7 @@ bool Worker::has_left() {
 
 bool Worker::drained() {
   bool all = true;
-  directory_.for_each([&](Peer& peer) { all = all && !peer.undelivered(); });
+  peers_.for_each([&](Peer& peer) { all = all && !peer.undelivered(); });
   return all;
 }
 
@@ -418,7 +419,7 @@ template <class Condition>
 void Worker::progress_until(Time deadline, Condition done) {
   while (true) {
     const bool moved = progress();
-    if (done() || commons_.now() >= deadline) return;
+    if (done() || shared_.now() >= deadline) return;
     if (!moved && prepare_to_sleep()) wait_readable(wait_fd(), deadline);
   }
 }

@@ -38,7 +38,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
   };
 
   // Makes the connections of an FI_EP_MSG endpoint. It is called inside the gate.
-  class Listener {
+  class ConnectionHandler {
    public:
     // A peer that is put off asks again.
     enum class Admission : uint8_t { kYes, kNotYet, kNo };
@@ -48,7 +48,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
     virtual void on_loss(const wire::Name& peer, const Failure& failure) = 0;
 
    protected:
-    ~Listener() = default;
+    ~ConnectionHandler() = default;
   };
 
   struct Options {
@@ -79,30 +79,30 @@ class Worker final : private link::Host, private ProgressThread::Client {
     links::close_forbidden(options, links_);
   }
 
-  Reporter& reporter() { return commons_.router(); }
-  Directory& directory() { return directory_; }
+  CompletionRouter& router() { return shared_.router(); }
+  PeerTable& peers() { return peers_; }
   Receives& receives() { return inbox_.receives(); }
-  Target& target() { return target_; }
+  RmaTarget& target() { return target_; }
   LossReporter& losses() { return losses_; }
-  void allow_peer_to_peer(bool allowed) { commons_.allow_peer_to_peer(allowed); }
+  void allow_peer_to_peer(bool allowed) { shared_.allow_peer_to_peer(allowed); }
 
   // These return 0 or a negative libfabric error. -FI_EAGAIN leaves no trace.
-  int send(fi_addr_t address, const Request& request) {
-    Peer* peer = directory_.find(address);
+  int send(fi_addr_t address, const OpRequest& request) {
+    Peer* peer = peers_.find(address);
     if (peer != nullptr && try_short_send(*peer, request)) [[likely]]
       return 0;
     return send_slowly(peer, address, request);
   }
-  int access(fi_addr_t address, const AccessRequest& request) {
-    Peer* peer = directory_.find(address);
-    if (peer != nullptr && try_short_access(*peer, request)) [[likely]]
+  int rma(fi_addr_t address, const RmaRequest& request) {
+    Peer* peer = peers_.find(address);
+    if (peer != nullptr && try_short_rma(*peer, request)) [[likely]]
       return 0;
-    return access_slowly(peer, address, request);
+    return rma_slowly(peer, address, request);
   }
-  int receive(fi_addr_t address, const Request& request, uint64_t ignore) {
-    Peer* source = address == FI_ADDR_UNSPEC ? nullptr : directory_.find(address);
+  int receive(fi_addr_t address, const OpRequest& request, uint64_t ignore) {
+    Peer* source = address == FI_ADDR_UNSPEC ? nullptr : peers_.find(address);
     const bool ordinary =
-        (request.flags & (FI_PEEK | FI_CLAIM)) == 0 && !commons_.closing() &&
+        (request.flags & (FI_PEEK | FI_CLAIM)) == 0 && !shared_.closing() &&
         (source == nullptr ? address == FI_ADDR_UNSPEC : !source->origin().died());
     if (!ordinary) [[unlikely]]
       return receive_slowly(address, request, ignore);
@@ -111,27 +111,27 @@ class Worker final : private link::Host, private ProgressThread::Client {
   }
 
   // For the listener, and those who own it.
-  void reach(const wire::Name& peer);
+  void connect_to(const wire::Name& peer);
   void send_notice(const wire::Name& peer, ConstBytes body);
   void disconnect(const wire::Name& peer);
-  void set_listener(Listener* listener) { listener_ = listener; }
+  void set_connection_handler(ConnectionHandler* handler) { handler_ = handler; }
 
   // Moves what can be moved without waiting. Returns whether anything did.
   bool progress() {
     holding_ = false;
     bool moved = false;
     {
-      const InLink in_link(commons_);
-      if (--polls_until_tend_ <= 0) [[unlikely]]
+      const InLink in_link(shared_);
+      if (--polls_until_timers_ <= 0) [[unlikely]]
         moved = run_timers();
       for (const auto& link : links_) {
         if (link->busy()) moved |= link->poll();
       }
     }
-    if (moved) polls_until_tend_ -= kWeightOfBusyPoll;
-    if (commons_.backlog().empty()) [[likely]]
+    if (moved) polls_until_timers_ -= kWeightOfBusyPoll;
+    if (shared_.backlog().empty()) [[likely]]
       return moved;
-    pump_backlog();
+    transmit_backlog();
     return true;
   }
 
@@ -154,16 +154,16 @@ class Worker final : private link::Host, private ProgressThread::Client {
 
   // One half of a scalable context is closing: lets go of the caller's buffers for FI_SEND or
   // FI_RECV. A connection that is in the middle of one is drained, and then ended.
-  void abandon(uint64_t direction, Time deadline);
+  void close_direction(uint64_t direction, Time deadline);
 
   // Delivers what the caller has let go of, until the deadline at most, and closes every
   // connection. Unfinished operations end without completions.
-  void leave(link::CloseCause cause, Time deadline);
+  void drain_and_close(link::CloseCause cause, Time deadline);
 
   // The steps of `leave`, for a caller that does not block. The second follows each progress, until
   // it returns true.
-  void start_leaving(link::CloseCause cause, Time deadline);
-  bool has_left();
+  void begin_close(link::CloseCause cause, Time deadline);
+  bool close_finished();
 
  private:
   // One that moves something can take a thousand times as long as an empty one.
@@ -178,7 +178,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
   void on_writable(link::Channel& channel) override;
   void on_frame(link::Channel& channel, ConstBytes frame) override;
   void on_copied(link::Channel& channel, uint32_t ticket, bool done) override;
-  void on_closed(link::Channel& channel, const link::CloseInfo& ending) override;
+  void on_closed(link::Channel& channel, const link::CloseInfo& info) override;
   void on_holding() override;
   Poller& poller() override { return poller_; }
 
@@ -186,9 +186,9 @@ class Worker final : private link::Host, private ProgressThread::Client {
   bool taken_over() const override { return taken_over_.load(); }
   bool try_close_at_exit(Time deadline) override;
 
-  int send_slowly(Peer* peer, fi_addr_t address, const Request& request);
-  int access_slowly(Peer* peer, fi_addr_t address, const AccessRequest& request);
-  int receive_slowly(fi_addr_t source, const Request& request, uint64_t ignore);
+  int send_slowly(Peer* peer, fi_addr_t address, const OpRequest& request);
+  int rma_slowly(Peer* peer, fi_addr_t address, const RmaRequest& request);
+  int receive_slowly(fi_addr_t source, const OpRequest& request, uint64_t ignore);
   int admit(Peer* peer, fi_addr_t address, uint64_t flags = 0);
   void on_notice(Peer& peer, ConstBytes body);
   bool on_loss(Peer& peer, link::CloseCause cause, const Failure& failure);
@@ -199,36 +199,36 @@ class Worker final : private link::Host, private ProgressThread::Client {
   [[gnu::cold]] void catch_up() noexcept;
   bool run_timers();
   size_t memory_in_use();
-  void pump_backlog();
+  void transmit_backlog();
   bool drained();
   template <class Condition>
   void progress_until(Time deadline, Condition done);
 
   BiasedLock lock_;
-  Commons commons_;
-  Directory directory_;
+  WorkerState shared_;
+  PeerTable peers_;
   Inbox inbox_;
-  Target target_;
-  LossReporter losses_{commons_, std::bind_front(&Receives::report_loss, &inbox_.receives())};
+  RmaTarget target_;
+  LossReporter losses_{shared_, std::bind_front(&Receives::report_loss, &inbox_.receives())};
   Dispatcher dispatcher_;
   Poller poller_;
-  TimerFd alarm_;
+  TimerFd timer_;
   TrimTimer trim_timer_;
   links::LinkList links_;
   Connector connector_;
-  Observer observer_{commons_, directory_, inbox_, links_, poller_};
-  std::optional<Datagrams> datagrams_;
+  StatsServer stats_{shared_, peers_, inbox_, links_, poller_};
+  std::optional<DatagramIo> datagrams_;
   wire::Name name_;
 
   link::CloseCause close_cause_{};
   Time close_deadline_ = kNever;  // of the step of leaving that is under way
   bool channels_closed_ = false;
 
-  Listener* listener_ = nullptr;
+  ConnectionHandler* handler_ = nullptr;
   bool holding_ = false;
-  int polls_until_tend_ = 1;
-  int polls_per_tend_ = 1;
-  Time last_tend_;
+  int polls_until_timers_ = 1;
+  int timer_period_ = 1;
+  Time timers_ran_at_;
 
   // What the helper sees from outside the gate.
   ProgressThread* progress_thread_ = nullptr;

@@ -270,29 +270,29 @@ TEST_P(Messages, ABatchMarkedWithMoreLeavesWithItsLastMessage) {
 
 // Address space that costs little memory. Only the windows hold bytes of their own: the rest is
 // one stretch of memory mapped over and over.
-class Vast {
+class HugeMapping {
  public:
   static constexpr size_t kStretch = 8 * kMiB;
   static constexpr size_t kSize = 4 * kGiB + kStretch;
-  static constexpr size_t kWindow = 128 * kKiB;
-  static constexpr size_t kWindows[] = {0, 2 * kGiB - kWindow / 2, 4 * kGiB - kWindow / 2,
-                                        kSize - kWindow};
+  static constexpr size_t kSample = 128 * kKiB;
+  static constexpr size_t kSamples[] = {0, 2 * kGiB - kSample / 2, 4 * kGiB - kSample / 2,
+                                        kSize - kSample};
 
-  Vast() : start_(map(nullptr, kSize, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1)) {
+  HugeMapping() : start_(map(nullptr, kSize, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1)) {
     const int stretch = memfd_create("stretch", MFD_CLOEXEC);
     check(ftruncate(stretch, kStretch) == 0 ? 0 : -errno, "ftruncate");
     for (size_t at = 0; at < kSize; at += kStretch) {
       map(start_ + at, kStretch, MAP_SHARED | MAP_FIXED | MAP_POPULATE, stretch);
     }
     close(stretch);
-    for (const size_t at : kWindows) {
-      map(start_ + at, kWindow, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1);
+    for (const size_t at : kSamples) {
+      map(start_ + at, kSample, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1);
     }
   }
-  ~Vast() { munmap(start_, kSize); }
+  ~HugeMapping() { munmap(start_, kSize); }
 
   Buffer all() const { return {start_, kSize}; }
-  Buffer window(size_t at) const { return {start_ + at, kWindow}; }
+  Buffer sample(size_t at) const { return {start_ + at, kSample}; }
 
  private:
   static char* map(char* where, size_t size, int flags, int file) {
@@ -305,24 +305,24 @@ class Vast {
 };
 
 TEST_P(Messages, MayBeLongerThanFourGibibytes) {
-  const Vast source;
-  const Vast destination;
-  for (const size_t at : Vast::kWindows) source.window(at).fill(at);
+  const HugeMapping source;
+  const HugeMapping destination;
+  for (const size_t at : HugeMapping::kSamples) source.sample(at).fill(at);
 
   // Not the fixture's nodes: these must close before the memory goes.
   const Node sender;
   const Node other;
   const Node& receiver = GetParam().self ? sender : other;
-  ASSERT_GE(sender.info->ep_attr->max_msg_size, Vast::kSize);
+  ASSERT_GE(sender.info->ep_attr->max_msg_size, HugeMapping::kSize);
   sender.send(source.all(), sender.insert(receiver.address()));
-  EXPECT_EQ(receiver.await_message({}).size, Vast::kSize);
+  EXPECT_EQ(receiver.await_message({}).size, HugeMapping::kSize);
   receiver.receive(destination.all());
   const Completion got = receiver.receives->next(4 * kPatience);
   ASSERT_EQ(got.error, 0) << got.text;
-  EXPECT_EQ(got.size, Vast::kSize);
+  EXPECT_EQ(got.size, HugeMapping::kSize);
   sender.sent();
-  for (const size_t at : Vast::kWindows) {
-    EXPECT_TRUE(destination.window(at).has_pattern(at)) << "at " << at;
+  for (const size_t at : HugeMapping::kSamples) {
+    EXPECT_TRUE(destination.sample(at).has_pattern(at)) << "at " << at;
   }
 }
 

@@ -14,7 +14,7 @@
 namespace weft::behaviour {
 namespace {
 
-enum class Way { kRead, kDescriptor, kCounter };
+enum class WaitMethod { kRead, kDescriptor, kCounter };
 
 int descriptor_of(fid* object) {
   int descriptor = -1;
@@ -36,13 +36,13 @@ void sleep_until(const Domain& owner, fid* object, const std::function<bool()>& 
 }
 
 // Blocks until the node's receive number `count` has completed, and takes its entry.
-void block_for_receive(Way way, const Node& node, uint64_t count) {
+void block_for_receive(WaitMethod method, const Node& node, uint64_t count) {
   fid_cq* cq = node.receives->cq;
   fi_cq_tagged_entry entry;
   const Clock::time_point start = Clock::now();
-  if (way == Way::kRead) {
+  if (method == WaitMethod::kRead) {
     check(fi_cq_sread(cq, &entry, 1, nullptr, kPatienceMs), "fi_cq_sread");
-  } else if (way == Way::kDescriptor) {
+  } else if (method == WaitMethod::kDescriptor) {
     sleep_until(node, &cq->fid, [&] { return fi_cq_read(cq, &entry, 1) == 1; });
   } else {
     check(fi_cntr_wait(node.counters.receive, count, kPatienceMs), "fi_cntr_wait");
@@ -78,8 +78,9 @@ TEST_P(Waiting, EveryWaitObjectWakesABlockedReader) {
 
 TEST_P(Waiting, NoWakeUpIsLostInAPingPong) {
   const uint64_t rounds = scaled(300, 30'000);
-  for (const Way way : {Way::kRead, Way::kDescriptor, Way::kCounter}) {
-    SCOPED_TRACE(static_cast<int>(way));
+  for (const WaitMethod method :
+       {WaitMethod::kRead, WaitMethod::kDescriptor, WaitMethod::kCounter}) {
+    SCOPED_TRACE(static_cast<int>(method));
     open(kBlocking);
     // The pauses move each send across the moment at which the other side falls asleep.
     const auto serve = [&](const Node& node, fi_addr_t to, std::minstd_rand& random) {
@@ -96,13 +97,13 @@ TEST_P(Waiting, NoWakeUpIsLostInAPingPong) {
     crew.start([&] {
       std::minstd_rand own_random(2);
       for (uint64_t i = 1; i <= rounds; ++i) {
-        if (a != b) block_for_receive(way, *b, i);
+        if (a != b) block_for_receive(method, *b, i);
         serve(*b, to_a, own_random);
       }
     });
     for (uint64_t i = 1; i <= rounds; ++i) {
       if (a != b) serve(*a, to_b, random);
-      block_for_receive(way, *a, i);
+      block_for_receive(method, *a, i);
     }
     EXPECT_EQ(fi_cntr_read(a->counters.receive), rounds);
   }
@@ -118,7 +119,7 @@ TEST_P(Waiting, ALargeTransferFinishesWhileBothSidesSleep) {
     fid_cntr* counter = a->counters.send;
     sleep_until(*a, &counter->fid, [&] { return fi_cntr_read(counter) == 1; });
   });
-  block_for_receive(Way::kDescriptor, *b, 1);
+  block_for_receive(WaitMethod::kDescriptor, *b, 1);
   EXPECT_TRUE(room.has_pattern());
 }
 

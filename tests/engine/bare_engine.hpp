@@ -13,24 +13,24 @@ using Frame = std::vector<std::byte>;
 
 class BareEngine : protected link::Channel {
  public:
-  explicit BareEngine(Settings settings = Settings::defaults()) : commons(std::move(settings)) {
-    commons.router().bind(Reporter::kOutbound | Reporter::kInbound, completions);
+  explicit BareEngine(Settings settings = Settings::defaults()) : shared(std::move(settings)) {
+    shared.router().bind(CompletionRouter::kOutbound | CompletionRouter::kInbound, completions);
     peer.use_channel(this, &kTraits);
     peer.session().begin(1, 1);
     peer.open();
-    peer.pump();
+    peer.transmit();
   }
   virtual ~BareEngine() { end_session(); }
 
   void end_session() {
     peer.drop_channel();
     peer.give_up_session();
-    peer.abort_exchanges({FI_ECONNRESET, "the test is over"});
+    peer.abort_transfers({FI_ECONNRESET, "the test is over"});
   }
 
   void take(ConstBytes frame) { dispatcher.on_frame(peer, frame); }
 
-  void expose(Region& region, Bytes memory, uint64_t key, uint64_t rights) {
+  void expose(RmaRegion& region, Bytes memory, uint64_t key, uint64_t rights) {
     region.key = key;
     region.rights = rights;
     region.memory.add({memory.data(), memory.size()});
@@ -39,12 +39,12 @@ class BareEngine : protected link::Channel {
 
   void send(Bytes message, uint64_t tag, uint64_t flags = 0) {
     const iovec segment{message.data(), message.size()};
-    const Request request{{&segment, 1},
-                          message.size(),
-                          FI_TAGGED | FI_SEND | FI_COMPLETION | flags,
-                          message.data(),
-                          0,
-                          tag};
+    const OpRequest request{{&segment, 1},
+                            message.size(),
+                            FI_TAGGED | FI_SEND | FI_COMPLETION | flags,
+                            message.data(),
+                            0,
+                            tag};
     if (!try_short_send(peer, request)) queue_send(peer, request);
   }
 
@@ -58,12 +58,12 @@ class BareEngine : protected link::Channel {
     const iovec segment{local.data(), local.size()};
     const wire::RemoteRange range{address, local.size(), key};
     const bool write = opcode == wire::Opcode::kWrite;
-    AccessRequest request{
+    RmaRequest request{
         {.flags = FI_RMA | FI_COMPLETION | (write ? FI_WRITE : FI_READ), .context = local.data()},
         opcode,
         {&range, 1}};
     (write ? request.buffer : request.result) = {&segment, 1};
-    queue_access(peer, request);
+    queue_rma(peer, request);
   }
 
   static constexpr link::LinkTraits kTraits{.name = "test", .eager_limit = 4 * kKiB};
@@ -72,13 +72,13 @@ class BareEngine : protected link::Channel {
   size_t capacity = SIZE_MAX;  // frames
   CompletionStream completions;
   RegionTable regions;
-  Commons commons;
-  Directory directory{commons};
-  Inbox inbox{commons, directory, [](Peer&) { throw; }};
-  Target target{commons, directory, regions};
-  LossReporter losses{commons, std::bind_front(&Receives::report_loss, &inbox.receives())};
-  Dispatcher dispatcher{commons, inbox, target, losses, [](Peer&, ConstBytes) {}};
-  Peer& peer = directory.find(wire::Name{});
+  WorkerState shared;
+  PeerTable peers{shared};
+  Inbox inbox{shared, peers, [](Peer&) { throw; }};
+  RmaTarget target{shared, peers, regions};
+  LossReporter losses{shared, std::bind_front(&Receives::report_loss, &inbox.receives())};
+  Dispatcher dispatcher{shared, inbox, target, losses, [](Peer&, ConstBytes) {}};
+  Peer& peer = peers.find(wire::Name{});
 
  private:
   Bytes reserve(size_t /*least*/, size_t most) override {

@@ -13,7 +13,7 @@ constexpr uint64_t kKey = 7;
 
 class EngineWithDevice final : public BareEngine {
  public:
-  explicit EngineWithDevice(link::CopyMethod way) : way_(way) {}
+  explicit EngineWithDevice(link::CopyMethod method) : method_(method) {}
   ~EngineWithDevice() override { end_session(); }
 
   // Ends the oldest copy. One that fails has spoiled its sink.
@@ -33,20 +33,20 @@ class EngineWithDevice final : public BareEngine {
     bool stopped;
   };
   std::deque<Job> jobs;
-  int open_windows = 0;
+  int exposed_buffers = 0;
 
  private:
   wire::RemoteBuffer expose_buffer(ConstBytes memory, link::CopyRole /*role*/) override {
-    ++open_windows;
+    ++exposed_buffers;
     return {reinterpret_cast<uintptr_t>(memory.data()), 1};
   }
-  void unexpose_buffer(const wire::RemoteBuffer& /*window*/) override { --open_windows; }
+  void unexpose_buffer(const wire::RemoteBuffer& /*window*/) override { --exposed_buffers; }
   void revoke_buffers() override {
     for (Job& job : jobs) job.stopped = true;
   }
   link::CopyMethod choose_copy_method(const wire::RemoteBuffer& /*source*/, ConstBytes /*sink*/,
                                       bool /*rma_write*/) override {
-    return way_;
+    return method_;
   }
   link::CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) override {
     jobs.push_back({into.data(), reinterpret_cast<void*>(from.address), into.size(), ticket});
@@ -57,38 +57,38 @@ class EngineWithDevice final : public BareEngine {
     return link::CopyStatus::kUnderWay;
   }
 
-  link::CopyMethod way_;
+  link::CopyMethod method_;
 };
 
-enum class Transfer { kMessage, kWrite, kRead };
+enum class Kind { kMessage, kWrite, kRead };
 
-class DeviceCopies : public testing::TestWithParam<std::tuple<link::CopyMethod, Transfer>> {
+class DeviceCopies : public testing::TestWithParam<std::tuple<link::CopyMethod, Kind>> {
  protected:
   DeviceCopies() {
     std::mt19937 random(1);
     for (std::byte& byte : source) byte = static_cast<std::byte>(random());
-    const Transfer transfer = std::get<Transfer>(GetParam());
-    if (transfer == Transfer::kMessage) {
+    const Kind kind = std::get<Kind>(GetParam());
+    if (kind == Kind::kMessage) {
       target.receive(sink, 0);
       initiator.send(source, 0);
-    } else if (transfer == Transfer::kWrite) {
+    } else if (kind == Kind::kWrite) {
       target.expose(region, sink, kKey, FI_REMOTE_WRITE);
       initiator.access(wire::Opcode::kWrite, source, 0, kKey);
     } else {
       target.expose(region, source, kKey, FI_REMOTE_READ);
       initiator.access(wire::Opcode::kRead, sink, 0, kKey);
     }
-    exchange_frames();
+    deliver_frames();
   }
 
-  void exchange_frames() {
+  void deliver_frames() {
     while (!initiator.outgoing.empty() || !target.outgoing.empty()) {
       for (auto [from, to] : {std::pair(&initiator, &target), std::pair(&target, &initiator)}) {
         for (const Frame& frame : std::exchange(from->outgoing, {})) {
           carried += frame.size();
           to->take(frame);
         }
-        to->peer.pump();
+        to->peer.transmit();
       }
     }
   }
@@ -99,15 +99,15 @@ class DeviceCopies : public testing::TestWithParam<std::tuple<link::CopyMethod, 
     ASSERT_TRUE(target.completions.entries.empty());
     EngineWithDevice& copier = initiator.jobs.empty() ? target : initiator;
     copier.finish_copy(done);
-    copier.peer.pump();
-    exchange_frames();
+    copier.peer.transmit();
+    deliver_frames();
     ASSERT_EQ(initiator.completions.entries.size(), 1);
-    EXPECT_EQ(initiator.open_windows + target.open_windows, 0);
+    EXPECT_EQ(initiator.exposed_buffers + target.exposed_buffers, 0);
   }
 
   Frame source = Frame(kSize);
   Frame sink = Frame(kSize);
-  Region region;
+  RmaRegion region;
   size_t carried = 0;
   EngineWithDevice initiator{std::get<link::CopyMethod>(GetParam())};
   EngineWithDevice target{std::get<link::CopyMethod>(GetParam())};
@@ -129,7 +129,7 @@ TEST_P(DeviceCopies, FramesTakeOverFromACopyThatFails) {
 INSTANTIATE_TEST_SUITE_P(
     Each, DeviceCopies,
     testing::Combine(testing::Values(link::CopyMethod::kSinkReads, link::CopyMethod::kSourceWrites),
-                     testing::Values(Transfer::kMessage, Transfer::kWrite, Transfer::kRead)));
+                     testing::Values(Kind::kMessage, Kind::kWrite, Kind::kRead)));
 
 class RevokedCopies : public DeviceCopies {};
 
@@ -143,7 +143,7 @@ TEST_P(RevokedCopies, TheInitiatorHearsOfIt) {
 INSTANTIATE_TEST_SUITE_P(Each, RevokedCopies,
                          testing::Combine(testing::Values(link::CopyMethod::kSinkReads,
                                                           link::CopyMethod::kSourceWrites),
-                                          testing::Values(Transfer::kWrite, Transfer::kRead)));
+                                          testing::Values(Kind::kWrite, Kind::kRead)));
 
 }  // namespace
 }  // namespace weft::engine

@@ -26,8 +26,8 @@ void shuffle_until_quiet(std::mt19937& random, BareEngine& a, BareEngine& b) {
     const Frame frame = from->outgoing.back();
     if (random() % 8 != 0) from->outgoing.pop_back();
     to->take(frame);
-    a.peer.pump();
-    b.peer.pump();
+    a.peer.transmit();
+    b.peer.transmit();
   }
 }
 
@@ -56,7 +56,7 @@ TEST(Reordering, MessagesMatchInTheOrderSent) {
     for (const BareEngine* side : {&a, &b}) {
       EXPECT_EQ(side->completions.entries.size(), messages.size());
       EXPECT_TRUE(side->completions.failures.empty());
-      EXPECT_TRUE(side->peer.exchanges().empty());
+      EXPECT_TRUE(side->peer.transfers().empty());
     }
   }
 }
@@ -65,7 +65,7 @@ TEST(Reordering, AShortReadSeesTheWriteBeforeItAndNotTheOneAfter) {
   for (unsigned seed = 0; seed < 20; ++seed) {
     std::mt19937 random(seed);
     Frame memory(kMaxOrderedRead);
-    Region region;
+    RmaRegion region;
     BareEngine a;
     BareEngine b;
     b.capacity = 1;
@@ -150,13 +150,13 @@ TEST(FaultyFrames, AreViolations) {
   }
 }
 
-TEST(FaultyFrames, AGrantCannotReachPastTheMessage) {
+TEST(FaultyFrames, ACtsCannotReachPastTheMessage) {
   Frame message(10000);
   BareEngine engine;
   engine.send(message, 0);
-  const auto offer = load<wire::EnvelopeFrame>(engine.outgoing.at(0).data());
-  const wire::ControlFrame grant{{Opcode::kCts}, offer.token, 1, message.size() + 1};
-  EXPECT_THROW(engine.take(bytes_of(grant)), wire::Violation);
+  const auto rts = load<wire::EnvelopeFrame>(engine.outgoing.at(0).data());
+  const wire::ControlFrame cts{{Opcode::kCts}, rts.token, 1, message.size() + 1};
+  EXPECT_THROW(engine.take(bytes_of(cts)), wire::Violation);
   EXPECT_EQ(engine.outgoing.size(), 1U);
 }
 
@@ -167,7 +167,7 @@ TEST(Budget, CountsMessagesThatHaveNoPayload) {
   for (uint32_t sequence = 0; sequence < 100; ++sequence) {
     engine.take(frame_of(wire::MessageFrame{{Opcode::kMessage, 0, 0, sequence}}));
   }
-  engine.peer.pump();
+  engine.peer.transmit();
   ASSERT_EQ(engine.outgoing.size(), 1U);
   EXPECT_EQ(load<Opcode>(engine.outgoing[0].data()), Opcode::kThrottle);
 }
@@ -179,7 +179,7 @@ TEST(Footprint, OfAPeerShrinksAgainAfterABacklogOfReplies) {
   engine.capacity = 0;
   for (size_t i = 0; i < kReplies; ++i) engine.peer.send_reply(1);
   engine.capacity = SIZE_MAX;
-  engine.peer.pump();
+  engine.peer.transmit();
   EXPECT_EQ(std::exchange(engine.outgoing, {}).size(), kReplies);
   EXPECT_LT(mallinfo2().uordblks, before + 16 * kReplies);  // the allocator caches a little
 }

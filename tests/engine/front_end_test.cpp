@@ -28,8 +28,8 @@ struct Outcome {
 class FrontEnd {
  public:
   FrontEnd() {
-    worker.reporter().set_callback(record, this);
-    worker.directory().use_book(&addresses, 0);
+    worker.router().set_callback(record, this);
+    worker.peers().use_addresses(&addresses, 0);
     worker.start(thread_);
   }
 
@@ -72,7 +72,7 @@ class FrontEnd {
   DrainAtExit drain_{thread_, 60s};
 
  public:
-  AddressBook addresses;
+  AddressTable addresses;
   Worker worker{on_loopback(), regions_};
 };
 
@@ -118,9 +118,9 @@ TEST_F(FrontEnds, ADirectionWithAStreamKeepsIt) {
   CompletionStream stream;
   ASSERT_EQ(receiver.receive(room, 1), 0);
   const ControlLock locked(receiver.worker.lock());
-  receiver.worker.reporter().bind(FI_RECV, stream);
+  receiver.worker.router().bind(FI_RECV, stream);
   EXPECT_TRUE(receiver.worker.receives().cancel(room.data()));
-  receiver.worker.reporter().unbind(FI_RECV);
+  receiver.worker.router().unbind(FI_RECV);
   EXPECT_EQ(stream.failures.size(), 1U);
   EXPECT_TRUE(receiver.await(0).empty());
 }

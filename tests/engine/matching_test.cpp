@@ -17,7 +17,7 @@ namespace {
 constexpr std::array<uint64_t, 6> kMasks{0, 1, 6, 0xff, uint64_t{1} << 63, ~uint64_t{0}};
 constexpr std::array<char, 3> kSources{};
 
-bool model_fits(const Pattern& pattern, const MatchKey& key) {
+bool model_fits(const MatchPattern& pattern, const MatchKey& key) {
   if (pattern.key.source != nullptr && pattern.key.source != key.source) return false;
   return (pattern.key.tag | pattern.ignore) == (key.tag | pattern.ignore);
 }
@@ -43,8 +43,8 @@ class Trial {
       return std::exchange(choice, choice >> 8) % 251 % count;
     };
     const MatchKey key{pick(12) | pick(2) << 63, &kSources[pick(kSources.size())]};
-    const Pattern pattern{{key.tag, pick(3) == 0 ? nullptr : key.source},
-                          kMasks[pick(3) == 0 ? pick(kMasks.size()) : 0]};
+    const MatchPattern pattern{{key.tag, pick(3) == 0 ? nullptr : key.source},
+                               kMasks[pick(3) == 0 ? pick(kMasks.size()) : 0]};
     const size_t action = pick(16);
     if (action < 7) return arrive(key);
     if (action < 15) return ask(pattern, action == 14);
@@ -69,7 +69,7 @@ class Trial {
     receives_.erase(oldest);
   }
 
-  void ask(const Pattern& pattern, bool only_peek) {
+  void ask(const MatchPattern& pattern, bool only_peek) {
     const auto oldest =
         std::find_if(messages_.begin(), messages_.end(),
                      [&](const Arrived& message) { return model_fits(pattern, message.key()); });
@@ -123,7 +123,7 @@ TEST(Matching, KeepsOrderWhileTheIndexesGrow) {
   std::list<Posted> receives;
   constexpr uint64_t kTags = 1000;
   for (uint64_t i = 0; i < 3 * kTags; ++i) {
-    posted.add(receives.emplace_back(Pattern{{i % kTags, nullptr}, 0}));
+    posted.add(receives.emplace_back(MatchPattern{{i % kTags, nullptr}, 0}));
     ASSERT_EQ(posted.find({kTags, kSources.data()}), nullptr);
   }
   std::vector<Posted*> in_order;

@@ -8,9 +8,9 @@
 namespace weft::engine {
 namespace {
 
-// The table never looks at an exchange, so any distinct addresses will do.
-Exchange& stand_in(uint64_t& word) {
-  return *reinterpret_cast<Exchange*>(&word);
+// The table never looks at an transfer, so any distinct addresses will do.
+Transfer& stand_in(uint64_t& word) {
+  return *reinterpret_cast<Transfer*>(&word);
 }
 
 TEST(TokenTable, FindsJustWhatIsInUseAndRepeatsNoToken) {
@@ -18,7 +18,7 @@ TEST(TokenTable, FindsJustWhatIsInUseAndRepeatsNoToken) {
   std::vector<uint64_t> words(kSteps);
   std::mt19937 random(1);
   TokenTable table;
-  std::map<wire::Token, Exchange*> expected;
+  std::map<wire::Token, Transfer*> expected;
   wire::Token last = 0;
   for (uint64_t& word : words) {
     const wire::Token foretold = table.next();

@@ -5,23 +5,23 @@
 namespace weft::engine {
 namespace {
 
-bool barks(const Watchdog& watchdog, Duration within) {
+bool fires(const Watchdog& watchdog, Duration within) {
   return wait_readable(watchdog.fd(), Clock::now() + within);
 }
 
-TEST(Watchdog, GoesOffWhenNeglectedAndIsQuietOnceFed) {
+TEST(Watchdog, FiresUnlessItIsFed) {
   Watchdog watchdog;
   watchdog.feed(Clock::now());
-  EXPECT_TRUE(barks(watchdog, 60s));
+  EXPECT_TRUE(fires(watchdog, 60s));
   watchdog.feed(Clock::now() + 1h);
-  EXPECT_FALSE(barks(watchdog, 0s));
+  EXPECT_FALSE(fires(watchdog, 0s));
 }
 
 TEST(Watchdog, HeldFramesBringItForward) {
   Watchdog watchdog;
   watchdog.feed(Clock::now() + 1h);
   watchdog.hurry();
-  EXPECT_TRUE(barks(watchdog, 60s));
+  EXPECT_TRUE(fires(watchdog, 60s));
 }
 
 }  // namespace

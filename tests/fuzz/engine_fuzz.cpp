@@ -16,8 +16,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   // Each is an allocation of its own, so the sanitizer sees any step outside one.
   std::vector<Frame> buffers{Frame(256), Frame(50),   Frame(5000), Frame(200),
                              Frame(300), Frame(5000), Frame(256)};
-  Region writable;
-  Region readable;
+  RmaRegion writable;
+  RmaRegion readable;
   BareEngine engine(settings);
   engine.capacity = 8;
   engine.expose(writable, buffers[0], 0, FI_REMOTE_READ | FI_REMOTE_WRITE);
@@ -42,7 +42,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
 
   size_t outbound = 0;
   for (size_t i = 0; i < engine.completions.entries.size(); ++i) {
-    if ((engine.completions.entries[i].flags & Reporter::kOutbound) != 0) ++outbound;
+    if ((engine.completions.entries[i].flags & CompletionRouter::kOutbound) != 0) ++outbound;
   }
   if (outbound != 2 || buffers[6] != Frame(256)) std::abort();
   return 0;

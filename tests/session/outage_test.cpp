@@ -216,7 +216,7 @@ TEST_F(Outage, SendsThatAreNoInjectsAreNotRefusedForWantOfRoomForCopies) {
   }
 }
 
-TEST_F(Outage, ALostOfferFailsTheReceiveThatWouldHaveTakenIt) {
+TEST_F(Outage, ALostRtsFailsTheReceiveThatWouldHaveTakenIt) {
   connect();
   a->send(2, 50'000, FI_COMPLETION);
   a->inject(3);

@@ -52,9 +52,10 @@ Process::Process(World& world, size_t host, const Settings& settings) : world_(w
                                                     .environment = simulated},
                                           .open_links = open_links},
                   regions_);
-  book_.insert(World::address_of(1 - host));
-  worker_->directory().use_book(&book_, 0);
-  worker_->reporter().bind(engine::Reporter::kOutbound | engine::Reporter::kInbound, stream_);
+  table_.insert(World::address_of(1 - host));
+  worker_->peers().use_addresses(&table_, 0);
+  worker_->router().bind(engine::CompletionRouter::kOutbound | engine::CompletionRouter::kInbound,
+                         stream_);
 }
 
 bool Process::send(uint64_t number, size_t size, uint64_t flags) {
@@ -70,7 +71,7 @@ bool Process::send(uint64_t number, size_t size, uint64_t flags) {
 void Process::receive(uintptr_t id, bool directed) {
   std::vector<std::byte>& room = rooms_[id] = std::vector<std::byte>(kRegionSize);
   const iovec bytes{room.data(), room.size()};
-  const engine::Request request{
+  const engine::OpRequest request{
       {&bytes, 1}, room.size(), FI_TAGGED | FI_RECV | FI_COMPLETION, reinterpret_cast<void*>(id)};
   EXPECT_EQ(worker_->receive(directed ? 0 : FI_ADDR_UNSPEC, request, ~uint64_t{0}), 0);
   wake_at(world_.now());
@@ -81,11 +82,11 @@ bool Process::read(uintptr_t id, size_t size) {
   const iovec bytes{room.data(), size};
   const wire::RemoteRange range{0, size, region_.key};
   wake_at(world_.now());
-  return worker_->access(0, {{.flags = FI_RMA | FI_READ | FI_COMPLETION,
-                              .context = reinterpret_cast<void*>(id)},
-                             wire::Opcode::kRead,
-                             {&range, 1},
-                             {&bytes, 1}}) == 0;
+  return worker_->rma(0, {{.flags = FI_RMA | FI_READ | FI_COMPLETION,
+                           .context = reinterpret_cast<void*>(id)},
+                          wire::Opcode::kRead,
+                          {&range, 1},
+                          {&bytes, 1}}) == 0;
 }
 
 void Process::resume() {
@@ -97,7 +98,7 @@ void Process::resume() {
 void Process::close(link::CloseCause cause) {
   take_entries();
   closing_ = true;
-  worker_->start_leaving(cause, world_.now() + Settings::defaults().linger);
+  worker_->begin_close(cause, world_.now() + Settings::defaults().linger);
   wake_at(world_.now());
 }
 
@@ -129,7 +130,7 @@ void Process::run() {
   worker_->next_deadline();  // as after a sleep, so that the timers run
   worker_->progress();
   take_entries();
-  if (closing_ && worker_->has_left()) {
+  if (closing_ && worker_->close_finished()) {
     loss_at_close = worker_->losses().loss_at_close();
     return kill();
   }

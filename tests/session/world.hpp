@@ -46,7 +46,7 @@ class Process {
 
   bool alive() const { return worker_.has_value(); }
   bool usable() const { return alive() && !stopped_ && !closing_; }
-  bool connected() { return worker_->directory().find(fi_addr_t{0})->connected(); }
+  bool connected() { return worker_->peers().find(fi_addr_t{0})->connected(); }
 
   std::vector<uint64_t> received_numbers() const;
   std::vector<Entry> failures() const;
@@ -68,9 +68,9 @@ class Process {
   Time timer_ = kNever;
   std::deque<SimulatedLink::Arrival> socket_;
   std::map<uintptr_t, std::vector<std::byte>> rooms_;  // of receives and reads
-  engine::Region region_;
+  engine::RmaRegion region_;
   engine::RegionTable regions_;
-  engine::AddressBook book_;
+  engine::AddressTable table_;
   engine::CompletionStream stream_;
   std::optional<engine::Worker> worker_;
 };

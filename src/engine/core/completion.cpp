@@ -7,7 +7,7 @@
 namespace weft::engine {
 
 void Wakeup::arm() {
-  bell_.clear();
+  event_.clear();
   armed_.store(true);
 }
 
@@ -58,32 +58,32 @@ std::pair<Completion, Failure> CompletionStream::take_failure() {
 }
 
 template <class Change>
-void Reporter::change_routes(uint64_t directions, Change change) {
-  for (size_t i = 0; i < outlets_.size(); ++i) {
-    if ((directions >> (kFirstBit + i) & 1) != 0) change(outlets_[i]);
+void CompletionRouter::change_routes(uint64_t directions, Change change) {
+  for (size_t i = 0; i < routes_.size(); ++i) {
+    if ((directions >> (kFirstBit + i) & 1) != 0) change(routes_[i]);
   }
 }
 
-void Reporter::bind(uint64_t directions, CompletionStream& stream) {
-  change_routes(directions, [&](Outlet& route) { route.stream = &stream; });
+void CompletionRouter::bind(uint64_t directions, CompletionStream& stream) {
+  change_routes(directions, [&](Route& route) { route.stream = &stream; });
 }
 
-void Reporter::bind(uint64_t directions, Counter& counter) {
-  change_routes(directions, [&](Outlet& route) { route.counter = &counter; });
+void CompletionRouter::bind(uint64_t directions, CounterValues& counter) {
+  change_routes(directions, [&](Route& route) { route.counter = &counter; });
 }
 
-void Reporter::unbind(uint64_t directions) {
-  change_routes(directions, [](Outlet& route) { route = {}; });
+void CompletionRouter::unbind(uint64_t directions) {
+  change_routes(directions, [](Route& route) { route = {}; });
 }
 
-void Reporter::fail(Completion completion, const Failure& failure, void* block) noexcept {
+void CompletionRouter::fail(Completion completion, const Failure& failure, void* block) noexcept {
   add_failed_entry(completion, failure, block);
-  if (Counter* counter = outlet(completion.flags).counter) counter->add(counter->failures, 1);
+  if (CounterValues* counter = route(completion.flags).counter) counter->add(counter->failures, 1);
 }
 
-void Reporter::add_failed_entry(Completion completion, const Failure& failure,
-                                void* block) noexcept {
-  CompletionStream* stream = outlet(completion.flags).stream;
+void CompletionRouter::add_failed_entry(Completion completion, const Failure& failure,
+                                        void* block) noexcept {
+  CompletionStream* stream = route(completion.flags).stream;
   if (stream == nullptr && callback_ != nullptr)
     return callback_(callback_context_, completion, &failure);
   if (stream == nullptr) return log::info("no completion queue to report to: {}", failure.text);

@@ -36,15 +36,15 @@ struct Failure {
 // Wakes whoever sleeps until there is something to read. A sleeper arms it, then looks once more.
 class Wakeup {
  public:
-  int fd() const { return bell_.fd(); }
+  int fd() const { return event_.fd(); }
   void arm();
-  void signal() { bell_.signal(); }
+  void signal() { event_.signal(); }
   void notify() {
     if (armed_.load() && armed_.exchange(false)) signal();
   }
 
  private:
-  EventFd bell_;
+  EventFd event_;
   std::atomic<bool> armed_ = false;
 };
 
@@ -87,7 +87,7 @@ class CompletionStream {
 };
 
 // May be shared by workers.
-struct Counter {
+struct CounterValues {
   std::atomic<uint64_t> successes = 0;
   std::atomic<uint64_t> failures = 0;
   Wakeup* wakeup = nullptr;
@@ -111,14 +111,14 @@ using CompletionCallback = void (*)(void* context, const Completion& completion,
                                     const Failure* failure) noexcept;
 
 // Routes each completion, by the one direction bit in its flags, to a stream and a counter.
-class Reporter {
+class CompletionRouter {
  public:
   static constexpr uint64_t kOutbound = FI_SEND | FI_READ | FI_WRITE;
   static constexpr uint64_t kInbound = FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE;
 
   // Each applies to every direction in `directions`.
   void bind(uint64_t directions, CompletionStream& stream);
-  void bind(uint64_t directions, Counter& counter);
+  void bind(uint64_t directions, CounterValues& counter);
   void unbind(uint64_t directions);
 
   // Takes the entries of every direction that has no stream, until the worker begins to close.
@@ -127,11 +127,11 @@ class Reporter {
     callback_context_ = context;
   }
 
-  bool counts(uint64_t direction) const { return outlet(direction).counter != nullptr; }
+  bool counts(uint64_t direction) const { return route(direction).counter != nullptr; }
 
   // Afterwards the next success in that direction can be reported without an allocation.
   void make_room(uint64_t direction) const {
-    if (CompletionStream* stream = outlet(direction).stream) stream->entries.make_room();
+    if (CompletionStream* stream = route(direction).stream) stream->entries.make_room();
   }
 
   void succeed(const Completion& completion, bool with_entry) {
@@ -145,12 +145,12 @@ class Reporter {
 
   // Whether `fail` should be given a block of memory: see CompletionStream::spill.
   bool failure_needs_block(uint64_t flags) const {
-    CompletionStream* stream = outlet(flags).stream;
+    CompletionStream* stream = route(flags).stream;
     return stream != nullptr && !stream->make_room_for_failure();
   }
 
   void add_entry(const Completion& completion) {
-    if (CompletionStream* stream = outlet(completion.flags).stream) [[likely]] {
+    if (CompletionStream* stream = route(completion.flags).stream) [[likely]] {
       copy(completion, stream->entries.append());
       if (stream->wakeup != nullptr) stream->wakeup->notify();
     } else if (callback_ != nullptr) {
@@ -164,13 +164,13 @@ class Reporter {
                         void* block = nullptr) noexcept;
 
   void count(uint64_t flags) {
-    if (Counter* counter = outlet(flags).counter) counter->add(counter->successes, 1);
+    if (CounterValues* counter = route(flags).counter) counter->add(counter->successes, 1);
   }
 
  private:
-  struct Outlet {
+  struct Route {
     CompletionStream* stream = nullptr;
-    Counter* counter = nullptr;
+    CounterValues* counter = nullptr;
   };
 
   static constexpr int kFirstBit = std::countr_zero(kOutbound | kInbound);
@@ -191,11 +191,11 @@ class Reporter {
   template <class Change>
   void change_routes(uint64_t directions, Change change);
 
-  const Outlet& outlet(uint64_t flags) const {
-    return outlets_[static_cast<size_t>(__builtin_ctzll(flags >> kFirstBit))];
+  const Route& route(uint64_t flags) const {
+    return routes_[static_cast<size_t>(__builtin_ctzll(flags >> kFirstBit))];
   }
 
-  std::array<Outlet, 6> outlets_{};
+  std::array<Route, 6> routes_{};
   CompletionCallback callback_ = nullptr;
   void* callback_context_ = nullptr;
 };

@@ -6,16 +6,16 @@
 
 namespace weft::engine {
 
-constexpr Duration kComplainAfter = 5s;
+constexpr Duration kWarnAfter = 5s;
 
 Time MemoryBudget::next_deadline() const {
-  return holding_back() && complaint_ != nullptr ? holding_since_ + kComplainAfter : kNever;
+  return throttling() && warning_ != nullptr ? throttling_since_ + kWarnAfter : kNever;
 }
 
 void MemoryBudget::run_timers(Time now) {
   if (now < next_deadline()) return;
   log::alert("{} Post the receives sooner, or raise FI_WEFT_UNEXPECTED_LIMIT.",
-             std::exchange(complaint_, nullptr));
+             std::exchange(warning_, nullptr));
 }
 
 }  // namespace weft::engine

@@ -12,7 +12,7 @@ namespace weft::engine {
 class MemoryBudget {
  public:
   // `complaint` is printed, once, if the budget holds senders back for long.
-  MemoryBudget(size_t limit, const char* complaint) : limit_(limit), complaint_(complaint) {}
+  MemoryBudget(size_t limit, const char* warning) : limit_(limit), warning_(warning) {}
 
   size_t limit() const { return limit_; }
   size_t used() const { return used_; }
@@ -21,9 +21,9 @@ class MemoryBudget {
   void charge(size_t bytes) { used_ += bytes; }
   void refund(size_t bytes) { used_ -= bytes; }
 
-  void start_holding_back(Time now) { holding_since_ = std::min(holding_since_, now); }
-  void stop_holding_back() { holding_since_ = kNever; }
-  bool holding_back() const { return holding_since_ != kNever; }
+  void start_throttling(Time now) { throttling_since_ = std::min(throttling_since_, now); }
+  void stop_throttling() { throttling_since_ = kNever; }
+  bool throttling() const { return throttling_since_ != kNever; }
 
   void run_timers(Time now);
   Time next_deadline() const;
@@ -31,8 +31,8 @@ class MemoryBudget {
  private:
   size_t limit_;
   size_t used_ = 0;
-  Time holding_since_ = kNever;
-  const char* complaint_;  // null once printed
+  Time throttling_since_ = kNever;
+  const char* warning_;  // null once printed
 };
 
 }  // namespace weft::engine

@@ -2,8 +2,8 @@
 
 namespace weft::engine {
 
-Operation::Operation(Peer& peer, const Request& request)
-    : Exchange(peer),
+Operation::Operation(Peer& peer, const OpRequest& request)
+    : Transfer(peer),
       flags_(request.flags),
       data_(request.data),
       payload_(request.buffer),
@@ -13,12 +13,12 @@ Operation::Operation(Peer& peer, const Request& request)
 
 Operation::~Operation() {
   if (ended_ != nullptr) *ended_ = true;
-  MemoryBudget& copies = commons().copies();
+  MemoryBudget& copies = shared().copies();
   copies.refund(charged_);
-  if (!copies.exceeded()) copies.stop_holding_back();
+  if (!copies.exceeded()) copies.stop_throttling();
   peer().flow().on_ended(running_);
   // A fence may be waiting for this one, or anything for an offered write.
-  if (peer().flow().waiting() != 0) peer().pump_at_next_poll();
+  if (peer().flow().waiting() != 0) peer().transmit_later();
 }
 
 void Operation::start() {
@@ -33,13 +33,13 @@ void Operation::start() {
       destroy();
       throw;
     }
-    if (!ended) peer().pump_at_next_poll();
+    if (!ended) peer().transmit_later();
   }
   if (ended) return;
   ended_ = nullptr;
   if (!owns_payload()) return;
   charged_ = static_cast<uint32_t>(footprint() + payload_.size());
-  commons().copies().charge(charged_);
+  shared().copies().charge(charged_);
   if (sent_ < payload_.size() && !payload_is_copy()) {
     memory::gather(payload_.segments(), 0, copy_.bytes());
     payload_ = Buffer(copy_.segments());
@@ -47,7 +47,7 @@ void Operation::start() {
 }
 
 Bytes Operation::begin(size_t head, size_t payload) {
-  const bool fenced = (flags_ & FI_FENCE) != 0 && !commons().closing();
+  const bool fenced = (flags_ & FI_FENCE) != 0 && !shared().closing();
   if (fenced && peer().flow().running() != 0) return {};
   const Bytes room = peer().reserve(head, payload);
   if (!room.empty()) set_running();
@@ -71,14 +71,14 @@ void Operation::commit_with_payload(Bytes room, size_t head) {
 void Operation::succeed() {
   if ((flags_ & (FI_RMA | FI_READ)) != (FI_RMA | FI_READ))
     peer().traffic().sent.add(payload_.size());
-  if (!disowned_) commons().router().succeed(completion(), (flags_ & FI_COMPLETION) != 0);
+  if (!disowned_) shared().router().succeed(completion(), (flags_ & FI_COMPLETION) != 0);
   destroy();
 }
 
 void Operation::abort(const Failure& failure) {
   staging.abandon();
   if (disowned_) return destroy();
-  commons().fail(*this, footprint(), completion(), failure);
+  shared().fail(*this, footprint(), completion(), failure);
 }
 
 }  // namespace weft::engine

@@ -6,7 +6,7 @@
 namespace weft::engine {
 
 // What a call that starts an operation says, whatever its kind.
-struct Request {
+struct OpRequest {
   memory::Segments buffer;
   size_t size = 0;     // of the buffer
   uint64_t flags = 0;  // libfabric's: the kind, FI_COMPLETION if an entry is due, and the rest
@@ -24,22 +24,22 @@ inline uint8_t frame_flags(uint64_t flags) {
          ((flags & FI_REMOTE_CQ_DATA) != 0 ? wire::kHasData : 0);
 }
 
-// An exchange that the caller started. It waits in the peer's queue, runs from its first frame, and
+// An transfer that the caller started. It waits in the peer's queue, runs from its first frame, and
 // ends in one completion.
-class Operation : public Exchange {
+class Operation : public Transfer {
  public:
   ~Operation() override;
 
   // False if the caller must try again later. One peer's backlog never holds up another's.
   static bool has_room(const Peer& peer) {
-    return peer.flow().waiting() < kTransmitQueue && peer.flow().waiting() + peer.flow().running() <
-                                                         peer.commons().settings().peer_send_limit;
+    return peer.flow().waiting() < kTransmitQueue &&
+           peer.flow().waiting() + peer.flow().running() < peer.shared().settings().peer_send_limit;
   }
 
   // The same for one whose payload would be copied. Each peer may always have a few.
   static bool has_room_for_copy(const Peer& peer) {
     constexpr uint32_t kAlwaysAllowed = 64;
-    return !peer.commons().copies().exceeded() ||
+    return !peer.shared().copies().exceeded() ||
            peer.flow().waiting() + peer.flow().running() < kAlwaysAllowed;
   }
 
@@ -52,7 +52,7 @@ class Operation : public Exchange {
   void abort(const Failure& failure) final;
 
  protected:
-  Operation(Peer& peer, const Request& request);
+  Operation(Peer& peer, const OpRequest& request);
 
   // Room for the first frame, or none while a fence holds. Once given, the operation runs.
   Bytes begin(size_t head, size_t payload);

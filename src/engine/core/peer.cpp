@@ -2,9 +2,9 @@
 
 namespace weft::engine {
 
-Peer::Peer(Commons& commons, const wire::Name& name, Peer* origin)
-    : commons_(commons), origin_(origin), name_(name) {
-  commons_.unused().push_back(*this);
+Peer::Peer(WorkerState& shared, const wire::Name& name, Peer* origin)
+    : shared_(shared), origin_(origin), name_(name) {
+  shared_.unused().push_back(*this);
 }
 
 void Peer::set_state(State state) {
@@ -29,7 +29,7 @@ void Peer::open(uint32_t rank) {
 }
 
 Reconnect& Peer::begin_reconnect(ReconnectTimers& timers) {
-  if (!reconnect_) reconnect_ = std::make_unique<Reconnect>(*this, timers, commons_.environment());
+  if (!reconnect_) reconnect_ = std::make_unique<Reconnect>(*this, timers, shared_.environment());
   return *reconnect_;
 }
 
@@ -51,11 +51,11 @@ void Peer::drop_channel() {
   ListNode<Backlogged>::unlink();
 }
 
-bool Peer::abort_exchanges(const Failure& failure) {
+bool Peer::abort_transfers(const Failure& failure) {
   bool had_data = false;
-  while (Exchange* exchange = exchanges_.pop_front()) {
-    had_data |= exchange->carries_data();
-    exchange->abort(failure);
+  while (Transfer* transfer = transfers_.pop_front()) {
+    had_data |= transfer->carries_data();
+    transfer->abort(failure);
   }
   return had_data;
 }
@@ -68,11 +68,11 @@ void Peer::give_up_session() {
   ListNode<Throttled>::unlink();
 }
 
-void Peer::attach(Exchange& exchange) {
-  exchanges_.push_back(exchange);
+void Peer::attach(Transfer& transfer) {
+  transfers_.push_back(transfer);
 }
 
-void Peer::begin_inflow(Exchange& transfer, ConstBytes first) {
+void Peer::begin_inflow(Transfer& transfer, ConstBytes first) {
   inflow_ = &transfer;
   transfer.on_data(0, first);
 }
@@ -81,27 +81,27 @@ bool Peer::undelivered() const {
   if (connected() && (state_ != State::kOpen || !controls_.empty() || !channel_->drained()))
     return true;
   if (state_ == State::kDialling && (reconnect_->resuming || reconnect_->for_notice)) return true;
-  for (const Exchange& exchange : exchanges_) {
-    if (exchange.outlives_close()) return true;
+  for (const Transfer& transfer : transfers_) {
+    if (transfer.outlives_close()) return true;
   }
   return false;
 }
 
 bool Peer::has_unsent_data() const {
-  for (const Exchange& exchange : exchanges_) {
-    if (exchange.outlives_close() && exchange.has_unsent_data()) return true;
+  for (const Transfer& transfer : transfers_) {
+    if (transfer.outlives_close() && transfer.has_unsent_data()) return true;
   }
   return false;
 }
 
-void Peer::take_leave() {
+void Peer::begin_close() {
   if (connected()) channel_->revoke_buffers();
   const bool cut_short =
       !operations_.empty() && operations_.front().begun() && !operations_.front().outlives_close();
   // The peer must hear of what is dropped ahead of something that it will still get.
   bool followed = false;
   bool drops_data = false;
-  for (Exchange* queued = operations_.empty() ? nullptr : &operations_.back(); queued != nullptr;
+  for (Transfer* queued = operations_.empty() ? nullptr : &operations_.back(); queued != nullptr;
        queued = operations_.before(*queued)) {
     if (queued->outlives_close()) {
       followed |= queued->carries_data();
@@ -109,13 +109,13 @@ void Peer::take_leave() {
       drops_data = true;
     }
   }
-  for (Exchange& exchange : exchanges_) {
-    if (!exchange.outlives_close()) exchange.abort({});
+  for (Transfer& transfer : transfers_) {
+    if (!transfer.outlives_close()) transfer.abort({});
   }
-  if (exchanges_.empty()) return;
+  if (transfers_.empty()) return;
   if (drops_data) controls_.push_back({{wire::Opcode::kLost}});
   send_control({.header = {wire::Opcode::kLeaving}, .value = cut_short ? 1U : 0U});
-  pump_at_next_poll();
+  transmit_later();
 }
 
 Failure Peer::closed_failure() const {

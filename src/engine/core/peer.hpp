@@ -23,7 +23,7 @@
 
 namespace weft::engine {
 
-// Tags of the lists that an exchange can stand in.
+// Tags of the lists that an transfer can stand in.
 struct Attached;
 struct Queued;
 
@@ -34,9 +34,9 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   enum class State : uint8_t { kClosed, kDialling, kReplaying, kOpen };
 
   // `origin` is the peer of the same endpoint's context 0, or null for that one itself.
-  Peer(Commons& commons, const wire::Name& name, Peer* origin);
+  Peer(WorkerState& shared, const wire::Name& name, Peer* origin);
 
-  Commons& commons() const { return commons_; }
+  WorkerState& shared() const { return shared_; }
   const wire::Name& name() const { return name_; }
   State state() const { return state_; }
   bool connected() const { return state_ >= State::kReplaying; }
@@ -48,7 +48,7 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   bool referenced() const { return references_ != 0; }
   void add_reference() { ++references_; }
   void drop_reference() {
-    if (--references_ == 0 && !List<Peer, Unused>::holds(*this)) commons_.unused().push_back(*this);
+    if (--references_ == 0 && !List<Peer, Unused>::holds(*this)) shared_.unused().push_back(*this);
   }
 
   Session& session() { return session_; }
@@ -100,18 +100,18 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   uint32_t generation() const { return generation_; }
 
   // Returns whether any of them had data for the peer.
-  bool abort_exchanges(const Failure& failure);
+  bool abort_transfers(const Failure& failure);
 
   // Forgets the frames and the throttles that belong to the session.
   void give_up_session();
 
-  void attach(Exchange& exchange);
-  const List<Exchange, Attached>& exchanges() const { return exchanges_; }
+  void attach(Transfer& transfer);
+  const List<Transfer, Attached>& transfers() const { return transfers_; }
 
   // The transfer that takes the next kMore frame, or null.
-  Exchange* inflow() const { return inflow_; }
+  Transfer* inflow() const { return inflow_; }
   // Makes `transfer` the inflow, and gives it the start of its payload.
-  void begin_inflow(Exchange& transfer, ConstBytes first);
+  void begin_inflow(Transfer& transfer, ConstBytes first);
 
   // Whether a new operation may write its frame without passing the queue.
   bool clear_to_send() const {
@@ -119,7 +119,7 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   }
 
   // The same for a payload that the peer has asked for.
-  bool clear_to_answer() const {
+  bool clear_to_reply() const {
     return state_ == State::kOpen && controls_.empty() && bulk_.empty();
   }
 
@@ -130,20 +130,20 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   bool has_unsent_data() const;
 
   // Drops what must not outlive a close, and asks the peer to fetch what it left with us.
-  void take_leave();
+  void begin_close();
 
   // For what ends because the peer is closing.
   Failure closed_failure() const;
 
-  // These queue, and send at once what there is room for. The exchange may end within the call.
+  // These queue, and send at once what there is room for. The transfer may end within the call.
   void send_control(const wire::ControlFrame& frame);
   void send_reply(wire::Token token, wire::ReplyStatus status = wire::ReplyStatus::kDone) {
     send_control({{wire::Opcode::kReply}, token, 0, static_cast<uint64_t>(status)});
   }
-  void decline(wire::Token offer) { send_control({{wire::Opcode::kCts}, offer}); }
-  void send_operation(Exchange& exchange);
-  void send_bulk(Exchange& exchange);  // unless it is queued already
-  void send_bulk_at_next_poll(Exchange& exchange);
+  void decline(wire::Token rts) { send_control({{wire::Opcode::kCts}, rts}); }
+  void send_operation(Transfer& transfer);
+  void send_bulk(Transfer& transfer);  // unless it is queued already
+  void send_bulk_later(Transfer& transfer);
 
   // What this side allows the peer to send, and what the peer allows this side.
   wire::Throttle throttle() const { return throttle_; }
@@ -152,22 +152,22 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   void on_throttle(uint64_t level);
 
   // Sends from the queues until they are empty, the channel is full or the peer has had its turn.
-  void pump();
-  void pump_at_next_poll();
+  void transmit();
+  void transmit_later();
 
   wire::FrameHeader next_header(wire::Opcode opcode, uint8_t flags = 0) {
     return session_.next_header(opcode, flags);
   }
 
   // How many of `wanted` bytes may be moved in this turn. After 0, the next poll gives another.
-  size_t take_turn(size_t wanted);
+  size_t take_quota(size_t wanted);
 
   // Room for a frame with `head` bytes of headers and as much of `payload` as is worth sending.
   Bytes reserve(size_t head, size_t payload);
 
   // Sends `source` from `offset` up to `end` and moves `offset` along: as kData for `token`, or as
   // kMore with `flags` if that is 0. Returns true at the end.
-  bool write_payload(Exchange& sender, wire::Token token, memory::Segments source, size_t& offset,
+  bool write_payload(Transfer& sender, wire::Token token, memory::Segments source, size_t& offset,
                      size_t end, uint8_t flags = 0);
 
   // Room for a frame of just this size, or none if the channel has none or takes none so long.
@@ -176,12 +176,12 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   }
 
   void commit(size_t size) {
-    note_sending(name_);
+    tsan_on_send(name_);
     channel_->commit(size);
   }
 
   void push() {
-    if (!commons_.in_link()) channel_->push();
+    if (!shared_.in_link()) channel_->push();
   }
 
   // For a call that may no longer fail.
@@ -189,20 +189,20 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
     try {
       channel_->push();
     } catch (const std::bad_alloc&) {
-      pump_at_next_poll();  // the link still has the frame
+      transmit_later();  // the link still has the frame
     }
   }
 
  private:
-  friend class Exchange;
+  friend class Transfer;
 
   void set_state(State state);
   bool write_control(wire::ControlFrame frame);
   bool write_preamble();
   bool write_controls();
-  void pump(List<Exchange, Queued>& queue);
+  void transmit(List<Transfer, Queued>& queue);
 
-  Commons& commons_;
+  WorkerState& shared_;
   link::Channel* channel_ = nullptr;
   const link::LinkTraits* traits_ = nullptr;
   State state_ = State::kClosed;
@@ -216,17 +216,17 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   uint32_t open_contexts_ = 0;  // of an origin
   uint32_t generation_ = 0;
   uint32_t references_ = 0;
-  uint32_t turn_left_ = 0;  // bytes
-  Exchange* inflow_ = nullptr;
+  uint32_t quota_ = 0;  // bytes
+  Transfer* inflow_ = nullptr;
   FlowControl flow_;
   Traffic traffic_;
   Session session_;
   fi_addr_t index_ = FI_ADDR_NOTAVAIL;
   uint64_t index_generation_ = 0;
-  List<Exchange, Queued> operations_;
-  List<Exchange, Queued> bulk_;
+  List<Transfer, Queued> operations_;
+  List<Transfer, Queued> bulk_;
   RingQueue<wire::ControlFrame> controls_;
-  List<Exchange, Attached> exchanges_;
+  List<Transfer, Attached> transfers_;
   std::unique_ptr<Reconnect> reconnect_;
   PeerRef retained_;
   PeerRef origin_;
@@ -238,16 +238,16 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
 //
 // A transfer owns itself, and ends by calling `destroy` from one of its handlers or from `abort`.
 // An attached transfer is aborted when the session ends, so every operation ends exactly once.
-class Exchange : public ListNode<Attached>, public ListNode<Queued> {
+class Transfer : public ListNode<Attached>, public ListNode<Queued> {
  public:
   template <class T, class... Args>
   static T& make(Peer& peer, Args&&... args) {
-    T& exchange = peer.commons().recycler().make<T>(peer, std::forward<Args>(args)...);
-    exchange.footprint_ = sizeof(T);
-    return exchange;
+    T& transfer = peer.shared().recycler().make<T>(peer, std::forward<Args>(args)...);
+    transfer.footprint_ = sizeof(T);
+    return transfer;
   }
 
-  virtual ~Exchange() { detach(); }
+  virtual ~Transfer() { detach(); }
 
   // For the head of one of the peer's queues: writes frames, and returns true once all are out.
   // Then it is taken off the queue and told on_transmitted.
@@ -255,11 +255,11 @@ class Exchange : public ListNode<Attached>, public ListNode<Queued> {
   virtual void on_transmitted() {}
   virtual bool begun() const { return false; }  // whether its first frame is out
 
-  // Frames that name its token, or kMore while it is the peer's inflow. Any that a kind of exchange
+  // Frames that name its token, or kMore while it is the peer's inflow. Any that a kind of transfer
   // does not expect is a violation.
   virtual void on_data(uint64_t offset, ConstBytes bytes);
   virtual void on_placed(uint64_t size);
-  virtual void on_grant(const wire::ControlFrame& grant);
+  virtual void on_cts(const wire::ControlFrame& cts);
   virtual void on_source(const wire::ControlFrame& source);
   virtual void on_reply(wire::ReplyStatus status);
 
@@ -267,7 +267,7 @@ class Exchange : public ListNode<Attached>, public ListNode<Queued> {
   virtual void on_copied(bool /*done*/) {}
 
   // The peer is closing. The default waits for the end of the connection.
-  virtual void on_peer_leaving() {}
+  virtual void on_peer_closing() {}
 
   // Whether it still has work when this endpoint closes. It must not touch the caller's memory.
   virtual bool outlives_close() const { return false; }
@@ -294,22 +294,22 @@ class Exchange : public ListNode<Attached>, public ListNode<Queued> {
 
   Peer& peer() const { return *peer_; }
 
-  // By which the peer's frames, and the link's copies, find this exchange. Chosen at first use.
+  // By which the peer's frames, and the link's copies, find this transfer. Chosen at first use.
   wire::Token token();
 
   // For its payload's frames, on their way from or to the caller's memory.
   memory::Staging staging;
 
  protected:
-  explicit Exchange(Peer& peer) : peer_(&peer), since_(peer.commons().recently()) {}
+  explicit Transfer(Peer& peer) : peer_(&peer), since_(peer.shared().recently()) {}
 
-  Commons& commons() const { return peer_->commons(); }
+  WorkerState& shared() const { return peer_->shared(); }
 
   // Leaves the peer's lists and gives up the token.
   void detach();
 
   size_t footprint() const { return footprint_; }
-  void destroy() { commons().recycler().destroy(*this, footprint_); }
+  void destroy() { shared().recycler().destroy(*this, footprint_); }
 
  private:
   PeerRef peer_;

@@ -39,7 +39,7 @@ struct Reconnect : Timer, ListNode<> {
   bool resuming = false;    // the exchanges belong to the session, and fail if it does not resume
   bool for_notice = false;  // nothing waits for it but the loss notice
   bool last_try = false;
-  bool patient = false;  // refusals are taken for a firewall's
+  bool ignores_refusals = false;  // refusals are taken for a firewall's
   size_t next_link = 0;
   Time started;
   Time try_started;

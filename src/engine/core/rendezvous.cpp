@@ -14,99 +14,97 @@ Bytes contiguous(memory::Segments memory, size_t offset, size_t size) {
   return {static_cast<std::byte*>(memory[0].iov_base) + offset, size};
 }
 
-bool worth_a_window(const Peer& peer, ConstBytes bytes) {
+bool worth_exposing(const Peer& peer, ConstBytes bytes) {
   return bytes.size() >= kLeastDirect &&
-         (peer.commons().peer_to_peer() || !memory::device::is_marked(bytes.data()));
+         (peer.shared().peer_to_peer() || !memory::device::is_marked(bytes.data()));
 }
 
 }  // namespace
 
-void Passage::close() {
+void RendezvousSide::close() {
   if (!peer().connected()) return;
   if (copying()) peer().channel()->revoke_buffers();
-  if (own_window_ && generation_ == peer().generation())
-    peer().channel()->unexpose_buffer(own_window_);
+  if (exposed_ && generation_ == peer().generation()) peer().channel()->unexpose_buffer(exposed_);
 }
 
-void Passage::open_own_window(ConstBytes memory, link::CopyRole role) {
-  own_window_ = peer().channel()->expose_buffer(memory, role);
+void RendezvousSide::expose(ConstBytes memory, link::CopyRole role) {
+  exposed_ = peer().channel()->expose_buffer(memory, role);
   generation_ = peer().generation();
 }
 
-const wire::RemoteBuffer& Outflow::expose_buffer(memory::Segments payload, size_t size) {
+const wire::RemoteBuffer& RendezvousSource::expose_buffer(memory::Segments payload, size_t size) {
   const Bytes bytes = contiguous(payload, 0, size);
-  if (generation_ != peer().generation()) own_window_ = {};
-  if (!own_window_ && worth_a_window(peer(), bytes))
-    open_own_window(bytes, link::CopyRole::kSource);
-  return own_window_;
+  if (generation_ != peer().generation()) exposed_ = {};
+  if (!exposed_ && worth_exposing(peer(), bytes)) expose(bytes, link::CopyRole::kSource);
+  return exposed_;
 }
 
-void Outflow::on_grant(const wire::ControlFrame& grant, size_t size) {
-  if (grant.reply_token == 0 || grant.value > size || grant.value <= end_) {
+void RendezvousSource::on_cts(const wire::ControlFrame& cts, size_t size) {
+  if (cts.reply_token == 0 || cts.value > size || cts.value <= end_) {
     wire::violation("a faulty grant");
   }
-  sink_ = grant.reply_token;
-  window_ = grant.window;
-  end_ = grant.value;
+  sink_token_ = cts.reply_token;
+  remote_ = cts.window;
+  end_ = cts.value;
 }
 
-bool Outflow::transmit(memory::Segments payload) {
-  while (window_ && sent_ < end_ && !copying()) {
+bool RendezvousSource::transmit(memory::Segments payload) {
+  while (remote_ && sent_ < end_ && !copying()) {
     const size_t left = end_ - sent_;
-    const size_t size = peer().traits().device_copies ? left : peer().take_turn(left);
+    const size_t size = peer().traits().device_copies ? left : peer().take_quota(left);
     if (size == 0) return false;
     const Bytes part = contiguous(payload, sent_, size);
     const link::CopyStatus copy =
         part.empty() ? link::CopyStatus::kFailed
-                     : peer().channel()->write(window_ + sent_, part, owner_.token());
-    if (copy == link::CopyStatus::kFailed) window_ = {};
+                     : peer().channel()->write(remote_ + sent_, part, owner_.token());
+    if (copy == link::CopyStatus::kFailed) remote_ = {};
     if (copy == link::CopyStatus::kUnderWay) copying_ = size;
     if (copy == link::CopyStatus::kDone) report_placed(size);
   }
-  return copying() || peer().write_payload(owner_, sink_, payload, sent_, end_);
+  return copying() || peer().write_payload(owner_, sink_token_, payload, sent_, end_);
 }
 
-bool Outflow::on_copied(bool done) {
+bool RendezvousSource::on_copied(bool done) {
   const size_t size = std::exchange(copying_, 0);
   if (done) {
     report_placed(size);
   } else {
-    window_ = {};
+    remote_ = {};
   }
   return sent_ < end_;
 }
 
-void Outflow::report_placed(size_t size) {
+void RendezvousSource::report_placed(size_t size) {
   sent_ += size;
-  peer().send_control({{wire::Opcode::kPlaced}, sink_, 0, size});
+  peer().send_control({{wire::Opcode::kPlaced}, sink_token_, 0, size});
 }
 
-void Fetch::start(wire::Token source_token, const wire::RemoteBuffer& source,
-                  memory::Segments memory, size_t offset, size_t size, bool rma_write) {
+void RendezvousSink::start(wire::Token source_token, const wire::RemoteBuffer& source,
+                           memory::Segments memory, size_t offset, size_t size, bool rma_write) {
   link::Channel& channel = *peer().channel();
   source_token_ = source_token;
   memory_ = contiguous(memory, offset, size);
   read_from_ = size;
-  const link::CopyMethod way = source && worth_a_window(peer(), memory_)
-                                   ? channel.choose_copy_method(source, memory_, rma_write)
-                                   : link::CopyMethod::kFrames;
-  if (way == link::CopyMethod::kSourceWrites || way == link::CopyMethod::kHalves) {
-    open_own_window(memory_, link::CopyRole::kSink);
+  const link::CopyMethod method = source && worth_exposing(peer(), memory_)
+                                      ? channel.choose_copy_method(source, memory_, rma_write)
+                                      : link::CopyMethod::kFrames;
+  if (method == link::CopyMethod::kSourceWrites || method == link::CopyMethod::kHalves) {
+    expose(memory_, link::CopyRole::kSink);
   }
-  if (way != link::CopyMethod::kSinkReads) {
-    const bool halves = way == link::CopyMethod::kHalves && own_window_;
-    grant(halves ? size / 2 / kPage * kPage : size, own_window_);
+  if (method != link::CopyMethod::kSinkReads) {
+    const bool halves = method == link::CopyMethod::kHalves && exposed_;
+    send_cts(halves ? size / 2 / kPage * kPage : size, exposed_);
     if (!halves) return;
   }
   source_ = source;
   // Not at once: other offers may be right behind, and their source should not wait for its grants.
-  peer().send_bulk_at_next_poll(owner_);
+  peer().send_bulk_later(owner_);
 }
 
-bool Fetch::transmit(Intake& intake) {
-  while (source_ && read_from_ > granted_) {
+bool RendezvousSink::transmit(ByteCounter& arrived) {
+  while (source_ && read_from_ > requested_) {
     // A link has the sink read it all only where a device does the copying.
-    const size_t size = granted_ == 0 ? read_from_ : peer().take_turn(read_from_ - granted_);
+    const size_t size = requested_ == 0 ? read_from_ : peer().take_quota(read_from_ - requested_);
     if (size == 0) return false;
     const size_t offset = read_from_ - size;
     const link::CopyStatus copy =
@@ -116,35 +114,35 @@ bool Fetch::transmit(Intake& intake) {
       copying_ = size;
       return true;
     }
-    count_read(size, intake);
+    count_read(size, arrived);
   }
-  if (read_from_ > granted_) grant(read_from_);
+  if (read_from_ > requested_) send_cts(read_from_);
   return true;
 }
 
-void Fetch::on_copied(bool done, Intake& intake) {
+void RendezvousSink::on_copied(bool done, ByteCounter& arrived) {
   const size_t size = std::exchange(copying_, 0);
   if (done) {
-    count_read(size, intake);
+    count_read(size, arrived);
   } else {
     stop_copying();
   }
   peer().send_bulk(owner_);
 }
 
-void Fetch::grant(size_t end, const wire::RemoteBuffer& window) {
-  granted_ = end;
-  peer().send_control({{wire::Opcode::kCts}, source_token_, owner_.token(), end, window});
+void RendezvousSink::send_cts(size_t end, const wire::RemoteBuffer& remote) {
+  requested_ = end;
+  peer().send_control({{wire::Opcode::kCts}, source_token_, owner_.token(), end, remote});
 }
 
-void Fetch::revoke_window() {
+void RendezvousSink::revoke() {
   revoked_ = true;
   if (peer().traits().device_copies) peer().channel()->revoke_buffers();
 }
 
-void Fetch::count_read(size_t size, Intake& intake) {
+void RendezvousSink::count_read(size_t size, ByteCounter& arrived) {
   read_from_ -= size;
-  intake.add(read_from_, size);
+  arrived.add(read_from_, size);
 }
 
 }  // namespace weft::engine

@@ -13,9 +13,9 @@
 namespace weft::engine {
 
 // Counts the bytes of a payload as they arrive, in any order, and keeps them within bounds.
-class Intake {
+class ByteCounter {
  public:
-  explicit Intake(uint64_t size = 0) : size_(size), missing_(size) {}
+  explicit ByteCounter(uint64_t size = 0) : size_(size), missing_(size) {}
 
   void add(uint64_t offset, size_t count) {
     if (count > missing_ || offset > size_ - count) wire::violation("data beyond a payload's end");
@@ -28,27 +28,27 @@ class Intake {
   uint64_t missing_;
 };
 
-// One exchange's window and its copy, neither of which outlives it.
-class Passage {
+// One transfer's window and its copy, neither of which outlives it.
+class RendezvousSide {
  public:
-  explicit Passage(Exchange& owner) : owner_(owner) {}
-  Passage(const Passage&) = delete;
-  Passage& operator=(const Passage&) = delete;
+  explicit RendezvousSide(Transfer& owner) : owner_(owner) {}
+  RendezvousSide(const RendezvousSide&) = delete;
+  RendezvousSide& operator=(const RendezvousSide&) = delete;
 
-  const wire::RemoteBuffer& own_window() const { return own_window_; }
+  const wire::RemoteBuffer& exposed() const { return exposed_; }
   bool copying() const { return copying_ != 0; }
 
  protected:
-  ~Passage() {
-    if (own_window_ || copying()) close();
+  ~RendezvousSide() {
+    if (exposed_ || copying()) close();
   }
 
   Peer& peer() const { return owner_.peer(); }
 
-  void open_own_window(ConstBytes memory, link::CopyRole role);
+  void expose(ConstBytes memory, link::CopyRole role);
 
-  Exchange& owner_;
-  wire::RemoteBuffer own_window_;
+  Transfer& owner_;
+  wire::RemoteBuffer exposed_;
   uint32_t generation_ = 0;  // of the channel that has that window
   size_t copying_ = 0;       // bytes of the copy that is under way
 
@@ -57,17 +57,17 @@ class Passage {
 };
 
 // The source's side.
-class Outflow : public Passage {
+class RendezvousSource : public RendezvousSide {
  public:
-  using Passage::Passage;
+  using RendezvousSide::RendezvousSide;
 
   // A window on the first `size` bytes, if they are in one piece and worth it.
   const wire::RemoteBuffer& expose_buffer(memory::Segments payload, size_t size);
 
   // Throws wire::Violation if it asks for more than `size`, or for less than before.
-  void on_grant(const wire::ControlFrame& grant, size_t size);
+  void on_cts(const wire::ControlFrame& cts, size_t size);
 
-  bool granted() const { return sink_ != 0; }
+  bool has_cts() const { return sink_token_ != 0; }
 
   // Returns true once all that is granted has gone, or is under way.
   bool transmit(memory::Segments payload);
@@ -78,16 +78,16 @@ class Outflow : public Passage {
  private:
   void report_placed(size_t size);
 
-  wire::Token sink_ = 0;
-  wire::RemoteBuffer window_;
+  wire::Token sink_token_ = 0;
+  wire::RemoteBuffer remote_;
   size_t sent_ = 0;
   size_t end_ = 0;
 };
 
 // The sink's side.
-class Fetch : public Passage {
+class RendezvousSink : public RendezvousSide {
  public:
-  using Passage::Passage;
+  using RendezvousSide::RendezvousSide;
 
   // Asks for `size` bytes, to be put at `offset` in `memory`. If some are left for `transmit` to
   // read, the owner is queued for that.
@@ -95,30 +95,30 @@ class Fetch : public Passage {
              size_t offset, size_t size, bool rma_write = false);
 
   // Reads our part and counts it. Returns true once that is done, given up, or under way.
-  bool transmit(Intake& intake);
+  bool transmit(ByteCounter& arrived);
 
   // Queues the owner again, and so may end it.
-  void on_copied(bool done, Intake& intake);
+  void on_copied(bool done, ByteCounter& arrived);
 
   // Payload has come as frames. A device's write that was given up might still land on it later.
   void on_frames() {
-    if (own_window_ && !revoked_) [[unlikely]]
-      revoke_window();
+    if (exposed_ && !revoked_) [[unlikely]]
+      revoke();
   }
 
   // The memory is gone: what is left of our part must come as frames.
   void stop_copying() { source_ = {}; }
 
  private:
-  void grant(size_t end, const wire::RemoteBuffer& window = {});
-  void revoke_window();
-  void count_read(size_t size, Intake& intake);
+  void send_cts(size_t end, const wire::RemoteBuffer& remote = {});
+  void revoke();
+  void count_read(size_t size, ByteCounter& arrived);
 
   wire::Token source_token_ = 0;
   bool revoked_ = false;
   wire::RemoteBuffer source_;
   Bytes memory_;
-  size_t granted_ = 0;
+  size_t requested_ = 0;
   size_t read_from_ = 0;  // our part is read from its end backwards, so a further grant follows on
 };
 

@@ -7,7 +7,7 @@ namespace weft::engine {
 namespace {
 
 // A long transfer gives way to other peers, and to the caller, after this much.
-constexpr uint32_t kTurn = 1 * kMiB;
+constexpr uint32_t kQuota = 1 * kMiB;
 
 // A frame with less payload than this is not worth its header.
 constexpr size_t kLeastPayload = 256;
@@ -23,40 +23,40 @@ void Peer::send_control(const wire::ControlFrame& frame) {
 void Peer::send_throttle(wire::Throttle level) noexcept {
   throttle_ = level;
   throttle_due_ = true;
-  pump_at_next_poll();
+  transmit_later();
 }
 
 void Peer::on_throttle(uint64_t level) {
   allowed_ = static_cast<wire::Throttle>(
       std::min(level, static_cast<uint64_t>(wire::Throttle::kNoMessages)));
-  pump_at_next_poll();
+  transmit_later();
 }
 
-void Peer::send_operation(Exchange& exchange) {
+void Peer::send_operation(Transfer& transfer) {
   const bool first = operations_.empty();
-  operations_.push_back(exchange);
-  if (first) pump();
+  operations_.push_back(transfer);
+  if (first) transmit();
 }
 
-void Peer::send_bulk(Exchange& exchange) {
-  if (List<Exchange, Queued>::holds(exchange)) return pump_at_next_poll();
+void Peer::send_bulk(Transfer& transfer) {
+  if (List<Transfer, Queued>::holds(transfer)) return transmit_later();
   const bool first = bulk_.empty();
-  bulk_.push_back(exchange);
-  if (first) pump();
+  bulk_.push_back(transfer);
+  if (first) transmit();
 }
 
-void Peer::send_bulk_at_next_poll(Exchange& exchange) {
-  bulk_.push_back(exchange);
-  pump_at_next_poll();
+void Peer::send_bulk_later(Transfer& transfer) {
+  bulk_.push_back(transfer);
+  transmit_later();
 }
 
-void Peer::pump() {
+void Peer::transmit() {
   if (!connected()) return;
-  turn_left_ = kTurn;
+  quota_ = kQuota;
   if ((state_ == State::kOpen || write_preamble()) && write_controls()) {
     bulk_first_ = !bulk_first_;
-    pump(bulk_first_ ? bulk_ : operations_);
-    pump(bulk_first_ ? operations_ : bulk_);
+    transmit(bulk_first_ ? bulk_ : operations_);
+    transmit(bulk_first_ ? operations_ : bulk_);
   }
   push();
 }
@@ -83,12 +83,12 @@ bool Peer::write_controls() {
   return controls_.empty();
 }
 
-void Peer::pump(List<Exchange, Queued>& queue) {
+void Peer::transmit(List<Transfer, Queued>& queue) {
   while (!queue.empty() && queue.front().transmit()) queue.pop_front()->on_transmitted();
 }
 
-void Peer::pump_at_next_poll() {
-  if (!List<Peer, Backlogged>::holds(*this)) commons_.backlog().push_back(*this);
+void Peer::transmit_later() {
+  if (!List<Peer, Backlogged>::holds(*this)) shared_.backlog().push_back(*this);
 }
 
 bool Peer::write_control(wire::ControlFrame frame) {
@@ -100,27 +100,27 @@ bool Peer::write_control(wire::ControlFrame frame) {
   return true;
 }
 
-size_t Peer::take_turn(size_t wanted) {
-  if (turn_left_ == 0) {
-    pump_at_next_poll();
+size_t Peer::take_quota(size_t wanted) {
+  if (quota_ == 0) {
+    transmit_later();
     return 0;
   }
-  const size_t size = std::min<size_t>(wanted, kTurn);
-  turn_left_ -= static_cast<uint32_t>(std::min<size_t>(turn_left_, size));
+  const size_t size = std::min<size_t>(wanted, kQuota);
+  quota_ -= static_cast<uint32_t>(std::min<size_t>(quota_, size));
   return size;
 }
 
 Bytes Peer::reserve(size_t head, size_t payload) {
-  if (turn_left_ == 0) {
-    pump_at_next_poll();
+  if (quota_ == 0) {
+    transmit_later();
     return {};
   }
   const Bytes room = channel_->reserve(head + std::min(payload, kLeastPayload), head + payload);
-  turn_left_ -= static_cast<uint32_t>(std::min<size_t>(turn_left_, room.size()));
+  quota_ -= static_cast<uint32_t>(std::min<size_t>(quota_, room.size()));
   return room;
 }
 
-bool Peer::write_payload(Exchange& sender, wire::Token token, memory::Segments source,
+bool Peer::write_payload(Transfer& sender, wire::Token token, memory::Segments source,
                          size_t& offset, size_t end, uint8_t flags) {
   while (offset < end) {
     const Bytes room = reserve(sizeof(wire::DataFrame), end - offset);

@@ -59,7 +59,8 @@ void Session::take_back(link::Channel& channel) noexcept {
   } catch (const std::bad_alloc&) {
     incomplete_ = true;
   }
-  fruitless_channels_ = replay_ && acknowledged_ == before ? fruitless_channels_ + 1 : 0;
+  channels_without_progress_ =
+      replay_ && acknowledged_ == before ? channels_without_progress_ + 1 : 0;
 }
 
 void Session::keep(ConstBytes frame) {

@@ -61,7 +61,9 @@ class Session {
   bool dropped_by_peer(uint32_t received) const { return wire::precedes(received, acknowledged_); }
 
   // False if frames were lost here, or if channel after channel has delivered none of them.
-  bool can_resume() const { return live_ && !incomplete_ && fruitless_channels_ < kMostFruitless; }
+  bool can_resume() const {
+    return live_ && !incomplete_ && channels_without_progress_ < kMaxWithoutProgress;
+  }
 
   // Commits the frames that were taken back. True once all are out.
   bool replay(link::Channel& channel);
@@ -74,7 +76,7 @@ class Session {
   bool owes_loss_notice = false;  // data for this incarnation was given up, and it has not heard
 
  private:
-  static constexpr uint8_t kMostFruitless = 8;
+  static constexpr uint8_t kMaxWithoutProgress = 8;
 
   struct Replay {
     std::vector<std::vector<std::byte>> frames;
@@ -87,7 +89,7 @@ class Session {
 
   bool live_ = false;
   bool incomplete_ = false;
-  uint8_t fruitless_channels_ = 0;
+  uint8_t channels_without_progress_ = 0;
   uint32_t acknowledged_ = 0;  // the first ordered frame that the last channel handed back
   wire::Position sent_;
   uint64_t id_ = 0;

@@ -1,4 +1,4 @@
-// Finds an exchange by its token, which is also its place in the table, so nothing is searched.
+// Finds an transfer by its token, which is also its place in the table, so nothing is searched.
 //
 // Tokens count up, so one comes round again only long after any frame that named it. Those whose
 // place is taken are skipped, and the table is at most half full.
@@ -10,7 +10,7 @@
 
 namespace weft::engine {
 
-class Exchange;
+class Transfer;
 
 class TokenTable {
  public:
@@ -22,9 +22,9 @@ class TokenTable {
     return next_;
   }
 
-  wire::Token add(Exchange& exchange) {
+  wire::Token add(Transfer& transfer) {
     const wire::Token token = next();
-    slots_[place_of(token)] = {token, &exchange};
+    slots_[place_of(token)] = {token, &transfer};
     ++count_;
     ++next_;
     return token;
@@ -36,15 +36,15 @@ class TokenTable {
   }
 
   // Null for any token that is not in use.
-  Exchange* find(wire::Token token) const {
+  Transfer* find(wire::Token token) const {
     const Slot& slot = slots_[place_of(token)];
-    return slot.token == token ? slot.exchange : nullptr;
+    return slot.token == token ? slot.transfer : nullptr;
   }
 
  private:
   struct Slot {
     wire::Token token = 0;
-    Exchange* exchange = nullptr;
+    Transfer* transfer = nullptr;
   };
 
   size_t place_of(wire::Token token) const { return token & (slots_.size() - 1); }

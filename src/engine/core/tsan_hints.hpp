@@ -13,19 +13,19 @@
 namespace weft::engine {
 
 #ifdef __SANITIZE_THREAD__
-inline void* mailbox_of(const wire::Name& name) {
-  static std::array<uint64_t, 1024> mailboxes;
-  return &mailboxes[name.hash() % mailboxes.size()];
+inline void* sync_object_of(const wire::Name& name) {
+  static std::array<uint64_t, 1024> objects;
+  return &objects[name.hash() % objects.size()];
 }
-inline void note_sending(const wire::Name& to) {
-  __tsan_release(mailbox_of(to));
+inline void tsan_on_send(const wire::Name& to) {
+  __tsan_release(sync_object_of(to));
 }
-inline void note_arrival(const wire::Name& at) {
-  __tsan_acquire(mailbox_of(at));
+inline void tsan_on_arrival(const wire::Name& at) {
+  __tsan_acquire(sync_object_of(at));
 }
 #else
-inline void note_sending(const wire::Name& /*to*/) {}
-inline void note_arrival(const wire::Name& /*at*/) {}
+inline void tsan_on_send(const wire::Name& /*to*/) {}
+inline void tsan_on_arrival(const wire::Name& /*at*/) {}
 #endif
 
 }  // namespace weft::engine

@@ -21,9 +21,9 @@ struct Throttled;
 struct Unused;
 
 // What the parts of one worker share, under its gate.
-class Commons {
+class WorkerState {
  public:
-  explicit Commons(Settings settings, Environment environment = {})
+  explicit WorkerState(Settings settings, Environment environment = {})
       : copies_(2 * std::clamp(settings.unexpected_limit, kLeastStopLimit, SIZE_MAX / 2),
                 "sends are being refused: the copies of those that wait for their receivers fill "
                 "twice the limit on unexpected messages."),
@@ -32,7 +32,7 @@ class Commons {
 
   const Settings& settings() const { return settings_; }
   const Environment& environment() const { return environment_; }
-  Reporter& router() { return router_; }
+  CompletionRouter& router() { return router_; }
   Recycler& recycler() { return recycler_; }
   TokenTable& tokens() { return tokens_; }
   MemoryBudget& copies() { return copies_; }  // of sends whose buffers are the caller's again
@@ -75,7 +75,7 @@ class Commons {
  private:
   friend class InLink;
 
-  Reporter router_;
+  CompletionRouter router_;
   bool in_link_ = false;
   bool closing_ = false;
   bool peer_to_peer_ = true;
@@ -92,13 +92,13 @@ class Commons {
 // Sets `in_link` for a scope.
 class InLink {
  public:
-  explicit InLink(Commons& commons) : commons_(commons) { commons_.in_link_ = true; }
+  explicit InLink(WorkerState& shared) : shared_(shared) { shared_.in_link_ = true; }
   InLink(const InLink&) = delete;
   InLink& operator=(const InLink&) = delete;
-  ~InLink() { commons_.in_link_ = false; }
+  ~InLink() { shared_.in_link_ = false; }
 
  private:
-  Commons& commons_;
+  WorkerState& shared_;
 };
 
 }  // namespace weft::engine

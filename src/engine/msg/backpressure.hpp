@@ -15,7 +15,7 @@ namespace weft::engine {
 
 class Backpressure {
  public:
-  explicit Backpressure(Commons& commons);
+  explicit Backpressure(WorkerState& shared);
 
   void charge(Peer& sender, size_t bytes) noexcept {
     budget_.charge(bytes);
@@ -27,7 +27,7 @@ class Backpressure {
   void refund(Peer& sender, size_t bytes) noexcept {
     budget_.refund(bytes);
     sender.flow().refund(bytes);
-    if (!throttled_.empty() || budget_.holding_back()) [[unlikely]]
+    if (!throttled_.empty() || budget_.throttling()) [[unlikely]]
       relax(sender);
   }
 
@@ -37,7 +37,7 @@ class Backpressure {
   [[gnu::noinline]] void throttle(Peer& sender) noexcept;
   [[gnu::noinline]] void relax(Peer& sender) noexcept;
 
-  Commons& commons_;
+  WorkerState& shared_;
   const size_t payload_limit_;
   MemoryBudget budget_;
   List<Peer, Throttled> throttled_;

@@ -5,16 +5,16 @@
 
 namespace weft::engine {
 
-Datagrams::Datagrams(Directory& directory, Inbox& inbox, Poller& poller,
-                     const link::LinkOptions& options, size_t prefix, links::LinkList& links)
-    : directory_(directory), inbox_(inbox), prefix_(prefix) {
+DatagramIo::DatagramIo(PeerTable& peers, Inbox& inbox, Poller& poller,
+                       const link::LinkOptions& options, size_t prefix, links::LinkList& links)
+    : peers_(peers), inbox_(inbox), prefix_(prefix) {
   Receiver& receiver = *this;
   auto link = links::open_datagram_link(poller, receiver, options, prefix);
   link_ = link.get();
   links.push_back(std::move(link));
 }
 
-int Datagrams::send(Peer& peer, const Request& request) {
+int DatagramIo::send(Peer& peer, const OpRequest& request) {
   if ((request.flags & (FI_REMOTE_CQ_DATA | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)) != 0) {
     throw Error(FI_EOPNOTSUPP, "a datagram carries no CQ data, and its delivery is never known");
   }
@@ -34,8 +34,8 @@ int Datagrams::send(Peer& peer, const Request& request) {
   if (error == 0) {
     peer.traffic().link = link_->traits().name;
     peer.traffic().sent.add(request.size);
-    peer.commons().router().succeed({.context = request.context, .flags = FI_MSG | FI_SEND},
-                                    (request.flags & FI_COMPLETION) != 0);
+    peer.shared().router().succeed({.context = request.context, .flags = FI_MSG | FI_SEND},
+                                   (request.flags & FI_COMPLETION) != 0);
   } else if (error != EAGAIN) {
     log::warn("a datagram of {} bytes to {}: {}", payload.size(), peer.name().text(),
               errno_text(error));
@@ -43,8 +43,8 @@ int Datagrams::send(Peer& peer, const Request& request) {
   return -error;
 }
 
-void Datagrams::on_datagram(const wire::Address& source, ConstBytes bytes) {
-  Peer& sender = directory_.find(wire::Name{source});
+void DatagramIo::on_datagram(const wire::Address& source, ConstBytes bytes) {
+  Peer& sender = peers_.find(wire::Name{source});
   sender.traffic().link = link_->traits().name;
   inbox_.on_datagram(sender, bytes);
 }

@@ -8,21 +8,21 @@ namespace weft::engine {
 
 // A worker's traffic if it is an FI_EP_DGRAM endpoint. The caller's buffers start with `prefix`
 // bytes that do not travel (FI_MSG_PREFIX).
-class Datagrams final : private link::datagram::DatagramLink::Receiver {
+class DatagramIo final : private link::datagram::DatagramLink::Receiver {
  public:
   // Adds its link to `links`. Throws Error.
-  Datagrams(Directory& directory, Inbox& inbox, Poller& poller, const link::LinkOptions& options,
-            size_t prefix, links::LinkList& links);
+  DatagramIo(PeerTable& peers, Inbox& inbox, Poller& poller, const link::LinkOptions& options,
+             size_t prefix, links::LinkList& links);
 
   const wire::Address& address() const { return link_->address(); }
 
   // Returns 0 or a negative libfabric error.
-  int send(Peer& peer, const Request& request);
+  int send(Peer& peer, const OpRequest& request);
 
  private:
   void on_datagram(const wire::Address& source, ConstBytes bytes) override;
 
-  Directory& directory_;
+  PeerTable& peers_;
   Inbox& inbox_;
   size_t prefix_;
   link::datagram::DatagramLink* link_;

@@ -6,22 +6,22 @@
 namespace weft::engine {
 
 // A matched message whose payload goes straight to the receive's buffer as it arrives.
-class Delivery final : public Exchange {
+class InboundMessage final : public Transfer {
  public:
   // For the payload that follows a kBegin.
   static void follow(Peer& sender, Receives& receives, const Placement& placement,
                      const Envelope& envelope, wire::Token sender_token, ConstBytes first);
 
   // For an offer: asks for as much as fits.
-  static void grant(Peer& sender, Receives& receives, const Placement& placement,
-                    const Envelope& envelope, wire::Token sender_token,
-                    const wire::RemoteBuffer& window);
+  static void pull(Peer& sender, Receives& receives, const Placement& placement,
+                   const Envelope& envelope, wire::Token sender_token,
+                   const wire::RemoteBuffer& remote);
 
-  Delivery(Peer& sender, Receives& receives, const Placement& placement, const Envelope& envelope,
-           wire::Token sender_token, size_t expected);
+  InboundMessage(Peer& sender, Receives& receives, const Placement& placement,
+                 const Envelope& envelope, wire::Token sender_token, size_t expected);
 
-  bool transmit() override { return fetch_.transmit(intake_); }
-  void on_copied(bool done) override { fetch_.on_copied(done, intake_); }
+  bool transmit() override { return sink_.transmit(arrived_); }
+  void on_copied(bool done) override { sink_.on_copied(done, arrived_); }
   void on_transmitted() override { finish_if_complete(); }
   void on_data(uint64_t offset, ConstBytes bytes) override;
   void on_placed(uint64_t size) override;
@@ -41,8 +41,8 @@ class Delivery final : public Exchange {
   Receives& receives_;
   Placement placement_;
   Envelope envelope_;
-  Intake intake_;
-  Fetch fetch_{*this};
+  ByteCounter arrived_;
+  RendezvousSink sink_{*this};
   wire::Token sender_token_;
 };
 

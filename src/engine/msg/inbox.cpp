@@ -16,8 +16,8 @@ Envelope envelope_of(const wire::FrameHeader& header, uint64_t tag, uint64_t dat
 
 // Once placed, a receive can end only through its message, so what that needs is allocated before.
 void Inbox::make_room() {
-  commons_.router().make_room(FI_RECV);
-  commons_.recycler().make_room<Delivery>();
+  shared_.router().make_room(FI_RECV);
+  shared_.recycler().make_room<InboundMessage>();
 }
 
 void Inbox::match_waiting(Receive& receive) {
@@ -30,7 +30,7 @@ void Inbox::match_waiting(Receive& receive) {
     }
     if (!hand_over(*message, receive)) return;
   }
-  receives_.fail_if_hopeless(receive);
+  receives_.fail_if_disconnected(receive);
 }
 
 // Returns whether the receive is still posted. If not, it may be gone.
@@ -48,13 +48,13 @@ bool Inbox::hand_over(UnexpectedMessage& message, Receive& receive) {
   }
 }
 
-void Inbox::peek(const Request& request, Peer* source, uint64_t ignore) {
-  commons_.router().make_room(FI_RECV);
+void Inbox::peek(const OpRequest& request, Peer* source, uint64_t ignore) {
+  shared_.router().make_room(FI_RECV);
   UnexpectedMessage* message = unexpected_.find(true, {{request.tag, source}, ignore});
   if (message == nullptr) {
-    if (commons_.router().failure_needs_block(FI_RECV)) throw std::bad_alloc();
+    if (shared_.router().failure_needs_block(FI_RECV)) throw std::bad_alloc();
     // The text is short enough to need no allocation: MPI probes in a tight loop.
-    return commons_.router().add_failed_entry(
+    return shared_.router().add_failed_entry(
         {.context = request.context, .flags = FI_RECV | FI_TAGGED, .tag = request.tag},
         {FI_ENOMSG, "no such message"});
   }
@@ -64,9 +64,9 @@ void Inbox::peek(const Request& request, Peer* source, uint64_t ignore) {
   if ((request.flags & FI_DISCARD) != 0) unexpected_.discard(*message);
 }
 
-bool Inbox::take_claimed(const Request& request) {
+bool Inbox::take_claimed(const OpRequest& request) {
   make_room();
-  commons_.recycler().make_room<Receive>();
+  shared_.recycler().make_room<Receive>();
   UnexpectedMessage* message = unexpected_.take_claimed(request.context);
   if (message == nullptr) return false;
   if ((request.flags & FI_DISCARD) != 0) {
@@ -79,8 +79,8 @@ bool Inbox::take_claimed(const Request& request) {
 }
 
 // The entry is the whole result of a peek, so it comes even where completions are selective.
-void Inbox::report_seen(const Request& request, UnexpectedMessage& message) {
-  commons_.router().add_entry(
+void Inbox::report_seen(const OpRequest& request, UnexpectedMessage& message) {
+  shared_.router().add_entry(
       receives_.describe(request.context, *message.sender, message.envelope()));
 }
 
@@ -117,13 +117,13 @@ void Inbox::on_begin(Peer& sender, ConstBytes frame) {
   Receive* receive = receives_.find(sender, envelope);
   if (receive == nullptr) return unexpected_.add_eager(sender, envelope, head.token, frame);
   make_room();
-  Delivery::follow(sender, receives_, receives_.place(*receive, envelope.size), envelope,
-                   head.token, frame);
+  InboundMessage::follow(sender, receives_, receives_.place(*receive, envelope.size), envelope,
+                         head.token, frame);
 }
 
-void Inbox::on_offer(Peer& sender, ConstBytes frame) {
+void Inbox::on_rts(Peer& sender, ConstBytes frame) {
   const auto head = wire::take<wire::EnvelopeFrame>(frame);
-  const auto window = wire::take<wire::RemoteBuffer>(frame);
+  const auto remote = wire::take<wire::RemoteBuffer>(frame);
   const Envelope envelope = envelope_of(head.header, head.tag, head.data, head.size);
   Receive* receive = receives_.find(sender, envelope);
   if ((envelope.flags & wire::kWithdrawn) != 0) [[unlikely]] {
@@ -131,10 +131,10 @@ void Inbox::on_offer(Peer& sender, ConstBytes frame) {
     const Failure failure = lost_payload(sender);
     return receives_.finish(receives_.place(*receive, 0), sender, envelope, &failure);
   }
-  if (receive == nullptr) return unexpected_.add_offer(sender, envelope, head.token, window);
+  if (receive == nullptr) return unexpected_.add_rts(sender, envelope, head.token, remote);
   make_room();
-  Delivery::grant(sender, receives_, receives_.place(*receive, envelope.size), envelope, head.token,
-                  window);
+  InboundMessage::pull(sender, receives_, receives_.place(*receive, envelope.size), envelope,
+                       head.token, remote);
 }
 
 }  // namespace weft::engine

@@ -11,32 +11,32 @@ namespace weft::engine {
 class Inbox {
  public:
   // `give_up` is called while an exception is handled, and ends that peer's connection for it.
-  Inbox(Commons& commons, Directory& directory, std::function<void(Peer&)> give_up)
-      : commons_(commons),
-        receives_(commons, directory),
-        unexpected_(commons, receives_),
+  Inbox(WorkerState& shared, PeerTable& peers, std::function<void(Peer&)> give_up)
+      : shared_(shared),
+        receives_(shared, peers),
+        unexpected_(shared, receives_),
         give_up_(std::move(give_up)) {}
 
   Receives& receives() { return receives_; }
   UnexpectedStore& unexpected() { return unexpected_; }
 
   // In these two, a null source takes any.
-  void post(const Request& request, Peer* source, uint64_t ignore) {
+  void post(const OpRequest& request, Peer* source, uint64_t ignore) {
     Receive& receive = receives_.make(request, source, ignore);
     receives_.post(receive);
     if (unexpected_.count((request.flags & FI_TAGGED) != 0) != 0) return match_waiting(receive);
-    receives_.fail_if_hopeless(receive);
+    receives_.fail_if_disconnected(receive);
   }
 
   // FI_PEEK, alone or with FI_CLAIM or FI_DISCARD.
-  void peek(const Request& request, Peer* source, uint64_t ignore);
+  void peek(const OpRequest& request, Peer* source, uint64_t ignore);
 
   // FI_CLAIM, alone or with FI_DISCARD. False if no message was claimed with this context.
-  bool take_claimed(const Request& request);
+  bool take_claimed(const OpRequest& request);
 
   void on_message(Peer& sender, ConstBytes frame);
   void on_begin(Peer& sender, ConstBytes frame);
-  void on_offer(Peer& sender, ConstBytes frame);
+  void on_rts(Peer& sender, ConstBytes frame);
 
   // With no receive posted, a few are kept and the rest dropped.
   void on_datagram(Peer& sender, ConstBytes payload);
@@ -48,9 +48,9 @@ class Inbox {
   void make_room();
   void match_waiting(Receive& receive);
   bool hand_over(UnexpectedMessage& message, Receive& receive);
-  void report_seen(const Request& request, UnexpectedMessage& message);
+  void report_seen(const OpRequest& request, UnexpectedMessage& message);
 
-  Commons& commons_;
+  WorkerState& shared_;
   Receives receives_;
   UnexpectedStore unexpected_;
   std::function<void(Peer&)> give_up_;

@@ -10,7 +10,7 @@ namespace {
 
 // The oldest of the items at the list's end for which `is_new` holds. Null if there is none.
 template <class T, class IsNew>
-T* first_newcomer(const List<T, T>& list, IsNew is_new) {
+T* first_unindexed(const List<T, T>& list, IsNew is_new) {
   T* first = nullptr;
   for (T* item = &list.back(); item != nullptr && is_new(*item); item = list.before(*item)) {
     first = item;
@@ -47,7 +47,7 @@ void HashIndex::add(Entry& entry, uint64_t hash, void* owner) {
 }
 
 Posted* PostedQueue::search(MatchKey key) {
-  index_newcomers();
+  index_new_entries();
   Posted* oldest = nullptr;
   for (const auto& [mask, count] : masks_) {
     for (const HashIndex::Entry& entry : index_.chain(mask.hash(key))) {
@@ -60,9 +60,9 @@ Posted* PostedQueue::search(MatchKey key) {
   return oldest;
 }
 
-void PostedQueue::index_newcomers() {
+void PostedQueue::index_new_entries() {
   index_.reserve(size_);
-  Posted* posted = first_newcomer(all_, [](const Posted& item) { return !item.entry_.linked(); });
+  Posted* posted = first_unindexed(all_, [](const Posted& item) { return !item.entry_.linked(); });
   for (; posted != nullptr; posted = all_.after(*posted)) {
     const MatchMask mask = posted->pattern_.mask();
     ++masks_[mask];
@@ -83,10 +83,10 @@ Posted* PostedQueue::find_context(void* context) {
   if (all_.empty()) return nullptr;
   if (all_.front().context_ == context) return &all_.front();
   const auto hash = [](const void* value) { return mix(reinterpret_cast<uintptr_t>(value)); };
-  index_newcomers();
+  index_new_entries();
   contexts_.reserve(size_);
   Posted* posted =
-      first_newcomer(all_, [](const Posted& item) { return !item.context_entry_.linked(); });
+      first_unindexed(all_, [](const Posted& item) { return !item.context_entry_.linked(); });
   for (; posted != nullptr; posted = all_.after(*posted)) {
     contexts_.add(posted->context_entry_, hash(posted->context_), posted);
   }

@@ -35,7 +35,7 @@ struct MatchMask {
 };
 
 // What a receive asks for. A null source takes any.
-struct Pattern {
+struct MatchPattern {
   MatchKey key;
   uint64_t ignore;
 
@@ -67,14 +67,14 @@ class HashIndex {
 
 class Posted : public ListNode<Posted> {
  public:
-  explicit Posted(const Pattern& pattern, void* context = nullptr)
+  explicit Posted(const MatchPattern& pattern, void* context = nullptr)
       : pattern_(pattern), context_(context) {}
   void* context() const { return context_; }
-  const Pattern& pattern() const { return pattern_; }
+  const MatchPattern& pattern() const { return pattern_; }
 
  private:
   friend class PostedQueue;
-  Pattern pattern_;
+  MatchPattern pattern_;
   void* context_;
   uint64_t age_;
   HashIndex::Entry entry_;
@@ -108,7 +108,7 @@ class PostedQueue {
 
  private:
   [[gnu::noinline]] Posted* search(MatchKey key);
-  void index_newcomers();
+  void index_new_entries();
   [[gnu::noinline]] void unindex(Posted& posted);
 
   List<Posted, Posted> all_;  // those in either index come first

@@ -16,7 +16,7 @@ Completion Receives::describe(void* context, Peer& sender, const Envelope& envel
           .size = envelope.size,
           .data = has_data ? envelope.data : 0,
           .tag = envelope.tag,
-          .source = directory_.index_of(sender.origin())};
+          .source = peers_.index_of(sender.origin())};
 }
 
 void Receives::finish(const Placement& placement, Peer& sender, const Envelope& envelope,
@@ -43,14 +43,14 @@ void Receives::finish(const Placement& placement, Peer& sender, const Envelope& 
                                    sender.name(), envelope.size, placement.size),
                  envelope.size - placement.size});
   }
-  if (last) commons_.recycler().destroy(receive);
-  commons_.router().succeed(completion, with_entry);
+  if (last) shared_.recycler().destroy(receive);
+  shared_.router().succeed(completion, with_entry);
 }
 
 void Receives::fail(Receive& receive, bool last, const Completion& completion,
                     const Failure& failure) {
-  if (last) return commons_.fail(receive, sizeof receive, completion, failure);
-  commons_.router().fail(completion, failure);
+  if (last) return shared_.fail(receive, sizeof receive, completion, failure);
+  shared_.router().fail(completion, failure);
 }
 
 void Receives::put_and_finish(const Placement& placement, Peer& sender, const Envelope& envelope,
@@ -68,10 +68,10 @@ void Receives::put_and_finish(const Placement& placement, Peer& sender, const En
 void Receives::fill(Receive& receive, Peer& sender, const Envelope& envelope, ConstBytes payload) {
   memory::scatter(receive.buffer.segments(), 0, payload);
   sender.traffic().received.add(payload.size());
-  commons_.router().succeed(describe(receive.context(), sender, envelope),
-                            (receive.flags & FI_COMPLETION) != 0);
+  shared_.router().succeed(describe(receive.context(), sender, envelope),
+                           (receive.flags & FI_COMPLETION) != 0);
   unpost(receive);
-  commons_.recycler().destroy(receive);
+  shared_.recycler().destroy(receive);
 }
 
 bool Receives::cancel(void* context) {
@@ -114,18 +114,17 @@ void Receives::report_loss(Peer& source, const Failure& failure) {
     if (oldest == nullptr || receive.since < oldest->since) oldest = &receive;
   });
   if (oldest != nullptr) return withdraw(*oldest, failure);
-  commons_.router().fail({.flags = FI_RECV | FI_MSG, .source = directory_.index_of(source)},
-                         failure);
+  shared_.router().fail({.flags = FI_RECV | FI_MSG, .source = peers_.index_of(source)}, failure);
 }
 
 void Receives::release_losses() {
   keeps_losses_ = false;
-  if (kept_loss_) commons_.router().fail({.flags = FI_RECV | FI_MSG}, *kept_loss_);
+  if (kept_loss_) shared_.router().fail({.flags = FI_RECV | FI_MSG}, *kept_loss_);
   kept_loss_.reset();
 }
 
 void Receives::fail_from_now_on(const Failure& failure) {
-  last_word_ = failure;
+  final_failure_ = failure;
   for_each([&](Receive& receive) { withdraw(receive, failure); });
 }
 
@@ -142,7 +141,7 @@ void Receives::withdraw(Receive& receive, const Failure& failure) {
 void Receives::drop_all() {
   for_each([&](Receive& receive) {
     unpost(receive);
-    if (receive.open_placements == 0) commons_.recycler().destroy(receive);
+    if (receive.open_placements == 0) shared_.recycler().destroy(receive);
   });
 }
 

@@ -22,7 +22,7 @@ struct Envelope {
 // A buffer that the caller has posted. It lives until it is out of the queue and every message
 // placed in it has ended. Only a multi-receive buffer takes more than one.
 struct Receive : Posted {
-  Receive(const Request& request, Peer* from, uint64_t ignore, Time now)
+  Receive(const OpRequest& request, Peer* from, uint64_t ignore, Time now)
       : Posted({{request.tag, from}, ignore}, request.context),
         source(from),
         flags(request.flags),
@@ -54,11 +54,11 @@ class Receives {
  public:
   static constexpr size_t kDefaultMultiReceiveMinimum = 64;
 
-  Receives(Commons& commons, Directory& directory) : commons_(commons), directory_(directory) {}
+  Receives(WorkerState& shared, PeerTable& peers) : shared_(shared), peers_(peers) {}
   ~Receives();
 
-  Receive& make(const Request& request, Peer* source, uint64_t ignore) {
-    return commons_.recycler().make<Receive>(request, source, ignore, commons_.recently());
+  Receive& make(const OpRequest& request, Peer* source, uint64_t ignore) {
+    return shared_.recycler().make<Receive>(request, source, ignore, shared_.recently());
   }
 
   void post(Receive& receive) { queue(receive.flags & FI_TAGGED).add(receive); }
@@ -120,9 +120,9 @@ class Receives {
 
   // No more messages will ever come: this is how receives end, now and when they find none waiting.
   void fail_from_now_on(const Failure& failure);
-  void fail_if_hopeless(Receive& receive) {
-    if (last_word_) [[unlikely]]
-      withdraw(receive, *last_word_);
+  void fail_if_disconnected(Receive& receive) {
+    if (final_failure_) [[unlikely]]
+      withdraw(receive, *final_failure_);
   }
 
   // Without completions.
@@ -140,11 +140,11 @@ class Receives {
   void for_each(Visit visit);
 
   size_t multi_receive_minimum_ = kDefaultMultiReceiveMinimum;
-  std::optional<Failure> last_word_;
+  std::optional<Failure> final_failure_;
   bool keeps_losses_ = false;
   std::optional<Failure> kept_loss_;
-  Commons& commons_;
-  Directory& directory_;
+  WorkerState& shared_;
+  PeerTable& peers_;
   std::array<PostedQueue, 2> queues_;  // untagged, tagged
 };
 

@@ -6,22 +6,22 @@ namespace weft::engine {
 namespace {
 
 // An offer for less than this would take the receiver as much memory as the message itself.
-constexpr size_t kLeastThrottledOffer = 64;
+constexpr size_t kMinThrottledRts = 64;
 
 class Send final : public Operation {
  public:
-  Send(Peer& peer, const Request& request) : Operation(peer, request), tag_(request.tag) {
+  Send(Peer& peer, const OpRequest& request) : Operation(peer, request), tag_(request.tag) {
     // A short message that has to wait is copied even if the caller did not ask: then it is still
     // delivered when the caller closes or exits without waiting for it.
     const bool inject = (request.flags & FI_INJECT) != 0;
-    if (inject || (request.size <= kMaxInject && !commons().copies().exceeded())) own_payload();
+    if (inject || (request.size <= kMaxInject && !shared().copies().exceeded())) own_payload();
   }
 
   bool transmit() override {
     if (stage_ == Stage::kWithdrawn) return write_withdrawal();
     if (stage_ == Stage::kQueued && !write_envelope()) return false;
     if (stage_ == Stage::kRendezvous) return true;
-    if (outflow_.granted()) return outflow_.transmit(payload_.segments());
+    if (source_.has_cts()) return source_.transmit(payload_.segments());
     return peer().write_payload(*this, 0, payload_.segments(), sent_, payload_.size(),
                                 wants_reply_ ? wire::kWantsReply : 0);
   }
@@ -32,16 +32,16 @@ class Send final : public Operation {
     stage_ = Stage::kAwaitingReply;
   }
 
-  void on_grant(const wire::ControlFrame& grant) override {
-    if (stage_ != Stage::kRendezvous && !outflow_.granted()) Exchange::on_grant(grant);
-    if (stage_ == Stage::kRendezvous && grant.value == 0) return succeed();
-    outflow_.on_grant(grant, payload_.size());
+  void on_cts(const wire::ControlFrame& cts) override {
+    if (stage_ != Stage::kRendezvous && !source_.has_cts()) Transfer::on_cts(cts);
+    if (stage_ == Stage::kRendezvous && cts.value == 0) return succeed();
+    source_.on_cts(cts, payload_.size());
     stage_ = Stage::kStreaming;
     peer().send_bulk(*this);
   }
 
   void on_copied(bool done) override {
-    if (!outflow_.on_copied(done)) return;
+    if (!source_.on_copied(done)) return;
     stage_ = Stage::kStreaming;
     peer().send_bulk(*this);
   }
@@ -54,7 +54,7 @@ class Send final : public Operation {
   }
 
   // Fail the send: a closing peer may be waiting for our grant while we wait for its grant.
-  void on_peer_leaving() override {
+  void on_peer_closing() override {
     if (stage_ == Stage::kRendezvous && !may_be_read()) abort(peer().closed_failure());
   }
 
@@ -83,7 +83,7 @@ class Send final : public Operation {
   enum class Stage : uint8_t { kQueued, kRendezvous, kStreaming, kAwaitingReply, kWithdrawn };
 
   // A sink that reads the whole payload replies without a grant.
-  bool may_be_read() const { return stage_ == Stage::kRendezvous && outflow_.own_window(); }
+  bool may_be_read() const { return stage_ == Stage::kRendezvous && source_.exposed(); }
 
   bool write_withdrawal() {
     const Bytes room = begin(sizeof(wire::EnvelopeFrame) + sizeof(wire::RemoteBuffer), 0);
@@ -99,44 +99,45 @@ class Send final : public Operation {
   bool write_envelope() {
     // A closing endpoint cannot wait for the receiver.
     const wire::Throttle allowed =
-        commons().closing() ? wire::Throttle::kAnything : peer().allowed();
+        shared().closing() ? wire::Throttle::kAnything : peer().allowed();
     if (allowed == wire::Throttle::kNoMessages) return false;
-    const bool offer =
+    const bool rendezvous =
         payload_.size() > peer().traits().eager_limit || (flags_ & FI_MATCH_COMPLETE) != 0 ||
-        (allowed == wire::Throttle::kRtsOnly && payload_.size() >= kLeastThrottledOffer);
-    const wire::RemoteBuffer window =
-        offer ? outflow_.expose_buffer(payload_.segments(), payload_.size()) : wire::RemoteBuffer{};
+        (allowed == wire::Throttle::kRtsOnly && payload_.size() >= kMinThrottledRts);
+    const wire::RemoteBuffer remote =
+        rendezvous ? source_.expose_buffer(payload_.segments(), payload_.size())
+                   : wire::RemoteBuffer{};
     // Where granted data can be overtaken, a later fence is only sound if this waits for its
     // arrival.
     wants_reply_ =
-        send_needs_reply(peer(), flags_) || window || (offer && !peer().traits().ordered);
-    const wire::Token own_token = offer || wants_reply_ ? token() : 0;
+        send_needs_reply(peer(), flags_) || remote || (rendezvous && !peer().traits().ordered);
+    const wire::Token own_token = rendezvous || wants_reply_ ? token() : 0;
 
-    const size_t head = sizeof(wire::EnvelopeFrame) + (offer ? sizeof window : 0);
-    const Bytes room = begin(head, offer ? 0 : payload_.size());
+    const size_t head = sizeof(wire::EnvelopeFrame) + (rendezvous ? sizeof remote : 0);
+    const Bytes room = begin(head, rendezvous ? 0 : payload_.size());
     if (room.empty()) return false;
     const uint8_t flags = frame_flags(flags_) | (wants_reply_ ? wire::kWantsReply : 0) |
                           (outlives_close() ? wire::kCopied : 0);
-    const wire::Opcode opcode = offer ? wire::Opcode::kRts : wire::Opcode::kBegin;
+    const wire::Opcode opcode = rendezvous ? wire::Opcode::kRts : wire::Opcode::kBegin;
     std::byte* rest =
         store(room.data(), wire::EnvelopeFrame{peer().next_header(opcode, flags), tag_, data_,
                                                payload_.size(), own_token});
-    if (offer) store(rest, window);
+    if (rendezvous) store(rest, remote);
     commit_with_payload(room, head);
-    stage_ = offer ? Stage::kRendezvous : Stage::kStreaming;
+    stage_ = rendezvous ? Stage::kRendezvous : Stage::kStreaming;
     return true;
   }
 
   const uint64_t tag_;
-  Outflow outflow_{*this};
+  RendezvousSource source_{*this};
   Stage stage_ = Stage::kQueued;
   bool wants_reply_ = false;
 };
 
 }  // namespace
 
-void queue_send(Peer& peer, const Request& request) {
-  Exchange::make<Send>(peer, request).start();
+void queue_send(Peer& peer, const OpRequest& request) {
+  Transfer::make<Send>(peer, request).start();
 }
 
 }  // namespace weft::engine

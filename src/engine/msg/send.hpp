@@ -15,13 +15,13 @@ inline bool send_needs_reply(const Peer& peer, uint64_t flags) {
   const uint64_t levels =
       FI_DELIVERY_COMPLETE | (peer.traits().commit_delivers ? 0 : FI_TRANSMIT_COMPLETE);
   return (flags & levels) != 0 &&
-         ((flags & FI_COMPLETION) != 0 || peer.commons().router().counts(FI_SEND));
+         ((flags & FI_COMPLETION) != 0 || peer.shared().router().counts(FI_SEND));
 }
 
 // False, with nothing done, if the message must be queued.
-inline bool try_short_send(Peer& peer, const Request& request) {
+inline bool try_short_send(Peer& peer, const OpRequest& request) {
   // Once a frame is committed the call must not fail, whether that is here or in queue_send.
-  if ((request.flags & FI_COMPLETION) != 0) peer.commons().router().make_room(FI_SEND);
+  if ((request.flags & FI_COMPLETION) != 0) peer.shared().router().make_room(FI_SEND);
   const size_t frame_size = sizeof(wire::MessageFrame) + request.size;
   if (!peer.clear_to_send()) return false;
   if ((request.flags & (FI_FENCE | FI_MATCH_COMPLETE)) != 0) return false;
@@ -37,11 +37,11 @@ inline bool try_short_send(Peer& peer, const Request& request) {
   peer.commit(frame_size);
   peer.push_or_defer();
   peer.traffic().sent.add(request.size);
-  peer.commons().router().succeed({.context = request.context, .flags = request.flags & kKindFlags},
-                                  (request.flags & FI_COMPLETION) != 0);
+  peer.shared().router().succeed({.context = request.context, .flags = request.flags & kKindFlags},
+                                 (request.flags & FI_COMPLETION) != 0);
   return true;
 }
 
-void queue_send(Peer& peer, const Request& request);
+void queue_send(Peer& peer, const OpRequest& request);
 
 }  // namespace weft::engine

@@ -14,7 +14,7 @@ constexpr size_t kAllocationOverhead = 16;
 constexpr size_t kDescriptorCost = sizeof(UnexpectedMessage) + kAllocationOverhead + sizeof(void*);
 
 // Takes the message out of the stage of an offer. False if it was none, or is lost.
-bool take_offer(UnexpectedMessage& message) {
+bool take_rts(UnexpectedMessage& message) {
   if (message.stage != Stage::kRendezvous) return false;
   message.stage = Stage::kLost;
   if (message.generation != message.sender->generation()) return false;
@@ -25,18 +25,18 @@ bool take_offer(UnexpectedMessage& message) {
 }  // namespace
 
 // The rest of an unexpected message's payload, on its way in.
-class UnexpectedPayload final : public Exchange {
+class UnexpectedPayload final : public Transfer {
  public:
   UnexpectedPayload(Peer& sender, UnexpectedStore& store, UnexpectedMessage& message)
-      : Exchange(sender), store_(store), message_(message), intake_(message.size) {
+      : Transfer(sender), store_(store), message_(message), arrived_(message.size) {
     sender.attach(*this);
   }
 
   void on_data(uint64_t offset, ConstBytes bytes) override {
-    intake_.add(offset, bytes.size());
+    arrived_.add(offset, bytes.size());
     copy_bytes(message_.buffered.payload + offset, bytes.data(), bytes.size());
-    if (!intake_.complete()) return;
-    commons().router().make_room(FI_RECV);  // while an abort can still reach it
+    if (!arrived_.complete()) return;
+    shared().router().make_room(FI_RECV);  // while an abort can still reach it
     if (message_.envelope().wants_reply()) peer().send_reply(message_.token);
     message_.stage = Stage::kWhole;
     finish();
@@ -68,7 +68,7 @@ class UnexpectedPayload final : public Exchange {
 
   UnexpectedStore& store_;
   UnexpectedMessage& message_;
-  Intake intake_;
+  ByteCounter arrived_;
 };
 
 Failure lost_payload(const Peer& sender) noexcept {
@@ -77,10 +77,10 @@ Failure lost_payload(const Peer& sender) noexcept {
                             sender.name())};
 }
 
-UnexpectedStore::UnexpectedStore(Commons& commons, Receives& receives)
-    : commons_(commons),
+UnexpectedStore::UnexpectedStore(WorkerState& shared, Receives& receives)
+    : shared_(shared),
       receives_(receives),
-      backpressure_(commons),
+      backpressure_(shared),
       queues_{Queue(backpressure_.budget().limit()), Queue(backpressure_.budget().limit())} {}
 
 UnexpectedStore::~UnexpectedStore() {
@@ -91,11 +91,11 @@ UnexpectedStore::~UnexpectedStore() {
 // It starts as lost, and stays so if there is no memory for its payload.
 UnexpectedMessage& UnexpectedStore::add(Peer& sender, const Envelope& envelope,
                                         wire::Token sender_token) {
-  auto& message = commons_.recycler().make<UnexpectedMessage>(sender, envelope, sender_token);
+  auto& message = shared_.recycler().make<UnexpectedMessage>(sender, envelope, sender_token);
   try {
     queue(envelope.tagged()).add(message);
   } catch (...) {
-    commons_.recycler().destroy(message);
+    shared_.recycler().destroy(message);
     throw;
   }
   message.queued = true;
@@ -116,10 +116,10 @@ void UnexpectedStore::add_eager(Peer& sender, const Envelope& envelope, wire::To
   if (envelope.wants_reply()) sender.send_reply(sender_token);
 }
 
-void UnexpectedStore::add_offer(Peer& sender, const Envelope& envelope, wire::Token sender_token,
-                                const wire::RemoteBuffer& window) {
+void UnexpectedStore::add_rts(Peer& sender, const Envelope& envelope, wire::Token sender_token,
+                              const wire::RemoteBuffer& remote) {
   UnexpectedMessage& message = add(sender, envelope, sender_token);
-  message.window = window;
+  message.remote = remote;
   message.stage = Stage::kRendezvous;
   sender.flow().on_rts_kept();
 }
@@ -130,7 +130,7 @@ void UnexpectedStore::add_lost(Peer& sender, const Envelope& envelope) {
 
 void UnexpectedStore::allocate_payload(UnexpectedMessage& message) {
   message.buffered.payload = message.size <= Recycler::kLargest
-                                 ? static_cast<std::byte*>(commons_.recycler().take(message.size))
+                                 ? static_cast<std::byte*>(shared_.recycler().take(message.size))
                                  : spares_.take(message.size).release();
   message.stage = Stage::kWhole;
   backpressure_.charge(*message.sender, message.size + kAllocationOverhead);
@@ -139,8 +139,8 @@ void UnexpectedStore::allocate_payload(UnexpectedMessage& message) {
 UnexpectedPayload& UnexpectedStore::start_filling(UnexpectedMessage& message) {
   if (message.size == 0 || message.size > wire::kMaxEagerPayload)
     wire::violation("data beyond a payload's end");
-  // If there is no memory for the payload, the session ends and aborts the exchange.
-  auto& filler = Exchange::make<UnexpectedPayload>(*message.sender, *this, message);
+  // If there is no memory for the payload, the session ends and aborts the transfer.
+  auto& filler = Transfer::make<UnexpectedPayload>(*message.sender, *this, message);
   allocate_payload(message);
   message.stage = Stage::kFilling;
   message.buffered.filler = &filler;
@@ -151,7 +151,7 @@ void UnexpectedStore::free_payload(UnexpectedMessage& message) noexcept {
   const Stage stage = std::exchange(message.stage, Stage::kLost);
   if (message.is_short || (stage != Stage::kWhole && stage != Stage::kFilling)) return;
   if (message.size <= Recycler::kLargest) {
-    commons_.recycler().give(message.buffered.payload, message.size);
+    shared_.recycler().give(message.buffered.payload, message.size);
   } else {
     spares_.give(memory::Spares::Buffer(message.buffered.payload), message.size);
   }
@@ -165,7 +165,7 @@ void UnexpectedStore::dequeue(UnexpectedMessage& message) {
 void UnexpectedStore::destroy(UnexpectedMessage& message) noexcept {
   free_payload(message);
   backpressure_.refund(*message.sender, kDescriptorCost);
-  commons_.recycler().destroy(message);
+  shared_.recycler().destroy(message);
 }
 
 void UnexpectedStore::claim(UnexpectedMessage& message, void* context) {
@@ -187,13 +187,13 @@ void UnexpectedStore::deliver(UnexpectedMessage& message, const Placement& place
     message.buffered.filler->placement = placement;
     return;
   }
-  const bool offered = take_offer(message);
+  const bool has_rts = take_rts(message);
   const PeerRef sender(message.sender.get());
   const Envelope envelope = message.envelope();
   const wire::Token token = message.token;
-  const wire::RemoteBuffer window = offered ? message.window : wire::RemoteBuffer{};
+  const wire::RemoteBuffer remote = has_rts ? message.remote : wire::RemoteBuffer{};
   destroy(message);
-  if (offered) return Delivery::grant(*sender, receives_, placement, envelope, token, window);
+  if (has_rts) return InboundMessage::pull(*sender, receives_, placement, envelope, token, remote);
   const Failure failure = lost_payload(*sender);
   receives_.finish(placement, *sender, envelope, &failure);
 }
@@ -211,17 +211,17 @@ void UnexpectedStore::discard(UnexpectedMessage& message) {
     message.buffered.filler->discarded = true;
     return;
   }
-  const PeerRef sender(take_offer(message) ? message.sender.get() : nullptr);
+  const PeerRef sender(take_rts(message) ? message.sender.get() : nullptr);
   const wire::Token token = message.token;
   destroy(message);
   if (sender) sender->decline(token);
 }
 
-void UnexpectedStore::fetch_copied_offers(Peer& sender) {
+void UnexpectedStore::pull_copied_rts(Peer& sender) {
   if (!sender.flow().has_unmatched_rts()) return;
   const auto fetch = [&](UnexpectedMessage& message) {
     if (message.sender.get() != &sender || (message.flags & wire::kCopied) == 0 ||
-        !take_offer(message))
+        !take_rts(message))
       return;
     sender.send_control(
         {{wire::Opcode::kCts}, message.token, start_filling(message).token(), message.size});

@@ -46,7 +46,7 @@ struct UnexpectedMessage {
   union {
     std::array<std::byte, 16> short_payload;  // if `is_short`
     Buffered buffered;
-    wire::RemoteBuffer window;  // of an offer
+    wire::RemoteBuffer remote;  // of an offer
   };
   wire::Token token;    // the sender's
   uint32_t generation;  // an offer is lost with the channel that it came by
@@ -60,17 +60,17 @@ static_assert(sizeof(UnexpectedMessage) == 64);
 
 class UnexpectedStore {
  public:
-  UnexpectedStore(Commons& commons, Receives& receives);
+  UnexpectedStore(WorkerState& shared, Receives& receives);
   ~UnexpectedStore();
 
   // `first` is the start of the payload, or all of it.
   void add_eager(Peer& sender, const Envelope& envelope, wire::Token sender_token,
                  ConstBytes first);
-  void add_offer(Peer& sender, const Envelope& envelope, wire::Token sender_token,
-                 const wire::RemoteBuffer& window);
+  void add_rts(Peer& sender, const Envelope& envelope, wire::Token sender_token,
+               const wire::RemoteBuffer& remote);
   void add_lost(Peer& sender, const Envelope& envelope);
 
-  UnexpectedMessage* find(bool tagged, const Pattern& pattern) {
+  UnexpectedMessage* find(bool tagged, const MatchPattern& pattern) {
     return queue(tagged).find(pattern);
   }
   size_t count(bool tagged) const { return queues_[tagged ? 1 : 0].size(); }
@@ -90,7 +90,7 @@ class UnexpectedStore {
   void discard(UnexpectedMessage& message);
 
   // The peer is closing. Its caller has let go of these, so they are fetched, budget or not.
-  void fetch_copied_offers(Peer& sender);
+  void pull_copied_rts(Peer& sender);
 
   void run_timers(Time now);
   Time next_deadline() { return backpressure_.budget().next_deadline(); }
@@ -113,7 +113,7 @@ class UnexpectedStore {
   void hand_over(UnexpectedMessage& message, const Placement& placement);
   void destroy(UnexpectedMessage& message) noexcept;
 
-  Commons& commons_;
+  WorkerState& shared_;
   Receives& receives_;
   Backpressure backpressure_;
   std::array<Queue, 2> queues_;  // untagged, tagged

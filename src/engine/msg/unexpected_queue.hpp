@@ -90,7 +90,7 @@ class UnexpectedQueue {
     while (slots_[first_] == nullptr) ++first_;
   }
 
-  Entry* find(const Pattern& pattern) {
+  Entry* find(const MatchPattern& pattern) {
     if (size_ == 0) return nullptr;
     return pattern.fits(slots_[first_]->key()) ? slots_[first_] : search(pattern);
   }
@@ -135,14 +135,14 @@ class UnexpectedQueue {
     index_bytes_ = scans_ = 0;
   }
 
-  Entry* scan(const Pattern& pattern) const {
+  Entry* scan(const MatchPattern& pattern) const {
     for (size_t slot = first_; slot < slots_.size(); ++slot) {
       if (slots_[slot] != nullptr && pattern.fits(slots_[slot]->key())) return slots_[slot];
     }
     return nullptr;
   }
 
-  [[gnu::noinline]] Entry* search(const Pattern& pattern) {
+  [[gnu::noinline]] Entry* search(const MatchPattern& pattern) {
     const MatchMask mask = pattern.mask();
     SlotIndex* index = slots_.size() - first_ > kShortScan ? index_for(mask) : nullptr;
     if (index == nullptr) return scan(pattern);

@@ -5,9 +5,9 @@
 
 namespace weft::engine {
 
-AddressBook::AddressBook() : reverse_(0, Hash{{&addresses_}}, Equal{{&addresses_}}) {}
+AddressTable::AddressTable() : reverse_(0, Hash{{&addresses_}}, Equal{{&addresses_}}) {}
 
-size_t AddressBook::insert(const wire::Address& address) {
+size_t AddressTable::insert(const wire::Address& address) {
   const std::lock_guard lock(mutex_);
   if (const auto known = reverse_.find(address); known != reverse_.end()) {
     ++repeats_[*known];
@@ -28,11 +28,11 @@ size_t AddressBook::insert(const wire::Address& address) {
   }
   std::pop_heap(unused_.begin(), unused_.end(), std::greater{});
   unused_.pop_back();
-  ++edition_;
+  ++generation_;
   return index;
 }
 
-bool AddressBook::remove(size_t index) {
+bool AddressTable::remove(size_t index) {
   const std::lock_guard lock(mutex_);
   if (!in_use(index)) return false;
   if (const auto repeated = repeats_.find(static_cast<uint32_t>(index));
@@ -44,24 +44,24 @@ bool AddressBook::remove(size_t index) {
   std::push_heap(unused_.begin(), unused_.end(), std::greater{});
   reverse_.erase(static_cast<uint32_t>(index));
   addresses_[index] = {};
-  ++edition_;
+  ++generation_;
   return true;
 }
 
-std::optional<wire::Address> AddressBook::at(size_t index) const {
+std::optional<wire::Address> AddressTable::at(size_t index) const {
   const std::lock_guard lock(mutex_);
   if (!in_use(index)) return std::nullopt;
   return addresses_[index];
 }
 
-std::optional<size_t> AddressBook::index_of(const wire::Address& address) const {
+std::optional<size_t> AddressTable::index_of(const wire::Address& address) const {
   const std::lock_guard lock(mutex_);
   const auto known = reverse_.find(address);
   if (known == reverse_.end()) return std::nullopt;
   return *known;
 }
 
-bool AddressBook::in_use(size_t index) const {
+bool AddressTable::in_use(size_t index) const {
   return index < addresses_.size() && addresses_[index].kind != wire::Address::Kind::kNone;
 }
 

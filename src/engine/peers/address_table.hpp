@@ -16,9 +16,9 @@ namespace weft::engine {
 
 // The addresses of an address vector, by index and in reverse. Thread-safe. Workers come here only
 // when they first meet an index or a peer, and remember the answer.
-class AddressBook {
+class AddressTable {
  public:
-  AddressBook();
+  AddressTable();
 
   // The index that the address has already, or else the lowest unused one.
   size_t insert(const wire::Address& address);
@@ -30,7 +30,7 @@ class AddressBook {
   std::optional<size_t> index_of(const wire::Address& address) const;
 
   // Changes with every insert and removal. Never 0.
-  uint64_t edition() const { return edition_.load(std::memory_order_acquire); }
+  uint64_t generation() const { return generation_.load(std::memory_order_acquire); }
 
  private:
   // The reverse table holds only indices, and hashes and compares the addresses behind them.
@@ -55,7 +55,7 @@ class AddressBook {
   std::vector<uint32_t> unused_;         // a heap, lowest first
   tsl::robin_set<uint32_t, Hash, Equal> reverse_;
   tsl::robin_map<uint32_t, size_t> repeats_;  // inserts beyond the first, by index
-  std::atomic<uint64_t> edition_ = 1;
+  std::atomic<uint64_t> generation_ = 1;
 };
 
 }  // namespace weft::engine

@@ -16,30 +16,30 @@ constexpr Duration kLastNoticeTimeout = 300ms;
 
 }  // namespace
 
-Connector::Connector(Commons& commons, const links::LinkList& links, LossReporter& losses,
+Connector::Connector(WorkerState& shared, const links::LinkList& links, LossReporter& losses,
                      bool resumes, OnLoss on_loss)
-    : commons_(commons),
+    : shared_(shared),
       links_(links),
       losses_(losses),
       resumes_(resumes),
       on_loss_(std::move(on_loss)),
-      incarnation_(commons.environment().random() | 1),
-      born_(commons.now()) {}
+      incarnation_(shared.environment().random() | 1),
+      created_(shared.now()) {}
 
 wire::SessionState Connector::state_for(const Peer& peer) const {
   wire::SessionState state{
       .incarnation = incarnation_,
       .proposal = peer.reconnect() != nullptr ? peer.reconnect()->proposal : 0,
-      .age = static_cast<uint32_t>(std::min<int64_t>((commons_.now() - born_) / 1ms, UINT32_MAX)),
-      .rank = commons_.settings().rank.value_or(wire::kNoRank)};
+      .age = static_cast<uint32_t>(std::min<int64_t>((shared_.now() - created_) / 1ms, UINT32_MAX)),
+      .rank = shared_.settings().rank.value_or(wire::kNoRank)};
   peer.session().describe(state);
   return state;
 }
 
 Duration Connector::timeout_for(const Peer& peer) const {
-  if (commons_.closing() && peer.reconnect()->for_notice) return kLastNoticeTimeout;
+  if (shared_.closing() && peer.reconnect()->for_notice) return kLastNoticeTimeout;
   const bool has_answered = peer.session().peer_incarnation() != 0;
-  return has_answered ? commons_.settings().peer_timeout : commons_.settings().dial_timeout;
+  return has_answered ? shared_.settings().peer_timeout : shared_.settings().dial_timeout;
 }
 
 void Connector::dial(Peer& peer, bool for_notice) {
@@ -52,9 +52,9 @@ void Connector::dial(Peer& peer, bool for_notice) {
   }
   peer.use_channel(nullptr, nullptr);
   timers_.cancel(reconnect);
-  reconnect.patient = false;
+  reconnect.ignores_refusals = false;
   reconnect.next_link = 0;
-  reconnect.started = reconnect.try_started = commons_.now();
+  reconnect.started = reconnect.try_started = shared_.now();
   reconnect.refusal = {link::CloseCause::kRefused,
                        "no link that FI_WEFT_LINKS allows reaches it; shm needs a live peer of the "
                        "same user on this host"};
@@ -88,7 +88,7 @@ void Connector::try_links(Peer& peer) {
 
 void Connector::retry_later(Peer& peer) {
   Reconnect& reconnect = *peer.reconnect();
-  const Time now = commons_.now();
+  const Time now = shared_.now();
   // Doubling makes six tries outlast kRefusalTimeout. Linux answers no more with ICMP errors at
   // once.
   const Duration wait = std::min(now - reconnect.started + kShortestRetryWait, kLongestRetryWait);
@@ -99,7 +99,7 @@ void Connector::retry_later(Peer& peer) {
 void Connector::retry(Peer& peer, Time now) {
   Reconnect& reconnect = *peer.reconnect();
   if (reconnect.last_try) return on_dial_failed(peer, reconnect.refusal);
-  const Duration limit = reconnect.patient ? timeout_for(peer) : reliable::kRefusalTimeout;
+  const Duration limit = reconnect.ignores_refusals ? timeout_for(peer) : reliable::kRefusalTimeout;
   reconnect.last_try = limit != 0s && now - reconnect.started >= limit;
   if (now - reconnect.started >= link::kLongStall) on_stalled(peer, reconnect.refusal.detail);
   reconnect.next_link = 0;
@@ -132,21 +132,21 @@ void Connector::on_connected(Peer& peer, const wire::SessionState& other) {
   open_session(peer, own, other, own.proposal);
 }
 
-void Connector::on_closed(Peer& peer, const link::CloseInfo& ending) {
-  if (peer.connected()) return on_channel_ended(peer, ending);
+void Connector::on_closed(Peer& peer, const link::CloseInfo& info) {
+  if (peer.connected()) return on_channel_ended(peer, info);
   const bool over_network = !peer.traits().ordered;
   peer.use_channel(nullptr, nullptr);
   Reconnect& reconnect = *peer.reconnect();
-  if (ending.cause == link::CloseCause::kRefused) {
-    reconnect.refusal = ending;
-    reconnect.patient = over_network && commons_.settings().is_mpi_rank() && !peer.closed();
+  if (info.cause == link::CloseCause::kRefused) {
+    reconnect.refusal = info;
+    reconnect.ignores_refusals = over_network && shared_.settings().is_mpi_rank() && !peer.closed();
     retry_later(peer);
-  } else if (ending.cause == link::CloseCause::kLocalFailure) {
-    reconnect.refusal = ending;
-    log::warn("peer {}: {}", peer.name(), ending.detail);
+  } else if (info.cause == link::CloseCause::kLocalFailure) {
+    reconnect.refusal = info;
+    log::warn("peer {}: {}", peer.name(), info.detail);
     try_links(peer);
   } else {
-    on_dial_failed(peer, ending);
+    on_dial_failed(peer, info);
   }
 }
 
@@ -172,7 +172,7 @@ void Connector::run_timers(Time now) {
     timers_.cancel(reconnect);
     if (reconnect.peer.state() == Peer::State::kDialling) {
       retry(reconnect.peer, now);
-    } else if (now >= reconnect.forget_at || commons_.closing()) {
+    } else if (now >= reconnect.forget_at || shared_.closing()) {
       forget(reconnect);
     } else {
       dial(reconnect.peer, true);

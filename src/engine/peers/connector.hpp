@@ -10,7 +10,7 @@
 //   times out, or is refused       stays if it is idle, since the peer may come back. Else given
 //   up. ends in any other way          is given up
 //
-// Giving up fails every exchange. If data is lost by that, the caller gets an error entry at once,
+// Giving up fails every transfer. If data is lost by that, the caller gets an error entry at once,
 // and the next session with the same incarnation starts with a notice. The connector dials for that
 // notice by itself, since the peer may only be waiting.
 #pragma once
@@ -30,11 +30,11 @@ class Connector {
   using OnLoss = std::function<bool(Peer&, link::CloseCause, const Failure&)>;
 
   // `resumes` is false where the end of a channel is the end of the caller's connection.
-  Connector(Commons& commons, const links::LinkList& links, LossReporter& losses, bool resumes,
+  Connector(WorkerState& shared, const links::LinkList& links, LossReporter& losses, bool resumes,
             OnLoss on_loss);
 
   // Starts to connect, unless that is done or under way. A failure comes later, never from here.
-  void reach(Peer& peer) {
+  void connect(Peer& peer) {
     if (!peer.connected() && (peer.state() == Peer::State::kClosed || peer.reconnect()->for_notice))
       dial(peer, false);
   }
@@ -44,14 +44,14 @@ class Connector {
                                                        link::Link& link, link::Channel& channel,
                                                        const wire::SessionState& other);
   void on_connected(Peer& peer, const wire::SessionState& other);
-  void on_closed(Peer& peer, const link::CloseInfo& ending);
+  void on_closed(Peer& peer, const link::CloseInfo& info);
   void on_stalled(Peer& peer, std::string_view trouble);
 
   // The endpoint begins to close: a loss notice that is owed gets one last, short dial.
   void hurry_notice(Peer& peer);
 
   // Ends the session from this side.
-  void hang_up(Peer& peer, const link::CloseInfo& ending);
+  void disconnect(Peer& peer, const link::CloseInfo& info);
 
   // The same as the endpoint closes. What the peer still lacks is reported to both sides as lost.
   void close(Peer& peer, link::CloseCause cause);
@@ -72,25 +72,25 @@ class Connector {
   void open_session(Peer& peer, const wire::SessionState& own, const wire::SessionState& other,
                     uint64_t new_id);
   void replace_session(Peer& peer, const wire::SessionState& other, uint64_t new_id);
-  void on_channel_ended(Peer& peer, const link::CloseInfo& ending);
+  void on_channel_ended(Peer& peer, const link::CloseInfo& info);
   bool try_to_resume(Peer& peer);
-  void on_dial_failed(Peer& peer, link::CloseInfo ending);
+  void on_dial_failed(Peer& peer, link::CloseInfo info);
   ErrorText dial_advice(const Peer& peer) noexcept;
   bool give_up(Peer& peer, const Failure& failure, std::optional<uint32_t> received, bool dropped);
-  void lose(Peer& peer, const link::CloseInfo& ending, link::CloseCause cause, bool data_lost,
+  void lose(Peer& peer, const link::CloseInfo& info, link::CloseCause cause, bool data_lost,
             bool anything_failed);
   void remember(Peer& peer);
   void forget(Reconnect& reconnect);
   void set_idle_timer(Reconnect& reconnect);
 
-  Commons& commons_;
+  WorkerState& shared_;
   const links::LinkList& links_;
   LossReporter& losses_;
   const bool resumes_;
   OnLoss on_loss_;
   ReconnectTimers timers_;
   const uint64_t incarnation_;
-  const Time born_;
+  const Time created_;
   List<Reconnect> remembered_;  // oldest first
   size_t remembered_count_ = 0;
 };

@@ -53,40 +53,39 @@ const char* advice_for(CloseCause cause) {
 
 }  // namespace
 
-Failure failure_of(const Peer& peer, const link::CloseInfo& ending) noexcept {
-  return {error_code(ending.cause), ErrorText::format("peer {}: {}", peer.name(), ending.detail)};
+Failure failure_of(const Peer& peer, const link::CloseInfo& info) noexcept {
+  return {error_code(info.cause), ErrorText::format("peer {}: {}", peer.name(), info.detail)};
 }
 
 void LossReporter::report_completed_sends(const Failure& failure) noexcept {
-  commons_.router().fail({.flags = FI_SEND | FI_MSG}, failure);
+  shared_.router().fail({.flags = FI_SEND | FI_MSG}, failure);
 }
 
 void LossReporter::report_inbound(Peer& peer) noexcept {
-  if (commons_.closing()) return;
-  const link::CloseInfo ending{CloseCause::kReset, "it gave up messages that it had sent here"};
-  const Failure failure = failure_of(peer, ending);
+  if (shared_.closing()) return;
+  const link::CloseInfo info{CloseCause::kReset, "it gave up messages that it had sent here"};
+  const Failure failure = failure_of(peer, info);
   log::warn("{}", failure.text);
   fail_receives_(peer.origin(), failure);
-  print(peer, ending, false, true);
+  print(peer, info, false, true);
 }
 
-bool LossReporter::print(const Peer& peer, const link::CloseInfo& ending, bool data_lost,
+bool LossReporter::print(const Peer& peer, const link::CloseInfo& info, bool data_lost,
                          bool anything_failed) noexcept {
-  if (data_lost && commons_.closing() && !loss_at_close_) loss_at_close_ = failure_of(peer, ending);
-  const bool ordinary = ending.cause == CloseCause::kClosed ||
-                        ending.cause == CloseCause::kExited || ending.cause == CloseCause::kReset ||
-                        commons_.closing();
+  if (data_lost && shared_.closing() && !loss_at_close_) loss_at_close_ = failure_of(peer, info);
+  const bool ordinary = info.cause == CloseCause::kClosed || info.cause == CloseCause::kExited ||
+                        info.cause == CloseCause::kReset || shared_.closing();
   const bool wanted =
-      data_lost || (commons_.settings().under_weft_run && (anything_failed || !ordinary));
+      data_lost || (shared_.settings().under_weft_run && (anything_failed || !ordinary));
   if (!wanted || quiet_) return false;
-  log::alert("peer {}: {}. {}{}", peer.name(), ending.detail,
-             data_lost ? "Not all that was sent has reached it. " : "", advice_for(ending.cause));
+  log::alert("peer {}: {}. {}{}", peer.name(), info.detail,
+             data_lost ? "Not all that was sent has reached it. " : "", advice_for(info.cause));
   return true;
 }
 
 void LossReporter::print_stall(const Peer& peer, std::string_view trouble,
                                std::string_view advice) const noexcept {
-  if (!commons_.settings().is_mpi_rank()) return;
+  if (!shared_.settings().is_mpi_rank()) return;
   log::alert(
       "waiting for peer {}, which has not answered for {} s{}{}. {}{}FI_WEFT_PEER_TIMEOUT limits "
       "the wait.",

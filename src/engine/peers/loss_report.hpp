@@ -9,14 +9,14 @@
 
 namespace weft::engine {
 
-Failure failure_of(const Peer& peer, const link::CloseInfo& ending) noexcept;
+Failure failure_of(const Peer& peer, const link::CloseInfo& info) noexcept;
 
 class LossReporter {
  public:
   using FailReceives = std::function<void(Peer& source, const Failure&)>;
 
-  LossReporter(Commons& commons, FailReceives fail_receives)
-      : commons_(commons), fail_receives_(std::move(fail_receives)) {}
+  LossReporter(WorkerState& shared, FailReceives fail_receives)
+      : shared_(shared), fail_receives_(std::move(fail_receives)) {}
 
   // Sends that had completed are lost. They have no context any more, so one entry stands for all.
   void report_completed_sends(const Failure& failure) noexcept;
@@ -25,7 +25,7 @@ class LossReporter {
   void report_inbound(Peer& peer) noexcept;
 
   // The line on standard error, for a loss or under `weft run`. Returns whether it was printed.
-  bool print(const Peer& peer, const link::CloseInfo& ending, bool data_lost,
+  bool print(const Peer& peer, const link::CloseInfo& info, bool data_lost,
              bool anything_failed) noexcept;
 
   // For the ranks of an MPI job, which go on waiting.
@@ -39,7 +39,7 @@ class LossReporter {
   void set_quiet(bool quiet) { quiet_ = quiet; }
 
  private:
-  Commons& commons_;
+  WorkerState& shared_;
   FailReceives fail_receives_;
   bool quiet_ = false;
   std::optional<Failure> loss_at_close_;

@@ -5,9 +5,9 @@
 namespace weft::engine {
 namespace {
 
-class Notice final : public Exchange {
+class OutboundNotice final : public Transfer {
  public:
-  Notice(Peer& peer, ConstBytes body) : Exchange(peer) {
+  OutboundNotice(Peer& peer, ConstBytes body) : Transfer(peer) {
     copy_bytes(body_.resize(body.size()).data(), body.data(), body.size());
     peer.attach(*this);
   }
@@ -31,7 +31,7 @@ class Notice final : public Exchange {
 }  // namespace
 
 void queue_notice(Peer& peer, ConstBytes body) {
-  peer.send_operation(Exchange::make<Notice>(peer, body));
+  peer.send_operation(Transfer::make<OutboundNotice>(peer, body));
 }
 
 }  // namespace weft::engine

@@ -4,32 +4,32 @@
 
 namespace weft::engine {
 
-Directory::~Directory() {
+PeerTable::~PeerTable() {
   slots_.clear();
-  set_partner(nullptr);
+  set_sole_peer(nullptr);
   free_unused();
   assert(peers_.empty());
 }
 
-void Directory::use_book(const AddressBook* book, int context_bits) {
+void PeerTable::use_addresses(const AddressTable* table, int context_bits) {
   slots_.clear();
-  book_ = book;
+  table_ = table;
   context_bits_ = context_bits;
 }
 
-Peer& Directory::find(const wire::Name& name) {
+Peer& PeerTable::find(const wire::Name& name) {
   if (const auto known = peers_.find(name); known != peers_.end()) return **known;
   Peer* origin = name.context == 0 ? nullptr : &find(wire::Name{name.address});
-  return **peers_.insert(std::make_unique<Peer>(commons_, name, origin)).first;
+  return **peers_.insert(std::make_unique<Peer>(shared_, name, origin)).first;
 }
 
-Peer* Directory::look_up(fi_addr_t address) {
-  if (book_ == nullptr) return partner_.get();
+Peer* PeerTable::look_up(fi_addr_t address) {
+  if (table_ == nullptr) return sole_peer_.get();
   const uint64_t context = context_bits_ == 0 ? 0 : address >> (64 - context_bits_);
   const size_t index = address & (~uint64_t{0} >> context_bits_);
   if (context >= kMaxContexts) return nullptr;
   if (index >= slots_.size() || !slots_[index]) {
-    const std::optional<wire::Address> found = book_->at(index);
+    const std::optional<wire::Address> found = table_->at(index);
     if (!found) return nullptr;
     if (index >= slots_.size()) slots_.resize(index + 1);
     slots_[index] = PeerRef(&find(wire::Name{*found}));
@@ -39,17 +39,17 @@ Peer* Directory::look_up(fi_addr_t address) {
   return &find(wire::Name{origin->name().address, static_cast<uint16_t>(context)});
 }
 
-fi_addr_t Directory::look_up_index(const Peer& peer) const {
-  if (book_ == nullptr) return FI_ADDR_NOTAVAIL;
-  return book_->index_of(peer.name().address).value_or(FI_ADDR_NOTAVAIL);
+fi_addr_t PeerTable::look_up_index(const Peer& peer) const {
+  if (table_ == nullptr) return FI_ADDR_NOTAVAIL;
+  return table_->index_of(peer.name().address).value_or(FI_ADDR_NOTAVAIL);
 }
 
-void Directory::forget(size_t index) {
+void PeerTable::forget(size_t index) {
   if (index < slots_.size()) slots_[index] = PeerRef();
 }
 
-void Directory::free_unused() {
-  while (Peer* peer = commons_.unused().pop_front()) {
+void PeerTable::free_unused() {
+  while (Peer* peer = shared_.unused().pop_front()) {
     if (peer->referenced()) continue;
     freed_traffic_.add(peer->traffic());
     peers_.erase(wire::Name(peer->name()));

@@ -13,17 +13,17 @@ namespace weft::engine {
 // One worker's peers, by name and by fi_addr_t. A peer is made at first use, and freed when nothing
 // refers to it. Removing an address only unties the index: the connection, and what is on its way,
 // belong to the peer.
-class Directory {
+class PeerTable {
  public:
-  explicit Directory(Commons& commons) : commons_(commons) {}
-  ~Directory();
+  explicit PeerTable(WorkerState& shared) : shared_(shared) {}
+  ~PeerTable();
 
   // The top `context_bits` of an fi_addr_t choose one of the peer's contexts. Null forgets the
   // book.
-  void use_book(const AddressBook* book, int context_bits);
+  void use_addresses(const AddressTable* table, int context_bits);
 
   // For a worker with no book: the one peer that every address stands for, or null.
-  void set_partner(Peer* partner) { partner_ = PeerRef(partner); }
+  void set_sole_peer(Peer* peer) { sole_peer_ = PeerRef(peer); }
 
   // Null if the book has no such entry.
   Peer* find(fi_addr_t address) {
@@ -37,8 +37,8 @@ class Directory {
 
   // For completions. FI_ADDR_NOTAVAIL if the book does not have the peer, or nobody asked.
   fi_addr_t index_of(Peer& peer) {
-    if (!reports_sources_ || book_ == nullptr) return FI_ADDR_NOTAVAIL;
-    return peer.index(book_->edition(), [&] { return look_up_index(peer); });
+    if (!reports_sources_ || table_ == nullptr) return FI_ADDR_NOTAVAIL;
+    return peer.index(table_->generation(), [&] { return look_up_index(peer); });
   }
 
   // The same, uncached, and whether or not sources are reported.
@@ -71,10 +71,10 @@ class Directory {
 
   Peer* look_up(fi_addr_t address);
 
-  Commons& commons_;
+  WorkerState& shared_;
   std::vector<PeerRef> slots_;
-  PeerRef partner_;
-  const AddressBook* book_ = nullptr;
+  PeerRef sole_peer_;
+  const AddressTable* table_ = nullptr;
   int context_bits_ = 0;
   bool reports_sources_ = false;
   tsl::robin_set<std::unique_ptr<Peer>, NameHash, SameName> peers_;

@@ -35,7 +35,7 @@ wire::FinalState final_state(const Session& session, Loss loss) {
 
 void Connector::open_session(Peer& peer, const wire::SessionState& own,
                              const wire::SessionState& other, uint64_t new_id) {
-  const Time started = commons_.now() - other.age * 1ms;
+  const Time started = shared_.now() - other.age * 1ms;
   const bool missed_a_dial = peer.reconnect() != nullptr && started <= peer.reconnect()->lost_at;
   if (!Session::continues(own, other)) replace_session(peer, other, new_id);
   peer.session().owes_loss_notice |= missed_a_dial;
@@ -53,17 +53,17 @@ void Connector::replace_session(Peer& peer, const wire::SessionState& other, uin
   const bool dropped = !session.owes_loss_notice &&
                        (remembers ? session.dropped_by_peer(*received) : may_have_dropped);
 
-  const link::CloseInfo ending{
-      CloseCause::kReset, same_peer ? "it has given up its session with this endpoint"
-                                    : "it has restarted, and another endpoint has its address"};
+  const link::CloseInfo info{CloseCause::kReset,
+                             same_peer ? "it has given up its session with this endpoint"
+                                       : "it has restarted, and another endpoint has its address"};
   if (peer.reconnect() != nullptr && peer.reconnect()->resuming) {
-    const bool anything_failed = !peer.exchanges().empty();
-    const Failure failure = failure_of(peer, ending);
+    const bool anything_failed = !peer.transfers().empty();
+    const Failure failure = failure_of(peer, info);
     log::warn("{}", failure.text);
-    losses_.print(peer, ending, give_up(peer, failure, received, dropped), anything_failed);
+    losses_.print(peer, info, give_up(peer, failure, received, dropped), anything_failed);
   } else if (dropped) {
-    losses_.report_completed_sends(failure_of(peer, ending));
-    losses_.print(peer, ending, true, true);
+    losses_.report_completed_sends(failure_of(peer, info));
+    losses_.print(peer, info, true, true);
     session.owes_loss_notice = true;
   }
   const bool owes_notice =
@@ -74,34 +74,32 @@ void Connector::replace_session(Peer& peer, const wire::SessionState& other, uin
   session.owes_loss_notice = owes_notice;
 }
 
-void Connector::on_channel_ended(Peer& peer, const link::CloseInfo& ending) {
+void Connector::on_channel_ended(Peer& peer, const link::CloseInfo& info) {
   Session& session = peer.session();
   const bool ordered = peer.traits().ordered;
   session.take_back(*peer.channel());
   const bool may_resume =
       resumes_ && !ordered && session.can_resume() && !peer.flow().has_unmatched_rts();
   peer.drop_channel();
-  if (ending.cause == CloseCause::kReset && may_resume && try_to_resume(peer)) return;
+  if (info.cause == CloseCause::kReset && may_resume && try_to_resume(peer)) return;
 
   // A context that refuses what it had accepted did exist, so it has died.
-  const CloseCause cause =
-      ending.cause == CloseCause::kRefused ? CloseCause::kExited : ending.cause;
-  const bool may_return =
-      ending.cause == CloseCause::kTimedOut || ending.cause == CloseCause::kRefused;
-  const bool anything_failed = !peer.exchanges().empty();
+  const CloseCause cause = info.cause == CloseCause::kRefused ? CloseCause::kExited : info.cause;
+  const bool may_return = info.cause == CloseCause::kTimedOut || info.cause == CloseCause::kRefused;
+  const bool anything_failed = !peer.transfers().empty();
   if (may_return && may_resume && !anything_failed && !session.unacknowledged().work &&
       !session.sequencer.has_gaps()) {
     // A killed client is common, and one that was only rejected finds its own loss.
-    if (ending.cause == CloseCause::kTimedOut) remember(peer);
-    return lose(peer, ending, cause, false, false);
+    if (info.cause == CloseCause::kTimedOut) remember(peer);
+    return lose(peer, info, cause, false, false);
   }
 
   std::optional<uint32_t> received;
   bool dropped = false;
-  if (const auto& last = ending.final_state) {
+  if (const auto& last = info.final_state) {
     if (!ordered) received = last->received;
     dropped =
-        received && ending.cause == CloseCause::kViolation && session.dropped_by_peer(*received);
+        received && info.cause == CloseCause::kViolation && session.dropped_by_peer(*received);
     if (last->loss == Loss::kCertain ||
         (last->loss == Loss::kUnacknowledged &&
          wire::precedes(session.sequencer.position().ordered, last->sent))) {
@@ -109,20 +107,20 @@ void Connector::on_channel_ended(Peer& peer, const link::CloseInfo& ending) {
     }
   }
   // A peer that has died sends no notice, but the gap that it left is proof enough.
-  if (ending.cause == CloseCause::kRefused && session.sequencer.has_gaps())
+  if (info.cause == CloseCause::kRefused && session.sequencer.has_gaps())
     losses_.report_inbound(peer);
-  peer.set_closed(ending.cause == CloseCause::kClosed || ending.cause == CloseCause::kExited);
-  const bool data_lost = give_up(peer, failure_of(peer, ending), received, dropped);
+  peer.set_closed(info.cause == CloseCause::kClosed || info.cause == CloseCause::kExited);
+  const bool data_lost = give_up(peer, failure_of(peer, info), received, dropped);
   if (ordered) session.forget();
-  if (!peer.closed() && (ending.cause != CloseCause::kRefused || data_lost)) remember(peer);
-  lose(peer, ending, cause, data_lost, anything_failed);
+  if (!peer.closed() && (info.cause != CloseCause::kRefused || data_lost)) remember(peer);
+  lose(peer, info, cause, data_lost, anything_failed);
 }
 
 // False if memory has run out.
 bool Connector::try_to_resume(Peer& peer) {
   try {
     peer.begin_reconnect(timers_).resuming =
-        !peer.exchanges().empty() || peer.session().unacknowledged().work;
+        !peer.transfers().empty() || peer.session().unacknowledged().work;
   } catch (const std::exception&) {
     return false;
   }
@@ -130,23 +128,23 @@ bool Connector::try_to_resume(Peer& peer) {
   return true;
 }
 
-void Connector::on_dial_failed(Peer& peer, link::CloseInfo ending) {
+void Connector::on_dial_failed(Peer& peer, link::CloseInfo info) {
   Reconnect& reconnect = *peer.reconnect();
-  if (ending.cause == CloseCause::kTimedOut) {
+  if (info.cause == CloseCause::kTimedOut) {
     const ErrorText advice = dial_advice(peer);
-    if (!advice.empty()) ending.detail = ErrorText::format("{}. {}", ending.detail, advice);
+    if (!advice.empty()) info.detail = ErrorText::format("{}. {}", info.detail, advice);
   }
-  const Failure failure = failure_of(peer, ending);
-  const bool anything_failed = !peer.exchanges().empty();
+  const Failure failure = failure_of(peer, info);
+  const bool anything_failed = !peer.transfers().empty();
   peer.drop_channel();
   timers_.cancel(reconnect);
   bool data_lost = false;
-  const bool silent = ending.cause == CloseCause::kTimedOut;
+  const bool silent = info.cause == CloseCause::kTimedOut;
   if (std::exchange(reconnect.resuming, false)) {
     data_lost = give_up(peer, failure, std::nullopt, false);
-  } else if (peer.abort_exchanges(failure)) {
+  } else if (peer.abort_transfers(failure)) {
     data_lost = true;
-    reconnect.lost_at = silent ? std::max(reconnect.try_started, commons_.now() - kDialMargin)
+    reconnect.lost_at = silent ? std::max(reconnect.try_started, shared_.now() - kDialMargin)
                                : reconnect.try_started;
   }
   // An address that has only ever refused is most likely nobody's.
@@ -156,27 +154,27 @@ void Connector::on_dial_failed(Peer& peer, link::CloseInfo ending) {
   } else {
     set_idle_timer(reconnect);
   }
-  if (!reconnect.for_notice) lose(peer, ending, ending.cause, data_lost, anything_failed);
+  if (!reconnect.for_notice) lose(peer, info, info.cause, data_lost, anything_failed);
 }
 
-void Connector::hang_up(Peer& peer, const link::CloseInfo& ending) {
+void Connector::disconnect(Peer& peer, const link::CloseInfo& info) {
   if (peer.connected() && !peer.traits().commit_delivers) peer.session().take_back(*peer.channel());
   const bool ordered = peer.connected() && peer.traits().ordered;
   // The endpoint may close before a notice is due, so a clean close must not pass for a whole one.
-  const Loss loss = ending.cause == CloseCause::kClosed ? loss_by_closing(peer) : Loss::kNone;
+  const Loss loss = info.cause == CloseCause::kClosed ? loss_by_closing(peer) : Loss::kNone;
   if (peer.channel() != nullptr)
-    peer.channel()->close(ending.cause, final_state(peer.session(), loss));
+    peer.channel()->close(info.cause, final_state(peer.session(), loss));
   peer.drop_channel();
   if (peer.reconnect() != nullptr) peer.reconnect()->resuming = false;
-  const bool anything_failed = !peer.exchanges().empty();
+  const bool anything_failed = !peer.transfers().empty();
   // The self link drops its frames as it closes, and has no other side to report that.
   const bool dropped =
-      ending.cause == CloseCause::kViolation && peer.session().peer_incarnation() == incarnation_;
-  const bool data_lost = give_up(peer, failure_of(peer, ending), std::nullopt, dropped);
+      info.cause == CloseCause::kViolation && peer.session().peer_incarnation() == incarnation_;
+  const bool data_lost = give_up(peer, failure_of(peer, info), std::nullopt, dropped);
   if (ordered) peer.session().forget();
   if (peer.reconnect() != nullptr) set_idle_timer(*peer.reconnect());
-  if (data_lost || ending.cause == CloseCause::kViolation) remember(peer);
-  lose(peer, ending, ending.cause, data_lost, anything_failed);
+  if (data_lost || info.cause == CloseCause::kViolation) remember(peer);
+  lose(peer, info, info.cause, data_lost, anything_failed);
 }
 
 void Connector::close(Peer& peer, CloseCause cause) {
@@ -196,7 +194,7 @@ void Connector::close(Peer& peer, CloseCause cause) {
   }
   if (peer.channel() != nullptr) peer.channel()->close(cause, final_state(session, loss));
   peer.drop_channel();
-  peer.abort_exchanges({});
+  peer.abort_transfers({});
   peer.give_up_session();
   if (peer.reconnect() != nullptr) forget(*peer.reconnect());
   peer.end_reconnect();
@@ -209,22 +207,22 @@ bool Connector::give_up(Peer& peer, const Failure& failure, std::optional<uint32
   const Session::Unacknowledged frames = peer.session().unacknowledged(received);
   if (frames.completed_messages || dropped) losses_.report_completed_sends(failure);
   peer.give_up_session();
-  const bool data_lost = peer.abort_exchanges(failure) || frames.data || dropped;
+  const bool data_lost = peer.abort_transfers(failure) || frames.data || dropped;
   peer.session().owes_loss_notice |= data_lost || frames.loss_notice;
   return data_lost;
 }
 
-void Connector::lose(Peer& peer, const link::CloseInfo& ending, CloseCause cause, bool data_lost,
+void Connector::lose(Peer& peer, const link::CloseInfo& info, CloseCause cause, bool data_lost,
                      bool anything_failed) {
-  anything_failed |= on_loss_(peer, cause, failure_of(peer, ending));
+  anything_failed |= on_loss_(peer, cause, failure_of(peer, info));
   Reconnect* outage = peer.reconnect();
-  if (outage != nullptr && outage->loss_printed && !commons_.closing()) return;
-  const bool printed = losses_.print(peer, ending, data_lost, anything_failed);
+  if (outage != nullptr && outage->loss_printed && !shared_.closing()) return;
+  const bool printed = losses_.print(peer, info, data_lost, anything_failed);
   if (outage != nullptr) outage->loss_printed = printed;
 }
 
 void Connector::remember(Peer& peer) {
-  if (!resumes_ || commons_.closing()) return;
+  if (!resumes_ || shared_.closing()) return;
   try {
     Reconnect& reconnect = peer.begin_reconnect(timers_);
     forget(reconnect);
@@ -232,7 +230,7 @@ void Connector::remember(Peer& peer) {
     remembered_.push_back(reconnect);
     ++remembered_count_;
     peer.retain(true);
-    reconnect.forget_at = commons_.now() + kRememberFor;
+    reconnect.forget_at = shared_.now() + kRememberFor;
     set_idle_timer(reconnect);
   } catch (const std::exception& error) {
     log::warn("peer {} is kept only while it is in use: {}", peer.name(), error.what());
@@ -255,7 +253,7 @@ void Connector::set_idle_timer(Reconnect& reconnect) {
   if (reconnect.peer.has_loss_to_tell()) {
     reconnect.notice_wait =
         std::clamp(2 * reconnect.notice_wait, kFirstNoticeWait, kLongestNoticeWait);
-    due = std::min(due, commons_.now() + reconnect.notice_wait);
+    due = std::min(due, shared_.now() + reconnect.notice_wait);
   }
   timers_.fire_by(reconnect, due);
 }

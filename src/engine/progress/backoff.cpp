@@ -16,7 +16,7 @@ constexpr unsigned kPollsWhenCrowded = 4;
 // off. It takes two to count as crowded: one may be a kernel thread, or an interrupt.
 constexpr unsigned kCrowdingStep = 4;
 constexpr unsigned kMostCrowding = 16;
-constexpr Duration kLonelyYield = 2us;  // one that takes longer has let another thread run
+constexpr Duration kEmptyYield = 2us;   // one that takes longer has let another thread run
 constexpr Duration kSlowestSpin = 2us;  // for each poll; a slower caller computes between them
 
 // A neighbour that computes keeps the processor for its whole slice, so a yield to it is dear.
@@ -24,28 +24,28 @@ constexpr Duration kSlowestSpin = 2us;  // for each poll; a slower caller comput
 constexpr Duration kWholeSlice = 1ms;
 constexpr Duration kAnswerTime = 100us;
 
-struct Spinner {
+struct SpinState {
   unsigned empty_polls = 0;
   unsigned crowding = 0;
   bool idle = false;  // since `idle_since`
-  bool beside_hog = false;
+  bool beside_busy_thread = false;
   Time idle_since;
-  Time last_look;
+  Time last_check;
 };
 
-constinit thread_local Spinner spinner;
+constinit thread_local SpinState spin_state;
 
-[[gnu::noinline]] void yield_if_spinning(Spinner& self) {
+[[gnu::noinline]] void yield_if_spinning(SpinState& self) {
   const Time before = Clock::now();
-  const bool spinning = before - self.last_look < self.empty_polls * kSlowestSpin;
+  const bool spinning = before - self.last_check < self.empty_polls * kSlowestSpin;
   self.empty_polls = 0;
-  self.last_look = before;
+  self.last_check = before;
   if (!std::exchange(self.idle, true)) self.idle_since = before;
-  if (!spinning || (self.beside_hog && before - self.idle_since < kAnswerTime)) return;
+  if (!spinning || (self.beside_busy_thread && before - self.idle_since < kAnswerTime)) return;
   sched_yield();
-  self.last_look = Clock::now();
-  if (const Duration away = self.last_look - before; away > kLonelyYield) {
-    self.beside_hog = away > kWholeSlice;
+  self.last_check = Clock::now();
+  if (const Duration away = self.last_check - before; away > kEmptyYield) {
+    self.beside_busy_thread = away > kWholeSlice;
     self.crowding = std::min(self.crowding + kCrowdingStep, kMostCrowding);
   } else if (self.crowding != 0) {
     --self.crowding;
@@ -55,7 +55,7 @@ constinit thread_local Spinner spinner;
 }  // namespace
 
 void back_off(bool poll_found_work) {
-  Spinner& self = spinner;
+  SpinState& self = spin_state;
   if (poll_found_work) {
     self.empty_polls = 0;
     self.idle = false;

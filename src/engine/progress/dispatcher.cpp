@@ -15,7 +15,7 @@ void Dispatcher::on_frame(Peer& peer, ConstBytes frame) {
 }
 
 void Dispatcher::on_copied(Peer& peer, wire::Token token, bool done) {
-  if (Exchange* exchange = find_exchange(peer, token)) exchange->on_copied(done);
+  if (Transfer* transfer = find_transfer(peer, token)) transfer->on_copied(done);
 }
 
 void Dispatcher::apply_in_turn(Peer& peer, wire::FrameHeader header, ConstBytes frame) {
@@ -46,7 +46,7 @@ void Dispatcher::apply(Peer& peer, Opcode opcode, ConstBytes frame) {
     case Opcode::kBegin:
       return inbox_.on_begin(peer, frame);
     case Opcode::kRts:
-      return inbox_.on_offer(peer, frame);
+      return inbox_.on_rts(peer, frame);
     case Opcode::kWrite:
       return target_.on_write(peer, frame);
     case Opcode::kRead:
@@ -56,10 +56,10 @@ void Dispatcher::apply(Peer& peer, Opcode opcode, ConstBytes frame) {
     case Opcode::kMore:
     case Opcode::kData: {
       const auto head = wire::take<wire::DataFrame>(frame);
-      Exchange* exchange =
-          opcode == Opcode::kMore ? peer.inflow() : find_exchange(peer, head.token);
-      if (exchange != nullptr) return exchange->on_data(head.offset(), frame);
-      if (opcode == Opcode::kMore && !commons_.closing()) wire::violation("payload of nothing");
+      Transfer* transfer =
+          opcode == Opcode::kMore ? peer.inflow() : find_transfer(peer, head.token);
+      if (transfer != nullptr) return transfer->on_data(head.offset(), frame);
+      if (opcode == Opcode::kMore && !shared_.closing()) wire::violation("payload of nothing");
       return;
     }
     case Opcode::kNotice:
@@ -80,25 +80,25 @@ void Dispatcher::apply(Peer& peer, Opcode opcode, ConstBytes frame) {
 void Dispatcher::apply_control(Peer& peer, const wire::ControlFrame& frame) {
   const Opcode opcode = frame.header.opcode;
   if (opcode == Opcode::kThrottle) return peer.on_throttle(frame.value);
-  if (opcode == Opcode::kLeaving) return on_leaving(peer, frame.value != 0);
-  Exchange* exchange = find_exchange(peer, frame.token);
-  if (exchange == nullptr) return;
-  if (opcode == Opcode::kCts) return exchange->on_grant(frame);
-  if (opcode == Opcode::kPlaced) return exchange->on_placed(frame.value);
-  if (opcode == Opcode::kSource) return exchange->on_source(frame);
-  exchange->on_reply(static_cast<wire::ReplyStatus>(frame.value));
+  if (opcode == Opcode::kLeaving) return on_peer_closing(peer, frame.value != 0);
+  Transfer* transfer = find_transfer(peer, frame.token);
+  if (transfer == nullptr) return;
+  if (opcode == Opcode::kCts) return transfer->on_cts(frame);
+  if (opcode == Opcode::kPlaced) return transfer->on_placed(frame.value);
+  if (opcode == Opcode::kSource) return transfer->on_source(frame);
+  transfer->on_reply(static_cast<wire::ReplyStatus>(frame.value));
 }
 
-void Dispatcher::on_leaving(Peer& peer, bool payload_cut_short) {
+void Dispatcher::on_peer_closing(Peer& peer, bool payload_cut_short) {
   if (payload_cut_short && peer.inflow() != nullptr) peer.inflow()->abort(peer.closed_failure());
-  for (Exchange& exchange : peer.exchanges()) exchange.on_peer_leaving();
-  inbox_.unexpected().fetch_copied_offers(peer);
+  for (Transfer& transfer : peer.transfers()) transfer.on_peer_closing();
+  inbox_.unexpected().pull_copied_rts(peer);
 }
 
 // Null is no fault: data can still be on its way to a read that has failed, or to a closing side.
-Exchange* Dispatcher::find_exchange(const Peer& peer, wire::Token token) const {
-  Exchange* exchange = commons_.tokens().find(token);
-  return exchange != nullptr && &exchange->peer() == &peer ? exchange : nullptr;
+Transfer* Dispatcher::find_transfer(const Peer& peer, wire::Token token) const {
+  Transfer* transfer = shared_.tokens().find(token);
+  return transfer != nullptr && &transfer->peer() == &peer ? transfer : nullptr;
 }
 
 }  // namespace weft::engine

@@ -13,9 +13,9 @@ class Dispatcher {
  public:
   using OnNotice = std::function<void(Peer&, ConstBytes)>;
 
-  Dispatcher(Commons& commons, Inbox& inbox, Target& target, LossReporter& losses,
+  Dispatcher(WorkerState& shared, Inbox& inbox, RmaTarget& target, LossReporter& losses,
              OnNotice on_notice)
-      : commons_(commons),
+      : shared_(shared),
         inbox_(inbox),
         target_(target),
         losses_(losses),
@@ -30,12 +30,12 @@ class Dispatcher {
   [[gnu::noinline]] void apply_in_turn(Peer& peer, wire::FrameHeader header, ConstBytes frame);
   void apply(Peer& peer, wire::Opcode opcode, ConstBytes frame);
   void apply_control(Peer& peer, const wire::ControlFrame& frame);
-  void on_leaving(Peer& peer, bool payload_cut_short);
-  Exchange* find_exchange(const Peer& peer, wire::Token token) const;
+  void on_peer_closing(Peer& peer, bool payload_cut_short);
+  Transfer* find_transfer(const Peer& peer, wire::Token token) const;
 
-  Commons& commons_;
+  WorkerState& shared_;
   Inbox& inbox_;
-  Target& target_;
+  RmaTarget& target_;
   LossReporter& losses_;
   OnNotice on_notice_;
 };

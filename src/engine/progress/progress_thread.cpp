@@ -71,7 +71,7 @@ void ProgressThread::run() {
     } catch (const std::exception& error) {
       log::warn("the helper thread will try again after: {}", error.what());
       watched_.clear();
-      deadline = Clock::now() + Watchdog::kLongPatience;
+      deadline = Clock::now() + Watchdog::kLongTimeout;
     }
     wait_readable(watched_, deadline);
   }
@@ -116,8 +116,8 @@ void ProgressThread::serve(Entry& entry, Time now) {
   if (pass != Client::Pass::kLockBusy) return;
   entry.taken_over = false;
   const bool same_call = now < entry.retry_at + entry.retry_wait;
-  entry.retry_wait = same_call ? std::min(2 * entry.retry_wait, Watchdog::kLongPatience)
-                               : Watchdog::kShortPatience / 2;
+  entry.retry_wait = same_call ? std::min(2 * entry.retry_wait, Watchdog::kLongTimeout)
+                               : Watchdog::kShortTimeout / 2;
   entry.retry_at = now + entry.retry_wait;
 }
 

@@ -13,14 +13,14 @@ namespace weft::engine {
 
 class Watchdog {
  public:
-  static constexpr Duration kLongPatience = 4ms;
-  static constexpr Duration kShortPatience = 800us;
+  static constexpr Duration kLongTimeout = 4ms;
+  static constexpr Duration kShortTimeout = 800us;
 
   // Readable from the end of its patience until it is next fed.
-  int fd() const { return alarm_.fd(); }
+  int fd() const { return timer_.fd(); }
 
   void feed(Time now) {
-    if (deadline_ - now < (hurried_ ? kShortPatience : kLongPatience) / 2) restart(now);
+    if (deadline_ - now < (hurried_ ? kShortTimeout : kLongTimeout) / 2) restart(now);
   }
 
   // Frames are held, and must leave soon even if no poll comes.
@@ -34,11 +34,11 @@ class Watchdog {
  private:
   [[gnu::noinline]] void restart(Time now) {
     hurried_ = std::exchange(hurry_asked_, false) || always_hurried_;
-    deadline_ = now + (hurried_ ? kShortPatience : kLongPatience);
-    alarm_.expire_at(deadline_);
+    deadline_ = now + (hurried_ ? kShortTimeout : kLongTimeout);
+    timer_.expire_at(deadline_);
   }
 
-  TimerFd alarm_;
+  TimerFd timer_;
   Time deadline_{};
   bool always_hurried_ = false;
   bool hurried_ = false;      // the deadline is a short one

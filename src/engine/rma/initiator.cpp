@@ -6,7 +6,7 @@ namespace weft::engine {
 namespace {
 
 // An offered write costs a round trip in which nothing else goes to that peer.
-constexpr size_t kLeastOfferedWrite = 128 * kKiB;
+constexpr size_t kMinRendezvousWrite = 128 * kKiB;
 
 std::string_view explain(wire::ReplyStatus status) {
   switch (status) {
@@ -28,17 +28,17 @@ std::string_view explain(wire::ReplyStatus status) {
   wire::violation("a reply with an unknown status");
 }
 
-class Access final : public Operation {
+class RmaOperation final : public Operation {
  public:
-  Access(Peer& peer, const AccessRequest& request)
+  RmaOperation(Peer& peer, const RmaRequest& request)
       : Operation(peer, request),
         frame_(head_of(request, {request.opcode}, 0)),
         result_(request.result),
-        intake_(result_.size()) {
+        arrived_(result_.size()) {
     std::copy(request.ranges.begin(), request.ranges.end(), ranges_.begin());
   }
 
-  void queue(const AccessRequest& request) {
+  void queue(const RmaRequest& request) {
     try {
       if (request.opcode == wire::Opcode::kAtomic) {
         request.gather_payload(copy_.resize(request.payload_size()));
@@ -54,7 +54,7 @@ class Access final : public Operation {
   }
 
   // For a request that is out already, with the next token.
-  void await_answer(size_t payload_size) {
+  void await_reply(size_t payload_size) {
     token();
     peer().attach(*this);
     set_running();
@@ -64,13 +64,13 @@ class Access final : public Operation {
   }
 
   bool transmit() override {
-    if (transmitted_) return fetch_.transmit(intake_);
+    if (transmitted_) return sink_.transmit(arrived_);
     if (!begun() && !write_head()) return false;
-    if (!offered())
+    if (!is_rendezvous())
       return peer().write_payload(*this, 0, payload_.segments(), sent_, payload_.size(),
                                   wire::kWantsReply);
     // An offered write stays at the head of the queue until it ends, so that nothing overtakes it.
-    if (outflow_.granted()) outflow_.transmit(payload_.segments());
+    if (source_.has_cts()) source_.transmit(payload_.segments());
     return false;
   }
 
@@ -78,39 +78,39 @@ class Access final : public Operation {
     if (std::exchange(transmitted_, true)) finish_if_complete();
   }
 
-  void on_grant(const wire::ControlFrame& grant) override {
-    if (!offered()) Exchange::on_grant(grant);
-    outflow_.on_grant(grant, payload_.size());
-    peer().pump_at_next_poll();
+  void on_cts(const wire::ControlFrame& cts) override {
+    if (!is_rendezvous()) Transfer::on_cts(cts);
+    source_.on_cts(cts, payload_.size());
+    peer().transmit_later();
   }
 
   void on_source(const wire::ControlFrame& source) override {
     if (!awaits_result() || source_token_ != 0 || source.reply_token == 0)
-      Exchange::on_source(source);
+      Transfer::on_source(source);
     source_token_ = source.reply_token;
-    fetch_.start(source_token_, source.window, result_.segments(), 0, result_.size());
+    sink_.start(source_token_, source.window, result_.segments(), 0, result_.size());
   }
 
   void on_data(uint64_t offset, ConstBytes bytes) override {
-    if (!awaits_result()) Exchange::on_data(offset, bytes);
-    intake_.add(offset, bytes.size());
+    if (!awaits_result()) Transfer::on_data(offset, bytes);
+    arrived_.add(offset, bytes.size());
     staging.scatter(result_.segments(), offset, bytes);
     finish_if_complete();
   }
 
   void on_placed(uint64_t size) override {
-    if (source_token_ == 0) Exchange::on_placed(size);
-    intake_.add(0, size);
+    if (source_token_ == 0) Transfer::on_placed(size);
+    arrived_.add(0, size);
     finish_if_complete();
   }
 
   void on_copied(bool done) override {
-    if (!offered()) return fetch_.on_copied(done, intake_);
-    if (outflow_.on_copied(done)) peer().pump_at_next_poll();
+    if (!is_rendezvous()) return sink_.on_copied(done, arrived_);
+    if (source_.on_copied(done)) peer().transmit_later();
   }
 
   void on_reply(wire::ReplyStatus status) override {
-    if (!transmitted_ && !offered()) wire::violation("a reply before the whole request");
+    if (!transmitted_ && !is_rendezvous()) wire::violation("a reply before the whole request");
     if (status == wire::ReplyStatus::kDone) {
       if (result_.size() != 0) wire::violation("a reply in place of data");
       return succeed();
@@ -141,11 +141,11 @@ class Access final : public Operation {
   }
 
  private:
-  bool offered() const { return (frame_.header.flags & wire::kRendezvous) != 0; }
+  bool is_rendezvous() const { return (frame_.header.flags & wire::kRendezvous) != 0; }
   bool awaits_result() const { return transmitted_ && result_.size() != 0; }
 
   void finish_if_complete() {
-    if (!intake_.complete()) return;
+    if (!arrived_.complete()) return;
     staging.land();
     if (source_token_ != 0) peer().send_reply(source_token_);
     if (frame_.header.opcode == wire::Opcode::kRead) peer().traffic().received.add(result_.size());
@@ -154,19 +154,19 @@ class Access final : public Operation {
 
   bool write_head() {
     frame_.token = token();
-    const wire::RemoteBuffer window =
-        payload_.size() < kLeastOfferedWrite
+    const wire::RemoteBuffer remote =
+        payload_.size() < kMinRendezvousWrite
             ? wire::RemoteBuffer{}
-            : outflow_.expose_buffer(payload_.segments(), payload_.size());
+            : source_.expose_buffer(payload_.segments(), payload_.size());
     const size_t head = sizeof frame_ + frame_.range_count * sizeof(wire::RemoteRange) +
-                        (window ? sizeof window : 0);
-    const Bytes room = begin(head, window ? 0 : payload_.size());
+                        (remote ? sizeof remote : 0);
+    const Bytes room = begin(head, remote ? 0 : payload_.size());
     if (room.empty()) return false;
     frame_.header = peer().next_header(frame_.header.opcode,
-                                       frame_flags(flags_) | (window ? wire::kRendezvous : 0));
+                                       frame_flags(flags_) | (remote ? wire::kRendezvous : 0));
     std::byte* next = store(room.data(), frame_);
     for (size_t i = 0; i < frame_.range_count; ++i) next = store(next, ranges_[i]);
-    if (window) store(next, window);
+    if (remote) store(next, remote);
     commit_with_payload(room, head);
     return true;
   }
@@ -174,26 +174,26 @@ class Access final : public Operation {
   wire::AccessFrame frame_;
   std::array<wire::RemoteRange, kMaxRemoteSegments> ranges_;
   Buffer result_;
-  Intake intake_;
-  Outflow outflow_{*this};
-  Fetch fetch_{*this};
+  ByteCounter arrived_;
+  RendezvousSource source_{*this};
+  RendezvousSink sink_{*this};
   wire::Token source_token_ = 0;
   bool transmitted_ = false;  // the request
 };
 
 }  // namespace
 
-wire::Token prepare_short_access(Commons& commons) {
-  commons.recycler().make_room<Access>();
-  return commons.tokens().next();
+wire::Token prepare_short_rma(WorkerState& shared) {
+  shared.recycler().make_room<RmaOperation>();
+  return shared.tokens().next();
 }
 
-void await_answer(Peer& peer, const AccessRequest& request) {
-  Exchange::make<Access>(peer, request).await_answer(request.payload_size());
+void await_reply(Peer& peer, const RmaRequest& request) {
+  Transfer::make<RmaOperation>(peer, request).await_reply(request.payload_size());
 }
 
-void queue_access(Peer& peer, const AccessRequest& request) {
-  Exchange::make<Access>(peer, request).queue(request);
+void queue_rma(Peer& peer, const RmaRequest& request) {
+  Transfer::make<RmaOperation>(peer, request).queue(request);
 }
 
 }  // namespace weft::engine

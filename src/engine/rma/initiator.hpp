@@ -6,7 +6,7 @@
 
 namespace weft::engine {
 
-struct AccessRequest : Request {
+struct RmaRequest : OpRequest {
   wire::Opcode opcode;  // kWrite, kRead or kAtomic
   std::span<const wire::RemoteRange> ranges;
   memory::Segments result;   // of a read or a fetch; `buffer` is what is sent
@@ -25,7 +25,7 @@ struct AccessRequest : Request {
 };
 
 // What a request begins with. Its ranges follow.
-inline wire::AccessFrame head_of(const AccessRequest& request, wire::FrameHeader header,
+inline wire::AccessFrame head_of(const RmaRequest& request, wire::FrameHeader header,
                                  wire::Token token) {
   return {header,
           request.data,
@@ -36,18 +36,18 @@ inline wire::AccessFrame head_of(const AccessRequest& request, wire::FrameHeader
           request.operation};
 }
 
-// For try_short_access. After the first, which returns the token, the second cannot fail.
-wire::Token prepare_short_access(Commons& commons);
-void await_answer(Peer& peer, const AccessRequest& request);
+// For try_short_rma. After the first, which returns the token, the second cannot fail.
+wire::Token prepare_short_rma(WorkerState& shared);
+void await_reply(Peer& peer, const RmaRequest& request);
 
 // False, with nothing done, if the access must be queued. The frame goes first, and the record of
 // it is made while it travels.
-inline bool try_short_access(Peer& peer, const AccessRequest& request) {
+inline bool try_short_rma(Peer& peer, const RmaRequest& request) {
   if (!peer.clear_to_send() || !Operation::has_room(peer) || (request.flags & FI_FENCE) != 0 ||
       memory::on_device(request.buffer) || memory::on_device(request.compare)) {
     return false;
   }
-  const wire::Token token = prepare_short_access(peer.commons());
+  const wire::Token token = prepare_short_rma(peer.shared());
   const size_t payload_size = request.payload_size();
   const Bytes room =
       peer.reserve_whole(sizeof(wire::AccessFrame) + request.ranges.size_bytes() + payload_size);
@@ -59,10 +59,10 @@ inline bool try_short_access(Peer& peer, const AccessRequest& request) {
   request.gather_payload({next, payload_size});
   peer.commit(room.size());
   peer.push_or_defer();
-  await_answer(peer, request);
+  await_reply(peer, request);
   return true;
 }
 
-void queue_access(Peer& peer, const AccessRequest& request);
+void queue_rma(Peer& peer, const RmaRequest& request);
 
 }  // namespace weft::engine

@@ -13,13 +13,13 @@
 namespace weft::engine {
 
 // Memory that peers may reach by its key. Only the counter changes once it is in a table.
-struct Region {
+struct RmaRegion {
   uint64_t key = 0;
   uint64_t rights = 0;  // FI_REMOTE_READ and FI_REMOTE_WRITE
   uint64_t base = 0;    // the address by which peers know its first byte
   memory::SegmentList<kMaxSegments> memory;
-  bool boundless = false;  // it spans the address space, and so any device's memory too
-  std::atomic<Counter*> write_counter = nullptr;
+  bool whole_space = false;  // it spans the address space, and so any device's memory too
+  std::atomic<CounterValues*> write_counter = nullptr;
 };
 
 // A domain's regions. Thread-safe. Workers come here once for each key, and remember the answer,
@@ -27,24 +27,24 @@ struct Region {
 class RegionTable {
  public:
   // False if the key is taken.
-  bool add(const Region& region) {
+  bool add(const RmaRegion& region) {
     const std::lock_guard lock(mutex_);
     return regions_.try_emplace(region.key, &region).second;
   }
 
-  void remove(const Region& region) {
+  void remove(const RmaRegion& region) {
     const std::lock_guard lock(mutex_);
     regions_.erase(region.key);
   }
 
-  const Region* find(uint64_t key) const {
+  const RmaRegion* find(uint64_t key) const {
     const std::lock_guard lock(mutex_);
     const auto found = regions_.find(key);
     return found == regions_.end() ? nullptr : found->second;
   }
 
   // Keys are often pointers, whose low bits are all alike.
-  using Map = tsl::robin_map<uint64_t, const Region*, IntegerHash>;
+  using Map = tsl::robin_map<uint64_t, const RmaRegion*, IntegerHash>;
 
  private:
   mutable std::mutex mutex_;

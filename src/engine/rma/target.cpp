@@ -13,119 +13,121 @@
 namespace weft::engine {
 namespace {
 
-class LongWrite final : public LongAccess {
+class LongWrite final : public LongRma {
  public:
-  LongWrite(Peer& peer, Target& target, const wire::AccessFrame& frame, const Clearance& clearance)
-      : LongAccess(peer, target, frame, clearance), intake_(clearance.size) {}
+  LongWrite(Peer& peer, RmaTarget& target, const wire::AccessFrame& frame,
+            const CheckedRange& checked)
+      : LongRma(peer, target, frame, checked), arrived_(checked.size) {}
 
   void fetch(const wire::RemoteBuffer& source) {
-    fetch_.start(frame_.token, source, clearance_.memory.segments(), 0, clearance_.size, true);
+    sink_.start(frame_.token, source, checked_.memory.segments(), 0, checked_.size, true);
   }
 
   bool transmit() override {
-    if (!clearance_.holds()) fetch_.stop_copying();
-    return fetch_.transmit(intake_);
+    if (!checked_.allowed()) sink_.stop_copying();
+    return sink_.transmit(arrived_);
   }
 
   void on_transmitted() override { finish_if_complete(); }
-  void on_copied(bool done) override { fetch_.on_copied(done, intake_); }
+  void on_copied(bool done) override { sink_.on_copied(done, arrived_); }
 
   void on_data(uint64_t offset, ConstBytes bytes) override {
-    intake_.add(offset, bytes.size());
-    fetch_.on_frames();
-    if (clearance_.holds()) staging.scatter(clearance_.memory.segments(), offset, bytes);
+    arrived_.add(offset, bytes.size());
+    sink_.on_frames();
+    if (checked_.allowed()) staging.scatter(checked_.memory.segments(), offset, bytes);
     finish_if_complete();
   }
 
   void on_placed(uint64_t size) override {
-    intake_.add(0, size);
+    arrived_.add(0, size);
     finish_if_complete();
   }
 
  private:
   void finish_if_complete() {
-    if (!intake_.complete()) return;
+    if (!arrived_.complete()) return;
     staging.land();
-    target_.finish_write(peer(), frame_, clearance_);
+    target_.finish_write(peer(), frame_, checked_);
     destroy();
   }
 
-  Intake intake_;
-  Fetch fetch_{*this};
+  ByteCounter arrived_;
+  RendezvousSink sink_{*this};
 };
 
-class LongAtomic final : public LongAccess {
+class LongAtomic final : public LongRma {
  public:
-  LongAtomic(Peer& peer, Target& target, const wire::AccessFrame& frame, const Clearance& clearance,
-             size_t operand_size)
-      : LongAccess(peer, target, frame, clearance), intake_(operand_size) {
+  LongAtomic(Peer& peer, RmaTarget& target, const wire::AccessFrame& frame,
+             const CheckedRange& checked, size_t operand_size)
+      : LongRma(peer, target, frame, checked), arrived_(operand_size) {
     operands_.resize(operand_size);
   }
 
   void on_data(uint64_t offset, ConstBytes bytes) override {
-    intake_.add(offset, bytes.size());
+    arrived_.add(offset, bytes.size());
     memory::scatter(operands_.segments(), offset, bytes);
-    if (!intake_.complete()) return;
-    target_.finish_atomic(peer(), frame_, clearance_, operands_.bytes());
+    if (!arrived_.complete()) return;
+    target_.finish_atomic(peer(), frame_, checked_, operands_.bytes());
     destroy();
   }
 
  private:
-  Intake intake_;
+  ByteCounter arrived_;
   memory::Scratch operands_;
 };
 
 // Sends from the region itself, as the link has room.
-class LongRead final : public LongAccess {
+class LongRead final : public LongRma {
  public:
-  LongRead(Peer& peer, Target& target, const wire::AccessFrame& frame, const Clearance& clearance)
-      : LongAccess(peer, target, frame, clearance) {}
+  LongRead(Peer& peer, RmaTarget& target, const wire::AccessFrame& frame,
+           const CheckedRange& checked)
+      : LongRma(peer, target, frame, checked) {}
 
   void start() {
-    if (const wire::RemoteBuffer window =
-            outflow_.expose_buffer(clearance_.memory.segments(), clearance_.size)) {
-      return peer().send_control({{wire::Opcode::kSource}, frame_.token, token(), 0, window});
+    if (const wire::RemoteBuffer remote =
+            source_.expose_buffer(checked_.memory.segments(), checked_.size)) {
+      return peer().send_control({{wire::Opcode::kSource}, frame_.token, token(), 0, remote});
     }
     // Without a window, the request is its own grant.
-    on_grant({.reply_token = frame_.token, .value = clearance_.size});
+    on_cts({.reply_token = frame_.token, .value = checked_.size});
   }
 
-  void on_grant(const wire::ControlFrame& grant) override {
-    outflow_.on_grant(grant, clearance_.size);
+  void on_cts(const wire::ControlFrame& cts) override {
+    source_.on_cts(cts, checked_.size);
     peer().send_bulk(*this);
   }
 
   bool transmit() override {
-    return !clearance_.holds() || outflow_.transmit(clearance_.memory.segments());
+    return !checked_.allowed() || source_.transmit(checked_.memory.segments());
   }
 
   void on_transmitted() override {
-    if (!clearance_.holds()) {
-      peer().send_reply(frame_.token, clearance_.status);
+    if (!checked_.allowed()) {
+      peer().send_reply(frame_.token, checked_.status);
       return destroy();
     }
-    if (!outflow_.own_window()) on_reply(wire::ReplyStatus::kDone);
+    if (!source_.exposed()) on_reply(wire::ReplyStatus::kDone);
   }
 
   void on_copied(bool done) override {
-    if (outflow_.on_copied(done)) peer().send_bulk(*this);
+    if (source_.on_copied(done)) peer().send_bulk(*this);
   }
 
   void on_reply(wire::ReplyStatus /*status*/) override {
-    commons().router().count(FI_REMOTE_READ);
-    peer().traffic().sent.add(clearance_.size);
+    shared().router().count(FI_REMOTE_READ);
+    peer().traffic().sent.add(checked_.size);
     destroy();
   }
 
  private:
-  Outflow outflow_{*this};
+  RendezvousSource source_{*this};
 };
 
 // The result of a short read or a fetch, as it was when its turn came.
-class BufferedReply final : public Exchange {
+class BufferedReply final : public Transfer {
  public:
   BufferedReply(Peer& peer, wire::Token initiator_token, size_t size)
-      : Exchange(peer), initiator_token_(initiator_token) {
+      : Transfer(peer), initiator_token_(initiator_token) {
     bytes_.resize(size);
     peer.attach(*this);
   }
@@ -149,9 +151,9 @@ class BufferedReply final : public Exchange {
 template <class Fill>
 void answer(Peer& peer, wire::Token token, size_t size, Fill fill) {
   const Bytes room =
-      peer.clear_to_answer() ? peer.reserve_whole(sizeof(wire::DataFrame) + size) : Bytes{};
+      peer.clear_to_reply() ? peer.reserve_whole(sizeof(wire::DataFrame) + size) : Bytes{};
   if (room.empty()) [[unlikely]] {
-    auto& reply = Exchange::make<BufferedReply>(peer, token, size);
+    auto& reply = Transfer::make<BufferedReply>(peer, token, size);
     fill(reply.bytes());
     return peer.send_bulk(reply);
   }
@@ -198,42 +200,42 @@ size_t operands_per_element(const wire::AccessFrame& frame) {
 
 }  // namespace
 
-LongAccess::LongAccess(Peer& peer, Target& target, const wire::AccessFrame& frame,
-                       const Clearance& clearance)
-    : Exchange(peer), target_(target), frame_(frame), clearance_(clearance) {
+LongRma::LongRma(Peer& peer, RmaTarget& target, const wire::AccessFrame& frame,
+                 const CheckedRange& checked)
+    : Transfer(peer), target_(target), frame_(frame), checked_(checked) {
   peer.attach(*this);
   target.in_progress_.push_back(*this);
 }
 
-const Region* Target::find_region(uint64_t key) {
+const RmaRegion* RmaTarget::find_region(uint64_t key) {
   if (const auto known = known_regions_.find(key); known != known_regions_.end()) {
     return known->second;
   }
-  const Region* region = regions_.find(key);
+  const RmaRegion* region = regions_.find(key);
   if (region != nullptr) known_regions_.try_emplace(key, region);
   return region;
 }
 
-Clearance Target::check(const wire::AccessFrame& head, ConstBytes& frame, uint64_t rights) {
-  Clearance clearance;
-  if (commons_.closing()) clearance.status = wire::ReplyStatus::kClosing;
+CheckedRange RmaTarget::check(const wire::AccessFrame& head, ConstBytes& frame, uint64_t rights) {
+  CheckedRange checked;
+  if (shared_.closing()) checked.status = wire::ReplyStatus::kClosing;
   if (early_data_ && (head.header.flags & wire::kHasData) != 0) {
-    const size_t limit = std::max(commons_.settings().unexpected_limit, kLeastStopLimit);
+    const size_t limit = std::max(shared_.settings().unexpected_limit, kLeastStopLimit);
     if (early_data_->size() >= limit / 2 / sizeof(RemoteData))
-      clearance.status = wire::ReplyStatus::kNotEnabled;
+      checked.status = wire::ReplyStatus::kNotEnabled;
   }
   for (size_t i = 0; i < head.range_count; ++i) {
     const auto range = wire::take<wire::RemoteRange>(frame);
     if (range.size > kMaxMessage) wire::violation("an access that is too long");
-    clearance.size += range.size;
-    if (clearance.holds()) clearance.status = add_range(clearance, range, rights);
+    checked.size += range.size;
+    if (checked.allowed()) checked.status = add_range(checked, range, rights);
   }
-  return clearance;
+  return checked;
 }
 
-wire::ReplyStatus Target::add_range(Clearance& clearance, const wire::RemoteRange& range,
-                                    uint64_t rights) {
-  const Region* region = find_region(range.key);
+wire::ReplyStatus RmaTarget::add_range(CheckedRange& checked, const wire::RemoteRange& range,
+                                       uint64_t rights) {
+  const RmaRegion* region = find_region(range.key);
   if (region == nullptr) return wire::ReplyStatus::kUnknownKey;
   if ((region->rights & rights) != rights) return wire::ReplyStatus::kNoRight;
   uint64_t offset = range.address - region->base;
@@ -241,9 +243,9 @@ wire::ReplyStatus Target::add_range(Clearance& clearance, const wire::RemoteRang
       offset > region->memory.size() - range.size) {
     return wire::ReplyStatus::kOutOfRange;
   }
-  const auto known_end = clearance.regions.begin() + static_cast<ptrdiff_t>(clearance.region_count);
-  if (std::find(clearance.regions.begin(), known_end, region) == known_end) {
-    clearance.regions[clearance.region_count++] = region;
+  const auto known_end = checked.regions.begin() + static_cast<ptrdiff_t>(checked.region_count);
+  if (std::find(checked.regions.begin(), known_end, region) == known_end) {
+    checked.regions[checked.region_count++] = region;
   }
   size_t left = range.size;
   for (const iovec& segment : region->memory.segments()) {
@@ -252,100 +254,101 @@ wire::ReplyStatus Target::add_range(Clearance& clearance, const wire::RemoteRang
     // Added as numbers: a region may be the whole address space, from null on.
     const uintptr_t start = reinterpret_cast<uintptr_t>(segment.iov_base) + skipped;
     iovec piece{reinterpret_cast<void*>(start), size};
-    if (region->boundless && !mark_if_on_device(piece)) return wire::ReplyStatus::kOutOfRange;
-    if (size != 0) clearance.memory.add(piece);
+    if (region->whole_space && !mark_if_on_device(piece)) return wire::ReplyStatus::kOutOfRange;
+    if (size != 0) checked.memory.add(piece);
     offset -= skipped;
     left -= size;
   }
   return wire::ReplyStatus::kDone;
 }
 
-void Target::revoke(const Region& region) {
+void RmaTarget::revoke(const RmaRegion& region) {
   known_regions_.erase(region.key);
-  for (LongAccess& access : in_progress_) {
-    Clearance& clearance = access.clearance_;
-    const auto known_end =
-        clearance.regions.begin() + static_cast<ptrdiff_t>(clearance.region_count);
-    if (std::find(clearance.regions.begin(), known_end, &region) != known_end) {
-      clearance.status = wire::ReplyStatus::kRevoked;
+  for (LongRma& access : in_progress_) {
+    CheckedRange& checked = access.checked_;
+    const auto known_end = checked.regions.begin() + static_cast<ptrdiff_t>(checked.region_count);
+    if (std::find(checked.regions.begin(), known_end, &region) != known_end) {
+      checked.status = wire::ReplyStatus::kRevoked;
       access.staging.abandon();
       if (access.peer().connected()) access.peer().channel()->revoke_buffers();
     }
   }
 }
 
-void Target::on_write(Peer& peer, ConstBytes frame) {
+void RmaTarget::on_write(Peer& peer, ConstBytes frame) {
   const wire::AccessFrame head = take_head(frame);
-  const Clearance clearance = check(head, frame, FI_REMOTE_WRITE);
+  const CheckedRange checked = check(head, frame, FI_REMOTE_WRITE);
   if ((head.header.flags & wire::kRendezvous) != 0) {
-    const auto window = wire::take<wire::RemoteBuffer>(frame);
-    if (!clearance.holds() || clearance.size == 0) return finish_write(peer, head, clearance);
-    return Exchange::make<LongWrite>(peer, *this, head, clearance).fetch(window);
+    const auto remote = wire::take<wire::RemoteBuffer>(frame);
+    if (!checked.allowed() || checked.size == 0) return finish_write(peer, head, checked);
+    return Transfer::make<LongWrite>(peer, *this, head, checked).fetch(remote);
   }
-  if (frame.size() != clearance.size) {
-    return peer.begin_inflow(Exchange::make<LongWrite>(peer, *this, head, clearance), frame);
+  if (frame.size() != checked.size) {
+    return peer.begin_inflow(Transfer::make<LongWrite>(peer, *this, head, checked), frame);
   }
-  if (clearance.holds()) memory::scatter(clearance.memory.segments(), 0, frame);
-  finish_write(peer, head, clearance);
+  if (checked.allowed()) memory::scatter(checked.memory.segments(), 0, frame);
+  finish_write(peer, head, checked);
 }
 
-void Target::finish_write(Peer& peer, const wire::AccessFrame& frame, const Clearance& clearance) {
-  if (clearance.holds()) {
+void RmaTarget::finish_write(Peer& peer, const wire::AccessFrame& frame,
+                             const CheckedRange& checked) {
+  if (checked.allowed()) {
     publish_stores();
-    peer.traffic().received.add(clearance.size);
-    report_write(peer, frame, clearance, FI_RMA);
-    commons_.router().count(FI_REMOTE_WRITE);
+    peer.traffic().received.add(checked.size);
+    report_write(peer, frame, checked, FI_RMA);
+    shared_.router().count(FI_REMOTE_WRITE);
   }
-  peer.send_reply(frame.token, clearance.status);
+  peer.send_reply(frame.token, checked.status);
 }
 
-void Target::report_write(Peer& peer, const wire::AccessFrame& frame, const Clearance& clearance,
-                          uint64_t kind) {
+void RmaTarget::report_write(Peer& peer, const wire::AccessFrame& frame,
+                             const CheckedRange& checked, uint64_t kind) {
   if ((frame.header.flags & wire::kHasData) != 0) {
-    RemoteData data{kind, clearance.size, frame.data, PeerRef(&peer.origin())};
+    RemoteData data{kind, checked.size, frame.data, PeerRef(&peer.origin())};
     if (early_data_) {
       early_data_->push_back(std::move(data));
     } else {
       report(data);
     }
   }
-  for (size_t i = 0; i < clearance.region_count; ++i) {
-    if (Counter* counter = clearance.regions[i]->write_counter) counter->add(counter->successes, 1);
+  for (size_t i = 0; i < checked.region_count; ++i) {
+    if (CounterValues* counter = checked.regions[i]->write_counter)
+      counter->add(counter->successes, 1);
   }
 }
 
-void Target::report(const RemoteData& data) {
-  commons_.router().add_entry({.flags = data.kind | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
-                               .size = data.size,
-                               .data = data.data,
-                               .source = directory_.index_of(*data.source)});
+void RmaTarget::report(const RemoteData& data) {
+  shared_.router().add_entry({.flags = data.kind | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
+                              .size = data.size,
+                              .data = data.data,
+                              .source = peers_.index_of(*data.source)});
 }
 
-void Target::release_remote_data() {
+void RmaTarget::release_remote_data() {
   for (; early_data_ && !early_data_->empty(); early_data_->pop_front())
     report(early_data_->front());
   early_data_.reset();
 }
 
-void Target::on_read(Peer& peer, ConstBytes frame) {
+void RmaTarget::on_read(Peer& peer, ConstBytes frame) {
   const wire::AccessFrame head = take_head(frame);
-  const Clearance clearance = check(head, frame, FI_REMOTE_READ);
-  if (!clearance.holds()) return peer.send_reply(head.token, clearance.status);
-  if (clearance.size > kMaxOrderedRead) {
-    return Exchange::make<LongRead>(peer, *this, head, clearance).start();
+  const CheckedRange checked = check(head, frame, FI_REMOTE_READ);
+  if (!checked.allowed()) return peer.send_reply(head.token, checked.status);
+  if (checked.size > kMaxOrderedRead) {
+    return Transfer::make<LongRead>(peer, *this, head, checked).start();
   }
-  peer.traffic().sent.add(clearance.size);
-  if (clearance.size == 0) {
-    commons_.router().count(FI_REMOTE_READ);
+  peer.traffic().sent.add(checked.size);
+  if (checked.size == 0) {
+    shared_.router().count(FI_REMOTE_READ);
     return peer.send_reply(head.token);
   }
-  answer(peer, head.token, clearance.size, [&](Bytes result) {
-    memory::gather(clearance.memory.segments(), 0, result);
-    commons_.router().count(FI_REMOTE_READ);  // only now may the program reuse its memory
+  answer(peer, head.token, checked.size, [&](Bytes result) {
+    memory::gather(checked.memory.segments(), 0, result);
+    shared_.router().count(FI_REMOTE_READ);  // only now may the program reuse its memory
   });
 }
 
-void Target::on_atomic(Peer& peer, ConstBytes frame) {
+void RmaTarget::on_atomic(Peer& peer, ConstBytes frame) {
   const wire::AccessFrame head = take_head(frame);
   if (head.form > static_cast<uint8_t>(memory::AtomicForm::kCompare) ||
       !memory::atomic_valid(static_cast<memory::AtomicForm>(head.form), head.datatype,
@@ -354,48 +357,48 @@ void Target::on_atomic(Peer& peer, ConstBytes frame) {
   }
   const uint64_t rights = (fetches(head) ? FI_REMOTE_READ : 0) |
                           (head.operation != FI_ATOMIC_READ ? FI_REMOTE_WRITE : 0);
-  Clearance clearance = check(head, frame, rights);
-  if (clearance.size > kMaxAtomicBytes) wire::violation("an atomic operation that is too long");
-  for (const iovec& piece : clearance.memory.segments()) {
+  CheckedRange checked = check(head, frame, rights);
+  if (checked.size > kMaxAtomicBytes) wire::violation("an atomic operation that is too long");
+  for (const iovec& piece : checked.memory.segments()) {
     // An element cannot be atomic across two of a region's segments.
     if (piece.iov_len % memory::atomic_size(head.datatype) != 0) {
-      clearance.status = wire::ReplyStatus::kOutOfRange;
+      checked.status = wire::ReplyStatus::kOutOfRange;
     }
   }
-  const size_t operand_size = clearance.size * operands_per_element(head);
-  if (frame.size() == operand_size) return finish_atomic(peer, head, clearance, frame);
-  peer.begin_inflow(Exchange::make<LongAtomic>(peer, *this, head, clearance, operand_size), frame);
+  const size_t operand_size = checked.size * operands_per_element(head);
+  if (frame.size() == operand_size) return finish_atomic(peer, head, checked, frame);
+  peer.begin_inflow(Transfer::make<LongAtomic>(peer, *this, head, checked, operand_size), frame);
 }
 
-void Target::finish_atomic(Peer& peer, const wire::AccessFrame& frame, const Clearance& clearance,
-                           ConstBytes operands) {
-  if (!clearance.holds()) return peer.send_reply(frame.token, clearance.status);
-  if (fetches(frame) && clearance.size != 0) {
-    return answer(peer, frame.token, clearance.size,
-                  [&](Bytes result) { apply_atomic(peer, frame, clearance, operands, result); });
+void RmaTarget::finish_atomic(Peer& peer, const wire::AccessFrame& frame,
+                              const CheckedRange& checked, ConstBytes operands) {
+  if (!checked.allowed()) return peer.send_reply(frame.token, checked.status);
+  if (fetches(frame) && checked.size != 0) {
+    return answer(peer, frame.token, checked.size,
+                  [&](Bytes result) { apply_atomic(peer, frame, checked, operands, result); });
   }
-  apply_atomic(peer, frame, clearance, operands, {});
+  apply_atomic(peer, frame, checked, operands, {});
   peer.send_reply(frame.token);
 }
 
-void Target::apply_atomic(Peer& peer, const wire::AccessFrame& frame, const Clearance& clearance,
-                          ConstBytes operands, Bytes result) {
+void RmaTarget::apply_atomic(Peer& peer, const wire::AccessFrame& frame,
+                             const CheckedRange& checked, ConstBytes operands, Bytes result) {
   const size_t per_element = operands_per_element(frame);
   size_t done = 0;
-  for (const iovec& piece : clearance.memory.segments()) {
+  for (const iovec& piece : checked.memory.segments()) {
     const auto apply = memory::device::is_marked(piece.iov_base) ? memory::device::apply_atomic
                                                                  : memory::apply_atomic;
     apply(frame.datatype, frame.operation, static_cast<std::byte*>(piece.iov_base),
           per_element >= 1 ? &operands[done] : nullptr,
-          per_element == 2 ? &operands[clearance.size + done] : nullptr,
+          per_element == 2 ? &operands[checked.size + done] : nullptr,
           result.empty() ? nullptr : &result[done],
           piece.iov_len / memory::atomic_size(frame.datatype));
     done += piece.iov_len;
   }
   publish_stores();
   peer.traffic().received.add(operands.size());
-  if (frame.operation != FI_ATOMIC_READ) report_write(peer, frame, clearance, FI_ATOMIC);
-  commons_.router().count(fetches(frame) ? FI_REMOTE_READ : FI_REMOTE_WRITE);
+  if (frame.operation != FI_ATOMIC_READ) report_write(peer, frame, checked, FI_ATOMIC);
+  shared_.router().count(fetches(frame) ? FI_REMOTE_READ : FI_REMOTE_WRITE);
 }
 
 }  // namespace weft::engine

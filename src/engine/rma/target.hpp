@@ -11,46 +11,46 @@
 namespace weft::engine {
 
 // The memory that an access names, or why it may not have it.
-struct Clearance {
+struct CheckedRange {
   wire::ReplyStatus status = wire::ReplyStatus::kDone;
   size_t size = 0;  // as asked for, even if refused
   size_t region_count = 0;
-  std::array<const Region*, kMaxRemoteSegments> regions;
+  std::array<const RmaRegion*, kMaxRemoteSegments> regions;
   memory::SegmentList<kMaxSegments * kMaxRemoteSegments> memory;
 
-  bool holds() const { return status == wire::ReplyStatus::kDone; }
+  bool allowed() const { return status == wire::ReplyStatus::kDone; }
 };
 
-class Target;
+class RmaTarget;
 
 // An access that takes more than one step, and so can outlive its region.
-class LongAccess : public Exchange, public ListNode<LongAccess> {
+class LongRma : public Transfer, public ListNode<LongRma> {
  public:
   void abort(const Failure& /*failure*/) final { destroy(); }
 
  protected:
-  LongAccess(Peer& peer, Target& target, const wire::AccessFrame& frame,
-             const Clearance& clearance);
+  LongRma(Peer& peer, RmaTarget& target, const wire::AccessFrame& frame,
+          const CheckedRange& checked);
 
-  Target& target_;
+  RmaTarget& target_;
   const wire::AccessFrame frame_;
-  Clearance clearance_;
+  CheckedRange checked_;
 
  private:
-  friend class Target;
+  friend class RmaTarget;
 };
 
-class Target {
+class RmaTarget {
  public:
-  Target(Commons& commons, Directory& directory, const RegionTable& regions)
-      : commons_(commons), directory_(directory), regions_(regions) {}
+  RmaTarget(WorkerState& shared, PeerTable& peers, const RegionTable& regions)
+      : shared_(shared), peers_(peers), regions_(regions) {}
 
   void on_write(Peer& peer, ConstBytes frame);
   void on_read(Peer& peer, ConstBytes frame);
   void on_atomic(Peer& peer, ConstBytes frame);
 
   // Afterwards nothing here touches the region's memory or refers to it.
-  void revoke(const Region& region);
+  void revoke(const RmaRegion& region);
 
   // While the receive context is not enabled, entries for CQ data wait here.
   void keep_remote_data() {
@@ -59,12 +59,12 @@ class Target {
   void release_remote_data();
 
   // The last steps, once the whole payload is here.
-  void finish_write(Peer& peer, const wire::AccessFrame& frame, const Clearance& clearance);
-  void finish_atomic(Peer& peer, const wire::AccessFrame& frame, const Clearance& clearance,
+  void finish_write(Peer& peer, const wire::AccessFrame& frame, const CheckedRange& checked);
+  void finish_atomic(Peer& peer, const wire::AccessFrame& frame, const CheckedRange& checked,
                      ConstBytes operands);
 
  private:
-  friend class LongAccess;
+  friend class LongRma;
 
   struct RemoteData {
     uint64_t kind;
@@ -74,20 +74,20 @@ class Target {
   };
 
   void report(const RemoteData& data);
-  Clearance check(const wire::AccessFrame& head, ConstBytes& frame, uint64_t rights);
-  wire::ReplyStatus add_range(Clearance& clearance, const wire::RemoteRange& range,
+  CheckedRange check(const wire::AccessFrame& head, ConstBytes& frame, uint64_t rights);
+  wire::ReplyStatus add_range(CheckedRange& checked, const wire::RemoteRange& range,
                               uint64_t rights);
-  const Region* find_region(uint64_t key);
-  void apply_atomic(Peer& peer, const wire::AccessFrame& frame, const Clearance& clearance,
+  const RmaRegion* find_region(uint64_t key);
+  void apply_atomic(Peer& peer, const wire::AccessFrame& frame, const CheckedRange& checked,
                     ConstBytes operands, Bytes result);
-  void report_write(Peer& peer, const wire::AccessFrame& frame, const Clearance& clearance,
+  void report_write(Peer& peer, const wire::AccessFrame& frame, const CheckedRange& checked,
                     uint64_t kind);
 
-  Commons& commons_;
-  Directory& directory_;
+  WorkerState& shared_;
+  PeerTable& peers_;
   const RegionTable& regions_;
   RegionTable::Map known_regions_;
-  List<LongAccess, LongAccess> in_progress_;
+  List<LongRma, LongRma> in_progress_;
   std::optional<RingQueue<RemoteData>> early_data_;
 };
 

@@ -20,7 +20,7 @@ void set_text(std::array<char, Size>& field, std::string_view text) {
   text.copy(field.data(), Size - 1);
 }
 
-link::ChannelStats figures_of(const Peer& peer) {
+link::ChannelStats stats_of(const Peer& peer) {
   return peer.connected() ? peer.channel()->stats() : link::ChannelStats{};
 }
 
@@ -33,22 +33,22 @@ PeerSnapshot::State shown_state(const Peer& peer) {
 }
 
 PeerSnapshot snapshot_of(const Peer& peer, Time now) {
-  const link::ChannelStats figures = figures_of(peer);
+  const link::ChannelStats stats = stats_of(peer);
   PeerSnapshot result{
       .rank = peer.rank() == wire::kNoRank ? PeerSnapshot::kUnknown : peer.rank(),
       .state = shown_state(peer),
       .sent = peer.traffic().sent,
       .received = peer.traffic().received,
-      .round_trip = figures.round_trip,
-      .retransmitted_bytes = peer.traffic().retransmitted_bytes + figures.retransmitted_bytes,
+      .round_trip = stats.round_trip,
+      .retransmitted_bytes = peer.traffic().retransmitted_bytes + stats.retransmitted_bytes,
       .queued_operations = peer.flow().waiting(),
       .running_operations = peer.flow().running()};
   set_text(result.address, peer.name().text());
   set_text(result.link, peer.traffic().link);
-  for (const Exchange& exchange : peer.exchanges()) {
-    result.oldest = exchange.pending();
+  for (const Transfer& transfer : peer.transfers()) {
+    result.oldest = transfer.pending();
     if (result.oldest.kind == PendingOperation::Kind::kNone) continue;
-    result.oldest.age = now - exchange.since();
+    result.oldest.age = now - transfer.since();
     break;
   }
   return result;
@@ -67,36 +67,36 @@ void keep_if_older(PendingOperation& oldest, const Receive& receive, Time now) {
 
 }  // namespace
 
-void Observer::start(const wire::Name& name) {
+void StatsServer::start(const wire::Name& name) {
   name_ = name;
   started_ = Clock::now();
   listen();
 }
 
-void Observer::listen() {
+void StatsServer::listen() {
   try {
-    Descriptor listener = SnapshotSource{geteuid(), getpid(), name_.text()}.listen();
-    if (!listener) throw_errno("listening");
-    poller_.add(listener.get(), this);
-    listener_ = std::move(listener);
+    Descriptor handler = SnapshotSource{geteuid(), getpid(), name_.text()}.listen();
+    if (!handler) throw_errno("listening");
+    poller_.add(handler.get(), this);
+    handler_ = std::move(handler);
   } catch (const Error& error) {
     log::info("weft top will not show {}: {}", name_.text(), error.what());
   }
 }
 
-void Observer::stop_listening() {
-  if (listener_) poller_.remove(listener_.get(), this);
-  listener_.reset();
+void StatsServer::stop_listening() {
+  if (handler_) poller_.remove(handler_.get(), this);
+  handler_.reset();
 }
 
-void Observer::finish() {
+void StatsServer::finish() {
   stop_listening();
-  if (commons_.settings().stats) print_summary();
+  if (shared_.settings().stats) print_summary();
 }
 
-void Observer::on_ready(uint32_t /*events*/) {
+void StatsServer::on_ready(uint32_t /*events*/) {
   const Descriptor caller = Descriptor::open(
-      [&] { return accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+      [&] { return accept4(handler_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
   try {
     if (!caller) {
       if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return;
@@ -113,15 +113,15 @@ void Observer::on_ready(uint32_t /*events*/) {
   }
 }
 
-Snapshot Observer::take_snapshot() {
+Snapshot StatsServer::take_snapshot() {
   static_assert(PeerSnapshot::kUnknown == FI_ADDR_NOTAVAIL);
   const Time now = Clock::now();
   Snapshot snapshot{.endpoint = {.taken = now, .cache = cache_stats()}};
   tsl::robin_map<const void*, size_t> places;
-  directory_.for_each([&](const Peer& peer) {
+  peers_.for_each([&](const Peer& peer) {
     places[&peer] = snapshot.peers.size();
     snapshot.peers.push_back(snapshot_of(peer, now));
-    snapshot.peers.back().index = directory_.look_up_index(peer);
+    snapshot.peers.back().index = peers_.look_up_index(peer);
   });
 
   const auto count_receive = [&](auto& owner, const Receive& receive) {
@@ -134,7 +134,7 @@ Snapshot Observer::take_snapshot() {
       if (!receive.source) {
         count_receive(snapshot.endpoint, receive);
         // An MPI keeps untagged receives posted for its own protocol: nobody waits for those.
-        if (!tagged && commons_.settings().launched) snapshot.endpoint.oldest = {};
+        if (!tagged && shared_.settings().launched) snapshot.endpoint.oldest = {};
       } else {
         count_receive(snapshot.peers[places.at(receive.source.get())], receive);
       }
@@ -146,7 +146,7 @@ Snapshot Observer::take_snapshot() {
   return snapshot;
 }
 
-CacheStats Observer::cache_stats() const {
+CacheStats StatsServer::cache_stats() const {
   CacheStats sum;
   for (const auto& link : links_) {
     const CacheStats use = link->cache_stats();
@@ -155,11 +155,11 @@ CacheStats Observer::cache_stats() const {
   return sum;
 }
 
-void Observer::print_summary() {
-  TrafficByLink totals = directory_.freed_traffic();
-  directory_.for_each([&](const Peer& peer) {
+void StatsServer::print_summary() {
+  TrafficByLink totals = peers_.freed_traffic();
+  peers_.for_each([&](const Peer& peer) {
     Traffic traffic = peer.traffic();
-    traffic.retransmitted_bytes += figures_of(peer).retransmitted_bytes;
+    traffic.retransmitted_bytes += stats_of(peer).retransmitted_bytes;
     totals.add(traffic);
   });
   const std::string head = fmt::format("weft: pid {} endpoint {}:", getpid(), name_.text());

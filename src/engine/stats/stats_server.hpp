@@ -11,11 +11,11 @@
 
 namespace weft::engine {
 
-class Observer final : private Watcher {
+class StatsServer final : private Watcher {
  public:
-  Observer(Commons& commons, Directory& directory, Inbox& inbox, const links::LinkList& links,
-           Poller& poller)
-      : commons_(commons), directory_(directory), inbox_(inbox), links_(links), poller_(poller) {}
+  StatsServer(WorkerState& shared, PeerTable& peers, Inbox& inbox, const links::LinkList& links,
+              Poller& poller)
+      : shared_(shared), peers_(peers), inbox_(inbox), links_(links), poller_(poller) {}
 
   // The worker goes on without it if it cannot listen.
   void start(const wire::Name& name);
@@ -31,14 +31,14 @@ class Observer final : private Watcher {
   CacheStats cache_stats() const;
   void print_summary();
 
-  Commons& commons_;
-  Directory& directory_;
+  WorkerState& shared_;
+  PeerTable& peers_;
   Inbox& inbox_;
   const links::LinkList& links_;
   Poller& poller_;
   wire::Name name_;
   Time started_;
-  Descriptor listener_;
+  Descriptor handler_;
 };
 
 }  // namespace weft::engine

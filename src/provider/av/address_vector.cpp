@@ -71,13 +71,13 @@ int AddressVector::bind(struct fid* other, uint64_t flags) {
   return 0;
 }
 
-void AddressVector::serve(engine::Worker& worker) {
+void AddressVector::attach(engine::Worker& worker) {
   workers_.add(worker);
   const engine::ControlLock locked(worker.lock());
-  worker.directory().use_book(&book_, context_bits_);
+  worker.peers().use_addresses(&table_, context_bits_);
 }
 
-void AddressVector::dismiss(engine::Worker& worker) {
+void AddressVector::detach(engine::Worker& worker) {
   workers_.remove(worker);
 }
 
@@ -101,7 +101,7 @@ int AddressVector::insert_each(size_t count, fi_addr_t* results, uint64_t flags,
                                                            : "a host or a port"));
       }
       const std::lock_guard lock(changes_);
-      index = book_.insert(address);
+      index = table_.insert(address);
       return 0;
     });
     if (results != nullptr) results[i] = index;
@@ -160,18 +160,18 @@ int AddressVector::remove(fi_addr_t* addresses, size_t count, uint64_t flags) {
   const std::span doomed(addresses, count);
   const std::lock_guard lock(changes_);
   for (const fi_addr_t address : doomed) {
-    if (book_.at(index_in(address))) continue;
+    if (table_.at(index_in(address))) continue;
     throw Error(FI_EINVAL, fmt::format("{:#x} is not in the address vector", address));
   }
-  for (const fi_addr_t address : doomed) book_.remove(index_in(address));
-  workers_.tell_each([&](engine::Worker& worker) {
-    for (const fi_addr_t address : doomed) worker.directory().forget(index_in(address));
+  for (const fi_addr_t address : doomed) table_.remove(index_in(address));
+  workers_.for_each_locked([&](engine::Worker& worker) {
+    for (const fi_addr_t address : doomed) worker.peers().forget(index_in(address));
   });
   return 0;
 }
 
 int AddressVector::look_up(fi_addr_t address, void* result, size_t* size) {
-  const std::optional<wire::Address> found = book_.at(index_in(address));
+  const std::optional<wire::Address> found = table_.at(index_in(address));
   const int status = found ? report_address(*found, result, size) : -FI_EINVAL;
   return status == -FI_ETOOSMALL ? 0 : status;
 }

@@ -18,8 +18,8 @@ class AddressVector final : public Object<AddressVector, fid_av> {
   Domain& domain() const { return *domain_; }
 
   // Lets a worker use the addresses, and keeps it told of removals.
-  void serve(engine::Worker& worker);
-  void dismiss(engine::Worker& worker);
+  void attach(engine::Worker& worker);
+  void detach(engine::Worker& worker);
 
  private:
   int insert(const void* addresses, size_t count, fi_addr_t* results, uint64_t flags,
@@ -45,7 +45,7 @@ class AddressVector final : public Object<AddressVector, fid_av> {
   const int context_bits_;
   const bool asynchronous_;
   std::mutex changes_;  // no index is reused while a worker still knows its last owner
-  engine::AddressBook book_;
+  engine::AddressTable table_;
   WorkerList workers_;
 };
 

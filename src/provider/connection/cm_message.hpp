@@ -18,22 +18,23 @@
 
 namespace weft::provider {
 
-struct Notice {
+struct CmMessage {
   enum class Type : uint16_t { kRequest = 1, kAccept, kReject };
 
   // Data beyond the limit is cut off, as fi_cm(3) says.
-  static Notice make(Type type, const void* data, size_t size, const wire::Address& acceptor = {}) {
+  static CmMessage make(Type type, const void* data, size_t size,
+                        const wire::Address& acceptor = {}) {
     if (data == nullptr && size != 0) throw Error(EINVAL, "null connection data with a length");
-    Notice notice{type, static_cast<uint16_t>(std::min(size, kMaxConnectionData)), acceptor};
-    if (data != nullptr) copy_bytes(notice.room.data(), data, notice.size);
-    return notice;
+    CmMessage message{type, static_cast<uint16_t>(std::min(size, kMaxConnectionData)), acceptor};
+    if (data != nullptr) copy_bytes(message.room.data(), data, message.size);
+    return message;
   }
 
   // Throws wire::Violation.
-  static Notice parse(ConstBytes bytes) {
-    const auto notice = wire::take<Notice>(bytes);
-    if (notice.size > kMaxConnectionData) wire::violation("too much connection data");
-    return notice;
+  static CmMessage parse(ConstBytes bytes) {
+    const auto message = wire::take<CmMessage>(bytes);
+    if (message.size > kMaxConnectionData) wire::violation("too much connection data");
+    return message;
   }
 
   ConstBytes data() const { return ConstBytes(room).first(size); }
@@ -43,6 +44,6 @@ struct Notice {
   wire::Address acceptor;
   std::array<std::byte, kMaxConnectionData> room{};
 };
-static_assert(sizeof(Notice) == 288);
+static_assert(sizeof(CmMessage) == 288);
 
 }  // namespace weft::provider

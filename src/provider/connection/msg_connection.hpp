@@ -9,23 +9,23 @@ namespace weft::provider {
 // The connection of an FI_EP_MSG endpoint: its worker talks to one peer, once.
 // States: idle -> requesting (a client only) -> connected -> over. They change under the worker's
 // gate.
-class Partnership final : private engine::Worker::Listener {
+class MsgConnection final : private engine::Worker::ConnectionHandler {
  public:
   // With an invitation, the endpoint is for fi_accept, and otherwise for fi_connect.
-  Partnership(struct fid& endpoint, Station& station, std::optional<Invitation> invitation);
-  Partnership(const Partnership&) = delete;
-  Partnership& operator=(const Partnership&) = delete;
-  ~Partnership();
+  MsgConnection(struct fid& endpoint, WorkerGroup& group, std::optional<PendingAccept> pending);
+  MsgConnection(const MsgConnection&) = delete;
+  MsgConnection& operator=(const MsgConnection&) = delete;
+  ~MsgConnection();
 
   // Before the station starts.
-  void attach() { worker().set_listener(this); }
+  void attach() { worker().set_connection_handler(this); }
 
   int connect(const void* address, const void* data, size_t size);
   int accept(const void* data, size_t size);
   int shut_down();
 
   // As with sockets, an accepted endpoint goes by the passive one's address, on both sides.
-  wire::Address own_address() const { return listener_address_.value_or(station_.address()); }
+  wire::Address own_address() const { return listener_address_.value_or(group_.address()); }
   int get_peer(void* address, size_t* size);
 
  private:
@@ -35,15 +35,15 @@ class Partnership final : private engine::Worker::Listener {
   void on_notice(const wire::Name& peer, ConstBytes bytes) override;
   void on_loss(const wire::Name& peer, const engine::Failure& failure) override;
   void on_connected(ConstBytes data);
-  engine::Worker& worker() const { return station_.worker(0); }
+  engine::Worker& worker() const { return group_.worker(0); }
 
   struct fid& endpoint_;
-  Station& station_;
-  std::optional<Invitation> invitation_;
+  WorkerGroup& group_;
+  std::optional<PendingAccept> pending_;
   std::optional<wire::Address> listener_address_;
   State state_ = State::kIdle;
   wire::Address peer_address_;  // as the caller knows it
-  wire::Name counterpart_;      // whom the next notice or message comes from
+  wire::Name remote_;           // whom the next notice or message comes from
 };
 
 }  // namespace weft::provider

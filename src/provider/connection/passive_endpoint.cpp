@@ -6,19 +6,19 @@
 
 namespace weft::provider {
 
-Reception::Reception(Fabric& fabric, const fi_info& info)
-    : domain(fabric, info, locate_domain(fabric, info), nullptr), station(domain, info, 1) {}
+Listener::Listener(Fabric& fabric, const fi_info& info)
+    : domain(fabric, info, locate_domain(fabric, info), nullptr), group(domain, info, 1) {}
 
-void Invitation::answer(const Notice& notice) const {
-  engine::Worker& worker = reception->station.worker(0);
+void PendingAccept::answer(const CmMessage& message) const {
+  engine::Worker& worker = listener->group.worker(0);
   const engine::ControlLock locked(worker.lock());
-  worker.send_notice(client, bytes_of(notice));
+  worker.send_notice(client, bytes_of(message));
 }
 
 constinit fi_ops_ep PassiveEndpoint::ops_{.size = sizeof(fi_ops_ep),
                                           .cancel = kUnsupported,
                                           .getopt = kSlot<&PassiveEndpoint::get_option>,
-                                          .setopt = Refusal<FI_ENOPROTOOPT>(),
+                                          .setopt = FailingSlot<FI_ENOPROTOOPT>(),
                                           .tx_ctx = kUnsupported,
                                           .rx_ctx = kUnsupported,
                                           .rx_size_left = kUnsupported,
@@ -38,8 +38,8 @@ constinit fi_ops_cm PassiveEndpoint::connection_ops_{.size = sizeof(fi_ops_cm),
 PassiveEndpoint::PassiveEndpoint(Fabric& fabric, const fi_info& info, void* context)
     : Object(FI_CLASS_PEP, context),
       info_(copy_info(&info)),
-      reception_(std::make_shared<Reception>(fabric, info)),
-      address_(reception_->station.address()) {
+      listener_(std::make_shared<Listener>(fabric, info)),
+      address_(listener_->group.address()) {
   ops = &ops_;
   cm = &connection_ops_;
 }
@@ -47,11 +47,12 @@ PassiveEndpoint::PassiveEndpoint(Fabric& fabric, const fi_info& info, void* cont
 PassiveEndpoint::~PassiveEndpoint() {
   if (!listening_) return;
   guard([this] {
-    engine::Worker& worker = reception_->station.worker(0);
+    engine::Worker& worker = listener_->group.worker(0);
     const engine::ControlLock locked(worker.lock());
-    worker.set_listener(nullptr);
+    worker.set_connection_handler(nullptr);
     for (const ConnectionRequest& request : requests_) {
-      worker.send_notice(request.client, bytes_of(Notice::make(Notice::Type::kReject, nullptr, 0)));
+      worker.send_notice(request.client,
+                         bytes_of(CmMessage::make(CmMessage::Type::kReject, nullptr, 0)));
     }
   });
   events_->forget(fid);
@@ -74,38 +75,38 @@ int PassiveEndpoint::control(int command, void* argument) {
 
 int PassiveEndpoint::listen() {
   if (!events_) return -FI_ENOEQ;
-  if (!reception_) return -FI_EOPBADSTATE;
-  if (!std::exchange(listening_, true)) reception_->station.worker(0).set_listener(this);
-  reception_->station.start();
+  if (!listener_) return -FI_EOPBADSTATE;
+  if (!std::exchange(listening_, true)) listener_->group.worker(0).set_connection_handler(this);
+  listener_->group.start();
   return 0;
 }
 
 void PassiveEndpoint::on_notice(const wire::Name& peer, ConstBytes bytes) {
-  const Notice notice = Notice::parse(bytes);
-  if (notice.type != Notice::Type::kRequest) wire::violation("an answer to a passive endpoint");
+  const CmMessage message = CmMessage::parse(bytes);
+  if (message.type != CmMessage::Type::kRequest) wire::violation("an answer to a passive endpoint");
   const std::lock_guard lock(mutex_);
   if (requests_.size() >= backlog_) {
-    return reception_->station.worker(0).send_notice(
-        peer, bytes_of(Notice::make(Notice::Type::kReject, nullptr, 0)));
+    return listener_->group.worker(0).send_notice(
+        peer, bytes_of(CmMessage::make(CmMessage::Type::kReject, nullptr, 0)));
   }
   InfoPointer info = copy_info(info_.get());
   set_address(info->src_addr, info->src_addrlen, address_);
   set_address(info->dest_addr, info->dest_addrlen, peer.address);
   info->handle = &requests_.emplace_back(*this, peer).fid;
-  events_->post_connection(FI_CONNREQ, fid, notice.data(), std::move(info));
+  events_->post_connection(FI_CONNREQ, fid, message.data(), std::move(info));
 }
 
-Invitation PassiveEndpoint::take(const ConnectionRequest& request) {
-  Invitation invitation{reception_, request.client};
+PendingAccept PassiveEndpoint::take(const ConnectionRequest& request) {
+  PendingAccept pending{listener_, request.client};
   const std::lock_guard lock(mutex_);
   requests_.remove_if([&](const ConnectionRequest& other) { return &other == &request; });
-  return invitation;
+  return pending;
 }
 
 int PassiveEndpoint::reject(struct fid* handle, const void* data, size_t size) {
-  const Notice answer = Notice::make(Notice::Type::kReject, data, size);
+  const CmMessage answer = CmMessage::make(CmMessage::Type::kReject, data, size);
   const auto* request = LiveHandle::exists(handle) ? ConnectionRequest::from(handle) : nullptr;
-  if (request == nullptr || &request->listener != this) {
+  if (request == nullptr || &request->owner != this) {
     throw Error(FI_EINVAL, "fi_reject: that is not one of this endpoint's open requests");
   }
   take(*request).answer(answer);
@@ -113,10 +114,10 @@ int PassiveEndpoint::reject(struct fid* handle, const void* data, size_t size) {
 }
 
 wire::Address PassiveEndpoint::give_up_address() {
-  if (listening_ || !reception_) {
+  if (listening_ || !listener_) {
     throw Error(FI_EOPBADSTATE, "that passive endpoint's address is in use");
   }
-  reception_.reset();
+  listener_.reset();
   return address_;
 }
 
@@ -125,9 +126,9 @@ int PassiveEndpoint::get_name(void* address, size_t* size) {
 }
 
 int PassiveEndpoint::set_name(void* address, size_t size) {
-  if (!reception_) return -FI_EOPBADSTATE;
-  const int status = reception_->station.set_name(address, size);
-  address_ = reception_->station.address();
+  if (!listener_) return -FI_EOPBADSTATE;
+  const int status = listener_->group.set_name(address, size);
+  address_ = listener_->group.address();
   return status;
 }
 

@@ -16,19 +16,19 @@ namespace weft::provider {
 
 // Where a passive endpoint is reached. It has a domain of its own, because libfabric gives it none,
 // and lives until the last request that came through it is answered.
-struct Reception {
-  Reception(Fabric& fabric, const fi_info& info);
+struct Listener {
+  Listener(Fabric& fabric, const fi_info& info);
 
   Domain domain;
-  Station station;
+  WorkerGroup group;
 };
 
 // A client that waits for an answer.
-struct Invitation {
-  std::shared_ptr<Reception> reception;
+struct PendingAccept {
+  std::shared_ptr<Listener> listener;
   wire::Name client;
 
-  void answer(const Notice& notice) const;
+  void answer(const CmMessage& message) const;
 };
 
 class PassiveEndpoint;
@@ -39,12 +39,12 @@ struct RequestHandle {
 };
 class ConnectionRequest final : public Object<ConnectionRequest, RequestHandle> {
  public:
-  ConnectionRequest(PassiveEndpoint& owner, const wire::Name& from)
-      : Object(FI_CLASS_CONNREQ, nullptr), listener(owner), client(from) {
+  ConnectionRequest(PassiveEndpoint& its_owner, const wire::Name& from)
+      : Object(FI_CLASS_CONNREQ, nullptr), owner(its_owner), client(from) {
     add_reference();  // so that the caller cannot close it
   }
 
-  PassiveEndpoint& listener;
+  PassiveEndpoint& owner;
   const wire::Name client;
 
  private:
@@ -52,7 +52,7 @@ class ConnectionRequest final : public Object<ConnectionRequest, RequestHandle> 
 };
 
 class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep>,
-                              private engine::Worker::Listener {
+                              private engine::Worker::ConnectionHandler {
  public:
   PassiveEndpoint(Fabric& fabric, const fi_info& info, void* context);
   ~PassiveEndpoint();
@@ -61,7 +61,7 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep>,
   int control(int command, void* argument);
 
   // The request's handle is void afterwards.
-  Invitation take(const ConnectionRequest& request);
+  PendingAccept take(const ConnectionRequest& request);
 
   // Frees the address for an active endpoint. Throws Error if this one listens.
   wire::Address give_up_address();
@@ -82,7 +82,7 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep>,
 
   LiveHandle listed_{fid};
   InfoPointer info_;
-  std::shared_ptr<Reception> reception_;  // null once the address is given up
+  std::shared_ptr<Listener> listener_;  // null once the address is given up
   wire::Address address_;
   Ref<EventQueue> events_;
   bool listening_ = false;

@@ -33,7 +33,7 @@ EventQueue::~EventQueue() {
 void EventQueue::add(Event event) {
   const std::lock_guard lock(mutex_);
   events_.push_back(std::move(event));
-  if (sleeper() != nullptr) sleeper()->wakeup().notify();
+  if (wait_object() != nullptr) wait_object()->wakeup().notify();
 }
 
 void EventQueue::post(uint32_t type, const fi_eq_entry& entry) {
@@ -63,7 +63,7 @@ void EventQueue::forget(const struct fid& subject) {
   std::erase_if(events_, [&](const Event& event) { return event.about.fid == &subject; });
 }
 
-bool EventQueue::has_news() {
+bool EventQueue::is_ready() {
   const std::lock_guard lock(mutex_);
   return !events_.empty();
 }
@@ -131,7 +131,7 @@ ssize_t EventQueue::write(uint32_t type, const void* buffer, size_t size, uint64
 
 ssize_t EventQueue::wait_and_read(uint32_t* type, void* buffer, size_t size, int milliseconds,
                                   uint64_t flags) {
-  if (sleeper() == nullptr) throw Error(FI_ENOSYS, "this event queue has no wait object");
+  if (wait_object() == nullptr) throw Error(FI_ENOSYS, "this event queue has no wait object");
   ssize_t result = -FI_EAGAIN;
   wait(deadline_in(milliseconds),
        [&] { return (result = read(type, buffer, size, flags)) != -FI_EAGAIN; });

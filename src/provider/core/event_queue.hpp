@@ -29,7 +29,7 @@ class EventQueue final : public Object<EventQueue, fid_eq>, public Waitable {
   // Drops the unread events of an object that is closing.
   void forget(const struct fid& subject);
 
-  bool has_news() override;
+  bool is_ready() override;
 
  private:
   struct Event {

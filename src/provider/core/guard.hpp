@@ -19,7 +19,7 @@ auto guard(Call call) -> decltype(call()) {
 
 // Fills a slot of an operations table, whatever its signature, with a refusal.
 template <int Code = FI_ENOSYS>
-struct Refusal {
+struct FailingSlot {
   template <class Result, class... Args>
   using Slot = Result (*)(Args...);
 
@@ -29,6 +29,6 @@ struct Refusal {
   }
 };
 
-inline constexpr Refusal<> kUnsupported;
+inline constexpr FailingSlot<> kUnsupported;
 
 }  // namespace weft::provider

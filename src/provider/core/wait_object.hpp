@@ -21,9 +21,9 @@ inline Time deadline_in(int milliseconds) {
   return milliseconds < 0 ? kNever : Clock::now() + std::chrono::milliseconds(milliseconds);
 }
 
-class Sleeper {
+class WaitObject {
  public:
-  Sleeper();
+  WaitObject();
 
   int fd() const { return poller_.fd(); }
   engine::Wakeup& wakeup() { return wakeup_; }
@@ -48,7 +48,7 @@ class Sleeper {
       if (now >= deadline) return false;
       if (now < spin_until) {
         engine::back_off(false);
-      } else if (const Lead lead(*this, round, deadline); lead.taken()) {
+      } else if (const Leader lead(*this, round, deadline); lead.taken()) {
         if (attempt()) return true;
         if (prepare() && !wait_readable(fd(), deadline) && Clock::now() < deadline) return false;
       }
@@ -60,17 +60,17 @@ class Sleeper {
   static constexpr Duration kSpinTime = 30us;
 
   // Takes the lead and arms the wake-up, or else waits until `round` is over.
-  class Lead {
+  class Leader {
    public:
-    Lead(Sleeper& sleeper, uint64_t round, Time deadline);
-    Lead(const Lead&) = delete;
-    Lead& operator=(const Lead&) = delete;
-    ~Lead();
+    Leader(WaitObject& wait_object, uint64_t round, Time deadline);
+    Leader(const Leader&) = delete;
+    Leader& operator=(const Leader&) = delete;
+    ~Leader();
 
     bool taken() const { return taken_; }
 
    private:
-    Sleeper& sleeper_;
+    WaitObject& wait_object_;
     bool taken_ = false;
   };
 

@@ -25,15 +25,16 @@ fi_wait_obj check_wait_object(const fi_wait_obj& asked) {
 }
 
 // FI_GETWAIT and FI_GETWAITOBJ.
-int control_sleeper(const Sleeper* sleeper, fi_wait_obj kind, int command, void* argument) {
+int control_wait_object(const WaitObject* wait_object, fi_wait_obj kind, int command,
+                        void* argument) {
   if (command != FI_GETWAIT && command != FI_GETWAITOBJ) return -FI_ENOSYS;
   if (argument == nullptr) return -FI_EINVAL;
   if (command == FI_GETWAITOBJ) {
     store(argument, kind);
     return 0;
   }
-  if (sleeper == nullptr || kind == FI_WAIT_YIELD) return -FI_ENODATA;
-  store(argument, sleeper->fd());
+  if (wait_object == nullptr || kind == FI_WAIT_YIELD) return -FI_ENODATA;
+  store(argument, wait_object->fd());
   return 0;
 }
 
@@ -44,11 +45,11 @@ Waitable::Waitable(fi_wait_obj kind, fid_wait* set, bool one_caller_at_a_time)
   if (kind == FI_WAIT_SET) {
     set_ = set == nullptr ? nullptr : WaitSet::from(&set->fid);
     if (set_ == nullptr) throw Error(FI_EINVAL, "FI_WAIT_SET needs one of Weft's wait sets");
-    sleeper_ = &set_->sleeper();
+    wait_object_ = &set_->wait_object();
   } else if (kind != FI_WAIT_NONE) {
     kind_ = check_wait_object(kind);
-    own_sleeper_ = std::make_unique<Sleeper>();
-    sleeper_ = own_sleeper_.get();
+    own_wait_object_ = std::make_unique<WaitObject>();
+    wait_object_ = own_wait_object_.get();
   }
 }
 
@@ -61,7 +62,7 @@ void Waitable::leave_wait_set() {
 }
 
 int Waitable::control_waiting(int command, void* argument) const {
-  return control_sleeper(sleeper_, kind_, command, argument);
+  return control_wait_object(wait_object_, kind_, command, argument);
 }
 
 engine::CompletionStream& Waitable::attach(engine::Worker& worker) {
@@ -75,9 +76,9 @@ engine::CompletionStream& Waitable::attach(engine::Worker& worker) {
     auto source = std::make_unique<Source>();
     source->worker = &worker;
     sources_.reserve(sources_.size() + 1);
-    if (sleeper_ != nullptr) {
-      source->stream.wakeup = &sleeper_->wakeup();
-      sleeper_->watch(worker.wait_fd());
+    if (wait_object_ != nullptr) {
+      source->stream.wakeup = &wait_object_->wakeup();
+      wait_object_->watch(worker.wait_fd());
     }
     found = sources_.insert(sources_.end(), std::move(source));
   }
@@ -92,7 +93,7 @@ void Waitable::detach(engine::Worker& worker) {
   if (found == sources_.end()) return;  // its attach ran out of memory
   Source& source = **found;
   if (--source.bindings != 0) return;
-  if (sleeper_ != nullptr) sleeper_->unwatch(worker.wait_fd());
+  if (wait_object_ != nullptr) wait_object_->unwatch(worker.wait_fd());
   source.worker = nullptr;
   if (source.stream.empty()) sources_.erase(found);
 }
@@ -127,7 +128,7 @@ WaitSet::WaitSet(Fabric& fabric, const fi_wait_attr& attr)
 }
 
 int WaitSet::control(int command, void* argument) {
-  return control_sleeper(&sleeper_, kind_, command, argument);
+  return control_wait_object(&wait_object_, kind_, command, argument);
 }
 
 void WaitSet::add(Waitable& member) {
@@ -141,10 +142,10 @@ void WaitSet::remove(Waitable& member) {
   if (std::erase(members_, &member) != 0) drop_reference();
 }
 
-bool WaitSet::has_news() {
+bool WaitSet::is_ready() {
   const std::lock_guard lock(mutex_);
   return std::any_of(members_.begin(), members_.end(),
-                     [](Waitable* member) { return member->has_news(); });
+                     [](Waitable* member) { return member->is_ready(); });
 }
 
 bool WaitSet::prepare_to_sleep() {
@@ -155,8 +156,8 @@ bool WaitSet::prepare_to_sleep() {
 
 int WaitSet::wait(int milliseconds) {
   const Time deadline = deadline_in(milliseconds);
-  const bool news = sleeper_.wait(
-      deadline, [this] { return has_news(); }, [this] { return prepare_to_sleep(); });
+  const bool news = wait_object_.wait(
+      deadline, [this] { return is_ready(); }, [this] { return prepare_to_sleep(); });
   if (news) return 0;
   return Clock::now() < deadline ? -FI_EAGAIN : -FI_ETIMEDOUT;
 }

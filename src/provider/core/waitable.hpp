@@ -23,13 +23,13 @@ class Waitable {
   void detach(engine::Worker& worker);
 
   // Makes progress, and says whether the caller has something to read.
-  virtual bool has_news() = 0;
+  virtual bool is_ready() = 0;
 
   // False if a worker has work already.
   bool prepare_to_sleep();
 
   // Null for FI_WAIT_NONE.
-  Sleeper* sleeper() const { return sleeper_; }
+  WaitObject* wait_object() const { return wait_object_; }
 
  protected:
   // A worker that is gone leaves its unread completions behind.
@@ -55,7 +55,7 @@ class Waitable {
 
   template <class Attempt>
   bool wait(Time deadline, Attempt attempt) {
-    return sleeper_->wait(deadline, attempt, [this] { return prepare_to_sleep(); });
+    return wait_object_->wait(deadline, attempt, [this] { return prepare_to_sleep(); });
   }
 
   std::vector<std::unique_ptr<Source>> sources_;
@@ -64,8 +64,8 @@ class Waitable {
  private:
   fi_wait_obj kind_;
   WaitSet* set_ = nullptr;
-  std::unique_ptr<Sleeper> own_sleeper_;
-  Sleeper* sleeper_ = nullptr;
+  std::unique_ptr<WaitObject> own_wait_object_;
+  WaitObject* wait_object_ = nullptr;
 };
 
 // Its members share its sleeper.
@@ -78,8 +78,8 @@ class WaitSet final : public Object<WaitSet, fid_wait> {
   void add(Waitable& member);
   void remove(Waitable& member);
 
-  Sleeper& sleeper() { return sleeper_; }
-  bool has_news();
+  WaitObject& wait_object() { return wait_object_; }
+  bool is_ready();
   bool prepare_to_sleep();
 
  private:
@@ -89,7 +89,7 @@ class WaitSet final : public Object<WaitSet, fid_wait> {
 
   Ref<Fabric> fabric_;
   fi_wait_obj kind_;
-  Sleeper sleeper_;
+  WaitObject wait_object_;
   std::mutex mutex_;
   std::vector<Waitable*> members_;
 };

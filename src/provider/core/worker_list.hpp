@@ -15,30 +15,30 @@ class WorkerList {
   void add(engine::Worker& worker) {
     const std::lock_guard lock(mutex_);
     workers_.push_back(&worker);
-    for (Waitable* observer : observers_) observer->attach(worker);
+    for (Waitable* reader : readers_) reader->attach(worker);
   }
 
   void remove(engine::Worker& worker) {
     const std::lock_guard lock(mutex_);
     if (std::erase(workers_, &worker) == 0) return;
-    for (Waitable* observer : observers_) observer->detach(worker);
+    for (Waitable* reader : readers_) reader->detach(worker);
   }
 
   // An observer progresses every worker of the list, now and later. It may be added repeatedly.
-  void add_observer(Waitable& observer) {
+  void add_reader(Waitable& reader) {
     const std::lock_guard lock(mutex_);
-    observers_.push_back(&observer);
-    for (engine::Worker* worker : workers_) observer.attach(*worker);
+    readers_.push_back(&reader);
+    for (engine::Worker* worker : workers_) reader.attach(*worker);
   }
 
-  void remove_observer(Waitable& observer) {
+  void remove_reader(Waitable& reader) {
     const std::lock_guard lock(mutex_);
-    observers_.erase(std::find(observers_.begin(), observers_.end(), &observer));
-    for (engine::Worker* worker : workers_) observer.detach(*worker);
+    readers_.erase(std::find(readers_.begin(), readers_.end(), &reader));
+    for (engine::Worker* worker : workers_) reader.detach(*worker);
   }
 
   template <class Change>
-  void tell_each(Change change) {
+  void for_each_locked(Change change) {
     const std::lock_guard lock(mutex_);
     for (engine::Worker* worker : workers_) {
       const engine::ControlLock locked(worker->lock());
@@ -49,7 +49,7 @@ class WorkerList {
  private:
   std::mutex mutex_;
   std::vector<engine::Worker*> workers_;
-  std::vector<Waitable*> observers_;
+  std::vector<Waitable*> readers_;
 };
 
 }  // namespace weft::provider

@@ -147,7 +147,7 @@ ssize_t CompletionQueue::read(void* entries, size_t count) {
 template <class Entry>
 ssize_t CompletionQueue::wait_from(void* entries, size_t count, fi_addr_t* sources,
                                    const void* /*condition*/, int milliseconds) {
-  if (sleeper() == nullptr) throw Error(FI_ENOSYS, "this completion queue has no wait object");
+  if (wait_object() == nullptr) throw Error(FI_ENOSYS, "this completion queue has no wait object");
   const uint64_t signals_before = signals_.load();
   ssize_t result = -FI_EAGAIN;
   wait(deadline_in(milliseconds), [&] {
@@ -210,10 +210,10 @@ void CompletionQueue::write_error(const engine::Completion& completion, engine::
 }
 
 int CompletionQueue::signal() {
-  if (sleeper() == nullptr) throw Error(FI_ENOSYS, "this completion queue has no wait object");
+  if (wait_object() == nullptr) throw Error(FI_ENOSYS, "this completion queue has no wait object");
   signal_pending_.store(true);
   ++signals_;
-  sleeper()->wakeup().signal();
+  wait_object()->wakeup().signal();
   return 0;
 }
 

@@ -16,7 +16,7 @@ class CompletionQueue final : public Object<CompletionQueue, fid_cq>, public Wai
   int control(int command, void* argument) { return control_waiting(command, argument); }
 
   Domain& domain() const { return *domain_; }
-  bool has_news() override { return poll() || take_signal(); }
+  bool is_ready() override { return poll() || take_signal(); }
 
   // For a poll set: makes progress, and says whether there is an entry.
   bool poll();

@@ -5,8 +5,8 @@
 namespace weft::provider {
 namespace {
 
-constexpr auto kSuccesses = &engine::Counter::successes;
-constexpr auto kFailures = &engine::Counter::failures;
+constexpr auto kSuccesses = &engine::CounterValues::successes;
+constexpr auto kFailures = &engine::CounterValues::failures;
 
 }  // namespace
 
@@ -28,7 +28,7 @@ Counter::Counter(Domain& domain, const fi_cntr_attr& attr, void* context)
   if (load<unsigned>(&attr.events) != FI_CNTR_EVENTS_COMP) {
     throw Error(FI_ENOSYS, "a counter counts only completions");
   }
-  if (sleeper() != nullptr) values_.wakeup = &sleeper()->wakeup();
+  if (wait_object() != nullptr) values_.wakeup = &wait_object()->wakeup();
   join_wait_set();
 }
 
@@ -79,7 +79,7 @@ int Counter::wait_for(uint64_t threshold, int milliseconds) {
   };
   const Time deadline = deadline_in(milliseconds);
   // Callers wait on counters that have no wait object too. Then this spins.
-  while (!(sleeper() != nullptr ? wait(deadline, over) : over())) {
+  while (!(wait_object() != nullptr ? wait(deadline, over) : over())) {
     if (Clock::now() >= deadline) return -FI_ETIMEDOUT;
     engine::back_off(false);
   }
@@ -88,7 +88,7 @@ int Counter::wait_for(uint64_t threshold, int milliseconds) {
   return -FI_EAVAIL;
 }
 
-bool Counter::changed_since(engine::Counter& checkpoint) {
+bool Counter::changed_since(engine::CounterValues& checkpoint) {
   progress();
   bool changed = false;
   for (const Field field : {kSuccesses, kFailures}) {

@@ -12,14 +12,14 @@ class Counter final : public Object<Counter, fid_cntr>, public Waitable {
   int control(int command, void* argument) { return control_waiting(command, argument); }
 
   Domain& domain() const { return *domain_; }
-  engine::Counter& values() { return values_; }
+  engine::CounterValues& values() { return values_; }
 
   // Whether either value has changed since the same was last asked. The second is for a poll set.
-  bool has_news() override { return changed_since(told_to_waiters_); }
+  bool is_ready() override { return changed_since(told_to_waiters_); }
   bool poll() { return changed_since(told_to_pollers_); }
 
  private:
-  using Field = std::atomic<uint64_t> engine::Counter::*;
+  using Field = std::atomic<uint64_t> engine::CounterValues::*;
 
   template <Field Which>
   static uint64_t read(fid_cntr* handle);
@@ -28,15 +28,15 @@ class Counter final : public Object<Counter, fid_cntr>, public Waitable {
   template <Field Which>
   int set(uint64_t value);
   void changed_by_caller(Field which);
-  bool changed_since(engine::Counter& checkpoint);
+  bool changed_since(engine::CounterValues& checkpoint);
   int wait_for(uint64_t threshold, int milliseconds);
 
   static fi_ops_cntr ops_;
 
   Ref<Domain> domain_;
-  engine::Counter values_;
-  engine::Counter told_to_waiters_;
-  engine::Counter told_to_pollers_;
+  engine::CounterValues values_;
+  engine::CounterValues told_to_waiters_;
+  engine::CounterValues told_to_pollers_;
   std::atomic<uint64_t> failures_known_ = 0;  // to the caller
 };
 

@@ -31,7 +31,7 @@ int PollSet::poll(void** contexts, int count) {
   {
     const std::lock_guard lock(mutex_);
     for (const Member& member : members_) {
-      if (found < count && member.has_news()) {
+      if (found < count && member.is_ready()) {
         contexts[found++] = member.handle->context;
       }
     }
@@ -72,14 +72,14 @@ int try_wait(Fabric& /*fabric*/, struct fid** handles, int count) {
   for (const struct fid* handle : fids) {
     WaitSet* set = WaitSet::from(handle);
     const Waitable* single = waitable_of(handle);
-    Sleeper* sleeper = set != nullptr      ? &set->sleeper()
-                       : single != nullptr ? single->sleeper()
-                                           : nullptr;
-    if (sleeper == nullptr) throw Error(FI_EINVAL, "fi_trywait: an object has no wait object");
-    sleeper->arm();
+    WaitObject* wait_object = set != nullptr      ? &set->wait_object()
+                              : single != nullptr ? single->wait_object()
+                                                  : nullptr;
+    if (wait_object == nullptr) throw Error(FI_EINVAL, "fi_trywait: an object has no wait object");
+    wait_object->arm();
   }
   const auto is_quiet = [](auto& object) {
-    return !object.has_news() && object.prepare_to_sleep();
+    return !object.is_ready() && object.prepare_to_sleep();
   };
   for (const struct fid* handle : fids) {
     WaitSet* set = WaitSet::from(handle);

@@ -18,7 +18,7 @@ class PollSet final : public Object<PollSet, fid_poll> {
     Ref<CompletionQueue> queue;
     Ref<Counter> counter;
 
-    bool has_news() const { return queue ? queue->poll() : counter->poll(); }
+    bool is_ready() const { return queue ? queue->poll() : counter->poll(); }
   };
 
   int poll(void** contexts, int count);

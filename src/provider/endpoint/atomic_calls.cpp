@@ -8,7 +8,7 @@ namespace weft::provider {
 namespace {
 
 using memory::AtomicForm;
-using Buffer = memory::SegmentList<engine::kMaxSegments>;
+using Operands = memory::SegmentList<engine::kMaxSegments>;
 
 struct Elements {
   const fi_ioc* pieces = nullptr;
@@ -17,7 +17,7 @@ struct Elements {
 };
 
 // All that any of the calls can say.
-struct Call {
+struct AtomicCall {
   AtomicForm form;
   fi_msg_atomic message;
   Elements compare;
@@ -26,7 +26,7 @@ struct Call {
 };
 
 // Turns counts of elements into bytes. False if they cannot be used.
-bool add_elements(Buffer& buffer, Elements elements, size_t element_size, bool anywhere) {
+bool add_elements(Operands& buffer, Elements elements, size_t element_size, bool anywhere) {
   if (elements.count > engine::kMaxSegments ||
       (elements.pieces == nullptr && elements.count != 0)) {
     return false;
@@ -45,7 +45,7 @@ bool add_elements(Buffer& buffer, Elements elements, size_t element_size, bool a
   return true;
 }
 
-ssize_t check_and_start(fid_ep* handle, const Call& call) {
+ssize_t check_and_start(fid_ep* handle, const AtomicCall& call) {
   const fi_msg_atomic& message = call.message;
   const auto datatype = load<unsigned>(&message.datatype);
   const auto op = load<unsigned>(&message.op);
@@ -54,9 +54,9 @@ ssize_t check_and_start(fid_ep* handle, const Call& call) {
     return refuse(FI_EOPNOTSUPP, "that atomic operation does not exist for that datatype and call");
   }
   const bool anywhere = may_name_device_memory(handle);
-  Buffer operand;
-  Buffer compare;
-  Buffer result;
+  Operands operand;
+  Operands compare;
+  Operands result;
   if ((op != FI_ATOMIC_READ &&
        !add_elements(operand, {message.msg_iov, message.desc, message.iov_count}, element_size,
                      anywhere)) ||
@@ -75,28 +75,28 @@ ssize_t check_and_start(fid_ep* handle, const Call& call) {
   RemoteRanges ranges;
   if (const int fault = take_ranges(message, size, element_size, ranges)) return fault;
 
-  engine::AccessRequest request{{.buffer = operand.segments(),
-                                 .size = operand.size(),
-                                 .context = message.context,
-                                 .data = message.data},
-                                wire::Opcode::kAtomic,
-                                {ranges.data(), message.rma_iov_count},
-                                result.segments(),
-                                compare.segments(),
-                                static_cast<uint8_t>(call.form),
-                                static_cast<uint8_t>(datatype),
-                                static_cast<uint8_t>(op)};
+  engine::RmaRequest request{{.buffer = operand.segments(),
+                              .size = operand.size(),
+                              .context = message.context,
+                              .data = message.data},
+                             wire::Opcode::kAtomic,
+                             {ranges.data(), message.rma_iov_count},
+                             result.segments(),
+                             compare.segments(),
+                             static_cast<uint8_t>(call.form),
+                             static_cast<uint8_t>(datatype),
+                             static_cast<uint8_t>(op)};
   const uint64_t kind = FI_ATOMIC | (call.form == AtomicForm::kPlain ? FI_WRITE : FI_READ);
   return transmit(handle, request, kind, call.flags,
-                  [&](engine::Worker& worker) { return worker.access(message.addr, request); });
+                  [&](engine::Worker& worker) { return worker.rma(message.addr, request); });
 }
 
-ssize_t start(fid_ep* handle, const Call& call) {
+ssize_t start(fid_ep* handle, const AtomicCall& call) {
   return guard([&] { return check_and_start(handle, call); });
 }
 
 // The last arguments of each call that names one remote address.
-struct Target {
+struct AtomicTarget {
   fi_addr_t peer;
   uint64_t address;
   uint64_t key;
@@ -105,7 +105,7 @@ struct Target {
   void* context;
 };
 
-ssize_t start_at(fid_ep* handle, const Target& target, AtomicForm form, Elements operand,
+ssize_t start_at(fid_ep* handle, const AtomicTarget& target, AtomicForm form, Elements operand,
                  Elements compare, Elements result, FlagSource flags = kDefaults) {
   const fi_rma_ioc remote{target.address, SIZE_MAX, target.key};
   return start(handle, {form,
@@ -116,9 +116,10 @@ ssize_t start_at(fid_ep* handle, const Target& target, AtomicForm form, Elements
                         flags});
 }
 
-[[gnu::flatten]] ssize_t start_on_buffers(fid_ep* handle, const Target& target, AtomicForm form,
-                                          size_t count, const void* operand, const void* compare,
-                                          void* result, std::array<void*, 3> descriptors,
+[[gnu::flatten]] ssize_t start_on_buffers(fid_ep* handle, const AtomicTarget& target,
+                                          AtomicForm form, size_t count, const void* operand,
+                                          const void* compare, void* result,
+                                          std::array<void*, 3> descriptors,
                                           FlagSource flags = kDefaults) {
   const std::array<fi_ioc, 3> buffers{
       {{const_cast<void*>(operand), count}, {const_cast<void*>(compare), count}, {result, count}}};

@@ -13,7 +13,7 @@ ssize_t refuse_null_message() {
   return refuse(FI_EINVAL, "a null message");
 }
 
-int refuse_shut_side() {
+int refuse_disabled_side() {
   return refuse(
       FI_EOPBADSTATE,
       "the endpoint is not enabled, or lacks the capability or a queue for that direction");

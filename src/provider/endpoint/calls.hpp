@@ -24,7 +24,7 @@ int query_atomic(Domain& domain, fi_datatype datatype, fi_op op, fi_atomic_attr*
 
 // Each logs the reason, and returns the negative code.
 [[gnu::cold]] int refuse(int code, const char* reason);
-[[gnu::cold]] int refuse_shut_side();
+[[gnu::cold]] int refuse_disabled_side();
 [[gnu::cold]] ssize_t refuse_null_message();
 
 // Sets `size` to the whole of a caller's segments. Returns 0, or why they cannot be used.
@@ -84,12 +84,12 @@ inline constexpr FlagSource kInjectData{FlagSource::kInject, FI_REMOTE_CQ_DATA};
 
 // Fills in the request's flags, and has `start(worker)` run inside the worker's gate.
 template <class Start>
-ssize_t transmit(fid_ep* handle, engine::Request& request, uint64_t kind, FlagSource source,
+ssize_t transmit(fid_ep* handle, engine::OpRequest& request, uint64_t kind, FlagSource source,
                  Start start) {
   return Endpoint::enter(handle, [&](const Endpoint& endpoint) {
     const Endpoint::Side& side = endpoint.transmit_side();
     if (side.worker == nullptr) [[unlikely]]
-      return refuse_shut_side();
+      return refuse_disabled_side();
     if ((source.flags & ~kCallFlags) != 0) [[unlikely]] {
       return refuse(FI_EBADFLAGS, "a flag that this transmit call does not take");
     }

@@ -7,12 +7,12 @@
 namespace weft::provider {
 namespace {
 
-using engine::Reporter;
+using engine::CompletionRouter;
 
 // Everything that is reported on the side or sides of FI_SEND and FI_RECV.
 uint64_t whole_sides(uint64_t directions) {
-  return ((directions & FI_SEND) != 0 ? Reporter::kOutbound : 0) |
-         ((directions & FI_RECV) != 0 ? Reporter::kInbound : 0);
+  return ((directions & FI_SEND) != 0 ? CompletionRouter::kOutbound : 0) |
+         ((directions & FI_RECV) != 0 ? CompletionRouter::kInbound : 0);
 }
 
 // An accepting endpoint takes a port of its own, and one made from a passive endpoint its port.
@@ -55,19 +55,19 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
     : Object(FI_CLASS_EP, context),
       caps_(effective_caps(domain, info.caps)),
       directions_(FI_SEND | FI_RECV),
-      own_station_(std::make_unique<Station>(domain, info, 1, address_by_handle(domain, info))),
-      station_(own_station_.get()) {
+      own_group_(std::make_unique<WorkerGroup>(domain, info, 1, address_by_handle(domain, info))),
+      group_(own_group_.get()) {
   ops = &ops_;
   cm = &naming_ops_;
-  station_->device_policy.takes_device_memory = takes_device_memory();
+  group_->device_policy.takes_device_memory = takes_device_memory();
   if (info.tx_attr != nullptr) transmit_.default_flags = info.tx_attr->op_flags;
   if (info.rx_attr != nullptr) receive_.default_flags = info.rx_attr->op_flags;
   if (endpoint_type(info) == FI_EP_MSG) {
-    std::optional<Invitation> invitation;
+    std::optional<PendingAccept> pending;
     if (const auto* request = ConnectionRequest::from(info.handle)) {
-      invitation = request->listener.take(*request);
+      pending = request->owner.take(*request);
     }
-    partnership_ = std::make_unique<Partnership>(fid, *station_, std::move(invitation));
+    connection_ = std::make_unique<MsgConnection>(fid, *group_, std::move(pending));
     cm = &connection_ops_;
   }
 }
@@ -80,7 +80,7 @@ Endpoint::Endpoint(ScalableEndpoint& parent, int index, uint64_t direction, uint
       index_(parent.claim_context(index, direction)),
       multi_receive_minimum_(parent.multi_receive_minimum()),
       parent_(&parent),
-      station_(&parent.station()) {
+      group_(&parent.group()) {
   ops = &ops_;
   cm = &naming_ops_;
   (direction == FI_SEND ? transmit_ : receive_).default_flags = default_flags;
@@ -96,7 +96,7 @@ Endpoint::Endpoint(Endpoint& original)
       multi_receive_minimum_(original.multi_receive_minimum_),
       enabled_(true),
       original_(&original),
-      station_(original.station_) {
+      group_(original.group_) {
   static_cast<fid_ep&>(*this) = original;
   cm = &naming_ops_;
 }
@@ -106,35 +106,36 @@ Endpoint::~Endpoint() {
   guard([this] {
     const engine::ControlLock locked(worker().lock());
     // This reports only what it loses, and so comes while the queue is still bound.
-    if (parent_ && directions_ == FI_SEND) worker().abandon(FI_SEND, station_->closing_deadline());
-    worker().reporter().unbind(whole_sides(directions_));
+    if (parent_ && directions_ == FI_SEND)
+      worker().close_direction(FI_SEND, group_->closing_deadline());
+    worker().router().unbind(whole_sides(directions_));
     if (parent_ && directions_ == FI_RECV) {
       worker().keep_inbound_entries();
-      worker().abandon(FI_RECV, station_->closing_deadline());
+      worker().close_direction(FI_RECV, group_->closing_deadline());
     }
   });
   for (const Binding& binding : bindings_) {
     if (binding.attached) binding.target().detach(worker());
   }
   if (parent_) parent_->release_context(index_, directions_);
-  if (own_station_ && enabled_) guard([this] { drain_and_report(); });
+  if (own_group_ && enabled_) guard([this] { drain_and_report(); });
 }
 
 // The queues are detached first, so that other threads can read them while this one lingers.
 void Endpoint::drain_and_report() {
-  partnership_.reset();
+  connection_.reset();
   {
     const engine::ControlLock locked(worker().lock());
-    worker().leave(link::CloseCause::kClosed, station_->closing_deadline());
+    worker().drain_and_close(link::CloseCause::kClosed, group_->closing_deadline());
     if (!worker().losses().loss_at_close()) return;
   }
   for (const Binding& binding : bindings_) {
     if (!binding.queue || (binding.directions & FI_SEND) == 0) continue;
-    Reporter reporter;
-    reporter.bind(FI_SEND, binding.queue->attach(worker()));
+    CompletionRouter router;
+    router.bind(FI_SEND, binding.queue->attach(worker()));
     {
       const engine::ControlLock locked(worker().lock());
-      reporter.fail({.flags = FI_SEND | FI_MSG}, *worker().losses().loss_at_close());
+      router.fail({.flags = FI_SEND | FI_MSG}, *worker().losses().loss_at_close());
     }
     binding.queue->detach(worker());
   }
@@ -145,7 +146,7 @@ int Endpoint::bind(struct fid* other, uint64_t flags) {
   if (enabled_) return -FI_EOPBADSTATE;
   if (Counter* counter = Counter::from(other)) return bind_counter(*counter, flags);
   if (CompletionQueue* queue = CompletionQueue::from(other)) return bind_queue(*queue, flags);
-  return station_->bind(other);
+  return group_->bind(other);
 }
 
 uint64_t Endpoint::bound_directions(bool to_queues) const {
@@ -161,7 +162,7 @@ int Endpoint::bind_queue(CompletionQueue& queue, uint64_t flags) {
       (flags & (FI_SEND | FI_RECV)) == 0) {
     return -FI_EBADFLAGS;
   }
-  if (&queue.domain() != &station_->domain()) return -FI_EDOMAIN;
+  if (&queue.domain() != &group_->domain()) return -FI_EDOMAIN;
   const uint64_t directions = whole_sides(flags & directions_);
   if ((directions & bound_directions(true)) != 0) {
     throw Error(FI_EINVAL, "that side of the endpoint has a completion queue already");
@@ -174,9 +175,9 @@ int Endpoint::bind_queue(CompletionQueue& queue, uint64_t flags) {
 }
 
 int Endpoint::bind_counter(Counter& counter, uint64_t flags) {
-  if (flags == 0 || (flags & ~(Reporter::kOutbound | Reporter::kInbound)) != 0)
+  if (flags == 0 || (flags & ~(CompletionRouter::kOutbound | CompletionRouter::kInbound)) != 0)
     return -FI_EBADFLAGS;
-  if (&counter.domain() != &station_->domain()) return -FI_EDOMAIN;
+  if (&counter.domain() != &group_->domain()) return -FI_EDOMAIN;
   const uint64_t directions = flags & whole_sides(directions_);
   if ((directions & bound_directions(false)) != 0) {
     throw Error(FI_EINVAL, "the endpoint has a counter for those operations already");
@@ -191,21 +192,21 @@ void Endpoint::attach(Binding& binding) {
   binding.attached = true;
   const engine::ControlLock locked(worker().lock());
   if (binding.queue) {
-    worker().reporter().bind(binding.directions, stream);
+    worker().router().bind(binding.directions, stream);
   } else {
-    worker().reporter().bind(binding.directions, binding.counter->values());
+    worker().router().bind(binding.directions, binding.counter->values());
   }
 }
 
 int Endpoint::enable() {
   if (enabled_) return 0;
-  const bool transmits = (directions_ & FI_SEND) != 0 && (caps_ & Reporter::kOutbound) != 0;
+  const bool transmits = (directions_ & FI_SEND) != 0 && (caps_ & CompletionRouter::kOutbound) != 0;
   const bool receives = (directions_ & caps_ & FI_RECV) != 0 && (caps_ & kMessages) != 0;
   const uint64_t bound = bound_directions(true) | bound_directions(false);
-  if (!partnership_ && !station_->has_addresses()) {
+  if (!connection_ && !group_->has_addresses()) {
     throw Error(FI_ENOAV, "the endpoint has no address vector");
   }
-  if (partnership_ && station_->events() == nullptr) {
+  if (connection_ && group_->events() == nullptr) {
     throw Error(FI_ENOEQ, "the endpoint has no event queue");
   }
   if (bound == 0 && (transmits || receives)) {
@@ -214,18 +215,18 @@ int Endpoint::enable() {
   for (Binding& binding : bindings_) attach(binding);
   {
     const engine::ControlLock locked(worker().lock());
-    worker().allow_peer_to_peer(station_->device_policy.effective_peer_to_peer() !=
+    worker().allow_peer_to_peer(group_->device_policy.effective_peer_to_peer() !=
                                 FI_HMEM_P2P_DISABLED);
     if ((directions_ & FI_RECV) != 0) {
       worker().receives().set_multi_receive_minimum(multi_receive_minimum_);
-      worker().directory().report_sources((caps_ & FI_SOURCE) != 0);
+      worker().peers().report_sources((caps_ & FI_SOURCE) != 0);
       worker().release_inbound_entries();
     }
   }
-  if (partnership_) partnership_->attach();
-  station_->start();
+  if (connection_) connection_->attach();
+  group_->start();
   // A side with nowhere to report stays shut, so that its calls fail rather than never complete.
-  if (transmits && (bound & Reporter::kOutbound) != 0) transmit_.worker = &worker();
+  if (transmits && (bound & CompletionRouter::kOutbound) != 0) transmit_.worker = &worker();
   if (receives && (bound & FI_RECV) != 0) receive_.worker = &worker();
   enabled_ = true;
   return 0;
@@ -281,13 +282,13 @@ ssize_t Endpoint::cancel(void* context) {
 }
 
 int Endpoint::get_option(int level, int name, void* value, size_t* size) {
-  return provider::get_option(station_->type(), station_->device_policy, multi_receive_minimum_,
-                              level, name, value, size);
+  return provider::get_option(group_->type(), group_->device_policy, multi_receive_minimum_, level,
+                              name, value, size);
 }
 
 int Endpoint::set_option(int level, int name, const void* value, size_t size) {
   const int status =
-      provider::set_option(*station_, multi_receive_minimum_, level, name, value, size);
+      provider::set_option(*group_, multi_receive_minimum_, level, name, value, size);
   if (status == 0 && receive_.worker != nullptr) {
     const engine::ControlLock locked(receive_.worker->lock());
     receive_.worker->receives().set_multi_receive_minimum(multi_receive_minimum_);
@@ -296,26 +297,26 @@ int Endpoint::set_option(int level, int name, const void* value, size_t size) {
 }
 
 int Endpoint::get_name(void* address, size_t* size) {
-  return report_address(partnership_ ? partnership_->own_address() : station_->address(), address,
+  return report_address(connection_ ? connection_->own_address() : group_->address(), address,
                         size);
 }
 
 int Endpoint::connect(const void* address, const void* data, size_t size) {
   enable();
-  return partnership_->connect(address, data, size);
+  return connection_->connect(address, data, size);
 }
 
 int Endpoint::accept(const void* data, size_t size) {
   enable();
-  return partnership_->accept(data, size);
+  return connection_->accept(data, size);
 }
 
 int Endpoint::shut_down(uint64_t flags) {
-  return flags != 0 ? -FI_EBADFLAGS : partnership_->shut_down();
+  return flags != 0 ? -FI_EBADFLAGS : connection_->shut_down();
 }
 
 int Endpoint::set_name(void* address, size_t size) {
-  return own_station_ ? station_->set_name(address, size) : -FI_EINVAL;
+  return own_group_ ? group_->set_name(address, size) : -FI_EINVAL;
 }
 
 }  // namespace weft::provider

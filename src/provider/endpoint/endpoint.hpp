@@ -51,7 +51,7 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   };
 
   void drain_and_report();
-  engine::Worker& worker() const { return station_->worker(index_); }
+  engine::Worker& worker() const { return group_->worker(index_); }
   int bind_queue(CompletionQueue& queue, uint64_t flags);
   int bind_counter(Counter& counter, uint64_t flags);
   uint64_t bound_directions(bool to_queues) const;
@@ -66,7 +66,7 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   int get_name(void* address, size_t* size);
   int set_name(void* address, size_t size);
 
-  int get_peer(void* address, size_t* size) { return partnership_->get_peer(address, size); }
+  int get_peer(void* address, size_t* size) { return connection_->get_peer(address, size); }
   int connect(const void* address, const void* data, size_t size);
   int accept(const void* data, size_t size);
   int shut_down(uint64_t flags);
@@ -84,9 +84,9 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   bool enabled_ = false;
   Ref<ScalableEndpoint> parent_;
   Ref<Endpoint> original_;
-  std::unique_ptr<Station> own_station_;
-  Station* station_;
-  std::unique_ptr<Partnership> partnership_;  // for FI_EP_MSG
+  std::unique_ptr<WorkerGroup> own_group_;
+  WorkerGroup* group_;
+  std::unique_ptr<MsgConnection> connection_;  // for FI_EP_MSG
   std::vector<Binding> bindings_;
 };
 

@@ -16,7 +16,7 @@ const fi_msg_tagged& as_tagged(const fi_msg_tagged& message) {
 
 [[gnu::always_inline]] inline ssize_t send(fid_ep* handle, uint64_t kind,
                                            const fi_msg_tagged& message, FlagSource flags) {
-  engine::Request request{.context = message.context, .data = message.data, .tag = message.tag};
+  engine::OpRequest request{.context = message.context, .data = message.data, .tag = message.tag};
   if (const int fault = measure(message.msg_iov, message.iov_count, request.size)) return fault;
   request.buffer = {message.msg_iov, message.iov_count};
   return transmit(handle, request, kind | FI_SEND, flags,
@@ -75,12 +75,12 @@ int check_receive_flags(uint64_t kind, uint64_t flags, size_t segment_count) {
   return Endpoint::enter(handle, [&](const Endpoint& endpoint) {
     const Endpoint::Side& side = endpoint.receive_side();
     if (side.worker == nullptr) [[unlikely]]
-      return refuse_shut_side();
+      return refuse_disabled_side();
     const uint64_t flags = call_flags.value_or(side.default_flags &
                                                (kind == FI_MSG ? kReceiveDefaults : FI_COMPLETION));
     if (const int fault = check_receive_flags(kind, flags, message.iov_count)) return fault;
 
-    engine::Request request{
+    engine::OpRequest request{
         .flags = kind | FI_RECV | (flags & ~engine::kKindFlags) | side.forced_flags | buffer_flags,
         .context = message.context,
         .tag = message.tag};

@@ -12,7 +12,7 @@ ssize_t start_access(fid_ep* handle, uint64_t direction, const fi_msg_rma& messa
   RemoteRanges ranges;
   if (const int fault = take_ranges(message, size, 1, ranges)) return fault;
 
-  engine::AccessRequest request{{.context = message.context, .data = message.data}};
+  engine::RmaRequest request{{.context = message.context, .data = message.data}};
   request.ranges = {ranges.data(), message.rma_iov_count};
   const memory::Segments local(message.msg_iov, message.iov_count);
   if (direction == FI_WRITE) {
@@ -24,7 +24,7 @@ ssize_t start_access(fid_ep* handle, uint64_t direction, const fi_msg_rma& messa
     request.result = local;
   }
   return transmit(handle, request, FI_RMA | direction, flags,
-                  [&](engine::Worker& worker) { return worker.access(message.addr, request); });
+                  [&](engine::Worker& worker) { return worker.rma(message.addr, request); });
 }
 
 [[gnu::noinline]] ssize_t access_anywhere(fid_ep* handle, uint64_t direction, fi_msg_rma message,

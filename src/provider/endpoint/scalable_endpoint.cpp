@@ -22,10 +22,10 @@ ScalableEndpoint::ScalableEndpoint(Domain& domain, const fi_info& info, void* co
                 contexts(info, &fi_ep_attr::tx_ctx_cnt)},
       receive_{info.rx_attr == nullptr ? 0 : info.rx_attr->op_flags,
                contexts(info, &fi_ep_attr::rx_ctx_cnt)},
-      station_(domain, info, std::max(transmit_.open.size(), receive_.open.size())) {
-  station_.device_policy.takes_device_memory = (caps_ & FI_HMEM) != 0;
+      group_(domain, info, std::max(transmit_.open.size(), receive_.open.size())) {
+  group_.device_policy.takes_device_memory = (caps_ & FI_HMEM) != 0;
   for (size_t index = 0; index < receive_.open.size(); ++index) {
-    station_.worker(index).keep_inbound_entries();
+    group_.worker(index).keep_inbound_entries();
   }
 }
 
@@ -48,12 +48,12 @@ void ScalableEndpoint::release_context(size_t index, uint64_t direction) {
 }
 
 int ScalableEndpoint::get_option(int level, int name, void* value, size_t* size) {
-  return provider::get_option(station_.type(), station_.device_policy, multi_receive_minimum_,
-                              level, name, value, size);
+  return provider::get_option(group_.type(), group_.device_policy, multi_receive_minimum_, level,
+                              name, value, size);
 }
 
 int ScalableEndpoint::set_option(int level, int name, const void* value, size_t size) {
-  return provider::set_option(station_, multi_receive_minimum_, level, name, value, size);
+  return provider::set_option(group_, multi_receive_minimum_, level, name, value, size);
 }
 
 }  // namespace weft::provider

@@ -13,17 +13,17 @@ class ScalableEndpoint final : public Object<ScalableEndpoint, fid_ep> {
  public:
   ScalableEndpoint(Domain& domain, const fi_info& info, void* context);
 
-  int bind(struct fid* other, uint64_t /*flags*/) { return station_.bind(other); }
+  int bind(struct fid* other, uint64_t /*flags*/) { return group_.bind(other); }
   // Peers are answered once the first context is enabled, which needs the address vector.
   int control(int command, void* /*argument*/) { return command == FI_ENABLE ? 0 : -FI_ENOSYS; }
   int get_option(int level, int name, void* value, size_t* size);
   int set_option(int level, int name, const void* value, size_t size);
   int get_name(void* address, size_t* size) {
-    return report_address(station_.address(), address, size);
+    return report_address(group_.address(), address, size);
   }
-  int set_name(void* address, size_t size) { return station_.set_name(address, size); }
+  int set_name(void* address, size_t size) { return group_.set_name(address, size); }
 
-  Station& station() { return station_; }
+  WorkerGroup& group() { return group_; }
   size_t multi_receive_minimum() const { return multi_receive_minimum_; }
   uint64_t caps() const { return caps_; }
   uint64_t default_flags(uint64_t direction) { return half(direction).default_flags; }
@@ -45,7 +45,7 @@ class ScalableEndpoint final : public Object<ScalableEndpoint, fid_ep> {
   Half receive_;
   size_t multi_receive_minimum_ = engine::Receives::kDefaultMultiReceiveMinimum;
   std::mutex mutex_;
-  Station station_;
+  WorkerGroup group_;
 };
 
 }  // namespace weft::provider

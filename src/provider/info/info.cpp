@@ -38,15 +38,14 @@ auto printing_errors(Read read) {
 }
 
 // prov_name stays null: libfabric fills it in, and takes an entry that has one to be layered.
-void set_placement(fi_info& entry, const Placement& placement, const fi_info& hints) {
-  entry.addr_format = placement.source.family() == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
-  if (placement.source.verbs()) entry.addr_format = kVerbsFormat;
-  set_address(entry.src_addr, entry.src_addrlen, placement.source);
-  if (placement.destination)
-    set_address(entry.dest_addr, entry.dest_addrlen, *placement.destination);
-  entry.fabric_attr->name = c_string(placement.fabric_name.c_str());
-  entry.domain_attr->name = c_string(placement.domain_name.c_str());
-  entry.nic = make_nic(*placement.interface);
+void set_interface(fi_info& entry, const InterfaceChoice& choice, const fi_info& hints) {
+  entry.addr_format = choice.source.family() == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
+  if (choice.source.verbs()) entry.addr_format = kVerbsFormat;
+  set_address(entry.src_addr, entry.src_addrlen, choice.source);
+  if (choice.destination) set_address(entry.dest_addr, entry.dest_addrlen, *choice.destination);
+  entry.fabric_attr->name = c_string(choice.fabric_name.c_str());
+  entry.domain_attr->name = c_string(choice.domain_name.c_str());
+  entry.nic = make_nic(*choice.interface);
   entry.handle = hints.handle;
   // Open MPI's mtl and btl share a fabric and a domain only if the answer names them.
   if (hints.fabric_attr != nullptr) entry.fabric_attr->fabric = hints.fabric_attr->fabric;
@@ -54,11 +53,11 @@ void set_placement(fi_info& entry, const Placement& placement, const fi_info& hi
 }
 
 // A datagram is one packet. Returns false if the caller needs more than that.
-bool fit_datagrams(fi_info& entry, const Placement& placement, const fi_info& hints) {
-  const size_t headers = placement.source.family() == AF_INET ? 28 : 48;
+bool fit_datagrams(fi_info& entry, const InterfaceChoice& choice, const fi_info& hints) {
+  const size_t headers = choice.source.family() == AF_INET ? 28 : 48;
   size_t& longest = entry.ep_attr->max_msg_size;
-  longest = std::min(longest, std::max(placement.interface->mtu, headers) - headers);
-  if (const auto& port = placement.interface->rdma) {
+  longest = std::min(longest, std::max(choice.interface->mtu, headers) - headers);
+  if (const auto& port = choice.interface->rdma) {
     longest = port->datagram_size;
     entry.ep_attr->protocol = FI_PROTO_IB_UD;
     entry.tx_attr->size = port->send_depth;
@@ -86,9 +85,9 @@ bool asked_by_mpich(const fi_info& hints) {
 }
 
 // MPICH sorts the entries by name and deals them out to its ranks, whatever their fabrics.
-void keep_first_fabric(std::vector<Placement>& placements) {
-  const std::string fabric = placements.front().fabric_name;
-  std::erase_if(placements, [&](const Placement& one) { return one.fabric_name != fabric; });
+void keep_first_fabric(std::vector<InterfaceChoice>& choices) {
+  const std::string fabric = choices.front().fabric_name;
+  std::erase_if(choices, [&](const InterfaceChoice& one) { return one.fabric_name != fabric; });
 }
 
 // The offers that meet `asked`. If there is none, throws Error with the reason.
@@ -112,17 +111,17 @@ InfoPointer list_entries(uint32_t api_version, const char* node, const char* ser
   const std::vector<const Offer*> meeting = offers_for(hints, api_version);
   if (const auto unmet = find_unmet_additions(hints, api_version)) throw Error(FI_ENODATA, *unmet);
   const auto interfaces = printing_errors([&] { return links::offered_interfaces(settings); });
-  const Whereabouts wanted = read_whereabouts(node, service, flags, hints);
+  const AddressHints wanted = read_address_hints(node, service, flags, hints);
 
   std::vector<InfoPointer> entries;
   std::string reason =
       "ep_attr.max_msg_size, ep_attr.protocol or tx_attr.size: no interface's datagrams have what "
       "is asked";
   for (const Offer* offer : meeting) {
-    std::vector<Placement> placements;
+    std::vector<InterfaceChoice> choices;
     try {
-      placements = place(wanted, interfaces, offer->domain_suffix);
-      if (asked_by_mpich(hints)) keep_first_fabric(placements);
+      choices = select_interfaces(wanted, interfaces, offer->domain_suffix);
+      if (asked_by_mpich(hints)) keep_first_fabric(choices);
     } catch (const Error& error) {
       // A domain name suits only some endpoint types. The reason that counts is one of theirs.
       const std::string_view suffix = offer->domain_suffix;
@@ -131,14 +130,13 @@ InfoPointer list_entries(uint32_t api_version, const char* node, const char* ser
         reason = error.what();
       }
     }
-    for (const Placement& placement : placements) {
+    for (const InterfaceChoice& choice : choices) {
       InfoPointer granted = copy_info(nullptr);
       grant(*offer, hints, api_version, *granted);
-      if (offer->endpoint.type == FI_EP_DGRAM && !fit_datagrams(*granted, placement, hints))
-        continue;
+      if (offer->endpoint.type == FI_EP_DGRAM && !fit_datagrams(*granted, choice, hints)) continue;
       fi_info& entry = *entries.emplace_back(std::move(granted));
       entry.rx_attr->total_buffered_recv = settings.unexpected_limit;
-      set_placement(entry, placement, hints);
+      set_interface(entry, choice, hints);
     }
   }
   if (entries.empty()) throw Error(FI_ENODATA, reason);
@@ -197,15 +195,15 @@ Domain::Location locate_domain(const Fabric& fabric, const fi_info& info) {
   const Settings settings = printing_errors(Settings::from_environment);
   check_info(info, fabric.api_version);
   const auto interfaces = links::offered_interfaces(settings);
-  Whereabouts wanted = read_addresses(info);
+  AddressHints wanted = read_addresses(info);
   wanted.destinations.clear();
   wanted.fabric_name = fabric.name();
   if (info.domain_attr != nullptr && info.domain_attr->name != nullptr) {
     wanted.domain_name = info.domain_attr->name;
   }
   const bool for_datagrams = wanted.domain_name.value_or("").ends_with(kDatagramDomainSuffix);
-  const Placement home =
-      place(wanted, interfaces, for_datagrams ? kDatagramDomainSuffix : "").front();
+  const InterfaceChoice home =
+      select_interfaces(wanted, interfaces, for_datagrams ? kDatagramDomainSuffix : "").front();
   return {home.domain_name, home.source.with_context_port(0),
           links::options_on(interfaces, *home.interface, home.source, settings)};
 }

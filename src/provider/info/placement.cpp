@@ -62,34 +62,34 @@ std::optional<std::string> read_name(const char* hint, const Handle* handle, con
 }
 
 // One address of one interface, on its way to being a Placement.
-struct Candidate {
-  Placement placement;
+struct LocalAddress {
+  InterfaceChoice choice;
   const net::InterfaceAddress* address;
   bool routed = false;  // the kernel would send to the destination from here
 };
-using Candidates = std::vector<Candidate>;
+using LocalAddresses = std::vector<LocalAddress>;
 
-std::string describe(const Candidates& candidates) {
+std::string describe(const LocalAddresses& candidates) {
   std::string text;
-  for (const auto& [placement, address, routed] : candidates) {
+  for (const auto& [choice, address, routed] : candidates) {
     text += fmt::format("{}{} (domain {}, fabric {})", text.empty() ? "" : ", ",
-                        placement.source.host_text(), placement.domain_name, placement.fabric_name);
+                        choice.source.host_text(), choice.domain_name, choice.fabric_name);
   }
   return text;
 }
 
 // Keeps those that `fits` accepts, and may change. If there are none, `hint` is to blame.
 template <class Fits>
-void narrow(Candidates& candidates, const char* hint, std::string_view asked, Fits fits) {
-  Candidates kept;
-  for (Candidate candidate : candidates) {
+void narrow(LocalAddresses& candidates, const char* hint, std::string_view asked, Fits fits) {
+  LocalAddresses kept;
+  for (LocalAddress candidate : candidates) {
     if (fits(candidate)) kept.push_back(std::move(candidate));
   }
   if (kept.empty()) refuse(hint, asked, describe(candidates));
   candidates = std::move(kept);
 }
 
-bool take_source(Candidate& candidate, const std::vector<Address>& sources) {
+bool take_source(LocalAddress& candidate, const std::vector<Address>& sources) {
   const Address& own = candidate.address->address;
   for (const Address& source : sources) {
     if (own.verbs() && source.verbs() && source.any_host()) return true;
@@ -97,20 +97,20 @@ bool take_source(Candidate& candidate, const std::vector<Address>& sources) {
       return true;  // the rest is the device's to choose
     const bool wildcard = source.kind == own.kind && source.any_host();
     if (!wildcard && !candidate.address->covers(source)) continue;
-    candidate.placement.source = wildcard ? own.with_port(source.port) : source;
+    candidate.choice.source = wildcard ? own.with_port(source.port) : source;
     return true;
   }
   return false;
 }
 
-bool take_destination(Candidate& candidate, const std::vector<Address>& destinations) {
+bool take_destination(LocalAddress& candidate, const std::vector<Address>& destinations) {
   const Address& own = candidate.address->address;
   for (const Address& destination : destinations) {
     if (destination.kind != own.kind || destination.any_host()) continue;
     if (own.verbs()) {
       // A GID alone selects a device of this host.
       candidate.routed = candidate.address->covers(destination);
-      if (destination.complete()) candidate.placement.destination = destination;
+      if (destination.complete()) candidate.choice.destination = destination;
       if (destination.complete() || candidate.routed) return true;
       continue;
     }
@@ -119,7 +119,7 @@ bool take_destination(Candidate& candidate, const std::vector<Address>& destinat
     // Loopback reaches only this host, whose own addresses are routed from themselves.
     const bool local = destination.loopback() || route == destination.with_port(0);
     if (own.loopback() && !local) continue;
-    candidate.placement.destination = destination;
+    candidate.choice.destination = destination;
     candidate.routed = route && candidate.address->covers(*route);
     return true;
   }
@@ -128,7 +128,7 @@ bool take_destination(Candidate& candidate, const std::vector<Address>& destinat
 
 }  // namespace
 
-Whereabouts read_addresses(const fi_info& info) {
+AddressHints read_addresses(const fi_info& info) {
   const int family = family_in(info.addr_format);
   return {.family = family,
           .ip_only = info.addr_format == FI_SOCKADDR || info.addr_format == compat::kSockaddrIp,
@@ -136,14 +136,14 @@ Whereabouts read_addresses(const fi_info& info) {
           .destinations = read_address("dest_addr", info.dest_addr, info.dest_addrlen, family)};
 }
 
-Whereabouts read_whereabouts(const char* node, const char* service, uint64_t flags,
-                             const fi_info& hints) {
+AddressHints read_address_hints(const char* node, const char* service, uint64_t flags,
+                                const fi_info& hints) {
   // A node or service takes the place of one of the hinted addresses, which is then not even read.
   const bool named = node != nullptr || service != nullptr;
   const bool names_source = (flags & FI_SOURCE) != 0;
   fi_info addresses = hints;
   if (named) (names_source ? addresses.src_addr : addresses.dest_addr) = nullptr;
-  Whereabouts wanted = read_addresses(addresses);
+  AddressHints wanted = read_addresses(addresses);
   if (named) {
     std::vector<Address>& found = names_source ? wanted.sources : wanted.destinations;
     found = resolve_all(node, service, wanted.family, flags);
@@ -160,10 +160,10 @@ Whereabouts read_whereabouts(const char* node, const char* service, uint64_t fla
   return wanted;
 }
 
-std::vector<Placement> place(const Whereabouts& wanted,
-                             std::span<const net::NetworkInterface> interfaces,
-                             std::string_view domain_suffix) {
-  Candidates candidates;
+std::vector<InterfaceChoice> select_interfaces(const AddressHints& wanted,
+                                               std::span<const net::NetworkInterface> interfaces,
+                                               std::string_view domain_suffix) {
+  LocalAddresses candidates;
   for (const net::NetworkInterface& interface : interfaces) {
     if (interface.rdma && wanted.ip_only) continue;
     const bool marked = interface.rdma && domain_suffix.empty();
@@ -179,38 +179,38 @@ std::vector<Placement> place(const Whereabouts& wanted,
 
   if (const auto& name = wanted.domain_name) {
     narrow(candidates, "domain_attr.name", *name,
-           [&](const Candidate& one) { return one.placement.domain_name == *name; });
+           [&](const LocalAddress& one) { return one.choice.domain_name == *name; });
   }
   if (const auto& name = wanted.fabric_name) {
     narrow(candidates, "fabric_attr.name", *name,
-           [&](const Candidate& one) { return one.placement.fabric_name == *name; });
+           [&](const LocalAddress& one) { return one.choice.fabric_name == *name; });
   }
   if (wanted.family != AF_UNSPEC) {
     narrow(candidates, "addr_format", family_text(wanted.family),
-           [&](const Candidate& one) { return family_of(one.placement.source) == wanted.family; });
+           [&](const LocalAddress& one) { return family_of(one.choice.source) == wanted.family; });
   }
   if (!wanted.sources.empty()) {
     narrow(candidates, "source address", wanted.sources.front().host_text(),
-           [&](Candidate& one) { return take_source(one, wanted.sources); });
+           [&](LocalAddress& one) { return take_source(one, wanted.sources); });
   }
   if (!wanted.destinations.empty()) {
     narrow(candidates, "destination", "a way to " + wanted.destinations.front().host_text(),
-           [&](Candidate& one) { return take_destination(one, wanted.destinations); });
+           [&](LocalAddress& one) { return take_destination(one, wanted.destinations); });
   }
 
-  std::vector<Placement> placements;
+  std::vector<InterfaceChoice> choices;
   for (const bool routed : {true, false}) {
-    for (const Candidate& candidate : candidates) {
-      const auto same_interface = [&](const Placement& earlier) {
-        return earlier.interface == candidate.placement.interface;
+    for (const LocalAddress& candidate : candidates) {
+      const auto same_interface = [&](const InterfaceChoice& earlier) {
+        return earlier.interface == candidate.choice.interface;
       };
       if (candidate.routed == routed &&
-          std::none_of(placements.begin(), placements.end(), same_interface)) {
-        placements.push_back(candidate.placement);
+          std::none_of(choices.begin(), choices.end(), same_interface)) {
+        choices.push_back(candidate.choice);
       }
     }
   }
-  return placements;
+  return choices;
 }
 
 }  // namespace weft::provider

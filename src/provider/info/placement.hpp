@@ -22,7 +22,7 @@
 namespace weft::provider {
 
 // Whatever is empty is left open.
-struct Whereabouts {
+struct AddressHints {
   int family = AF_UNSPEC;
   bool ip_only = false;                // of either version
   std::vector<wire::Address> sources;  // alternatives; the host may be the wildcard
@@ -31,7 +31,7 @@ struct Whereabouts {
   std::optional<std::string> domain_name;
 };
 
-struct Placement {
+struct InterfaceChoice {
   const net::NetworkInterface* interface;
   std::string fabric_name;
   std::string domain_name;
@@ -42,14 +42,14 @@ struct Placement {
 // The functions below throw Error, with the argument or hint that cannot be met as its text.
 
 // Only the format, the source and the destination in `info`.
-Whereabouts read_addresses(const fi_info& info);
+AddressHints read_addresses(const fi_info& info);
 
-Whereabouts read_whereabouts(const char* node, const char* service, uint64_t flags,
-                             const fi_info& hints);
+AddressHints read_address_hints(const char* node, const char* service, uint64_t flags,
+                                const fi_info& hints);
 
 // At least one, in the order of `interfaces` except that the route to the destination comes first.
-std::vector<Placement> place(const Whereabouts& wanted,
-                             std::span<const net::NetworkInterface> interfaces,
-                             std::string_view domain_suffix);
+std::vector<InterfaceChoice> select_interfaces(const AddressHints& wanted,
+                                               std::span<const net::NetworkInterface> interfaces,
+                                               std::string_view domain_suffix);
 
 }  // namespace weft::provider

@@ -22,7 +22,7 @@ class MemoryRegion final : public Object<MemoryRegion, fid_mr> {
         memory_(attr, flags, domain.takes_device_memory()) {
     region_.rights = attr.access & kRemoteRights;
     region_.memory = decltype(region_.memory)(memory_.segments());
-    region_.boundless = memory_.boundless();
+    region_.whole_space = memory_.whole_space();
     if (domain.virtual_addresses()) region_.base = memory_.first_address();
     choose_key(attr.requested_key);
     key = region_.key;
@@ -30,10 +30,10 @@ class MemoryRegion final : public Object<MemoryRegion, fid_mr> {
   }
 
   ~MemoryRegion() {
-    if (counter_) domain_->workers().remove_observer(*counter_);
+    if (counter_) domain_->workers().remove_reader(*counter_);
     if (region_.rights == 0) return;
     domain_->regions().remove(region_);
-    domain_->workers().tell_each(
+    domain_->workers().for_each_locked(
         [this](engine::Worker& worker) { worker.target().revoke(region_); });
   }
 
@@ -46,7 +46,7 @@ class MemoryRegion final : public Object<MemoryRegion, fid_mr> {
     if (flags != FI_REMOTE_WRITE) return -FI_EBADFLAGS;
     counter_ = Ref(counter);
     // A write may come through any endpoint, so reading the counter must progress them all.
-    domain_->workers().add_observer(*counter);
+    domain_->workers().add_reader(*counter);
     region_.write_counter = &counter->values();
     return 0;
   }
@@ -70,7 +70,7 @@ class MemoryRegion final : public Object<MemoryRegion, fid_mr> {
   Ref<Domain> domain_;
   Ref<Counter> counter_;
   RegionMemory memory_;
-  engine::Region region_;
+  engine::RmaRegion region_;
 };
 
 int register_memory(Domain& domain, const fi_mr_attr& attr, uint64_t flags, fid_mr** result) {

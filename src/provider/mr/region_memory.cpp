@@ -115,7 +115,7 @@ void RegionMemory::take_segments(const fi_mr_attr& attr, uint64_t flags, bool hm
     if (runtime != nullptr && segment.iov_len != 0) {
       segment.iov_base = locate_stated(*runtime, segment, flags);
     } else if (segment.iov_base == nullptr || segment.iov_len > engine::kMaxMessage / 2) {
-      boundless_ = boundless_ || (hmem && segment.iov_len != 0);
+      whole_space_ = whole_space_ || (hmem && segment.iov_len != 0);
     } else if (hmem && device::may_be_present()) {
       segment.iov_base = device::recognise(segment.iov_base, segment.iov_len);
     }
@@ -128,7 +128,7 @@ uintptr_t RegionMemory::first_address() const {
 }
 
 std::optional<void*> RegionMemory::locate(const iovec& buffer) const {
-  if (boundless_) return std::nullopt;
+  if (whole_space_) return std::nullopt;
   for (size_t i = 0; i < given_.segments().size(); ++i) {
     const iovec& given = given_.segments()[i];
     const uintptr_t offset =

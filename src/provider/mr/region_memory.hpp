@@ -26,7 +26,7 @@ class RegionMemory {
   uintptr_t first_address() const;
 
   // Whether it is the address space itself, in which each byte may be anyone's.
-  bool boundless() const { return boundless_; }
+  bool whole_space() const { return whole_space_; }
 
   // Where a buffer that the caller says is in this region is. Empty if the region cannot tell.
   std::optional<void*> locate(const iovec& buffer) const;
@@ -39,7 +39,7 @@ class RegionMemory {
 
   List given_;
   List located_;
-  bool boundless_ = false;
+  bool whole_space_ = false;
   std::optional<memory::device::DmabufView> dmabuf_;
 };
 

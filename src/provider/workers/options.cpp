@@ -42,17 +42,17 @@ int give_option(T answer, void* value, size_t* size) {
   return 0;
 }
 
-int set_peer_to_peer(Station& station, int mode) {
+int set_peer_to_peer(WorkerGroup& group, int mode) {
   if (mode < FI_HMEM_P2P_ENABLED || mode > FI_HMEM_P2P_DISABLED) return -FI_EINVAL;
   if (mode == FI_HMEM_P2P_REQUIRED) {
     throw Error(FI_EOPNOTSUPP,
                 "FI_HMEM_P2P_REQUIRED: short transfers always pass through the host");
   }
-  if (mode == station.device_policy.peer_to_peer) return 0;
-  if (station.started()) {
+  if (mode == group.device_policy.peer_to_peer) return 0;
+  if (group.started()) {
     throw Error(FI_EOPBADSTATE, "FI_OPT_FI_HMEM_P2P can be changed only before fi_enable");
   }
-  station.device_policy.peer_to_peer = mode;
+  group.device_policy.peer_to_peer = mode;
   return 0;
 }
 
@@ -70,30 +70,30 @@ int get_option(fi_ep_type type, const DevicePolicy& policy, size_t multi_receive
   return give_option(*answer, value, size);
 }
 
-int set_option(Station& station, size_t& multi_receive_minimum, int level, int name,
+int set_option(WorkerGroup& group, size_t& multi_receive_minimum, int level, int name,
                const void* value, size_t size) {
   if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
   if (name == kCudaApiPermitted || name == kSharedMemoryPermitted) {
     if (value == nullptr || size != sizeof(bool)) return -FI_EINVAL;
     if (load<uint8_t>(value) != 0) return 0;
     if (name == kSharedMemoryPermitted) {
-      station.forbid_shared_memory();
-    } else if (station.device_policy.takes_device_memory) {
+      group.forbid_shared_memory();
+    } else if (group.device_policy.takes_device_memory) {
       throw Error(FI_EOPNOTSUPP, "FI_OPT_CUDA_API_PERMITTED: FI_HMEM needs CUDA's driver calls");
     }
     return 0;
   }
   if (name == kOptionReportsLosses) {
     if (value == nullptr || size != sizeof(bool)) return -FI_EINVAL;
-    if (station.started()) return -FI_EOPBADSTATE;
-    station.caller_reports_losses = load<uint8_t>(value) != 0;
+    if (group.started()) return -FI_EOPBADSTATE;
+    group.caller_reports_losses = load<uint8_t>(value) != 0;
     return 0;
   }
   if (name == FI_OPT_FI_HMEM_P2P) {
     if (value == nullptr || size != sizeof(int)) return -FI_EINVAL;
-    return set_peer_to_peer(station, load<int>(value));
+    return set_peer_to_peer(group, load<int>(value));
   }
-  const std::optional<size_t> limit = limit_of(station.type(), name);
+  const std::optional<size_t> limit = limit_of(group.type(), name);
   if (name != FI_OPT_MIN_MULTI_RECV && !limit) return -FI_ENOPROTOOPT;
   if (value == nullptr || size != sizeof(size_t)) return -FI_EINVAL;
   // A lower limit is the caller's promise, and there is nothing to gain from it.

@@ -44,8 +44,8 @@ fi_ep_type endpoint_type(const fi_info& info) {
   return stated ? info.ep_attr->type : FI_EP_RDM;
 }
 
-Station::Station(Domain& domain, const fi_info& info, size_t contexts,
-                 std::optional<wire::Address> address)
+WorkerGroup::WorkerGroup(Domain& domain, const fi_info& info, size_t contexts,
+                         std::optional<wire::Address> address)
     : domain_(&domain),
       options_{.links = domain.link_options(),
                .one_caller_at_a_time = domain.one_caller_at_a_time(),
@@ -70,28 +70,28 @@ Station::Station(Domain& domain, const fi_info& info, size_t contexts,
   open_workers(wanted, contexts);
 }
 
-Station::~Station() {
+WorkerGroup::~WorkerGroup() {
   if (!started_) return;
   if (reuses_port_) keep_closed_port(address());
   const Time deadline = closing_deadline();
   // Context 0 goes last: it tells peers where the others are.
   for (size_t index = workers_.size(); index-- != 0;) {
     engine::Worker& closing = worker(index);
-    if (addresses_) addresses_->dismiss(closing);
+    if (addresses_) addresses_->detach(closing);
     guard([&] {
       const engine::ControlLock locked(closing.lock());
-      closing.leave(link::CloseCause::kClosed, deadline);
+      closing.drain_and_close(link::CloseCause::kClosed, deadline);
     });
     domain_->workers().remove(closing);
     workers_.pop_back();
   }
 }
 
-void Station::open_workers(wire::Address address, size_t count) {
+void WorkerGroup::open_workers(wire::Address address, size_t count) {
   workers_ = engine::Worker::open_contexts(options_, domain_->regions(), address, count);
 }
 
-int Station::bind(struct fid* other) {
+int WorkerGroup::bind(struct fid* other) {
   const std::lock_guard lock(mutex_);
   if (AddressVector* addresses = AddressVector::from(other)) {
     if (options_.type == FI_EP_MSG) return -FI_EINVAL;
@@ -107,7 +107,7 @@ int Station::bind(struct fid* other) {
   return 0;
 }
 
-void Station::start() {
+void WorkerGroup::start() {
   const std::lock_guard lock(mutex_);
   if (running_) return;
   if (started_.exchange(true))
@@ -115,20 +115,20 @@ void Station::start() {
   for (const auto& starting : workers_) {
     starting->losses().set_quiet(caller_reports_losses);
     domain_->workers().add(*starting);
-    if (addresses_) addresses_->serve(*starting);
+    if (addresses_) addresses_->attach(*starting);
     starting->start(domain_->progress_thread());
   }
   running_ = true;
 }
 
-void Station::forbid_shared_memory() {
+void WorkerGroup::forbid_shared_memory() {
   const std::lock_guard lock(mutex_);
   if (started_) throw Error(FI_EOPBADSTATE, "shared memory can be forbidden only before fi_enable");
   links::forbid_shared_memory(options_.links);
   for (const auto& each : workers_) each->close_forbidden_links(options_.links);
 }
 
-int Station::set_name(const void* address, size_t size) {
+int WorkerGroup::set_name(const void* address, size_t size) {
   const std::lock_guard lock(mutex_);
   if (started_) return -FI_EOPBADSTATE;
   const wire::Address wanted = own_address(*domain_, address, size);

@@ -22,12 +22,12 @@ struct DevicePolicy {
 
 // An address and the workers behind it: one for a plain endpoint, and one for each context index of
 // a scalable one. The address is bound from the start, so fi_getname works at once.
-class Station {
+class WorkerGroup {
  public:
   // `address`, if given, takes the place of the one in `info`.
-  Station(Domain& domain, const fi_info& info, size_t contexts,
-          std::optional<wire::Address> address = {});
-  ~Station();
+  WorkerGroup(Domain& domain, const fi_info& info, size_t contexts,
+              std::optional<wire::Address> address = {});
+  ~WorkerGroup();
 
   Domain& domain() const { return *domain_; }
   fi_ep_type type() const { return options_.type; }
