@@ -137,7 +137,7 @@ int Worker::receive_slowly(fi_addr_t source, const OpRequest& request, uint64_t 
 
 void Worker::connect_to(const wire::Name& peer) {
   connector_.connect(peers_.find(peer));
-  // No caller may come to poll, and the helper sleeps until the deadline that it last saw.
+  // Perhaps no caller polls, and the progress thread sleeps until the deadline that it last saw.
   timer_.expire_by(shared_.now());
 }
 
@@ -246,7 +246,7 @@ void Worker::on_caller_back() {
   if (overdue_.load()) catch_up();
 }
 
-// A caller who posts without a pause, and never polls, keeps the helper out. So it does that work.
+// A caller that posts without a pause locks the progress thread out, so it does that thread's work.
 void Worker::catch_up() noexcept {
   try {
     for (int i = 0; i < kPollsToCatchUp && progress();) ++i;
@@ -263,7 +263,7 @@ std::optional<wire::SessionState> Worker::on_connect_request(link::Link& link,
   if (handler_ != nullptr && handler_->admits(name) == ConnectionHandler::Admission::kNotYet)
     return std::nullopt;
   Peer& peer = peers_.find(name);
-  // While leaving, only a peer that we are trying to reach ourselves is worth a connection.
+  // While closing, only a peer that we are trying to reach ourselves is worth a connection.
   if (shared_.closing() && peer.state() == Peer::State::kClosed) return std::nullopt;
   return connector_.on_connect_request(name_, peer, link, channel, state);
 }
@@ -371,7 +371,7 @@ void Worker::close_direction(uint64_t direction, Time deadline) {
     if (borrows(*peer))
       connector_.disconnect(*peer, {link::CloseCause::kClosed, "a context was closed here"});
   }
-  // The helper may have been asleep through all this, with an old deadline.
+  // The progress thread may still be asleep with an old deadline.
   timer_.expire_by(shared_.now());
 }
 

@@ -1,8 +1,7 @@
 // Everything behind one endpoint, or one context of a scalable endpoint: links, peers and queues.
 //
-// All of it is guarded by one gate. Callers hold a DataPathLock or an Intrusion for every call
-// below that does not say otherwise; the helper thread borrows the gate when they stay away. Life:
-// made -> started -> leaving (drains for a bounded time) -> stopped.
+// Callers hold a DataPathLock or a ControlLock for every call that does not say otherwise.
+// States: made -> started -> closing (drains for a bounded time) -> closed.
 #pragma once
 
 #include <atomic>
@@ -37,10 +36,10 @@ class Worker final : private link::Host, private ProgressThread::Client {
     Worker& worker_;
   };
 
-  // Makes the connections of an FI_EP_MSG endpoint. It is called inside the gate.
+  // Makes the connections of an FI_EP_MSG endpoint. Called under the worker's lock.
   class ConnectionHandler {
    public:
-    // A peer that is put off asks again.
+    // After kNotYet the peer asks again.
     enum class Admission : uint8_t { kYes, kNotYet, kNo };
 
     virtual Admission admits(const wire::Name& peer) = 0;
@@ -110,7 +109,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
     return 0;
   }
 
-  // For the listener, and those who own it.
+  // For the connection handler and its owner.
   void connect_to(const wire::Name& peer);
   void send_notice(const wire::Name& peer, ConstBytes body);
   void disconnect(const wire::Name& peer);
@@ -138,14 +137,14 @@ class Worker final : private link::Host, private ProgressThread::Client {
   // Whether frames wait for the next progress.
   bool holding() const { return holding_; }
 
-  // Makes any news show on wait_fd, and returns when progress is next due without any.
+  // Makes new work show on wait_fd, and returns when progress is next due without any.
   Time next_deadline();
 
   // The same, and the deadline shows on wait_fd too. False if there is work already.
   bool prepare_to_sleep();
 
   // A caller is about to sleep on wait_fd. Another thread's poll would undo the preparation, so
-  // from now on the helper takes over sooner when polls stop.
+  // from now on the progress thread takes over sooner when polls stop.
   void expect_sleepers() { watchdog_.always_hurry(!lock_.biased()); }
 
   // For a scalable context whose receive side is not enabled: what would be reported there waits.
@@ -153,20 +152,21 @@ class Worker final : private link::Host, private ProgressThread::Client {
   void release_inbound_entries();
 
   // One half of a scalable context is closing: lets go of the caller's buffers for FI_SEND or
-  // FI_RECV. A connection that is in the middle of one is drained, and then ended.
+  // FI_RECV. A connection that is still using one is drained, and then ended.
   void close_direction(uint64_t direction, Time deadline);
 
   // Delivers what the caller has let go of, until the deadline at most, and closes every
   // connection. Unfinished operations end without completions.
   void drain_and_close(link::CloseCause cause, Time deadline);
 
-  // The steps of `leave`, for a caller that does not block. The second follows each progress, until
-  // it returns true.
+  // The steps of drain_and_close, for a caller that does not block. The second follows each
+  // progress, until it returns true.
   void begin_close(link::CloseCause cause, Time deadline);
   bool close_finished();
 
  private:
-  // One that moves something can take a thousand times as long as an empty one.
+  // A poll that moves data can take 1,000 times as long as an empty poll, so it counts for more
+  // toward the next timer check.
   static constexpr int kWeightOfBusyPoll = 64;
 
   std::optional<wire::SessionState> on_connect_request(link::Link& link, link::Channel& channel,
@@ -221,7 +221,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
   wire::Name name_;
 
   link::CloseCause close_cause_{};
-  Time close_deadline_ = kNever;  // of the step of leaving that is under way
+  Time close_deadline_ = kNever;  // of the current step of closing
   bool channels_closed_ = false;
 
   ConnectionHandler* handler_ = nullptr;
@@ -230,11 +230,11 @@ class Worker final : private link::Host, private ProgressThread::Client {
   int timer_period_ = 1;
   Time timers_ran_at_;
 
-  // What the helper sees from outside the gate.
+  // The progress thread reads the watchdog's descriptor and the two flags without the lock.
   ProgressThread* progress_thread_ = nullptr;
   Watchdog watchdog_;
-  std::atomic<bool> taken_over_ = false;  // by the helper, and no caller has come since
-  std::atomic<bool> overdue_ = false;     // the helper has left work to the next caller
+  std::atomic<bool> taken_over_ = false;  // no caller has come since the thread's last pass
+  std::atomic<bool> overdue_ = false;     // the thread has left work to the next caller
 };
 
 }  // namespace weft::engine

@@ -54,7 +54,7 @@ TEST_F(OtherUsers, AreReachedOverTheNetworkAndShareNoMemory) {
     }
     node.send(Buffer::patterned(100), to, {.flags = FI_DELIVERY_COMPLETE});
     node.sent();
-    // A listener shows the user that it began as, so there this side has made its own segment.
+    // A listening socket shows the user that made it, so this side has already made its segment.
     EXPECT_LE(shared_segments(), before + (part == kAnswersHavingChangedLate ? 1 : 0)) << part;
     peer.tell();
     EXPECT_TRUE(peer.succeeds());

@@ -199,7 +199,7 @@ const Role kClients("clients", [](Line& parent) {
   parent.hear();
 });
 
-// A link keeps a few of its send buffers. Without this it would come by the last of them whenever
+// A link keeps a few of its send buffers. Without this, it would allocate the last of them whenever
 // two clients first happen to overlap, which would look like growth.
 void fill_send_pool(const Node& sender, const Node& receiver) {
   const Buffer message = Buffer::blank(1 * kMiB);

@@ -182,7 +182,7 @@ TEST_P(Connections, AClosedPortIsAnErrorThatNamesIt) {
   EXPECT_NE(answered.text.find(vacant.address().text()), std::string::npos) << answered.text;
 }
 
-TEST_P(Connections, AClientAdmitsNoStrangerWhileItConnects) {
+TEST_P(Connections, AClientAdmitsNoOtherPeerWhileItConnects) {
   const Event asked = request();
   const Node& stranger = add();
   stranger.send(Buffer::of({1}), stranger.insert(active.address()),

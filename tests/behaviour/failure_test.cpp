@@ -10,7 +10,7 @@ namespace {
 
 constexpr Operation kDelivered{.flags = FI_DELIVERY_COMPLETE};
 
-// With no time-out, only the kernel's word can end the operations of these cases.
+// With no time-out, only an error from the kernel can end the operations of these cases.
 class Failures : public LinkFixture {
  protected:
   void SetUp() override {
@@ -226,7 +226,7 @@ TEST_P(Restarts, AReopenedEndpointIsReachedThroughTheSameIndex) {
     ASSERT_TRUE(delivers(*a, to_b, *b));
     b->send({}, b->insert(a->address()), kDelivered);
     b->sent();
-    // Its failure shows that a has heard of the end.
+    // The failure of this operation shows that a has noticed the end.
     a->send({}, to_b, {.tag = 1, .flags = FI_MATCH_COMPLETE});
     b->await_message({.tag = 1});
     const uint16_t port = b->address().port();

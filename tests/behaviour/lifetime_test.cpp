@@ -42,7 +42,7 @@ void expect_burst(const Endpoint& receiver) {
 }
 
 const Role kSendsThenBlocks("sends then blocks", [](Line& parent) {
-  // With one core for both, the helper runs only while the caller sleeps.
+  // With one core for both, the progress thread runs only while the caller sleeps.
   cpu_set_t one_core;
   CPU_ZERO(&one_core);
   CPU_SET(sched_getcpu(), &one_core);
@@ -229,7 +229,7 @@ const Role kWatchesSignals("watches signals", [](Line&) {
   EXPECT_TRUE(delivers(sender, sender.insert(receiver.address()), receiver, kMiB));
   EXPECT_TRUE(signal_handlers() == before);
 
-  // If a helper left this signal open, it would take it and end the process.
+  // If a progress thread left this signal open, it would take it and end the process.
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGUSR1);

@@ -110,7 +110,7 @@ TEST_P(Losses, AMessageThatItsSenderDroppedIsNotReplacedByTheNext) {
   a->send(Buffer::patterned(kMiB), to_b, {.tag = 1});
   a->inject({}, to_b, 2);
   b->await_message({.tag = 2});
-  // Its failure shows that b has heard of the end.
+  // The failure of this operation shows that b has noticed the end.
   b->send({}, to_a, {.tag = 9, .flags = FI_MATCH_COMPLETE});
   a->await_message({.tag = 9});
   drop(*a);

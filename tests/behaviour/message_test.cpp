@@ -268,8 +268,8 @@ TEST_P(Messages, ABatchMarkedWithMoreLeavesWithItsLastMessage) {
 // Under a sanitizer this case takes minutes, and reaches no code that the others do not.
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 
-// Address space that costs little memory. Only the windows hold bytes of their own: the rest is
-// one stretch of memory mapped over and over.
+// Address space that costs little memory. Only the samples hold bytes of their own: the rest is one
+// stretch of memory mapped over and over.
 class HugeMapping {
  public:
   static constexpr size_t kStretch = 8 * kMiB;

@@ -121,7 +121,8 @@ TEST_P(Threads, EndpointsWithTheirOwnQueuesNeedNoLockFromTheCaller) {
     const fi_addr_t to = node.insert(receiver.address());
     jobs.emplace_back([=] { stream(sender, to, receiver, 200); });
   }
-  // One helper for the domain. ThreadSanitizer starts a thread of its own with the first other.
+  // One progress thread for the domain. ThreadSanitizer starts a thread of its own with the first
+  // other.
   EXPECT_LE(running_threads(), before + 2);
   Crew crew;
   for (const auto& job : jobs) crew.start(job);

@@ -8,7 +8,7 @@
 namespace weft::engine {
 namespace {
 
-// The table never looks at an transfer, so any distinct addresses will do.
+// The table never looks at a transfer, so any distinct addresses will do.
 Transfer& stand_in(uint64_t& word) {
   return *reinterpret_cast<Transfer*>(&word);
 }

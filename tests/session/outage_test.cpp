@@ -79,7 +79,8 @@ TEST_F(Outage, AKilledPeerIsReportedWithinASecondOfQuiet) {
   EXPECT_THAT(lines(), IsEmpty());
 }
 
-// Data uses up the host's burst of ICMP errors, so the second opinion takes a second to come.
+// Data uses up the host's burst of ICMP errors, so the error that confirms the first takes a second
+// to come.
 TEST_F(Outage, AKilledPeerIsReportedWithinAboutASecondOfData) {
   connect();
   b->kill();

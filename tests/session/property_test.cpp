@@ -10,7 +10,7 @@ namespace {
 
 enum class Weather {
   kMild,   // faults are shorter than every time-out, so nothing may fail
-  kRanks,  // the same, with the patience of an MPI job
+  kRanks,  // the same, with the time-outs of an MPI job
   kHarsh,
 };
 

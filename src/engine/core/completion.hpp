@@ -33,7 +33,7 @@ struct Failure {
   size_t overflow = 0;  // bytes cut off a message
 };
 
-// Wakes whoever sleeps until there is something to read. A sleeper arms it, then looks once more.
+// Wakes a thread that waits for something to read. That thread arms it, then looks once more.
 class Wakeup {
  public:
   int fd() const { return event_.fd(); }
@@ -48,10 +48,10 @@ class Wakeup {
   std::atomic<bool> armed_ = false;
 };
 
-// One worker's share of a completion queue, guarded by that worker's gate. It grows as needed.
+// One worker's share of a completion queue, guarded by the worker's lock. It grows as needed.
 //
-// If it cannot grow for a failure, that is kept in the memory of the operation that failed, or is
-// only counted if there is none. Such failures have no text, and are read before the entries.
+// A failure for which the stream cannot grow is spilled: kept in the memory of the operation that
+// failed, or else only counted. Spilled failures have no text, and are read before the entries.
 class CompletionStream {
  public:
   struct Spilled : ListNode<> {

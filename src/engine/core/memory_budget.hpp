@@ -11,7 +11,7 @@ namespace weft::engine {
 // The memory held for messages that wait for their receives, on one side of the transfer.
 class MemoryBudget {
  public:
-  // `complaint` is printed, once, if the budget holds senders back for long.
+  // `warning` is printed, once, if the budget throttles senders for long.
   MemoryBudget(size_t limit, const char* warning) : limit_(limit), warning_(warning) {}
 
   size_t limit() const { return limit_; }

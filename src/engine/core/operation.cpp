@@ -17,7 +17,7 @@ Operation::~Operation() {
   copies.refund(charged_);
   if (!copies.exceeded()) copies.stop_throttling();
   peer().flow().on_ended(running_);
-  // A fence may be waiting for this one, or anything for an offered write.
+  // A fence may be waiting for this operation, and anything for a rendezvous write.
   if (peer().flow().waiting() != 0) peer().transmit_later();
 }
 
@@ -28,7 +28,7 @@ void Operation::start() {
   try {
     peer().send_operation(*this);
   } catch (...) {
-    // Once begun it cannot be taken back, so the call must not fail. The next pump tries again.
+    // A begun operation cannot be taken back, so the call must not fail. The next poll retries.
     if (!ended && !running_) {
       destroy();
       throw;

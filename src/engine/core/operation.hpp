@@ -5,7 +5,7 @@
 
 namespace weft::engine {
 
-// What a call that starts an operation says, whatever its kind.
+// The arguments that every kind of operation has.
 struct OpRequest {
   memory::Segments buffer;
   size_t size = 0;     // of the buffer
@@ -24,7 +24,7 @@ inline uint8_t frame_flags(uint64_t flags) {
          ((flags & FI_REMOTE_CQ_DATA) != 0 ? wire::kHasData : 0);
 }
 
-// An transfer that the caller started. It waits in the peer's queue, runs from its first frame, and
+// A transfer that the caller posted. It waits in the peer's queue, runs from its first frame, and
 // ends in one completion.
 class Operation : public Transfer {
  public:
@@ -36,7 +36,7 @@ class Operation : public Transfer {
            peer.flow().waiting() + peer.flow().running() < peer.shared().settings().peer_send_limit;
   }
 
-  // The same for one whose payload would be copied. Each peer may always have a few.
+  // The same for an operation whose payload would be copied. Each peer may always have a few.
   static bool has_room_for_copy(const Peer& peer) {
     constexpr uint32_t kAlwaysAllowed = 64;
     return !peer.shared().copies().exceeded() ||
@@ -54,7 +54,7 @@ class Operation : public Transfer {
  protected:
   Operation(Peer& peer, const OpRequest& request);
 
-  // Room for the first frame, or none while a fence holds. Once given, the operation runs.
+  // Room for the first frame, or none while a fence holds. With room, the operation is running.
   Bytes begin(size_t head, size_t payload);
   void set_running();
 

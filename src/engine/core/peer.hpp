@@ -1,10 +1,9 @@
-// One context of another endpoint, and the frames on their way to it.
+// A peer is one context of another endpoint, and a transfer is unfinished work with one peer.
 //
-// The states of its channel: closed -> dialling -> replaying -> open -> closed. A peer outlives its
-// channels for as long as an address vector's slot, a posted receive or a buffered message refers
-// to it, or the connector remembers it. A new channel first carries what the session has to replay.
-// After that, three queues wait for room on it. Control frames go first. Operations, in the order
-// posted, take turns with the payloads that the peer has asked for.
+// The states of a peer's channel: closed -> dialling -> replaying -> open -> closed. A new channel
+// first carries what the session has to replay. After that, three queues wait for room on it
+// (send_queues.cpp). Control frames go first. Operations, in the order posted, take turns with bulk
+// data, which is the payloads that the peer has asked for.
 #pragma once
 
 #include <memory>
@@ -23,7 +22,7 @@
 
 namespace weft::engine {
 
-// Tags of the lists that an transfer can stand in.
+// Tags of the lists that a transfer can be in.
 struct Attached;
 struct Queued;
 
@@ -64,7 +63,7 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   void start_dialling() { set_state(State::kDialling); }
   void use_channel(link::Channel* channel, const link::LinkTraits* traits);
   void open(uint32_t rank = wire::kNoRank);
-  // The channel is gone. The session and the exchanges stay.
+  // The session and the transfers outlive the channel.
   void drop_channel();
 
   // The connector's state between channels. Null while there is none.
@@ -96,10 +95,10 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
     return index_;
   }
 
-  // Counts the channels that have ended. Windows and offers are good only within one.
+  // Counts the channels that have ended. A remote buffer or an RTS is valid only within one.
   uint32_t generation() const { return generation_; }
 
-  // Returns whether any of them had data for the peer.
+  // Returns whether any transfer had data for the peer.
   bool abort_transfers(const Failure& failure);
 
   // Forgets the frames and the throttles that belong to the session.
@@ -129,7 +128,7 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   // Whether some of that has not even been given to the channel.
   bool has_unsent_data() const;
 
-  // Drops what must not outlive a close, and asks the peer to fetch what it left with us.
+  // Drops the transfers that use the caller's memory, and tells the peer to pull the others.
   void begin_close();
 
   // For what ends because the peer is closing.
@@ -159,7 +158,7 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
     return session_.next_header(opcode, flags);
   }
 
-  // How many of `wanted` bytes may be moved in this turn. After 0, the next poll gives another.
+  // How many of `wanted` bytes this turn may still move. After 0, the next poll gives a new turn.
   size_t take_quota(size_t wanted);
 
   // Room for a frame with `head` bytes of headers and as much of `payload` as is worth sending.
@@ -230,7 +229,7 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   std::unique_ptr<Reconnect> reconnect_;
   PeerRef retained_;
   PeerRef origin_;
-  PeerRef self_;  // unless closed
+  PeerRef self_;  // keeps the peer while it is dialling or connected
   wire::Name name_;
 };
 
@@ -249,55 +248,56 @@ class Transfer : public ListNode<Attached>, public ListNode<Queued> {
 
   virtual ~Transfer() { detach(); }
 
-  // For the head of one of the peer's queues: writes frames, and returns true once all are out.
-  // Then it is taken off the queue and told on_transmitted.
+  // Called at the head of a send queue: writes frames, and returns true once all are out. The
+  // transfer then leaves the queue and is told on_transmitted.
   virtual bool transmit() { return true; }
   virtual void on_transmitted() {}
   virtual bool begun() const { return false; }  // whether its first frame is out
 
-  // Frames that name its token, or kMore while it is the peer's inflow. Any that a kind of transfer
-  // does not expect is a violation.
+  // Frames that name this transfer's token, or kMore while it is the inflow. The defaults throw
+  // wire::Violation.
   virtual void on_data(uint64_t offset, ConstBytes bytes);
   virtual void on_placed(uint64_t size);
   virtual void on_cts(const wire::ControlFrame& cts);
   virtual void on_source(const wire::ControlFrame& source);
   virtual void on_reply(wire::ReplyStatus status);
 
-  // A copy that it had under way on the link has ended.
+  // A direct copy that was under way on the link has ended.
   virtual void on_copied(bool /*done*/) {}
 
   // The peer is closing. The default waits for the end of the connection.
   virtual void on_peer_closing() {}
 
-  // Whether it still has work when this endpoint closes. It must not touch the caller's memory.
+  // Whether the transfer goes on when this endpoint closes. It then leaves the caller's memory
+  // alone.
   virtual bool outlives_close() const { return false; }
 
-  // Whether it takes a message, a write or an atomic to the peer, and whether some of that has not
-  // been given to the channel yet.
+  // Whether the transfer takes a message, a write or an atomic to the peer, and whether some of
+  // that has not been given to the channel yet.
   virtual bool carries_data() const { return false; }
   virtual bool has_unsent_data() const { return false; }
 
-  // The endpoint is closing, and will drop this though later data is delivered. True if the peer
-  // will notice that by itself, or has nothing to notice.
+  // The closing endpoint drops this transfer, though later data is delivered. True if the peer will
+  // notice that by itself, or has nothing to notice.
   virtual bool withdraw() { return !has_unsent_data(); }
 
-  // FI_SEND or FI_RECV if it uses a buffer of the caller's transmit or receive side, or else 0.
+  // FI_SEND or FI_RECV if the transfer uses a buffer of the caller's on that side, or else 0.
   virtual uint64_t borrows_buffer() const { return 0; }
 
-  // The transmit side has closed. If it goes on, its end is reported to nobody.
+  // The transmit side has closed, so the transfer's end is reported to nobody.
   virtual void disown() {}
   virtual void abort(const Failure& failure) = 0;
 
-  // What the caller waits for here, if anything, without its age.
+  // For `weft top`: what the caller waits for here, if anything, without its age.
   virtual PendingOperation pending() const { return {}; }
   Time since() const { return since_; }
 
   Peer& peer() const { return *peer_; }
 
-  // By which the peer's frames, and the link's copies, find this transfer. Chosen at first use.
+  // The id by which frames and copies name this transfer. Chosen at first use.
   wire::Token token();
 
-  // For its payload's frames, on their way from or to the caller's memory.
+  // For payload frames on their way from or to device memory.
   memory::Staging staging;
 
  protected:

@@ -36,10 +36,10 @@ struct Reconnect : Timer, ListNode<> {
   uint64_t proposal;  // a session id: the same in every try, so the peer can recognise a repeat
 
   // The dial.
-  bool resuming = false;    // the exchanges belong to the session, and fail if it does not resume
+  bool resuming = false;    // the transfers belong to the session, and fail if it does not resume
   bool for_notice = false;  // nothing waits for it but the loss notice
   bool last_try = false;
-  bool ignores_refusals = false;  // refusals are taken for a firewall's
+  bool ignores_refusals = false;  // they are taken for a firewall's
   size_t next_link = 0;
   Time started;
   Time try_started;

@@ -97,13 +97,13 @@ void RendezvousSink::start(wire::Token source_token, const wire::RemoteBuffer& s
     if (!halves) return;
   }
   source_ = source;
-  // Not at once: other offers may be right behind, and their source should not wait for its grants.
+  // Read later: more RTS frames may be right behind, and their source should get each CTS first.
   peer().send_bulk_later(owner_);
 }
 
 bool RendezvousSink::transmit(ByteCounter& arrived) {
   while (source_ && read_from_ > requested_) {
-    // A link has the sink read it all only where a device does the copying.
+    // The sink reads everything only where a device copies, which needs no quota.
     const size_t size = requested_ == 0 ? read_from_ : peer().take_quota(read_from_ - requested_);
     if (size == 0) return false;
     const size_t offset = read_from_ - size;

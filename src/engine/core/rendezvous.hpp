@@ -1,11 +1,11 @@
-// Moving a payload once its sink has asked for it: the same for messages, writes and reads.
+// The rendezvous protocol, which is the same for long messages, writes and reads.
 //
-// The source offers it, with a window if its link has them, and the sink's link chooses the way.
-// The sink grants the part that is the source's to move, if any, and reads the rest. If the grant
-// has a window, the source writes through it and says kPlaced.
-// Whatever cannot be copied so, at any point and for any reason, travels as kData: the source just
-// carries on that way, and the sink sends a further grant for what it meant to read.
-// A source that has opened a window keeps its buffer until the sink replies.
+// The source sends an RTS, with a remote buffer if its link can expose one. The sink's link chooses
+// who copies. The sink sends a CTS for the source's part, if any, and reads the rest. If the CTS
+// has a remote buffer, the source writes to it and sends kPlaced. Whatever cannot be copied
+// directly travels as kData frames: the source just carries on that way, and the sink sends a
+// further CTS for what it meant to read. A source that has exposed its buffer keeps it until the
+// sink replies.
 #pragma once
 
 #include "engine/core/peer.hpp"
@@ -28,7 +28,7 @@ class ByteCounter {
   uint64_t missing_;
 };
 
-// One transfer's window and its copy, neither of which outlives it.
+// One transfer's exposed buffer and direct copy, neither of which outlives the transfer.
 class RendezvousSide {
  public:
   explicit RendezvousSide(Transfer& owner) : owner_(owner) {}
@@ -49,27 +49,26 @@ class RendezvousSide {
 
   Transfer& owner_;
   wire::RemoteBuffer exposed_;
-  uint32_t generation_ = 0;  // of the channel that has that window
+  uint32_t generation_ = 0;  // of the channel that the buffer is exposed on
   size_t copying_ = 0;       // bytes of the copy that is under way
 
  private:
   void close();
 };
 
-// The source's side.
 class RendezvousSource : public RendezvousSide {
  public:
   using RendezvousSide::RendezvousSide;
 
-  // A window on the first `size` bytes, if they are in one piece and worth it.
+  // Exposes the first `size` bytes, if they are contiguous and long enough to be worth it.
   const wire::RemoteBuffer& expose_buffer(memory::Segments payload, size_t size);
 
-  // Throws wire::Violation if it asks for more than `size`, or for less than before.
+  // Throws wire::Violation if the CTS asks for more than `size`, or for no more than the last.
   void on_cts(const wire::ControlFrame& cts, size_t size);
 
   bool has_cts() const { return sink_token_ != 0; }
 
-  // Returns true once all that is granted has gone, or is under way.
+  // Returns true once all that the sink asked for has gone, or is under way.
   bool transmit(memory::Segments payload);
 
   // Returns whether there is more to transmit.
@@ -84,7 +83,6 @@ class RendezvousSource : public RendezvousSide {
   size_t end_ = 0;
 };
 
-// The sink's side.
 class RendezvousSink : public RendezvousSide {
  public:
   using RendezvousSide::RendezvousSide;
@@ -100,7 +98,7 @@ class RendezvousSink : public RendezvousSide {
   // Queues the owner again, and so may end it.
   void on_copied(bool done, ByteCounter& arrived);
 
-  // Payload has come as frames. A device's write that was given up might still land on it later.
+  // Call when payload comes as frames: a device's abandoned write could still overwrite it.
   void on_frames() {
     if (exposed_ && !revoked_) [[unlikely]]
       revoke();
@@ -119,7 +117,7 @@ class RendezvousSink : public RendezvousSide {
   wire::RemoteBuffer source_;
   Bytes memory_;
   size_t requested_ = 0;
-  size_t read_from_ = 0;  // our part is read from its end backwards, so a further grant follows on
+  size_t read_from_ = 0;  // our part is read backwards, so a further CTS extends the last
 };
 
 }  // namespace weft::engine

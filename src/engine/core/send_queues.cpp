@@ -61,7 +61,7 @@ void Peer::transmit() {
   push();
 }
 
-// What a new channel carries before anything else. These two return true once all is out.
+// What a new channel carries first. This and write_controls return true once all is out.
 bool Peer::write_preamble() {
   if (!session_.replay(*channel_)) return false;
   if (session_.owes_loss_notice && !write_control({{wire::Opcode::kLost}})) return false;
@@ -125,7 +125,7 @@ bool Peer::write_payload(Transfer& sender, wire::Token token, memory::Segments s
   while (offset < end) {
     const Bytes room = reserve(sizeof(wire::DataFrame), end - offset);
     if (room.empty()) return false;
-    // First what may fail, so that no sequence number is lost.
+    // Gather first: it may fail, and must not use up a sequence number.
     const Bytes payload = room.subspan(sizeof(wire::DataFrame));
     sender.staging.gather(source, offset, payload, end);
     const wire::Opcode opcode = token == 0 ? wire::Opcode::kMore : wire::Opcode::kData;

@@ -60,7 +60,7 @@ class Sequencer {
   void free_closed_gaps();
 
   wire::Position next_;
-  std::unique_ptr<Gaps> gaps_;  // only while there is one: an idle peer must stay small
+  std::unique_ptr<Gaps> gaps_;  // only during a gap: an idle peer must stay small
 };
 
 }  // namespace weft::engine

@@ -45,7 +45,7 @@ class Session {
   // After give_up, on a link that does not count frames: no handshake can learn from this session.
   void forget() { id_ = 0; }
 
-  // The header of a frame that is sure to be committed next.
+  // Takes a sequence number, so the frame must be committed next.
   wire::FrameHeader next_header(wire::Opcode opcode, uint8_t flags) {
     return {opcode, flags, 0, wire::is_ordered(opcode) ? sent_.ordered++ : sent_.unordered++};
   }
@@ -73,7 +73,7 @@ class Session {
   void describe(wire::SessionState& state) const;
 
   Sequencer sequencer;
-  bool owes_loss_notice = false;  // data for this incarnation was given up, and it has not heard
+  bool owes_loss_notice = false;  // data for this peer was given up, and it has not been told
 
  private:
   static constexpr uint8_t kMaxWithoutProgress = 8;

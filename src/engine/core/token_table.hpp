@@ -1,4 +1,4 @@
-// Finds an transfer by its token, which is also its place in the table, so nothing is searched.
+// Finds a transfer by its token, which is also its place in the table, so nothing is searched.
 //
 // Tokens count up, so one comes round again only long after any frame that named it. Those whose
 // place is taken are skipped, and the table is at most half full.

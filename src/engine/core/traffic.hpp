@@ -1,4 +1,4 @@
-// Counters for those who watch. The data path only adds to them, under the worker's gate.
+// Counters for `weft top` and FI_WEFT_STATS.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +16,7 @@ struct Traffic {
   uint64_t retransmitted_bytes = 0;  // on connections that have ended
 };
 
-// Sums over peers, one for each link. Adding allocates nothing, since a peer's destructor does it.
+// Sums over peers, one for each link. Adding allocates nothing.
 class TrafficByLink {
  public:
   void add(const Traffic& traffic) {
@@ -31,7 +31,7 @@ class TrafficByLink {
     sum->retransmitted_bytes += traffic.retransmitted_bytes;
   }
 
-  // Those that are unused have no link.
+  // Unused entries have no link.
   const auto& sums() const { return sums_; }
 
  private:

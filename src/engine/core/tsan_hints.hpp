@@ -1,5 +1,5 @@
-// ThreadSanitizer cannot see that a frame is sent before it arrives, since that goes through the
-// kernel or through two mappings of one memory. So it is told. In other builds these are nothing.
+// Tells ThreadSanitizer that a frame is sent before it arrives. It cannot see that through the
+// kernel, or through two mappings of one memory.
 #pragma once
 
 #include <array>

@@ -15,12 +15,12 @@ namespace weft::engine {
 
 class Peer;
 
-// Tags of the lists that a peer can stand in.
+// Tags of the lists that a peer can be in.
 struct Backlogged;
 struct Throttled;
 struct Unused;
 
-// What the parts of one worker share, under its gate.
+// What the parts of one worker share, under the worker's lock.
 class WorkerState {
  public:
   explicit WorkerState(Settings settings, Environment environment = {})
@@ -59,7 +59,7 @@ class WorkerState {
   // True within a link's callback, where frames leave without a push.
   bool in_link() const { return in_link_; }
 
-  // Destroys an operation, which was made by the recycler with that size, and reports its failure.
+  // Destroys an operation that the recycler made with `size` bytes, and reports its failure.
   template <class T>
   void fail(T& operation, size_t size, Completion completion, const Failure& failure) noexcept {
     static_assert(sizeof(T) >= sizeof(CompletionStream::Spilled));

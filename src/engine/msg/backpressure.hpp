@@ -1,11 +1,11 @@
 // Keeps the memory of unexpected messages within FI_WEFT_UNEXPECTED_LIMIT, by throttling senders.
 //
 //   in use          a peer whose message arrives then       until
-//   over half       sends only offers                       a quarter is in use
+//   over half       sends only RTS frames                   a quarter is in use
 //   over the limit  sends no messages, if it holds much     three quarters are, or it holds little
 //
-// That needs no accounting on the sender's fast path. The price is that what a link has in flight
-// still arrives. A peer that holds little is never stopped, so one flood does not block the others.
+// The sender's fast path does no accounting, so what a link has in flight still arrives. A peer
+// that holds little is never stopped, so one flood does not block the others.
 #pragma once
 
 #include "engine/core/memory_budget.hpp"

@@ -6,8 +6,8 @@
 
 namespace weft::engine {
 
-// A worker's traffic if it is an FI_EP_DGRAM endpoint. The caller's buffers start with `prefix`
-// bytes that do not travel (FI_MSG_PREFIX).
+// Sends and receives for an FI_EP_DGRAM endpoint. The caller's buffers start with `prefix` bytes
+// that do not travel (FI_MSG_PREFIX).
 class DatagramIo final : private link::datagram::DatagramLink::Receiver {
  public:
   // Adds its link to `links`. Throws Error.

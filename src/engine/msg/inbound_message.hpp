@@ -12,7 +12,7 @@ class InboundMessage final : public Transfer {
   static void follow(Peer& sender, Receives& receives, const Placement& placement,
                      const Envelope& envelope, wire::Token sender_token, ConstBytes first);
 
-  // For an offer: asks for as much as fits.
+  // For an RTS: asks for as much of the payload as fits.
   static void pull(Peer& sender, Receives& receives, const Placement& placement,
                    const Envelope& envelope, wire::Token sender_token,
                    const wire::RemoteBuffer& remote);

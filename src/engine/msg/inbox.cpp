@@ -14,7 +14,7 @@ Envelope envelope_of(const wire::FrameHeader& header, uint64_t tag, uint64_t dat
 
 }  // namespace
 
-// Once placed, a receive can end only through its message, so what that needs is allocated before.
+// A matched receive can end only through its message, so what that needs is allocated first.
 void Inbox::make_room() {
   shared_.router().make_room(FI_RECV);
   shared_.recycler().make_room<InboundMessage>();

@@ -10,7 +10,7 @@ namespace weft::engine {
 // Where messages from every link and the caller's receives meet.
 class Inbox {
  public:
-  // `give_up` is called while an exception is handled, and ends that peer's connection for it.
+  // `give_up` is called from an exception handler, and ends the connection to that peer.
   Inbox(WorkerState& shared, PeerTable& peers, std::function<void(Peer&)> give_up)
       : shared_(shared),
         receives_(shared, peers),
@@ -20,7 +20,7 @@ class Inbox {
   Receives& receives() { return receives_; }
   UnexpectedStore& unexpected() { return unexpected_; }
 
-  // In these two, a null source takes any.
+  // Here and in peek, a null source matches any.
   void post(const OpRequest& request, Peer* source, uint64_t ignore) {
     Receive& receive = receives_.make(request, source, ignore);
     receives_.post(receive);

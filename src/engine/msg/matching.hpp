@@ -15,7 +15,7 @@
 
 namespace weft::engine {
 
-// What a message shows. The source is only compared.
+// What a message is matched by. The source is only compared.
 struct MatchKey {
   uint64_t tag;
   const void* source;
@@ -78,7 +78,7 @@ class Posted : public ListNode<Posted> {
   void* context_;
   uint64_t age_;
   HashIndex::Entry entry_;
-  HashIndex::Entry context_entry_;  // linked only while the other is
+  HashIndex::Entry context_entry_;  // linked only while `entry_` is
 };
 
 class PostedQueue {

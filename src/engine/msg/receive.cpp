@@ -95,7 +95,7 @@ bool Receives::fail_directed_at(const Peer& source, const Failure& failure) {
   bool any = false;
   for_each([&](Receive& receive) {
     if (receive.source.get() != &source) return;
-    // One that is still being filled would be released by its last message, with no error.
+    // A buffer that is still being filled is released by its last message, with no error.
     any |= receive.open_placements == 0;
     withdraw(receive, failure);
   });

@@ -94,7 +94,7 @@ class Receives {
   void put_and_finish(const Placement& placement, Peer& sender, const Envelope& envelope,
                       ConstBytes payload);
 
-  // All of the above at once, for a whole message that fits an ordinary receive in host memory.
+  // `place` and `put_and_finish` at once, for a message that fits a plain receive in host memory.
   void fill(Receive& receive, Peer& sender, const Envelope& envelope, ConstBytes payload);
 
   // What a completion says of a message, whether it was received or only seen.
@@ -106,7 +106,7 @@ class Receives {
   // False if no posted receive has this context.
   bool cancel(void* context);
 
-  // False if there was none.
+  // Fails the receives that name this source. False if none got an error entry.
   bool fail_directed_at(const Peer& source, const Failure& failure);
 
   // Messages from that peer are lost, and nobody knows their tags. Fails the receives that are
@@ -114,11 +114,11 @@ class Receives {
   // context.
   void report_loss(Peer& source, const Failure& failure);
 
-  // While the receive context is not enabled, the first such loss waits here.
+  // While the receive context is not enabled, the first loss is kept for later.
   void keep_losses() { keeps_losses_ = true; }
   void release_losses();
 
-  // No more messages will ever come: this is how receives end, now and when they find none waiting.
+  // No more messages will come: fails the posted receives, and later ones that match nothing.
   void fail_from_now_on(const Failure& failure);
   void fail_if_disconnected(Receive& receive) {
     if (final_failure_) [[unlikely]]

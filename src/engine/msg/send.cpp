@@ -5,7 +5,7 @@
 namespace weft::engine {
 namespace {
 
-// An offer for less than this would take the receiver as much memory as the message itself.
+// An RTS for less than this would take as much of the receiver's memory as the message itself.
 constexpr size_t kMinThrottledRts = 64;
 
 class Send final : public Operation {
@@ -53,7 +53,7 @@ class Send final : public Operation {
     succeed();
   }
 
-  // Fail the send: a closing peer may be waiting for our grant while we wait for its grant.
+  // Fail the send: a closing peer may be waiting for our CTS while we wait for its CTS.
   void on_peer_closing() override {
     if (stage_ == Stage::kRendezvous && !may_be_read()) abort(peer().closed_failure());
   }
@@ -65,7 +65,7 @@ class Send final : public Operation {
   bool carries_data() const override { return true; }
   bool has_unsent_data() const override { return stage_ != Stage::kAwaitingReply; }
 
-  // Its envelope still goes, so that the receive which it would have matched fails.
+  // The envelope still goes, so that the receive which it would have matched fails.
   bool withdraw() override {
     if (stage_ == Stage::kQueued) stage_ = Stage::kWithdrawn;
     return true;
@@ -82,7 +82,7 @@ class Send final : public Operation {
  private:
   enum class Stage : uint8_t { kQueued, kRendezvous, kStreaming, kAwaitingReply, kWithdrawn };
 
-  // A sink that reads the whole payload replies without a grant.
+  // A sink that reads the whole payload replies without a CTS.
   bool may_be_read() const { return stage_ == Stage::kRendezvous && source_.exposed(); }
 
   bool write_withdrawal() {
@@ -107,8 +107,7 @@ class Send final : public Operation {
     const wire::RemoteBuffer remote =
         rendezvous ? source_.expose_buffer(payload_.segments(), payload_.size())
                    : wire::RemoteBuffer{};
-    // Where granted data can be overtaken, a later fence is only sound if this waits for its
-    // arrival.
+    // On an unordered link, a later fence is sound only if a rendezvous waits for a reply.
     wants_reply_ =
         send_needs_reply(peer(), flags_) || remote || (rendezvous && !peer().traits().ordered);
     const wire::Token own_token = rendezvous || wants_reply_ ? token() : 0;

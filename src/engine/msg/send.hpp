@@ -1,8 +1,8 @@
 // Sending a message, in one of three ways:
 // - short: one kMessage frame, written within the call. Nothing is kept.
 // - eager: kBegin and kMore frames, up to the link's eager limit.
-// - rendezvous: a kRts, and the payload once the receiver has matched it (bulk.hpp). This is for
-//   longer messages, for FI_MATCH_COMPLETE, and for all while the receiver's buffers are full.
+// - rendezvous: a kRts, and the payload once the receiver has matched it (core/rendezvous.hpp). For
+//   longer messages, for FI_MATCH_COMPLETE, and while the receiver throttles this side.
 // A send completes when its buffer is free, or on the receiver's kReply if a higher level is asked.
 #pragma once
 
@@ -10,7 +10,7 @@
 
 namespace weft::engine {
 
-// Whether the completion level asked for needs word from the receiver. The peer must be open.
+// Whether the completion level asked for needs a reply from the receiver. The peer must be open.
 inline bool send_needs_reply(const Peer& peer, uint64_t flags) {
   const uint64_t levels =
       FI_DELIVERY_COMPLETE | (peer.traits().commit_delivers ? 0 : FI_TRANSMIT_COMPLETE);

@@ -13,7 +13,7 @@ constexpr size_t kAllocationOverhead = 16;
 // With its slot in the queue.
 constexpr size_t kDescriptorCost = sizeof(UnexpectedMessage) + kAllocationOverhead + sizeof(void*);
 
-// Takes the message out of the stage of an offer. False if it was none, or is lost.
+// Takes the message out of the rendezvous stage. False if it was not in it, or its RTS is lost.
 bool take_rts(UnexpectedMessage& message) {
   if (message.stage != Stage::kRendezvous) return false;
   message.stage = Stage::kLost;
@@ -88,7 +88,7 @@ UnexpectedStore::~UnexpectedStore() {
   for (const auto& [context, message] : claimed_) destroy(*message);
 }
 
-// It starts as lost, and stays so if there is no memory for its payload.
+// The message starts as lost, and stays so if there is no memory for its payload.
 UnexpectedMessage& UnexpectedStore::add(Peer& sender, const Envelope& envelope,
                                         wire::Token sender_token) {
   auto& message = shared_.recycler().make<UnexpectedMessage>(sender, envelope, sender_token);

@@ -1,8 +1,8 @@
 // Messages that came before their receives.
 //
-// One is offered (its payload is still with the sender), filling, whole or lost. A whole one
-// outlives the session. The others become lost with it, and keep their place: the receive that
-// matches one fails, and so never takes a later message in its stead.
+// A message is an RTS (its payload is still with the sender), filling, whole or lost. Only a whole
+// message outlives the session. The others become lost and keep their place, so that the receive
+// that matches one fails, rather than take a later message.
 #pragma once
 
 #include <array>
@@ -46,10 +46,10 @@ struct UnexpectedMessage {
   union {
     std::array<std::byte, 16> short_payload;  // if `is_short`
     Buffered buffered;
-    wire::RemoteBuffer remote;  // of an offer
+    wire::RemoteBuffer remote;  // of an RTS
   };
   wire::Token token;    // the sender's
-  uint32_t generation;  // an offer is lost with the channel that it came by
+  uint32_t generation;  // an RTS is lost with the channel that it came by
   uint32_t slot = 0;
   uint8_t flags;
   Stage stage = Stage::kLost;
@@ -85,11 +85,11 @@ class UnexpectedStore {
   void claim(UnexpectedMessage& message, void* context);
   UnexpectedMessage* take_claimed(void* context);
 
-  // Each of these two is the last that the caller sees of the message.
+  // After either of these, the message may be gone.
   void deliver(UnexpectedMessage& message, const Placement& placement);
   void discard(UnexpectedMessage& message);
 
-  // The peer is closing. Its caller has let go of these, so they are fetched, budget or not.
+  // The peer is closing. Pulls the sends that its caller has let go of, even over the budget.
   void pull_copied_rts(Peer& sender);
 
   void run_timers(Time now);

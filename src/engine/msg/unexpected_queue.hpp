@@ -164,7 +164,7 @@ class UnexpectedQueue {
     return nullptr;
   }
 
-  // Null if there is no room for it.
+  // Null if there is no room for an index.
   SlotIndex* index_for(const MatchMask& mask) {
     if (const auto known = indexes_.find(mask); known != indexes_.end()) {
       if (known->second.capacity() >= slots_.size()) return &known.value();

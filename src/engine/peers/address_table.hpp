@@ -14,8 +14,7 @@
 
 namespace weft::engine {
 
-// The addresses of an address vector, by index and in reverse. Thread-safe. Workers come here only
-// when they first meet an index or a peer, and remember the answer.
+// The addresses of an address vector, by index and in reverse. Thread-safe. Workers cache lookups.
 class AddressTable {
  public:
   AddressTable();

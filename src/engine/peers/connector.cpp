@@ -46,7 +46,7 @@ void Connector::dial(Peer& peer, bool for_notice) {
   Reconnect& reconnect = peer.begin_reconnect(timers_);
   reconnect.for_notice = reconnect.last_try = for_notice;
   if (peer.channel() != nullptr) {
-    // A dial for the notice is under way. Over a network, what is left of its time-out will not do.
+    // A dial for the notice is under way. Over a network, restart it with a whole time-out.
     if (peer.traits().ordered) return;
     peer.channel()->close(link::CloseCause::kClosed, {});
   }
@@ -89,8 +89,7 @@ void Connector::try_links(Peer& peer) {
 void Connector::retry_later(Peer& peer) {
   Reconnect& reconnect = *peer.reconnect();
   const Time now = shared_.now();
-  // Doubling makes six tries outlast kRefusalTimeout. Linux answers no more with ICMP errors at
-  // once.
+  // Doubling makes six tries outlast kRefusalTimeout. Linux sends at most six ICMP errors at once.
   const Duration wait = std::min(now - reconnect.started + kShortestRetryWait, kLongestRetryWait);
   timers_.fire_by(reconnect, reconnect.last_try ? now : now + wait);
 }
@@ -112,8 +111,7 @@ std::optional<wire::SessionState> Connector::on_connect_request(const wire::Name
                                                                 link::Channel& channel,
                                                                 const wire::SessionState& other) {
   if (peer.connected()) {
-    // Either the request is stale, or the open channel is. The peer asks again if it is the
-    // channel.
+    // The request is stale, or else the open channel is, and then the peer asks again.
     peer.channel()->verify();
     return std::nullopt;
   }

@@ -1,18 +1,18 @@
 // Gives each peer one channel, on the first link that reaches it, and decides what becomes of the
 // session when a channel ends.
 //
-// connector.cpp dials. A peer that refuses may just not be up yet, so the links are tried again,
-// from the best, for a while. When two sides dial each other at once, the attempt of the lower name
-// survives. resumption.cpp has the rest:
+// connector.cpp dials. A peer that refuses may not be up yet, so the links are tried again for a
+// while. When two sides dial each other at once, the attempt of the lower name survives.
+// resumption.cpp handles the end of a channel:
 //
-//   a channel                      the session
-//   is reset by the peer           stays, and a dial finds out whether it can resume
-//   times out, or is refused       stays if it is idle, since the peer may come back. Else given
-//   up. ends in any other way          is given up
+//   the channel               the session
+//   is reset by the peer      stays, and a dial finds out whether it can resume
+//   times out, or is refused  stays only if it is idle, since the peer may come back
+//   ends in any other way     is given up
 //
-// Giving up fails every transfer. If data is lost by that, the caller gets an error entry at once,
-// and the next session with the same incarnation starts with a notice. The connector dials for that
-// notice by itself, since the peer may only be waiting.
+// Giving up fails every transfer. If that loses data, the caller gets an error entry at once, and
+// the next session with the same incarnation starts with a loss notice (kLost). The connector dials
+// just for that notice, since the peer may only be waiting.
 #pragma once
 
 #include <functional>
@@ -53,7 +53,7 @@ class Connector {
   // Ends the session from this side.
   void disconnect(Peer& peer, const link::CloseInfo& info);
 
-  // The same as the endpoint closes. What the peer still lacks is reported to both sides as lost.
+  // Ends the session as the endpoint closes. What the peer lacks is reported to both sides as lost.
   void close(Peer& peer, link::CloseCause cause);
 
   void run_timers(Time now);

@@ -24,11 +24,11 @@ class LossReporter {
   // The peer has given up data that it had accepted for us.
   void report_inbound(Peer& peer) noexcept;
 
-  // The line on standard error, for a loss or under `weft run`. Returns whether it was printed.
+  // Prints a line on standard error if data was lost, or under `weft run`. Returns whether it did.
   bool print(const Peer& peer, const link::CloseInfo& info, bool data_lost,
              bool anything_failed) noexcept;
 
-  // For the ranks of an MPI job, which go on waiting.
+  // Prints only in the ranks of an MPI job, which go on waiting.
   void print_stall(const Peer& peer, std::string_view trouble,
                    std::string_view advice) const noexcept;
 

@@ -4,8 +4,8 @@
 
 namespace weft::engine {
 
-// Sends a few bytes to the peer's Worker::Listener, in order with its operations. If they cannot be
-// delivered, the loss of the connection is all that is reported.
+// Sends a few bytes to the peer's ConnectionHandler, in order with operations. If they cannot be
+// delivered, only the loss of the connection is reported.
 void queue_notice(Peer& peer, ConstBytes body);
 
 }  // namespace weft::engine

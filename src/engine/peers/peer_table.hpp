@@ -11,21 +11,19 @@
 namespace weft::engine {
 
 // One worker's peers, by name and by fi_addr_t. A peer is made at first use, and freed when nothing
-// refers to it. Removing an address only unties the index: the connection, and what is on its way,
-// belong to the peer.
+// refers to it. Removing an address drops only the index, not the connection or its traffic.
 class PeerTable {
  public:
   explicit PeerTable(WorkerState& shared) : shared_(shared) {}
   ~PeerTable();
 
-  // The top `context_bits` of an fi_addr_t choose one of the peer's contexts. Null forgets the
-  // book.
+  // The top `context_bits` of an fi_addr_t choose one of the peer's contexts.
   void use_addresses(const AddressTable* table, int context_bits);
 
-  // For a worker with no book: the one peer that every address stands for, or null.
+  // For a worker with no address table: the one peer that every address stands for, or null.
   void set_sole_peer(Peer* peer) { sole_peer_ = PeerRef(peer); }
 
-  // Null if the book has no such entry.
+  // Null if the address table has no such entry.
   Peer* find(fi_addr_t address) {
     if (address < slots_.size() && slots_[address]) [[likely]] {
       return slots_[address].get();
@@ -35,7 +33,7 @@ class PeerTable {
 
   Peer& find(const wire::Name& name);
 
-  // For completions. FI_ADDR_NOTAVAIL if the book does not have the peer, or nobody asked.
+  // For completions. FI_ADDR_NOTAVAIL if the peer has no index, or sources are not reported.
   fi_addr_t index_of(Peer& peer) {
     if (!reports_sources_ || table_ == nullptr) return FI_ADDR_NOTAVAIL;
     return peer.index(table_->generation(), [&] { return look_up_index(peer); });

@@ -18,7 +18,7 @@ constexpr size_t kMostRemembered = 4096;
 constexpr Duration kFirstNoticeWait = 1s;
 constexpr Duration kLongestNoticeWait = 16s;
 
-// A dial asks more often than this, so it would have reached a peer that was up this long before.
+// A dial repeats more often than this, so it would have reached a peer that was up this long.
 constexpr Duration kDialMargin = 500ms;
 
 // What the peer lacks, of the data that the caller has let go of.
@@ -89,7 +89,7 @@ void Connector::on_channel_ended(Peer& peer, const link::CloseInfo& info) {
   const bool anything_failed = !peer.transfers().empty();
   if (may_return && may_resume && !anything_failed && !session.unacknowledged().work &&
       !session.sequencer.has_gaps()) {
-    // A killed client is common, and one that was only rejected finds its own loss.
+    // A refusal is not remembered: killed clients are common, and a live peer finds its own loss.
     if (info.cause == CloseCause::kTimedOut) remember(peer);
     return lose(peer, info, cause, false, false);
   }
@@ -147,7 +147,7 @@ void Connector::on_dial_failed(Peer& peer, link::CloseInfo info) {
     reconnect.lost_at = silent ? std::max(reconnect.try_started, shared_.now() - kDialMargin)
                                : reconnect.try_started;
   }
-  // An address that has only ever refused is most likely nobody's.
+  // Most likely nobody owns an address that has only ever refused.
   const bool may_be_there = silent || (peer.session().peer_incarnation() != 0 && !peer.closed());
   if (data_lost && may_be_there) {
     remember(peer);
@@ -160,7 +160,7 @@ void Connector::on_dial_failed(Peer& peer, link::CloseInfo info) {
 void Connector::disconnect(Peer& peer, const link::CloseInfo& info) {
   if (peer.connected() && !peer.traits().commit_delivers) peer.session().take_back(*peer.channel());
   const bool ordered = peer.connected() && peer.traits().ordered;
-  // The endpoint may close before a notice is due, so a clean close must not pass for a whole one.
+  // The endpoint may close before a loss notice is due, so the close itself must tell of the loss.
   const Loss loss = info.cause == CloseCause::kClosed ? loss_by_closing(peer) : Loss::kNone;
   if (peer.channel() != nullptr)
     peer.channel()->close(info.cause, final_state(peer.session(), loss));

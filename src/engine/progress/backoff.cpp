@@ -12,15 +12,15 @@ namespace {
 
 constexpr unsigned kPollsWhenAlone = 512;
 constexpr unsigned kPollsWhenCrowded = 4;
-// A yield that lets another thread run adds this to the crowding, and one that does not takes 1
-// off. It takes two to count as crowded: one may be a kernel thread, or an interrupt.
+// A yield that lets another thread run adds this to the crowding, and any other takes 1 off. One
+// such yield does not count as crowded: it may be a kernel thread, or an interrupt.
 constexpr unsigned kCrowdingStep = 4;
 constexpr unsigned kMostCrowding = 16;
-constexpr Duration kEmptyYield = 2us;   // one that takes longer has let another thread run
+constexpr Duration kEmptyYield = 2us;   // a longer yield has let another thread run
 constexpr Duration kSlowestSpin = 2us;  // for each poll; a slower caller computes between them
 
-// A neighbour that computes keeps the processor for its whole slice, so a yield to it is dear.
-// Beside one, wait first for as long as a running peer needs to answer.
+// A thread that computes keeps the core for its whole slice, so yielding to it is expensive. Beside
+// such a thread, first spin for as long as a running peer needs to answer.
 constexpr Duration kWholeSlice = 1ms;
 constexpr Duration kAnswerTime = 100us;
 

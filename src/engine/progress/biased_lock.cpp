@@ -13,13 +13,13 @@ bool membarrier(int command) {
 }
 
 void fence_all_threads() {
-  // A sandbox entered since the gate was made may deny the call. A pause drains stores too.
+  // A sandbox entered since the lock was made may deny the call. A pause drains stores too.
   if (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) usleep(1000);
 }
 
 }  // namespace
 
-// Where a sandbox denies membarrier, every gate is shared.
+// Where a sandbox denies membarrier, no lock is biased.
 BiasedLock::BiasedLock(bool one_caller_at_a_time)
     : biased_(one_caller_at_a_time && membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) {}
 

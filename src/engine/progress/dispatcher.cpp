@@ -95,7 +95,7 @@ void Dispatcher::on_peer_closing(Peer& peer, bool payload_cut_short) {
   inbox_.unexpected().pull_copied_rts(peer);
 }
 
-// Null is no fault: data can still be on its way to a read that has failed, or to a closing side.
+// Null is no violation: data can still be on its way to a failed read, or to a closing worker.
 Transfer* Dispatcher::find_transfer(const Peer& peer, wire::Token token) const {
   Transfer* transfer = shared_.tokens().find(token);
   return transfer != nullptr && &transfer->peer() == &peer ? transfer : nullptr;

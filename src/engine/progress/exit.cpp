@@ -48,7 +48,7 @@ ClosePermit::~ClosePermit() {
 }
 
 void drain_at_exit() {
-  // Something has aborted there, with locks held, and a signal handler has called exit.
+  // Something aborted on the progress thread, with locks held, and a signal handler called exit.
   if (ProgressThread::is_calling_thread()) return;
   const auto own_domains = [] {
     const ForkBarrier barrier;

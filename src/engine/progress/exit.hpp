@@ -1,11 +1,11 @@
-// The end of the process, or of libfabric, with objects still open and other threads running.
+// Drains workers at the end of the process, with objects still open and other threads running.
 #pragma once
 
 #include "engine/progress/progress_thread.hpp"
 
 namespace weft::engine {
 
-// Has a domain's endpoints drained at drain_at_exit, for as long as this lives.
+// While this lives, drain_at_exit covers the workers of `thread`, for `linger` at most.
 class DrainAtExit {
  public:
   DrainAtExit(ProgressThread& thread, Duration linger);
@@ -14,7 +14,7 @@ class DrainAtExit {
   ~DrainAtExit();
 };
 
-// Keeps drain_at_exit from running during a close. Once it has begun, nothing is freed any more.
+// Delays drain_at_exit during a close. Not granted once that has begun: then free nothing.
 class ClosePermit {
  public:
   ClosePermit();
@@ -28,10 +28,10 @@ class ClosePermit {
   bool granted_;
 };
 
-// Called when libfabric unloads the plug-in. Drains every open endpoint, for a bounded time.
+// A front end calls this as it is unloaded or the process exits. Drains and closes every worker.
 void drain_at_exit();
 
-// The plug-in stays in memory, so libfabric may take it up again after drain_at_exit.
+// Grants permits again, for a front end that stays in memory and is taken up again.
 void resume_after_drain();
 
 }  // namespace weft::engine

@@ -20,7 +20,7 @@ bool ProgressThread::is_calling_thread() {
   return on_progress_thread;
 }
 
-// A busy helper takes its mutex again at once, so others announce themselves.
+// A busy thread takes its mutex again at once, so other threads announce that they wait.
 std::unique_lock<std::mutex> ProgressThread::interrupt() {
   ++waiters_;
   std::unique_lock lock(mutex_);
@@ -29,7 +29,7 @@ std::unique_lock<std::mutex> ProgressThread::interrupt() {
   return lock;
 }
 
-// Not locked if the thread is stuck, as in a driver's call.
+// The result is not locked if the thread is stuck, as in a driver's call.
 std::unique_lock<std::mutex> ProgressThread::try_interrupt(Time deadline) {
   const Time give_up = std::max(deadline, Clock::now() + kLongestPass);
   ++waiters_;
@@ -122,7 +122,7 @@ void ProgressThread::serve(Entry& entry, Time now) {
 }
 
 bool ProgressThread::drain_at_exit(Time deadline) {
-  // One at a time, so that the thread serves the rest meanwhile: they may be this one's peers.
+  // One worker at a time, so that the thread serves the rest meanwhile: they may be its peers.
   while (true) {
     Client* client = nullptr;
     {
@@ -135,7 +135,7 @@ bool ProgressThread::drain_at_exit(Time deadline) {
       client = entries_.back().client;
       entries_.pop_back();
     }
-    // It stays shut only if exit was called from a signal handler that interrupted a call.
+    // The lock stays busy only if exit was called by a signal handler that interrupted a call.
     const Time give_up = std::max(deadline, Clock::now() + kLeastExitWait);
     while (!client->try_close_at_exit(deadline) && Clock::now() < give_up)
       std::this_thread::yield();

@@ -1,8 +1,8 @@
-// Tells the helper when a worker's callers have stopped polling.
+// Tells the progress thread when a worker's callers have stopped polling.
 //
-// Polls keep putting off a timer that the helper sleeps on. That costs the caller a system call now
-// and then, where a helper that woke up to look would take its core and cache each time.
-// All but `fd` are called under the worker's gate.
+// Polls keep putting off a timer that the thread sleeps on. That costs a system call now and then,
+// whereas a thread that woke to look would take the caller's core and cache each time. All but `fd`
+// are called under the worker's lock.
 #pragma once
 
 #include <utility>
@@ -16,7 +16,7 @@ class Watchdog {
   static constexpr Duration kLongTimeout = 4ms;
   static constexpr Duration kShortTimeout = 800us;
 
-  // Readable from the end of its patience until it is next fed.
+  // Readable from its time-out until it is next fed.
   int fd() const { return timer_.fd(); }
 
   void feed(Time now) {

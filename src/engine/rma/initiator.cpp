@@ -5,7 +5,7 @@
 namespace weft::engine {
 namespace {
 
-// An offered write costs a round trip in which nothing else goes to that peer.
+// A rendezvous write costs a round trip in which nothing else goes to that peer.
 constexpr size_t kMinRendezvousWrite = 128 * kKiB;
 
 std::string_view explain(wire::ReplyStatus status) {
@@ -53,7 +53,7 @@ class RmaOperation final : public Operation {
     start();
   }
 
-  // For a request that is out already, with the next token.
+  // For a request whose frame has already left with the next token.
   void await_reply(size_t payload_size) {
     token();
     peer().attach(*this);
@@ -69,7 +69,7 @@ class RmaOperation final : public Operation {
     if (!is_rendezvous())
       return peer().write_payload(*this, 0, payload_.segments(), sent_, payload_.size(),
                                   wire::kWantsReply);
-    // An offered write stays at the head of the queue until it ends, so that nothing overtakes it.
+    // A rendezvous write stays at the head of the queue, so that nothing overtakes it.
     if (source_.has_cts()) source_.transmit(payload_.segments());
     return false;
   }

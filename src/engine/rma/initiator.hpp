@@ -1,5 +1,5 @@
-// The initiator's side of RMA and atomics. Each completes only when the target has answered, so
-// that a refused access is reported to the operation that asked for it.
+// The initiator's side of RMA and atomics. An operation completes only on the target's reply, so
+// that a refusal reaches the operation that caused it.
 #pragma once
 
 #include "engine/core/operation.hpp"
@@ -24,7 +24,7 @@ struct RmaRequest : OpRequest {
   }
 };
 
-// What a request begins with. Its ranges follow.
+// The head of a request's frame. The remote ranges follow it.
 inline wire::AccessFrame head_of(const RmaRequest& request, wire::FrameHeader header,
                                  wire::Token token) {
   return {header,
@@ -40,8 +40,8 @@ inline wire::AccessFrame head_of(const RmaRequest& request, wire::FrameHeader he
 wire::Token prepare_short_rma(WorkerState& shared);
 void await_reply(Peer& peer, const RmaRequest& request);
 
-// False, with nothing done, if the access must be queued. The frame goes first, and the record of
-// it is made while it travels.
+// False, with nothing done, if the operation must be queued. The frame leaves first, and its
+// transfer is made while it travels.
 inline bool try_short_rma(Peer& peer, const RmaRequest& request) {
   if (!peer.clear_to_send() || !Operation::has_room(peer) || (request.flags & FI_FENCE) != 0 ||
       memory::on_device(request.buffer) || memory::on_device(request.compare)) {

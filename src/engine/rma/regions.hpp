@@ -22,8 +22,8 @@ struct RmaRegion {
   std::atomic<CounterValues*> write_counter = nullptr;
 };
 
-// A domain's regions. Thread-safe. Workers come here once for each key, and remember the answer,
-// so whoever removes a region must then have every worker revoke it.
+// A domain's regions. Thread-safe. Workers cache lookups, so whoever removes a region must then
+// have every worker revoke it.
 class RegionTable {
  public:
   // False if the key is taken.

@@ -88,7 +88,7 @@ class LongRead final : public LongRma {
             source_.expose_buffer(checked_.memory.segments(), checked_.size)) {
       return peer().send_control({{wire::Opcode::kSource}, frame_.token, token(), 0, remote});
     }
-    // Without a window, the request is its own grant.
+    // With no buffer exposed, the read request serves as its own CTS.
     on_cts({.reply_token = frame_.token, .value = checked_.size});
   }
 

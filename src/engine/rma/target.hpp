@@ -10,7 +10,7 @@
 
 namespace weft::engine {
 
-// The memory that an access names, or why it may not have it.
+// The memory that a request names, or the reason that it is refused.
 struct CheckedRange {
   wire::ReplyStatus status = wire::ReplyStatus::kDone;
   size_t size = 0;  // as asked for, even if refused
@@ -23,7 +23,7 @@ struct CheckedRange {
 
 class RmaTarget;
 
-// An access that takes more than one step, and so can outlive its region.
+// An RMA or atomic that takes more than one step, and so can outlive its region.
 class LongRma : public Transfer, public ListNode<LongRma> {
  public:
   void abort(const Failure& /*failure*/) final { destroy(); }

@@ -100,11 +100,11 @@ void StatsServer::on_ready(uint32_t /*events*/) {
   try {
     if (!caller) {
       if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return;
-      // Left in the queue, the caller would keep the worker awake for ever.
+      // A connection left in the backlog would keep the worker awake for ever.
       stop_listening();
       return listen();
     }
-    // A process that was stopped finds many callers who have given up.
+    // A process that was stopped finds many connections whose clients have given up.
     if (!unix_socket::peer_of_same_user(caller) || wait_readable(caller.get(), Clock::now()))
       return;
     send_snapshot(caller, take_snapshot());

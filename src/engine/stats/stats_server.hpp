@@ -1,7 +1,6 @@
-// Tells how one worker is doing: to `weft top` on request, and at its close under FI_WEFT_STATS.
+// Reports one worker's statistics: to `weft top` on request, and at its close under FI_WEFT_STATS.
 //
-// Its socket is in the worker's poller, so whoever progresses the worker answers, inside the gate.
-// That is the helper thread when the caller is away or stuck.
+// The socket is in the worker's poller, so whoever progresses the worker answers, under its lock.
 #pragma once
 
 #include "base/poller.hpp"
@@ -17,7 +16,7 @@ class StatsServer final : private Watcher {
               Poller& poller)
       : shared_(shared), peers_(peers), inbox_(inbox), links_(links), poller_(poller) {}
 
-  // The worker goes on without it if it cannot listen.
+  // A failure to listen is only logged.
   void start(const wire::Name& name);
 
   // Before the links close.

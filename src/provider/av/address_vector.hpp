@@ -17,7 +17,7 @@ class AddressVector final : public Object<AddressVector, fid_av> {
 
   Domain& domain() const { return *domain_; }
 
-  // Lets a worker use the addresses, and keeps it told of removals.
+  // An attached worker uses the addresses, and is told of removals.
   void attach(engine::Worker& worker);
   void detach(engine::Worker& worker);
 

@@ -4,8 +4,7 @@
 
 namespace weft::provider {
 
-// An fi_info's handle can outlive its object, so those that live are listed for as long as one of
-// these does.
+// Lists a handle as live. The handle in an fi_info can outlive its object.
 class LiveHandle {
  public:
   explicit LiveHandle(const struct fid& handle);

@@ -43,7 +43,7 @@ int MsgConnection::accept(const void* data, size_t size) {
     const engine::ControlLock locked(worker().lock());
     // Dialling is how we would learn that the client has gone meanwhile.
     worker().connect_to(remote_);
-    // Before the client hears, or its next request could overtake this event.
+    // Post the event before the client hears, or its next request could overtake it.
     on_connected({});
   }
   pending_->answer(answer);
@@ -66,7 +66,7 @@ int MsgConnection::get_peer(void* address, size_t* size) {
   return peer_address_.complete() ? report_address(peer_address_, address, size) : -FI_ENOTCONN;
 }
 
-// The acceptor may dial before its name has reached us, and is not told from a stranger until then.
+// The acceptor may dial before its name has reached us, so until then any peer may be it.
 MsgConnection::Admission MsgConnection::admits(const wire::Name& peer) {
   if (state_ != State::kOver && peer == remote_) return Admission::kYes;
   return state_ == State::kRequesting ? Admission::kNotYet : Admission::kNo;

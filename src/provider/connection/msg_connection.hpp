@@ -7,17 +7,16 @@
 namespace weft::provider {
 
 // The connection of an FI_EP_MSG endpoint: its worker talks to one peer, once.
-// States: idle -> requesting (a client only) -> connected -> over. They change under the worker's
-// gate.
+// States, under the worker's lock: idle -> requesting (a client only) -> connected -> over.
 class MsgConnection final : private engine::Worker::ConnectionHandler {
  public:
-  // With an invitation, the endpoint is for fi_accept, and otherwise for fi_connect.
+  // With `pending`, the endpoint is for fi_accept, and otherwise for fi_connect.
   MsgConnection(struct fid& endpoint, WorkerGroup& group, std::optional<PendingAccept> pending);
   MsgConnection(const MsgConnection&) = delete;
   MsgConnection& operator=(const MsgConnection&) = delete;
   ~MsgConnection();
 
-  // Before the station starts.
+  // Call before the worker starts.
   void attach() { worker().set_connection_handler(this); }
 
   int connect(const void* address, const void* data, size_t size);

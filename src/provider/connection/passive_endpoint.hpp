@@ -14,8 +14,8 @@
 
 namespace weft::provider {
 
-// Where a passive endpoint is reached. It has a domain of its own, because libfabric gives it none,
-// and lives until the last request that came through it is answered.
+// The worker behind a passive endpoint. It has a domain of its own, because libfabric gives it
+// none, and lives until the last request that came through it is answered.
 struct Listener {
   Listener(Fabric& fabric, const fi_info& info);
 

@@ -9,7 +9,7 @@
 
 namespace weft::provider {
 
-// One network interface, with the regions and the helper thread that its endpoints share.
+// One network interface, with the regions and the progress thread that its endpoints share.
 class Domain final : public Object<Domain, fid_domain> {
  public:
   struct Location {
@@ -29,7 +29,7 @@ class Domain final : public Object<Domain, fid_domain> {
   bool provider_keys() const { return provider_keys_; }
   bool takes_device_memory() const { return takes_device_memory_; }
 
-  // For an endpoint that asks for nothing else: the interface's address with any port.
+  // The defaults for an endpoint: the interface's address, with any port.
   const link::LinkOptions& link_options() const { return location_.links; }
   const wire::Address& address() const { return location_.address; }
 

@@ -11,8 +11,8 @@
 
 namespace weft::provider {
 
-// Thread-safe, and never overflows. Reading one progresses no endpoint, since that would cross
-// the caller's threading model: the helper threads make the connections.
+// Thread-safe, and never overflows. Reading one progresses no endpoint, since that would cross the
+// caller's threading model: the progress threads make the connections.
 class EventQueue final : public Object<EventQueue, fid_eq>, public Waitable {
  public:
   EventQueue(Fabric& fabric, const fi_eq_attr& attr, void* context);

@@ -10,7 +10,7 @@ WaitObject::WaitObject() {
 }
 
 void WaitObject::arm() {
-  // A leader has armed it, and must not lose what has rung since.
+  // A leader has armed the wake-up already, and arming again would lose a signal.
   const std::lock_guard lock(mutex_);
   if (!led_) wakeup_.arm();
 }
@@ -20,7 +20,7 @@ void WaitObject::watch(int fd) {
   watched_.reserve(watched_.size() + 1);
   if (std::count(watched_.begin(), watched_.end(), fd) == 0) poller_.add(fd, nullptr);
   watched_.push_back(fd);
-  // A sleeper has not readied the newcomer.
+  // A sleeping thread has not prepared the new worker for sleep.
   wakeup_.notify();
 }
 

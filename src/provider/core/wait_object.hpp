@@ -1,4 +1,4 @@
-// Where threads sleep until a queue or a counter has news: one descriptor that covers its wake-up
+// Where threads sleep until a queue or a counter is ready: one descriptor that covers its wake-up
 // and every worker behind it.
 //
 // One thread at a time, the leader, sleeps on the descriptor, since whoever clears the wake-up

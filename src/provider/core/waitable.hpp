@@ -18,7 +18,7 @@ class WaitSet;
 // can be slept on.
 class Waitable {
  public:
-  // Counted. The stream is where the worker writes its completions for this object.
+  // Counted. Returns the stream to which the worker writes its completions for this object.
   engine::CompletionStream& attach(engine::Worker& worker);
   void detach(engine::Worker& worker);
 
@@ -68,7 +68,7 @@ class Waitable {
   WaitObject* wait_object_ = nullptr;
 };
 
-// Its members share its sleeper.
+// The members of a wait set share its wait object.
 class WaitSet final : public Object<WaitSet, fid_wait> {
  public:
   WaitSet(Fabric& fabric, const fi_wait_attr& attr);

@@ -24,7 +24,7 @@ class WorkerList {
     for (Waitable* reader : readers_) reader->detach(worker);
   }
 
-  // An observer progresses every worker of the list, now and later. It may be added repeatedly.
+  // A reader progresses every worker of the list, now and later. It may be added repeatedly.
   void add_reader(Waitable& reader) {
     const std::lock_guard lock(mutex_);
     readers_.push_back(&reader);

@@ -24,8 +24,8 @@ void fill(Entry& entry, const engine::Completion& completion) {
   if constexpr (requires { entry.tag; }) entry.tag = completion.tag;
 }
 
-// Other providers have no err_data for these, so callers get away with not clearing the entry.
-// Nothing is written to what then only seems to be their buffer.
+// Other providers have no err_data for these codes, so callers pass entries that they have not
+// cleared. What seems to be their buffer must not be written.
 bool is_routine(int code) {
   return code == FI_ECANCELED || code == FI_ENOMSG || code == FI_ETRUNC;
 }
@@ -103,7 +103,7 @@ template <class Entry>
   bool moved = false;
   visit_streams([&](Source& source) {
     RingQueue<engine::Completion>& stream = source.stream.entries;
-    // A caller who can be satisfied without it is spared the poll.
+    // No poll if the stream already has more than the caller asks for.
     if (source.worker != nullptr && (stream.size() <= count - taken || source.worker->holding())) {
       // A caller who gets nothing may give up its core, so work that is at hand is done first.
       for (int poll = 0; poll < kMostPollsPerRead && source.worker->progress(); ++poll) {

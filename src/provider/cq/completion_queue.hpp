@@ -6,8 +6,8 @@
 
 namespace weft::provider {
 
-// Each worker keeps its own stream of completions under its own gate, so that writing one takes no
-// lock. Reading the queue visits them in turn. It never overflows: its size is only a hint.
+// Each worker writes its own stream under its own lock, and a read visits them in turn. The queue
+// never overflows: its size is only a hint.
 class CompletionQueue final : public Object<CompletionQueue, fid_cq>, public Waitable {
  public:
   CompletionQueue(Domain& domain, fi_cq_attr& attr, void* context);
@@ -22,7 +22,7 @@ class CompletionQueue final : public Object<CompletionQueue, fid_cq>, public Wai
   bool poll();
 
  private:
-  // Calls `take(stream)` on each source, under its gate, until that returns true.
+  // Calls `take(stream)` on each source, under its worker's lock, until that returns true.
   template <class Take>
   void visit_streams(Take take);
 

@@ -70,7 +70,7 @@ void Counter::changed_by_caller(Field which) {
 }
 
 int Counter::wait_for(uint64_t threshold, int milliseconds) {
-  // The helper may have counted a failure just before this call, and it must end the wait too.
+  // A failure that the progress thread counted just before this call must end the wait too.
   const uint64_t failures_before = failures_known_.load();
   const auto reached = [&] { return values_.successes.load() >= threshold; };
   const auto over = [&] {

@@ -1,4 +1,4 @@
-// Watching several queues and counters at once: wait sets, poll sets and fi_trywait.
+// Poll sets and fi_trywait.
 #pragma once
 
 #include <mutex>

@@ -16,7 +16,7 @@ struct Elements {
   size_t count = 0;
 };
 
-// All that any of the calls can say.
+// The arguments of any atomic call.
 struct AtomicCall {
   AtomicForm form;
   fi_msg_atomic message;

@@ -82,7 +82,7 @@ inline constexpr FlagSource kDefaultsAndData{FlagSource::kDefaults, FI_REMOTE_CQ
 inline constexpr FlagSource kInject{FlagSource::kInject};
 inline constexpr FlagSource kInjectData{FlagSource::kInject, FI_REMOTE_CQ_DATA};
 
-// Fills in the request's flags, and has `start(worker)` run inside the worker's gate.
+// Fills in the request's flags, and runs `start(worker)` under the worker's lock.
 template <class Start>
 ssize_t transmit(fid_ep* handle, engine::OpRequest& request, uint64_t kind, FlagSource source,
                  Start start) {

@@ -105,7 +105,7 @@ Endpoint::~Endpoint() {
   if (original_) return;
   guard([this] {
     const engine::ControlLock locked(worker().lock());
-    // This reports only what it loses, and so comes while the queue is still bound.
+    // This may report losses, so the queue must still be bound.
     if (parent_ && directions_ == FI_SEND)
       worker().close_direction(FI_SEND, group_->closing_deadline());
     worker().router().unbind(whole_sides(directions_));

@@ -1,4 +1,4 @@
-// The way in for a call whose buffers may be a device's. Other calls never come here.
+// Only for calls whose buffers may be in device memory.
 #pragma once
 
 #include "memory/device/presence.hpp"

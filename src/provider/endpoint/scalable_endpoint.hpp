@@ -7,8 +7,8 @@
 
 namespace weft::provider {
 
-// Transmit context N and receive context N share a worker, so that acknowledgements can ride on
-// replies. Different indices share no lock, socket or ring.
+// Transmit context N and receive context N share a worker, so that replies can piggyback
+// acknowledgements. Different indices share no lock, socket or ring.
 class ScalableEndpoint final : public Object<ScalableEndpoint, fid_ep> {
  public:
   ScalableEndpoint(Domain& domain, const fi_info& info, void* context);

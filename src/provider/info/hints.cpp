@@ -76,7 +76,7 @@ class Comparison {
   std::optional<std::string> unmet_;
 };
 
-// A context's caps are held against all that is offered: callers often copy the endpoint's.
+// A context's caps are compared with all that is offered: callers often copy the endpoint's.
 void compare_transmit(Comparison& compare, const fi_tx_attr& asked, const Offer& offer) {
   const fi_tx_attr& offered = offer.tx;
   compare.bits("tx_attr.caps", asked.caps, offer.caps, FI_TYPE_CAPS);
@@ -160,7 +160,7 @@ void grant_caps(const Offer& offer, const fi_info& asked, fi_info& entry) {
   entry.caps = caps | entry.tx_attr->caps | entry.rx_attr->caps;
 }
 
-// Nothing is required of the caller. The two old values are demands, not bits that it tolerates.
+// Weft requires no mode. The two old values are demands, unlike the bits, which a caller tolerates.
 int grant_mr_mode(int asked, uint32_t api_version) {
   const int demand = asked & (FI_MR_BASIC | FI_MR_SCALABLE);
   if (demand == FI_MR_BASIC || demand == FI_MR_SCALABLE) return demand;

@@ -1,4 +1,4 @@
-// The attributes that a caller asks for, held against an offer. Names and addresses are in
+// The attributes that a caller asks for, compared with an offer. Names and addresses are in
 // placement.hpp. Any attribute pointer of the caller's fi_info may be null.
 #pragma once
 

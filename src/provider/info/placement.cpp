@@ -61,7 +61,7 @@ std::optional<std::string> read_name(const char* hint, const Handle* handle, con
   return open->name();
 }
 
-// One address of one interface, on its way to being a Placement.
+// One address of one interface, as a candidate.
 struct LocalAddress {
   InterfaceChoice choice;
   const net::InterfaceAddress* address;
@@ -78,7 +78,7 @@ std::string describe(const LocalAddresses& candidates) {
   return text;
 }
 
-// Keeps those that `fits` accepts, and may change. If there are none, `hint` is to blame.
+// Keeps the candidates that `fits` accepts, and may change. If none is left, `hint` is to blame.
 template <class Fits>
 void narrow(LocalAddresses& candidates, const char* hint, std::string_view asked, Fits fits) {
   LocalAddresses kept;

@@ -21,7 +21,7 @@
 
 namespace weft::provider {
 
-// Whatever is empty is left open.
+// An empty field allows anything.
 struct AddressHints {
   int family = AF_UNSPEC;
   bool ip_only = false;                // of either version

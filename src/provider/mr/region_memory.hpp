@@ -25,7 +25,7 @@ class RegionMemory {
   // The caller's address of the first byte.
   uintptr_t first_address() const;
 
-  // Whether it is the address space itself, in which each byte may be anyone's.
+  // Whether the region is the whole address space, in which any byte may be a device's.
   bool whole_space() const { return whole_space_; }
 
   // Where a buffer that the caller says is in this region is. Empty if the region cannot tell.

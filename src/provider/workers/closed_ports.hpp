@@ -10,7 +10,7 @@ namespace weft::provider {
 
 void keep_closed_port(const wire::Address& address) noexcept;
 
-// The address, on that host, that was kept last. It is kept no longer.
+// Takes out the address on that host that was kept last.
 std::optional<wire::Address> take_closed_port(const wire::Address& host);
 
 }  // namespace weft::provider

@@ -41,7 +41,7 @@ class WorkerGroup {
   EventQueue* events() const { return events_ ? events_.get() : domain_->events(); }
   Time closing_deadline() const { return Clock::now() + options_.links.settings.linger; }
 
-  // Begins to answer peers, unless it has already. Throws Error, and after that for good.
+  // Begins to answer peers, unless it has already. Throws Error, and then on every later call.
   void start();
 
   const wire::Address& address() const { return worker(0).name().address; }

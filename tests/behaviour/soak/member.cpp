@@ -91,7 +91,8 @@ class Member {
     for (pollfd line{.fd = STDIN_FILENO, .events = POLLIN};;) {
       const size_t to = (seat_ + 1 + below(kSeats - 1)) % kSeats;
       for (size_t count = 1 + below(6); count > 0 && !free_.empty(); --count) start_something(to);
-      // Now and then it stays away, so that the helper takes over and messages are unexpected.
+      // Now and then the member stops polling, so that the progress thread takes over and messages
+      // are unexpected.
       if (below(200) == 0) std::this_thread::sleep_for(below(150) * 1ms);
       serve_for(below(2 * kMeanPauseMs + 1) * 1ms);
       if (poll(&line, 1, 0) <= 0) continue;
