@@ -101,7 +101,7 @@ void RendezvousSink::start(wire::Token source_token, const wire::RemoteBuffer& s
   peer().send_bulk_later(owner_);
 }
 
-bool RendezvousSink::transmit(ByteCounter& arrived) {
+bool RendezvousSink::transmit() {
   while (source_ && read_from_ > requested_) {
     // The sink reads everything only where a device copies, which needs no quota.
     const size_t size = requested_ == 0 ? read_from_ : peer().take_quota(read_from_ - requested_);
@@ -114,16 +114,16 @@ bool RendezvousSink::transmit(ByteCounter& arrived) {
       copying_ = size;
       return true;
     }
-    count_read(size, arrived);
+    count_read(size);
   }
   if (read_from_ > requested_) send_cts(read_from_);
   return true;
 }
 
-void RendezvousSink::on_copied(bool done, ByteCounter& arrived) {
+void RendezvousSink::on_copied(bool done) {
   const size_t size = std::exchange(copying_, 0);
   if (done) {
-    count_read(size, arrived);
+    count_read(size);
   } else {
     stop_copying();
   }
@@ -140,9 +140,9 @@ void RendezvousSink::revoke() {
   if (peer().traits().device_copies) peer().channel()->revoke_buffers();
 }
 
-void RendezvousSink::count_read(size_t size, ByteCounter& arrived) {
+void RendezvousSink::count_read(size_t size) {
   read_from_ -= size;
-  arrived.add(read_from_, size);
+  add(read_from_, size);
 }
 
 }  // namespace weft::engine

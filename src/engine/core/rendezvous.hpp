@@ -15,7 +15,7 @@ namespace weft::engine {
 // Counts the bytes of a payload as they arrive, in any order, and keeps them within bounds.
 class ByteCounter {
  public:
-  explicit ByteCounter(uint64_t size = 0) : size_(size), missing_(size) {}
+  explicit ByteCounter(uint64_t size) : size_(size), missing_(size) {}
 
   void add(uint64_t offset, size_t count) {
     if (count > missing_ || offset > size_ - count) wire::violation("data beyond a payload's end");
@@ -83,9 +83,10 @@ class RendezvousSource : public RendezvousSide {
   size_t end_ = 0;
 };
 
-class RendezvousSink : public RendezvousSide {
+// Also counts an eager payload, for which `start` is never called.
+class RendezvousSink : public RendezvousSide, public ByteCounter {
  public:
-  using RendezvousSide::RendezvousSide;
+  RendezvousSink(Transfer& owner, size_t size) : RendezvousSide(owner), ByteCounter(size) {}
 
   // Asks for `size` bytes, to be put at `offset` in `memory`. If some are left for `transmit` to
   // read, the owner is queued for that.
@@ -93,10 +94,10 @@ class RendezvousSink : public RendezvousSide {
              size_t offset, size_t size, bool rma_write = false);
 
   // Reads our part and counts it. Returns true once that is done, given up, or under way.
-  bool transmit(ByteCounter& arrived);
+  bool transmit();
 
   // Queues the owner again, and so may end it.
-  void on_copied(bool done, ByteCounter& arrived);
+  void on_copied(bool done);
 
   // Call when payload comes as frames: a device's abandoned write could still overwrite it.
   void on_frames() {
@@ -110,7 +111,7 @@ class RendezvousSink : public RendezvousSide {
  private:
   void send_cts(size_t end, const wire::RemoteBuffer& remote = {});
   void revoke();
-  void count_read(size_t size, ByteCounter& arrived);
+  void count_read(size_t size);
 
   wire::Token source_token_ = 0;
   bool revoked_ = false;

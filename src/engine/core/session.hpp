@@ -67,7 +67,6 @@ class Session {
 
   // Commits the frames that were taken back. True once all are out.
   bool replay(link::Channel& channel);
-  bool has_replay() const { return replay_ != nullptr; }
 
   // Fills in what the session knows.
   void describe(wire::SessionState& state) const;

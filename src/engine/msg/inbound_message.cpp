@@ -8,7 +8,7 @@ InboundMessage::InboundMessage(Peer& sender, Receives& receives, const Placement
       receives_(receives),
       placement_(placement),
       envelope_(envelope),
-      arrived_(expected),
+      sink_(*this, expected),
       sender_token_(sender_token) {
   sender.attach(*this);
 }
@@ -34,7 +34,7 @@ void InboundMessage::pull(Peer& sender, Receives& receives, const Placement& pla
 }
 
 void InboundMessage::on_data(uint64_t offset, ConstBytes bytes) {
-  arrived_.add(offset, bytes.size());
+  sink_.add(offset, bytes.size());
   if (const ConstBytes part = placement_.fitting(offset, bytes); !part.empty()) {
     staging.scatter(placement_.receive->buffer.segments(), placement_.offset + offset, part);
   }
@@ -42,12 +42,12 @@ void InboundMessage::on_data(uint64_t offset, ConstBytes bytes) {
 }
 
 void InboundMessage::on_placed(uint64_t size) {
-  arrived_.add(0, size);
+  sink_.add(0, size);
   finish_if_complete();
 }
 
 void InboundMessage::finish_if_complete() {
-  if (!arrived_.complete()) return;
+  if (!sink_.complete()) return;
   shared().router().make_room(FI_RECV);  // while an abort can still reach it
   staging.land();
   if (envelope_.wants_reply()) peer().send_reply(sender_token_);

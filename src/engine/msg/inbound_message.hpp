@@ -20,8 +20,8 @@ class InboundMessage final : public Transfer {
   InboundMessage(Peer& sender, Receives& receives, const Placement& placement,
                  const Envelope& envelope, wire::Token sender_token, size_t expected);
 
-  bool transmit() override { return sink_.transmit(arrived_); }
-  void on_copied(bool done) override { sink_.on_copied(done, arrived_); }
+  bool transmit() override { return sink_.transmit(); }
+  void on_copied(bool done) override { sink_.on_copied(done); }
   void on_transmitted() override { finish_if_complete(); }
   void on_data(uint64_t offset, ConstBytes bytes) override;
   void on_placed(uint64_t size) override;
@@ -41,8 +41,7 @@ class InboundMessage final : public Transfer {
   Receives& receives_;
   Placement placement_;
   Envelope envelope_;
-  ByteCounter arrived_;
-  RendezvousSink sink_{*this};
+  RendezvousSink sink_;
   wire::Token sender_token_;
 };
 

@@ -34,7 +34,7 @@ class RmaOperation final : public Operation {
       : Operation(peer, request),
         frame_(head_of(request, {request.opcode}, 0)),
         result_(request.result),
-        arrived_(result_.size()) {
+        sink_(*this, result_.size()) {
     std::copy(request.ranges.begin(), request.ranges.end(), ranges_.begin());
   }
 
@@ -64,7 +64,7 @@ class RmaOperation final : public Operation {
   }
 
   bool transmit() override {
-    if (transmitted_) return sink_.transmit(arrived_);
+    if (transmitted_) return sink_.transmit();
     if (!begun() && !write_head()) return false;
     if (!is_rendezvous())
       return peer().write_payload(*this, 0, payload_.segments(), sent_, payload_.size(),
@@ -93,19 +93,19 @@ class RmaOperation final : public Operation {
 
   void on_data(uint64_t offset, ConstBytes bytes) override {
     if (!awaits_result()) Transfer::on_data(offset, bytes);
-    arrived_.add(offset, bytes.size());
+    sink_.add(offset, bytes.size());
     staging.scatter(result_.segments(), offset, bytes);
     finish_if_complete();
   }
 
   void on_placed(uint64_t size) override {
     if (source_token_ == 0) Transfer::on_placed(size);
-    arrived_.add(0, size);
+    sink_.add(0, size);
     finish_if_complete();
   }
 
   void on_copied(bool done) override {
-    if (!is_rendezvous()) return sink_.on_copied(done, arrived_);
+    if (!is_rendezvous()) return sink_.on_copied(done);
     if (source_.on_copied(done)) peer().transmit_later();
   }
 
@@ -145,7 +145,7 @@ class RmaOperation final : public Operation {
   bool awaits_result() const { return transmitted_ && result_.size() != 0; }
 
   void finish_if_complete() {
-    if (!arrived_.complete()) return;
+    if (!sink_.complete()) return;
     staging.land();
     if (source_token_ != 0) peer().send_reply(source_token_);
     if (frame_.header.opcode == wire::Opcode::kRead) peer().traffic().received.add(result_.size());
@@ -174,9 +174,8 @@ class RmaOperation final : public Operation {
   wire::AccessFrame frame_;
   std::array<wire::RemoteRange, kMaxRemoteSegments> ranges_;
   Buffer result_;
-  ByteCounter arrived_;
   RendezvousSource source_{*this};
-  RendezvousSink sink_{*this};
+  RendezvousSink sink_;
   wire::Token source_token_ = 0;
   bool transmitted_ = false;  // the request
 };

@@ -17,7 +17,7 @@ class LongWrite final : public LongRma {
  public:
   LongWrite(Peer& peer, RmaTarget& target, const wire::AccessFrame& frame,
             const CheckedRange& checked)
-      : LongRma(peer, target, frame, checked), arrived_(checked.size) {}
+      : LongRma(peer, target, frame, checked), sink_(*this, checked.size) {}
 
   void fetch(const wire::RemoteBuffer& source) {
     sink_.start(frame_.token, source, checked_.memory.segments(), 0, checked_.size, true);
@@ -25,34 +25,33 @@ class LongWrite final : public LongRma {
 
   bool transmit() override {
     if (!checked_.allowed()) sink_.stop_copying();
-    return sink_.transmit(arrived_);
+    return sink_.transmit();
   }
 
   void on_transmitted() override { finish_if_complete(); }
-  void on_copied(bool done) override { sink_.on_copied(done, arrived_); }
+  void on_copied(bool done) override { sink_.on_copied(done); }
 
   void on_data(uint64_t offset, ConstBytes bytes) override {
-    arrived_.add(offset, bytes.size());
+    sink_.add(offset, bytes.size());
     sink_.on_frames();
     if (checked_.allowed()) staging.scatter(checked_.memory.segments(), offset, bytes);
     finish_if_complete();
   }
 
   void on_placed(uint64_t size) override {
-    arrived_.add(0, size);
+    sink_.add(0, size);
     finish_if_complete();
   }
 
  private:
   void finish_if_complete() {
-    if (!arrived_.complete()) return;
+    if (!sink_.complete()) return;
     staging.land();
     target_.finish_write(peer(), frame_, checked_);
     destroy();
   }
 
-  ByteCounter arrived_;
-  RendezvousSink sink_{*this};
+  RendezvousSink sink_;
 };
 
 class LongAtomic final : public LongRma {
