@@ -35,7 +35,7 @@ Worker::Worker(const Options& options, const RegionTable& regions)
       dispatcher_(shared_, inbox_, target_, losses_,
                   [this](Peer& peer, ConstBytes body) { on_notice(peer, body); }),
       connector_(shared_, links_, losses_, options.type == FI_EP_RDM,
-                 [this](Peer& peer, link::CloseCause cause, const Failure& failure) {
+                 [this](Peer& peer, CloseCause cause, const Failure& failure) {
                    return on_loss(peer, cause, failure);
                  }) {
   poller_.add(timer_.fd(), &timer_);
@@ -147,7 +147,7 @@ void Worker::send_notice(const wire::Name& peer, ConstBytes body) {
 }
 
 void Worker::disconnect(const wire::Name& peer) {
-  connector_.disconnect(peers_.find(peer), {link::CloseCause::kClosed, "it is no longer needed"});
+  connector_.disconnect(peers_.find(peer), {CloseCause::kClosed, "it is no longer needed"});
 }
 
 void Worker::on_notice(Peer& peer, ConstBytes body) {
@@ -232,7 +232,7 @@ Worker::Pass Worker::progress_in_background() {
 
 bool Worker::try_close_at_exit(Time deadline) {
   const BackgroundLock locked(lock_);
-  if (locked) drain_and_close(link::CloseCause::kExited, deadline);
+  if (locked) drain_and_close(CloseCause::kExited, deadline);
   return static_cast<bool>(locked);
 }
 
@@ -287,8 +287,7 @@ void Worker::on_writable(link::Channel& channel) {
   Peer& peer = peer_of(channel);
   if (handler_ != nullptr && !shared_.closing() &&
       handler_->admits(peer.name()) != ConnectionHandler::Admission::kYes) [[unlikely]] {
-    return connector_.disconnect(peer,
-                                 {link::CloseCause::kRefused, "it is not this endpoint's peer"});
+    return connector_.disconnect(peer, {CloseCause::kRefused, "it is not this endpoint's peer"});
   }
   guarded(peer, [&] { peer.transmit(); });
 }
@@ -309,29 +308,29 @@ void Worker::on_exception(Peer& peer) {
     throw;
   } catch (const wire::Violation& violation) {
     connector_.disconnect(
-        peer, {link::CloseCause::kViolation, ErrorText::format("it sent {}", violation.what())});
+        peer, {CloseCause::kViolation, ErrorText::format("it sent {}", violation.what())});
   } catch (const std::exception& error) {
     connector_.disconnect(
-        peer, {link::CloseCause::kViolation, ErrorText::format("given up: {}", error.what())});
+        peer, {CloseCause::kViolation, ErrorText::format("given up: {}", error.what())});
   }
 }
 
-void Worker::on_closed(link::Channel& channel, const link::CloseInfo& info) {
+void Worker::on_closed(link::Channel& channel, const CloseInfo& info) {
   peer_of(channel).traffic().retransmitted_bytes += channel.stats().retransmitted_bytes;
   connector_.on_closed(peer_of(channel), info);
 }
 
-bool Worker::on_loss(Peer& peer, link::CloseCause cause, const Failure& failure) {
+bool Worker::on_loss(Peer& peer, CloseCause cause, const Failure& failure) {
   if (handler_ != nullptr) handler_->on_loss(peer.name(), failure);
-  if (cause == link::CloseCause::kClosed || shared_.closing()) {
+  if (cause == CloseCause::kClosed || shared_.closing()) {
     log::info("{}", failure.text);
     return false;
   }
   log::warn("{}", failure.text);
   // After a reset the address has a live owner, whose messages the receives are still good for.
-  if (cause == link::CloseCause::kReset) return false;
+  if (cause == CloseCause::kReset) return false;
   // A context that does not exist says nothing of the others, and they may still have messages.
-  if (cause == link::CloseCause::kRefused && peer.name().context != 0) return false;
+  if (cause == CloseCause::kRefused && peer.name().context != 0) return false;
   return peer.origin().try_mark_dead() && receives().fail_directed_at(peer.origin(), failure);
 }
 
@@ -369,19 +368,19 @@ void Worker::close_direction(uint64_t direction, Time deadline) {
   for (const PeerRef& peer : borrowers) {
     progress_until(deadline, [&] { return !peer->undelivered(); });
     if (borrows(*peer))
-      connector_.disconnect(*peer, {link::CloseCause::kClosed, "a context was closed here"});
+      connector_.disconnect(*peer, {CloseCause::kClosed, "a context was closed here"});
   }
   // The progress thread may still be asleep with an old deadline.
   timer_.expire_by(shared_.now());
 }
 
-void Worker::drain_and_close(link::CloseCause cause, Time deadline) {
+void Worker::drain_and_close(CloseCause cause, Time deadline) {
   if (shared_.closing()) return;
   begin_close(cause, deadline);
   progress_until(kNever, [this] { return close_finished(); });
 }
 
-void Worker::begin_close(link::CloseCause cause, Time deadline) {
+void Worker::begin_close(CloseCause cause, Time deadline) {
   shared_.begin_closing();
   close_cause_ = cause;
   close_deadline_ = deadline;

@@ -157,11 +157,11 @@ class Worker final : private link::Host, private ProgressThread::Client {
 
   // Delivers what the caller has let go of, until the deadline at most, and closes every
   // connection. Unfinished operations end without completions.
-  void drain_and_close(link::CloseCause cause, Time deadline);
+  void drain_and_close(CloseCause cause, Time deadline);
 
   // The steps of drain_and_close, for a caller that does not block. The second follows each
   // progress, until it returns true.
-  void begin_close(link::CloseCause cause, Time deadline);
+  void begin_close(CloseCause cause, Time deadline);
   bool close_finished();
 
  private:
@@ -178,7 +178,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
   void on_writable(link::Channel& channel) override;
   void on_frame(link::Channel& channel, ConstBytes frame) override;
   void on_copied(link::Channel& channel, uint32_t ticket, bool done) override;
-  void on_closed(link::Channel& channel, const link::CloseInfo& info) override;
+  void on_closed(link::Channel& channel, const CloseInfo& info) override;
   void on_holding() override;
   Poller& poller() override { return poller_; }
 
@@ -191,7 +191,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
   int receive_slowly(fi_addr_t source, const OpRequest& request, uint64_t ignore);
   int admit(Peer* peer, fi_addr_t address, uint64_t flags = 0);
   void on_notice(Peer& peer, ConstBytes body);
-  bool on_loss(Peer& peer, link::CloseCause cause, const Failure& failure);
+  bool on_loss(Peer& peer, CloseCause cause, const Failure& failure);
   template <class Step>
   void guarded(Peer& peer, Step step);
   [[gnu::cold]] void on_exception(Peer& peer);
@@ -220,7 +220,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
   std::optional<DatagramIo> datagrams_;
   wire::Name name_;
 
-  link::CloseCause close_cause_{};
+  CloseCause close_cause_{};
   Time close_deadline_ = kNever;  // of the current step of closing
   bool channels_closed_ = false;
 

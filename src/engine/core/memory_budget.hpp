@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <utility>
 
-#include "base/bytes.hpp"
+#include "base/log.hpp"
 #include "base/time.hpp"
 
 namespace weft::engine {
@@ -25,10 +26,19 @@ class MemoryBudget {
   void stop_throttling() { throttling_since_ = kNever; }
   bool throttling() const { return throttling_since_ != kNever; }
 
-  void run_timers(Time now);
-  Time next_deadline() const;
+  Time next_deadline() const {
+    return throttling() && warning_ != nullptr ? throttling_since_ + kWarnAfter : kNever;
+  }
+
+  void run_timers(Time now) {
+    if (now < next_deadline()) return;
+    log::alert("{} Post the receives sooner, or raise FI_WEFT_UNEXPECTED_LIMIT.",
+               std::exchange(warning_, nullptr));
+  }
 
  private:
+  static constexpr Duration kWarnAfter = 5s;
+
   size_t limit_;
   size_t used_ = 0;
   Time throttling_since_ = kNever;

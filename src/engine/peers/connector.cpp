@@ -48,14 +48,14 @@ void Connector::dial(Peer& peer, bool for_notice) {
   if (peer.channel() != nullptr) {
     // A dial for the notice is under way. Over a network, restart it with a whole time-out.
     if (peer.traits().ordered) return;
-    peer.channel()->close(link::CloseCause::kClosed, {});
+    peer.channel()->close(CloseCause::kClosed, {});
   }
   peer.use_channel(nullptr, nullptr);
   timers_.cancel(reconnect);
   reconnect.ignores_refusals = false;
   reconnect.next_link = 0;
   reconnect.started = reconnect.try_started = shared_.now();
-  reconnect.refusal = {link::CloseCause::kRefused,
+  reconnect.refusal = {CloseCause::kRefused,
                        "no link that FI_WEFT_LINKS allows reaches it; shm needs a live peer of the "
                        "same user on this host"};
   peer.start_dialling();
@@ -80,7 +80,7 @@ void Connector::try_links(Peer& peer) {
       }
     } catch (const std::exception& error) {
       log::warn("peer {}: {}", peer.name(), error.what());
-      reconnect.refusal = {link::CloseCause::kLocalFailure, error.what()};
+      reconnect.refusal = {CloseCause::kLocalFailure, error.what()};
     }
   }
   retry_later(peer);
@@ -117,7 +117,7 @@ std::optional<wire::SessionState> Connector::on_connect_request(const wire::Name
   }
   if (peer.channel() != nullptr) {
     if (self < peer.name()) return std::nullopt;
-    peer.channel()->close(link::CloseCause::kClosed, {});
+    peer.channel()->close(CloseCause::kClosed, {});
   }
   const wire::SessionState own = state_for(peer);
   peer.use_channel(&channel, &link.traits());
@@ -130,16 +130,16 @@ void Connector::on_connected(Peer& peer, const wire::SessionState& other) {
   open_session(peer, own, other, own.proposal);
 }
 
-void Connector::on_closed(Peer& peer, const link::CloseInfo& info) {
+void Connector::on_closed(Peer& peer, const CloseInfo& info) {
   if (peer.connected()) return on_channel_ended(peer, info);
   const bool over_network = !peer.traits().ordered;
   peer.use_channel(nullptr, nullptr);
   Reconnect& reconnect = *peer.reconnect();
-  if (info.cause == link::CloseCause::kRefused) {
+  if (info.cause == CloseCause::kRefused) {
     reconnect.refusal = info;
     reconnect.ignores_refusals = over_network && shared_.settings().is_mpi_rank() && !peer.closed();
     retry_later(peer);
-  } else if (info.cause == link::CloseCause::kLocalFailure) {
+  } else if (info.cause == CloseCause::kLocalFailure) {
     reconnect.refusal = info;
     log::warn("peer {}: {}", peer.name(), info.detail);
     try_links(peer);

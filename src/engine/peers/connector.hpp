@@ -27,7 +27,7 @@ namespace weft::engine {
 class Connector {
  public:
   // Called when the peer counts as lost. Returns whether that made any receive fail.
-  using OnLoss = std::function<bool(Peer&, link::CloseCause, const Failure&)>;
+  using OnLoss = std::function<bool(Peer&, CloseCause, const Failure&)>;
 
   // `resumes` is false where the end of a channel is the end of the caller's connection.
   Connector(WorkerState& shared, const links::LinkList& links, LossReporter& losses, bool resumes,
@@ -44,17 +44,17 @@ class Connector {
                                                        link::Link& link, link::Channel& channel,
                                                        const wire::SessionState& other);
   void on_connected(Peer& peer, const wire::SessionState& other);
-  void on_closed(Peer& peer, const link::CloseInfo& info);
+  void on_closed(Peer& peer, const CloseInfo& info);
   void on_stalled(Peer& peer, std::string_view trouble);
 
   // The endpoint begins to close: a loss notice that is owed gets one last, short dial.
   void hurry_notice(Peer& peer);
 
   // Ends the session from this side.
-  void disconnect(Peer& peer, const link::CloseInfo& info);
+  void disconnect(Peer& peer, const CloseInfo& info);
 
   // Ends the session as the endpoint closes. What the peer lacks is reported to both sides as lost.
-  void close(Peer& peer, link::CloseCause cause);
+  void close(Peer& peer, CloseCause cause);
 
   void run_timers(Time now);
   Time next_deadline() const { return timers_.next(); }
@@ -72,12 +72,12 @@ class Connector {
   void open_session(Peer& peer, const wire::SessionState& own, const wire::SessionState& other,
                     uint64_t new_id);
   void replace_session(Peer& peer, const wire::SessionState& other, uint64_t new_id);
-  void on_channel_ended(Peer& peer, const link::CloseInfo& info);
+  void on_channel_ended(Peer& peer, const CloseInfo& info);
   bool try_to_resume(Peer& peer);
-  void on_dial_failed(Peer& peer, link::CloseInfo info);
+  void on_dial_failed(Peer& peer, CloseInfo info);
   ErrorText dial_advice(const Peer& peer) noexcept;
   bool give_up(Peer& peer, const Failure& failure, std::optional<uint32_t> received, bool dropped);
-  void lose(Peer& peer, const link::CloseInfo& info, link::CloseCause cause, bool data_lost,
+  void lose(Peer& peer, const CloseInfo& info, CloseCause cause, bool data_lost,
             bool anything_failed);
   void remember(Peer& peer);
   void forget(Reconnect& reconnect);

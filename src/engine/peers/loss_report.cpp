@@ -5,8 +5,6 @@
 namespace weft::engine {
 namespace {
 
-using link::CloseCause;
-
 int error_code(CloseCause cause) {
   switch (cause) {
     case CloseCause::kClosed:
@@ -53,7 +51,7 @@ const char* advice_for(CloseCause cause) {
 
 }  // namespace
 
-Failure failure_of(const Peer& peer, const link::CloseInfo& info) noexcept {
+Failure failure_of(const Peer& peer, const CloseInfo& info) noexcept {
   return {error_code(info.cause), ErrorText::format("peer {}: {}", peer.name(), info.detail)};
 }
 
@@ -63,14 +61,14 @@ void LossReporter::report_completed_sends(const Failure& failure) noexcept {
 
 void LossReporter::report_inbound(Peer& peer) noexcept {
   if (shared_.closing()) return;
-  const link::CloseInfo info{CloseCause::kReset, "it gave up messages that it had sent here"};
+  const CloseInfo info{CloseCause::kReset, "it gave up messages that it had sent here"};
   const Failure failure = failure_of(peer, info);
   log::warn("{}", failure.text);
   fail_receives_(peer.origin(), failure);
   print(peer, info, false, true);
 }
 
-bool LossReporter::print(const Peer& peer, const link::CloseInfo& info, bool data_lost,
+bool LossReporter::print(const Peer& peer, const CloseInfo& info, bool data_lost,
                          bool anything_failed) noexcept {
   if (data_lost && shared_.closing() && !loss_at_close_) loss_at_close_ = failure_of(peer, info);
   const bool ordinary = info.cause == CloseCause::kClosed || info.cause == CloseCause::kExited ||

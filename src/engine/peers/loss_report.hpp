@@ -9,7 +9,10 @@
 
 namespace weft::engine {
 
-Failure failure_of(const Peer& peer, const link::CloseInfo& info) noexcept;
+using link::CloseCause;
+using link::CloseInfo;
+
+Failure failure_of(const Peer& peer, const CloseInfo& info) noexcept;
 
 class LossReporter {
  public:
@@ -25,7 +28,7 @@ class LossReporter {
   void report_inbound(Peer& peer) noexcept;
 
   // Prints a line on standard error if data was lost, or under `weft run`. Returns whether it did.
-  bool print(const Peer& peer, const link::CloseInfo& info, bool data_lost,
+  bool print(const Peer& peer, const CloseInfo& info, bool data_lost,
              bool anything_failed) noexcept;
 
   // Prints only in the ranks of an MPI job, which go on waiting.

@@ -8,7 +8,6 @@
 namespace weft::engine {
 namespace {
 
-using link::CloseCause;
 using Loss = wire::FinalState::Loss;
 
 // For peers that nothing else refers to, so that a server's vanished clients do not add up.
@@ -53,9 +52,9 @@ void Connector::replace_session(Peer& peer, const wire::SessionState& other, uin
   const bool dropped = !session.owes_loss_notice &&
                        (remembers ? session.dropped_by_peer(*received) : may_have_dropped);
 
-  const link::CloseInfo info{CloseCause::kReset,
-                             same_peer ? "it has given up its session with this endpoint"
-                                       : "it has restarted, and another endpoint has its address"};
+  const CloseInfo info{CloseCause::kReset,
+                       same_peer ? "it has given up its session with this endpoint"
+                                 : "it has restarted, and another endpoint has its address"};
   if (peer.reconnect() != nullptr && peer.reconnect()->resuming) {
     const bool anything_failed = !peer.transfers().empty();
     const Failure failure = failure_of(peer, info);
@@ -74,7 +73,7 @@ void Connector::replace_session(Peer& peer, const wire::SessionState& other, uin
   session.owes_loss_notice = owes_notice;
 }
 
-void Connector::on_channel_ended(Peer& peer, const link::CloseInfo& info) {
+void Connector::on_channel_ended(Peer& peer, const CloseInfo& info) {
   Session& session = peer.session();
   const bool ordered = peer.traits().ordered;
   session.take_back(*peer.channel());
@@ -128,7 +127,7 @@ bool Connector::try_to_resume(Peer& peer) {
   return true;
 }
 
-void Connector::on_dial_failed(Peer& peer, link::CloseInfo info) {
+void Connector::on_dial_failed(Peer& peer, CloseInfo info) {
   Reconnect& reconnect = *peer.reconnect();
   if (info.cause == CloseCause::kTimedOut) {
     const ErrorText advice = dial_advice(peer);
@@ -157,7 +156,7 @@ void Connector::on_dial_failed(Peer& peer, link::CloseInfo info) {
   if (!reconnect.for_notice) lose(peer, info, info.cause, data_lost, anything_failed);
 }
 
-void Connector::disconnect(Peer& peer, const link::CloseInfo& info) {
+void Connector::disconnect(Peer& peer, const CloseInfo& info) {
   if (peer.connected() && !peer.traits().commit_delivers) peer.session().take_back(*peer.channel());
   const bool ordered = peer.connected() && peer.traits().ordered;
   // The endpoint may close before a loss notice is due, so the close itself must tell of the loss.
@@ -212,7 +211,7 @@ bool Connector::give_up(Peer& peer, const Failure& failure, std::optional<uint32
   return data_lost;
 }
 
-void Connector::lose(Peer& peer, const link::CloseInfo& info, CloseCause cause, bool data_lost,
+void Connector::lose(Peer& peer, const CloseInfo& info, CloseCause cause, bool data_lost,
                      bool anything_failed) {
   anything_failed |= on_loss_(peer, cause, failure_of(peer, info));
   Reconnect* outage = peer.reconnect();

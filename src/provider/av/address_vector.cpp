@@ -71,13 +71,13 @@ int AddressVector::bind(struct fid* other, uint64_t flags) {
   return 0;
 }
 
-void AddressVector::attach(engine::Worker& worker) {
+void AddressVector::attach(Worker& worker) {
   workers_.add(worker);
-  const engine::ControlLock locked(worker.lock());
+  const ControlLock locked(worker.lock());
   worker.peers().use_addresses(&table_, context_bits_);
 }
 
-void AddressVector::detach(engine::Worker& worker) {
+void AddressVector::detach(Worker& worker) {
   workers_.remove(worker);
 }
 
@@ -164,7 +164,7 @@ int AddressVector::remove(fi_addr_t* addresses, size_t count, uint64_t flags) {
     throw Error(FI_EINVAL, fmt::format("{:#x} is not in the address vector", address));
   }
   for (const fi_addr_t address : doomed) table_.remove(index_in(address));
-  workers_.for_each_locked([&](engine::Worker& worker) {
+  workers_.for_each_locked([&](Worker& worker) {
     for (const fi_addr_t address : doomed) worker.peers().forget(index_in(address));
   });
   return 0;

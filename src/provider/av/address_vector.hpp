@@ -18,8 +18,8 @@ class AddressVector final : public Object<AddressVector, fid_av> {
   Domain& domain() const { return *domain_; }
 
   // An attached worker uses the addresses, and is told of removals.
-  void attach(engine::Worker& worker);
-  void detach(engine::Worker& worker);
+  void attach(Worker& worker);
+  void detach(Worker& worker);
 
  private:
   int insert(const void* addresses, size_t count, fi_addr_t* results, uint64_t flags,

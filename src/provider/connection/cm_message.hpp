@@ -30,6 +30,8 @@ struct CmMessage {
     return message;
   }
 
+  static CmMessage rejection() { return {Type::kReject}; }
+
   // Throws wire::Violation.
   static CmMessage parse(ConstBytes bytes) {
     const auto message = wire::take<CmMessage>(bytes);

@@ -15,9 +15,9 @@ MsgConnection::MsgConnection(struct fid& endpoint, WorkerGroup& group,
 
 MsgConnection::~MsgConnection() {
   guard([this] {
-    if (pending_) pending_->answer(CmMessage::make(CmMessage::Type::kReject, nullptr, 0));
+    if (pending_) pending_->answer(CmMessage::rejection());
   });
-  const engine::ControlLock locked(worker().lock());
+  const ControlLock locked(worker().lock());
   worker().set_connection_handler(nullptr);
   if (group_.events() != nullptr) group_.events()->forget(endpoint_);
 }
@@ -27,7 +27,7 @@ int MsgConnection::connect(const void* address, const void* data, size_t size) {
   if (!target || !target->complete() || target->kind != group_.address().kind) {
     throw Error(FI_EINVAL, "fi_connect needs a whole address, of the endpoint's own kind");
   }
-  const engine::ControlLock locked(worker().lock());
+  const ControlLock locked(worker().lock());
   if (state_ != State::kIdle || pending_) return -FI_EOPBADSTATE;
   peer_address_ = *target;
   remote_ = {*target};
@@ -40,7 +40,7 @@ int MsgConnection::accept(const void* data, size_t size) {
   if (!pending_) return -FI_EOPBADSTATE;
   const CmMessage answer = CmMessage::make(CmMessage::Type::kAccept, data, size, group_.address());
   {
-    const engine::ControlLock locked(worker().lock());
+    const ControlLock locked(worker().lock());
     // Dialling is how we would learn that the client has gone meanwhile.
     worker().connect_to(remote_);
     // Post the event before the client hears, or its next request could overtake it.
@@ -52,7 +52,7 @@ int MsgConnection::accept(const void* data, size_t size) {
 }
 
 int MsgConnection::shut_down() {
-  const engine::ControlLock locked(worker().lock());
+  const ControlLock locked(worker().lock());
   if (state_ == State::kIdle) return -FI_ENOTCONN;
   const bool was_connected = std::exchange(state_, State::kOver) == State::kConnected;
   worker().drain_and_close(link::CloseCause::kClosed, group_.closing_deadline());
@@ -62,7 +62,7 @@ int MsgConnection::shut_down() {
 }
 
 int MsgConnection::get_peer(void* address, size_t* size) {
-  const engine::ControlLock locked(worker().lock());
+  const ControlLock locked(worker().lock());
   return peer_address_.complete() ? report_address(peer_address_, address, size) : -FI_ENOTCONN;
 }
 

@@ -8,7 +8,7 @@ namespace weft::provider {
 
 // The connection of an FI_EP_MSG endpoint: its worker talks to one peer, once.
 // States, under the worker's lock: idle -> requesting (a client only) -> connected -> over.
-class MsgConnection final : private engine::Worker::ConnectionHandler {
+class MsgConnection final : private Worker::ConnectionHandler {
  public:
   // With `pending`, the endpoint is for fi_accept, and otherwise for fi_connect.
   MsgConnection(struct fid& endpoint, WorkerGroup& group, std::optional<PendingAccept> pending);
@@ -34,7 +34,7 @@ class MsgConnection final : private engine::Worker::ConnectionHandler {
   void on_notice(const wire::Name& peer, ConstBytes bytes) override;
   void on_loss(const wire::Name& peer, const engine::Failure& failure) override;
   void on_connected(ConstBytes data);
-  engine::Worker& worker() const { return group_.worker(0); }
+  Worker& worker() const { return group_.worker(0); }
 
   struct fid& endpoint_;
   WorkerGroup& group_;

@@ -10,8 +10,8 @@ Listener::Listener(Fabric& fabric, const fi_info& info)
     : domain(fabric, info, locate_domain(fabric, info), nullptr), group(domain, info, 1) {}
 
 void PendingAccept::answer(const CmMessage& message) const {
-  engine::Worker& worker = listener->group.worker(0);
-  const engine::ControlLock locked(worker.lock());
+  Worker& worker = listener->group.worker(0);
+  const ControlLock locked(worker.lock());
   worker.send_notice(client, bytes_of(message));
 }
 
@@ -47,12 +47,11 @@ PassiveEndpoint::PassiveEndpoint(Fabric& fabric, const fi_info& info, void* cont
 PassiveEndpoint::~PassiveEndpoint() {
   if (!listening_) return;
   guard([this] {
-    engine::Worker& worker = listener_->group.worker(0);
-    const engine::ControlLock locked(worker.lock());
+    Worker& worker = listener_->group.worker(0);
+    const ControlLock locked(worker.lock());
     worker.set_connection_handler(nullptr);
     for (const ConnectionRequest& request : requests_) {
-      worker.send_notice(request.client,
-                         bytes_of(CmMessage::make(CmMessage::Type::kReject, nullptr, 0)));
+      worker.send_notice(request.client, bytes_of(CmMessage::rejection()));
     }
   });
   events_->forget(fid);
@@ -86,8 +85,7 @@ void PassiveEndpoint::on_notice(const wire::Name& peer, ConstBytes bytes) {
   if (message.type != CmMessage::Type::kRequest) wire::violation("an answer to a passive endpoint");
   const std::lock_guard lock(mutex_);
   if (requests_.size() >= backlog_) {
-    return listener_->group.worker(0).send_notice(
-        peer, bytes_of(CmMessage::make(CmMessage::Type::kReject, nullptr, 0)));
+    return listener_->group.worker(0).send_notice(peer, bytes_of(CmMessage::rejection()));
   }
   InfoPointer info = copy_info(info_.get());
   set_address(info->src_addr, info->src_addrlen, address_);

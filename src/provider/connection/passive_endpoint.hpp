@@ -52,7 +52,7 @@ class ConnectionRequest final : public Object<ConnectionRequest, RequestHandle> 
 };
 
 class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep>,
-                              private engine::Worker::ConnectionHandler {
+                              private Worker::ConnectionHandler {
  public:
   PassiveEndpoint(Fabric& fabric, const fi_info& info, void* context);
   ~PassiveEndpoint();

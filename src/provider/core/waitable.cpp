@@ -65,8 +65,8 @@ int Waitable::control_waiting(int command, void* argument) const {
   return control_wait_object(wait_object_, kind_, command, argument);
 }
 
-engine::CompletionStream& Waitable::attach(engine::Worker& worker) {
-  const engine::ControlLock locked(lock_);
+engine::CompletionStream& Waitable::attach(Worker& worker) {
+  const ControlLock locked(lock_);
   std::erase_if(sources_, [](const auto& source) {
     return source->worker == nullptr && source->stream.empty();
   });
@@ -86,8 +86,8 @@ engine::CompletionStream& Waitable::attach(engine::Worker& worker) {
   return (*found)->stream;
 }
 
-void Waitable::detach(engine::Worker& worker) {
-  const engine::ControlLock locked(lock_);
+void Waitable::detach(Worker& worker) {
+  const ControlLock locked(lock_);
   const auto found = std::find_if(sources_.begin(), sources_.end(),
                                   [&](const auto& source) { return source->worker == &worker; });
   if (found == sources_.end()) return;  // its attach ran out of memory
@@ -103,7 +103,7 @@ bool Waitable::progress() {
   bool moved = false;
   for (const auto& source : sources_) {
     if (source->worker == nullptr) continue;
-    const engine::Worker::DataPathLock locked(*source->worker);
+    const Worker::DataPathLock locked(*source->worker);
     moved |= source->worker->progress();
   }
   return moved;
@@ -113,7 +113,7 @@ bool Waitable::prepare_to_sleep() {
   const std::lock_guard reading(lock_);
   return std::all_of(sources_.begin(), sources_.end(), [](const auto& source) {
     if (source->worker == nullptr) return true;
-    const engine::Worker::DataPathLock locked(*source->worker);
+    const Worker::DataPathLock locked(*source->worker);
     source->worker->expect_sleepers();
     return source->worker->prepare_to_sleep();
   });

@@ -12,6 +12,9 @@
 
 namespace weft::provider {
 
+using engine::ControlLock;
+using engine::Worker;
+
 class WaitSet;
 
 // What queues and counters have in common: reading one progresses the workers bound to it, and it
@@ -19,8 +22,8 @@ class WaitSet;
 class Waitable {
  public:
   // Counted. Returns the stream to which the worker writes its completions for this object.
-  engine::CompletionStream& attach(engine::Worker& worker);
-  void detach(engine::Worker& worker);
+  engine::CompletionStream& attach(Worker& worker);
+  void detach(Worker& worker);
 
   // Makes progress, and says whether the caller has something to read.
   virtual bool is_ready() = 0;
@@ -34,7 +37,7 @@ class Waitable {
  protected:
   // A worker that is gone leaves its unread completions behind.
   struct Source {
-    engine::Worker* worker;
+    Worker* worker;
     unsigned bindings = 0;
     engine::CompletionStream stream;
   };

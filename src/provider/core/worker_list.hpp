@@ -12,13 +12,13 @@ namespace weft::provider {
 // The workers that a control call has to tell of a change. Thread-safe.
 class WorkerList {
  public:
-  void add(engine::Worker& worker) {
+  void add(Worker& worker) {
     const std::lock_guard lock(mutex_);
     workers_.push_back(&worker);
     for (Waitable* reader : readers_) reader->attach(worker);
   }
 
-  void remove(engine::Worker& worker) {
+  void remove(Worker& worker) {
     const std::lock_guard lock(mutex_);
     if (std::erase(workers_, &worker) == 0) return;
     for (Waitable* reader : readers_) reader->detach(worker);
@@ -28,27 +28,27 @@ class WorkerList {
   void add_reader(Waitable& reader) {
     const std::lock_guard lock(mutex_);
     readers_.push_back(&reader);
-    for (engine::Worker* worker : workers_) reader.attach(*worker);
+    for (Worker* worker : workers_) reader.attach(*worker);
   }
 
   void remove_reader(Waitable& reader) {
     const std::lock_guard lock(mutex_);
     readers_.erase(std::find(readers_.begin(), readers_.end(), &reader));
-    for (engine::Worker* worker : workers_) reader.detach(*worker);
+    for (Worker* worker : workers_) reader.detach(*worker);
   }
 
   template <class Change>
   void for_each_locked(Change change) {
     const std::lock_guard lock(mutex_);
-    for (engine::Worker* worker : workers_) {
-      const engine::ControlLock locked(worker->lock());
+    for (Worker* worker : workers_) {
+      const ControlLock locked(worker->lock());
       change(*worker);
     }
   }
 
  private:
   std::mutex mutex_;
-  std::vector<engine::Worker*> workers_;
+  std::vector<Worker*> workers_;
   std::vector<Waitable*> readers_;
 };
 

@@ -86,7 +86,7 @@ void CompletionQueue::visit_streams(Take take) {
     if (source.worker == nullptr) [[unlikely]] {
       if (take(source)) return;
     } else {
-      const engine::Worker::DataPathLock locked(*source.worker);
+      const Worker::DataPathLock locked(*source.worker);
       if (take(source)) return;
     }
     ++first_source_;

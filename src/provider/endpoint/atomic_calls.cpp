@@ -88,7 +88,7 @@ ssize_t check_and_start(fid_ep* handle, const AtomicCall& call) {
                              static_cast<uint8_t>(op)};
   const uint64_t kind = FI_ATOMIC | (call.form == AtomicForm::kPlain ? FI_WRITE : FI_READ);
   return transmit(handle, request, kind, call.flags,
-                  [&](engine::Worker& worker) { return worker.rma(message.addr, request); });
+                  [&](Worker& worker) { return worker.rma(message.addr, request); });
 }
 
 ssize_t start(fid_ep* handle, const AtomicCall& call) {

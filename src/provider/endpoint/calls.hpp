@@ -4,6 +4,7 @@
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_tagged.h>
 
+#include "base/log.hpp"
 #include "provider/endpoint/endpoint.hpp"
 #include "provider/endpoint/local_buffer.hpp"
 #include "provider/info/offers.hpp"
@@ -22,10 +23,21 @@ extern fi_ops_atomic atomic_calls;
 int query_atomic(Domain& domain, fi_datatype datatype, fi_op op, fi_atomic_attr* attr,
                  uint64_t flags);
 
-// Each logs the reason, and returns the negative code.
-[[gnu::cold]] int refuse(int code, const char* reason);
-[[gnu::cold]] int refuse_disabled_side();
-[[gnu::cold]] ssize_t refuse_null_message();
+// Logs the reason, and returns the negative code.
+[[gnu::cold, gnu::noinline]] inline int refuse(int code, const char* reason) {
+  log::warn("refused a call: {}", reason);
+  return -code;
+}
+
+inline int refuse_disabled_side() {
+  return refuse(
+      FI_EOPBADSTATE,
+      "the endpoint is not enabled, or lacks the capability or a queue for that direction");
+}
+
+inline ssize_t refuse_null_message() {
+  return refuse(FI_EINVAL, "a null message");
+}
 
 // Sets `size` to the whole of a caller's segments. Returns 0, or why they cannot be used.
 inline int measure(const iovec* segments, size_t count, size_t& size) {
@@ -99,7 +111,7 @@ ssize_t transmit(fid_ep* handle, engine::OpRequest& request, uint64_t kind, Flag
     }
     int status = 0;
     {
-      const engine::Worker::DataPathLock locked(*side.worker);
+      const Worker::DataPathLock locked(*side.worker);
       status = start(*side.worker);
     }
     if (status == -FI_EAGAIN) [[unlikely]]

@@ -104,7 +104,7 @@ Endpoint::Endpoint(Endpoint& original)
 Endpoint::~Endpoint() {
   if (original_) return;
   guard([this] {
-    const engine::ControlLock locked(worker().lock());
+    const ControlLock locked(worker().lock());
     // This may report losses, so the queue must still be bound.
     if (parent_ && directions_ == FI_SEND)
       worker().close_direction(FI_SEND, group_->closing_deadline());
@@ -125,7 +125,7 @@ Endpoint::~Endpoint() {
 void Endpoint::drain_and_report() {
   connection_.reset();
   {
-    const engine::ControlLock locked(worker().lock());
+    const ControlLock locked(worker().lock());
     worker().drain_and_close(link::CloseCause::kClosed, group_->closing_deadline());
     if (!worker().losses().loss_at_close()) return;
   }
@@ -134,7 +134,7 @@ void Endpoint::drain_and_report() {
     CompletionRouter router;
     router.bind(FI_SEND, binding.queue->attach(worker()));
     {
-      const engine::ControlLock locked(worker().lock());
+      const ControlLock locked(worker().lock());
       router.fail({.flags = FI_SEND | FI_MSG}, *worker().losses().loss_at_close());
     }
     binding.queue->detach(worker());
@@ -190,7 +190,7 @@ void Endpoint::attach(Binding& binding) {
   if (binding.attached) return;
   engine::CompletionStream& stream = binding.target().attach(worker());
   binding.attached = true;
-  const engine::ControlLock locked(worker().lock());
+  const ControlLock locked(worker().lock());
   if (binding.queue) {
     worker().router().bind(binding.directions, stream);
   } else {
@@ -214,7 +214,7 @@ int Endpoint::enable() {
   }
   for (Binding& binding : bindings_) attach(binding);
   {
-    const engine::ControlLock locked(worker().lock());
+    const ControlLock locked(worker().lock());
     worker().allow_peer_to_peer(group_->device_policy.effective_peer_to_peer() !=
                                 FI_HMEM_P2P_DISABLED);
     if ((directions_ & FI_RECV) != 0) {
@@ -276,7 +276,7 @@ int Endpoint::make_alias(const struct fi_alias* alias) {
 ssize_t Endpoint::cancel(void* context) {
   if (!enabled_) return -FI_EOPBADSTATE;
   if (receive_.worker == nullptr) return 0;
-  const engine::Worker::DataPathLock locked(*receive_.worker);
+  const Worker::DataPathLock locked(*receive_.worker);
   receive_.worker->receives().cancel(context);
   return 0;
 }
@@ -290,7 +290,7 @@ int Endpoint::set_option(int level, int name, const void* value, size_t size) {
   const int status =
       provider::set_option(*group_, multi_receive_minimum_, level, name, value, size);
   if (status == 0 && receive_.worker != nullptr) {
-    const engine::ControlLock locked(receive_.worker->lock());
+    const ControlLock locked(receive_.worker->lock());
     receive_.worker->receives().set_multi_receive_minimum(multi_receive_minimum_);
   }
   return status;

@@ -16,8 +16,8 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
  public:
   // What data calls need to know of the transmit or the receive side.
   struct Side {
-    engine::Worker* worker = nullptr;  // null until enabled
-    uint64_t default_flags = 0;        // for calls that take none
+    Worker* worker = nullptr;    // null until enabled
+    uint64_t default_flags = 0;  // for calls that take none
     uint64_t forced_flags = FI_COMPLETION;
   };
 
@@ -51,7 +51,7 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   };
 
   void drain_and_report();
-  engine::Worker& worker() const { return group_->worker(index_); }
+  Worker& worker() const { return group_->worker(index_); }
   int bind_queue(CompletionQueue& queue, uint64_t flags);
   int bind_counter(Counter& counter, uint64_t flags);
   uint64_t bound_directions(bool to_queues) const;

@@ -20,7 +20,7 @@ const fi_msg_tagged& as_tagged(const fi_msg_tagged& message) {
   if (const int fault = measure(message.msg_iov, message.iov_count, request.size)) return fault;
   request.buffer = {message.msg_iov, message.iov_count};
   return transmit(handle, request, kind | FI_SEND, flags,
-                  [&](engine::Worker& worker) { return worker.send(message.addr, request); });
+                  [&](Worker& worker) { return worker.send(message.addr, request); });
 }
 
 [[gnu::noinline]] ssize_t send_from_anywhere(fid_ep* handle, uint64_t kind, fi_msg_tagged message,
@@ -89,7 +89,7 @@ int check_receive_flags(uint64_t kind, uint64_t flags, size_t segment_count) {
       request.buffer = {message.msg_iov, message.iov_count};
     }
     const fi_addr_t source = endpoint.directed_receives() ? message.addr : FI_ADDR_UNSPEC;
-    const engine::Worker::DataPathLock locked(*side.worker);
+    const Worker::DataPathLock locked(*side.worker);
     return side.worker->receive(source, request, message.ignore);
   });
 }

@@ -24,7 +24,7 @@ ssize_t start_access(fid_ep* handle, uint64_t direction, const fi_msg_rma& messa
     request.result = local;
   }
   return transmit(handle, request, FI_RMA | direction, flags,
-                  [&](engine::Worker& worker) { return worker.rma(message.addr, request); });
+                  [&](Worker& worker) { return worker.rma(message.addr, request); });
 }
 
 [[gnu::noinline]] ssize_t access_anywhere(fid_ep* handle, uint64_t direction, fi_msg_rma message,

@@ -33,8 +33,7 @@ class MemoryRegion final : public Object<MemoryRegion, fid_mr> {
     if (counter_) domain_->workers().remove_reader(*counter_);
     if (region_.rights == 0) return;
     domain_->regions().remove(region_);
-    domain_->workers().for_each_locked(
-        [this](engine::Worker& worker) { worker.target().revoke(region_); });
+    domain_->workers().for_each_locked([this](Worker& worker) { worker.target().revoke(region_); });
   }
 
   int bind(struct fid* other, uint64_t flags) {

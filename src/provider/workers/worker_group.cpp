@@ -76,10 +76,10 @@ WorkerGroup::~WorkerGroup() {
   const Time deadline = closing_deadline();
   // Context 0 goes last: it tells peers where the others are.
   for (size_t index = workers_.size(); index-- != 0;) {
-    engine::Worker& closing = worker(index);
+    Worker& closing = worker(index);
     if (addresses_) addresses_->detach(closing);
     guard([&] {
-      const engine::ControlLock locked(closing.lock());
+      const ControlLock locked(closing.lock());
       closing.drain_and_close(link::CloseCause::kClosed, deadline);
     });
     domain_->workers().remove(closing);
@@ -87,8 +87,8 @@ WorkerGroup::~WorkerGroup() {
   }
 }
 
-void WorkerGroup::open_workers(wire::Address address, size_t count) {
-  workers_ = engine::Worker::open_contexts(options_, domain_->regions(), address, count);
+void WorkerGroup::open_workers(const wire::Address& address, size_t count) {
+  workers_ = Worker::open_contexts(options_, domain_->regions(), address, count);
 }
 
 int WorkerGroup::bind(struct fid* other) {

@@ -31,7 +31,7 @@ class WorkerGroup {
 
   Domain& domain() const { return *domain_; }
   fi_ep_type type() const { return options_.type; }
-  engine::Worker& worker(size_t index) const { return *workers_[index]; }
+  Worker& worker(size_t index) const { return *workers_[index]; }
 
   // An address vector or an event queue. -FI_EINVAL for anything else.
   int bind(struct fid* other);
@@ -56,13 +56,13 @@ class WorkerGroup {
   bool caller_reports_losses = false;
 
  private:
-  void open_workers(wire::Address address, size_t count);
+  void open_workers(const wire::Address& address, size_t count);
 
   Ref<Domain> domain_;
   Ref<AddressVector> addresses_;
   Ref<EventQueue> events_;
-  engine::Worker::Options options_;
-  std::vector<std::unique_ptr<engine::Worker>> workers_;
+  Worker::Options options_;
+  std::vector<std::unique_ptr<Worker>> workers_;
   std::mutex mutex_;  // contexts may be enabled from several threads
   std::atomic<bool> started_ = false;
   bool reuses_port_ = false;
