@@ -1,9 +1,7 @@
 #include "engine/core/session.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
-#include <functional>
 #include <new>
 
 namespace weft::engine {

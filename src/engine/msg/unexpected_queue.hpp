@@ -8,7 +8,6 @@
 
 #include <tsl/robin_map.h>
 
-#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "base/error.hpp"
 #include "base/log.hpp"
 #include "reliable/carrier.hpp"
 

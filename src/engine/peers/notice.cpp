@@ -1,7 +1,5 @@
 #include "engine/peers/notice.hpp"
 
-#include "engine/core/peer.hpp"
-
 namespace weft::engine {
 namespace {
 

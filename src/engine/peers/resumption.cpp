@@ -1,6 +1,5 @@
 // The part of Connector that resumes a session, or gives it up.
 #include <algorithm>
-#include <new>
 
 #include "base/log.hpp"
 #include "engine/peers/connector.hpp"

@@ -1,10 +1,8 @@
 #include "provider/av/address_vector.hpp"
 
-#include <algorithm>
 #include <climits>
 
 #include "base/error.hpp"
-#include "base/log.hpp"
 #include "base/parse.hpp"
 #include "provider/info/names.hpp"
 

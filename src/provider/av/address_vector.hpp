@@ -1,7 +1,6 @@
 #pragma once
 
 #include <mutex>
-#include <span>
 
 #include "engine/peers/address_table.hpp"
 #include "provider/core/domain.hpp"

@@ -3,7 +3,6 @@
 #include <arpa/inet.h>
 #include <fmt/core.h>
 #include <netdb.h>
-#include <rdma/fabric.h>
 #include <rdma/fi_errno.h>
 
 #include <algorithm>
