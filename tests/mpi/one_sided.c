@@ -13,7 +13,7 @@ typedef struct {
   void* memory;
 } Window;
 
-static Window expose_buffer(size_t size, int unit) {
+static Window open_window(size_t size, int unit) {
   Window window = {.memory = allocate(size)};
   MPI_Win_create(window.memory, (MPI_Aint)size, unit, MPI_INFO_NULL, MPI_COMM_WORLD,
                  &window.handle);
@@ -21,7 +21,7 @@ static Window expose_buffer(size_t size, int unit) {
 }
 
 // Returns the memory, which holds what every rank did to it.
-static void* unexpose_buffer(Window* window) {
+static void* close_window(Window* window) {
   MPI_Win_free(&window->handle);
   return window->memory;
 }
@@ -55,9 +55,9 @@ static void put_and_get_between_fences(MPI_Win window, char* memory) {
 }
 
 static void fences(void) {
-  Window window = expose_buffer(kWindowSize, 1);
+  Window window = open_window(kWindowSize, 1);
   put_and_get_between_fences(window.handle, window.memory);
-  free(unexpose_buffer(&window));
+  free(close_window(&window));
 }
 
 static void allocated_window(void) {
@@ -69,7 +69,7 @@ static void allocated_window(void) {
 }
 
 static void post_start_complete_wait(void) {
-  Window window = expose_buffer(kWindowSize, 1);
+  Window window = open_window(kWindowSize, 1);
   MPI_Group world;
   MPI_Group other;
   MPI_Comm_group(MPI_COMM_WORLD, &world);
@@ -86,7 +86,7 @@ static void post_start_complete_wait(void) {
   }
   MPI_Group_free(&other);
   MPI_Group_free(&world);
-  free(unexpose_buffer(&window));
+  free(close_window(&window));
 }
 
 // After a flush the bytes are at the target: a read that follows must see them.
@@ -116,9 +116,9 @@ static void verify_last_write(const void* memory) {
 }
 
 static void passive_target(void) {
-  Window window = expose_buffer(kWindowSize, 1);
+  Window window = open_window(kWindowSize, 1);
   write_then_read_back(window.handle, 0);
-  void* memory = unexpose_buffer(&window);
+  void* memory = close_window(&window);
   verify_last_write(memory);
   free(memory);
 }
@@ -143,7 +143,7 @@ static void dynamic_window(void) {
 // Every rank adds to rank 0's counter with a plain read and write, which only the lock protects.
 static void exclusive_lock(void) {
   enum { kRounds = 10 };
-  Window window = expose_buffer(sizeof(int64_t), 1);
+  Window window = open_window(sizeof(int64_t), 1);
   for (int i = 0; i < kRounds; ++i) {
     int64_t value = 0;
     MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window.handle);
@@ -153,14 +153,14 @@ static void exclusive_lock(void) {
     MPI_Put(&value, 1, MPI_INT64_T, 0, 0, 1, MPI_INT64_T, window.handle);
     MPI_Win_unlock(0, window.handle);
   }
-  int64_t* counter = unexpose_buffer(&window);
+  int64_t* counter = close_window(&window);
   CHECK(rank != 0 || *counter == (int64_t)kRounds * ranks);
   free(counter);
 }
 
 static void accumulate(void) {
   enum { kCount = 3000 };
-  Window window = expose_buffer(kCount * sizeof(double), sizeof(double));
+  Window window = open_window(kCount * sizeof(double), sizeof(double));
   double values[kCount];
   for (int i = 0; i < kCount; ++i) values[i] = i + rank;
   MPI_Win_fence(0, window.handle);
@@ -173,7 +173,7 @@ static void accumulate(void) {
   MPI_Get_accumulate(values, kCount, MPI_DOUBLE, before, kCount, MPI_DOUBLE, partner, 0, kCount,
                      MPI_DOUBLE, MPI_REPLACE, window.handle);
   MPI_Win_fence(0, window.handle);
-  double* after = unexpose_buffer(&window);
+  double* after = close_window(&window);
   for (int i = 0; i < kCount; ++i) {
     CHECK(before[i] == (i + (ranks - 1) / 2.0) * ranks);
     CHECK(after[i] == i + partner);
@@ -187,7 +187,7 @@ static void fetch_and_add(void) {
   const int64_t one = 1;
   int drawn[kTickets] = {0};
   int totals[kTickets];
-  Window window = expose_buffer(sizeof(int64_t), 1);
+  Window window = open_window(sizeof(int64_t), 1);
   MPI_Win_lock_all(0, window.handle);
   for (int i = rank; i < kTickets; i += ranks) {
     int64_t ticket = -1;
@@ -199,7 +199,7 @@ static void fetch_and_add(void) {
   MPI_Win_unlock_all(window.handle);
   MPI_Allreduce(drawn, totals, kTickets, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
   for (int i = 0; i < kTickets; ++i) CHECK(totals[i] == 1);
-  free(unexpose_buffer(&window));
+  free(close_window(&window));
 }
 
 static int64_t swap_if(int64_t expected, int64_t wanted, MPI_Win window) {
@@ -210,14 +210,14 @@ static int64_t swap_if(int64_t expected, int64_t wanted, MPI_Win window) {
 }
 
 static void compare_and_swap(void) {
-  Window window = expose_buffer(sizeof(int64_t), 1);
+  Window window = open_window(sizeof(int64_t), 1);
   MPI_Win_lock_all(0, window.handle);
   for (int64_t value = 0; value < 20; ++value) {
     CHECK(swap_if(value + 1, -1, window.handle) == value);
     CHECK(swap_if(value, value + 1, window.handle) == value);
   }
   MPI_Win_unlock_all(window.handle);
-  int64_t* result = unexpose_buffer(&window);
+  int64_t* result = close_window(&window);
   CHECK(*result == 20);
   free(result);
 }
