@@ -222,6 +222,18 @@ static void compare_and_swap(void) {
   free(result);
 }
 
+static void lock_without_check(void) {
+  Window window = open_window(kWindowSize, 1);
+  char* buffer = make_payload(kWindowSize, 0);
+  MPI_Win_lock(MPI_LOCK_SHARED, partner, MPI_MODE_NOCHECK, window.handle);
+  put(buffer, kWindowSize, 0, window.handle);
+  MPI_Win_unlock(partner, window.handle);
+  char* result = close_window(&window);
+  verify(result, kWindowSize, partner, 0);
+  free(result);
+  free(buffer);
+}
+
 const Case kOneSidedCases[] = {
     {"fences", fences},
     {"allocated_window", allocated_window},
@@ -229,6 +241,7 @@ const Case kOneSidedCases[] = {
     {"passive_target", passive_target},
     {"dynamic_window", dynamic_window},
     {"exclusive_lock", exclusive_lock},
+    {"lock_without_check", lock_without_check},
     {"accumulate", accumulate},
     {"fetch_and_add", fetch_and_add},
     {"compare_and_swap", compare_and_swap},

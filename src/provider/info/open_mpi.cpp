@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/settings.hpp"
+#include "provider/open_mpi_locks.hpp"
 
 namespace weft::provider {
 namespace {
@@ -33,8 +34,9 @@ bool has_several_ranks_on_one_host() {
 }  // namespace
 
 void adjust_open_mpi_4() {
-  if (variable("OMPI_MCA_osc_rdma_priority") != kOscRdmaLowPriority ||
-      variable("OMPI_MCA_osc_rdma_btls") != "ofi" ||
+  if (variable("OMPI_MCA_osc_rdma_priority") != kOscRdmaLowPriority) return;
+  make_osc_pt2pt_take_every_lock();
+  if (variable("OMPI_MCA_osc_rdma_btls") != "ofi" ||
       variable("OMPI_MCA_btl").find("vader") == std::string_view::npos ||
       !has_several_ranks_on_one_host() || !is_threaded_open_mpi_4()) {
     return;
