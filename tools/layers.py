@@ -6,13 +6,25 @@ from pathlib import Path
 from sources import ROOT, includes
 
 # Each uses only those before it.
-LAYERS = ["base", "stats", "wire", "net", "memory", "reliable", "link", "links", "engine", "provider"]
+LAYERS = [
+    "base",
+    "stats",
+    "wire",
+    "net",
+    "memory",
+    "reliable",
+    "link",
+    "links",
+    "engine",
+    "provider",
+]
 
 # These stand beside the provider, and reach it only through libfabric.
 BESIDE = ["topology", "client", "cli"]
 
 ALLOWED = {layer: set(LAYERS[: place + 1]) for place, layer in enumerate(LAYERS)} | {
-    part: {"base", "stats", "memory", "include", *BESIDE[: place + 1]} for place, part in enumerate(BESIDE)
+    part: {"base", "stats", "memory", "include", *BESIDE[: place + 1]}
+    for place, part in enumerate(BESIDE)
 }
 
 

@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from sources import INCLUDE_ROOTS, ROOT, with_all_includes
+from sources import INCLUDE_ROOTS, ROOT, includes, with_all_includes
 
 BATCH_SIZE = 16
 HEADERS = (".h", ".hpp")
@@ -115,6 +115,18 @@ class Tidy:
             files, lambda path, flags: ["clang", "-fsyntax-only", *flags, path]
         )
 
+    def compile_alone(self, file: Path) -> str:
+        """Returns the errors."""
+        stamp = self.stamp(file).with_suffix(".alone")
+        if stamp.exists():
+            return ""
+        command = ["clang", "-fsyntax-only", *self.flags[language_of(file)], "-ferror-limit=3"]
+        result = subprocess.run([*command, str(file)], capture_output=True, text=True, check=False)
+        if result.returncode == 0:
+            stamp.touch()
+            return ""
+        return result.stderr.replace(f"{ROOT}/", "") or f"{file} does not compile alone"
+
     def split_clashes(self, files: Sequence[Path]) -> Iterator[Sequence[Path]]:
         """Parts that each compile as one file, or are a single file."""
         if len(files) > 1:
@@ -156,6 +168,23 @@ def headers_agree(files: Sequence[Path], cache: Path) -> bool:
     compiles, output = Tidy(cache).compile_joined(headers)
     print(output.replace(f"{ROOT}/", ""), end="", flush=True)
     return compiles
+
+
+def missing_includes(files: Sequence[Path], cache: Path) -> list[str]:
+    """Compiles each product file alone, since batches and unity builds hide what it lacks."""
+    cache.mkdir(parents=True, exist_ok=True)
+    product = [f for f in files if f.relative_to(ROOT).parts[0] in ("src", "include")]
+    # A header that stands first in a source is checked with that source.
+    checked = {
+        header
+        for source in product
+        if source.suffix not in HEADERS
+        for _, header in includes(source)[:1]
+        if header == source.with_suffix(".hpp")
+    }
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        errors = pool.map(Tidy(cache).compile_alone, (f for f in product if f not in checked))
+        return list(filter(None, errors))
 
 
 def passes(files: Sequence[Path], cache: Path) -> bool:
