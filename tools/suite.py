@@ -67,7 +67,7 @@ def run_mpi4py_module(module: Path, python: str, start: Start) -> Outcome:
 
 def run_mpich_test(name: str, ranks: int, program: Sequence[str], start: Start) -> Outcome:
     ended_well, output = start(ranks, program)
-    passed = ended_well and "No Errors" in output
+    passed = ended_well and "no errors" in output.lower()
     return Outcome({name}, set() if passed else {name}, TIMED_OUT in output)
 
 
