@@ -8,8 +8,8 @@
 #include "base/parse.hpp"
 #include "base/settings.hpp"
 #include "cli/commands.hpp"
-#include "cli/installation.hpp"
-#include "cli/text.hpp"
+#include "cli/common/installation.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli {
 namespace {

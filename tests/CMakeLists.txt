@@ -5,7 +5,7 @@ weft_test(base USES weft_base)
 
 weft_test(cli USES weft_base)
 target_sources(cli_test PRIVATE  # to stand in for either end of a control connection
-  ${PROJECT_SOURCE_DIR}/src/cli/channel.cpp ${PROJECT_SOURCE_DIR}/src/cli/tcp.cpp)
+  ${PROJECT_SOURCE_DIR}/src/cli/common/framed_socket.cpp ${PROJECT_SOURCE_DIR}/src/cli/common/tcp.cpp)
 add_dependencies(cli_test weft weft-fi)
 target_compile_definitions(cli_test PRIVATE WEFT_COMMAND="$<TARGET_FILE:weft>"
   WEFT_VERSION="${PROJECT_VERSION}" WEFT_PLUGIN_DIR="${WEFT_PLUGIN_DIR}")

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "cli/command.hpp"
+#include "cli/common/command.hpp"
 
 namespace weft::cli {
 

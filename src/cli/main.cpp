@@ -6,11 +6,11 @@
 #include <memory>
 
 #include "base/error.hpp"
-#include "cli/arguments.hpp"
 #include "cli/commands.hpp"
-#include "cli/document.hpp"
-#include "cli/installation.hpp"
-#include "cli/terminal.hpp"
+#include "cli/common/arguments.hpp"
+#include "cli/common/document.hpp"
+#include "cli/common/installation.hpp"
+#include "cli/common/terminal.hpp"
 
 namespace weft::cli {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "cli/bench/protocol.hpp"
 #include "cli/bench_support.hpp"
-#include "cli/tcp.hpp"
+#include "cli/common/tcp.hpp"
 
 namespace weft::test {
 namespace {

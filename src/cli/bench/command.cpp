@@ -3,8 +3,8 @@
 #include "cli/bench/conductor.hpp"
 #include "cli/bench/listener.hpp"
 #include "cli/bench/report.hpp"
-#include "cli/document.hpp"
-#include "cli/terminal.hpp"
+#include "cli/common/document.hpp"
+#include "cli/common/terminal.hpp"
 
 namespace weft::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "cli/command.hpp"
+#include "cli/common/command.hpp"
 
 namespace weft::cli {
 

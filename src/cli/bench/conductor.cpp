@@ -4,8 +4,8 @@
 
 #include "cli/bench/statistics.hpp"
 #include "cli/bench/worker_pair.hpp"
-#include "cli/terminal.hpp"
-#include "cli/text.hpp"
+#include "cli/common/terminal.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli::bench {
 namespace {

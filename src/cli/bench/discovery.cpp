@@ -4,9 +4,9 @@
 
 #include "base/parse.hpp"
 #include "cli/bench/protocol.hpp"
-#include "cli/chosen_buffer.hpp"
-#include "cli/installation.hpp"
-#include "cli/tcp.hpp"
+#include "cli/common/installation.hpp"
+#include "cli/common/tcp.hpp"
+#include "cli/common/test_buffer.hpp"
 
 namespace weft::cli::bench {
 namespace {

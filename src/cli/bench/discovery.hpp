@@ -6,8 +6,8 @@
 #include <string>
 
 #include "cli/bench/test.hpp"
-#include "cli/memory_choice.hpp"
-#include "cli/providers.hpp"
+#include "cli/common/memory_choice.hpp"
+#include "cli/common/providers.hpp"
 
 namespace weft::cli::bench {
 

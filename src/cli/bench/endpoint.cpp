@@ -5,8 +5,8 @@
 
 #include "base/endpoint_options.hpp"
 #include "base/padded.hpp"
-#include "cli/tcp.hpp"
-#include "cli/text.hpp"
+#include "cli/common/tcp.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli::bench {
 namespace {

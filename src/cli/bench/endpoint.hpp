@@ -15,8 +15,8 @@
 
 #include "cli/bench/discovery.hpp"
 #include "cli/bench/protocol.hpp"
-#include "cli/chosen_buffer.hpp"
-#include "cli/owned.hpp"
+#include "cli/common/owned.hpp"
+#include "cli/common/test_buffer.hpp"
 
 namespace weft::cli::bench {
 

@@ -2,7 +2,7 @@
 
 #include "cli/bench/protocol.hpp"
 #include "cli/bench/worker.hpp"
-#include "cli/tcp.hpp"
+#include "cli/common/tcp.hpp"
 
 namespace weft::cli::bench {
 namespace {

@@ -4,9 +4,9 @@
 #include <sched.h>
 
 #include "base/parse.hpp"
-#include "cli/installation.hpp"
-#include "cli/option_values.hpp"
-#include "cli/text.hpp"
+#include "cli/common/installation.hpp"
+#include "cli/common/option_values.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli::bench {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "base/time.hpp"
 #include "cli/bench/protocol.hpp"
-#include "cli/command.hpp"
+#include "cli/common/command.hpp"
 
 namespace weft::cli::bench {
 

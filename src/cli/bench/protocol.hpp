@@ -12,8 +12,8 @@
 #include <cstdint>
 
 #include "cli/bench/test.hpp"
-#include "cli/channel.hpp"
-#include "cli/memory_choice.hpp"
+#include "cli/common/framed_socket.hpp"
+#include "cli/common/memory_choice.hpp"
 
 namespace weft::cli::bench {
 

@@ -5,10 +5,10 @@
 #include <span>
 
 #include "cli/bench/statistics.hpp"
-#include "cli/document.hpp"
-#include "cli/installation.hpp"
-#include "cli/terminal.hpp"
-#include "cli/text.hpp"
+#include "cli/common/document.hpp"
+#include "cli/common/installation.hpp"
+#include "cli/common/terminal.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli::bench {
 namespace {

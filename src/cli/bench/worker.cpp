@@ -6,8 +6,8 @@
 #include <cstdlib>
 
 #include "cli/bench/exchange.hpp"
-#include "cli/child.hpp"
-#include "cli/providers.hpp"
+#include "cli/common/child.hpp"
+#include "cli/common/providers.hpp"
 
 namespace weft::cli::bench {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "cli/channel.hpp"
+#include "cli/common/framed_socket.hpp"
 
 namespace weft::cli::bench {
 

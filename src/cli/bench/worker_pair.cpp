@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "cli/bench/worker.hpp"
-#include "cli/tcp.hpp"
+#include "cli/common/tcp.hpp"
 
 namespace weft::cli::bench {
 

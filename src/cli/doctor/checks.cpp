@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
-#include "cli/child.hpp"
-#include "cli/providers.hpp"
+#include "cli/common/child.hpp"
+#include "cli/common/providers.hpp"
 
 namespace weft::cli::doctor {
 namespace {

@@ -1,9 +1,9 @@
 #include "cli/doctor/command.hpp"
 
+#include "cli/common/option_values.hpp"
+#include "cli/common/terminal.hpp"
 #include "cli/doctor/checks.hpp"
 #include "cli/doctor/path.hpp"
-#include "cli/option_values.hpp"
-#include "cli/terminal.hpp"
 
 namespace weft::cli {
 namespace doctor {

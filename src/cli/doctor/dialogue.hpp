@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include "cli/channel.hpp"
+#include "cli/common/framed_socket.hpp"
 
 namespace weft::cli::doctor {
 

@@ -8,8 +8,8 @@
 #include <string>
 
 #include "base/time.hpp"
-#include "cli/owned.hpp"
-#include "cli/providers.hpp"
+#include "cli/common/owned.hpp"
+#include "cli/common/providers.hpp"
 
 namespace weft::cli::doctor {
 

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "cli/document.hpp"
-#include "cli/table.hpp"
+#include "cli/common/document.hpp"
+#include "cli/common/table.hpp"
 
 namespace weft::cli::doctor {
 namespace {

@@ -5,11 +5,11 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "cli/common/installation.hpp"
+#include "cli/common/providers.hpp"
+#include "cli/common/text.hpp"
+#include "cli/common/variables.hpp"
 #include "cli/doctor/checks.hpp"
-#include "cli/installation.hpp"
-#include "cli/providers.hpp"
-#include "cli/text.hpp"
-#include "cli/variables.hpp"
 
 namespace weft::cli::doctor {
 namespace {

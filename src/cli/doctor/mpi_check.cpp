@@ -2,8 +2,8 @@
 #include <fmt/core.h>
 
 #include "base/parse.hpp"
+#include "cli/common/mpi_installation.hpp"
 #include "cli/doctor/checks.hpp"
-#include "cli/mpi_installation.hpp"
 
 namespace weft::cli::doctor {
 namespace {

@@ -9,10 +9,10 @@
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
+#include "cli/common/tcp.hpp"
+#include "cli/common/text.hpp"
 #include "cli/doctor/checks.hpp"
 #include "cli/doctor/endpoint.hpp"
-#include "cli/tcp.hpp"
-#include "cli/text.hpp"
 
 namespace weft::cli::doctor {
 namespace {

@@ -5,9 +5,9 @@
 #include <cstdlib>
 
 #include "base/settings.hpp"
+#include "cli/common/installation.hpp"
+#include "cli/common/tcp.hpp"
 #include "cli/doctor/endpoint.hpp"
-#include "cli/installation.hpp"
-#include "cli/tcp.hpp"
 
 namespace weft::cli::doctor {
 namespace {

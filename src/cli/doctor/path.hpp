@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <string>
 
+#include "cli/common/tcp.hpp"
 #include "cli/doctor/finding.hpp"
 #include "cli/doctor/sounding.hpp"
-#include "cli/tcp.hpp"
 
 namespace weft::cli::doctor {
 

@@ -3,8 +3,8 @@
 
 #include <cerrno>
 
+#include "cli/common/text.hpp"
 #include "cli/doctor/path.hpp"
-#include "cli/text.hpp"
 
 namespace weft::cli::doctor {
 namespace {

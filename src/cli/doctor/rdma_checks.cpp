@@ -8,9 +8,9 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "cli/common/providers.hpp"
+#include "cli/common/text.hpp"
 #include "cli/doctor/checks.hpp"
-#include "cli/providers.hpp"
-#include "cli/text.hpp"
 #include "memory/monitor.hpp"
 
 namespace weft::cli::doctor {

@@ -3,9 +3,9 @@
 
 #include "base/bytes.hpp"
 #include "base/files.hpp"
-#include "cli/child.hpp"
+#include "cli/common/child.hpp"
+#include "cli/common/text.hpp"
 #include "cli/doctor/checks.hpp"
-#include "cli/text.hpp"
 #include "memory/device/runtimes.hpp"
 
 namespace weft::cli::doctor {

@@ -5,14 +5,14 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "cli/document.hpp"
+#include "cli/common/document.hpp"
+#include "cli/common/option_values.hpp"
+#include "cli/common/providers.hpp"
+#include "cli/common/table.hpp"
+#include "cli/common/text.hpp"
+#include "cli/common/variables.hpp"
 #include "cli/info/overview.hpp"
 #include "cli/info/verdict.hpp"
-#include "cli/option_values.hpp"
-#include "cli/providers.hpp"
-#include "cli/table.hpp"
-#include "cli/text.hpp"
-#include "cli/variables.hpp"
 
 namespace weft::cli {
 namespace info {

@@ -7,8 +7,8 @@
 #include <cstring>
 
 #include "base/parse.hpp"
-#include "cli/providers.hpp"
-#include "cli/text.hpp"
+#include "cli/common/providers.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli::info {
 namespace {

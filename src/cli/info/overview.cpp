@@ -5,12 +5,12 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "cli/document.hpp"
-#include "cli/installation.hpp"
-#include "cli/providers.hpp"
-#include "cli/table.hpp"
-#include "cli/text.hpp"
-#include "cli/variables.hpp"
+#include "cli/common/document.hpp"
+#include "cli/common/installation.hpp"
+#include "cli/common/providers.hpp"
+#include "cli/common/table.hpp"
+#include "cli/common/text.hpp"
+#include "cli/common/variables.hpp"
 
 namespace weft::cli::info {
 namespace {

@@ -7,10 +7,10 @@
 
 #include "base/error.hpp"
 #include "base/parse.hpp"
-#include "cli/installation.hpp"
-#include "cli/providers.hpp"
-#include "cli/text.hpp"
-#include "cli/variables.hpp"
+#include "cli/common/installation.hpp"
+#include "cli/common/providers.hpp"
+#include "cli/common/text.hpp"
+#include "cli/common/variables.hpp"
 
 namespace weft::cli::info {
 namespace {

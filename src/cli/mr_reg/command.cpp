@@ -8,12 +8,12 @@
 
 #include "base/error.hpp"
 #include "base/parse.hpp"
-#include "cli/installation.hpp"
+#include "cli/common/installation.hpp"
+#include "cli/common/option_values.hpp"
+#include "cli/common/terminal.hpp"
 #include "cli/mr_reg/registry.hpp"
 #include "cli/mr_reg/report.hpp"
 #include "cli/mr_reg/session.hpp"
-#include "cli/option_values.hpp"
-#include "cli/terminal.hpp"
 
 namespace weft::cli {
 namespace {

@@ -2,7 +2,7 @@
 // a dmabuf by its address.
 #pragma once
 
-#include "cli/chosen_buffer.hpp"
+#include "cli/common/test_buffer.hpp"
 
 namespace weft::cli::mr_reg {
 

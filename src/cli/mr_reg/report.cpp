@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "cli/document.hpp"
-#include "cli/providers.hpp"
-#include "cli/text.hpp"
+#include "cli/common/document.hpp"
+#include "cli/common/providers.hpp"
+#include "cli/common/text.hpp"
 #include "memory/device/runtimes.hpp"
 
 namespace weft::cli::mr_reg {

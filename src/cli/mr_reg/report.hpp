@@ -8,7 +8,7 @@
 #include <string>
 
 #include "base/time.hpp"
-#include "cli/chosen_buffer.hpp"
+#include "cli/common/test_buffer.hpp"
 
 namespace weft::cli::mr_reg {
 

@@ -12,7 +12,7 @@
 #include "base/padded.hpp"
 #include "base/parse.hpp"
 #include "base/time.hpp"
-#include "cli/installation.hpp"
+#include "cli/common/installation.hpp"
 
 namespace weft::cli::mr_reg {
 namespace {

@@ -6,9 +6,9 @@
 #include <memory>
 #include <string>
 
-#include "cli/chosen_buffer.hpp"
-#include "cli/owned.hpp"
-#include "cli/providers.hpp"
+#include "cli/common/owned.hpp"
+#include "cli/common/providers.hpp"
+#include "cli/common/test_buffer.hpp"
 
 namespace weft::cli::mr_reg {
 

@@ -7,9 +7,9 @@
 
 #include "base/error.hpp"
 #include "base/parse.hpp"
-#include "cli/installation.hpp"
+#include "cli/common/installation.hpp"
+#include "cli/common/option_values.hpp"
 #include "cli/nic/report.hpp"
-#include "cli/option_values.hpp"
 
 namespace weft::cli {
 namespace nic {

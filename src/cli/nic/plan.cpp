@@ -8,8 +8,8 @@
 #include <map>
 
 #include "base/error.hpp"
-#include "cli/installation.hpp"
-#include "cli/providers.hpp"
+#include "cli/common/installation.hpp"
+#include "cli/common/providers.hpp"
 #include "topology/fabric_nic.hpp"
 
 namespace weft::cli::nic {

@@ -4,9 +4,9 @@
 
 #include <array>
 
-#include "cli/document.hpp"
-#include "cli/table.hpp"
-#include "cli/text.hpp"
+#include "cli/common/document.hpp"
+#include "cli/common/table.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli::nic {
 namespace {

@@ -8,14 +8,14 @@
 
 #include "base/error.hpp"
 #include "base/settings.hpp"
-#include "cli/capture.hpp"
-#include "cli/installation.hpp"
-#include "cli/option_values.hpp"
+#include "cli/common/capture.hpp"
+#include "cli/common/installation.hpp"
+#include "cli/common/option_values.hpp"
+#include "cli/common/terminal.hpp"
+#include "cli/common/text.hpp"
+#include "cli/common/variables.hpp"
 #include "cli/run/explain.hpp"
 #include "cli/run/launch.hpp"
-#include "cli/terminal.hpp"
-#include "cli/text.hpp"
-#include "cli/variables.hpp"
 
 namespace weft::cli {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "cli/mpi_installation.hpp"
-#include "cli/text.hpp"
+#include "cli/common/mpi_installation.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli {
 namespace {

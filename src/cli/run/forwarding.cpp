@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "cli/mpi_installation.hpp"
+#include "cli/common/mpi_installation.hpp"
+#include "cli/common/text.hpp"
+#include "cli/common/variables.hpp"
 #include "cli/run/mca_parameters.hpp"
-#include "cli/text.hpp"
-#include "cli/variables.hpp"
 
 namespace weft::cli {
 namespace {

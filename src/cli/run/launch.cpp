@@ -9,12 +9,12 @@
 #include "base/parse.hpp"
 #include "base/random.hpp"
 #include "base/settings.hpp"
-#include "cli/installation.hpp"
-#include "cli/mpi_installation.hpp"
+#include "cli/common/installation.hpp"
+#include "cli/common/mpi_installation.hpp"
+#include "cli/common/text.hpp"
+#include "cli/common/variables.hpp"
 #include "cli/run/forwarding.hpp"
 #include "cli/run/open_mpi.hpp"
-#include "cli/text.hpp"
-#include "cli/variables.hpp"
 
 namespace weft::cli {
 namespace {

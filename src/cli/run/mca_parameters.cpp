@@ -5,9 +5,9 @@
 
 #include "base/files.hpp"
 #include "base/parse.hpp"
-#include "cli/mpi_installation.hpp"
-#include "cli/text.hpp"
-#include "cli/variables.hpp"
+#include "cli/common/mpi_installation.hpp"
+#include "cli/common/text.hpp"
+#include "cli/common/variables.hpp"
 
 namespace weft::cli {
 namespace {

@@ -6,10 +6,10 @@
 
 #include "base/parse.hpp"
 #include "base/settings.hpp"
-#include "cli/installation.hpp"
+#include "cli/common/installation.hpp"
+#include "cli/common/text.hpp"
+#include "cli/common/variables.hpp"
 #include "cli/run/mca_parameters.hpp"
-#include "cli/text.hpp"
-#include "cli/variables.hpp"
 
 namespace weft::cli {
 namespace {

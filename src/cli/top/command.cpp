@@ -9,9 +9,9 @@
 
 #include "base/error.hpp"
 #include "base/parse.hpp"
-#include "cli/option_values.hpp"
-#include "cli/terminal.hpp"
-#include "cli/text.hpp"
+#include "cli/common/option_values.hpp"
+#include "cli/common/terminal.hpp"
+#include "cli/common/text.hpp"
 #include "cli/top/remote.hpp"
 #include "cli/top/report.hpp"
 

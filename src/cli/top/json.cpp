@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "cli/document.hpp"
+#include "cli/common/document.hpp"
 #include "cli/top/report.hpp"
 #include "cli/top/wait_cycles.hpp"
 

@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "cli/text.hpp"
+#include "cli/common/text.hpp"
 #include "cli/top/report.hpp"
 
 namespace weft::cli::top {

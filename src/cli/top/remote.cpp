@@ -10,8 +10,8 @@
 
 #include "base/error.hpp"
 #include "base/parse.hpp"
-#include "cli/capture.hpp"
-#include "cli/text.hpp"
+#include "cli/common/capture.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli::top {
 namespace {

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
-#include "cli/table.hpp"
-#include "cli/text.hpp"
+#include "cli/common/table.hpp"
+#include "cli/common/text.hpp"
 #include "cli/top/report.hpp"
 #include "cli/top/wait_cycles.hpp"
 

@@ -14,8 +14,8 @@
 #include "base/files.hpp"
 #include "base/settings.hpp"
 #include "base/unix_socket.hpp"
-#include "cli/channel.hpp"
-#include "cli/text.hpp"
+#include "cli/common/framed_socket.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli::top {
 namespace {

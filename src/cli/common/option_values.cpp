@@ -1,11 +1,11 @@
-#include "cli/option_values.hpp"
+#include "cli/common/option_values.hpp"
 
 #include <fmt/core.h>
 
 #include <cctype>
 
 #include "base/parse.hpp"
-#include "cli/command.hpp"
+#include "cli/common/command.hpp"
 
 namespace weft::cli {
 

@@ -1,4 +1,4 @@
-#include "cli/channel.hpp"
+#include "cli/common/framed_socket.hpp"
 
 #include <poll.h>
 #include <sys/socket.h>

@@ -4,7 +4,7 @@
 #include <rdma/fi_domain.h>
 
 #include "base/bytes.hpp"
-#include "cli/memory_choice.hpp"
+#include "cli/common/memory_choice.hpp"
 #include "memory/device/runtimes.hpp"
 
 namespace weft::cli {

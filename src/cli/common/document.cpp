@@ -1,6 +1,6 @@
-#include "cli/document.hpp"
+#include "cli/common/document.hpp"
 
-#include "cli/installation.hpp"
+#include "cli/common/installation.hpp"
 
 namespace weft::cli {
 

@@ -1,4 +1,4 @@
-#include "cli/child.hpp"
+#include "cli/common/child.hpp"
 
 #include <fmt/core.h>
 #include <sys/prctl.h>
@@ -10,7 +10,7 @@
 #include <cstring>
 #include <thread>
 
-#include "cli/command.hpp"
+#include "cli/common/command.hpp"
 
 namespace weft::cli {
 namespace {

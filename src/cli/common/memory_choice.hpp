@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "cli/command.hpp"
+#include "cli/common/command.hpp"
 
 namespace weft::cli {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/terminal.hpp"
+#include "cli/common/terminal.hpp"
 
 namespace weft::cli {
 

@@ -1,4 +1,4 @@
-#include "cli/capture.hpp"
+#include "cli/common/capture.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -11,7 +11,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
-#include "cli/child.hpp"
+#include "cli/common/child.hpp"
 
 namespace weft::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "cli/providers.hpp"
+#include "cli/common/providers.hpp"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -16,9 +16,9 @@
 #include "base/files.hpp"
 #include "base/parse.hpp"
 #include "base/settings.hpp"
-#include "cli/installation.hpp"
-#include "cli/tcp.hpp"
-#include "cli/text.hpp"
+#include "cli/common/installation.hpp"
+#include "cli/common/tcp.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "cli/installation.hpp"
+#include "cli/common/installation.hpp"
 
 #include <dlfcn.h>
 #include <fmt/core.h>
@@ -9,7 +9,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "cli/text.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "cli/terminal.hpp"
+#include "cli/common/terminal.hpp"
 
 #include <fmt/core.h>
 #include <sys/ioctl.h>
@@ -7,8 +7,8 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
-#include "cli/command.hpp"
-#include "cli/text.hpp"
+#include "cli/common/command.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli {
 namespace {

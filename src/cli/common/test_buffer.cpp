@@ -1,4 +1,4 @@
-#include "cli/chosen_buffer.hpp"
+#include "cli/common/test_buffer.hpp"
 
 #include <fcntl.h>
 #include <linux/udmabuf.h>
@@ -8,7 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/padded.hpp"
-#include "cli/text.hpp"
+#include "cli/common/text.hpp"
 #include "memory/device/copy_stream.hpp"
 #include "memory/device/dmabuf.hpp"
 #include "memory/device/library.hpp"

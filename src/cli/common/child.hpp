@@ -5,7 +5,7 @@
 #include <functional>
 #include <optional>
 
-#include "cli/channel.hpp"
+#include "cli/common/framed_socket.hpp"
 
 namespace weft::cli {
 

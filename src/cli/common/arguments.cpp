@@ -1,5 +1,5 @@
 // The only user of CLI11, which is slow to compile.
-#include "cli/arguments.hpp"
+#include "cli/common/arguments.hpp"
 
 #include <fmt/core.h>
 
@@ -8,7 +8,7 @@
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 
-#include "cli/installation.hpp"
+#include "cli/common/installation.hpp"
 
 namespace weft::cli {
 namespace {

@@ -1,8 +1,8 @@
-#include "cli/table.hpp"
+#include "cli/common/table.hpp"
 
 #include <algorithm>
 
-#include "cli/text.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli {
 namespace {

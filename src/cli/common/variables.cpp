@@ -1,4 +1,4 @@
-#include "cli/variables.hpp"
+#include "cli/common/variables.hpp"
 
 #include <unistd.h>
 
@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "base/parse.hpp"
-#include "cli/terminal.hpp"
+#include "cli/common/terminal.hpp"
 
 namespace weft::cli {
 

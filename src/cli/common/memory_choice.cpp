@@ -1,4 +1,4 @@
-#include "cli/memory_choice.hpp"
+#include "cli/common/memory_choice.hpp"
 
 #include <array>
 

@@ -1,4 +1,4 @@
-#include "cli/json.hpp"
+#include "cli/common/json.hpp"
 
 #include <cstdio>
 #include <nlohmann/json.hpp>

@@ -1,4 +1,4 @@
-#include "cli/tcp.hpp"
+#include "cli/common/tcp.hpp"
 
 #include <fmt/core.h>
 #include <net/if.h>
@@ -12,7 +12,7 @@
 #include <memory>
 #include <thread>
 
-#include "cli/channel.hpp"
+#include "cli/common/framed_socket.hpp"
 
 namespace weft::cli {
 namespace {

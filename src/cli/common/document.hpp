@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/json.hpp"
+#include "cli/common/json.hpp"
 
 namespace weft::cli {
 

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "cli/command.hpp"
+#include "cli/common/command.hpp"
 
 namespace weft::cli {
 

@@ -1,4 +1,4 @@
-#include "cli/mpi_installation.hpp"
+#include "cli/common/mpi_installation.hpp"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -8,9 +8,9 @@
 
 #include "base/error.hpp"
 #include "base/parse.hpp"
-#include "cli/capture.hpp"
-#include "cli/text.hpp"
-#include "cli/variables.hpp"
+#include "cli/common/capture.hpp"
+#include "cli/common/text.hpp"
+#include "cli/common/variables.hpp"
 
 namespace weft::cli {
 namespace {
