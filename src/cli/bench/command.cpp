@@ -1,6 +1,6 @@
 #include "cli/bench/command.hpp"
 
-#include "cli/bench/conductor.hpp"
+#include "cli/bench/coordinator.hpp"
 #include "cli/bench/listener.hpp"
 #include "cli/bench/report.hpp"
 #include "cli/common/document.hpp"

@@ -5,7 +5,7 @@
 
 #include <cstdlib>
 
-#include "cli/bench/exchange.hpp"
+#include "cli/bench/test_loop.hpp"
 #include "cli/common/child.hpp"
 #include "cli/common/providers.hpp"
 

@@ -6,7 +6,7 @@
 
 #include "cli/common/tcp.hpp"
 #include "cli/doctor/finding.hpp"
-#include "cli/doctor/sounding.hpp"
+#include "cli/doctor/udp_probe.hpp"
 
 namespace weft::cli::doctor {
 

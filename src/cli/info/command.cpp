@@ -12,7 +12,7 @@
 #include "cli/common/text.hpp"
 #include "cli/common/variables.hpp"
 #include "cli/info/overview.hpp"
-#include "cli/info/verdict.hpp"
+#include "cli/info/provider_match.hpp"
 
 namespace weft::cli {
 namespace info {

@@ -11,9 +11,9 @@
 #include "cli/common/installation.hpp"
 #include "cli/common/option_values.hpp"
 #include "cli/common/terminal.hpp"
+#include "cli/mr_reg/region_tester.hpp"
 #include "cli/mr_reg/registry.hpp"
 #include "cli/mr_reg/report.hpp"
-#include "cli/mr_reg/session.hpp"
 
 namespace weft::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/top/survey.hpp"
+#include "cli/top/endpoints.hpp"
 
 namespace weft::cli::top {
 

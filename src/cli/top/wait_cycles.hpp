@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "cli/top/survey.hpp"
+#include "cli/top/endpoints.hpp"
 
 namespace weft::cli::top {
 

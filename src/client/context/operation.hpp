@@ -6,9 +6,9 @@
 #include <functional>
 #include <map>
 
+#include "client/context/exception_queue.hpp"
 #include "client/context/pool.hpp"
 #include "client/context/route.hpp"
-#include "client/context/thrown.hpp"
 
 namespace weft::client {
 

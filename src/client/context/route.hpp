@@ -8,7 +8,7 @@
 #include "base/list.hpp"
 #include "base/ring_queue.hpp"
 #include "base/time.hpp"
-#include "client/context/frame.hpp"
+#include "client/context/am_protocol.hpp"
 #include "client/peers/peer_table.hpp"
 
 namespace weft::client {

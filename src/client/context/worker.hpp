@@ -5,9 +5,9 @@
 
 #include <weft/transport.hpp>
 
-#include "client/context/accessor.hpp"
-#include "client/context/inbox.hpp"
-#include "client/context/outbox.hpp"
+#include "client/context/am_receiver.hpp"
+#include "client/context/am_sender.hpp"
+#include "client/context/rma_io.hpp"
 
 namespace weft::client {
 

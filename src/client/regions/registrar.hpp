@@ -10,7 +10,7 @@
 
 #include "base/list.hpp"
 #include "client/fabric/domain.hpp"
-#include "client/regions/placement.hpp"
+#include "client/regions/buffer_location.hpp"
 #include "memory/registration_cache.hpp"
 
 namespace weft::client {

@@ -1,4 +1,4 @@
-#include "cli/top/survey.hpp"
+#include "cli/top/endpoints.hpp"
 
 #include <fmt/core.h>
 #include <poll.h>

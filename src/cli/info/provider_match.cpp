@@ -1,4 +1,4 @@
-#include "cli/info/verdict.hpp"
+#include "cli/info/provider_match.hpp"
 
 #include <fmt/core.h>
 

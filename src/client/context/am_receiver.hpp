@@ -9,8 +9,8 @@
 
 #include <weft/context.hpp>
 
-#include "client/context/courier.hpp"
-#include "client/context/thrown.hpp"
+#include "client/context/exception_queue.hpp"
+#include "client/context/frame_io.hpp"
 
 namespace weft::client {
 

@@ -1,4 +1,4 @@
-#include "cli/doctor/dialogue.hpp"
+#include "cli/doctor/control_connection.hpp"
 
 namespace weft::cli::doctor {
 

@@ -1,4 +1,4 @@
-#include "client/context/accessor.hpp"
+#include "client/context/rma_io.hpp"
 
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_rma.h>

@@ -3,7 +3,7 @@
 
 #include <tsl/robin_map.h>
 
-#include "client/context/courier.hpp"
+#include "client/context/frame_io.hpp"
 #include "client/context/operation.hpp"
 
 namespace weft::client {

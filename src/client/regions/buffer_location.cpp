@@ -1,4 +1,4 @@
-#include "client/regions/placement.hpp"
+#include "client/regions/buffer_location.hpp"
 
 #include "base/error.hpp"
 #include "client/failure.hpp"

@@ -1,4 +1,4 @@
-#include "cli/bench/exchange.hpp"
+#include "cli/bench/test_loop.hpp"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "cli/bench/conductor.hpp"
+#include "cli/bench/coordinator.hpp"
 
 #include <fmt/core.h>
 

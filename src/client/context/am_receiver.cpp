@@ -1,4 +1,4 @@
-#include "client/context/inbox.hpp"
+#include "client/context/am_receiver.hpp"
 
 namespace weft::client {
 namespace {

@@ -1,4 +1,4 @@
-#include "client/context/courier.hpp"
+#include "client/context/frame_io.hpp"
 
 #include <algorithm>
 

@@ -7,7 +7,7 @@
 
 #include <rdma/fabric.h>
 
-#include "cli/doctor/dialogue.hpp"
+#include "cli/doctor/control_connection.hpp"
 
 namespace weft::cli::doctor {
 

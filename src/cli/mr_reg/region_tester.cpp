@@ -1,4 +1,4 @@
-#include "cli/mr_reg/session.hpp"
+#include "cli/mr_reg/region_tester.hpp"
 
 #include <fmt/core.h>
 #include <rdma/fi_cm.h>

@@ -1,4 +1,4 @@
-#include "cli/doctor/sounding.hpp"
+#include "cli/doctor/udp_probe.hpp"
 
 #include <algorithm>
 #include <vector>

@@ -1,4 +1,4 @@
-#include "client/context/outbox.hpp"
+#include "client/context/am_sender.hpp"
 
 #include <algorithm>
 
