@@ -20,7 +20,7 @@ LAYERS = [
 ]
 
 # These stand beside the provider, and reach it only through libfabric.
-BESIDE = ["topology", "client", "cli"]
+BESIDE = ["topology", "ofi", "client", "cli"]
 
 ALLOWED = {layer: set(LAYERS[: place + 1]) for place, layer in enumerate(LAYERS)} | {
     part: {"base", "stats", "memory", "include", *BESIDE[: place + 1]}

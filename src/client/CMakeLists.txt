@@ -10,7 +10,7 @@ add_library(weft::weft ALIAS libweft)
 target_sources(libweft PUBLIC FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR}/include
   FILES ${headers})
 target_compile_features(libweft PUBLIC cxx_std_20)
-target_link_libraries(libweft PRIVATE weft_memory weft_topology PkgConfig::pmix)
+target_link_libraries(libweft PRIVATE weft_memory weft_ofi weft_topology PkgConfig::pmix)
 add_dependencies(libweft weft-fi)
 
 # One unit, so that the fast path is inlined across files. Within it, exported calls are direct.

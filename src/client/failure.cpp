@@ -52,9 +52,7 @@ const char* reason_for(int error) {
   return fi_strerror(error);
 }
 
-void check(long result, std::string_view action) {
-  if (result >= 0) return;
-  const auto error = static_cast<int>(-result);
+void fail_call(int error, std::string_view action) {
   fail(code_of(error) == Code::kNoResources ? Code::kNoResources : Code::kProvider, "cannot {}: {}",
        action, fi_strerror(error));
 }

@@ -20,7 +20,11 @@ template <class... Args>
 Code code_of(int error);
 const char* reason_for(int error);
 
-// Throws Exception, saying "cannot ACTION: reason", if a libfabric call's result is negative.
-void check(long result, std::string_view action);
+// Throws Exception, saying "cannot ACTION: REASON", for a libfabric call's positive error number.
+[[noreturn]] void fail_call(int error, std::string_view action);
+
+inline void check(long result, std::string_view action) {
+  if (result < 0) fail_call(static_cast<int>(-result), action);
+}
 
 }  // namespace weft::client

@@ -5,6 +5,7 @@
 #include "client/fabric/nic_choice.hpp"
 #include "client/fabric/provider_choice.hpp"
 #include "client/regions/monitor_export.hpp"
+#include "ofi/plugin.hpp"
 
 namespace weft::client {
 namespace {
@@ -88,14 +89,16 @@ std::unique_ptr<TransportState> TransportState::open(const Options& options,
 std::unique_ptr<TransportState> TransportState::open_here(const Options& options,
                                                           topology::Process process) try {
   check_options(options);
-  const std::vector<Info> entries = find_provider(options);
+  const std::vector<ofi::InfoPtr> entries = find_provider(options);
   ChosenNic nic = choose_nic(entries, options, std::move(process));
-  if (nic.info.fabric_attr->prov_name != kWeft) export_monitor();
+  if (nic.info.fabric_attr->prov_name != std::string_view(ofi::kWeft)) export_monitor();
 
   auto state = std::make_unique<TransportState>(nic.info, options);
   state->nic_reason_ = std::move(nic.reason);
   state->start_workers(options);
   return state;
+} catch (const ofi::CallError& error) {
+  fail_call(error.code(), error.action);
 } catch (const Error& error) {
   fail(error.code() == EINVAL ? Code::kInvalidArgument : Code::kNoResources, "{}", error.what());
 }

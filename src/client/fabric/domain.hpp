@@ -1,13 +1,11 @@
 // The libfabric objects of one transport.
 #pragma once
 
-#include <rdma/fi_domain.h>
-#include <rdma/fi_endpoint.h>
-
 #include <string>
 #include <vector>
 
-#include "client/fabric/handles.hpp"
+#include "client/failure.hpp"
+#include "ofi/objects.hpp"
 
 namespace weft::client {
 
@@ -29,7 +27,7 @@ class Domain {
   const fi_info& info() const { return *info_; }
   const std::string& provider() const { return provider_; }
   fid_domain* get() const { return domain_.get(); }
-  fid_av* addresses() const { return addresses_.get(); }
+  fid_av* av() const { return av_.get(); }
   const std::vector<Endpoint>& endpoints() const { return endpoints_; }
   bool scalable() const { return scalable_; }
   bool requires_mr(int mode_bit) const { return (info_->domain_attr->mr_mode & mode_bit) != 0; }
@@ -42,20 +40,20 @@ class Domain {
   void close_endpoints();
 
  private:
-  fid_cq* open_queue();
+  fid_cq* open_cq();
   void open_scalable(size_t contexts);
   void open_separate();
 
-  Info info_;
+  ofi::InfoPtr info_;
   std::string provider_;
   bool is_weft_;
   bool scalable_;
-  Fid<fid_fabric> fabric_;
-  Fid<fid_domain> domain_;
-  Fid<fid_av> addresses_;
-  std::vector<Fid<fid_cq>> queues_;
-  Fid<fid_ep> scalable_endpoint_;
-  std::vector<Fid<fid_ep>> sides_;
+  ofi::Fid<fid_fabric> fabric_;
+  ofi::Fid<fid_domain> domain_;
+  ofi::Fid<fid_av> av_;
+  std::vector<ofi::Fid<fid_cq>> cqs_;
+  ofi::Fid<fid_ep> scalable_endpoint_;
+  std::vector<ofi::Fid<fid_ep>> sides_;
   std::vector<Endpoint> endpoints_;
 };
 

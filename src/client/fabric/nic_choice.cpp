@@ -7,6 +7,7 @@
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "client/failure.hpp"
 #include "topology/fabric_nic.hpp"
 
 namespace weft::client {
@@ -28,9 +29,9 @@ bool is_loopback(const fi_info* info) {
   return text_or_empty(info->domain_attr->name) == "lo";
 }
 
-ChosenNic named_nic(std::span<const Info> entries, const std::string& wanted) {
+ChosenNic named_nic(std::span<const ofi::InfoPtr> entries, const std::string& wanted) {
   std::string names;
-  for (const Info& info : entries) {
+  for (const ofi::InfoPtr& info : entries) {
     const std::string_view domain = text_or_empty(info->domain_attr->name);
     if (domain == wanted || text_or_empty(device_of(*info).name) == wanted) {
       return {*info, "it was asked for"};
@@ -44,7 +45,7 @@ ChosenNic named_nic(std::span<const Info> entries, const std::string& wanted) {
 
 }  // namespace
 
-ChosenNic choose_nic(std::span<const Info> entries, const Options& options,
+ChosenNic choose_nic(std::span<const ofi::InfoPtr> entries, const Options& options,
                      topology::Process process) {
   if (!options.gpu.empty()) {
     if (!options.nic.empty()) fail(Code::kInvalidArgument, "give a NIC or a GPU, not both");
@@ -57,7 +58,7 @@ ChosenNic choose_nic(std::span<const Info> entries, const Options& options,
   if (!options.nic.empty()) return named_nic(entries, options.nic);
 
   std::vector<const fi_info*> candidates;
-  for (const Info& info : entries) candidates.push_back(info.get());
+  for (const ofi::InfoPtr& info : entries) candidates.push_back(info.get());
   if (!std::all_of(candidates.begin(), candidates.end(), is_loopback)) {
     std::erase_if(candidates, is_loopback);
   }

@@ -5,7 +5,7 @@
 
 #include <weft/transport.hpp>
 
-#include "client/fabric/handles.hpp"
+#include "ofi/handles.hpp"
 #include "topology/nic_choice.hpp"
 
 namespace weft::client {
@@ -16,7 +16,7 @@ struct ChosenNic {
 };
 
 // One of a provider's entries, by the options and by where the process runs.
-ChosenNic choose_nic(std::span<const Info> entries, const Options& options,
+ChosenNic choose_nic(std::span<const ofi::InfoPtr> entries, const Options& options,
                      topology::Process process);
 
 }  // namespace weft::client

@@ -1,19 +1,74 @@
 #include "client/fabric/provider_choice.hpp"
 
+#include <dlfcn.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 
 #include "base/parse.hpp"
-#include "client/fabric/search_path.hpp"
+#include "client/failure.hpp"
+#include "ofi/plugin.hpp"
 
 namespace weft::client {
 namespace {
 
-using Names = std::vector<std::string>;
+using ofi::kWeft;
 
-Info hints_for(const Options& options, const std::string& provider) {
-  Info hints = copy_info(nullptr);
+constexpr const char* kPathVariable = "FI_PROVIDER_PATH";
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+// The folder of the plug-in that was installed with this library.
+std::string own_folder() {
+  return ofi::plugin_folder_beside(ofi::library_of(reinterpret_cast<void*>(&find_provider)));
+}
+
+bool has_plugin(const std::string& folder) {
+  return access((folder + ofi::kPluginName).c_str(), R_OK) == 0;
+}
+
+// Must come before any call that starts libfabric.
+void add_plugin_to_path() {
+  if (variable(kPathVariable).empty() && has_plugin(own_folder()) &&
+      !has_plugin(ofi::plugin_folder_beside(ofi::libfabric_file()))) {
+    setenv(kPathVariable, ofi::search_path_with(own_folder()).c_str(), 1);
+  }
+}
+
+[[noreturn]] void fail_without_plugin() {
+  const std::string ours = own_folder();
+  const std::string file = ours + ofi::kPluginName;
+  const std::string path = variable(kPathVariable);
+  if (!has_plugin(ours)) {
+    fail(Code::kNoProvider, "libfabric has not loaded Weft, and there is no {}", file);
+  }
+  if (!path.empty() && path.find(ours) == std::string::npos) {
+    fail(Code::kNoProvider, "libfabric has not loaded Weft: {} is '{}', which lacks {}",
+         kPathVariable, path, ours);
+  }
+  if (dlopen(file.c_str(), RTLD_NOW) == nullptr) {
+    fail(Code::kNoProvider, "libfabric has not loaded Weft: {}", dlerror());
+  }
+  fail(Code::kNoProvider,
+       "libfabric read its search path before libweft could add Weft to it: open the transport "
+       "before anything else uses libfabric, or start the program with {}={}",
+       kPathVariable, ours);
+}
+
+// Whether a name from a list stands for that provider: it is all of "verbs;ofi_rxm", or one layer.
+bool names_provider(std::string_view name, std::string_view provider) {
+  if (equal_ignoring_case(name, provider)) return true;
+  const size_t end = provider.find(';');
+  return end != std::string_view::npos && (equal_ignoring_case(name, provider.substr(0, end)) ||
+                                           names_provider(name, provider.substr(end + 1)));
+}
+
+ofi::InfoPtr hints_for(const Options& options, const std::string& provider) {
+  ofi::InfoPtr hints = ofi::make_hints(provider);
   hints->mode = FI_CONTEXT | FI_CONTEXT2;
   hints->ep_attr->type = FI_EP_RDM;
   if (has_mode(options.mode, Mode::kOneSided)) {
@@ -34,41 +89,38 @@ Info hints_for(const Options& options, const std::string& provider) {
     hints->caps |= FI_HMEM;
     domain.mr_mode |= FI_MR_HMEM;
   }
-  if (!provider.empty()) hints->fabric_attr->prov_name = strdup(provider.c_str());
   return hints;
 }
 
-std::vector<Info> query(const fi_info& hints) {
-  fi_info* first = nullptr;
-  const int result = fi_getinfo(kFabricVersion, nullptr, nullptr, 0, &hints, &first);
-  if (result != -FI_ENODATA) check(result, "list libfabric's providers");
-  const Info list(first);
-  std::vector<Info> entries;
-  for (const fi_info* each = first; each != nullptr; each = each->next) {
-    entries.push_back(copy_info(each));
-  }
+std::vector<ofi::InfoPtr> query(const ofi::InfoPtr& hints) try {
+  const ofi::InfoPtr list = ofi::get_info(hints.get());
+  std::vector<ofi::InfoPtr> entries;
+  for (const fi_info* each : ofi::entries_of(list)) entries.push_back(ofi::copy_info(each));
   return entries;
+} catch (const ofi::CallError& error) {
+  if (error.code() != FI_ENODATA) throw;
+  return {};
 }
 
-std::string provider_of(const Info& info) {
+std::string provider_of(const ofi::InfoPtr& info) {
   return info->fabric_attr->prov_name;
 }
 
-void keep_provider(std::vector<Info>& entries, const std::string& provider) {
-  std::erase_if(entries, [&](const Info& info) { return provider_of(info) != provider; });
+void keep_provider(std::vector<ofi::InfoPtr>& entries, const std::string& provider) {
+  std::erase_if(entries, [&](const ofi::InfoPtr& info) { return provider_of(info) != provider; });
 }
 
-bool listed(const Names& names, std::string_view provider) {
+bool listed(const std::vector<std::string>& names, std::string_view provider) {
   return std::any_of(names.begin(), names.end(),
                      [&](const std::string& name) { return names_provider(name, provider); });
 }
 
 // The provider called exactly that, or else the first with such a layer.
-std::vector<Info> entries_named(const Options& options, const std::string& name) {
-  std::vector<Info> entries = query(*hints_for(options, name));
+std::vector<ofi::InfoPtr> entries_named(const Options& options, const std::string& name) {
+  std::vector<ofi::InfoPtr> entries = query(hints_for(options, name));
   std::erase_if(entries,
-                [&](const Info& info) { return !names_provider(name, provider_of(info)); });
-  const auto exact = std::find_if(entries.begin(), entries.end(), [&](const Info& info) {
+                [&](const ofi::InfoPtr& info) { return !names_provider(name, provider_of(info)); });
+  const auto exact = std::find_if(entries.begin(), entries.end(), [&](const ofi::InfoPtr& info) {
     return equal_ignoring_case(name, provider_of(info));
   });
   if (!entries.empty()) {
@@ -77,54 +129,52 @@ std::vector<Info> entries_named(const Options& options, const std::string& name)
   return entries;
 }
 
-std::vector<Info> entries_without(const Options& options, const Names& excluded) {
-  std::vector<Info> entries = query(*hints_for(options, ""));
-  std::erase_if(entries, [&](const Info& info) { return listed(excluded, provider_of(info)); });
+std::vector<ofi::InfoPtr> entries_without(const Options& options,
+                                          const std::vector<std::string>& excluded) {
+  std::vector<ofi::InfoPtr> entries = query(hints_for(options, ""));
+  std::erase_if(entries,
+                [&](const ofi::InfoPtr& info) { return listed(excluded, provider_of(info)); });
   if (!entries.empty()) keep_provider(entries, provider_of(entries.front()));
   return entries;
 }
 
-std::string_view provider_filter() {
-  const char* filter = std::getenv("FI_PROVIDER");
-  return filter != nullptr ? filter : "";
-}
-
 bool filter_hides_weft() {
-  const std::string_view filter = provider_filter();
+  const std::string filter = variable("FI_PROVIDER");
   const bool negated = filter.starts_with('^');
   return !filter.empty() && listed(split_list(filter.substr(negated ? 1 : 0)), kWeft) == negated;
 }
 
 [[noreturn]] void fail_to_find(const Options& options, const std::string& which) {
+  const std::string filter = variable("FI_PROVIDER");
   const char* need = options.mode == Mode::kOneSided   ? "put, get and atomics"
                      : options.mode == Mode::kTwoSided ? "messages"
                                                        : "put, get, atomics and messages";
   fail(Code::kNoProvider, "no provider {} offers {}{} here{}; FI_LOG_LEVEL=info says why", which,
        need, options.device_memory ? " with device memory" : "",
-       provider_filter().empty() ? "" : fmt::format(", with FI_PROVIDER={}", provider_filter()));
+       filter.empty() ? "" : ", with FI_PROVIDER=" + filter);
 }
 
-std::vector<Info> first_provider(const Options& options) {
-  Names included = split_list(options.include);
-  const Names excluded = split_list(options.exclude);
+std::vector<ofi::InfoPtr> first_provider(const Options& options) {
+  std::vector<std::string> included = split_list(options.include);
+  const std::vector<std::string> excluded = split_list(options.exclude);
   if (!included.empty() && !excluded.empty()) {
     fail(Code::kInvalidArgument, "give providers to include ('{}') or to exclude ('{}'), not both",
          options.include, options.exclude);
   }
-  offer_plugin();
+  add_plugin_to_path();
   const bool by_default = included.empty() && !listed(excluded, kWeft) && !filter_hides_weft();
-  if (by_default) included = {std::string(kWeft)};
+  if (by_default) included = {kWeft};
 
   for (const std::string& name : included) {
-    if (std::vector<Info> entries = entries_named(options, name); !entries.empty()) return entries;
-    if (names_provider(name, kWeft) && !filter_hides_weft() && !plugin_is_loaded()) {
-      fail(Code::kNoProvider, "{}", why_plugin_is_missing());
-    }
+    if (std::vector<ofi::InfoPtr> entries = entries_named(options, name); !entries.empty())
+      return entries;
+    if (names_provider(name, kWeft) && !filter_hides_weft() && !ofi::weft_is_loaded())
+      fail_without_plugin();
   }
   if (!included.empty()) {
     fail_to_find(options, fmt::format("named '{}'", by_default ? kWeft : options.include));
   }
-  if (std::vector<Info> entries = entries_without(options, excluded); !entries.empty()) {
+  if (std::vector<ofi::InfoPtr> entries = entries_without(options, excluded); !entries.empty()) {
     return entries;
   }
   fail_to_find(options, excluded.empty() ? "at all" : fmt::format("but '{}'", options.exclude));
@@ -132,22 +182,15 @@ std::vector<Info> first_provider(const Options& options) {
 
 }  // namespace
 
-bool names_provider(std::string_view name, std::string_view provider) {
-  if (equal_ignoring_case(name, provider)) return true;
-  const size_t end = provider.find(';');
-  return end != std::string_view::npos && (equal_ignoring_case(name, provider.substr(0, end)) ||
-                                           names_provider(name, provider.substr(end + 1)));
-}
-
-std::vector<Info> find_provider(const Options& options) {
-  std::vector<Info> entries = first_provider(options);
+std::vector<ofi::InfoPtr> find_provider(const Options& options) {
+  std::vector<ofi::InfoPtr> entries = first_provider(options);
   if (entries.front()->domain_attr->max_ep_rx_ctx <= 1) return entries;
 
   // Peers may have scalable endpoints, whether or not this transport does.
   const std::string provider = provider_of(entries.front());
-  const Info hints = hints_for(options, provider);
+  const ofi::InfoPtr hints = hints_for(options, provider);
   hints->caps |= FI_NAMED_RX_CTX;
-  std::vector<Info> naming = query(*hints);
+  std::vector<ofi::InfoPtr> naming = query(hints);
   keep_provider(naming, provider);
   return naming.empty() ? std::move(entries) : std::move(naming);
 }

@@ -118,7 +118,7 @@ void PeerTable::check_reachable(const Address& address) const {
 std::string PeerTable::text_of(const Address& address) const {
   std::array<char, 256> text{};
   size_t size = text.size() - 1;
-  fi_av_straddr(domain_.addresses(), address.name.data(), text.data(), &size);
+  fi_av_straddr(domain_.av(), address.name.data(), text.data(), &size);
   return address.context == 0 ? text.data()
                               : fmt::format("{} context {}", text.data(), address.context);
 }
@@ -127,7 +127,7 @@ PeerTable::Entry& PeerTable::entry_for(const Address& address) {
   const auto [place, is_new] = entries_.try_emplace(std::string(name_key(address)));
   if (!is_new) return place->second;
   const int inserted =
-      fi_av_insert(domain_.addresses(), address.name.data(), 1, &place->second.index, 0, nullptr);
+      fi_av_insert(domain_.av(), address.name.data(), 1, &place->second.index, 0, nullptr);
   if (inserted == 1) return place->second;
   entries_.erase(place);
   check(inserted, "add the peer " + text_of(address));
@@ -141,7 +141,7 @@ void PeerTable::release(const PeerRecord& record) {
   const auto place = entries_.find(name_key(record.address));
   // shm unmaps a peer that it forgets, and then crashes if that peer sends anything more.
   if (--place->second.users != 0 || domain_.provider() == "shm") return;
-  fi_av_remove(domain_.addresses(), &place->second.index, 1, 0);
+  fi_av_remove(domain_.av(), &place->second.index, 1, 0);
   entries_.erase(place);
 }
 

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "base/error.hpp"
-#include "client/fabric/handles.hpp"
 #include "memory/monitor.hpp"
+#include "ofi/info.hpp"
 
 namespace weft::client {
 namespace {
@@ -25,7 +25,7 @@ class ExportedMonitor final : fid_mem_monitor, Monitor::Listener {
     const std::lock_guard lock(mutex_);
     struct fid* cache = nullptr;
     if (imported_ || !can_watch() ||
-        fi_open(kFabricVersion, "mr_cache", nullptr, 0, 0, &cache, nullptr) != 0) {
+        fi_open(ofi::kApiVersion, "mr_cache", nullptr, 0, 0, &cache, nullptr) != 0) {
       return;
     }
     fid.fclass = FI_CLASS_MEM_MONITOR;

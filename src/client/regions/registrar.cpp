@@ -15,11 +15,6 @@ memory::RegistrationCache::Limits cache_limits(const Domain& domain) {
   return memory::RegistrationCache::Limits::from(Settings::from_environment());
 }
 
-// The cache takes an Error as its cue to evict and try again.
-void expect_success(int result) {
-  if (result != 0) throw Error(-result, fi_strerror(-result));
-}
-
 }  // namespace
 
 void FabricRegistration::deregister() noexcept {
@@ -51,9 +46,11 @@ Lease Registrar::acquire(ConstBytes buffer, uint64_t rights, const Placement& pl
     return cache_.acquire(request,
                           [&](memory::Range range) { return make(range, rights, placement); });
   } catch (const Error& error) {
+    const bool from_call = dynamic_cast<const ofi::CallError*>(&error) != nullptr;
     const bool exhausted = code_of(error.code()) == Code::kNoResources;
     fail(exhausted ? Code::kNoResources : Code::kProvider, "cannot register {} bytes at {}: {}{}",
-         buffer.size(), static_cast<const void*>(buffer.data()), error.what(),
+         buffer.size(), static_cast<const void*>(buffer.data()),
+         from_call ? fi_strerror(error.code()) : error.what(),
          exhausted ? " (is `ulimit -l` too low?)" : "");
   }
 }
@@ -79,12 +76,9 @@ std::unique_ptr<FabricRegistration> Registrar::make(memory::Range range, uint64_
       attributes.requested_key = next_key_++ & key_mask;
       result = fi_mr_regattr(domain_.get(), &attributes, 0, &region);
     }
-    expect_success(result);
+    ofi::check(result, "fi_mr_regattr");  // the cache takes an Error as its cue to evict and retry
     made->handles_.emplace_back(region);
-    if (bound) {
-      expect_success(fi_mr_bind(region, &domain_.endpoints()[context].transmit->fid, 0));
-      expect_success(fi_mr_enable(region));
-    }
+    if (bound) ofi::bind_region(region, domain_.endpoints()[context].transmit);
     made->descriptors_.push_back(fi_mr_desc(region));
     made->keys_.push_back(fi_mr_key(region));
   }

@@ -33,7 +33,7 @@ class FabricRegistration final : public memory::Registration, public ListNode<> 
   friend Registrar;
 
   Registrar& owner_;
-  std::vector<Fid<fid_mr>> handles_;
+  std::vector<ofi::Fid<fid_mr>> handles_;
   std::vector<void*> descriptors_;
   std::vector<uint64_t> keys_;
 };
