@@ -11,8 +11,8 @@
 namespace weft::cli::bench {
 namespace {
 
-Info make_hints(const std::string& provider) {
-  Info hints = open_hints(provider);
+ofi::InfoPtr make_hints(const std::string& provider) {
+  ofi::InfoPtr hints = open_hints(provider);
   hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_ASYNC_IOV | FI_RX_CQ_DATA;
   hints->ep_attr->type = FI_EP_RDM;
   hints->domain_attr->threading = FI_THREAD_DOMAIN;
@@ -22,15 +22,16 @@ Info make_hints(const std::string& provider) {
 }
 
 // The first entry that has the very name in the hints: libfabric adds layered ones.
-Info query_exactly(const fi_info& hints, const char* source) {
+ofi::InfoPtr query_exactly(const fi_info& hints, const char* source) {
   const bool hmem = (hints.caps & FI_HMEM) != 0;
-  const Info list = find_entries(hints, source, hmem ? dmabuf_api_version() : kBaseApiVersion);
-  for (const fi_info* entry = list.get(); entry != nullptr; entry = entry->next) {
+  const ofi::InfoPtr list =
+      find_entries(hints, source, hmem ? dmabuf_api_version() : ofi::kApiVersion);
+  for (const fi_info* entry : ofi::entries_of(list)) {
     if (equal_ignoring_case(entry->fabric_attr->prov_name, hints.fabric_attr->prov_name)) {
-      return {fi_dupinfo(entry), fi_freeinfo};
+      return ofi::copy_info(entry);
     }
   }
-  return {nullptr, fi_freeinfo};
+  return nullptr;
 }
 
 // Adds one demand at a time, so that a refusal has a cause.
@@ -46,17 +47,17 @@ bool uses_ip(const fi_info& entry) {
 }
 
 std::string find_provider(const std::string& provider) {
-  const Info hints = make_hints(provider);
-  if (const Info own = query_exactly(*hints, nullptr)) return own->fabric_attr->prov_name;
-  if (const Info layered = find_entries(*hints)) return layered->fabric_attr->prov_name;
-  if (provider == kWeftProvider) weft_entries();  // for the cause
+  const ofi::InfoPtr hints = make_hints(provider);
+  if (const ofi::InfoPtr own = query_exactly(*hints, nullptr)) return own->fabric_attr->prov_name;
+  if (const ofi::InfoPtr layered = find_entries(*hints)) return layered->fabric_attr->prov_name;
+  if (provider == ofi::kWeft) weft_entries();  // for the cause
   throw Error(ENODATA, fmt::format("libfabric {} has no provider '{}' with RDM endpoints",
                                    libfabric_version(), provider));
 }
 
-Info find_entry(const std::string& provider, Operation operation, Location location,
-                const std::string& host) {
-  const Info hints = make_hints(provider);
+ofi::InfoPtr find_entry(const std::string& provider, Operation operation, Location location,
+                        const std::string& host) {
+  const ofi::InfoPtr hints = make_hints(provider);
 
   // Both sides poll all the time, and a provider's own thread would only compete for their CPUs.
   hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
@@ -84,7 +85,7 @@ Info find_entry(const std::string& provider, Operation operation, Location locat
     hints->domain_attr->mr_mode |= FI_MR_HMEM;
     require(*hints, "no device memory (FI_HMEM)");
   }
-  if (location == Location::kUdmabuf && provider != kWeftProvider &&
+  if (location == Location::kUdmabuf && provider != ofi::kWeft &&
       dmabuf_api_version() < FI_VERSION(1, 20)) {
     throw Unavailable("no FI_MR_DMABUF before libfabric 1.20");
   }
@@ -94,7 +95,7 @@ Info find_entry(const std::string& provider, Operation operation, Location locat
   }
 
   // Others take a source as their name, which the two workers must not share.
-  Info entry = query_exactly(*hints, nullptr);
+  ofi::InfoPtr entry = query_exactly(*hints, nullptr);
   if (entry && uses_ip(*entry)) entry = query_exactly(*hints, host.c_str());
   if (!entry) throw Unavailable("no endpoint at " + host);
   return entry;

@@ -1,8 +1,6 @@
 // Asking libfabric for a provider.
 #pragma once
 
-#include <rdma/fabric.h>
-
 #include <string>
 
 #include "cli/bench/test.hpp"
@@ -11,16 +9,14 @@
 
 namespace weft::cli::bench {
 
-using Info = InfoList;
-
 // The name under which `provider` offers RDM endpoints: its own if it can, or else a layered one
 // such as "udp;ofi_rxd". Throws Error if there is none.
 std::string find_provider(const std::string& provider);
 
 // An entry of exactly that provider for `operation`. One that uses IP is bound to the numeric
 // address `host`. Throws Unavailable.
-Info find_entry(const std::string& provider, Operation operation, Location location,
-                const std::string& host);
+ofi::InfoPtr find_entry(const std::string& provider, Operation operation, Location location,
+                        const std::string& host);
 
 bool uses_ip(const fi_info& entry);
 

@@ -4,8 +4,6 @@
 #pragma once
 
 #include <rdma/fi_atomic.h>
-#include <rdma/fi_domain.h>
-#include <rdma/fi_endpoint.h>
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 #include <sched.h>
@@ -15,8 +13,8 @@
 
 #include "cli/bench/discovery.hpp"
 #include "cli/bench/protocol.hpp"
-#include "cli/common/owned.hpp"
 #include "cli/common/test_buffer.hpp"
+#include "ofi/objects.hpp"
 
 namespace weft::cli::bench {
 
@@ -30,7 +28,7 @@ struct Slot {
 
 class Endpoint {
  public:
-  // Throws Unavailable.
+  // Throws Unavailable or ofi::CallError.
   Endpoint(const Opening& opening, const std::string& host);
 
   FabricAddress address() const;
@@ -90,7 +88,7 @@ class Endpoint {
 
   void poll() {
     fi_cq_entry entries[kCompletionsPerPoll];
-    const ssize_t count = fi_cq_read(queue_.get(), entries, kCompletionsPerPoll);
+    const ssize_t count = fi_cq_read(resources_.cq.get(), entries, kCompletionsPerPoll);
     if (count < 0 && count != -FI_EAGAIN) fail_completion(count);
     for (ssize_t index = 0; index < count; ++index) {
       static_cast<Slot*>(entries[index].op_context)->busy = false;
@@ -125,10 +123,12 @@ class Endpoint {
   }
 
   [[noreturn]] static void fail(const char* action, ssize_t result);
-  [[noreturn]] void fail_completion(ssize_t result);
+  [[noreturn]] void fail_completion(ssize_t result) const;
 
   MemoryChoice choice_;
-  Info info_;
+  std::unique_ptr<ChosenBuffer> memory_;  // outlives every libfabric object
+  ofi::Resources resources_;
+  const fi_info& info_;
   bool tagged_;
   bool yields_;
   size_t inject_size_;
@@ -136,14 +136,8 @@ class Endpoint {
   void* descriptor_ = nullptr;
   uint64_t next_key_ = 1;
 
-  // Released from the last to the first.
-  std::unique_ptr<ChosenBuffer> memory_;
-  Owned<fid_fabric> fabric_;
-  Owned<fid_domain> domain_;
-  Owned<fid_av> addresses_;
-  Owned<fid_cq> queue_;
-  Owned<fid_ep> endpoint_;
-  Owned<fid_mr> region_;
+  ofi::Fid<fid_ep> endpoint_;
+  ofi::Fid<fid_mr> region_;
 };
 
 }  // namespace weft::cli::bench

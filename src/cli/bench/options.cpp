@@ -139,7 +139,7 @@ void Options::complete() {
     throw UsageError(forks ? "--cpus needs two CPUs, such as 0,1: this side's and the peer's"
                            : "--cpus needs one CPU here: the other host chooses its own");
   }
-  if (providers.empty()) providers = {kWeftProvider};
+  if (providers.empty()) providers = {ofi::kWeft};
   if (tests.empty()) add_tests("all", *this);
   if (sizes.empty()) add_sizes(kDefaultSizes, *this);
 }

@@ -77,8 +77,7 @@ class Worker {
 
   // Before libfabric starts: it reads its variables once, and threads inherit the CPU.
   int64_t settle() const {
-    use_own_plugin();
-    unsetenv("FI_PROVIDER");
+    use_own_plugin_unfiltered();
     if (!cpu_) return -1;
     cpu_set_t only;
     CPU_ZERO(&only);
@@ -89,22 +88,27 @@ class Worker {
     return static_cast<int64_t>(*cpu_);
   }
 
-  FabricAddress open(const Opening& opening) {
+  // A provider that refuses a call, here or in `prepare`, only makes its tests unavailable.
+  FabricAddress open(const Opening& opening) try {
     expect(!endpoint_ && opening.provider.back() == '\0' &&
            opening.operation <= Operation::kFetchAdd && opening.role <= Role::kTarget &&
            opening.memory.location <= Location::kUdmabuf);
     opening_ = opening;
     endpoint_ = std::make_unique<Endpoint>(opening, host_);
     return endpoint_->address();
+  } catch (const ofi::CallError& error) {
+    throw Unavailable(error.what());
   }
 
-  RemoteMemory prepare(const Test& test) {
+  RemoteMemory prepare(const Test& test) try {
     expect(endpoint_ && test.operation == opening_.operation &&
            test.metric <= Metric::kThroughput && test.size != 0 && test.size <= kLargestSize &&
            (test.operation != Operation::kFetchAdd || test.size == kCounterSize));
     exchange_.reset();
     exchange_ = std::make_unique<Exchange>(*endpoint_, test, opening_.role);
     return endpoint_->remote_memory();
+  } catch (const ofi::CallError& error) {
+    throw Unavailable(error.what());
   }
 
   std::string run(const Batch& batch) {

@@ -3,23 +3,22 @@
 
 #include <string>
 
-namespace weft::cli {
+#include "ofi/plugin.hpp"
 
-inline constexpr const char* kWeftProvider = "weft";
+namespace weft::cli {
 
 std::string weft_version();
 
 // Of the library that is loaded, such as "1.17".
 std::string libfabric_version();
-std::string libfabric_file();
 
 // What --version prints.
 std::string version_line();
 
-// Where the plug-in belongs, given where this command is. The file may be missing.
+// In the folder where it belongs, given where this command is. The file may be missing.
 std::string plugin_file();
 
-// A value for FI_PROVIDER_PATH: the plug-in's folder, then all that libfabric would search now.
+// A value for FI_PROVIDER_PATH that starts with that folder.
 std::string provider_path();
 
 }  // namespace weft::cli

@@ -10,7 +10,6 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
-#include <new>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
@@ -54,39 +53,20 @@ void use_own_plugin() {
   if (setenv("FI_PROVIDER_PATH", provider_path().c_str(), 1) != 0) throw_errno("setenv");
 }
 
-InfoList open_hints(const std::string& provider) {
-  InfoList hints(fi_allocinfo(), fi_freeinfo);
-  if (!hints) throw std::bad_alloc();
+void use_own_plugin_unfiltered() {
+  use_own_plugin();
+  unsetenv("FI_PROVIDER");
+}
+
+ofi::InfoPtr open_hints(const std::string& provider) {
+  ofi::InfoPtr hints = ofi::make_hints(provider);
   hints->mode = ~uint64_t{0};
   hints->domain_attr->mr_mode = ~(FI_MR_BASIC | FI_MR_SCALABLE);
-  hints->fabric_attr->prov_name = strdup(provider.c_str());
   return hints;
 }
 
-InfoList find_entries(const fi_info& hints, const char* source, uint32_t version) {
-  fi_info* list = nullptr;
-  const int result =
-      fi_getinfo(version, source, nullptr, source != nullptr ? FI_SOURCE : 0, &hints, &list);
-  return {result == 0 ? list : nullptr, fi_freeinfo};
-}
-
-std::vector<const fi_info*> entries_of(const InfoList& list) {
-  std::vector<const fi_info*> entries;
-  for (const fi_info* entry = list.get(); entry != nullptr; entry = entry->next) {
-    entries.push_back(entry);
-  }
-  return entries;
-}
-
-std::vector<std::string> provider_names() {
-  fi_info* first = nullptr;
-  if (fi_getinfo(kBaseApiVersion, nullptr, nullptr, FI_PROV_ATTR_ONLY, nullptr, &first) != 0) {
-    return {};
-  }
-  const InfoList list(first, fi_freeinfo);
-  std::vector<std::string> names;
-  for (const fi_info* entry : entries_of(list)) names.emplace_back(entry->fabric_attr->prov_name);
-  return names;
+ofi::InfoPtr find_entries(const fi_info& hints, const char* source, uint32_t version) {
+  return ofi::try_get_info(&hints, {source, nullptr, source != nullptr ? FI_SOURCE : 0, version});
 }
 
 bool allowed_by_filter(const std::string& provider) {
@@ -110,19 +90,18 @@ void require_plugin() {
   }
 }
 
-InfoList weft_entries() {
+ofi::InfoPtr weft_entries() {
   require_plugin();
   Settings::from_environment();
-  const InfoList hints = open_hints(kWeftProvider);
+  const ofi::InfoPtr hints = open_hints(ofi::kWeft);
   hints->mode = 0;  // or datagrams would have a prefix
-  InfoList entries(nullptr, fi_freeinfo);
+  ofi::InfoPtr entries;
   const std::string complaint = complaint_during([&] { entries = find_entries(*hints); });
   if (entries) return entries;
   if (!complaint.empty()) throw Error(ENODATA, complaint);
-  const std::vector<std::string> loaded = provider_names();
-  throw Error(ENODATA, std::find(loaded.begin(), loaded.end(), kWeftProvider) == loaded.end()
-                           ? "libfabric does not load the plug-in " + plugin_file()
-                           : "no network interface is up and has an address");
+  throw Error(ENODATA, ofi::weft_is_loaded()
+                           ? "no network interface is up and has an address"
+                           : "libfabric does not load the plug-in " + plugin_file());
 }
 
 std::string host_of(const fi_info& entry) {

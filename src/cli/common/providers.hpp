@@ -1,32 +1,23 @@
 // Asking libfabric what there is.
 #pragma once
 
-#include <rdma/fabric.h>
-
-#include <memory>
-#include <string>
-#include <vector>
+#include "ofi/info.hpp"
+#include "ofi/plugin.hpp"
 
 namespace weft::cli {
-
-using InfoList = std::unique_ptr<fi_info, decltype(&fi_freeinfo)>;
 
 // Puts this copy's plug-in first on libfabric's path. libfabric reads that at its first call.
 void use_own_plugin();
 
-// Hints that rule out nothing but the other providers: they tolerate every mode.
-InfoList open_hints(const std::string& provider);
+// The same, and unsets FI_PROVIDER, which weft run would replace.
+void use_own_plugin_unfiltered();
 
-inline constexpr uint32_t kBaseApiVersion = FI_VERSION(1, 17);
+// Hints that rule out nothing but the other providers: they tolerate every mode.
+ofi::InfoPtr open_hints(const std::string& provider);
 
 // Null if nothing fits. `source` is a host for the endpoint to bind to.
-InfoList find_entries(const fi_info& hints, const char* source = nullptr,
-                      uint32_t version = kBaseApiVersion);
-
-std::vector<const fi_info*> entries_of(const InfoList& list);
-
-// Every provider that libfabric has loaded, even one that finds no device.
-std::vector<std::string> provider_names();
+ofi::InfoPtr find_entries(const fi_info& hints, const char* source = nullptr,
+                          uint32_t version = ofi::kApiVersion);
 
 // Whether FI_PROVIDER lets libfabric show this provider.
 bool allowed_by_filter(const std::string& provider);
@@ -35,7 +26,7 @@ bool allowed_by_filter(const std::string& provider);
 void require_plugin();
 
 // All of Weft's entries, best first. Throws Error with the cause if there is none.
-InfoList weft_entries();
+ofi::InfoPtr weft_entries();
 
 // The numeric host of an entry's own address. Empty if that is no IP address.
 std::string host_of(const fi_info& entry);

@@ -104,20 +104,26 @@ memory::device::Dmabuf ChosenBuffer::export_dmabuf() const {
   }
 }
 
-int ChosenBuffer::register_with(const Request& request, fid_mr** region) const {
+ofi::Fid<fid_mr> ChosenBuffer::register_with(fid_domain* domain, const fi_info& entry,
+                                             fid_ep* endpoint, const Request& request) const {
   const iovec segment{data_, size_};
   Padded<fi_mr_attr> padded{{.mr_iov = &segment, .iov_count = 1, .access = request.access}};
   fi_mr_attr& attr = padded.known;
   attr.requested_key = request.key;
-  if (device_ != nullptr && request.hmem) {
+  if (device_ != nullptr && (entry.caps & FI_HMEM) != 0) {
     attr.iface = device_->runtime().iface();
     attr.device.cuda = device_number_;  // every runtime's member is an int in this place
   }
-  if (request.dmabuf == nullptr) return fi_mr_regattr(request.domain, &attr, 0, region);
-  const memory::device::DmabufRange range{request.dmabuf->fd.get(), request.dmabuf->offset, size_,
-                                          data_ - request.dmabuf->offset};
-  attr.mr_iov = reinterpret_cast<const iovec*>(&range);
-  return fi_mr_regattr(request.domain, &attr, memory::device::kDmabufFlag, region);
+  memory::device::DmabufRange range{};
+  if (const memory::device::Dmabuf* dmabuf = request.dmabuf) {
+    range = {dmabuf->fd.get(), dmabuf->offset, size_, data_ - dmabuf->offset};
+    attr.mr_iov = reinterpret_cast<const iovec*>(&range);
+  }
+  const uint64_t flags = request.dmabuf != nullptr ? memory::device::kDmabufFlag : 0;
+  auto region = ofi::open<fid_mr>(
+      request.call, {}, [&](auto out) { return fi_mr_regattr(domain, &attr, flags, out); });
+  if ((entry.domain_attr->mr_mode & FI_MR_ENDPOINT) != 0) ofi::bind_region(region.get(), endpoint);
+  return region;
 }
 
 uint32_t dmabuf_api_version() {

@@ -1,11 +1,10 @@
 // A buffer of the kind that the command line chose, and its registration with any provider.
 #pragma once
 
-#include <rdma/fi_domain.h>
-
 #include "base/bytes.hpp"
 #include "cli/common/memory_choice.hpp"
 #include "memory/device/runtimes.hpp"
+#include "ofi/objects.hpp"
 
 namespace weft::cli {
 
@@ -30,15 +29,22 @@ class ChosenBuffer {
   memory::device::Dmabuf export_dmabuf() const;
 
   struct Request {
-    fid_domain* domain;
-    bool hmem;  // whether the domain has FI_HMEM
     uint64_t access;
     uint64_t key;
     const memory::device::Dmabuf* dmabuf = nullptr;  // to register in place of the address
+    const char* call = "fi_mr_regattr";              // for the error's text
   };
 
-  // The result of fi_mr_regattr.
-  int register_with(const Request& request, fid_mr** region) const;
+  // `entry` is the domain's. Binds the region to `endpoint` if that needs it. Throws
+  // ofi::CallError.
+  ofi::Fid<fid_mr> register_with(fid_domain* domain, const fi_info& entry, fid_ep* endpoint,
+                                 const Request& request) const;
+
+  // What a peer calls the first byte.
+  uint64_t rma_address(const fi_info& entry) const {
+    return (entry.domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0 ? reinterpret_cast<uintptr_t>(data_)
+                                                               : 0;
+  }
 
  private:
   void map_udmabuf();

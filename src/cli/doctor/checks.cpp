@@ -33,13 +33,12 @@ Findings without_interface(const Finding& interface) {
           {"offload", Verdict::kSkipped, "needs an interface"}};
 }
 
-Findings check_network(const Settings& settings, bool usable, InfoList& entries) {
+Findings check_network(const Settings& settings, bool usable, ofi::InfoPtr& entries) {
   if (!usable) {
     return without_interface(
         {"interface", Verdict::kSkipped, "needs the plug-in and valid settings"});
   }
-  use_own_plugin();
-  unsetenv("FI_PROVIDER");
+  use_own_plugin_unfiltered();
   try {
     entries = weft_entries();
   } catch (const Error& error) {
@@ -82,7 +81,7 @@ Findings check_host() {
   const Finding plugin = check_plugin();
   const Finding variables = check_settings();
   Findings findings = {check_libfabric(), plugin, path, variables};
-  InfoList entries(nullptr, fi_freeinfo);
+  ofi::InfoPtr entries;
   const bool usable = plugin.verdict != Verdict::kFailure && variables.verdict != Verdict::kFailure;
   for (Finding& finding : check_network(settings, usable, entries)) {
     findings.push_back(std::move(finding));

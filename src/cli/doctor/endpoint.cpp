@@ -1,21 +1,16 @@
 #include "cli/doctor/endpoint.hpp"
 
 #include <fmt/core.h>
-#include <rdma/fi_cm.h>
 
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/bytes.hpp"
-#include "base/endpoint_options.hpp"
-#include "base/error.hpp"
-
 namespace weft::cli::doctor {
 namespace {
 
-void require(const char* call, ssize_t result) {
-  if (result >= 0) return;
-  const int code = static_cast<int>(-result);
+constexpr fi_cq_attr kCq{.format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_UNSPEC};
+
+[[noreturn]] void fail(const char* call, int code) {
   const char* ports = std::getenv("FI_WEFT_PORT_RANGE");
   if (code == FI_EADDRINUSE && ports != nullptr) {
     throw Error(code, fmt::format("every port of FI_WEFT_PORT_RANGE={} is in use", ports));
@@ -23,11 +18,8 @@ void require(const char* call, ssize_t result) {
   throw Error(code, fmt::format("{}: {}", call, fi_strerror(code)));
 }
 
-template <class Handle, class Open>
-void open_into(Handle& handle, const char* call, Open open) {
-  typename Handle::pointer object = nullptr;
-  require(call, open(&object));
-  handle.reset(object);
+void require(const char* call, ssize_t result) {
+  if (result < 0) fail(call, static_cast<int>(-result));
 }
 
 // The length of what has completed. Empty at the deadline.
@@ -48,43 +40,29 @@ std::optional<size_t> next_completion(fid_cq* queue, Time deadline) {
 
 }  // namespace
 
-Endpoint::Endpoint(const fi_info& entry)
-    : entry_(fi_dupinfo(&entry), fi_freeinfo), incoming_(64 * kKiB, '\0') {
-  if (!entry_) throw std::bad_alloc();
-  entry_->tx_attr->op_flags = entry.ep_attr->type == FI_EP_DGRAM ? 0 : FI_DELIVERY_COMPLETE;
-  fi_av_attr table{};
-  fi_cq_attr queue{.format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_UNSPEC};
-  open_into(fabric_, "fi_fabric",
-            [&](auto out) { return fi_fabric(entry_->fabric_attr, out, nullptr); });
-  open_into(domain_, "fi_domain",
-            [&](auto out) { return fi_domain(fabric_.get(), entry_.get(), out, nullptr); });
-  open_into(addresses_, "fi_av_open",
-            [&](auto out) { return fi_av_open(domain_.get(), &table, out, nullptr); });
-  open_into(endpoint_, "fi_endpoint",
-            [&](auto out) { return fi_endpoint(domain_.get(), entry_.get(), out, nullptr); });
-  require("fi_ep_bind", fi_ep_bind(endpoint_.get(), &addresses_->fid, 0));
-  for (Owned<fid_cq>* side : {&sends_, &receives_}) {
-    open_into(*side, "fi_cq_open",
-              [&](auto out) { return fi_cq_open(domain_.get(), &queue, out, nullptr); });
-    require("fi_ep_bind",
-            fi_ep_bind(endpoint_.get(), &(*side)->fid, side == &sends_ ? FI_TRANSMIT : FI_RECV));
-  }
-  const bool reports_losses = true;  // an option that only Weft has
-  fi_setopt(&endpoint_->fid, FI_OPT_ENDPOINT, kOptionReportsLosses, &reports_losses, sizeof(bool));
-  require("fi_enable", fi_enable(endpoint_.get()));
+Endpoint::Endpoint(const fi_info& entry) try : resources_(ofi::copy_info(&entry), {}, kCq) {
+  fi_info& info = *resources_.info;
+  info.tx_attr->op_flags = info.ep_attr->type == FI_EP_DGRAM ? 0 : FI_DELIVERY_COMPLETE;
+  receives_ = ofi::open_cq(resources_.domain.get(), kCq);
+  endpoint_ = ofi::open_endpoint(resources_.domain.get(), info, resources_.av->fid);
+  ofi::bind_cq(endpoint_.get(), resources_.cq.get(), FI_TRANSMIT);
+  ofi::bind_cq(endpoint_.get(), receives_.get(), FI_RECV);
+  ofi::silence_losses(endpoint_.get(), info);
+  ofi::enable(endpoint_.get());
   post_receive();
+} catch (const ofi::CallError& error) {
+  fail(error.call, error.code());
 }
 
 std::string Endpoint::address() const {
-  std::string name(FI_NAME_MAX, '\0');
-  size_t size = name.size();
-  require("fi_getname", fi_getname(&endpoint_->fid, name.data(), &size));
-  return name;
+  std::vector<std::byte> name = ofi::get_name(endpoint_->fid);
+  name.resize(FI_NAME_MAX);
+  return {reinterpret_cast<const char*>(name.data()), name.size()};
 }
 
 void Endpoint::connect(const std::string& peer) {
   if (peer.size() != FI_NAME_MAX ||
-      fi_av_insert(addresses_.get(), peer.data(), 1, &peer_, 0, nullptr) != 1) {
+      fi_av_insert(resources_.av.get(), peer.data(), 1, &peer_, 0, nullptr) != 1) {
     throw Error(FI_EADDRNOTAVAIL, "the other side's address is of no use here");
   }
 }
@@ -96,7 +74,8 @@ void Endpoint::send(const std::string& message, Time deadline) {
     result = fi_send(endpoint_.get(), outgoing_.data(), outgoing_.size(), nullptr, peer_, nullptr);
   } while (result == -FI_EAGAIN && Clock::now() < deadline);
   require("sending", result);
-  if (!next_completion(sends_.get(), deadline)) throw Error(FI_ETIMEDOUT, "no answer came in time");
+  if (!next_completion(resources_.cq.get(), deadline))
+    throw Error(FI_ETIMEDOUT, "no answer came in time");
 }
 
 std::optional<std::string> Endpoint::receive(Time deadline) {

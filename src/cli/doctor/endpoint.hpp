@@ -1,15 +1,13 @@
 // An endpoint of Weft's with one peer, for messages that are in no hurry.
 #pragma once
 
-#include <rdma/fi_endpoint.h>
-
-#include <memory>
 #include <optional>
 #include <string>
 
+#include "base/bytes.hpp"
 #include "base/time.hpp"
-#include "cli/common/owned.hpp"
 #include "cli/common/providers.hpp"
+#include "ofi/objects.hpp"
 
 namespace weft::cli::doctor {
 
@@ -30,18 +28,13 @@ class Endpoint {
  private:
   void post_receive();
 
-  InfoList entry_;
   std::string outgoing_;
-  std::string incoming_;
+  std::string incoming_ = std::string(64 * kKiB, '\0');
   fi_addr_t peer_ = FI_ADDR_NOTAVAIL;
 
-  // Released from the last to the first.
-  Owned<fid_fabric> fabric_;
-  Owned<fid_domain> domain_;
-  Owned<fid_av> addresses_;
-  Owned<fid_cq> sends_;
-  Owned<fid_cq> receives_;
-  Owned<fid_ep> endpoint_;
+  ofi::Resources resources_;  // its CQ is for sends
+  ofi::Fid<fid_cq> receives_;
+  ofi::Fid<fid_ep> endpoint_;
 };
 
 // The FI_EP_RDM entry that uses UDP on the interface that has this address. Null if there is none.

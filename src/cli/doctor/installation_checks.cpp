@@ -16,11 +16,10 @@ namespace {
 
 // The plug-in that libfabric loads by itself, in this environment. Empty if there is none.
 std::string plugin_found_by_libfabric() {
-  const std::vector<std::string> names = provider_names();
-  if (std::find(names.begin(), names.end(), kWeftProvider) == names.end()) return {};
+  if (!ofi::weft_is_loaded()) return {};
   std::string found;
   for (const std::string& line : split(read_file("/proc/self/maps"), '\n')) {
-    if (!line.ends_with("/libweft-fi.so")) continue;
+    if (!line.ends_with(ofi::kPluginName)) continue;
     std::error_code ignored;
     found = line.substr(line.find('/'));
     if (std::filesystem::equivalent(found, plugin_file(), ignored)) return plugin_file();
@@ -42,7 +41,7 @@ bool leads_to_no_plugin(const std::string& path) {
 }  // namespace
 
 Finding check_libfabric() {
-  const std::string found = fmt::format("{} at {}", libfabric_version(), libfabric_file());
+  const std::string found = fmt::format("{} at {}", libfabric_version(), ofi::libfabric_file());
   if (fi_version() >= FI_VERSION(1, 17)) return {"libfabric", Verdict::kOk, found};
   return {"libfabric", Verdict::kFailure, found + " is too old",
           "install libfabric 1.17 or later, and put its folder first in LD_LIBRARY_PATH"};
@@ -66,7 +65,7 @@ Finding check_plugin_path() {
                                       shell_word(provider_path()));
   if (found.empty()) {
     const bool wanted =
-        !filter.empty() && !filter.starts_with('^') && allowed_by_filter(kWeftProvider);
+        !filter.empty() && !filter.starts_with('^') && allowed_by_filter(ofi::kWeft);
     return {"plugin-path",
             wanted || leads_to_no_plugin(path) ? Verdict::kFailure : Verdict::kWarning,
             fmt::format("the plug-in is not on libfabric's path ({}), so only weft run finds it",
@@ -77,7 +76,7 @@ Finding check_plugin_path() {
     return {"plugin-path", Verdict::kWarning, "libfabric finds another copy of Weft: " + found,
             fix};
   }
-  if (!allowed_by_filter(kWeftProvider)) {
+  if (!allowed_by_filter(ofi::kWeft)) {
     return {"plugin-path", Verdict::kWarning, fmt::format("FI_PROVIDER={} hides Weft", filter),
             "export FI_PROVIDER=weft, or start programs with weft run"};
   }

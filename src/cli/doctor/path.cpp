@@ -20,8 +20,8 @@ Descriptor meet(const PathOptions& options) {
 }
 
 // Weft lists one address of each interface, and gives the others on request.
-InfoList entries_at(const std::string& host) {
-  const InfoList hints = open_hints(kWeftProvider);
+ofi::InfoPtr entries_at(const std::string& host) {
+  const ofi::InfoPtr hints = open_hints(ofi::kWeft);
   hints->mode = 0;
   return find_entries(*hints, host.c_str());
 }
@@ -38,7 +38,7 @@ const fi_info& datagram_twin(const fi_info& reliable) {
 // `datagram` is null on an RDMA device.
 Side describe(const fi_info& reliable, const fi_info* datagram, const std::string& control_host) {
   const Settings settings = Settings::from_environment();
-  const InfoList at_control = entries_at(control_host);
+  const ofi::InfoPtr at_control = entries_at(control_host);
   const fi_info* control = udp_entry_at(at_control.get(), control_host);
   return {.weft_version = weft_version(),
           .address = datagram != nullptr ? host_of(reliable) : control_host,
@@ -93,9 +93,8 @@ Path converse(Dialogue& dialogue, const fi_info& reliable, const std::string& co
 }  // namespace
 
 Path examine_path(const PathOptions& options) {
-  use_own_plugin();
-  unsetenv("FI_PROVIDER");
-  const InfoList entries = weft_entries();
+  use_own_plugin_unfiltered();
+  const ofi::InfoPtr entries = weft_entries();
 
   Descriptor socket = meet(options);
   const std::string control_host = local_address(socket).host;
@@ -106,7 +105,7 @@ Path examine_path(const PathOptions& options) {
   try {
     // What a job would get, even if the control connection takes another way: a common fault.
     if (!bound && !is_loopback(control_host)) return converse(dialogue, *entries, control_host);
-    const InfoList pinned = entries_at(control_host);
+    const ofi::InfoPtr pinned = entries_at(control_host);
     const fi_info* reliable = udp_entry_at(pinned.get(), control_host);
     if (reliable != nullptr) return converse(dialogue, *reliable, control_host);
     throw Error(ENODATA, fmt::format("FI_WEFT_IFACE or FI_WEFT_LINKS leaves out {}", control_host));

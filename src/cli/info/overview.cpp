@@ -178,14 +178,14 @@ void print_json(const Entries& entries, const std::string& error) {
 }  // namespace
 
 std::string print_overview(bool json) {
-  InfoList list(nullptr, fi_freeinfo);
+  ofi::InfoPtr list;
   std::string error;
   try {
     list = weft_entries();
   } catch (const Error& cause) {
     error = cause.what();
   }
-  const Entries entries = entries_of(list);
+  const Entries entries = ofi::entries_of(list);
   if (json) {
     print_json(entries, error);
     return error;

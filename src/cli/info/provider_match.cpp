@@ -19,7 +19,7 @@ using Names = std::vector<std::string>;
 using Hints = std::vector<Hint>;
 
 // Several stock providers answer a domain's name with all of their domains.
-InfoList only_on(std::string_view domain, InfoList entries) {
+ofi::InfoPtr only_on(std::string_view domain, ofi::InfoPtr entries) {
   fi_info* first = entries.release();
   for (fi_info** place = &first; *place != nullptr;) {
     fi_info* entry = *place;
@@ -30,13 +30,13 @@ InfoList only_on(std::string_view domain, InfoList entries) {
       fi_freeinfo(entry);
     }
   }
-  return {first, fi_freeinfo};
+  return ofi::InfoPtr(first);
 }
 
-InfoList ask(const std::string& provider, const Hints& hints) {
-  const InfoList asked = open_hints(provider);
+ofi::InfoPtr ask(const std::string& provider, const Hints& hints) {
+  const ofi::InfoPtr asked = open_hints(provider);
   for (const Hint& hint : hints) hint.apply(*asked);
-  InfoList entries = find_entries(*asked);
+  ofi::InfoPtr entries = find_entries(*asked);
   const char* domain = asked->domain_attr->name;
   return domain != nullptr ? only_on(domain, std::move(entries)) : std::move(entries);
 }
@@ -47,7 +47,7 @@ std::string absence(const std::string& provider, const Names& loaded) {
   if (!allowed_by_filter(layers.front()))
     return "hidden by FI_PROVIDER=" + inherited("FI_PROVIDER");
   try {
-    if (provider == kWeftProvider) weft_entries();
+    if (provider == ofi::kWeft) weft_entries();
   } catch (const Error& error) {
     return error.what();
   }
@@ -75,7 +75,7 @@ Hints least_conflict(const std::string& provider, Hints hints) {
 
 // The hint, and for one that tolerates too little, what the provider needs beside `others`.
 std::string explained(const std::string& provider, const Hint& hint, const Hints& others) {
-  const InfoList entries = hint.lack ? ask(provider, others) : InfoList(nullptr, fi_freeinfo);
+  const ofi::InfoPtr entries = hint.lack ? ask(provider, others) : nullptr;
   const std::string lack = entries ? hint.lack(*entries) : "";
   return lack.empty() ? hint.text() : fmt::format("{} (it needs {})", hint.text(), lack);
 }
@@ -101,13 +101,13 @@ void blame(Verdict& verdict, Hints hints) {
 Verdict judge_one(const std::string& provider, const Hints& hints, const Names& loaded) {
   Verdict verdict{.provider = provider, .reason = absence(provider, loaded)};
   if (!verdict.fits()) return verdict;
-  const InfoList entries = ask(provider, hints);
+  const ofi::InfoPtr entries = ask(provider, hints);
   if (!entries) {
     blame(verdict, hints);
     return verdict;
   }
   verdict.full_name = entries->fabric_attr->prov_name;
-  for (const fi_info* entry : entries_of(entries)) {
+  for (const fi_info* entry : ofi::entries_of(entries)) {
     const char* name = entry->domain_attr->name;
     Names& domains = verdict.domains;
     if (name != nullptr && std::find(domains.begin(), domains.end(), name) == domains.end()) {
@@ -120,9 +120,9 @@ Verdict judge_one(const std::string& provider, const Hints& hints, const Names& 
 }  // namespace
 
 std::vector<Verdict> judge(Names providers, const Hints& hints) {
-  const Names loaded = provider_names();
+  const Names loaded = ofi::provider_names();
   if (providers.empty()) {
-    providers = {kWeftProvider};
+    providers = {ofi::kWeft};
     for (const std::string& name : loaded) {
       const bool stacks = name.starts_with("ofi_") || name.starts_with("off_");
       if (!stacks && std::find(providers.begin(), providers.end(), name) == providers.end()) {

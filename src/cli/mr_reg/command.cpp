@@ -52,8 +52,7 @@ class MrRegCommand final : public Command {
     if (registry_ && memory_.location == Location::kMalloc) {
       throw UsageError("-R needs memory that has a dmabuf: choose it with -m");
     }
-    use_own_plugin();
-    unsetenv("FI_PROVIDER");
+    use_own_plugin_unfiltered();
     wish_.location = memory_.location;
     const ChosenBuffer buffer(memory_, size_);
     std::optional<mr_reg::RegistryEntry> entry;
@@ -90,7 +89,7 @@ class MrRegCommand final : public Command {
   static std::string prepare_dmabuf(const mr_reg::Session& session, const ChosenBuffer& buffer,
                                     memory::device::Dmabuf& dmabuf) {
     if (fi_version() < FI_VERSION(1, 20) &&
-        std::string_view(session.info().fabric_attr->prov_name) != kWeftProvider) {
+        std::string_view(session.info().fabric_attr->prov_name) != ofi::kWeft) {
       return fmt::format("FI_MR_DMABUF needs libfabric 1.20, and this is {}", libfabric_version());
     }
     if (!session.has_hmem()) return "FI_MR_DMABUF needs FI_HMEM, which the provider does not offer";
@@ -109,7 +108,7 @@ class MrRegCommand final : public Command {
     if (!step.unavailable.empty()) return step;
     try {
       const Time start = Clock::now();
-      const Owned<fid_mr> region = session.expose(buffer, as_dmabuf ? &dmabuf : nullptr);
+      const ofi::Fid<fid_mr> region = session.expose(buffer, as_dmabuf ? &dmabuf : nullptr);
       step.time = Clock::now() - start;
       step.key = fi_mr_key(region.get());
       if (wish_.with_peer) session.verify(buffer, *region);
@@ -121,7 +120,7 @@ class MrRegCommand final : public Command {
   }
 
   MemoryChoice memory_;
-  mr_reg::Session::Wish wish_{.provider = kWeftProvider};
+  mr_reg::Session::Wish wish_{.provider = ofi::kWeft};
   size_t size_ = 64 * kKiB;
   bool registry_ = false;
   bool json_ = false;

@@ -1,14 +1,12 @@
 // An enabled endpoint of any provider and, for checking regions, a second one that reaches it.
 #pragma once
 
-#include <rdma/fi_endpoint.h>
-
 #include <memory>
 #include <string>
 
-#include "cli/common/owned.hpp"
 #include "cli/common/providers.hpp"
 #include "cli/common/test_buffer.hpp"
+#include "ofi/objects.hpp"
 
 namespace weft::cli::mr_reg {
 
@@ -29,37 +27,35 @@ class Session {
   bool has_hmem() const { return (info_->caps & FI_HMEM) != 0; }
 
   // Registers the buffer, or else its dmabuf if there is one, ready for the peer's use.
-  Owned<fid_mr> expose(const ChosenBuffer& buffer, const memory::device::Dmabuf* dmabuf);
+  ofi::Fid<fid_mr> expose(const ChosenBuffer& buffer, const memory::device::Dmabuf* dmabuf);
 
   // Has the peer read and write all of the region, and checks the bytes in the buffer itself.
   void verify(const ChosenBuffer& buffer, fid_mr& region);
 
  private:
-  static InfoList find(const Wish& wish);
-  Owned<fid_ep> open_endpoint(fi_info& info);
+  static ofi::InfoPtr find(const Wish& wish);
+  ofi::Fid<fid_ep> open_endpoint(fi_info& info);
   void introduce();
   void connect();
-  InfoList await_event(uint32_t wanted);
-  Owned<fid_mr> register_for(fid_ep& endpoint, const ChosenBuffer& buffer, uint64_t access,
-                             const memory::device::Dmabuf* dmabuf);
+  ofi::InfoPtr await_event(uint32_t wanted);
   void transfer(bool write, iovec local, uint64_t address, uint64_t key);
 
-  InfoList info_;
+  ofi::InfoPtr info_;
   uint64_t next_key_ = 1;
   fi_addr_t target_address_ = FI_ADDR_UNSPEC;
   fi_context2 context_{};
 
   // Released from the last to the first.
   std::unique_ptr<ChosenBuffer> peer_buffer_;
-  Owned<fid_fabric> fabric_;
-  Owned<fid_eq> events_;
-  Owned<fid_domain> domain_;
-  Owned<fid_av> addresses_;
-  Owned<fid_cq> queue_;
-  Owned<fid_pep> listener_;
-  Owned<fid_ep> target_;
-  Owned<fid_ep> peer_;
-  Owned<fid_mr> peer_region_;
+  ofi::Fid<fid_fabric> fabric_;
+  ofi::Fid<fid_eq> events_;
+  ofi::Fid<fid_domain> domain_;
+  ofi::Fid<fid_av> addresses_;
+  ofi::Fid<fid_cq> queue_;
+  ofi::Fid<fid_pep> listener_;
+  ofi::Fid<fid_ep> target_;
+  ofi::Fid<fid_ep> peer_;
+  ofi::Fid<fid_mr> peer_region_;
 };
 
 }  // namespace weft::cli::mr_reg

@@ -71,8 +71,7 @@ class NicCommand final : public Command {
     if (file_ && provider_)
       throw UsageError("--provider asks this machine, so it cannot go with --topology");
     Plan plan{file_ ? topology::Machine::from_xml_file(*file_) : topology::Machine::discover()};
-    plan.nics =
-        file_ ? described_nics(plan.machine) : offered_nics(provider_.value_or(kWeftProvider));
+    plan.nics = file_ ? described_nics(plan.machine) : offered_nics(provider_.value_or(ofi::kWeft));
     if (plan.nics.empty()) {
       throw Error(ENODEV, "the topology has no NIC: was it written without I/O devices?");
     }

@@ -30,10 +30,10 @@ CpuSet cpus_in_both(const CpuSet& left, const CpuSet& right) {
 
 std::vector<Nic> offered_nics(const std::string& provider) {
   use_own_plugin();
-  const InfoList entries =
-      provider == kWeftProvider ? weft_entries() : find_entries(*open_hints(provider));
+  const ofi::InfoPtr entries =
+      provider == ofi::kWeft ? weft_entries() : find_entries(*open_hints(provider));
   std::vector<Nic> nics;
-  for (const fi_info* entry : entries_of(entries)) {
+  for (const fi_info* entry : ofi::entries_of(entries)) {
     if (entry->ep_attr->type != FI_EP_RDM) continue;
     Nic nic = topology::nic_of(*entry);
     // A second address family or a layered provider repeats a NIC under another kind.

@@ -83,7 +83,7 @@ class RunCommand final : public Command {
     if (print_ && explain_) throw UsageError("choose one of --print-env and --explain");
     if (program_.empty() && !print_ && !explain_)
       throw UsageError("nothing to run: weft run -- PROGRAM [ARGUMENT...]");
-    if (provider_ == kWeftProvider) check_weft();
+    if (provider_ == ofi::kWeft) check_weft();
     const Launch launch = plan_launch(provider_, print_ ? std::vector<std::string>() : program_);
     for (const std::string& warning : launch.warnings) print_warning(warning);
     if (explain_) {
@@ -97,7 +97,7 @@ class RunCommand final : public Command {
   }
 
  private:
-  std::string provider_ = kWeftProvider;
+  std::string provider_ = ofi::kWeft;
   bool print_ = false;
   bool explain_ = false;
   std::vector<std::string> program_;

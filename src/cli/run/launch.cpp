@@ -93,7 +93,7 @@ Launch plan_launch(const std::string& provider, std::vector<std::string> program
   launch.variables["FI_PROVIDER"] = provider;
   launch.variables["FI_PROVIDER_PATH"] = provider_path();
   launch.variables["FI_WEFT_RUN"] = inherited("FI_WEFT_RUN", "yes");
-  if (provider == kWeftProvider) add_job_key(launch);
+  if (provider == ofi::kWeft) add_job_key(launch);
 
   configure_mpich(launch, provider);
   select_in_open_mpi(launch, provider);

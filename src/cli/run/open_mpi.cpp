@@ -104,7 +104,7 @@ class Selection {
   void select_pml() {
     const ComponentList choice = users_choice("pml");
     // btl/ofi needs RMA and atomics, and refuses ofi_rxm, so most other providers fail there.
-    const bool weft = provider_ == kWeftProvider;
+    const bool weft = provider_ == ofi::kWeft;
     if (weft && choice.allows("ob1")) {
       pml_ = "ob1";
       launch_.open_mpi_path =
