@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/mman.h>
+#include <rdma/fi_ext.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,40 +11,45 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
-#include "base/files.hpp"
 #include "base/parse.hpp"
 #include "base/settings.hpp"
 #include "cli/common/installation.hpp"
 #include "cli/common/tcp.hpp"
 #include "cli/common/text.hpp"
+#include "cli/common/variables.hpp"
 
 namespace weft::cli {
 namespace {
 
-// The provider gives its reason for a bad setting on standard error, where it would be a second
-// line beside this command's own. Returns that reason, and passes everything else on.
-template <class Call>
-std::string complaint_during(Call call) {
-  const Descriptor original =
-      Descriptor::open([] { return fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0); });
-  const Descriptor capture = Descriptor::open([] { return memfd_create("stderr", MFD_CLOEXEC); });
-  const bool captures = original && capture && dup2(capture.get(), STDERR_FILENO) >= 0;
-  call();
-  if (!captures) return {};
-  dup2(original.get(), STDERR_FILENO);
+// Weft prints a line about a bad FI_WEFT_IFACE or FI_WEFT_LINKS, which would stand beside this
+// command's own error. So unless a log is wanted, standard error is shut during the call.
+ofi::InfoPtr find_quietly(const fi_info& hints) {
+  const auto original = Descriptor::open([] { return fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0); });
+  const auto null = Descriptor::open([] { return open("/dev/null", O_WRONLY | O_CLOEXEC); });
+  const bool shuts = original && null && inherited("FI_LOG_LEVEL").empty();
+  if (shuts) dup2(null.get(), STDERR_FILENO);
+  ofi::InfoPtr entries = find_entries(hints);
+  if (shuts) dup2(original.get(), STDERR_FILENO);
+  return entries;
+}
 
-  constexpr std::string_view kMark = "weft: ";
-  std::string complaint;
-  for (const std::string& line :
-       split(read_file(fmt::format("/proc/self/fd/{}", capture.get())), '\n')) {
-    if (line.starts_with(kMark)) {
-      complaint = line.substr(kMark.size());
-    } else {
-      fmt::print(stderr, "{}\n", line);
-    }
-  }
-  return complaint;
+// Repeats a query that Weft has refused, and takes the reason from libfabric's log interface.
+std::string refusal_of(const fi_info& hints) {
+  static std::string reason;
+  fi_ops_log calls{
+      .enabled = [](const fi_provider* from, fi_log_level level, auto...) -> int {
+        return level == FI_LOG_WARN && std::strcmp(from->name, ofi::kWeft) == 0;
+      },
+      .log = [](auto, auto, auto, auto, auto, const char* line) { reason = trim(line); }};
+  fid_logging log{.ops = &calls};
+  reason = "no network interface is up and has an address";
+  if (fi_import_log(ofi::kApiVersion, 0, &log) != 0) return reason;
+  find_entries(hints);
+  fi_close(&log.fid);
+  constexpr std::string_view kPrefix = "fi_getinfo refused: ";
+  return reason.substr(reason.starts_with(kPrefix) ? kPrefix.size() : 0);
 }
 
 }  // namespace
@@ -70,8 +75,7 @@ ofi::InfoPtr find_entries(const fi_info& hints, const char* source, uint32_t ver
 }
 
 bool allowed_by_filter(const std::string& provider) {
-  const char* variable = std::getenv("FI_PROVIDER");
-  const std::string filter = variable != nullptr && *variable != '\0' ? variable : "^";
+  const std::string filter = inherited("FI_PROVIDER", "^");
   const bool excludes = filter.starts_with('^');
   for (const std::string& item : split(filter.substr(excludes ? 1 : 0), ',')) {
     for (const std::string& name : split(item, ';')) {
@@ -93,15 +97,12 @@ void require_plugin() {
 ofi::InfoPtr weft_entries() {
   require_plugin();
   Settings::from_environment();
+  if (!ofi::weft_is_loaded())
+    throw Error(ENODATA, "libfabric does not load the plug-in " + plugin_file());
   const ofi::InfoPtr hints = open_hints(ofi::kWeft);
   hints->mode = 0;  // or datagrams would have a prefix
-  ofi::InfoPtr entries;
-  const std::string complaint = complaint_during([&] { entries = find_entries(*hints); });
-  if (entries) return entries;
-  if (!complaint.empty()) throw Error(ENODATA, complaint);
-  throw Error(ENODATA, ofi::weft_is_loaded()
-                           ? "no network interface is up and has an address"
-                           : "libfabric does not load the plug-in " + plugin_file());
+  if (ofi::InfoPtr entries = find_quietly(*hints)) return entries;
+  throw Error(ENODATA, refusal_of(*hints));
 }
 
 std::string host_of(const fi_info& entry) {
