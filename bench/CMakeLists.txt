@@ -3,9 +3,9 @@ set_source_files_properties(mpi_bench.c PROPERTIES COMPILE_OPTIONS -O3)
 weft_mpi_program(mpi_bench SOURCES mpi_bench.c)
 weft_mpi_program(mpi_crowd MPIS openmpi5 SOURCES mpi_crowd.c)
 
-add_library(bench_support STATIC node.c support.c)
+add_library(bench_support STATIC node.cpp support.c)
 target_compile_definitions(bench_support PUBLIC _GNU_SOURCE)
-target_link_libraries(bench_support PUBLIC PkgConfig::fabric Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(bench_support PUBLIC weft_ofi)
 
 # All that ./dev bench runs, besides the product.
 add_custom_target(bench_programs)
@@ -15,6 +15,8 @@ foreach(name floor scale stream)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
   add_dependencies(bench_programs ${name})
 endforeach()
+# Its start-up figure must include the loading of the C++ library, as a program in C pays for that.
+target_link_options(scale PRIVATE -static-libstdc++ -static-libgcc)
 if(openmpi5 IN_LIST WEFT_MPIS)
   add_dependencies(bench_programs mpi_bench_openmpi5 mpi_crowd_openmpi5)
 endif()

@@ -5,7 +5,7 @@ weft_test(base USES weft_base)
 
 weft_test(cli USES weft_base)
 target_sources(cli_test PRIVATE  # to stand in for either end of a control connection
-  ${PROJECT_SOURCE_DIR}/src/cli/common/framed_socket.cpp ${PROJECT_SOURCE_DIR}/src/cli/common/tcp.cpp)
+  ../src/cli/common/framed_socket.cpp ../src/cli/common/tcp.cpp)
 add_dependencies(cli_test weft weft-fi)
 target_compile_definitions(cli_test PRIVATE WEFT_COMMAND="$<TARGET_FILE:weft>"
   WEFT_VERSION="${PROJECT_VERSION}" WEFT_PLUGIN_DIR="${WEFT_PLUGIN_DIR}")
@@ -47,7 +47,7 @@ list(REMOVE_ITEM case_sources ${rig_sources})
 set_target_properties(behaviour_test PROPERTIES SOURCES "${case_sources}")
 add_library(behaviour_rig OBJECT ${rig_sources})
 target_include_directories(behaviour_rig PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(behaviour_rig PUBLIC weft_memory GTest::gtest_main GTest::gmock)
+target_link_libraries(behaviour_rig PUBLIC weft_memory weft_ofi GTest::gtest_main GTest::gmock)
 set_target_properties(behaviour_rig PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 target_compile_options(behaviour_rig PRIVATE -fPIE)  # as for a program, or the header does not fit
 weft_compile_quickly(behaviour_rig)

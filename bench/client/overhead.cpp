@@ -1,10 +1,8 @@
 // What libweft adds to the libfabric calls that it makes, for 8 bytes on Weft's shared memory.
 //
 // One thread drives both sides. "Call" is the time in the call that starts an operation. "Whole"
-// adds the target's work and the completion. The two ways take turns, and what is added is the
+// adds the target's work and the completion. The two variants take turns, and what is added is the
 // median of their differences, which is steadier than the figures themselves.
-#include <rdma/fi_cm.h>
-#include <rdma/fi_endpoint.h>
 #include <rdma/fi_rma.h>
 
 #include <algorithm>
@@ -12,12 +10,15 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <vector>
 
 #include <weft/weft.hpp>
 
+#include "ofi/objects.hpp"
+
 namespace {
+
+namespace ofi = weft::ofi;
 
 constexpr size_t kRounds = 201;
 constexpr size_t kOperationsPerRound = 4096;
@@ -27,50 +28,38 @@ void require(long result) {
   if (result < 0) throw std::runtime_error(fi_strerror(static_cast<int>(-result)));
 }
 
-// The least that a program could do with libfabric itself. It lasts until the process ends.
+ofi::Resources open_resources() {
+  const ofi::InfoPtr hints = ofi::make_hints("weft");
+  hints->caps = FI_MSG | FI_RMA;
+  hints->ep_attr->type = FI_EP_RDM;
+  hints->domain_attr->threading = FI_THREAD_DOMAIN;
+  return {ofi::get_info(hints.get()), {.type = FI_AV_TABLE}, {.format = FI_CQ_FORMAT_CONTEXT}};
+}
+
+// The least that a program could do with libfabric itself.
 class BareSide {
  public:
   BareSide() {
-    fi_info* hints = fi_allocinfo();
-    hints->caps = FI_MSG | FI_RMA;
-    hints->ep_attr->type = FI_EP_RDM;
-    hints->domain_attr->threading = FI_THREAD_DOMAIN;
-    hints->fabric_attr->prov_name = strdup("weft");
-    fi_info* info = nullptr;
-    require(fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, hints, &info));
-    fid_fabric* fabric = nullptr;
-    fid_domain* domain = nullptr;
-    fid_mr* region = nullptr;
-    fi_av_attr table{.type = FI_AV_TABLE};
-    fi_cq_attr queue{.format = FI_CQ_FORMAT_CONTEXT};
-    require(fi_fabric(info->fabric_attr, &fabric, nullptr));
-    require(fi_domain(fabric, info, &domain, nullptr));
-    require(fi_av_open(domain, &table, &addresses_, nullptr));
-    require(fi_cq_open(domain, &queue, &queue_, nullptr));
-    require(fi_endpoint(domain, info, &endpoint_, nullptr));
-    require(fi_ep_bind(endpoint_, &addresses_->fid, 0));
-    require(fi_ep_bind(endpoint_, &queue_->fid, FI_TRANSMIT | FI_RECV));
-    require(fi_enable(endpoint_));
-    require(fi_mr_reg(domain, &word_, sizeof word_, FI_REMOTE_WRITE, 0, 0, 0, &region, nullptr));
+    region_ = ofi::open<fid_mr>("fi_mr_reg", {}, [&](auto out) {
+      return fi_mr_reg(resources_.domain.get(), &word_, sizeof word_, FI_REMOTE_WRITE, 0, 0, 0, out,
+                       nullptr);
+    });
     for (uint64_t& slot : slots_) receive(&slot);
-    fi_freeinfo(info);
-    fi_freeinfo(hints);
   }
 
-  void meet(const BareSide& other) {
-    std::array<char, 128> name{};
-    size_t size = name.size();
-    require(fi_getname(&other.endpoint_->fid, name.data(), &size));
-    require(fi_av_insert(addresses_, name.data(), 1, &peer_, 0, nullptr));
+  void connect(const BareSide& other) {
+    peer_ = ofi::insert_address(resources_.av.get(), ofi::get_name(other.endpoint_->fid).data());
   }
 
-  void put() { require(fi_write(endpoint_, &word_, sizeof word_, nullptr, peer_, 0, 0, nullptr)); }
-  void inject() { require(fi_inject(endpoint_, &word_, sizeof word_, peer_)); }
+  void put() {
+    require(fi_write(endpoint_.get(), &word_, sizeof word_, nullptr, peer_, 0, 0, nullptr));
+  }
+  void inject() { require(fi_inject(endpoint_.get(), &word_, sizeof word_, peer_)); }
 
   // Returns the count of completions.
   size_t poll() {
     std::array<fi_cq_entry, 32> entries;
-    const ssize_t count = fi_cq_read(queue_, entries.data(), entries.size());
+    const ssize_t count = fi_cq_read(resources_.cq.get(), entries.data(), entries.size());
     if (count == -FI_EAGAIN) return 0;
     require(count);
     for (const fi_cq_entry& entry : std::span(entries.data(), count)) {
@@ -81,15 +70,15 @@ class BareSide {
 
  private:
   void receive(void* slot) {
-    require(fi_recv(endpoint_, slot, sizeof word_, nullptr, FI_ADDR_UNSPEC, slot));
+    require(fi_recv(endpoint_.get(), slot, sizeof word_, nullptr, FI_ADDR_UNSPEC, slot));
   }
 
-  fid_av* addresses_ = nullptr;
-  fid_cq* queue_ = nullptr;
-  fid_ep* endpoint_ = nullptr;
   fi_addr_t peer_ = 0;
   uint64_t word_ = 0;
   std::array<uint64_t, kReceives> slots_{};
+  ofi::Resources resources_ = open_resources();
+  ofi::Fid<fid_ep> endpoint_ = resources_.open_endpoint();
+  ofi::Fid<fid_mr> region_;
 };
 
 using Clock = std::chrono::steady_clock;
@@ -101,7 +90,7 @@ struct Times {
 
 // `start(count)` starts that many operations, and `finish(count)` returns when they are over.
 template <class Start, class Finish>
-struct Way {
+struct Variant {
   Start start;
   Finish finish;
 
@@ -124,7 +113,7 @@ struct Way {
 };
 
 template <class Start, class Finish>
-Way<Start, Finish> way(Start start, Finish finish) {
+Variant<Start, Finish> variant(Start start, Finish finish) {
   return {start, finish};
 }
 
@@ -169,18 +158,18 @@ int main() try {
   uint64_t value = 1;
   target.on(0, [&](const weft::Message& message) { word = message.as<uint64_t>(); });
 
-  static BareSide bare_origin;
-  static BareSide bare_target;
-  bare_origin.meet(bare_target);
+  BareSide bare_origin;
+  BareSide bare_target;
+  bare_origin.connect(bare_target);
 
-  const auto bare_put = way(
+  const auto bare_put = variant(
       [&](size_t count) {
         for (size_t i = 0; i < count; ++i) bare_origin.put();
       },
       [&](size_t count) {
         for (size_t done = 0; done < count; done += bare_origin.poll()) bare_target.poll();
       });
-  const auto bare_message = way(
+  const auto bare_message = variant(
       [&](size_t count) {
         for (size_t i = 0; i < count; ++i) bare_origin.inject();
       },
@@ -194,17 +183,17 @@ int main() try {
       target.progress();
     } while (!last.test());
   };
-  const auto put = way(
+  const auto put = variant(
       [&](size_t count) {
         for (size_t i = 0; i < count; ++i) last = origin.put(remote, 0, weft::view(value));
       },
       until_last);
-  const auto send = way(
+  const auto send = variant(
       [&](size_t count) {
         for (size_t i = 0; i < count; ++i) last = origin.send(peer, 0, weft::view(value));
       },
       until_last);
-  const auto post = way(
+  const auto post = variant(
       [&](size_t count) {
         for (size_t i = 0; i < count; ++i) origin.post(peer, 0, weft::view(value));
       },

@@ -9,7 +9,6 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <valgrind/callgrind.h>
 
 #include "efa_model.h"
@@ -32,30 +31,6 @@ static void settle(void) {
   CALLGRIND_TOGGLE_COLLECT;
   EFA_MODEL_FUNCTION(efa_model_settle)();
   CALLGRIND_TOGGLE_COLLECT;
-}
-
-// The hints of an MPI library, which registers no buffer.
-static Node open_tagged_node(const char* provider) {
-  struct fi_info* hints = fi_allocinfo();
-  if (hints == NULL) abort();
-  hints->caps = FI_TAGGED;
-  hints->mode = FI_CONTEXT | FI_CONTEXT2;
-  hints->ep_attr->type = FI_EP_RDM;
-  hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
-  hints->domain_attr->name = strdup("efa_0-rdm");
-  hints->domain_attr->threading = FI_THREAD_DOMAIN;
-  hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
-  hints->fabric_attr->prov_name = strdup(provider);
-  Node node = {0};
-  check(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &node.info), "fi_getinfo");
-  fi_freeinfo(hints);
-  struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
-  struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_TAGGED};
-  check(fi_fabric(node.info->fabric_attr, &node.fabric, NULL), "fi_fabric");
-  check(fi_domain(node.fabric, node.info, &node.domain, NULL), "fi_domain");
-  check(fi_av_open(node.domain, &av_attr, &node.addresses, NULL), "fi_av_open");
-  check(fi_cq_open(node.domain, &cq_attr, &node.queue, NULL), "fi_cq_open");
-  return node;
 }
 
 static void poll_side(Side* side) {
@@ -156,7 +131,7 @@ int main(int argc, char** argv) {
     return 2;
   }
   for (int index = 0; index < 2; ++index) {
-    sides[index].node = open_tagged_node(argv[1]);
+    sides[index].node = open_tagged_node(argv[1], "efa_0-rdm");
     sides[index].endpoint = open_endpoint(&sides[index].node);
   }
   for (int index = 0; index < 2; ++index) {

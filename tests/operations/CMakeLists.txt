@@ -1,5 +1,5 @@
-add_executable(puppet puppet.c)
-target_link_libraries(puppet PRIVATE PkgConfig::fabric)
+add_executable(puppet puppet.cpp)
+target_link_libraries(puppet PRIVATE weft_ofi)
 set_target_properties(puppet PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)

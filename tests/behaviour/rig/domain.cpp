@@ -6,6 +6,7 @@
 
 #include "behaviour/rig/link.hpp"
 #include "behaviour/rig/memory.hpp"
+#include "ofi/objects.hpp"
 
 namespace weft::behaviour {
 namespace {
@@ -19,8 +20,7 @@ void set_key(const std::string& key, uint8_t*& bytes, size_t& size) {
 }  // namespace
 
 Info find_info(const Options& options) {
-  const Info hints(fi_allocinfo(), fi_freeinfo);
-  hints->fabric_attr->prov_name = strdup("weft");
+  const ofi::InfoPtr hints = ofi::make_hints("weft");
   hints->caps = options.capabilities | (options.counters ? FI_RMA_EVENT : 0);
   if (current_runtime() != nullptr) hints->caps |= FI_HMEM;
   if (!current_link().verbs()) {
@@ -38,24 +38,24 @@ Info find_info(const Options& options) {
   hints->domain_attr->mr_mode = options.mr_mode;
 
   const std::string service = std::to_string(options.port);
-  fi_info* found = nullptr;
-  if (fi_getinfo(options.version, options.host != nullptr ? options.host : current_link().host(),
-                 options.port != 0 ? service.c_str() : nullptr, FI_SOURCE, hints.get(),
-                 &found) != 0) {
-    return {nullptr, fi_freeinfo};
-  }
+  const ofi::InfoQuery query{.node = options.host != nullptr ? options.host : current_link().host(),
+                             .service = options.port != 0 ? service.c_str() : nullptr,
+                             .flags = FI_SOURCE,
+                             .version = options.version};
+  Info found(ofi::try_get_info(hints.get(), query).release(), fi_freeinfo);
+  if (!found) return found;
   // Weft requires no mode, so it clears those offered; a caller who wants one sets it again.
   if (options.mr_mode != 0) found->domain_attr->mr_mode = options.mr_mode;
   set_key(options.endpoint_key, found->ep_attr->auth_key, found->ep_attr->auth_key_size);
   set_key(options.domain_key, found->domain_attr->auth_key, found->domain_attr->auth_key_size);
-  return {found, fi_freeinfo};
+  return found;
 }
 
 Domain::Domain(Options wanted) : options(std::move(wanted)), info(find_info(options)) {
   check(info ? 0 : -FI_ENODATA, "fi_getinfo");
-  check(fi_fabric(info->fabric_attr, &fabric, nullptr), "fi_fabric");
+  fabric = ofi::open_fabric(*info).release();
   own(&fabric->fid);
-  check(fi_domain(fabric, info.get(), &domain, nullptr), "fi_domain");
+  domain = ofi::open_domain(fabric, *info).release();
   own(&domain->fid);
 }
 
@@ -71,8 +71,7 @@ Domain::~Domain() {
 
 fid_av* Domain::open_av(int context_bits) {
   fi_av_attr attributes{.type = options.av_type, .rx_ctx_bits = context_bits, .count = 4};
-  fid_av* av = nullptr;
-  check(fi_av_open(domain, &attributes, &av, nullptr), "fi_av_open");
+  fid_av* av = ofi::open_av(domain, attributes).release();
   own(&av->fid);
   return av;
 }
@@ -80,8 +79,7 @@ fid_av* Domain::open_av(int context_bits) {
 Queue* Domain::open_queue() {
   fi_cq_attr attributes{
       .size = options.queue_size, .format = options.format, .wait_obj = options.wait};
-  fid_cq* cq = nullptr;
-  check(fi_cq_open(domain, &attributes, &cq, nullptr), "fi_cq_open");
+  fid_cq* cq = ofi::open_cq(domain, attributes).release();
   own(&cq->fid);
   return &queues_.emplace_back(cq);
 }

@@ -1,6 +1,7 @@
 #include "behaviour/rig/endpoint.hpp"
 
 #include <stdexcept>
+#include "ofi/objects.hpp"
 
 namespace weft::behaviour {
 namespace {
@@ -33,15 +34,14 @@ Endpoint Endpoint::open(Domain& domain, const Endpoint& shared) {
   if (made.av == nullptr) made.av = domain.open_av();
   if (made.transmits == nullptr) made.transmits = domain.open_queue();
   if (made.receives == nullptr) made.receives = domain.open_queue();
-  check(fi_endpoint(domain.domain, domain.info.get(), &made.ep, nullptr), "fi_endpoint");
+  made.ep = ofi::open_endpoint(domain.domain, *domain.info, made.av->fid).release();
   domain.own(&made.ep->fid);
 
   const uint64_t selective = domain.options.selective ? FI_SELECTIVE_COMPLETION : 0;
-  check(fi_ep_bind(made.ep, &made.av->fid, 0), "binding an AV");
-  check(fi_ep_bind(made.ep, &made.transmits->cq->fid, FI_TRANSMIT | selective), "binding a CQ");
-  check(fi_ep_bind(made.ep, &made.receives->cq->fid, FI_RECV | selective), "binding a CQ");
+  ofi::bind_cq(made.ep, made.transmits->cq, FI_TRANSMIT | selective);
+  ofi::bind_cq(made.ep, made.receives->cq, FI_RECV | selective);
   if (domain.options.counters) made.counters = bind_counters(domain, made.ep);
-  if (domain.options.enabled) check(fi_enable(made.ep), "fi_enable");
+  if (domain.options.enabled) ofi::enable(made.ep);
   return made;
 }
 

@@ -90,8 +90,8 @@ std::optional<Completion> Queue::read() {
   fi_addr_t source = FI_ADDR_NOTAVAIL;
   const ssize_t result = fi_cq_readfrom(cq, &entry, 1, &source);
   if (result == -FI_EAGAIN) return std::nullopt;
-  // A peer in this process may have done its part on its helper thread. ThreadSanitizer cannot see
-  // that a link orders that before this entry, but it does see the hand-over of the endpoint.
+  // A peer in this process may have done its part on its progress thread. ThreadSanitizer cannot
+  // see that a link orders that before this entry, but it does see the hand-over of the endpoint.
   drive_queues();
   if (result == -FI_EAVAIL) return read_error(cq);
   check(result, "fi_cq_readfrom");
