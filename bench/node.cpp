@@ -53,6 +53,9 @@ fid_ep* open_endpoint(const Node* node) try {
   exit_with(error);
 }
 
-void close_node(const Node* node) {
-  delete static_cast<ofi::Resources*>(node->resources);
+void close_node(const Node* node) try {
+  const std::unique_ptr<ofi::Resources> all(static_cast<ofi::Resources*>(node->resources));
+  ofi::close_all(all->cq, all->av, all->domain, all->fabric);
+} catch (const std::exception& error) {
+  exit_with(error);
 }

@@ -43,4 +43,9 @@ Fid<Object> open(const char* call, std::string_view action, auto opener) {
   return Fid<Object>(object);
 }
 
+// Unlike the handles' destructors, throws CallError if one refuses.
+void close_all(auto&... handles) {
+  (check(fi_close(&handles.release()->fid), "fi_close"), ...);
+}
+
 }  // namespace weft::ofi

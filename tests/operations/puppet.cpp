@@ -40,10 +40,6 @@ ssize_t obey(fid_ep* ep, fid_cq* cq, fi_addr_t peer, std::string_view verb, size
   return 0;
 }
 
-void close_all(auto&... objects) {
-  (ofi::check(fi_close(&objects.release()->fid), "fi_close"), ...);
-}
-
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -71,7 +67,7 @@ int main(int argc, char** argv) try {
   while (puts("") >= 0 && fflush(stdout) == 0 && scanf("%7s %zu %zu", verb, &size, &tag) == 3) {
     ofi::check(obey(ep.get(), node.cq.get(), peer, verb, size, tag), verb);
   }
-  close_all(ep, mr, node.cq, node.av, node.domain, node.fabric);
+  ofi::close_all(ep, mr, node.cq, node.av, node.domain, node.fabric);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "puppet: %s\n", error.what());
