@@ -31,10 +31,10 @@ std::string roff(std::string_view text) {
   return line;
 }
 
-std::string manual_section(const Syntax& syntax) {
-  std::string usage = fmt::format("\\fBweft {}\\fR [\\fIOPTION\\fR]...", roff(syntax.name));
+std::string manual_section(const Command& command) {
+  std::string usage = fmt::format("\\fBweft {}\\fR [\\fIOPTION\\fR]...", roff(command.name));
   std::string options;
-  for (const Option& option : syntax.options) {
+  for (const Option& option : command.options) {
     const bool positional = !option.names.starts_with('-');
     if (positional) usage += fmt::format(" [\\fI{}\\fR]", roff(option.names));
     options +=
@@ -42,11 +42,11 @@ std::string manual_section(const Syntax& syntax) {
                     positional || option.value.empty() ? "" : " \\fI" + roff(option.value) + "\\fR",
                     roff(option.help));
   }
-  if (syntax.program != nullptr) usage += " \\-\\- \\fIPROGRAM\\fR [\\fIARGUMENT\\fR]...";
+  if (command.program != nullptr) usage += " \\-\\- \\fIPROGRAM\\fR [\\fIARGUMENT\\fR]...";
   std::string examples;
-  for (const std::string& line : split(syntax.examples, '\n')) examples += roff(trim(line)) + "\n";
+  for (const std::string& line : split(command.examples, '\n')) examples += roff(trim(line)) + "\n";
   return fmt::format(".SS weft {}\n{}\n.PP\n{}.\n{}.PP\nExamples:\n.IP\n.EX\n{}.EE\n",
-                     roff(syntax.name), usage, roff(syntax.summary), options, examples);
+                     roff(command.name), usage, roff(command.summary), options, examples);
 }
 
 std::string manual_entry(const Setting& setting) {
@@ -60,7 +60,7 @@ std::string filled(const std::string& pattern) {
   std::string page;
   for (std::string line : split(pattern, '\n')) {
     if (line == "@COMMANDS@") {
-      for (const auto& command : all_commands()) page += manual_section(command->syntax());
+      for (const Command& command : all_commands()) page += manual_section(command);
     } else if (line == "@SETTINGS@") {
       for (const Setting& setting : setting_table()) page += manual_entry(setting);
     } else {

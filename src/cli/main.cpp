@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
-#include <memory>
 
 #include "base/error.hpp"
 #include "cli/commands.hpp"
@@ -19,10 +18,8 @@ void print_help() {
   fmt::print(
       "Weft is a libfabric provider: shared memory within a host, UDP or RDMA between hosts.\n"
       "Usage: weft COMMAND [OPTIONS]\n\nCommands:\n");
-  for (const auto& command : all_commands()) {
-    const Syntax syntax = command->syntax();
-    fmt::print("  {:<12}{}\n", syntax.name, syntax.summary);
-  }
+  for (const Command& command : all_commands())
+    fmt::print("  {:<12}{}\n", command.name, command.summary);
   fmt::print(
       "\nOptions:\n"
       "  -h,--help   Print this help; after a command, that command's\n"
@@ -39,12 +36,12 @@ bool has_flag(std::span<const std::string> words, const std::string& flag) {
   });
 }
 
-// Null if the words name none.
-std::unique_ptr<Command> find_command(std::span<const std::string> words) {
-  for (auto& command : all_commands()) {
-    if (!words.empty() && command->syntax().name == words.front()) return std::move(command);
+// Blank if the words name none.
+Command find_command(std::span<const std::string> words) {
+  for (const Command& command : all_commands()) {
+    if (!words.empty() && command.name == words.front()) return command;
   }
-  return nullptr;
+  return {};
 }
 
 int run_without_command(std::span<const std::string> words) {
@@ -65,15 +62,15 @@ int run_without_command(std::span<const std::string> words) {
 
 // Sets `json` from the words alone, so that it is right even if they cannot be parsed.
 int dispatch(std::span<const std::string> words, bool& json) {
-  const std::unique_ptr<Command> command = find_command(words);
-  const Syntax syntax = command ? command->syntax() : Syntax();
-  json = syntax.program == nullptr && has_flag(words, "--json");  // not a program's own
-  if (json && has_flag(words, "--version") && (command || words.front().starts_with('-'))) {
+  const Command command = find_command(words);
+  const bool known = command.run != nullptr;
+  json = command.program == nullptr && has_flag(words, "--json");  // not a program's own
+  if (json && has_flag(words, "--version") && (known || words.front().starts_with('-'))) {
     print_document("");
     return kExitSuccess;
   }
-  if (!command) return run_without_command(words);
-  return parse_arguments(syntax, words.subspan(1)) ? command->run() : kExitSuccess;
+  if (!known) return run_without_command(words);
+  return parse_arguments(command, words.subspan(1)) ? command.run() : kExitSuccess;
 }
 
 // Debian's libfabric links libinfinipath, which takes these signals as it loads: it would turn
@@ -84,7 +81,7 @@ void restore_signals() {
   }
 }
 
-int run(std::span<const std::string> words) {
+int run_main(std::span<const std::string> words) {
   restore_signals();
   bool json = false;
   try {
@@ -104,7 +101,7 @@ int run(std::span<const std::string> words) {
 
 int main(int argc, char** argv) {
   try {
-    return weft::cli::run(std::vector<std::string>(argv + 1, argv + argc));
+    return weft::cli::run_main(std::vector<std::string>(argv + 1, argv + argc));
   } catch (...) {
     return weft::cli::kExitFailure;  // even the report of a failure has failed
   }

@@ -6,42 +6,35 @@
 #include "cli/common/document.hpp"
 #include "cli/common/terminal.hpp"
 
-namespace weft::cli {
+namespace weft::cli::bench {
 namespace {
 
-class BenchCommand final : public Command {
- public:
-  Syntax syntax() override {
-    return {.name = "bench",
-            .summary = "Measure latency, rate and bandwidth of libfabric providers",
-            .examples =
-                "  weft bench -p weft -p shm -p tcp\n"
-                "  weft bench --tests send-latency --sizes 1..64k --json\n"
-                "  weft bench --listen                (on host b)\n"
-                "  weft bench -p weft -p tcp b        (on host a)",
-            .options = options_.bind_to_command_line()};
-  }
+Options given;
 
-  int run() override {
-    options_.complete();
-    if (options_.listen) {
-      bench::listen_and_relay(options_);
-      if (options_.json) print_document("");
-      return kExitSuccess;
-    }
-    const bench::Results results = bench::conduct(options_);
-    (options_.json ? bench::print_json : bench::print_table)(options_, results);
-    return conclude(results.error);
+int run() {
+  given.complete();
+  if (given.listen) {
+    listen_and_relay(given);
+    if (given.json) print_document("");
+    return kExitSuccess;
   }
-
- private:
-  bench::Options options_;
-};
+  const Results results = conduct(given);
+  (given.json ? print_json : print_table)(given, results);
+  return conclude(results.error);
+}
 
 }  // namespace
 
-std::unique_ptr<Command> make_bench_command() {
-  return std::make_unique<BenchCommand>();
+Command command() {
+  return {.name = "bench",
+          .summary = "Measure latency, rate and bandwidth of libfabric providers",
+          .examples =
+              "  weft bench -p weft -p shm -p tcp\n"
+              "  weft bench --tests send-latency --sizes 1..64k --json\n"
+              "  weft bench --listen                (on host b)\n"
+              "  weft bench -p weft -p tcp b        (on host a)",
+          .options = given.bind_to_command_line(),
+          .run = run};
 }
 
-}  // namespace weft::cli
+}  // namespace weft::cli::bench

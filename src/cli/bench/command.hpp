@@ -1,11 +1,9 @@
 #pragma once
 
-#include <memory>
-
 #include "cli/common/command.hpp"
 
-namespace weft::cli {
+namespace weft::cli::bench {
 
-std::unique_ptr<Command> make_bench_command();
+Command command();
 
-}  // namespace weft::cli
+}  // namespace weft::cli::bench

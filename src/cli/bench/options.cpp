@@ -5,13 +5,10 @@
 
 #include "base/parse.hpp"
 #include "cli/common/installation.hpp"
-#include "cli/common/option_values.hpp"
 #include "cli/common/text.hpp"
 
 namespace weft::cli::bench {
 namespace {
-
-using Text = const std::string&;
 
 constexpr const char* kDefaultSizes = "8,4k,64k,1M";
 
@@ -65,32 +62,14 @@ void set_cpus(Text list, Options& options) {
   if (options.cpus.empty()) throw UsageError("expected CPU numbers such as 0,1, or none");
 }
 
-void add_provider(Text name, Options& options) {
-  std::string provider = parse_provider(name);
-  std::vector<std::string>& known = options.providers;
-  if (std::find(known.begin(), known.end(), provider) == known.end()) {
-    known.push_back(std::move(provider));
-  }
-}
-
-std::vector<size_t> allowed_cpus() {
-  cpu_set_t allowed;
-  std::vector<size_t> cpus;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return cpus;
-  for (size_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (CPU_ISSET(cpu, &allowed)) cpus.push_back(cpu);
-  }
-  return cpus;
-}
-
 }  // namespace
 
 std::vector<Option> Options::bind_to_command_line() {
   return {
       {"HOST", "NAME", "Where 'weft bench --listen' runs; without it, a local peer is forked",
-       [this](Text text) { host = parse_host(text); }},
+       into(host, parse_host)},
       {"-p,--provider", "NAME", "A provider to measure; repeat it to compare (default: weft)",
-       [this](Text text) { add_provider(text, *this); }},
+       [this](Text text) { add_once(providers, parse_provider(text)); }},
       {"-t,--tests", "LIST",
        "Of send, write, read, fetch-add, latency, throughput,\n"
        "or pairs such as read-latency (default: all)",
@@ -99,7 +78,7 @@ std::vector<Option> Options::bind_to_command_line() {
        fmt::format("Sizes, or doubling ranges such as 1..4M (default: {})", kDefaultSizes),
        [this](Text text) { add_sizes(text, *this); }},
       {"--duration", "TIME", "For each test, size and round (default: 100ms)",
-       [this](Text text) { duration = parse_period(text); }},
+       into(duration, parse_period)},
       {"-r,--rounds", "COUNT", "Turns for each provider; medians are reported (default: 3)",
        [this](Text text) { rounds = parse_count_within(text, 1, 1000); }},
       memory.location_option(),
@@ -111,11 +90,11 @@ std::vector<Option> Options::bind_to_command_line() {
        [this](Text text) { set_cpus(text, *this); }},
       flag("--listen", "Be the peer of one 'weft bench HOST', then exit", listen),
       {"--port", "PORT", "The listener's TCP port; 0 takes a free one (default: 19875)",
-       [this](Text text) { port = parse_count_within(text, 0, UINT16_MAX); }},
+       into(port, parse_port)},
       {"--bind", "ADDRESS", "The local address to listen on or connect from",
-       [this](Text text) { bind = parse_host(text); }},
+       into(bind, parse_host)},
       {"--timeout", "TIME", "Fail after this long without an answer (default: 5s)",
-       [this](Text text) { timeout = parse_period(text); }},
+       into(timeout, parse_period)},
       flag("--json", "Print one JSON document in place of the table", json),
   };
 }
@@ -146,7 +125,7 @@ void Options::complete() {
 
 // A listener takes the second CPU too, in case both "hosts" are one machine.
 std::optional<size_t> Options::cpu_for(Role role) const {
-  const std::vector<size_t> choices = cpus.empty() ? allowed_cpus() : cpus;
+  const topology::CpuSet choices = cpus.empty() ? topology::current_binding() : cpus;
   if (!pin || choices.empty()) return std::nullopt;
   return choices[role == Role::kTarget && choices.size() > 1 ? 1 : 0];
 }

@@ -8,6 +8,7 @@
 #include "base/time.hpp"
 #include "cli/bench/protocol.hpp"
 #include "cli/common/command.hpp"
+#include "topology/machine.hpp"
 
 namespace weft::cli::bench {
 
@@ -27,7 +28,7 @@ struct Options {
   std::string bind;
   uint16_t port = 19875;
   bool pin = true;
-  std::vector<size_t> cpus;  // empty: choose
+  topology::CpuSet cpus;  // empty: choose
   Duration timeout = 5s;
 
   bool json = false;

@@ -36,27 +36,27 @@ void add_option(CLI::App& app, const Option& option) {
   if (!positional) added->take_all();
 }
 
-[[noreturn]] void refuse(const Syntax& syntax, std::string_view cause) {
-  throw UsageError(fmt::format("{}; see weft {} --help", cause, syntax.name));
+[[noreturn]] void refuse(const Command& command, std::string_view cause) {
+  throw UsageError(fmt::format("{}; see weft {} --help", cause, command.name));
 }
 
-[[noreturn]] void refuse_word(const Syntax& syntax, const std::string& word) {
-  refuse(syntax,
+[[noreturn]] void refuse_word(const Command& command, const std::string& word) {
+  refuse(command,
          fmt::format("{} '{}'", word.starts_with('-') ? "unknown option" : "unexpected argument",
                      word));
 }
 
 }  // namespace
 
-bool parse_arguments(const Syntax& syntax, std::span<const std::string> words) {
-  CLI::App app(syntax.summary, "weft " + syntax.name);
-  app.footer("Examples:\n" + syntax.examples);
+bool parse_arguments(const Command& command, std::span<const std::string> words) {
+  CLI::App app(command.summary, "weft " + command.name);
+  app.footer("Examples:\n" + command.examples);
   app.set_version_flag("--version", version_line());
-  for (const Option& option : syntax.options) add_option(app, option);
+  for (const Option& option : command.options) add_option(app, option);
 
   // A program starts after "--" or at the first word that is no option, and CLI11 must not
   // interpret its words.
-  const bool takes_program = syntax.program != nullptr;
+  const bool takes_program = command.program != nullptr;
   app.prefix_command(takes_program);
   // The usage line has no other place for what CLI11 does not parse.
   if (takes_program) app.get_formatter()->label("OPTIONS", "OPTIONS] -- PROGRAM [ARGUMENT...");
@@ -68,16 +68,16 @@ bool parse_arguments(const Syntax& syntax, std::span<const std::string> words) {
     return false;
   } catch (const CLI::ParseError& error) {
     for (const std::string& word : app.remaining()) {
-      if (word != "--" && (!takes_program || word.starts_with('-'))) refuse_word(syntax, word);
+      if (word != "--" && (!takes_program || word.starts_with('-'))) refuse_word(command, word);
     }
-    refuse(syntax, error.what());
+    refuse(command, error.what());
   }
   if (!takes_program) return true;
 
   const std::vector<std::string> rest = app.remaining();
-  if (!rest.empty() && rest.front().starts_with('-')) refuse_word(syntax, rest.front());
+  if (!rest.empty() && rest.front().starts_with('-')) refuse_word(command, rest.front());
   const bool separated = rest.empty() && end != words.end();
-  syntax.program->assign(separated ? end + 1 : end - std::ssize(rest), words.end());
+  command.program->assign(separated ? end + 1 : end - std::ssize(rest), words.end());
   return true;
 }
 

@@ -9,6 +9,6 @@ namespace weft::cli {
 
 // Hands the words after the subcommand's name to its options. Returns false if they asked for the
 // help or the version, which is then printed. Throws UsageError.
-bool parse_arguments(const Syntax& syntax, std::span<const std::string> words);
+bool parse_arguments(const Command& command, std::span<const std::string> words);
 
 }  // namespace weft::cli

@@ -1,10 +1,12 @@
-// What a subcommand is. To add one, derive from Command and list it in commands.cpp.
+// What a subcommand is, and the option values that several take. cli/commands.hpp lists them all.
 #pragma once
 
 #include <functional>
 #include <stdexcept>
 #include <string>
 #include <vector>
+
+#include "base/time.hpp"
 
 namespace weft::cli {
 
@@ -18,37 +20,44 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+using Text = const std::string&;
+
 struct Option {
   std::string names;  // "-p,--provider"; a name with no dash is an optional positional argument
   std::string value;  // what the help calls its value; empty for a flag
   std::string help;
 
   // Called for each use. It throws UsageError with the accepted forms.
-  std::function<void(const std::string&)> accept;
+  std::function<void(Text)> accept;
 };
 
 inline Option flag(std::string names, std::string help, bool& given) {
-  return {std::move(names), "", std::move(help), [&given](const std::string&) { given = true; }};
+  return {std::move(names), "", std::move(help), [&given](Text) { given = true; }};
 }
 
-struct Syntax {
+// An Option::accept that stores what `parse` makes of the value.
+auto into(auto& field, auto parse) {
+  return [&field, parse](Text text) { field = parse(text); };
+}
+
+// Its options store their values in the subcommand's own static variable, where `run` reads them.
+struct Command {
   std::string name;
   std::string summary;
   std::string examples;
   std::vector<Option> options;
   std::vector<std::string>* program = nullptr;  // if set, receives a trailing CMD [ARG...] as is
+
+  // Returns the exit status. With --json, a command prints its document last: if it throws, main
+  // prints one that holds the cause.
+  int (*run)() = nullptr;
 };
 
-class Command {
- public:
-  virtual ~Command() = default;
-
-  // The options store their values in this object.
-  virtual Syntax syntax() = 0;
-
-  // Returns the exit status. A command that has a --json flag prints its document last: if it
-  // throws, main prints one that holds the cause.
-  virtual int run() = 0;
-};
+// Each throws UsageError with the accepted forms.
+std::string parse_provider(std::string_view text);  // such as "tcp;ofi_rxm", into lower case
+std::string parse_host(std::string_view text);
+size_t parse_count_within(std::string_view text, size_t least, size_t most);
+uint16_t parse_port(std::string_view text);
+Duration parse_period(std::string_view text);  // from 1 ms to an hour
 
 }  // namespace weft::cli

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -7,6 +8,14 @@
 #include "base/time.hpp"
 
 namespace weft::cli {
+
+bool contains(const auto& items, const auto& item) {
+  return std::ranges::find(items, item) != items.end();
+}
+
+inline void add_once(std::vector<std::string>& items, const std::string& item) {
+  if (!contains(items, item)) items.push_back(item);
+}
 
 // Empty items are left out.
 std::vector<std::string> split(std::string_view text, char separator);

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <memory>
-
 #include "cli/common/command.hpp"
 
-namespace weft::cli {
+namespace weft::cli::doctor {
 
-std::unique_ptr<Command> make_doctor_command();
+Command command();
 
-}  // namespace weft::cli
+}  // namespace weft::cli::doctor

@@ -3,10 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "cli/common/document.hpp"
-#include "cli/common/option_values.hpp"
 #include "cli/common/providers.hpp"
 #include "cli/common/table.hpp"
 #include "cli/common/text.hpp"
@@ -14,8 +12,7 @@
 #include "cli/info/overview.hpp"
 #include "cli/info/provider_match.hpp"
 
-namespace weft::cli {
-namespace info {
+namespace weft::cli::info {
 namespace {
 
 std::string failure_of(const std::vector<Verdict>& verdicts) {
@@ -49,57 +46,39 @@ void print_verdicts_as_json(const std::vector<Verdict>& verdicts, const std::str
   print_document(error, {{"providers", Json::array(providers)}});
 }
 
-class InfoCommand final : public Command {
- public:
-  Syntax syntax() override {
-    std::vector<Option> options = hint_options(hints_);
-    options.insert(
-        options.begin(),
-        {"-p,--provider", "NAME", "Judge only this provider; it may be repeated",
-         [this](const std::string& name) { providers_.push_back(parse_provider(name)); }});
-    options.push_back(flag("--json", "Print one JSON document in place of the tables", json_));
-    return {.name = "info",
-            .summary = "Show devices, limits and settings, or which hint rules out which provider",
-            .examples =
-                "  weft info\n"
-                "  weft info --caps tagged,atomic --ep-type rdm\n"
-                "  weft info -p shm --caps msg,remote_comm --mr-mode none --json",
-            .options = options};
-  }
+struct {
+  std::vector<std::string> providers;
+  std::vector<Hint> hints;
+  bool json = false;
+} given;
 
-  int run() override {
-    use_own_plugin();
-    warn_of_unknown_variables();
-    return conclude(hints_.empty() && providers_.empty() ? overview() : explain());
-  }
-
- private:
-  std::string overview() const {
-    unsetenv("FI_PROVIDER");  // as weft run replaces it
-    return print_overview(json_);
-  }
-
-  std::string explain() const {
-    const std::vector<Verdict> verdicts = judge(providers_, hints_);
-    std::string error = failure_of(verdicts);
-    if (json_) {
-      print_verdicts_as_json(verdicts, error);
-    } else {
-      print_verdicts(verdicts);
-    }
-    return error;
-  }
-
-  std::vector<std::string> providers_;
-  std::vector<Hint> hints_;
-  bool json_ = false;
-};
-
-}  // namespace
-}  // namespace info
-
-std::unique_ptr<Command> make_info_command() {
-  return std::make_unique<info::InfoCommand>();
+int run() {
+  const bool overview = given.hints.empty() && given.providers.empty();
+  overview ? use_own_plugin_unfiltered() : use_own_plugin();
+  warn_of_unknown_variables();
+  if (overview) return conclude(print_overview(given.json));
+  const std::vector<Verdict> verdicts = judge(given.providers, given.hints);
+  const std::string error = failure_of(verdicts);
+  given.json ? print_verdicts_as_json(verdicts, error) : print_verdicts(verdicts);
+  return conclude(error);
 }
 
-}  // namespace weft::cli
+}  // namespace
+
+Command command() {
+  std::vector<Option> options = hint_options(given.hints);
+  options.insert(options.begin(),
+                 {"-p,--provider", "NAME", "Judge only this provider; it may be repeated",
+                  [](Text name) { given.providers.push_back(parse_provider(name)); }});
+  options.push_back(flag("--json", "Print one JSON document in place of the tables", given.json));
+  return {.name = "info",
+          .summary = "Show devices, limits and settings, or which hint rules out which provider",
+          .examples =
+              "  weft info\n"
+              "  weft info --caps tagged,atomic --ep-type rdm\n"
+              "  weft info -p shm --caps msg,remote_comm --mr-mode none --json",
+          .options = options,
+          .run = run};
+}
+
+}  // namespace weft::cli::info

@@ -8,11 +8,9 @@
 #include "base/error.hpp"
 #include "base/parse.hpp"
 #include "cli/common/installation.hpp"
-#include "cli/common/option_values.hpp"
 #include "cli/nic/report.hpp"
 
-namespace weft::cli {
-namespace nic {
+namespace weft::cli::nic {
 namespace {
 
 constexpr size_t kMostRanks = 200'000;
@@ -40,61 +38,57 @@ void prefer(std::vector<topology::Nic>& nics, const std::string& name) {
                         [&](const topology::Nic& nic) { return nic.kind == kind; });
 }
 
-class NicCommand final : public Command {
- public:
-  Syntax syntax() override {
-    using Text = const std::string&;
-    return {
-        .name = "nic",
-        .summary = "Show the packages, GPUs and NICs, and which NIC each rank would choose",
-        .examples =
-            "  weft nic\n"
-            "  weft nic --ranks 8 --gpu each\n"
-            "  weft nic --topology other-host.xml --ranks 16 --bind package --json",
-        .options = {
-            {"-n,--ranks", "N", "Ranks on the machine (default: one for each NIC, or each GPU)",
-             [this](Text text) { job_.ranks = parse_count_within(text, 1, kMostRanks); }},
-            {"--bind", "core|package|none", "What each rank is bound to (default: core)",
-             [this](Text text) { job_.binding = parse_binding(text); }},
-            {"--gpu", "each|PCI", "Be near a GPU: the ranks spread over all, or all use this one",
-             [this](Text text) { parse_gpu(text, job_); }},
-            {"--topology", "FILE.xml", "Another machine, as `lstopo FILE.xml` describes it",
-             [this](Text text) { file_ = text; }},
-            {"-p,--provider", "NAME", "Take this provider's NICs in place of weft's",
-             [this](Text text) { provider_ = parse_provider(text); }},
-            {"--like", "NIC", "Choose among the NICs of this one's kind",
-             [this](Text text) { like_ = text; }},
-            flag("--json", "Print one JSON document", json_)}};
+struct {
+  Job job;
+  std::optional<std::string> file;
+  std::optional<std::string> provider;
+  std::optional<std::string> like;
+  bool json = false;
+} given;
+
+int run() {
+  if (given.file && given.provider)
+    throw UsageError("--provider asks this machine, so it cannot go with --topology");
+  Plan plan{given.file ? topology::Machine::from_xml_file(*given.file)
+                       : topology::Machine::discover()};
+  plan.nics =
+      given.file ? described_nics(plan.machine) : offered_nics(given.provider.value_or(ofi::kWeft));
+  if (plan.nics.empty()) {
+    throw Error(ENODEV, "the topology has no NIC: was it written without I/O devices?");
   }
-
-  int run() override {
-    if (file_ && provider_)
-      throw UsageError("--provider asks this machine, so it cannot go with --topology");
-    Plan plan{file_ ? topology::Machine::from_xml_file(*file_) : topology::Machine::discover()};
-    plan.nics = file_ ? described_nics(plan.machine) : offered_nics(provider_.value_or(ofi::kWeft));
-    if (plan.nics.empty()) {
-      throw Error(ENODEV, "the topology has no NIC: was it written without I/O devices?");
-    }
-    if (like_) prefer(plan.nics, *like_);
-    plan.ranks = place_ranks(plan, job_,
-                             file_ ? plan.machine.parts.front().cpus : topology::current_binding());
-    json_ ? print_json(plan) : print_text(plan);
-    return kExitSuccess;
-  }
-
- private:
-  Job job_;
-  std::optional<std::string> file_;
-  std::optional<std::string> provider_;
-  std::optional<std::string> like_;
-  bool json_ = false;
-};
-
-}  // namespace
-}  // namespace nic
-
-std::unique_ptr<Command> make_nic_command() {
-  return std::make_unique<nic::NicCommand>();
+  if (given.like) prefer(plan.nics, *given.like);
+  plan.ranks = place_ranks(
+      plan, given.job, given.file ? plan.machine.parts.front().cpus : topology::current_binding());
+  given.json ? print_json(plan) : print_text(plan);
+  return kExitSuccess;
 }
 
-}  // namespace weft::cli
+}  // namespace
+
+Command command() {
+  return {
+      .name = "nic",
+      .summary = "Show the packages, GPUs and NICs, and which NIC each rank would choose",
+      .examples =
+          "  weft nic\n"
+          "  weft nic --ranks 8 --gpu each\n"
+          "  weft nic --topology other-host.xml --ranks 16 --bind package --json",
+      .options = {{"-n,--ranks", "N",
+                   "Ranks on the machine (default: one for each NIC, or each GPU)",
+                   [](Text text) { given.job.ranks = parse_count_within(text, 1, kMostRanks); }},
+                  {"--bind", "core|package|none", "What each rank is bound to (default: core)",
+                   into(given.job.binding, parse_binding)},
+                  {"--gpu", "each|PCI",
+                   "Be near a GPU: the ranks spread over all, or all use this one",
+                   [](Text text) { parse_gpu(text, given.job); }},
+                  {"--topology", "FILE.xml", "Another machine, as `lstopo FILE.xml` describes it",
+                   [](Text text) { given.file = text; }},
+                  {"-p,--provider", "NAME", "Take this provider's NICs in place of weft's",
+                   into(given.provider, parse_provider)},
+                  {"--like", "NIC", "Choose among the NICs of this one's kind",
+                   [](Text text) { given.like = text; }},
+                  flag("--json", "Print one JSON document", given.json)},
+      .run = run};
+}
+
+}  // namespace weft::cli::nic

@@ -10,14 +10,13 @@
 #include "base/settings.hpp"
 #include "cli/common/capture.hpp"
 #include "cli/common/installation.hpp"
-#include "cli/common/option_values.hpp"
 #include "cli/common/terminal.hpp"
 #include "cli/common/text.hpp"
 #include "cli/common/variables.hpp"
 #include "cli/run/explain.hpp"
 #include "cli/run/launch.hpp"
 
-namespace weft::cli {
+namespace weft::cli::run {
 namespace {
 
 // As shells have them.
@@ -58,55 +57,51 @@ void print_environment(const Launch& launch) {
   for (const SecretVariable& secret : launch.secrets) fmt::print("{}\n", secret.shell_command);
 }
 
-class RunCommand final : public Command {
- public:
-  Syntax syntax() override {
-    return {.name = "run",
-            .summary = "Run an MPI launcher, or any libfabric program, on Weft",
-            .examples =
-                "  weft run -- mpirun -n 4 ./app\n"
-                "  weft run -- ./job-script.sh\n"
-                "  weft run --provider tcp -- mpiexec -hosts a,b ./app\n"
-                "  weft run --explain -- mpirun\n"
-                "  eval \"$(weft run --print-env)\"",
-            .options = {{"-p,--provider", "NAME", "Use this libfabric provider in place of weft",
-                         [this](const std::string& name) { provider_ = parse_provider(name); }},
-                        flag("--print-env",
-                             "Print the variables as shell commands, and run nothing", print_),
-                        flag("--explain",
-                             "Say which path the launcher's MPI would take, and run nothing",
-                             explain_)},
-            .program = &program_};
-  }
+struct {
+  std::string provider = ofi::kWeft;
+  bool print = false;
+  bool explain = false;
+  std::vector<std::string> program;
+} given;
 
-  int run() override {
-    if (print_ && explain_) throw UsageError("choose one of --print-env and --explain");
-    if (program_.empty() && !print_ && !explain_)
-      throw UsageError("nothing to run: weft run -- PROGRAM [ARGUMENT...]");
-    if (provider_ == ofi::kWeft) check_weft();
-    const Launch launch = plan_launch(provider_, print_ ? std::vector<std::string>() : program_);
-    for (const std::string& warning : launch.warnings) print_warning(warning);
-    if (explain_) {
-      explain(launch);
-    } else if (print_) {
-      print_environment(launch);
-    } else {
-      return start(launch);
-    }
-    return kExitSuccess;
+int run() {
+  if (given.print && given.explain) throw UsageError("choose one of --print-env and --explain");
+  if (given.program.empty() && !given.print && !given.explain)
+    throw UsageError("nothing to run: weft run -- PROGRAM [ARGUMENT...]");
+  if (given.provider == ofi::kWeft) check_weft();
+  const Launch launch =
+      plan_launch(given.provider, given.print ? std::vector<std::string>() : given.program);
+  for (const std::string& warning : launch.warnings) print_warning(warning);
+  if (given.explain) {
+    explain(launch);
+  } else if (given.print) {
+    print_environment(launch);
+  } else {
+    return start(launch);
   }
-
- private:
-  std::string provider_ = ofi::kWeft;
-  bool print_ = false;
-  bool explain_ = false;
-  std::vector<std::string> program_;
-};
+  return kExitSuccess;
+}
 
 }  // namespace
 
-std::unique_ptr<Command> make_run_command() {
-  return std::make_unique<RunCommand>();
+Command command() {
+  return {
+      .name = "run",
+      .summary = "Run an MPI launcher, or any libfabric program, on Weft",
+      .examples =
+          "  weft run -- mpirun -n 4 ./app\n"
+          "  weft run -- ./job-script.sh\n"
+          "  weft run --provider tcp -- mpiexec -hosts a,b ./app\n"
+          "  weft run --explain -- mpirun\n"
+          "  eval \"$(weft run --print-env)\"",
+      .options = {{"-p,--provider", "NAME", "Use this libfabric provider in place of weft",
+                   into(given.provider, parse_provider)},
+                  flag("--print-env", "Print the variables as shell commands, and run nothing",
+                       given.print),
+                  flag("--explain", "Say which path the launcher's MPI would take, and run nothing",
+                       given.explain)},
+      .program = &given.program,
+      .run = run};
 }
 
-}  // namespace weft::cli
+}  // namespace weft::cli::run

@@ -5,7 +5,7 @@
 #include "cli/common/mpi_installation.hpp"
 #include "cli/common/text.hpp"
 
-namespace weft::cli {
+namespace weft::cli::run {
 namespace {
 
 void print_row(std::string_view subject, std::string_view text) {
@@ -40,4 +40,4 @@ void explain(const Launch& launch) {
   if (!launch.key_source.empty()) print_row("key", launch.key_source);
 }
 
-}  // namespace weft::cli
+}  // namespace weft::cli::run

@@ -10,7 +10,7 @@
 #include "cli/common/variables.hpp"
 #include "cli/run/mca_parameters.hpp"
 
-namespace weft::cli {
+namespace weft::cli::run {
 namespace {
 
 using Names = std::vector<std::string>;
@@ -104,4 +104,4 @@ void forward_variables(Launch& launch) {
   forward_in_open_mpi_5(launch);
 }
 
-}  // namespace weft::cli
+}  // namespace weft::cli::run

@@ -16,7 +16,7 @@
 #include "cli/run/forwarding.hpp"
 #include "cli/run/open_mpi.hpp"
 
-namespace weft::cli {
+namespace weft::cli::run {
 namespace {
 
 // NAME=VALUE for each of Open MPI's variables that a run has added, so that another run within it
@@ -102,4 +102,4 @@ Launch plan_launch(const std::string& provider, std::vector<std::string> program
   return launch;
 }
 
-}  // namespace weft::cli
+}  // namespace weft::cli::run

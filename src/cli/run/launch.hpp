@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-namespace weft::cli {
+namespace weft::cli::run {
 
 // A variable whose value is never printed.
 struct SecretVariable {
@@ -32,4 +32,4 @@ struct Launch {
 
 Launch plan_launch(const std::string& provider, std::vector<std::string> program);
 
-}  // namespace weft::cli
+}  // namespace weft::cli::run

@@ -9,7 +9,7 @@
 #include "cli/common/text.hpp"
 #include "cli/common/variables.hpp"
 
-namespace weft::cli {
+namespace weft::cli::run {
 namespace {
 
 namespace fs = std::filesystem;
@@ -102,4 +102,4 @@ std::optional<std::string> McaParameters::first_of(const Lines& lines, const std
   return std::nullopt;
 }
 
-}  // namespace weft::cli
+}  // namespace weft::cli::run

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-namespace weft::cli {
+namespace weft::cli::run {
 
 class McaParameters {
  public:
@@ -37,4 +37,4 @@ class McaParameters {
   std::vector<std::string> exported_;
 };
 
-}  // namespace weft::cli
+}  // namespace weft::cli::run

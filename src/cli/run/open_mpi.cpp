@@ -11,7 +11,7 @@
 #include "cli/common/variables.hpp"
 #include "cli/run/mca_parameters.hpp"
 
-namespace weft::cli {
+namespace weft::cli::run {
 namespace {
 
 using Names = std::vector<std::string>;
@@ -190,4 +190,4 @@ void select_in_open_mpi(Launch& launch, const std::string& provider) {
   Selection(launch, provider).select();
 }
 
-}  // namespace weft::cli
+}  // namespace weft::cli::run

@@ -4,9 +4,9 @@
 
 #include "cli/run/launch.hpp"
 
-namespace weft::cli {
+namespace weft::cli::run {
 
 // Chooses the components of Open MPI 4.1 and 5.
 void select_in_open_mpi(Launch& launch, const std::string& provider);
 
-}  // namespace weft::cli
+}  // namespace weft::cli::run

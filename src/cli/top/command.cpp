@@ -9,136 +9,128 @@
 
 #include "base/error.hpp"
 #include "base/parse.hpp"
-#include "cli/common/option_values.hpp"
 #include "cli/common/terminal.hpp"
 #include "cli/common/text.hpp"
 #include "cli/top/remote.hpp"
 #include "cli/top/report.hpp"
 
-namespace weft::cli {
-namespace top {
+namespace weft::cli::top {
 namespace {
 
-class TopCommand final : public Command {
- public:
-  Syntax syntax() override {
-    using Text = const std::string&;
-    return {.name = "top",
-            .summary = "Watch your running endpoints: rates, queues, and who waits for whom",
-            .examples =
-                "  weft top\n"
-                "  weft top --once --pid 4711\n"
-                "  weft top --hosts a,b\n"
-                "  weft top --json\n"
-                "  weft top --prometheus > weft.prom",
-            .options = {
-                flag("--once", "Print the table once, and exit", once_),
-                flag("--json", "Print one JSON document, and exit", json_),
-                flag("--prometheus", "Print Prometheus metrics, and exit", prometheus_),
-                {"--pid", "PID", "Show only this process; it may be repeated",
-                 [this](Text text) {
-                   processes_.insert(static_cast<pid_t>(parse_count_within(text, 1, INT_MAX)));
-                 }},
-                {"--hosts", "HOST,...", "Show these hosts together, in place of this one",
-                 [this](Text text) { add_hosts(text); }},
-                {"--rsh", "COMMAND", "How to reach them, as COMMAND HOST PROGRAM... (default: ssh)",
-                 [this](Text text) {
-                   if (trim(text).empty()) throw UsageError("expected a command, such as ssh");
-                   hosts_.shell = text;
-                   has_shell_ = true;
-                 }},
-                {"-i,--interval", "TIME",
-                 "The time over which rates are taken (default: 1s, or 250ms for one report)",
-                 [this](Text text) { interval_ = parse_period(text); }},
-                {"--timeout", "TIME", "An endpoint is silent after this long (default: 1s)",
-                 [this](Text text) { timeout_ = parse_period(text); }}}};
+struct {
+  RemoteHosts hosts;
+  bool has_shell = false;
+  bool once = false;
+  bool json = false;
+  bool prometheus = false;
+  std::set<pid_t> processes;
+  std::optional<Duration> interval;
+  Duration timeout = 1s;
+} given;
+
+std::vector<std::string> faults;  // of the hosts that the last query did not reach
+
+// A launcher's list may have a count of slots after a name, and a name twice.
+void add_hosts(const std::string& list) {
+  const std::vector<std::string> entries = split_list(list);
+  if (entries.empty()) throw UsageError("expected host names, such as a,b");
+  for (std::string name : entries) {
+    if (std::count(name.begin(), name.end(), ':') == 1) name.resize(name.find(':'));
+    if (name.empty() || name.starts_with('-')) throw UsageError("expected host names, such as a,b");
+    add_once(given.hosts.names, name);
   }
-
-  int run() override {
-    if (json_ && prometheus_) throw UsageError("choose one of --json and --prometheus");
-    if (has_shell_ && hosts_.names.empty()) throw UsageError("--rsh needs --hosts");
-    const bool remote = !hosts_.names.empty();
-    Survey survey = remote ? follow({}, interval_.value_or(250ms)) : take_survey(timeout_);
-    for (const pid_t process : processes_) {
-      if (std::none_of(survey.begin(), survey.end(),
-                       [&](const EndpointView& view) { return view.process == process; })) {
-        throw Error(ESRCH, fmt::format("process {} has no open endpoint of this user's", process));
-      }
-    }
-    if (!once_ && !json_ && !prometheus_) watch(std::move(survey));
-    if (!prometheus_ && !remote && !survey.empty())
-      survey = follow(survey, interval_.value_or(250ms));
-    const std::string error = join(faults_, "; ");
-    if (prometheus_) {
-      print_prometheus(choose(survey));
-    } else if (json_) {
-      print_json(survey, choose(survey), error);
-    } else {
-      for (const std::string& line : screen_lines(survey, choose(survey))) std::puts(line.c_str());
-    }
-    return conclude(error);
-  }
-
- private:
-  // A launcher's list may have a count of slots after a name, and a name twice.
-  void add_hosts(const std::string& list) {
-    const std::vector<std::string> entries = split_list(list);
-    if (entries.empty()) throw UsageError("expected host names, such as a,b");
-    for (std::string name : entries) {
-      if (std::count(name.begin(), name.end(), ':') == 1) name.resize(name.find(':'));
-      if (name.empty() || name.starts_with('-'))
-        throw UsageError("expected host names, such as a,b");
-      if (std::count(hosts_.names.begin(), hosts_.names.end(), name) == 0)
-        hosts_.names.push_back(name);
-    }
-  }
-
-  Chosen choose(const Survey& survey) const {
-    Chosen chosen;
-    for (const EndpointView& view : survey) {
-      if (processes_.empty() || processes_.contains(view.process)) chosen.push_back(&view);
-    }
-    return chosen;
-  }
-
-  Survey follow(const Survey& earlier, Duration interval) {
-    faults_.clear();
-    if (!hosts_.names.empty()) return survey_hosts(hosts_, interval, timeout_, faults_);
-    std::this_thread::sleep_for(interval);
-    Survey survey = take_survey(timeout_);
-    add_rates(survey, earlier);
-    return survey;
-  }
-
-  [[noreturn]] void watch(Survey survey) {
-    const Duration interval = interval_.value_or(1s);
-    while (true) {
-      std::vector<std::string> lines = screen_lines(survey, choose(survey));
-      for (const std::string& fault : faults_) lines.insert(lines.begin(), printable(fault));
-      show_screen(lines);
-      // A host that fails, or has no endpoint, answers at once.
-      const Time next = Clock::now() + interval;
-      survey = follow(survey, interval);
-      std::this_thread::sleep_until(next);
-    }
-  }
-
-  RemoteHosts hosts_;
-  bool has_shell_ = false;
-  std::vector<std::string> faults_;  // of the last survey
-  bool once_ = false;
-  bool json_ = false;
-  bool prometheus_ = false;
-  std::set<pid_t> processes_;
-  std::optional<Duration> interval_;
-  Duration timeout_ = 1s;
-};
-
-}  // namespace
-}  // namespace top
-
-std::unique_ptr<Command> make_top_command() {
-  return std::make_unique<top::TopCommand>();
 }
 
-}  // namespace weft::cli
+Chosen choose(const Survey& survey) {
+  Chosen chosen;
+  for (const EndpointView& view : survey) {
+    if (given.processes.empty() || given.processes.contains(view.process)) chosen.push_back(&view);
+  }
+  return chosen;
+}
+
+Survey follow(const Survey& earlier, Duration interval) {
+  faults.clear();
+  if (!given.hosts.names.empty()) return survey_hosts(given.hosts, interval, given.timeout, faults);
+  std::this_thread::sleep_for(interval);
+  Survey survey = take_survey(given.timeout);
+  add_rates(survey, earlier);
+  return survey;
+}
+
+[[noreturn]] void watch(Survey survey) {
+  const Duration interval = given.interval.value_or(1s);
+  while (true) {
+    std::vector<std::string> lines = screen_lines(survey, choose(survey));
+    for (const std::string& fault : faults) lines.insert(lines.begin(), printable(fault));
+    show_screen(lines);
+    // A host that fails, or has no endpoint, answers at once.
+    const Time next = Clock::now() + interval;
+    survey = follow(survey, interval);
+    std::this_thread::sleep_until(next);
+  }
+}
+
+int run() {
+  if (given.json && given.prometheus) throw UsageError("choose one of --json and --prometheus");
+  if (given.has_shell && given.hosts.names.empty()) throw UsageError("--rsh needs --hosts");
+  const bool remote = !given.hosts.names.empty();
+  Survey survey = remote ? follow({}, given.interval.value_or(250ms)) : take_survey(given.timeout);
+  for (const pid_t process : given.processes) {
+    if (std::none_of(survey.begin(), survey.end(),
+                     [&](const EndpointView& view) { return view.process == process; })) {
+      throw Error(ESRCH, fmt::format("process {} has no open endpoint of this user's", process));
+    }
+  }
+  if (!given.once && !given.json && !given.prometheus) watch(std::move(survey));
+  if (!given.prometheus && !remote && !survey.empty())
+    survey = follow(survey, given.interval.value_or(250ms));
+  const std::string error = join(faults, "; ");
+  if (given.prometheus) {
+    print_prometheus(choose(survey));
+  } else if (given.json) {
+    print_json(survey, choose(survey), error);
+  } else {
+    for (const std::string& line : screen_lines(survey, choose(survey))) std::puts(line.c_str());
+  }
+  return conclude(error);
+}
+
+}  // namespace
+
+Command command() {
+  return {.name = "top",
+          .summary = "Watch your running endpoints: rates, queues, and who waits for whom",
+          .examples =
+              "  weft top\n"
+              "  weft top --once --pid 4711\n"
+              "  weft top --hosts a,b\n"
+              "  weft top --json\n"
+              "  weft top --prometheus > weft.prom",
+          .options = {flag("--once", "Print the table once, and exit", given.once),
+                      flag("--json", "Print one JSON document, and exit", given.json),
+                      flag("--prometheus", "Print Prometheus metrics, and exit", given.prometheus),
+                      {"--pid", "PID", "Show only this process; it may be repeated",
+                       [](Text text) {
+                         given.processes.insert(
+                             static_cast<pid_t>(parse_count_within(text, 1, INT_MAX)));
+                       }},
+                      {"--hosts", "HOST,...", "Show these hosts together, in place of this one",
+                       add_hosts},
+                      {"--rsh", "COMMAND",
+                       "How to reach them, as COMMAND HOST PROGRAM... (default: ssh)",
+                       [](Text text) {
+                         if (trim(text).empty())
+                           throw UsageError("expected a command, such as ssh");
+                         given.hosts.shell = text;
+                         given.has_shell = true;
+                       }},
+                      {"-i,--interval", "TIME",
+                       "The time over which rates are taken (default: 1s, or 250ms for one report)",
+                       into(given.interval, parse_period)},
+                      {"--timeout", "TIME", "An endpoint is silent after this long (default: 1s)",
+                       into(given.timeout, parse_period)}},
+          .run = run};
+}
+
+}  // namespace weft::cli::top

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <memory>
-
 #include "cli/common/command.hpp"
 
-namespace weft::cli {
+namespace weft::cli::top {
 
-std::unique_ptr<Command> make_top_command();
+Command command();
 
-}  // namespace weft::cli
+}  // namespace weft::cli::top

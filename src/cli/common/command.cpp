@@ -1,11 +1,10 @@
-#include "cli/common/option_values.hpp"
+#include "cli/common/command.hpp"
 
 #include <fmt/core.h>
 
 #include <cctype>
 
 #include "base/parse.hpp"
-#include "cli/common/command.hpp"
 
 namespace weft::cli {
 
@@ -31,6 +30,10 @@ size_t parse_count_within(std::string_view text, size_t least, size_t most) {
     throw UsageError(fmt::format("expected a whole number from {} to {}", least, most));
   }
   return *count;
+}
+
+uint16_t parse_port(std::string_view text) {
+  return parse_count_within(text, 0, UINT16_MAX);
 }
 
 Duration parse_period(std::string_view text) {
