@@ -9,6 +9,8 @@
 
 namespace weft::cli {
 
+using Strings = std::vector<std::string>;
+
 bool contains(const auto& items, const auto& item) {
   return std::ranges::find(items, item) != items.end();
 }

@@ -15,7 +15,6 @@
 namespace weft::cli::info {
 namespace {
 
-using Names = std::vector<std::string>;
 using Hints = std::vector<Hint>;
 
 // Several stock providers answer a domain's name with all of their domains.
@@ -42,8 +41,8 @@ ofi::InfoPtr ask(const std::string& provider, const Hints& hints) {
 }
 
 // Why it has no entry whatever the hints. Empty if it has.
-std::string absence(const std::string& provider, const Names& loaded) {
-  const Names layers = split(provider, ';');
+std::string absence(const std::string& provider, const Strings& loaded) {
+  const Strings layers = split(provider, ';');
   if (!allowed_by_filter(layers.front()))
     return "hidden by FI_PROVIDER=" + inherited("FI_PROVIDER");
   try {
@@ -82,11 +81,11 @@ std::string explained(const std::string& provider, const Hint& hint, const Hints
 
 // Finds one conflict after another, until the hints that are left fit.
 void blame(Verdict& verdict, Hints hints) {
-  Names conflicts;
+  Strings conflicts;
   while (!hints.empty() && !ask(verdict.provider, hints)) {
     const Hints conflict = least_conflict(verdict.provider, hints);
     if (conflict.empty()) break;
-    Names parts;
+    Strings parts;
     for (size_t index = 0; index < conflict.size(); ++index) {
       const std::string text = conflict[index].text();
       verdict.culprits.push_back(text);
@@ -98,7 +97,7 @@ void blame(Verdict& verdict, Hints hints) {
   verdict.reason = "ruled out by " + join(conflicts, "; ");
 }
 
-Verdict judge_one(const std::string& provider, const Hints& hints, const Names& loaded) {
+Verdict judge_one(const std::string& provider, const Hints& hints, const Strings& loaded) {
   Verdict verdict{.provider = provider, .reason = absence(provider, loaded)};
   if (!verdict.fits()) return verdict;
   const ofi::InfoPtr entries = ask(provider, hints);
@@ -108,26 +107,19 @@ Verdict judge_one(const std::string& provider, const Hints& hints, const Names& 
   }
   verdict.full_name = entries->fabric_attr->prov_name;
   for (const fi_info* entry : ofi::entries_of(entries)) {
-    const char* name = entry->domain_attr->name;
-    Names& domains = verdict.domains;
-    if (name != nullptr && std::find(domains.begin(), domains.end(), name) == domains.end()) {
-      domains.emplace_back(name);
-    }
+    if (const char* name = entry->domain_attr->name) add_once(verdict.domains, name);
   }
   return verdict;
 }
 
 }  // namespace
 
-std::vector<Verdict> judge(Names providers, const Hints& hints) {
-  const Names loaded = ofi::provider_names();
+std::vector<Verdict> judge(Strings providers, const Hints& hints) {
+  const Strings loaded = ofi::provider_names();
   if (providers.empty()) {
     providers = {ofi::kWeft};
     for (const std::string& name : loaded) {
-      const bool stacks = name.starts_with("ofi_") || name.starts_with("off_");
-      if (!stacks && std::find(providers.begin(), providers.end(), name) == providers.end()) {
-        providers.push_back(name);
-      }
+      if (!name.starts_with("ofi_") && !name.starts_with("off_")) add_once(providers, name);
     }
   }
   std::vector<Verdict> verdicts;

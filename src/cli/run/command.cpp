@@ -7,14 +7,15 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
-#include "base/settings.hpp"
 #include "cli/common/capture.hpp"
 #include "cli/common/installation.hpp"
+#include "cli/common/mpi_installation.hpp"
 #include "cli/common/terminal.hpp"
 #include "cli/common/text.hpp"
 #include "cli/common/variables.hpp"
 #include "cli/run/explain.hpp"
-#include "cli/run/launch.hpp"
+#include "cli/run/forwarding.hpp"
+#include "cli/run/open_mpi.hpp"
 
 namespace weft::cli::run {
 namespace {
@@ -24,14 +25,31 @@ constexpr int kExitCannotRun = 126;
 constexpr int kExitNotFound = 127;
 
 // Finds here, once, what every rank would otherwise report as "No data available".
-void check_weft() {
+Settings check_weft() {
   const std::string file = plugin_file();
   if (access(file.c_str(), R_OK) != 0) throw_errno("cannot read the plug-in " + file);
   if (file.find(':') != std::string::npos) {
     throw Error(EINVAL, fmt::format("libfabric cannot search a path with a colon: {}", file));
   }
-  Settings::from_environment();
+  Settings settings = Settings::from_environment();
   warn_of_unknown_variables();
+  return settings;
+}
+
+Launch plan_launch(const std::string& provider, std::vector<std::string> program) {
+  Launch launch{.program = std::move(program)};
+  remove_earlier_additions(launch);
+  launch.variables["FI_PROVIDER"] = provider;
+  launch.variables["FI_PROVIDER_PATH"] = provider_path();
+  launch.variables["FI_WEFT_RUN"] = inherited("FI_WEFT_RUN", "yes");
+  if (provider == ofi::kWeft) add_job_key(launch, check_weft());
+
+  const McaParameters parameters(find_mpi_launcher(launch.executable()), launch.program);
+  configure_mpich(launch, provider);
+  select_in_open_mpi(launch, parameters, provider);
+  forward_variables(launch, parameters);
+  record_additions(launch);
+  return launch;
 }
 
 void set_variable(const std::string& name, const std::string& value) {
@@ -68,7 +86,6 @@ int run() {
   if (given.print && given.explain) throw UsageError("choose one of --print-env and --explain");
   if (given.program.empty() && !given.print && !given.explain)
     throw UsageError("nothing to run: weft run -- PROGRAM [ARGUMENT...]");
-  if (given.provider == ofi::kWeft) check_weft();
   const Launch launch =
       plan_launch(given.provider, given.print ? std::vector<std::string>() : given.program);
   for (const std::string& warning : launch.warnings) print_warning(warning);

@@ -16,10 +16,9 @@ void print_row(std::string_view subject, std::string_view text) {
 
 void explain(const Launch& launch) {
   using Kind = MpiInstallation::Kind;
-  const std::string program = launch.program.empty() ? "" : launch.program.front();
-  const std::string launcher = find_mpi_launcher(program);
+  const std::string launcher = find_mpi_launcher(launch.executable());
   const MpiInstallation mpi = launcher.empty() ? MpiInstallation{} : inspect_mpi(launcher);
-  const bool named = is_mpi_launcher(program);
+  const bool named = is_mpi_launcher(launch.executable());
   if (mpi.kind == Kind::kUnknown) {
     print_row("launcher", "neither Open MPI's nor MPICH's was found");
   } else {

@@ -3,44 +3,37 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "cli/common/mpi_installation.hpp"
 #include "cli/common/text.hpp"
 #include "cli/common/variables.hpp"
-#include "cli/run/mca_parameters.hpp"
 
 namespace weft::cli::run {
 namespace {
 
-using Names = std::vector<std::string>;
-
 // `list` with those of `additions` that it lacks.
-std::string extended(std::string_view list, char separator, const Names& additions) {
-  Names names = split(list, separator);
-  for (const std::string& name : additions) {
-    if (std::find(names.begin(), names.end(), name) == names.end()) names.push_back(name);
-  }
+std::string extended(std::string_view list, char separator, const Strings& additions) {
+  Strings names = split(list, separator);
+  for (const std::string& name : additions) add_once(names, name);
   return join(names, {&separator, 1});
 }
 
 // Only names, because a launcher's options show on command lines and a key is a secret.
-Names libfabric_variables(const Launch& launch) {
-  Names names;
+Strings libfabric_variables(const Launch& launch) {
+  Strings names;
   for (const auto& [name, value] : launch.variables) {
     if (name.starts_with("FI_")) names.push_back(name);
   }
-  for (const SecretVariable& secret : launch.secrets) names.push_back(secret.name);
+  for (const SecretVariable& secret : launch.secrets) add_once(names, secret.name);
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    if (text.starts_with("FI_")) names.emplace_back(text.substr(0, text.find('=')));
+    if (text.starts_with("FI_")) add_once(names, std::string(text.substr(0, text.find('='))));
   }
-  return split(extended("", ';', names), ';');
+  return names;
 }
 
 // Open MPI 4 takes a value that has an equals sign, as base64 may, for NAME=VALUE. So such a
 // variable is named through another, whose value is just that.
-Names with_carriers(Launch& launch, Names names) {
+Strings with_carriers(Launch& launch, Strings names) {
   for (std::string& name : names) {
     const std::string value = inherited(name);
     if (value.find('=') == std::string::npos) continue;
@@ -54,8 +47,7 @@ Names with_carriers(Launch& launch, Names names) {
 
 // Open MPI 4 refuses mca_base_env_list together with -x. The list that holds a file's -x lines goes
 // with -x, but not with mca_base_env_list: whoever has that one gets it extended.
-void forward_in_open_mpi_4(Launch& launch, const Names& names) {
-  const McaParameters parameters(launch.program);
+void forward_in_open_mpi_4(Launch& launch, const McaParameters& parameters, const Strings& names) {
   const std::string list = "mca_base_env_list";
   // Open MPI gives up on the rest of a list at a name that is not set, so ours come first.
   const auto ours_and = [&](const std::string& theirs, char separator) {
@@ -81,9 +73,9 @@ void forward_in_open_mpi_5(Launch& launch) {
 }
 
 // MPICH's launcher passes on the whole environment, unless one of these options says otherwise.
-void forward_in_mpich(Launch& launch, Names names) {
-  Names& words = launch.program;
-  if (words.empty() || !is_mpi_launcher(words.front())) return;
+void forward_in_mpich(Launch& launch, Strings names) {
+  Strings& words = launch.program;
+  if (!is_mpi_launcher(launch.executable())) return;
   names.emplace_back("MPIR_CVAR_CH4_NETMOD");
   for (size_t i = 1; i + 1 < words.size(); ++i) {
     if (words[i] == "-genvnone" || words[i] == "-envnone") {
@@ -97,10 +89,10 @@ void forward_in_mpich(Launch& launch, Names names) {
 
 }  // namespace
 
-void forward_variables(Launch& launch) {
-  const Names names = libfabric_variables(launch);
+void forward_variables(Launch& launch, const McaParameters& parameters) {
+  const Strings names = libfabric_variables(launch);
   forward_in_mpich(launch, names);
-  forward_in_open_mpi_4(launch, with_carriers(launch, names));
+  forward_in_open_mpi_4(launch, parameters, with_carriers(launch, names));
   forward_in_open_mpi_5(launch);
 }
 

@@ -8,16 +8,11 @@
 
 #include "base/parse.hpp"
 #include "base/random.hpp"
-#include "base/settings.hpp"
-#include "cli/common/installation.hpp"
 #include "cli/common/mpi_installation.hpp"
 #include "cli/common/text.hpp"
 #include "cli/common/variables.hpp"
-#include "cli/run/forwarding.hpp"
-#include "cli/run/open_mpi.hpp"
 
 namespace weft::cli::run {
-namespace {
 
 // NAME=VALUE for each of Open MPI's variables that a run has added, so that another run within it
 // does not take them for the user's choices.
@@ -41,14 +36,13 @@ void record_additions(Launch& launch) {
   launch.variables[kAdditions] = join(entries, " ");
 }
 
-void add_job_key(Launch& launch) {
-  const std::string program = launch.program.empty() ? "" : launch.program.front();
+void add_job_key(Launch& launch, const Settings& settings) {
+  const std::string program = launch.executable();
   const bool launches = is_mpi_launcher(program) || std::filesystem::path(program).stem() == "srun";
   // The shell of `srun --pty` has a rank's variables too.
   const bool interactive = !inherited("SLURM_PTY_PORT").empty() && isatty(STDIN_FILENO) != 0;
   // As in `mpirun weft run app`, where no rank could tell the others of a key.
   const bool within_rank = started_by_launcher() && !launches && !interactive;
-  const Settings settings = Settings::from_environment();
   if (!settings.auth_key.empty() && settings.auth_key == inherited("FI_WEFT_AUTH_KEY")) {
     launch.key_source = "your FI_WEFT_AUTH_KEY";
   } else if (within_rank && !settings.auth_key.empty()) {
@@ -83,23 +77,6 @@ void configure_mpich(Launch& launch, const std::string& provider) {
   launch.mpich_path = fmt::format("not {}, since you have set {}={}", provider, name, netmod);
   launch.warnings.push_back(
       fmt::format("keeping your {}={}, so MPI may use another transport", name, netmod));
-}
-
-}  // namespace
-
-Launch plan_launch(const std::string& provider, std::vector<std::string> program) {
-  Launch launch{.program = std::move(program)};
-  remove_earlier_additions(launch);
-  launch.variables["FI_PROVIDER"] = provider;
-  launch.variables["FI_PROVIDER_PATH"] = provider_path();
-  launch.variables["FI_WEFT_RUN"] = inherited("FI_WEFT_RUN", "yes");
-  if (provider == ofi::kWeft) add_job_key(launch);
-
-  configure_mpich(launch, provider);
-  select_in_open_mpi(launch, provider);
-  forward_variables(launch);
-  record_additions(launch);
-  return launch;
 }
 
 }  // namespace weft::cli::run

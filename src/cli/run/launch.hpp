@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "base/settings.hpp"
+
 namespace weft::cli::run {
 
 // A variable whose value is never printed.
@@ -28,8 +30,14 @@ struct Launch {
   std::string open_mpi_path;
   std::string mpich_path;
   std::string key_source;
+
+  std::string executable() const { return program.empty() ? "" : program.front(); }
 };
 
-Launch plan_launch(const std::string& provider, std::vector<std::string> program);
+// Each fills in a part of a Launch. command.cpp has their order.
+void remove_earlier_additions(Launch& launch);
+void add_job_key(Launch& launch, const Settings& settings);
+void configure_mpich(Launch& launch, const std::string& provider);
+void record_additions(Launch& launch);
 
 }  // namespace weft::cli::run

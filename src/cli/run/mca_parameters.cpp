@@ -5,7 +5,6 @@
 
 #include "base/files.hpp"
 #include "base/parse.hpp"
-#include "cli/common/mpi_installation.hpp"
 #include "cli/common/text.hpp"
 #include "cli/common/variables.hpp"
 
@@ -36,8 +35,9 @@ std::string unquoted(std::string_view text) {
 
 }  // namespace
 
-McaParameters::McaParameters(std::vector<std::string>& program) : program_(program) {
-  const std::string site = site_folder(find_mpi_launcher(program.empty() ? "" : program.front()));
+McaParameters::McaParameters(const std::string& launcher, std::vector<std::string>& program)
+    : program_(program) {
+  const std::string site = site_folder(launcher);
   if (!site.empty()) read(site + "/openmpi-mca-params-override.conf");
   overrides_ = std::exchange(in_files_, {});
   for (size_t i = 1; i + 1 < program.size(); ++i) {

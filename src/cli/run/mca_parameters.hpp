@@ -10,8 +10,8 @@ namespace weft::cli::run {
 
 class McaParameters {
  public:
-  // Reads the parameter files of the Open MPI that `program` is, or that is on PATH.
-  explicit McaParameters(std::vector<std::string>& program);
+  // Reads the parameter files of the Open MPI whose launcher is `launcher`, which may be empty.
+  McaParameters(const std::string& launcher, std::vector<std::string>& program);
 
   // The VALUE of `--mca NAME VALUE` among the program's words, which may be changed. Or null.
   std::string* on_command_line(const std::string& name) const;

@@ -5,16 +5,12 @@
 #include <algorithm>
 
 #include "base/parse.hpp"
-#include "base/settings.hpp"
 #include "cli/common/installation.hpp"
 #include "cli/common/text.hpp"
 #include "cli/common/variables.hpp"
-#include "cli/run/mca_parameters.hpp"
 
 namespace weft::cli::run {
 namespace {
-
-using Names = std::vector<std::string>;
 
 // A choice among one framework's components: "a,b", "^a,b", or empty for all.
 class ComponentList {
@@ -24,9 +20,7 @@ class ComponentList {
         names_(split_list(trim(text).substr(trim(text).starts_with('^') ? 1 : 0))) {}
 
   bool excludes() const { return excludes_; }
-  bool lists(const std::string& name) const {
-    return std::find(names_.begin(), names_.end(), name) != names_.end();
-  }
+  bool lists(const std::string& name) const { return contains(names_, name); }
   bool allows(const std::string& name) const { return lists(name) != excludes_; }
 
   std::string with(const std::string& name) const { return text_if(name, !excludes_); }
@@ -34,7 +28,7 @@ class ComponentList {
 
  private:
   std::string text_if(const std::string& name, bool listed) const {
-    Names names = names_;
+    Strings names = names_;
     std::erase(names, name);
     if (listed) names.push_back(name);
     // An empty list of exclusions is a syntax error.
@@ -42,13 +36,13 @@ class ComponentList {
   }
 
   bool excludes_;
-  Names names_;
+  Strings names_;
 };
 
 class Selection {
  public:
-  Selection(Launch& launch, const std::string& provider)
-      : launch_(launch), provider_(provider), parameters_(launch.program) {}
+  Selection(Launch& launch, const McaParameters& parameters, const std::string& provider)
+      : launch_(launch), provider_(provider), parameters_(parameters) {}
 
   void select() {
     admit_provider();
@@ -166,7 +160,8 @@ class Selection {
   // FI_PROVIDER hides every other provider, so it is enough that the lists let this one through.
   // mtl/ofi refuses to start if both are set. Each has three names, and the last one read counts.
   void admit_provider() {
-    const Names prefixes = {"opal_common_ofi_provider_", "mtl_ofi_provider_", "btl_ofi_provider_"};
+    const Strings prefixes = {"opal_common_ofi_provider_", "mtl_ofi_provider_",
+                              "btl_ofi_provider_"};
     const auto is_set = [&](const char* list) {
       return std::any_of(prefixes.begin(), prefixes.end(), [&](const std::string& prefix) {
         return parameters_.find(prefix + list).has_value();
@@ -180,14 +175,15 @@ class Selection {
 
   Launch& launch_;
   const std::string& provider_;
-  const McaParameters parameters_;
+  const McaParameters& parameters_;
   std::string pml_;  // empty if it is the user's own
 };
 
 }  // namespace
 
-void select_in_open_mpi(Launch& launch, const std::string& provider) {
-  Selection(launch, provider).select();
+void select_in_open_mpi(Launch& launch, const McaParameters& parameters,
+                        const std::string& provider) {
+  Selection(launch, parameters, provider).select();
 }
 
 }  // namespace weft::cli::run
