@@ -3,7 +3,7 @@
 #include "cli/bench/coordinator.hpp"
 #include "cli/bench/listener.hpp"
 #include "cli/bench/report.hpp"
-#include "cli/common/document.hpp"
+#include "cli/common/json.hpp"
 #include "cli/common/terminal.hpp"
 
 namespace weft::cli::bench {

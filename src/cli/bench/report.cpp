@@ -5,8 +5,8 @@
 #include <span>
 
 #include "cli/bench/statistics.hpp"
-#include "cli/common/document.hpp"
 #include "cli/common/installation.hpp"
+#include "cli/common/json.hpp"
 #include "cli/common/terminal.hpp"
 #include "cli/common/text.hpp"
 
@@ -60,11 +60,10 @@ Json json_entry(const Result& entry) {
   for (Json::Member& member : json_figures(test, summarise(entry.rounds))) {
     members.push_back(std::move(member));
   }
-  std::vector<Json> rounds;
-  rounds.reserve(entry.rounds.size());
-  for (const Figures& round : entry.rounds)
-    rounds.push_back(Json::object(json_figures(test, round)));
-  members.emplace_back("rounds", Json::array(rounds));
+  const auto json_round = [&](const Figures& round) {
+    return Json::object(json_figures(test, round));
+  };
+  members.emplace_back("rounds", Json::array(entry.rounds, json_round));
   return Json::object(members);
 }
 
@@ -143,18 +142,14 @@ void print_table(const Options& options, const Results& results) {
 }
 
 void print_json(const Options& options, const Results& results) {
-  const auto cpu_or_null = [](std::optional<size_t> cpu) { return cpu ? Json(*cpu) : Json(); };
-  std::vector<Json> entries;
-  entries.reserve(results.entries.size());
-  for (const Result& entry : results.entries) entries.push_back(json_entry(entry));
   print_document(results.error, {{"peer_host", Json::or_null(options.host)},
-                                 {"cpu", cpu_or_null(results.cpu)},
-                                 {"peer_cpu", cpu_or_null(results.peer_cpu)},
+                                 {"cpu", results.cpu},
+                                 {"peer_cpu", results.peer_cpu},
                                  {"round_count", options.rounds},
                                  {"duration_ns", options.duration.count()},
                                  {"check_all", options.check_all},
                                  {"memory", name_of(options.memory.location)},
-                                 {"results", Json::array(entries)}});
+                                 {"results", Json::array(results.entries, json_entry)}});
 }
 
 }  // namespace weft::cli::bench

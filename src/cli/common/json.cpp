@@ -3,6 +3,8 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
+#include "cli/common/installation.hpp"
+
 namespace weft::cli {
 
 using Value = nlohmann::ordered_json;
@@ -26,8 +28,17 @@ Json Json::object(const std::vector<Member>& members) {
   return Json(std::move(value));
 }
 
-void Json::print() const {
-  std::puts(value_->dump(2, ' ', /*ensure_ascii=*/true, Value::error_handler_t::replace).c_str());
+std::string Json::text() const {
+  return value_->dump(2, ' ', /*ensure_ascii=*/true, Value::error_handler_t::replace);
+}
+
+void print_document(const std::string& error, const std::vector<Json::Member>& report) {
+  std::vector<Json::Member> members = {{"ok", error.empty()},
+                                       {"error", Json::or_null(error)},
+                                       {"weft_version", weft_version()},
+                                       {"libfabric_version", libfabric_version()}};
+  members.insert(members.end(), report.begin(), report.end());
+  std::puts(Json::object(members).text().c_str());
 }
 
 }  // namespace weft::cli

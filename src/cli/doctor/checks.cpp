@@ -22,27 +22,26 @@ Finding attempt(const char* name, Check check) {
   try {
     return check();
   } catch (const Error& error) {
-    return {name, Verdict::kWarning, std::string("could not be checked: ") + error.what()};
+    return {name, kWarning, std::string("could not be checked: ") + error.what()};
   }
 }
 
 // A script finds the same checks whatever fails.
 Findings without_interface(const Finding& interface) {
   return {interface,
-          {"endpoint", Verdict::kSkipped, "needs an interface"},
-          {"offload", Verdict::kSkipped, "needs an interface"}};
+          {"endpoint", kSkipped, "needs an interface"},
+          {"offload", kSkipped, "needs an interface"}};
 }
 
 Findings check_network(const Settings& settings, bool usable, ofi::InfoPtr& entries) {
   if (!usable) {
-    return without_interface(
-        {"interface", Verdict::kSkipped, "needs the plug-in and valid settings"});
+    return without_interface({"interface", kSkipped, "needs the plug-in and valid settings"});
   }
   use_own_plugin_unfiltered();
   try {
     entries = weft_entries();
   } catch (const Error& error) {
-    return without_interface({"interface", Verdict::kFailure, error.what(),
+    return without_interface({"interface", kFailure, error.what(),
                               settings.interfaces.empty()
                                   ? "sudo ip link set lo up"
                                   : "name a usable one in FI_WEFT_IFACE, or unset that"});
@@ -82,7 +81,7 @@ Findings check_host() {
   const Finding variables = check_settings();
   Findings findings = {check_libfabric(), plugin, path, variables};
   ofi::InfoPtr entries;
-  const bool usable = plugin.verdict != Verdict::kFailure && variables.verdict != Verdict::kFailure;
+  const bool usable = plugin.verdict != kFailure && variables.verdict != kFailure;
   for (Finding& finding : check_network(settings, usable, entries)) {
     findings.push_back(std::move(finding));
   }

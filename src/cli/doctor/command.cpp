@@ -24,8 +24,7 @@ int run() {
   }
   const Findings findings =
       given.listen || connects ? judge_path(examine_path(given.path)) : check_host();
-  const std::string error =
-      first_fault(findings, given.strict ? Verdict::kWarning : Verdict::kFailure);
+  const std::string error = first_fault(findings, given.strict ? kWarning : kFailure);
   given.json ? print_json(findings, error) : print_table(findings);
   return conclude(error);
 }

@@ -5,7 +5,7 @@
 
 namespace weft::cli::doctor {
 
-enum class Verdict {
+enum Verdict {
   kOk,
   kSkipped,  // nothing here to check, or an earlier failure is in the way
   kWarning,  // Weft works, but less well or in fewer ways

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "cli/common/document.hpp"
+#include "cli/common/json.hpp"
 #include "cli/common/providers.hpp"
 #include "cli/common/table.hpp"
 #include "cli/common/text.hpp"
@@ -32,18 +32,13 @@ void print_verdicts(const std::vector<Verdict>& verdicts) {
   table.print();
 }
 
-void print_verdicts_as_json(const std::vector<Verdict>& verdicts, const std::string& error) {
-  std::vector<Json> providers;
-  providers.reserve(verdicts.size());
-  for (const Verdict& one : verdicts) {
-    providers.push_back(Json::object({{"provider", one.provider},
-                                      {"fits", one.fits()},
-                                      {"provider_full_name", Json::or_null(one.full_name)},
-                                      {"domains", Json::strings(one.domains)},
-                                      {"ruled_out_by", Json::strings(one.culprits)},
-                                      {"reason", Json::or_null(one.reason)}}));
-  }
-  print_document(error, {{"providers", Json::array(providers)}});
+Json json_of(const Verdict& one) {
+  return Json::object({{"provider", one.provider},
+                       {"fits", one.fits()},
+                       {"provider_full_name", Json::or_null(one.full_name)},
+                       {"domains", Json::strings(one.domains)},
+                       {"ruled_out_by", Json::strings(one.culprits)},
+                       {"reason", Json::or_null(one.reason)}});
 }
 
 struct {
@@ -59,7 +54,8 @@ int run() {
   if (overview) return conclude(print_overview(given.json));
   const std::vector<Verdict> verdicts = judge(given.providers, given.hints);
   const std::string error = failure_of(verdicts);
-  given.json ? print_verdicts_as_json(verdicts, error) : print_verdicts(verdicts);
+  given.json ? print_document(error, {{"providers", Json::array(verdicts, json_of)}})
+             : print_verdicts(verdicts);
   return conclude(error);
 }
 

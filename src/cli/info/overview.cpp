@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "cli/common/document.hpp"
 #include "cli/common/installation.hpp"
+#include "cli/common/json.hpp"
 #include "cli/common/providers.hpp"
 #include "cli/common/table.hpp"
 #include "cli/common/text.hpp"
@@ -139,40 +139,32 @@ void print_settings() {
   table.print();
 }
 
-void print_json(const Entries& entries, const std::string& error) {
-  std::vector<Json> devices;
-  for (const Device& one : devices_of(entries)) {
-    devices.push_back(Json::object({{"domain", one.domain},
-                                    {"fabric", one.fabric},
-                                    {"address", Json::or_null(one.address)},
-                                    {"driver", Json::or_null(one.driver)},
-                                    {"mtu", one.mtu},
-                                    {"bits_per_second", one.speed == 0 ? Json() : one.speed},
-                                    {"links", Json::strings(one.links)},
-                                    {"endpoint_types", Json::strings(one.endpoint_types)}}));
-  }
-  std::vector<Json> limits;
-  for (const fi_info* entry : one_of_each_type(entries)) {
-    std::vector<Json::Member> members = {{"endpoint_type", type_of(*entry)},
-                                         {"domain", entry->domain_attr->name}};
-    for (const Limit& limit : kLimits) members.emplace_back(limit.field, limit.of(*entry));
-    limits.push_back(Json::object(members));
-  }
-  std::vector<Json> settings;
-  for (const Variable& one : weft_variables()) {
-    settings.push_back(
-        Json::object({{"name", one.name},
-                      {"value", Json::or_null(one.value)},
-                      {"default", Json::or_null(std::string(one.setting.default_value))},
-                      {"set", one.set},
-                      {"valid", one.valid},
-                      {"accepts", std::string(one.setting.accepted)},
-                      {"meaning", std::string(one.setting.meaning)}}));
-  }
-  print_document(error, {{"plugin", plugin_file()},
-                         {"devices", Json::array(devices)},
-                         {"limits", Json::array(limits)},
-                         {"settings", Json::array(settings)}});
+Json device_json(const Device& one) {
+  return Json::object({{"domain", one.domain},
+                       {"fabric", one.fabric},
+                       {"address", Json::or_null(one.address)},
+                       {"driver", Json::or_null(one.driver)},
+                       {"mtu", one.mtu},
+                       {"bits_per_second", one.speed == 0 ? Json() : one.speed},
+                       {"links", Json::strings(one.links)},
+                       {"endpoint_types", Json::strings(one.endpoint_types)}});
+}
+
+Json limits_json(const fi_info* entry) {
+  std::vector<Json::Member> members = {{"endpoint_type", type_of(*entry)},
+                                       {"domain", entry->domain_attr->name}};
+  for (const Limit& limit : kLimits) members.emplace_back(limit.field, limit.of(*entry));
+  return Json::object(members);
+}
+
+Json setting_json(const Variable& one) {
+  return Json::object({{"name", one.name},
+                       {"value", Json::or_null(one.value)},
+                       {"default", Json::or_null(std::string(one.setting.default_value))},
+                       {"set", one.set},
+                       {"valid", one.valid},
+                       {"accepts", std::string(one.setting.accepted)},
+                       {"meaning", std::string(one.setting.meaning)}});
 }
 
 }  // namespace
@@ -187,7 +179,10 @@ std::string print_overview(bool json) {
   }
   const Entries entries = ofi::entries_of(list);
   if (json) {
-    print_json(entries, error);
+    print_document(error, {{"plugin", plugin_file()},
+                           {"devices", Json::array(devices_of(entries), device_json)},
+                           {"limits", Json::array(one_of_each_type(entries), limits_json)},
+                           {"settings", Json::array(weft_variables(), setting_json)}});
     return error;
   }
   fmt::print("{}\nplug-in {}\n\n", version_line(), printable(plugin_file()));

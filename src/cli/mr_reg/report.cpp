@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "cli/common/document.hpp"
+#include "cli/common/json.hpp"
 #include "cli/common/providers.hpp"
 #include "cli/common/text.hpp"
 #include "memory/device/runtimes.hpp"
@@ -36,20 +36,16 @@ void print_text(const Trial& trial) {
 }
 
 void print_json(const Trial& trial, const std::string& error) {
-  std::vector<Json> registrations;
-  registrations.reserve(trial.steps.size());
-  for (const Step& step : trial.steps) {
-    registrations.push_back(Json::object({
-        {"by", step.by},
-        {"available", step.unavailable.empty()},
-        {"reason", Json::or_null(step.unavailable)},
-        {"error", Json::or_null(step.error)},
-        {"key", step.key ? Json(fmt::format("{:#x}", *step.key)) : Json()},
-        {"size_bytes", trial.size},
-        {"time_ns", step.key ? Json(step.time.count()) : Json()},
-        {"verified", step.verified},
-    }));
-  }
+  const auto step_json = [&](const Step& step) {
+    return Json::object({{"by", step.by},
+                         {"available", step.unavailable.empty()},
+                         {"reason", Json::or_null(step.unavailable)},
+                         {"error", Json::or_null(step.error)},
+                         {"key", step.key ? Json(fmt::format("{:#x}", *step.key)) : Json()},
+                         {"size_bytes", trial.size},
+                         {"time_ns", step.key ? Json(step.time.count()) : Json()},
+                         {"verified", step.verified}});
+  };
   memory::device::Device* device = trial.buffer.device();
   const std::string_view iface =
       device != nullptr ? memory::device::find_vendor(device->runtime().iface())->word : "";
@@ -61,7 +57,7 @@ void print_json(const Trial& trial, const std::string& error) {
                   {"iface", Json::or_null(std::string(iface))},
                   {"device", device != nullptr ? Json(device->name()) : Json()},
                   {"registry", trial.in_registry},
-                  {"registrations", Json::array(registrations)}});
+                  {"registrations", Json::array(trial.steps, step_json)}});
 }
 
 }  // namespace weft::cli::mr_reg

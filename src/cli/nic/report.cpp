@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "cli/common/document.hpp"
+#include "cli/common/json.hpp"
 #include "cli/common/table.hpp"
 #include "cli/common/text.hpp"
 
@@ -90,15 +90,12 @@ Json tree_json(const Machine& machine, const Part& part) {
                                     {"number", part.number},
                                     {"cpus", format_cpus(part.cpus)}};
   if (part.pci) {
-    const std::vector<std::string> names = all_names(part);
     members.insert(members.end(), {{"pci", address_json(part.pci)},
                                    {"model", part.model},
-                                   {"names", Json::array({names.begin(), names.end()})}});
+                                   {"names", Json::strings(all_names(part))}});
   }
-  std::vector<Json> children;
-  for (const Part* child : shown_children(machine, part))
-    children.push_back(tree_json(machine, *child));
-  members.emplace_back("children", Json::array(children));
+  const auto child_json = [&](const Part* child) { return tree_json(machine, *child); };
+  members.emplace_back("children", Json::array(shown_children(machine, part), child_json));
   return Json::object(members);
 }
 

@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "cli/common/document.hpp"
+#include "cli/common/json.hpp"
 #include "cli/top/report.hpp"
 #include "cli/top/wait_cycles.hpp"
 
@@ -46,42 +46,34 @@ Json json_of(const Survey& survey, const PeerView& peer) {
 }
 
 Json json_of(const Survey& survey, const EndpointView& view) {
-  std::vector<Json> peers;
-  peers.reserve(view.peers.size());
-  for (const PeerView& peer : view.peers) peers.push_back(json_of(survey, peer));
+  const auto peer_json = [&](const PeerView& peer) { return json_of(survey, peer); };
   const auto if_known = [&](uint64_t count) { return view.answered() ? count : Json(); };
   return Json::object({{"address", view.address},
                        {"host", Json::or_null(view.host)},
                        {"pid", view.process},
                        {"command", view.command},
-                       {"rank", view.rank ? *view.rank : Json()},
+                       {"rank", view.rank},
                        {"state", name_of(view.state)},
                        {"cache_hits", if_known(view.own.cache.hits)},
                        {"cache_misses", if_known(view.own.cache.misses)},
                        {"wildcard_receives", if_known(view.own.posted_receives)},
                        {"oldest_wildcard_receive", json_of(view.own.oldest)},
-                       {"peers", Json::array(peers)}});
+                       {"peers", Json::array(view.peers, peer_json)}});
 }
 
-Json json_of(const WaitCycle& cycle) {
-  std::vector<Json> members;
-  for (const EndpointView* view : cycle) {
-    members.push_back(Json::object({{"host", Json::or_null(view->host)},
-                                    {"pid", view->process},
-                                    {"rank", view->rank ? *view->rank : Json()}}));
-  }
-  return Json::array(members);
+Json cycle_json(const WaitCycle& cycle) {
+  return Json::array(cycle, [](const EndpointView* view) {
+    return Json::object(
+        {{"host", Json::or_null(view->host)}, {"pid", view->process}, {"rank", view->rank}});
+  });
 }
 
 }  // namespace
 
 void print_json(const Survey& survey, const Chosen& chosen, const std::string& error) {
-  std::vector<Json> endpoints;
-  for (const EndpointView* view : chosen) endpoints.push_back(json_of(survey, *view));
-  std::vector<Json> cycles;
-  for (const WaitCycle& cycle : find_wait_cycles(survey)) cycles.push_back(json_of(cycle));
-  print_document(error,
-                 {{"endpoints", Json::array(endpoints)}, {"wait_cycles", Json::array(cycles)}});
+  const auto endpoint_json = [&](const EndpointView* view) { return json_of(survey, *view); };
+  print_document(error, {{"endpoints", Json::array(chosen, endpoint_json)},
+                         {"wait_cycles", Json::array(find_wait_cycles(survey), cycle_json)}});
 }
 
 }  // namespace weft::cli::top
