@@ -31,9 +31,8 @@ void print_help() {
 }
 
 bool has_flag(std::span<const std::string> words, const std::string& flag) {
-  return std::any_of(words.begin(), words.end(), [&](const std::string& word) {
-    return word == flag || word.starts_with(flag + '=');
-  });
+  return std::ranges::any_of(
+      words, [&](const std::string& word) { return word == flag || word.starts_with(flag + '='); });
 }
 
 // Blank if the words name none.

@@ -13,7 +13,7 @@ constexpr size_t kMostCpus = 1 << 16;
 
 template <class Predicate>
 const Part* first_part(const Machine& machine, Predicate predicate) {
-  const auto found = std::find_if(machine.parts.begin(), machine.parts.end(), predicate);
+  const auto found = std::ranges::find_if(machine.parts, predicate);
   return found == machine.parts.end() ? nullptr : &*found;
 }
 
@@ -29,7 +29,7 @@ std::optional<CpuSet> parse_cpus(std::string_view text) {
     if (!first || !last || *first > *last || *last >= kMostCpus) return std::nullopt;
     for (size_t cpu = *first; cpu <= *last; ++cpu) cpus.push_back(static_cast<unsigned>(cpu));
   }
-  std::sort(cpus.begin(), cpus.end());
+  std::ranges::sort(cpus);
   cpus.erase(std::unique(cpus.begin(), cpus.end()), cpus.end());
   return cpus.empty() ? std::nullopt : std::optional(cpus);
 }
@@ -50,15 +50,15 @@ const Part* Machine::find(PciAddress address) const {
 
 const Part* Machine::find(std::string_view name) const {
   return first_part(*this, [&](const Part& part) {
-    return std::count(part.names.begin(), part.names.end(), name) != 0 ||
-           std::count(part.rdma_names.begin(), part.rdma_names.end(), name) != 0;
+    return std::ranges::count(part.names, name) != 0 ||
+           std::ranges::count(part.rdma_names, name) != 0;
   });
 }
 
 const Part* Machine::package_of(const CpuSet& cpus) const {
   return first_part(*this, [&](const Part& part) {
     return part.type == Part::Type::kPackage && !cpus.empty() &&
-           std::includes(part.cpus.begin(), part.cpus.end(), cpus.begin(), cpus.end());
+           std::ranges::includes(part.cpus, cpus);
   });
 }
 

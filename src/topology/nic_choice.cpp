@@ -1,6 +1,7 @@
 #include "topology/nic_choice.hpp"
 
 #include <fmt/core.h>
+#include <rdma/fabric.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -32,11 +33,10 @@ Candidates like_the_first(const Machine& machine, std::span<const Nic> nics) {
   for (size_t index = 0; index < nics.size(); ++index) {
     const Nic& nic = nics[index];
     const auto is_repeat = [&](const Candidate& other) { return other.nic->name == nic.name; };
-    if (nic.kind != nics.front().kind || std::any_of(found.begin(), found.end(), is_repeat))
-      continue;
+    if (nic.kind != nics.front().kind || std::ranges::any_of(found, is_repeat)) continue;
     found.push_back({index, &nic, locate(machine, nic)});
   }
-  std::stable_sort(found.begin(), found.end(), [](const Candidate& left, const Candidate& right) {
+  std::ranges::stable_sort(found, [](const Candidate& left, const Candidate& right) {
     return left.part != nullptr && (right.part == nullptr || left.part < right.part);
   });
   return found;
@@ -76,10 +76,8 @@ size_t distance_from_gpu(const Machine& machine, const Part& gpu, const Part* ni
 size_t distance_from_cpus(const Machine& machine, const CpuSet& binding, const Part* part) {
   if (part == nullptr) return kUnknownDistance;
   for (;; part = &machine.parts[part->parent]) {
-    const auto outside =
-        static_cast<size_t>(std::count_if(part->cpus.begin(), part->cpus.end(), [&](unsigned cpu) {
-          return !std::binary_search(binding.begin(), binding.end(), cpu);
-        }));
+    const auto outside = static_cast<size_t>(std::ranges::count_if(
+        part->cpus, [&](unsigned cpu) { return !std::ranges::binary_search(binding, cpu); }));
     const size_t inside = part->cpus.size() - outside;
     if (part == machine.parts.data()) return outside + 1;
     if (inside != 0) return inside < binding.size() ? 0 : outside;
@@ -101,7 +99,7 @@ size_t distance_from_launcher(const Machine& machine, const Process& process,
 bool is_bound(const Machine& machine, const CpuSet& binding) {
   if (binding.empty() || machine.parts.empty()) return !binding.empty();
   const CpuSet& all = machine.parts.front().cpus;
-  return !std::includes(binding.begin(), binding.end(), all.begin(), all.end());
+  return !std::ranges::includes(binding, all);
 }
 
 // Nothing for a process that has no one package, or whose neighbours are unknown.
@@ -115,8 +113,8 @@ std::optional<uint32_t> rank_in_package(const Machine& machine, const Process& p
   if (package == nullptr || process.local_bindings.size() <= process.local_rank)
     return std::nullopt;
   const auto earlier = process.local_bindings.first(process.local_rank);
-  return std::count_if(earlier.begin(), earlier.end(),
-                       [&](const CpuSet& other) { return machine.package_of(other) == package; });
+  return std::ranges::count_if(
+      earlier, [&](const CpuSet& other) { return machine.package_of(other) == package; });
 }
 
 NicChoice take_turn(const Candidates& tied, Rule rule, std::string reason,
@@ -144,8 +142,7 @@ NicChoice choose_nic(const Machine& machine, std::span<const Nic> nics, const Pr
   if (nics.empty()) throw Error(ENODEV, "there is no NIC to choose from");
   const Part* gpu = process.gpu ? machine.find(*process.gpu) : nullptr;
   if (process.gpu && (gpu == nullptr || gpu->type != Part::Type::kGpu) &&
-      std::any_of(machine.parts.begin(), machine.parts.end(),
-                  [](const Part& part) { return part.pci.has_value(); })) {
+      std::ranges::any_of(machine.parts, [](const Part& part) { return part.pci.has_value(); })) {
     throw Error(ENODEV, "this machine has no GPU at PCI address " + process.gpu->text());
   }
 
@@ -171,14 +168,35 @@ NicChoice choose_nic(const Machine& machine, std::span<const Nic> nics, const Pr
   const auto given = [&](const Candidate& one) {
     return distance_from_launcher(machine, process, one);
   };
-  if (std::none_of(all.begin(), all.end(),
-                   [&](const Candidate& one) { return given(one) == kUnknownDistance; })) {
+  if (std::ranges::none_of(all,
+                           [&](const Candidate& one) { return given(one) == kUnknownDistance; })) {
     return by_distance(Rule::kLauncherDistance, "nearest by the launcher's distances", given);
   }
   if (!located) return in_turn(Rule::kNoPciData, "no PCI data");
   return by_distance(Rule::kNearCpus, "nearest to its CPUs", [&](const Candidate& one) {
     return distance_from_cpus(machine, process.binding, one.part);
   });
+}
+
+Nic nic_of(const fi_info& entry) {
+  Nic nic{.name = entry.domain_attr->name == nullptr ? "" : entry.domain_attr->name};
+  const auto add_to_kind = [&](const char* trait) {
+    if (trait != nullptr && *trait != '\0')
+      nic.kind.append(nic.kind.empty() ? "" : " ").append(trait);
+  };
+  add_to_kind(entry.fabric_attr->prov_name);
+  add_to_kind(entry.fabric_attr->name);
+  if (entry.nic == nullptr) return nic;
+
+  if (const fi_device_attr* device = entry.nic->device_attr) {
+    add_to_kind(device->vendor_id);
+    add_to_kind(device->device_id);
+  }
+  if (const fi_bus_attr* bus = entry.nic->bus_attr; bus != nullptr && bus->bus_type == FI_BUS_PCI) {
+    const fi_pci_attr& pci = bus->attr.pci;
+    nic.pci = PciAddress{pci.domain_id, pci.bus_id, pci.device_id, pci.function_id};
+  }
+  return nic;
 }
 
 }  // namespace weft::topology

@@ -10,6 +10,8 @@
 
 #include "topology/machine.hpp"
 
+struct fi_info;
+
 namespace weft::topology {
 
 struct Nic {
@@ -54,5 +56,9 @@ const Part* locate(const Machine& machine, const Nic& nic);
 // that is repeated counts once. Throws Error if there is no NIC, or if the machine has PCI data and
 // no such GPU.
 NicChoice choose_nic(const Machine& machine, std::span<const Nic> nics, const Process& process);
+
+// The NIC behind an entry from fi_getinfo. Two are of one kind if they have the same provider,
+// fabric and model.
+Nic nic_of(const fi_info& entry);
 
 }  // namespace weft::topology

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <map>
+
 #include "cli/bench/statistics.hpp"
 #include "cli/bench/worker_pair.hpp"
 #include "cli/common/terminal.hpp"
@@ -91,16 +93,15 @@ class Conductor {
   }
 
   void plan() {
-    std::vector<Result> providers;
-    providers.reserve(options_.providers.size());
-    for (const std::string& name : options_.providers) providers.push_back({name, find(name)});
+    std::map<std::string, std::string> full_names;
+    for (const std::string& name : options_.providers) full_names[name] = find(name);
     for (const Operation operation : kOperations) {
       const bool atomic = operation == Operation::kFetchAdd;
       for (const size_t size : atomic ? std::set{kCounterSize} : options_.sizes) {
-        for (Result entry : providers) {
+        for (const std::string& name : options_.providers) {
           for (const Metric metric : kMetrics) {
-            entry.test = {operation, metric, size};
-            if (options_.tests.contains({operation, metric})) results_.entries.push_back(entry);
+            if (!options_.tests.contains({operation, metric})) continue;
+            results_.entries.push_back({name, full_names[name], {operation, metric, size}});
           }
         }
       }

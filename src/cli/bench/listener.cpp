@@ -16,18 +16,6 @@ Duration patience_for(const Frame& first, const Channel& client) {
   return std::clamp<Duration>(Duration(first.as<Greeting>().timeout_ns), 0s, 1h) + 2s;
 }
 
-// Ending the worker would fail the client's too, and that report might overtake the cause.
-[[noreturn]] void fail_after_client(Channel& client, const Frame& failure, Time deadline) {
-  Channel* const channels[] = {&client};
-  try {
-    client.send(failure, deadline);
-    Channel::first_readable(channels, Clock::now() + 2s);
-  } catch (const Error&) {
-    // The client is gone already.
-  }
-  throw Error(EIO, failure.body);
-}
-
 void relay(Channel& client, const std::string& host, const Options& options) {
   Frame request = client.receive(Clock::now() + options.timeout);
   const Duration patience = patience_for(request, client);
@@ -40,7 +28,12 @@ void relay(Channel& client, const std::string& host, const Options& options) {
     if (speaker < 0) throw Error(ETIMEDOUT, client.name() + " or the provider is silent");
     const Frame reply = channels[speaker]->receive(deadline);
     if (speaker != 0) throw Error(EPROTO, client.name() + " spoke out of turn");
-    if (reply.kind == kFailed) fail_after_client(client, reply, deadline);
+    if (reply.kind == kFailed) {
+      // Wait for the client: ending our worker fails its own, whose report might overtake the
+      // cause.
+      if (client.try_send(reply, deadline)) client.readable(Clock::now() + 2s);
+      throw Error(EIO, reply.body);
+    }
     client.send(reply, deadline);
     request = client.receive(Clock::now() + patience);
   }
@@ -56,11 +49,7 @@ void listen_and_relay(const Options& options) {
   try {
     relay(client, host, options);
   } catch (const Error& error) {
-    try {
-      client.send({kFailed, error.what()}, Clock::now());
-    } catch (const Error&) {
-      throw error;  // The client is gone, and the first failure is the cause.
-    }
+    client.try_send({kFailed, error.what()}, Clock::now());
     throw;
   }
 }

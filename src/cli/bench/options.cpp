@@ -28,9 +28,9 @@ bool add_tests_named(std::string_view name, Options& options) {
 }
 
 void add_tests(Text list, Options& options) {
-  const std::vector<std::string> names = split_list(list);
-  if (names.empty() || !std::all_of(names.begin(), names.end(),
-                                    [&](Text name) { return add_tests_named(name, options); })) {
+  const Strings names = split_list(list);
+  if (names.empty() ||
+      !std::ranges::all_of(names, [&](Text name) { return add_tests_named(name, options); })) {
     throw UsageError(
         "expected a list of send, write, read, fetch-add, latency, throughput, or pairs such as "
         "read-latency");
@@ -40,7 +40,7 @@ void add_tests(Text list, Options& options) {
 void add_sizes(Text list, Options& options) {
   constexpr const char* kForms =
       "expected sizes from 1 to 1G, such as 8,64k,1 MiB, or a range such as 1..4M";
-  const std::vector<std::string> items = split(list, ',');
+  const Strings items = split(list, ',');
   if (items.empty()) throw UsageError(kForms);
   for (Text item : items) {
     const size_t dots = item.find("..");

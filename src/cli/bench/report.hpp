@@ -1,8 +1,7 @@
 // The results on standard output. docs/command.md defines the JSON fields, which scripts rely on.
 #pragma once
 
-#include "cli/bench/options.hpp"
-#include "cli/bench/results.hpp"
+#include "cli/bench/coordinator.hpp"
 
 namespace weft::cli::bench {
 

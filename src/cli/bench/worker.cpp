@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 #include <sched.h>
 
-#include <cstdlib>
-
 #include "cli/bench/test_loop.hpp"
 #include "cli/common/child.hpp"
 #include "cli/common/providers.hpp"
@@ -43,8 +41,7 @@ class Worker {
  private:
   // The peer may still need our acknowledgements, or the rest of what we injected.
   Frame next_request(Channel& conductor) {
-    Channel* const channels[] = {&conductor};
-    while (exchange_ && Channel::first_readable(channels, Clock::now()) < 0) {
+    while (exchange_ && !conductor.readable(Clock::now())) {
       endpoint_->poll();
       sched_yield();
     }

@@ -41,6 +41,13 @@ void Channel::send(const Frame& frame, Time deadline) {
   }
 }
 
+bool Channel::try_send(const Frame& frame, Time deadline) try {
+  send(frame, deadline);
+  return true;
+} catch (const Error&) {
+  return false;
+}
+
 Frame Channel::receive(Time deadline) {
   Frame::Header header{};
   read(reinterpret_cast<char*>(&header), sizeof header, deadline);

@@ -3,6 +3,7 @@
 // Every call has a deadline, and every failure throws an Error that names the other end.
 #pragma once
 
+#include <array>
 #include <cerrno>
 #include <cstdint>
 #include <span>
@@ -48,10 +49,12 @@ class Channel {
   const std::string& name() const { return name_; }
 
   void send(const Frame& frame, Time deadline);
+  bool try_send(const Frame& frame, Time deadline);  // for reporting an earlier failure
   Frame receive(Time deadline);
 
   // The index of one that has a frame or has ended, or -1 at the deadline.
   static int first_readable(std::span<Channel* const> channels, Time deadline);
+  bool readable(Time deadline) { return first_readable(std::array{this}, deadline) == 0; }
 
  protected:
   // The rest of that sentence, once the other end is gone.

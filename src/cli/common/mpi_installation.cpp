@@ -26,9 +26,9 @@ std::string value_in(const std::string& text, const std::string& key) {
 }
 
 // LD_DEBUG has the loader name each library that it starts, those of plug-ins too.
-Captured run_tool(const fs::path& tool, const std::vector<std::string>& arguments = {}) {
+Captured run_tool(const fs::path& tool, const Strings& arguments = {}) {
   if (access(tool.c_str(), X_OK) != 0) return {};
-  std::vector<std::string> command = {"env", "LD_DEBUG=files", tool};
+  Strings command = {"env", "LD_DEBUG=files", tool};
   command.insert(command.end(), arguments.begin(), arguments.end());
   Captured result = capture_all({command}, 30s).front();
   if (!result.in_time) throw Error(ETIMEDOUT, tool.string() + " does not end");

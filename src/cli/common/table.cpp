@@ -10,12 +10,12 @@ namespace {
 // In characters, of which UTF-8 spreads some over several bytes.
 size_t width_of(const std::string& text) {
   return static_cast<size_t>(
-      std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xc0) != 0x80; }));
+      std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; }));
 }
 
 }  // namespace
 
-Table::Table(const std::vector<std::string>& headings) {
+Table::Table(const Strings& headings) {
   std::vector<Cell> row;
   for (const std::string& heading : headings) {
     figures_.push_back(heading.starts_with('>'));
@@ -29,7 +29,7 @@ void Table::add(std::vector<Cell> row) {
   rows_.push_back(std::move(row));
 }
 
-std::vector<std::string> Table::lines() const {
+Strings Table::lines() const {
   std::vector<size_t> widths;
   for (const std::vector<Cell>& row : rows_) {
     widths.resize(std::max(widths.size(), row.size()));
@@ -38,7 +38,7 @@ std::vector<std::string> Table::lines() const {
       widths[column] = std::max(widths[column], width_of(row[column].text));
     }
   }
-  std::vector<std::string> result;
+  Strings result;
   for (const std::vector<Cell>& row : rows_) {
     std::string& line = result.emplace_back();
     for (size_t column = 0; column < row.size(); ++column) {

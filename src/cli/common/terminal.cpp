@@ -49,13 +49,13 @@ int conclude(std::string_view error) {
   return kExitFailure;
 }
 
-void show_screen(const std::vector<std::string>& lines) {
+void show_screen(const Strings& lines) {
   std::string text = join(lines, "\n") + "\n\n";
   if (is_terminal(stdout)) {
     winsize window{};
     const bool known = ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_row > 2;
     const size_t room = known ? window.ws_row - 1U : lines.size();
-    std::vector<std::string> shown = lines;
+    Strings shown = lines;
     if (lines.size() > room) {
       shown.resize(room);
       shown.back() = fmt::format("... and {} more lines", lines.size() - room + 1);

@@ -38,8 +38,8 @@ bool is_wide_control(uint32_t code) {
 
 }  // namespace
 
-std::vector<std::string> split(std::string_view text, char separator) {
-  std::vector<std::string> items;
+Strings split(std::string_view text, char separator) {
+  Strings items;
   while (!text.empty()) {
     const size_t length = std::min(text.find(separator), text.size());
     if (length != 0) items.emplace_back(text.substr(0, length));
@@ -48,7 +48,7 @@ std::vector<std::string> split(std::string_view text, char separator) {
   return items;
 }
 
-std::string join(const std::vector<std::string>& items, std::string_view separator) {
+std::string join(const Strings& items, std::string_view separator) {
   std::string text;
   for (const std::string& item : items) {
     if (&item != items.data()) text += separator;
@@ -76,7 +76,7 @@ std::string format_duration(Duration time) {
 }
 
 std::string shell_word(std::string_view text) {
-  const bool plain = std::all_of(text.begin(), text.end(), [](char letter) {
+  const bool plain = std::ranges::all_of(text, [](char letter) {
     return std::isalnum(letter & 0xff) != 0 ||
            std::string_view("+,-./:@_").find(letter) != std::string_view::npos;
   });

@@ -15,14 +15,14 @@ bool contains(const auto& items, const auto& item) {
   return std::ranges::find(items, item) != items.end();
 }
 
-inline void add_once(std::vector<std::string>& items, const std::string& item) {
+inline void add_once(Strings& items, const std::string& item) {
   if (!contains(items, item)) items.push_back(item);
 }
 
 // Empty items are left out.
-std::vector<std::string> split(std::string_view text, char separator);
+Strings split(std::string_view text, char separator);
 
-std::string join(const std::vector<std::string>& items, std::string_view separator);
+std::string join(const Strings& items, std::string_view separator);
 
 // "8 B", "64 KiB": the largest unit that gives a whole number.
 std::string format_size(size_t bytes);

@@ -40,7 +40,7 @@ std::vector<std::string> unknown_variables() {
     const std::string_view text = *entry;
     const std::string_view name = text.substr(0, text.find('='));
     if (name.starts_with(kVariablePrefix) &&
-        std::none_of(table.begin(), table.end(), [&](const Setting& setting) {
+        std::ranges::none_of(table, [&](const Setting& setting) {
           return setting.name == name.substr(kVariablePrefix.size());
         })) {
       names.emplace_back(name);

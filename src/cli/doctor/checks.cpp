@@ -1,7 +1,5 @@
 #include "cli/doctor/checks.hpp"
 
-#include <cstdlib>
-
 #include "cli/common/child.hpp"
 #include "cli/common/providers.hpp"
 

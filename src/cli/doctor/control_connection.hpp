@@ -33,20 +33,22 @@ class Dialogue {
 
   // These throw Error.
   void say(const std::string& body) { channel_.send({kStep, body}, deadline()); }
-  Frame hear(Time until);
+  Frame hear(Time until) {
+    Frame frame = channel_.receive(until);
+    if (frame.kind == kGivingUp) throw Error(EIO, channel_.name() + " gave up: " + frame.body);
+    if (frame.kind == kStep) return frame;
+    throw Error(EPROTO, channel_.name() + " is not the same version of weft doctor");
+  }
   Frame hear() { return hear(deadline()); }
   Frame trade(const std::string& body) {
     say(body);
     return hear();
   }
 
-  bool has_news() const {
-    Channel* const channels[] = {&channel_};
-    return Channel::first_readable(channels, Time()) == 0;
-  }
+  bool has_news() const { return channel_.readable(Time()); }
 
   // Tells the other side why this one stops, if it is still there.
-  void give_up(const std::string& cause);
+  void give_up(const std::string& cause) { channel_.try_send({kGivingUp, cause}, Clock::now()); }
 
  private:
   // Changes with any step or message.

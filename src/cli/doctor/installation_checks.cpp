@@ -82,7 +82,7 @@ Finding check_plugin_path() {
 }
 
 Finding check_settings() {
-  std::vector<std::string> given;
+  Strings given;
   for (const Variable& one : weft_variables()) {
     if (!one.valid) {
       return {"settings", kFailure, fmt::format("{}='{}' is not valid", one.name, one.value),
@@ -90,7 +90,7 @@ Finding check_settings() {
     }
     if (one.set) given.push_back(one.name + "=" + one.value);
   }
-  if (const std::vector<std::string> unknown = unknown_variables(); !unknown.empty()) {
+  if (const Strings unknown = unknown_variables(); !unknown.empty()) {
     return {"settings", kWarning, "Weft has no setting " + join(unknown, " or "),
             "correct the name: weft info lists them all"};
   }

@@ -54,7 +54,7 @@ size_t granted_buffer(int name, size_t wanted) {
 
 Finding check_interface(const fi_info& chosen, const Settings& settings) {
   const std::string host = place_of(chosen);
-  std::vector<std::string> others;
+  Strings others;
   for (const fi_info* entry = chosen.next; entry != nullptr; entry = entry->next) {
     if (entry->ep_attr->type != FI_EP_RDM) continue;
     others.push_back(fmt::format("{} ({})", entry->domain_attr->name, place_of(*entry)));

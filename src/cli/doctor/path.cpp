@@ -2,22 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <cstdlib>
-
 #include "base/settings.hpp"
 #include "cli/common/installation.hpp"
-#include "cli/common/tcp.hpp"
 #include "cli/doctor/endpoint.hpp"
 
 namespace weft::cli::doctor {
 namespace {
-
-Descriptor meet(const PathOptions& options) {
-  if (!options.host.empty()) {
-    return tcp_connect(options.host, options.port, options.bind, options.timeout);
-  }
-  return tcp_accept_one(options.bind, options.port);
-}
 
 // Weft lists one address of each interface, and gives the others on request.
 ofi::InfoPtr entries_at(const std::string& host) {
@@ -96,7 +86,9 @@ Path examine_path(const PathOptions& options) {
   use_own_plugin_unfiltered();
   const ofi::InfoPtr entries = weft_entries();
 
-  Descriptor socket = meet(options);
+  Descriptor socket = options.host.empty()
+                          ? tcp_accept_one(options.bind, options.port)
+                          : tcp_connect(options.host, options.port, options.bind, options.timeout);
   const std::string control_host = local_address(socket).host;
   const std::string name = "the doctor at " + remote_address(socket).host;
   Channel channel(std::move(socket), name);

@@ -37,8 +37,8 @@ Finding judge_interfaces(const Path& path) {
     return {"interfaces", kFailure, both + ": only one is an RDMA device",
             "run weft doctor on the host that has none, or export FI_WEFT_LINKS=shm,udp on both"};
   }
-  std::vector<std::string> causes;
-  std::vector<std::string> fixes;
+  Strings causes;
+  Strings fixes;
   for (const Side& side : path.sides) {
     if (!path.keeps_to_its_host(side)) continue;
     const std::string host = side.control_address.str();
@@ -58,7 +58,7 @@ Finding judge_interfaces(const Path& path) {
 
 // Empty unless a side would do better with the interface that is known to reach the other.
 std::string other_interface_fix(const Path& path) {
-  std::vector<std::string> fixes;
+  Strings fixes;
   for (const Side& side : path.sides) {
     const std::string known = side.control_interface.str();
     if (known == side.interface.str()) continue;
@@ -134,7 +134,7 @@ Finding judge_rdma_mtu(const Path& path) {
 }
 
 Finding judge_loss(const Path& path) {
-  std::vector<std::string> parts;
+  Strings parts;
   bool lossy = false;
   for (const size_t from : {0, 1}) {
     const Sounding& one = path.soundings[from];
@@ -183,17 +183,16 @@ Findings judge_path(const Path& path) {
   if (!path.can_meet()) return findings;
   if (path.sides[0].rdma()) {
     findings.push_back(judge_rdma_mtu(path));
-    for (Finding& finding : judge_deliveries(path)) findings.push_back(std::move(finding));
-    return findings;
-  }
-  findings.insert(findings.end(), {judge_reach(path, 0), judge_reach(path, 1), judge_mtu(path)});
-  if (!path.open_both_ways()) {
-    for (const char* check : {"loss", "round-trip", "key", "messages"}) {
-      findings.push_back({check, kSkipped, "needs UDP both ways"});
+  } else {
+    findings.insert(findings.end(), {judge_reach(path, 0), judge_reach(path, 1), judge_mtu(path)});
+    if (!path.open_both_ways()) {
+      for (const char* check : {"loss", "round-trip", "key", "messages"}) {
+        findings.push_back({check, kSkipped, "needs UDP both ways"});
+      }
+      return findings;
     }
-    return findings;
+    findings.insert(findings.end(), {judge_loss(path), judge_round_trip(path)});
   }
-  findings.insert(findings.end(), {judge_loss(path), judge_round_trip(path)});
   for (Finding& finding : judge_deliveries(path)) findings.push_back(std::move(finding));
   return findings;
 }

@@ -24,15 +24,15 @@ bool has_rdma_device() {
 
 bool has_active_port(const std::string& device) {
   const std::string folder = kRdmaFolder + device + "/ports/";
-  const std::vector<std::string> ports = list_folder(folder);
-  return std::any_of(ports.begin(), ports.end(), [&](const std::string& port) {
+  const Strings ports = list_folder(folder);
+  return std::ranges::any_of(ports, [&](const std::string& port) {
     return read_line(folder + port + "/state").ends_with(" ACTIVE");
   });
 }
 
 bool may_open_rdma_device() {
-  const std::vector<std::string> files = list_folder("/dev/infiniband");
-  return std::any_of(files.begin(), files.end(), [](const std::string& file) {
+  const Strings files = list_folder("/dev/infiniband");
+  return std::ranges::any_of(files, [](const std::string& file) {
     return file.starts_with("uverbs") &&
            access(("/dev/infiniband/" + file).c_str(), R_OK | W_OK) == 0;
   });
@@ -79,7 +79,7 @@ Finding check_locked_memory() {
 }
 
 Finding check_rdma(const fi_info* entries, const Settings& settings) {
-  std::vector<std::string> domains;
+  Strings domains;
   for (; entries != nullptr; entries = entries->next) {
     if (entries->ep_attr->type == FI_EP_RDM && on_rdma_device(*entries)) {
       domains.emplace_back(entries->domain_attr->name);
@@ -87,7 +87,7 @@ Finding check_rdma(const fi_info* entries, const Settings& settings) {
   }
   if (!domains.empty()) return {"rdma", kOk, "Weft offers " + join(domains, ", ")};
 
-  const std::vector<std::string> devices = list_folder(kRdmaFolder);
+  const Strings devices = list_folder(kRdmaFolder);
   if (devices.empty()) return {"rdma", kSkipped, "this host has no RDMA device"};
   const auto unused = [&](const std::string& cause, const char* fix) -> Finding {
     return {"rdma", kWarning, fmt::format("{} unused: {}", join(devices, ", "), cause), fix};
@@ -100,7 +100,7 @@ Finding check_rdma(const fi_info* entries, const Settings& settings) {
     return unused("no /dev/infiniband/uverbs* can be opened",
                   "sudo modprobe ib_uverbs; give a container --device /dev/infiniband");
   }
-  if (std::none_of(devices.begin(), devices.end(), has_active_port)) {
+  if (std::ranges::none_of(devices, has_active_port)) {
     return unused("no port is active", "check the cable and the subnet manager: rdma link show");
   }
   return unused(rdma_obstacle(), "mend that, or export FI_WEFT_LINKS=shm,udp to do without");

@@ -37,8 +37,8 @@ Finding check_direct_copy(const Settings& settings) {
 }
 
 Finding check_gpus() {
-  std::vector<std::string> usable;
-  std::vector<std::string> faults;
+  Strings usable;
+  Strings faults;
   for (const memory::device::Vendor& vendor : memory::device::kVendors) {
     const std::string fault =
         fault_in_child(std::string(vendor.name), [&] { memory::device::open_runtime(vendor); });

@@ -100,7 +100,7 @@ class Prober {
       result_.arrived = tally().counted;
     }
     result_.arrived = std::min(result_.arrived, result_.sent);  // a network may duplicate
-    std::sort(round_trips_.begin(), round_trips_.end());
+    std::ranges::sort(round_trips_);
     if (!round_trips_.empty()) result_.round_trip = round_trips_[round_trips_.size() / 2];
   }
 

@@ -16,7 +16,7 @@ namespace weft::cli::info {
 namespace {
 
 std::string failure_of(const std::vector<Verdict>& verdicts) {
-  if (std::any_of(verdicts.begin(), verdicts.end(), std::mem_fn(&Verdict::fits))) return {};
+  if (std::ranges::any_of(verdicts, std::mem_fn(&Verdict::fits))) return {};
   if (verdicts.size() > 1) return "no provider fits these hints";
   return fmt::format("{} does not fit: {}", verdicts.front().provider, verdicts.front().reason);
 }
@@ -42,7 +42,7 @@ Json json_of(const Verdict& one) {
 }
 
 struct {
-  std::vector<std::string> providers;
+  Strings providers;
   std::vector<Hint> hints;
   bool json = false;
 } given;

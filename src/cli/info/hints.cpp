@@ -31,7 +31,7 @@ class Vocabulary {
 
   // In any letter case, and with or without its prefix.
   Constant find(std::string_view word) const {
-    std::vector<std::string> names;
+    Strings names;
     for (const Constant& constant : all()) {
       for (const char* prefix : {"", "FI_", prefix_}) {
         if (equal_ignoring_case(constant.name, std::string(prefix).append(word))) return constant;
@@ -43,7 +43,7 @@ class Vocabulary {
 
   // Separated as on a command line, or as in C.
   std::vector<Constant> find_each(std::string list) const {
-    std::replace(list.begin(), list.end(), '|', ',');
+    std::ranges::replace(list, '|', ',');
     std::vector<Constant> found;
     for (const std::string& word : split_list(list)) found.push_back(find(word));
     if (found.empty()) find("");
@@ -78,30 +78,38 @@ void replace(std::vector<Hint>& hints, Hint hint) {
   hints.push_back(std::move(hint));
 }
 
-// `field` gives the bits of an fi_info, which the caller tolerates and an entry requires.
-template <class Field>
-Hint tolerance(const char* option, const Vocabulary& words, const std::string& list, Field field) {
-  uint64_t bits = 0;
-  if (trim(list) != "0" && !equal_ignoring_case(trim(list), "none")) {
-    for (const Constant& constant : words.find_each(list)) bits |= constant.value;
-  }
-  return {option, bits == 0 ? "none" : words.name_of(bits),
-          [=](fi_info& hints) { field(hints) = bits; },
-          [=, &words](const fi_info& entry) { return words.name_of(field(entry) & ~bits); }};
+// The option `name` lists bits that the caller tolerates. `field` finds them in an fi_info.
+auto tolerance(std::vector<Hint>& hints, const char* name, const Vocabulary& words, auto field) {
+  return [=, &hints, &words](Text list) {
+    uint64_t bits = 0;
+    if (trim(list) != "0" && !equal_ignoring_case(trim(list), "none")) {
+      for (const Constant& constant : words.find_each(list)) bits |= constant.value;
+    }
+    replace(hints,
+            {name, bits == 0 ? "none" : words.name_of(bits),
+             [=](fi_info& asked) { *field(asked) = bits; },
+             [=, &words](const fi_info& entry) { return words.name_of(*field(entry) & ~bits); }});
+  };
 }
 
-template <class Field>
-Hint choice(const char* option, const Vocabulary& words, const std::string& word, Field field) {
-  const Constant constant = words.find(trim(word));
-  return {option, constant.name, [=](fi_info& hints) {
-            field(hints) = static_cast<std::decay_t<decltype(field(hints))>>(constant.value);
-          }};
+// The option `name` chooses one value of an enumeration.
+template <class Enum>
+auto choice(std::vector<Hint>& hints, const char* name, const Vocabulary& words,
+            Enum* (*field)(fi_info&)) {
+  return [=, &hints, &words](Text word) {
+    const Constant constant = words.find(trim(word));
+    replace(hints, {name, constant.name,
+                    [=](fi_info& asked) { *field(asked) = static_cast<Enum>(constant.value); }});
+  };
 }
 
 }  // namespace
 
 std::vector<Option> hint_options(std::vector<Hint>& hints) {
-  using Text = const std::string&;
+  const auto type = +[](fi_info& info) { return &info.ep_attr->type; };
+  const auto threading = +[](fi_info& info) { return &info.domain_attr->threading; };
+  const auto mr_mode = [](auto& info) { return &info.domain_attr->mr_mode; };
+  const auto mode = [](auto& info) { return &info.mode; };
   return {{"-c,--caps", "LIST", "Capabilities to ask for, such as tagged,rma or 'FI_MSG|FI_HMEM'",
            [&](Text list) {
              for (const Constant& cap : kCaps.find_each(list)) {
@@ -110,30 +118,14 @@ std::vector<Option> hint_options(std::vector<Hint>& hints) {
              }
            }},
           {"-t,--ep-type", "TYPE", "The endpoint type: rdm, msg or dgram",
-           [&](Text word) {
-             replace(hints, choice(
-                                "--ep-type", kEndpointTypes, word,
-                                [](auto& info) -> auto& { return info.ep_attr->type; }));
-           }},
+           choice(hints, "--ep-type", kEndpointTypes, type)},
           {"--mr-mode", "LIST",
            "Registration modes that the program copes with, or none (default: all)",
-           [&](Text list) {
-             replace(hints, tolerance(
-                                "--mr-mode", kRegistrationModes, list,
-                                [](auto& info) -> auto& { return info.domain_attr->mr_mode; }));
-           }},
+           tolerance(hints, "--mr-mode", kRegistrationModes, mr_mode)},
           {"-m,--mode", "LIST", "Modes that the program copes with, or none (default: all)",
-           [&](Text list) {
-             replace(hints,
-                     tolerance(
-                         "--mode", kModes, list, [](auto& info) -> auto& { return info.mode; }));
-           }},
+           tolerance(hints, "--mode", kModes, mode)},
           {"--threading", "MODEL", "The threading model, such as safe or domain",
-           [&](Text word) {
-             replace(hints, choice(
-                                "--threading", kThreadings, word,
-                                [](auto& info) -> auto& { return info.domain_attr->threading; }));
-           }},
+           choice(hints, "--threading", kThreadings, threading)},
           {"-d,--domain", "NAME", "The domain, such as eth0", [&](Text name) {
              replace(hints, {"--domain", name, [name](fi_info& asked) {
                                asked.domain_attr->name = strdup(name.c_str());

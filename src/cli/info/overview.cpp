@@ -24,8 +24,8 @@ struct Device {
   std::string driver;
   size_t mtu = 0;
   size_t speed = 0;  // bits per second
-  std::vector<std::string> endpoint_types;
-  std::vector<std::string> links;
+  Strings endpoint_types;
+  Strings links;
 };
 
 struct Limit {
@@ -46,10 +46,10 @@ std::string type_of(const fi_info& entry) {
   return libfabric_text(&entry.ep_attr->type, FI_TYPE_EP_TYPE);
 }
 
-std::vector<std::string> links_of(const fi_info& entry) {
+Strings links_of(const fi_info& entry) {
   if (entry.ep_attr->type == FI_EP_DGRAM) return {"datagram"};
   const Settings settings = Settings::from_environment();
-  std::vector<std::string> links = {"self"};
+  Strings links = {"self"};
   if (settings.use_shm) links.emplace_back("shm");
   if (on_rdma_device(entry)) {
     links.emplace_back("verbs");
@@ -69,9 +69,8 @@ std::string address_of(const fi_info& entry) {
 std::vector<Device> devices_of(const Entries& entries) {
   std::vector<Device> devices;
   for (const fi_info* entry : entries) {
-    auto device = std::find_if(devices.begin(), devices.end(), [&](const Device& one) {
-      return one.domain == entry->domain_attr->name;
-    });
+    auto device = std::ranges::find_if(
+        devices, [&](const Device& one) { return one.domain == entry->domain_attr->name; });
     if (device == devices.end()) {
       const fid_nic* nic = entry->nic;
       const char* driver = nic != nullptr ? nic->device_attr->driver : nullptr;
@@ -113,7 +112,7 @@ void print_devices(const Entries& entries) {
 }
 
 void print_limits(const Entries& entries) {
-  std::vector<std::string> headings = {"limits of", "on"};
+  Strings headings = {"limits of", "on"};
   for (const Limit& limit : kLimits) headings.push_back(std::string(">") + limit.label);
   Table table(headings);
   for (const fi_info* entry : one_of_each_type(entries)) {

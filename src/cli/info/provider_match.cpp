@@ -51,8 +51,8 @@ std::string absence(const std::string& provider, const Strings& loaded) {
     return error.what();
   }
   for (const std::string& layer : layers) {
-    if (std::none_of(loaded.begin(), loaded.end(),
-                     [&](const std::string& name) { return equal_ignoring_case(name, layer); })) {
+    if (std::ranges::none_of(
+            loaded, [&](const std::string& name) { return equal_ignoring_case(name, layer); })) {
       return fmt::format("libfabric {} has no provider '{}'", libfabric_version(), layer);
     }
   }

@@ -84,8 +84,8 @@ int run() {
 
   std::vector<Step> steps{take_step(session, buffer, false)};
   if (given.memory.location != Location::kMalloc) steps.push_back(take_step(session, buffer, true));
-  const auto failed = std::find_if(steps.begin(), steps.end(),
-                                   [](const Step& step) { return !step.error.empty(); });
+  const auto failed =
+      std::ranges::find_if(steps, [](const Step& step) { return !step.error.empty(); });
   const std::string error = failed != steps.end() ? failed->error : "";
   const Trial trial{session.info(), buffer,         given.memory.location,
                     given.size,     given.registry, steps};

@@ -30,8 +30,8 @@ void parse_gpu(std::string_view text, Job& job) {
 }
 
 void prefer(std::vector<topology::Nic>& nics, const std::string& name) {
-  const auto found = std::find_if(nics.begin(), nics.end(),
-                                  [&](const topology::Nic& nic) { return nic.name == name; });
+  const auto found =
+      std::ranges::find_if(nics, [&](const topology::Nic& nic) { return nic.name == name; });
   if (found == nics.end()) throw Error(ENODEV, fmt::format("there is no NIC named '{}'", name));
   const std::string kind = found->kind;
   std::stable_partition(nics.begin(), nics.end(),

@@ -10,7 +10,6 @@
 #include "base/error.hpp"
 #include "cli/common/installation.hpp"
 #include "cli/common/providers.hpp"
-#include "topology/fabric_nic.hpp"
 
 namespace weft::cli::nic {
 namespace {
@@ -21,8 +20,7 @@ using topology::Part;
 
 CpuSet cpus_in_both(const CpuSet& left, const CpuSet& right) {
   CpuSet both;
-  std::set_intersection(left.begin(), left.end(), right.begin(), right.end(),
-                        std::back_inserter(both));
+  std::ranges::set_intersection(left, right, std::back_inserter(both));
   return both;
 }
 
@@ -40,7 +38,7 @@ std::vector<Nic> offered_nics(const std::string& provider) {
     const auto is_repeat = [&](const Nic& other) {
       return other.name == nic.name && (other.kind == nic.kind || nic.kind != nics.front().kind);
     };
-    if (std::none_of(nics.begin(), nics.end(), is_repeat)) nics.push_back(std::move(nic));
+    if (std::ranges::none_of(nics, is_repeat)) nics.push_back(std::move(nic));
   }
   if (nics.empty())
     throw Error(ENODEV, fmt::format("the provider '{}' offers no NIC here", provider));
@@ -59,7 +57,7 @@ std::vector<Nic> described_nics(const topology::Machine& machine) {
     nics.push_back({names.empty() ? part.pci->text() : names.front(), kind, part.pci});
     merit[kind] = {rdma, merit[kind].second + 1};
   }
-  std::stable_sort(nics.begin(), nics.end(), [&](const Nic& left, const Nic& right) {
+  std::ranges::stable_sort(nics, [&](const Nic& left, const Nic& right) {
     return merit[left.kind] > merit[right.kind];
   });
   return nics;
@@ -79,10 +77,8 @@ std::vector<Rank> place_ranks(const Plan& plan, const Job& job, const CpuSet& us
   }
   if (job.gpu_each && gpus.empty()) throw Error(ENODEV, "this machine has no GPU");
 
-  const auto like_nics =
-      static_cast<size_t>(std::count_if(plan.nics.begin(), plan.nics.end(), [&](const Nic& nic) {
-        return nic.kind == plan.nics.front().kind;
-      }));
+  const auto like_nics = static_cast<size_t>(std::ranges::count_if(
+      plan.nics, [&](const Nic& nic) { return nic.kind == plan.nics.front().kind; }));
   const size_t count = job.ranks != 0 ? job.ranks : job.gpu_each ? gpus.size() : like_nics;
   std::map<const Part*, uint32_t> ranks_on;
   std::vector<Rank> ranks(count);

@@ -34,8 +34,8 @@ std::vector<const Part*> shown_children(const Machine& machine, const Part& pare
   return children;
 }
 
-std::vector<std::string> all_names(const Part& part) {
-  std::vector<std::string> names = part.rdma_names;
+Strings all_names(const Part& part) {
+  Strings names = part.rdma_names;
   names.insert(names.end(), part.names.begin(), part.names.end());
   return names;
 }
@@ -62,7 +62,7 @@ void print_tree(const Machine& machine, const Part& part, size_t depth) {
 }
 
 void print_nic_list(const Plan& plan, const char* title, bool candidates) {
-  std::vector<std::string> names;
+  Strings names;
   for (const Nic& nic : plan.nics) {
     if (is_candidate(plan, nic) == candidates) names.push_back(printable(nic.name));
   }

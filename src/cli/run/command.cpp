@@ -36,7 +36,7 @@ Settings check_weft() {
   return settings;
 }
 
-Launch plan_launch(const std::string& provider, std::vector<std::string> program) {
+Launch plan_launch(const std::string& provider, Strings program) {
   Launch launch{.program = std::move(program)};
   remove_earlier_additions(launch);
   launch.variables["FI_PROVIDER"] = provider;
@@ -79,15 +79,14 @@ struct {
   std::string provider = ofi::kWeft;
   bool print = false;
   bool explain = false;
-  std::vector<std::string> program;
+  Strings program;
 } given;
 
 int run() {
   if (given.print && given.explain) throw UsageError("choose one of --print-env and --explain");
   if (given.program.empty() && !given.print && !given.explain)
     throw UsageError("nothing to run: weft run -- PROGRAM [ARGUMENT...]");
-  const Launch launch =
-      plan_launch(given.provider, given.print ? std::vector<std::string>() : given.program);
+  const Launch launch = plan_launch(given.provider, given.print ? Strings() : given.program);
   for (const std::string& warning : launch.warnings) print_warning(warning);
   if (given.explain) {
     explain(launch);

@@ -28,7 +28,7 @@ void remove_earlier_additions(Launch& launch) {
 }
 
 void record_additions(Launch& launch) {
-  std::vector<std::string> entries;
+  Strings entries;
   for (const auto& [name, value] : launch.variables) {
     if (name.starts_with("OMPI_MCA_") && inherited(name).empty())
       entries.push_back(fmt::format("{}={}", name, value));

@@ -35,8 +35,7 @@ std::string unquoted(std::string_view text) {
 
 }  // namespace
 
-McaParameters::McaParameters(const std::string& launcher, std::vector<std::string>& program)
-    : program_(program) {
+McaParameters::McaParameters(const std::string& launcher, Strings& program) : program_(program) {
   const std::string site = site_folder(launcher);
   if (!site.empty()) read(site + "/openmpi-mca-params-override.conf");
   overrides_ = std::exchange(in_files_, {});
@@ -45,7 +44,7 @@ McaParameters::McaParameters(const std::string& launcher, std::vector<std::strin
     for (const std::string& file : split(program[i + 1], ',')) read(file);
   }
   if (std::optional<std::string> named = find("mca_base_param_files")) {
-    std::replace(named->begin(), named->end(), ':', ',');
+    std::ranges::replace(*named, ':', ',');
     for (const std::string& file : split(*named, ',')) read(file);
     return;
   }
@@ -66,8 +65,8 @@ void McaParameters::read(const std::string& file) {
       if (equals != std::string::npos) add(line.substr(0, equals), line.substr(equals + 1));
       continue;
     }
-    std::replace(line.begin(), line.end(), '\t', ' ');
-    const std::vector<std::string> words = split(line, ' ');
+    std::ranges::replace(line, '\t', ' ');
+    const Strings words = split(line, ' ');
     for (size_t i = 0; i + 1 < words.size(); ++i) {
       if (is_option(words[i], "x")) exported_.push_back(words[i + 1]);
       if (is_option(words[i], "mca") && i + 2 < words.size())

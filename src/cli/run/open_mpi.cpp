@@ -163,7 +163,7 @@ class Selection {
     const Strings prefixes = {"opal_common_ofi_provider_", "mtl_ofi_provider_",
                               "btl_ofi_provider_"};
     const auto is_set = [&](const char* list) {
-      return std::any_of(prefixes.begin(), prefixes.end(), [&](const std::string& prefix) {
+      return std::ranges::any_of(prefixes, [&](const std::string& prefix) {
         return parameters_.find(prefix + list).has_value();
       });
     };

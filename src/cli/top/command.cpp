@@ -28,14 +28,14 @@ struct {
   Duration timeout = 1s;
 } given;
 
-std::vector<std::string> faults;  // of the hosts that the last query did not reach
+Strings faults;  // of the hosts that the last query did not reach
 
 // A launcher's list may have a count of slots after a name, and a name twice.
 void add_hosts(const std::string& list) {
-  const std::vector<std::string> entries = split_list(list);
+  const Strings entries = split_list(list);
   if (entries.empty()) throw UsageError("expected host names, such as a,b");
   for (std::string name : entries) {
-    if (std::count(name.begin(), name.end(), ':') == 1) name.resize(name.find(':'));
+    if (std::ranges::count(name, ':') == 1) name.resize(name.find(':'));
     if (name.empty() || name.starts_with('-')) throw UsageError("expected host names, such as a,b");
     add_once(given.hosts.names, name);
   }
@@ -61,7 +61,7 @@ Survey follow(const Survey& earlier, Duration interval) {
 [[noreturn]] void watch(Survey survey) {
   const Duration interval = given.interval.value_or(1s);
   while (true) {
-    std::vector<std::string> lines = screen_lines(survey, choose(survey));
+    Strings lines = screen_lines(survey, choose(survey));
     for (const std::string& fault : faults) lines.insert(lines.begin(), printable(fault));
     show_screen(lines);
     // A host that fails, or has no endpoint, answers at once.
@@ -77,8 +77,8 @@ int run() {
   const bool remote = !given.hosts.names.empty();
   Survey survey = remote ? follow({}, given.interval.value_or(250ms)) : take_survey(given.timeout);
   for (const pid_t process : given.processes) {
-    if (std::none_of(survey.begin(), survey.end(),
-                     [&](const EndpointView& view) { return view.process == process; })) {
+    if (std::ranges::none_of(survey,
+                             [&](const EndpointView& view) { return view.process == process; })) {
       throw Error(ESRCH, fmt::format("process {} has no open endpoint of this user's", process));
     }
   }

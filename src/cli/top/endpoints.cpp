@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <map>
+#include <set>
 #include <span>
 #include <tuple>
 
@@ -20,31 +21,27 @@
 namespace weft::cli::top {
 namespace {
 
-using State = EndpointView::State;
-
 // Each takes a descriptor while it is asked.
 constexpr size_t kMostAtOnce = 256;
 
 std::vector<SnapshotSource> find_sources() {
   const std::string table = read_file("/proc/net/unix");
   if (table.empty()) throw Error(ENOENT, "cannot read /proc/net/unix, which lists the endpoints");
-  // A socket with callers is listed several times.
-  std::map<std::string, SnapshotSource> by_name;
+  std::set<std::string> names;  // a socket with callers is listed several times
+  std::vector<SnapshotSource> sources;
   for (const std::string& line : split(table, '\n')) {
     const size_t mark = line.find(" @");
     if (mark == std::string::npos) continue;
     const std::string name = line.substr(mark + 2);
     const auto source = SnapshotSource::from_name(name);
-    if (source && source->user == geteuid()) by_name.emplace(name, *source);
+    if (source && source->user == geteuid() && names.insert(name).second)
+      sources.push_back(*source);
   }
-  std::vector<SnapshotSource> sources;
-  sources.reserve(by_name.size());
-  for (const auto& entry : by_name) sources.push_back(entry.second);
   return sources;
 }
 
 std::optional<size_t> rank_of(const std::string& folder) {
-  const std::vector<std::string> variables = split(read_file(folder + "environ"), '\0');
+  const Strings variables = split(read_file(folder + "environ"), '\0');
   return rank_in([&](const char* name) {
     const std::string start = std::string(name) + '=';
     for (const std::string& variable : variables) {
@@ -63,7 +60,8 @@ EndpointView describe_process(const std::string& address, pid_t process) {
   const size_t close = status.rfind(") ");
   if (open == std::string::npos || close == std::string::npos) return view;
   view.command = status.substr(open + 1, close - open - 1);
-  if (status[close + 2] == 'T' || status[close + 2] == 't') view.state = State::kStopped;
+  if (status[close + 2] == 'T' || status[close + 2] == 't')
+    view.state = EndpointView::State::kStopped;
   return view;
 }
 
@@ -71,12 +69,12 @@ EndpointView describe_process(const std::string& address, pid_t process) {
 bool hear(EndpointView& view, const Descriptor& socket) {
   try {
     const Snapshot snapshot = receive_snapshot(socket);
-    view.state = State::kRunning;
+    view.state = EndpointView::State::kRunning;
     view.own = snapshot.endpoint;
     for (const PeerSnapshot& peer : snapshot.peers) view.peers.push_back({peer});
   } catch (const Error& error) {
     if (error.code() == ECONNRESET) return false;
-    view.state = State::kOtherVersion;
+    view.state = EndpointView::State::kOtherVersion;
   }
   return true;
 }
@@ -99,7 +97,8 @@ void ask(std::span<const SnapshotSource> sources, Duration timeout, Survey& surv
   const Time deadline = Clock::now() + timeout;
   for (auto& [view, socket] : calls) {
     pollfd watch{socket.get(), POLLIN};
-    const bool ready = poll_until(&watch, 1, view.state == State::kStopped ? Time() : deadline);
+    const bool ready =
+        poll_until(&watch, 1, view.state == EndpointView::State::kStopped ? Time() : deadline);
     // One that has no descriptor left for an answer hangs up, and listens anew.
     if (!ready || hear(view, socket) ||
         SnapshotSource{geteuid(), view.process, view.address}.call()) {
@@ -118,7 +117,7 @@ Rates rates_between(TransferCount before, TransferCount now, Duration elapsed) {
 }  // namespace
 
 void put_in_order(Survey& survey) {
-  std::sort(survey.begin(), survey.end(), [](const EndpointView& left, const EndpointView& right) {
+  std::ranges::sort(survey, [](const EndpointView& left, const EndpointView& right) {
     return std::tie(left.rank, left.host, left.process, left.address) <
            std::tie(right.rank, right.host, right.process, right.address);
   });
@@ -142,8 +141,9 @@ void put_in_order(Survey& survey) {
     const auto key = [](const PeerView& peer) {
       return std::tuple(-(peer.oldest.age / 1s), peer.rank, peer.index, peer.address);
     };
-    std::sort(view.peers.begin(), view.peers.end(),
-              [&](const PeerView& left, const PeerView& right) { return key(left) < key(right); });
+    std::ranges::sort(view.peers, [&](const PeerView& left, const PeerView& right) {
+      return key(left) < key(right);
+    });
   }
 }
 
@@ -160,7 +160,7 @@ Survey take_survey(Duration timeout) {
 
 void add_rates(Survey& survey, const Survey& earlier) {
   for (EndpointView& view : survey) {
-    const auto before = std::find_if(earlier.begin(), earlier.end(), [&](const EndpointView& one) {
+    const auto before = std::ranges::find_if(earlier, [&](const EndpointView& one) {
       return one.answered() && one.process == view.process && one.address == view.address;
     });
     if (before == earlier.end() || view.own.taken <= before->own.taken) continue;
@@ -177,7 +177,7 @@ void add_rates(Survey& survey, const Survey& earlier) {
   }
 }
 
-const char* name_of(State state) {
+const char* name_of(EndpointView::State state) {
   return std::array{"running", "stopped", "silent", "other-version"}.at(static_cast<size_t>(state));
 }
 

@@ -95,7 +95,7 @@ Survey read_report(const std::string& host, const Captured& answer) {
   const size_t start = answer.output.find("{\n  \"ok\":");
   const size_t end = answer.output.find("\n}", start);
   if (end == std::string::npos) {
-    const std::vector<std::string> lines = split(answer.errors, '\n');
+    const Strings lines = split(answer.errors, '\n');
     throw Error(EIO, lines.empty() ? "it gave no report" : std::string(trim(lines.back())));
   }
   const Report report = Report::parse(answer.output.substr(start, end + 2 - start));
@@ -108,10 +108,10 @@ Survey read_report(const std::string& host, const Captured& answer) {
 }  // namespace
 
 Survey survey_hosts(const RemoteHosts& hosts, Duration interval, Duration timeout,
-                    std::vector<std::string>& faults) {
+                    Strings& faults) {
   // Quoted, because ssh hands its words to a shell.
   const std::string weft = shell_word(std::filesystem::read_symlink("/proc/self/exe").string());
-  std::vector<std::vector<std::string>> commands;
+  std::vector<Strings> commands;
   commands.reserve(hosts.names.size());
   for (const std::string& host : hosts.names) {
     commands.push_back({"sh", "-c", "exec " + hosts.shell + R"( "$@")", "sh", host, weft, "top",

@@ -25,7 +25,7 @@ std::string process_text(const EndpointView& view) {
 
 // "rank 0 waits for rank 1, which waits for rank 0"
 std::string cycle_text(const WaitCycle& cycle) {
-  std::vector<std::string> names;
+  Strings names;
   for (size_t i = 0; i <= cycle.size(); ++i) {
     const EndpointView& view = *cycle[i % cycle.size()];
     names.push_back(view.rank ? fmt::format("rank {}", *view.rank) : process_text(view));
@@ -89,7 +89,7 @@ std::vector<Table::Cell> row_of(const Survey& survey, const PeerView& peer) {
 
 }  // namespace
 
-std::vector<std::string> screen_lines(const Survey& survey, const Chosen& chosen) {
+Strings screen_lines(const Survey& survey, const Chosen& chosen) {
   if (chosen.empty()) return {"No endpoint of this user is open in this network namespace."};
   Table table({"  peer", "link", ">tx/s", ">tx B/s", ">rx/s", ">rx B/s", ">rtt", ">resent B",
                ">ops", ">recvs", ">unexp", "oldest pending"});
@@ -100,7 +100,7 @@ std::vector<std::string> screen_lines(const Survey& survey, const Chosen& chosen
     table.add({"  any", "", "", "", "", "", "", "", "", std::to_string(view->own.posted_receives),
                "", pending_cell(view->own.oldest)});
   }
-  std::vector<std::string> lines = table.lines();
+  Strings lines = table.lines();
   // Above the table, which may not fit on the screen.
   for (const WaitCycle& cycle : find_wait_cycles(survey)) {
     lines.insert(lines.begin(), printable("Cycle: " + cycle_text(cycle) + "."));

@@ -11,6 +11,7 @@ namespace {
 // Long enough to sleep in: what is under a millisecond is spun away.
 constexpr Duration kBetweenLooksAtFence = 2ms;
 
+using client::Launcher;
 using Gathered = std::vector<std::vector<std::byte>>;
 
 // The other ranks wait in `collective`, so it runs even if the flush throws.
@@ -29,9 +30,9 @@ void flush_then(Context& context, Collective collective) {
   worker.rethrow();
 }
 
-Gathered gather(client::Launcher& launcher, ConstBuffer mine, const client::Launcher::Idle& idle) {
+Gathered gather(Launcher& launcher, ConstBuffer mine, const Launcher::Idle& idle) {
   const std::string key =
-      launcher.share({mine.data(), mine.size()}, client::Launcher::Delivery::kToAll, idle);
+      launcher.share({mine.data(), mine.size()}, Launcher::Delivery::kToAll, idle);
   Gathered all(launcher.size());
   for (uint32_t each = 0; each < all.size(); ++each) all[each] = launcher.look_up(each, key);
   return all;
@@ -39,12 +40,12 @@ Gathered gather(client::Launcher& launcher, ConstBuffer mine, const client::Laun
 
 }  // namespace
 
-Job::Job() : launcher_(std::make_shared<client::Launcher>()) {}
+Job::Job() : launcher_(std::make_shared<Launcher>()) {}
 Job::Job(Job&&) noexcept = default;
 Job& Job::operator=(Job&&) noexcept = default;
 Job::~Job() = default;
 
-const std::shared_ptr<client::Launcher>& Job::launcher() const {
+const std::shared_ptr<Launcher>& Job::launcher() const {
   if (launcher_ == nullptr) client::fail(Code::kInvalidArgument, "the job was moved from");
   return launcher_;
 }
@@ -62,13 +63,12 @@ uint32_t Job::local_rank() const {
 }
 
 void Job::barrier(Context& context) {
-  flush_then(context, [&](const client::Launcher::Idle& idle) { launcher()->barrier(idle); });
+  flush_then(context, [&](const Launcher::Idle& idle) { launcher()->barrier(idle); });
 }
 
 Gathered Job::exchange(Context& context, ConstBuffer mine) {
   Gathered all;
-  flush_then(context,
-             [&](const client::Launcher::Idle& idle) { all = gather(*launcher(), mine, idle); });
+  flush_then(context, [&](const Launcher::Idle& idle) { all = gather(*launcher(), mine, idle); });
   return all;
 }
 

@@ -211,17 +211,17 @@ bool Worker::wait(Duration timeout, Done done) {
 
 size_t Worker::poll() {
   refuse_within_dispatch();
-  const size_t before = inbox_.handled() + callbacks_run_;
+  const size_t before = dispatched();
   step(0);
   rethrow();
-  return inbox_.handled() + callbacks_run_ - before;
+  return dispatched() - before;
 }
 
 size_t Worker::poll_for(Duration timeout) {
-  const size_t before = inbox_.handled() + callbacks_run_;
-  wait(timeout, [&] { return inbox_.handled() + callbacks_run_ != before || !thrown_.empty(); });
+  const size_t before = dispatched();
+  wait(timeout, [&] { return dispatched() != before || !thrown_.empty(); });
   rethrow();
-  return inbox_.handled() + callbacks_run_ - before;
+  return dispatched() - before;
 }
 
 void Worker::advance_for(Duration timeout) {

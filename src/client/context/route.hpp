@@ -73,7 +73,6 @@ class Routes {
 
   void erase(const Route& route) { by_slot_[PeerTable::slot_of(route.peer)].reset(); }
 
-  // `visit` may erase the route that it is given.
   template <class Visit>
   void for_each(Visit visit) {
     for (const std::unique_ptr<Route>& route : by_slot_) {
@@ -88,7 +87,16 @@ class Routes {
   }
 
  private:
-  Route& make(Peer peer);
+  [[gnu::noinline]] Route& make(Peer peer) {
+    auto route = std::make_unique<Route>();
+    route->record = peers_.find(peer);
+    route->peer = peer;
+    route->destination = route->record->destination;
+    const size_t slot = PeerTable::slot_of(peer);
+    if (slot >= by_slot_.size()) by_slot_.resize(slot + 1);
+    by_slot_[slot] = std::move(route);
+    return *by_slot_[slot];
+  }
 
   PeerTable& peers_;
   std::vector<std::unique_ptr<Route>> by_slot_;

@@ -66,6 +66,7 @@ class Worker final : public Context {
   Route& admit(Peer peer);
   Route& await_room(Peer peer);
 
+  size_t dispatched() const { return inbox_.handled() + callbacks_run_; }
   template <class Done>
   bool wait(Duration timeout, Done done);
   bool step(int sleep_ms);

@@ -8,18 +8,12 @@
 #include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "client/failure.hpp"
-#include "topology/fabric_nic.hpp"
 
 namespace weft::client {
 namespace {
 
 std::string_view text_or_empty(const char* text) {
   return text != nullptr ? text : "";
-}
-
-fi_device_attr device_of(const fi_info& info) {
-  const bool known = info.nic != nullptr && info.nic->device_attr != nullptr;
-  return known ? *info.nic->device_attr : fi_device_attr{};
 }
 
 bool is_loopback(const fi_info* info) {
@@ -33,7 +27,8 @@ ChosenNic named_nic(std::span<const ofi::InfoPtr> entries, const std::string& wa
   std::string names;
   for (const ofi::InfoPtr& info : entries) {
     const std::string_view domain = text_or_empty(info->domain_attr->name);
-    if (domain == wanted || text_or_empty(device_of(*info).name) == wanted) {
+    const fi_device_attr* device = info->nic != nullptr ? info->nic->device_attr : nullptr;
+    if (domain == wanted || (device != nullptr && text_or_empty(device->name) == wanted)) {
       return {*info, "it was asked for"};
     }
     const std::string item = fmt::format(" '{}'", domain);
@@ -59,7 +54,7 @@ ChosenNic choose_nic(std::span<const ofi::InfoPtr> entries, const Options& optio
 
   std::vector<const fi_info*> candidates;
   for (const ofi::InfoPtr& info : entries) candidates.push_back(info.get());
-  if (!std::all_of(candidates.begin(), candidates.end(), is_loopback)) {
+  if (!std::ranges::all_of(candidates, is_loopback)) {
     std::erase_if(candidates, is_loopback);
   }
   std::vector<topology::Nic> nics;
@@ -67,7 +62,7 @@ ChosenNic choose_nic(std::span<const ofi::InfoPtr> entries, const Options& optio
   for (const fi_info* info : candidates) nics.push_back(topology::nic_of(*info));
 
   // Reading the machine takes tens of milliseconds.
-  if (!process.gpu && std::none_of(nics.begin(), nics.end(), [&](const topology::Nic& nic) {
+  if (!process.gpu && std::ranges::none_of(nics, [&](const topology::Nic& nic) {
         return nic.kind == nics.front().kind && nic.name != nics.front().name;
       })) {
     return {*candidates.front(), "it is the provider's first NIC, and there is no other like it"};

@@ -111,8 +111,8 @@ void keep_provider(std::vector<ofi::InfoPtr>& entries, const std::string& provid
 }
 
 bool listed(const std::vector<std::string>& names, std::string_view provider) {
-  return std::any_of(names.begin(), names.end(),
-                     [&](const std::string& name) { return names_provider(name, provider); });
+  return std::ranges::any_of(
+      names, [&](const std::string& name) { return names_provider(name, provider); });
 }
 
 // The provider called exactly that, or else the first with such a layer.
@@ -120,7 +120,7 @@ std::vector<ofi::InfoPtr> entries_named(const Options& options, const std::strin
   std::vector<ofi::InfoPtr> entries = query(hints_for(options, name));
   std::erase_if(entries,
                 [&](const ofi::InfoPtr& info) { return !names_provider(name, provider_of(info)); });
-  const auto exact = std::find_if(entries.begin(), entries.end(), [&](const ofi::InfoPtr& info) {
+  const auto exact = std::ranges::find_if(entries, [&](const ofi::InfoPtr& info) {
     return equal_ignoring_case(name, provider_of(info));
   });
   if (!entries.empty()) {

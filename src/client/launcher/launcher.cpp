@@ -48,11 +48,11 @@ Value get_value(pmix_proc_t process, uint32_t rank, const char* key, pmix_data_t
 // meanwhile ends without it. So one of PMIx's counted references is kept until exit.
 void stay_connected() {
   static const pid_t owner = getpid();
+  const auto finalize = [] {
+    if (getpid() == owner) PMIx_Finalize(nullptr, 0);
+  };
   [[maybe_unused]] static const bool once =
-      PMIx_Init(nullptr, nullptr, 0) == PMIX_SUCCESS && std::atexit([] {
-                                                          if (getpid() == owner)
-                                                            PMIx_Finalize(nullptr, 0);
-                                                        }) == 0;
+      PMIx_Init(nullptr, nullptr, 0) == PMIX_SUCCESS && std::atexit(finalize) == 0;
 }
 
 // Ranks and daemons cache values, so no key may be used twice, whichever Job of this process asks.
@@ -176,7 +176,7 @@ std::vector<uint32_t> Launcher::local_peers() const {
       if (const std::optional<size_t> peer = parse_count(item)) ranks.push_back(*peer);
     }
   }
-  std::sort(ranks.begin(), ranks.end());
+  std::ranges::sort(ranks);
   return ranks;
 }
 
