@@ -76,7 +76,7 @@ std::string filled(const std::string& pattern) {
 }  // namespace weft::cli
 
 int main(int argc, char** argv) try {
-  const std::string pattern = argc == 3 ? weft::cli::read_file(argv[1]) : "";
+  const std::string pattern = argc == 3 ? weft::read_file(argv[1]) : "";
   if (pattern.empty())
     throw std::runtime_error("expected a readable template and the page to write");
   if (!(std::ofstream(argv[2]) << weft::cli::filled(pattern) << std::flush)) {

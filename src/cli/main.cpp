@@ -6,7 +6,6 @@
 
 #include "base/error.hpp"
 #include "cli/commands.hpp"
-#include "cli/common/arguments.hpp"
 #include "cli/common/installation.hpp"
 #include "cli/common/json.hpp"
 #include "cli/common/terminal.hpp"

@@ -27,6 +27,15 @@ InfoPtr try_get_info(const fi_info* hints, const InfoQuery& query = {});  // nul
 
 std::vector<const fi_info*> entries_of(const InfoPtr& list);
 
+// Those that `keep` accepts, each as a copy of its own.
+std::vector<InfoPtr> copy_entries(const InfoPtr& list, auto keep) {
+  std::vector<InfoPtr> copies;
+  for (const fi_info* entry : entries_of(list)) {
+    if (keep(*entry)) copies.push_back(copy_info(entry));
+  }
+  return copies;
+}
+
 // Every provider that libfabric has loaded, even one that finds no device.
 std::vector<std::string> provider_names();
 

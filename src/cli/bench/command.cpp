@@ -9,17 +9,17 @@
 namespace weft::cli::bench {
 namespace {
 
-Options given;
+Options args;
 
 int run() {
-  given.complete();
-  if (given.listen) {
-    listen_and_relay(given);
-    if (given.json) print_document("");
+  args.complete();
+  if (args.listen) {
+    listen_and_relay(args);
+    if (args.json) print_document("");
     return kExitSuccess;
   }
-  const Results results = conduct(given);
-  (given.json ? print_json : print_table)(given, results);
+  const Results results = conduct(args);
+  (args.json ? print_json : print_table)(args, results);
   return conclude(results.error);
 }
 
@@ -33,7 +33,7 @@ Command command() {
               "  weft bench --tests send-latency --sizes 1..64k --json\n"
               "  weft bench --listen                (on host b)\n"
               "  weft bench -p weft -p tcp b        (on host a)",
-          .options = given.bind_to_command_line(),
+          .options = args.bind_to_command_line(),
           .run = run};
 }
 

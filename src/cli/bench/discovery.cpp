@@ -24,14 +24,11 @@ ofi::InfoPtr make_hints(const std::string& provider) {
 // The first entry that has the very name in the hints: libfabric adds layered ones.
 ofi::InfoPtr query_exactly(const fi_info& hints, const char* source) {
   const bool hmem = (hints.caps & FI_HMEM) != 0;
-  const ofi::InfoPtr list =
-      find_entries(hints, source, hmem ? dmabuf_api_version() : ofi::kApiVersion);
-  for (const fi_info* entry : ofi::entries_of(list)) {
-    if (equal_ignoring_case(entry->fabric_attr->prov_name, hints.fabric_attr->prov_name)) {
-      return ofi::copy_info(entry);
-    }
-  }
-  return nullptr;
+  const char* name = hints.fabric_attr->prov_name;
+  ofi::InfoPtr entry = first_entry(
+      find_entries(hints, source, hmem ? dmabuf_api_version() : ofi::kApiVersion), name);
+  return entry && equal_ignoring_case(entry->fabric_attr->prov_name, name) ? std::move(entry)
+                                                                           : nullptr;
 }
 
 // Adds one demand at a time, so that a refusal has a cause.
@@ -47,9 +44,8 @@ bool uses_ip(const fi_info& entry) {
 }
 
 std::string find_provider(const std::string& provider) {
-  const ofi::InfoPtr hints = make_hints(provider);
-  if (const ofi::InfoPtr own = query_exactly(*hints, nullptr)) return own->fabric_attr->prov_name;
-  if (const ofi::InfoPtr layered = find_entries(*hints)) return layered->fabric_attr->prov_name;
+  if (const auto entry = first_entry(find_entries(*make_hints(provider)), provider))
+    return entry->fabric_attr->prov_name;
   if (provider == ofi::kWeft) weft_entries();  // for the cause
   throw Error(ENODATA, fmt::format("libfabric {} has no provider '{}' with RDM endpoints",
                                    libfabric_version(), provider));

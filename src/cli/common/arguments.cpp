@@ -1,6 +1,4 @@
 // The only user of CLI11, which is slow to compile.
-#include "cli/common/arguments.hpp"
-
 #include <fmt/core.h>
 
 #include <CLI/App.hpp>
@@ -8,6 +6,7 @@
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 
+#include "cli/common/command.hpp"
 #include "cli/common/installation.hpp"
 
 namespace weft::cli {

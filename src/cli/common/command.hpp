@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -59,5 +60,9 @@ std::string parse_host(std::string_view text);
 size_t parse_count_within(std::string_view text, size_t least, size_t most);
 uint16_t parse_port(std::string_view text);
 Duration parse_period(std::string_view text);  // from 1 ms to an hour
+
+// Hands the words after the subcommand's name to its options. Returns false if they asked for the
+// help or the version, which is then printed. Throws UsageError.
+bool parse_arguments(const Command& command, std::span<const std::string> words);
 
 }  // namespace weft::cli

@@ -74,6 +74,17 @@ ofi::InfoPtr find_entries(const fi_info& hints, const char* source, uint32_t ver
   return ofi::try_get_info(&hints, {source, nullptr, source != nullptr ? FI_SOURCE : 0, version});
 }
 
+ofi::InfoPtr first_entry(const ofi::InfoPtr& list, const std::string& provider,
+                         const std::string& domain) {
+  const fi_info* layered = nullptr;
+  for (const fi_info* entry : ofi::entries_of(list)) {
+    if (!domain.empty() && domain != entry->domain_attr->name) continue;
+    if (equal_ignoring_case(entry->fabric_attr->prov_name, provider)) return ofi::copy_info(entry);
+    if (layered == nullptr) layered = entry;
+  }
+  return layered != nullptr ? ofi::copy_info(layered) : nullptr;
+}
+
 bool allowed_by_filter(const std::string& provider) {
   const std::string filter = inherited("FI_PROVIDER", "^");
   const bool excludes = filter.starts_with('^');

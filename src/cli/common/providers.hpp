@@ -19,6 +19,11 @@ ofi::InfoPtr open_hints(const std::string& provider);
 ofi::InfoPtr find_entries(const fi_info& hints, const char* source = nullptr,
                           uint32_t version = ofi::kApiVersion);
 
+// The first entry of the provider itself, or else of one that is layered on it, such as
+// "udp;ofi_rxd". An empty `domain` is any. Null if there is none.
+ofi::InfoPtr first_entry(const ofi::InfoPtr& list, const std::string& provider,
+                         const std::string& domain = {});
+
 // Whether FI_PROVIDER lets libfabric show this provider.
 bool allowed_by_filter(const std::string& provider);
 

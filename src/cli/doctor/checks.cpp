@@ -18,33 +18,33 @@ Settings settings_or_defaults() {
 template <class Check>
 Finding attempt(const char* name, Check check) {
   try {
-    return check();
+    return named(name, check());
   } catch (const Error& error) {
-    return {name, kWarning, std::string("could not be checked: ") + error.what()};
+    return {kWarning, std::string("could not be checked: ") + error.what(), "", name};
   }
 }
 
 // A script finds the same checks whatever fails.
 Findings without_interface(const Finding& interface) {
-  return {interface,
-          {"endpoint", kSkipped, "needs an interface"},
-          {"offload", kSkipped, "needs an interface"}};
+  const Finding skipped{kSkipped, "needs an interface"};
+  return {named("interface", interface), named("endpoint", skipped), named("offload", skipped)};
 }
 
 Findings check_network(const Settings& settings, bool usable, ofi::InfoPtr& entries) {
   if (!usable) {
-    return without_interface({"interface", kSkipped, "needs the plug-in and valid settings"});
+    return without_interface({kSkipped, "needs the plug-in and valid settings"});
   }
   use_own_plugin_unfiltered();
   try {
     entries = weft_entries();
   } catch (const Error& error) {
-    return without_interface({"interface", kFailure, error.what(),
+    return without_interface({kFailure, error.what(),
                               settings.interfaces.empty()
                                   ? "sudo ip link set lo up"
                                   : "name a usable one in FI_WEFT_IFACE, or unset that"});
   }
-  return {check_interface(*entries, settings), check_endpoint(*entries),
+  return {named("interface", check_interface(*entries, settings)),
+          named("endpoint", check_endpoint(*entries)),
           attempt("offload", [&] { return check_offload(*entries, settings); })};
 }
 
@@ -75,9 +75,9 @@ Findings check_host() {
   const Finding gpus = attempt("gpu", check_gpus);
   const Finding mpi = attempt("mpi", check_mpi);
 
-  const Finding plugin = check_plugin();
-  const Finding variables = check_settings();
-  Findings findings = {check_libfabric(), plugin, path, variables};
+  const Finding plugin = named("plugin", check_plugin());
+  const Finding variables = named("settings", check_settings());
+  Findings findings = {named("libfabric", check_libfabric()), plugin, path, variables};
   ofi::InfoPtr entries;
   const bool usable = plugin.verdict != kFailure && variables.verdict != kFailure;
   for (Finding& finding : check_network(settings, usable, entries)) {
@@ -85,7 +85,8 @@ Findings check_host() {
   }
   findings.insert(findings.end(),
                   {attempt("socket-buffers", [&] { return check_socket_buffers(settings); }), copy,
-                   monitor, check_locked_memory(), check_rdma(entries.get(), settings), gpus, mpi});
+                   monitor, named("locked-memory", check_locked_memory()),
+                   named("rdma", check_rdma(entries.get(), settings)), gpus, mpi});
   return findings;
 }
 

@@ -12,20 +12,20 @@ struct {
   bool listen = false;
   bool strict = false;
   bool json = false;
-} given;
+} args;
 
 int run() {
-  const bool connects = !given.path.host.empty();
-  if (given.listen && connects) throw UsageError("--listen takes no HOST; see --bind");
-  if (connects && given.path.port == 0) throw UsageError("--port 0 is only for --listen");
-  if (!given.listen && !connects &&
-      (!given.path.bind.empty() || given.path.port != PathOptions().port)) {
+  const bool connects = !args.path.host.empty();
+  if (args.listen && connects) throw UsageError("--listen takes no HOST; see --bind");
+  if (connects && args.path.port == 0) throw UsageError("--port 0 is only for --listen");
+  if (!args.listen && !connects &&
+      (!args.path.bind.empty() || args.path.port != PathOptions().port)) {
     throw UsageError("--bind and --port need --listen or a HOST");
   }
   const Findings findings =
-      given.listen || connects ? judge_path(examine_path(given.path)) : check_host();
-  const std::string error = first_fault(findings, given.strict ? kWarning : kFailure);
-  given.json ? print_json(findings, error) : print_table(findings);
+      args.listen || connects ? judge_path(examine_path(args.path)) : check_host();
+  const std::string error = first_fault(findings, args.strict ? kWarning : kFailure);
+  args.json ? print_json(findings, error) : print_table(findings);
   return conclude(error);
 }
 
@@ -42,16 +42,16 @@ Command command() {
           "  weft doctor --strict --json",
       .options =
           {{"HOST", "NAME", "Where 'weft doctor --listen' runs; without it, this host is checked",
-            into(given.path.host, parse_host)},
-           flag("--listen", "Be the other end of one 'weft doctor HOST', then exit", given.listen),
+            into(args.path.host, parse_host)},
+           flag("--listen", "Be the other end of one 'weft doctor HOST', then exit", args.listen),
            {"--port", "PORT", "The listener's TCP port; 0 takes a free one (default: 19876)",
-            into(given.path.port, parse_port)},
+            into(args.path.port, parse_port)},
            {"--bind", "ADDRESS", "The local address to listen on or connect from, and to test",
-            into(given.path.bind, parse_host)},
+            into(args.path.bind, parse_host)},
            {"--timeout", "TIME", "Fail after this long without an answer (default: 5s)",
-            into(given.path.timeout, parse_period)},
-           flag("--strict", "Count warnings as failures", given.strict),
-           flag("--json", "Print one JSON document in place of the table", given.json)},
+            into(args.path.timeout, parse_period)},
+           flag("--strict", "Count warnings as failures", args.strict),
+           flag("--json", "Print one JSON document in place of the table", args.json)},
       .run = run};
 }
 

@@ -13,13 +13,18 @@ enum Verdict {
 };
 
 struct Finding {
-  std::string check;
   Verdict verdict;
   std::string detail;
   std::string fix;
+  std::string check;  // its name, which check_host or judge_path adds
 };
 
 using Findings = std::vector<Finding>;
+
+inline Finding named(const char* check, Finding finding) {
+  finding.check = check;
+  return finding;
+}
 
 // The first finding that is at least as bad as `limit`, as one line. Empty if there is none.
 std::string first_fault(const Findings& findings, Verdict limit);

@@ -42,17 +42,17 @@ bool leads_to_no_plugin(const std::string& path) {
 
 Finding check_libfabric() {
   const std::string found = fmt::format("{} at {}", libfabric_version(), ofi::libfabric_file());
-  if (fi_version() >= FI_VERSION(1, 17)) return {"libfabric", kOk, found};
-  return {"libfabric", kFailure, found + " is too old",
+  if (fi_version() >= FI_VERSION(1, 17)) return {kOk, found};
+  return {kFailure, found + " is too old",
           "install libfabric 1.17 or later, and put its folder first in LD_LIBRARY_PATH"};
 }
 
 Finding check_plugin() {
   try {
     require_plugin();
-    return {"plugin", kOk, plugin_file() + " loads"};
+    return {kOk, plugin_file() + " loads"};
   } catch (const Error& error) {
-    return {"plugin", kFailure, error.what(),
+    return {kFailure, error.what(),
             "install Weft again, and move its bin and lib folders only together"};
   }
 }
@@ -66,35 +66,35 @@ Finding check_plugin_path() {
   if (found.empty()) {
     const bool wanted =
         !filter.empty() && !filter.starts_with('^') && allowed_by_filter(ofi::kWeft);
-    return {"plugin-path", wanted || leads_to_no_plugin(path) ? kFailure : kWarning,
+    return {wanted || leads_to_no_plugin(path) ? kFailure : kWarning,
             fmt::format("the plug-in is not on libfabric's path ({}), so only weft run finds it",
                         path.empty() ? "FI_PROVIDER_PATH is not set" : "FI_PROVIDER_PATH=" + path),
             fix};
   }
   if (found != plugin_file()) {
-    return {"plugin-path", kWarning, "libfabric finds another copy of Weft: " + found, fix};
+    return {kWarning, "libfabric finds another copy of Weft: " + found, fix};
   }
   if (!allowed_by_filter(ofi::kWeft)) {
-    return {"plugin-path", kWarning, fmt::format("FI_PROVIDER={} hides Weft", filter),
+    return {kWarning, fmt::format("FI_PROVIDER={} hides Weft", filter),
             "export FI_PROVIDER=weft, or start programs with weft run"};
   }
-  return {"plugin-path", kOk, "libfabric finds the plug-in by itself"};
+  return {kOk, "libfabric finds the plug-in by itself"};
 }
 
 Finding check_settings() {
   Strings given;
   for (const Variable& one : weft_variables()) {
     if (!one.valid) {
-      return {"settings", kFailure, fmt::format("{}='{}' is not valid", one.name, one.value),
+      return {kFailure, fmt::format("{}='{}' is not valid", one.name, one.value),
               fmt::format("unset {}, or set it to {}", one.name, one.setting.accepted)};
     }
     if (one.set) given.push_back(one.name + "=" + one.value);
   }
   if (const Strings unknown = unknown_variables(); !unknown.empty()) {
-    return {"settings", kWarning, "Weft has no setting " + join(unknown, " or "),
+    return {kWarning, "Weft has no setting " + join(unknown, " or "),
             "correct the name: weft info lists them all"};
   }
-  return {"settings", kOk, given.empty() ? "all at their defaults" : join(given, " ")};
+  return {kOk, given.empty() ? "all at their defaults" : join(given, " ")};
 }
 
 }  // namespace weft::cli::doctor

@@ -23,22 +23,22 @@ uint32_t version_of(const std::string& libfabric) {
 
 Finding check_mpi() {
   const std::string launcher = find_mpi_launcher();
-  if (launcher.empty()) return {"mpi", kSkipped, "no mpirun or mpiexec is on PATH"};
+  if (launcher.empty()) return {kSkipped, "no mpirun or mpiexec is on PATH"};
   const MpiInstallation mpi = inspect_mpi(launcher);
   if (mpi.kind == MpiInstallation::Kind::kUnknown)
-    return {"mpi", kSkipped, launcher + " is neither Open MPI's nor MPICH's"};
-  if (!mpi.fault.empty()) return {"mpi", kWarning, mpi.name + " " + mpi.fault, mpi.fix};
+    return {kSkipped, launcher + " is neither Open MPI's nor MPICH's"};
+  if (!mpi.fault.empty()) return {kWarning, mpi.name + " " + mpi.fault, mpi.fix};
   if (mpi.libfabric.empty()) {
-    return {"mpi", kWarning,
+    return {kWarning,
             mpi.name + " loads no libfabric.so, and a built-in libfabric may not take plug-ins",
             "use an MPI that was built against an installed libfabric"};
   }
   const uint32_t version = version_of(mpi.libfabric);
-  if (version == 0) return {"mpi", kOk, fmt::format("{} loads {}", mpi.name, mpi.libfabric)};
+  if (version == 0) return {kOk, fmt::format("{} loads {}", mpi.name, mpi.libfabric)};
   const std::string found = fmt::format("{} loads libfabric {}.{} at {}", mpi.name,
                                         FI_MAJOR(version), FI_MINOR(version), mpi.libfabric);
-  if (version >= FI_VERSION(1, 17)) return {"mpi", kOk, found};
-  return {"mpi", kWarning, found + ", which is too old",
+  if (version >= FI_VERSION(1, 17)) return {kOk, found};
+  return {kWarning, found + ", which is too old",
           "make it load libfabric 1.17 or later: build it anew, or set LD_LIBRARY_PATH"};
 }
 

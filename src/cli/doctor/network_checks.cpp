@@ -62,17 +62,15 @@ Finding check_interface(const fi_info& chosen, const Settings& settings) {
   const std::string choice =
       fmt::format("programs get {} ({}, MTU {})", chosen.domain_attr->name, host, mtu_of(chosen));
   if (is_loopback(host)) {
-    return {"interface", kWarning, choice + ", which reaches no other host",
+    return {kWarning, choice + ", which reaches no other host",
             "for jobs on several hosts, bring up an interface and name it in FI_WEFT_IFACE"};
   }
   if (!on_rdma_device(chosen) && !settings.use_udp) {
-    return {"interface", kWarning,
-            choice + ", but FI_WEFT_LINKS leaves out udp, so they reach no other host",
+    return {kWarning, choice + ", but FI_WEFT_LINKS leaves out udp, so they reach no other host",
             "for jobs on several hosts, unset FI_WEFT_LINKS"};
   }
-  if (others.empty()) return {"interface", kOk, choice};
-  return {"interface", kOk,
-          fmt::format("{}; FI_WEFT_IFACE can choose {}", choice, join(others, ", "))};
+  if (others.empty()) return {kOk, choice};
+  return {kOk, fmt::format("{}; FI_WEFT_IFACE can choose {}", choice, join(others, ", "))};
 }
 
 Finding check_endpoint(const fi_info& chosen) {
@@ -84,9 +82,9 @@ Finding check_endpoint(const fi_info& chosen) {
     const std::string message = "weft doctor";
     endpoint.send(message, deadline);
     if (endpoint.receive(deadline) != message) throw Error(EIO, "a message to itself was lost");
-    return {"endpoint", kOk, "opens, and receives a message from itself"};
+    return {kOk, "opens, and receives a message from itself"};
   } catch (const Error& error) {
-    return {"endpoint", kFailure, error.what(),
+    return {kFailure, error.what(),
             error.code() == FI_EADDRINUSE ? "widen FI_WEFT_PORT_RANGE"
                                           : "FI_LOG_LEVEL=warn weft doctor prints the full reason"};
   }
@@ -94,28 +92,28 @@ Finding check_endpoint(const fi_info& chosen) {
 
 Finding check_offload(const fi_info& chosen, const Settings& settings) {
   if (!settings.udp_offload) {
-    return {"offload", kWarning, "GSO and GRO are turned off, so bulk UDP is slow",
+    return {kWarning, "GSO and GRO are turned off, so bulk UDP is slow",
             "unset FI_WEFT_UDP_OFFLOAD"};
   }
   const Descriptor socket = udp_socket();
   if (!takes_option(socket, SOL_UDP, UDP_SEGMENT, 0) ||
       !takes_option(socket, SOL_UDP, UDP_GRO, 1)) {
-    return {"offload", kWarning, "this kernel has no GSO or GRO for UDP, so bulk UDP is slow",
+    return {kWarning, "this kernel has no GSO or GRO for UDP, so bulk UDP is slow",
             "use Linux 5.0 or later"};
   }
   const fi_info* entry = udp_entry_at(&chosen, host_of(chosen));
-  if (entry == nullptr) return {"offload", kSkipped, "the chosen domain does not use UDP"};
+  if (entry == nullptr) return {kSkipped, "the chosen domain does not use UDP"};
   const std::string name = entry->domain_attr->name;
   if (switched_off(socket, name, ETHTOOL_GTXCSUM)) {
-    return {"offload", kWarning, name + " does not offload checksums, which GSO needs",
+    return {kWarning, name + " does not offload checksums, which GSO needs",
             fmt::format("sudo ethtool -K {} tx on", name)};
   }
   // A virtual interface passes a batch on whole, and so has nothing to join.
   if (entry->nic->bus_attr->bus_type == FI_BUS_PCI && switched_off(socket, name, ETHTOOL_GGRO)) {
-    return {"offload", kWarning, name + " has GRO turned off, so bulk UDP is slow",
+    return {kWarning, name + " has GRO turned off, so bulk UDP is slow",
             fmt::format("sudo ethtool -K {} gro on", name)};
   }
-  return {"offload", kOk, "GSO and GRO are available on " + name};
+  return {kOk, "GSO and GRO are available on " + name};
 }
 
 Finding check_socket_buffers(const Settings& settings) {
@@ -123,13 +121,13 @@ Finding check_socket_buffers(const Settings& settings) {
   const size_t receive = granted_buffer(SO_RCVBUF, wanted);
   const size_t send = granted_buffer(SO_SNDBUF, wanted);
   if (receive >= wanted && send >= wanted) {
-    return {"socket-buffers", kOk, format_size(wanted) + " each way, as asked"};
+    return {kOk, format_size(wanted) + " each way, as asked"};
   }
   // Naming a limit that is high enough would lower it.
   std::string fix = "sudo sysctl -w";
   if (receive < wanted) fix += fmt::format(" net.core.rmem_max={}", wanted);
   if (send < wanted) fix += fmt::format(" net.core.wmem_max={}", wanted);
-  return {"socket-buffers", kWarning,
+  return {kWarning,
           fmt::format("the kernel grants {} to receive and {} to send, not {}, which limits UDP "
                       "bandwidth",
                       format_size(receive), format_size(send), format_size(wanted)),

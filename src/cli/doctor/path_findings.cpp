@@ -21,8 +21,8 @@ Finding judge_versions(const Path& path) {
     return fmt::format("Weft {} with wire version {}", side.weft_version.str(), side.wire_version);
   };
   const auto& [here, there] = path.sides;
-  if (text(here) == text(there)) return {"version", kOk, "both have " + text(here)};
-  return {"version", here.wire_version == there.wire_version ? kWarning : kFailure,
+  if (text(here) == text(there)) return {kOk, "both have " + text(here)};
+  return {here.wire_version == there.wire_version ? kWarning : kFailure,
           fmt::format("{} has {}, but {} has {}", here.address.str(), text(here),
                       there.address.str(), text(there)),
           "install the same release on both hosts"};
@@ -34,7 +34,7 @@ Finding judge_interfaces(const Path& path) {
       fmt::format("{} ({}) here, {} ({}) there", here.interface.str(), here.address.str(),
                   there.interface.str(), there.address.str());
   if (here.rdma() != there.rdma()) {
-    return {"interfaces", kFailure, both + ": only one is an RDMA device",
+    return {kFailure, both + ": only one is an RDMA device",
             "run weft doctor on the host that has none, or export FI_WEFT_LINKS=shm,udp on both"};
   }
   Strings causes;
@@ -48,12 +48,12 @@ Finding judge_interfaces(const Path& path) {
     fixes.push_back(
         fmt::format("on {}: unset {}", host, allowed ? "FI_WEFT_IFACE" : "FI_WEFT_LINKS"));
   }
-  if (!causes.empty()) return {"interfaces", kFailure, join(causes, "; "), join(fixes, "; ")};
+  if (!causes.empty()) return {kFailure, join(causes, "; "), join(fixes, "; ")};
   if (!path.same_family()) {
-    return {"interfaces", kFailure, both + ": one has IPv4 and the other IPv6",
+    return {kFailure, both + ": one has IPv4 and the other IPv6",
             "name interfaces of one network in FI_WEFT_IFACE"};
   }
-  return {"interfaces", kOk, both};
+  return {kOk, both};
 }
 
 // Empty unless a side would do better with the interface that is known to reach the other.
@@ -80,9 +80,8 @@ std::string firewall_fix(const Side& from, const Side& to) {
 }
 
 Finding judge_reach(const Path& path, size_t from) {
-  const char* check = from == 0 ? "udp-out" : "udp-in";
   const Sounding& sounding = path.soundings[from];
-  if (sounding.reaches()) return {check, kOk, "UDP passes " + way(path, from)};
+  if (sounding.reaches()) return {kOk, "UDP passes " + way(path, from)};
   const std::string refusal = sounding.refusal.str();
   std::string fix = other_interface_fix(path);
   if (fix.empty()) {
@@ -90,7 +89,7 @@ Finding judge_reach(const Path& path, size_t from) {
                           : fmt::format("on {}, check the routes and the firewall's outgoing rules",
                                         path.sides[from].address.str());
   }
-  return {check, kFailure,
+  return {kFailure,
           fmt::format("UDP is blocked {}{}", way(path, from),
                       refusal.empty() ? "" : " (" + refusal + ")"),
           fix};
@@ -104,7 +103,7 @@ Finding judge_mtu(const Path& path) {
     if (largest == 0 || largest >= path.longest_datagram()) continue;
     const uint64_t mtu = largest + (here.ipv6() ? 48 : 28);
     return {
-        "mtu", largest < kLeastDatagram ? kFailure : kWarning,
+        largest < kLeastDatagram ? kFailure : kWarning,
         fmt::format("MTU mismatch: the interfaces allow {}, but the path {} carries only {}",
                     smaller, way(path, from), mtu),
         largest < kLeastDatagram
@@ -116,20 +115,20 @@ Finding judge_mtu(const Path& path) {
   }
   if (here.mtu != there.mtu) {
     const Side& larger = here.mtu > there.mtu ? here : there;
-    return {"mtu", kWarning,
+    return {kWarning,
             fmt::format("MTU mismatch: {} has {} and {} has {}, so Weft uses {}",
                         here.address.str(), here.mtu, there.address.str(), there.mtu, smaller),
             fmt::format("raise the smaller, or on {}: sudo ip link set {} mtu {}",
                         larger.address.str(), larger.interface.str(), smaller)};
   }
-  if (!path.open_both_ways()) return {"mtu", kSkipped, "needs UDP both ways"};
-  return {"mtu", kOk, fmt::format("{} on both hosts and between them", smaller)};
+  if (!path.open_both_ways()) return {kSkipped, "needs UDP both ways"};
+  return {kOk, fmt::format("{} on both hosts and between them", smaller)};
 }
 
 Finding judge_rdma_mtu(const Path& path) {
   const auto& [here, there] = path.sides;
-  if (here.mtu == there.mtu) return {"mtu", kOk, fmt::format("{} on both devices", here.mtu)};
-  return {"mtu", kWarning, fmt::format("MTU mismatch: {} here and {} there", here.mtu, there.mtu),
+  if (here.mtu == there.mtu) return {kOk, fmt::format("{} on both devices", here.mtu)};
+  return {kWarning, fmt::format("MTU mismatch: {} here and {} there", here.mtu, there.mtu),
           "give both ports the same MTU; under RoCE it follows the network interface's"};
 }
 
@@ -142,36 +141,37 @@ Finding judge_loss(const Path& path) {
         fmt::format("{} of {} lost {}", one.sent - one.arrived, one.sent, way(path, from)));
     lossy |= one.arrived < one.sent;
   }
-  if (!lossy) return {"loss", kOk, join(parts, ", ")};
-  return {"loss", kWarning, join(parts, ", "),
+  if (!lossy) return {kOk, join(parts, ", ")};
+  return {kWarning, join(parts, ", "),
           "look for drops and errors on both hosts (ip -s link) and on the switches between"};
 }
 
 Finding judge_round_trip(const Path& path) {
   const Duration time = path.soundings[0].round_trip;
-  if (time == 0s) return {"round-trip", kSkipped, "no echo came in time"};
-  return {"round-trip", kOk, format_duration(time) + " between processes that sleep"};
+  if (time == 0s) return {kSkipped, "no echo came in time"};
+  return {kOk, format_duration(time) + " between processes that sleep"};
 }
 
-Findings judge_deliveries(const Path& path) {
+// The findings on the key and on the messages.
+std::pair<Finding, Finding> judge_deliveries(const Path& path) {
   const auto& [here, there] = path.sides;
   const auto& [out, in] = path.deliveries;
   if (out.error == FI_EKEYREJECTED || in.error == FI_EKEYREJECTED) {
     const Side& keyed = here.has_key != 0 ? here : there;
-    return {{"key", kFailure,
+    return {{kFailure,
              here.has_key == there.has_key
                  ? "the two hosts' keys differ"
                  : fmt::format("the keys differ: only {} has one", keyed.address.str()),
              "export the same FI_WEFT_AUTH_KEY on both hosts"},
-            {"messages", kSkipped, "needs the same key"}};
+            {kSkipped, "needs the same key"}};
   }
   if (out.error == 0 && in.error == 0) {
-    return {{"key", kOk, here.has_key != 0 ? "both have the same" : "neither has one"},
-            {"messages", kOk, "Weft delivers both ways"}};
+    return {{kOk, here.has_key != 0 ? "both have the same" : "neither has one"},
+            {kOk, "Weft delivers both ways"}};
   }
   const size_t from = out.error != 0 ? 0 : 1;
-  return {{"key", kSkipped, "needs a connection"},
-          {"messages", kFailure,
+  return {{kSkipped, "needs a connection"},
+          {kFailure,
            fmt::format("not delivered {}: {}", way(path, from), path.deliveries[from].cause.str()),
            "mend the checks above, and run weft doctor on each host"}};
 }
@@ -179,21 +179,29 @@ Findings judge_deliveries(const Path& path) {
 }  // namespace
 
 Findings judge_path(const Path& path) {
-  Findings findings = {judge_versions(path), judge_interfaces(path)};
+  Findings findings = {named("version", judge_versions(path)),
+                       named("interfaces", judge_interfaces(path))};
   if (!path.can_meet()) return findings;
+  const auto add = [&](const char* check, const Finding& finding) {
+    findings.push_back(named(check, finding));
+  };
   if (path.sides[0].rdma()) {
-    findings.push_back(judge_rdma_mtu(path));
+    add("mtu", judge_rdma_mtu(path));
   } else {
-    findings.insert(findings.end(), {judge_reach(path, 0), judge_reach(path, 1), judge_mtu(path)});
+    add("udp-out", judge_reach(path, 0));
+    add("udp-in", judge_reach(path, 1));
+    add("mtu", judge_mtu(path));
     if (!path.open_both_ways()) {
-      for (const char* check : {"loss", "round-trip", "key", "messages"}) {
-        findings.push_back({check, kSkipped, "needs UDP both ways"});
-      }
+      for (const char* check : {"loss", "round-trip", "key", "messages"})
+        add(check, {kSkipped, "needs UDP both ways"});
       return findings;
     }
-    findings.insert(findings.end(), {judge_loss(path), judge_round_trip(path)});
+    add("loss", judge_loss(path));
+    add("round-trip", judge_round_trip(path));
   }
-  for (Finding& finding : judge_deliveries(path)) findings.push_back(std::move(finding));
+  const auto [key, messages] = judge_deliveries(path);
+  add("key", key);
+  add("messages", messages);
   return findings;
 }
 

@@ -55,24 +55,24 @@ std::string rdma_obstacle() {
 
 Finding check_userfaultfd() {
   const std::string fault = fault_in_child("the memory monitor", [] { memory::Monitor::shared(); });
-  if (fault.empty()) return {"userfaultfd", kOk, "registrations can be cached"};
+  if (fault.empty()) return {kOk, "registrations can be cached"};
   if (!has_rdma_device()) {
-    return {"userfaultfd", kSkipped, fault + "; only RDMA devices need it"};
+    return {kSkipped, fault + "; only RDMA devices need it"};
   }
-  return {"userfaultfd", kWarning, fault + ", so every RDMA transfer registers anew",
+  return {kWarning, fault + ", so every RDMA transfer registers anew",
           "use Linux 5.11 or later, and in a container a seccomp profile that allows userfaultfd"};
 }
 
 Finding check_locked_memory() {
   rlimit limit{};
   if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) {
-    return {"locked-memory", kOk, "unlimited"};
+    return {kOk, "unlimited"};
   }
   const std::string size = "limited to " + format_size(limit.rlim_cur);
   if (!has_rdma_device()) {
-    return {"locked-memory", kOk, size + ", and only RDMA devices need more"};
+    return {kOk, size + ", and only RDMA devices need more"};
   }
-  return {"locked-memory", kWarning, size + ", which also limits RDMA registrations",
+  return {kWarning, size + ", which also limits RDMA registrations",
           limit.rlim_max == RLIM_INFINITY
               ? "ulimit -l unlimited"
               : "add '* - memlock unlimited' to /etc/security/limits.conf, and log in again"};
@@ -85,14 +85,14 @@ Finding check_rdma(const fi_info* entries, const Settings& settings) {
       domains.emplace_back(entries->domain_attr->name);
     }
   }
-  if (!domains.empty()) return {"rdma", kOk, "Weft offers " + join(domains, ", ")};
+  if (!domains.empty()) return {kOk, "Weft offers " + join(domains, ", ")};
 
   const Strings devices = list_folder(kRdmaFolder);
-  if (devices.empty()) return {"rdma", kSkipped, "this host has no RDMA device"};
+  if (devices.empty()) return {kSkipped, "this host has no RDMA device"};
   const auto unused = [&](const std::string& cause, const char* fix) -> Finding {
-    return {"rdma", kWarning, fmt::format("{} unused: {}", join(devices, ", "), cause), fix};
+    return {kWarning, fmt::format("{} unused: {}", join(devices, ", "), cause), fix};
   };
-  if (!settings.use_verbs) return {"rdma", kSkipped, "FI_WEFT_LINKS leaves out verbs"};
+  if (!settings.use_verbs) return {kSkipped, "FI_WEFT_LINKS leaves out verbs"};
   if (dlopen("libibverbs.so.1", RTLD_LAZY) == nullptr) {
     return unused("libibverbs.so.1 is missing", "sudo apt install libibverbs1 ibverbs-providers");
   }

@@ -13,7 +13,7 @@ namespace weft::cli::doctor {
 // Between siblings, as ranks are: Yama lets a parent do what it denies to them.
 Finding check_direct_copy(const Settings& settings) {
   if (settings.shm_direct == Settings::Choice::kNo) {
-    return {"direct-copy", kSkipped, "turned off by FI_WEFT_SHM_DIRECT"};
+    return {kSkipped, "turned off by FI_WEFT_SHM_DIRECT"};
   }
   const Time deadline = Clock::now() + kChildPatience;
   Child owner("the process to copy from", [&](Channel& parent) {
@@ -28,9 +28,9 @@ Finding check_direct_copy(const Settings& settings) {
     if (process_vm_readv(process, &into, 1, &from, 1, 0) < 0) throw_errno("process_vm_readv");
     if (copy != deadline) throw Error(EIO, "process_vm_readv gives the wrong bytes");
   });
-  if (fault.empty()) return {"direct-copy", kOk, "processes may copy from each other"};
+  if (fault.empty()) return {kOk, "processes may copy from each other"};
   const std::string scope = read_line("/proc/sys/kernel/yama/ptrace_scope");
-  return {"direct-copy", kWarning, fault + ", so large local transfers take two copies",
+  return {kWarning, fault + ", so large local transfers take two copies",
           scope.empty() || scope == "0"
               ? "allow process_vm_readv and process_vm_writev: in Docker, --cap-add SYS_PTRACE"
               : "sudo sysctl -w kernel.yama.ptrace_scope=0"};
@@ -48,12 +48,12 @@ Finding check_gpus() {
       faults.push_back(fault);
     }
   }
-  if (!usable.empty()) return {"gpu", kOk, "a device is ready in " + join(usable, " and ")};
+  if (!usable.empty()) return {kOk, "a device is ready in " + join(usable, " and ")};
   // The runtimes come with many a system that has no use for them.
   if (access("/dev/nvidiactl", F_OK) != 0 && access("/dev/kfd", F_OK) != 0) {
-    return {"gpu", kSkipped, "no GPU runtime has a device"};
+    return {kSkipped, "no GPU runtime has a device"};
   }
-  return {"gpu", kWarning, "a GPU driver is loaded, but " + join(faults, "; "),
+  return {kWarning, "a GPU driver is loaded, but " + join(faults, "; "),
           "install the vendor's runtime, and put its folder in LD_LIBRARY_PATH"};
 }
 

@@ -45,28 +45,28 @@ struct {
   Strings providers;
   std::vector<Hint> hints;
   bool json = false;
-} given;
+} args;
 
 int run() {
-  const bool overview = given.hints.empty() && given.providers.empty();
+  const bool overview = args.hints.empty() && args.providers.empty();
   overview ? use_own_plugin_unfiltered() : use_own_plugin();
   warn_of_unknown_variables();
-  if (overview) return conclude(print_overview(given.json));
-  const std::vector<Verdict> verdicts = judge(given.providers, given.hints);
+  if (overview) return conclude(print_overview(args.json));
+  const std::vector<Verdict> verdicts = judge(args.providers, args.hints);
   const std::string error = failure_of(verdicts);
-  given.json ? print_document(error, {{"providers", Json::array(verdicts, json_of)}})
-             : print_verdicts(verdicts);
+  args.json ? print_document(error, {{"providers", Json::array(verdicts, json_of)}})
+            : print_verdicts(verdicts);
   return conclude(error);
 }
 
 }  // namespace
 
 Command command() {
-  std::vector<Option> options = hint_options(given.hints);
+  std::vector<Option> options = hint_options(args.hints);
   options.insert(options.begin(),
                  {"-p,--provider", "NAME", "Judge only this provider; it may be repeated",
-                  [](Text name) { given.providers.push_back(parse_provider(name)); }});
-  options.push_back(flag("--json", "Print one JSON document in place of the tables", given.json));
+                  [](Text name) { args.providers.push_back(parse_provider(name)); }});
+  options.push_back(flag("--json", "Print one JSON document in place of the tables", args.json));
   return {.name = "info",
           .summary = "Show devices, limits and settings, or which hint rules out which provider",
           .examples =

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "base/error.hpp"
 #include "base/parse.hpp"
@@ -17,27 +16,15 @@ namespace {
 
 using Hints = std::vector<Hint>;
 
-// Several stock providers answer a domain's name with all of their domains.
-ofi::InfoPtr only_on(std::string_view domain, ofi::InfoPtr entries) {
-  fi_info* first = entries.release();
-  for (fi_info** place = &first; *place != nullptr;) {
-    fi_info* entry = *place;
-    if (entry->domain_attr->name != nullptr && entry->domain_attr->name == domain) {
-      place = &entry->next;
-    } else {
-      *place = std::exchange(entry->next, nullptr);
-      fi_freeinfo(entry);
-    }
-  }
-  return ofi::InfoPtr(first);
-}
-
-ofi::InfoPtr ask(const std::string& provider, const Hints& hints) {
+std::vector<ofi::InfoPtr> ask(const std::string& provider, const Hints& hints) {
   const ofi::InfoPtr asked = open_hints(provider);
   for (const Hint& hint : hints) hint.apply(*asked);
-  ofi::InfoPtr entries = find_entries(*asked);
-  const char* domain = asked->domain_attr->name;
-  return domain != nullptr ? only_on(domain, std::move(entries)) : std::move(entries);
+  // Several stock providers answer a domain's name with all of their domains.
+  return ofi::copy_entries(find_entries(*asked), [&](const fi_info& entry) {
+    const char* wanted = asked->domain_attr->name;
+    const char* name = entry.domain_attr->name;
+    return wanted == nullptr || (name != nullptr && std::string_view(name) == wanted);
+  });
 }
 
 // Why it has no entry whatever the hints. Empty if it has.
@@ -56,7 +43,7 @@ std::string absence(const std::string& provider, const Strings& loaded) {
       return fmt::format("libfabric {} has no provider '{}'", libfabric_version(), layer);
     }
   }
-  return ask(provider, {}) ? "" : "finds no device on this host";
+  return ask(provider, {}).empty() ? "finds no device on this host" : "";
 }
 
 Hints without(Hints hints, size_t index) {
@@ -67,22 +54,23 @@ Hints without(Hints hints, size_t index) {
 // Some that still fail together, and of which none can be spared.
 Hints least_conflict(const std::string& provider, Hints hints) {
   for (size_t index = hints.size(); index-- != 0;) {
-    if (Hints fewer = without(hints, index); !ask(provider, fewer)) hints = std::move(fewer);
+    if (Hints fewer = without(hints, index); ask(provider, fewer).empty()) hints = std::move(fewer);
   }
   return hints;
 }
 
 // The hint, and for one that tolerates too little, what the provider needs beside `others`.
 std::string explained(const std::string& provider, const Hint& hint, const Hints& others) {
-  const ofi::InfoPtr entries = hint.lack ? ask(provider, others) : nullptr;
-  const std::string lack = entries ? hint.lack(*entries) : "";
+  if (!hint.lack) return hint.text();
+  const auto entries = ask(provider, others);
+  const std::string lack = entries.empty() ? "" : hint.lack(*entries.front());
   return lack.empty() ? hint.text() : fmt::format("{} (it needs {})", hint.text(), lack);
 }
 
 // Finds one conflict after another, until the hints that are left fit.
 void blame(Verdict& verdict, Hints hints) {
   Strings conflicts;
-  while (!hints.empty() && !ask(verdict.provider, hints)) {
+  while (!hints.empty() && ask(verdict.provider, hints).empty()) {
     const Hints conflict = least_conflict(verdict.provider, hints);
     if (conflict.empty()) break;
     Strings parts;
@@ -100,13 +88,13 @@ void blame(Verdict& verdict, Hints hints) {
 Verdict judge_one(const std::string& provider, const Hints& hints, const Strings& loaded) {
   Verdict verdict{.provider = provider, .reason = absence(provider, loaded)};
   if (!verdict.fits()) return verdict;
-  const ofi::InfoPtr entries = ask(provider, hints);
-  if (!entries) {
+  const auto entries = ask(provider, hints);
+  if (entries.empty()) {
     blame(verdict, hints);
     return verdict;
   }
-  verdict.full_name = entries->fabric_attr->prov_name;
-  for (const fi_info* entry : ofi::entries_of(entries)) {
+  verdict.full_name = entries.front()->fabric_attr->prov_name;
+  for (const ofi::InfoPtr& entry : entries) {
     if (const char* name = entry->domain_attr->name) add_once(verdict.domains, name);
   }
   return verdict;

@@ -22,17 +22,17 @@ struct {
   size_t size = 64 * kKiB;
   bool registry = false;
   bool json = false;
-} given;
+} args;
 
 void set_type(std::string_view name) {
   const bool connected = equal_ignoring_case(name, "msg");
   if (!connected && !equal_ignoring_case(name, "rdm")) throw UsageError("expected rdm or msg");
-  given.wish.type = connected ? FI_EP_MSG : FI_EP_RDM;
+  args.wish.type = connected ? FI_EP_MSG : FI_EP_RDM;
 }
 
 void set_size(const std::string& text) {
-  given.size = parse_size(text).value_or(0);
-  if (given.size == 0 || given.size > kMiB * kMiB) {
+  args.size = parse_size(text).value_or(0);
+  if (args.size == 0 || args.size > kMiB * kMiB) {
     throw UsageError("expected a size from 1 to 1024G, such as 65536, 64k or 1 MiB");
   }
 }
@@ -63,8 +63,8 @@ Step take_step(Session& session, const ChosenBuffer& buffer, bool as_dmabuf) {
     const ofi::Fid<fid_mr> region = session.expose(buffer, as_dmabuf ? &dmabuf : nullptr);
     step.time = Clock::now() - start;
     step.key = fi_mr_key(region.get());
-    if (given.wish.with_peer) session.verify(buffer, *region);
-    step.verified = given.wish.with_peer;
+    if (args.wish.with_peer) session.verify(buffer, *region);
+    step.verified = args.wish.with_peer;
   } catch (const Error& error) {
     step.error = error.what();
   }
@@ -72,24 +72,23 @@ Step take_step(Session& session, const ChosenBuffer& buffer, bool as_dmabuf) {
 }
 
 int run() {
-  if (given.registry && given.memory.location == Location::kMalloc) {
+  if (args.registry && args.memory.location == Location::kMalloc) {
     throw UsageError("-R needs memory that has a dmabuf: choose it with -m");
   }
   use_own_plugin_unfiltered();
-  given.wish.location = given.memory.location;
-  const ChosenBuffer buffer(given.memory, given.size);
+  args.wish.location = args.memory.location;
+  const ChosenBuffer buffer(args.memory, args.size);
   std::optional<RegistryEntry> entry;
-  if (given.registry) entry.emplace(buffer);
-  Session session(given.wish);
+  if (args.registry) entry.emplace(buffer);
+  Session session(args.wish);
 
   std::vector<Step> steps{take_step(session, buffer, false)};
-  if (given.memory.location != Location::kMalloc) steps.push_back(take_step(session, buffer, true));
+  if (args.memory.location != Location::kMalloc) steps.push_back(take_step(session, buffer, true));
   const auto failed =
       std::ranges::find_if(steps, [](const Step& step) { return !step.error.empty(); });
   const std::string error = failed != steps.end() ? failed->error : "";
-  const Trial trial{session.info(), buffer,         given.memory.location,
-                    given.size,     given.registry, steps};
-  given.json ? print_json(trial, error) : print_text(trial);
+  const Trial trial{session.info(), buffer, args.memory.location, args.size, args.registry, steps};
+  args.json ? print_json(trial, error) : print_text(trial);
   return conclude(error);
 }
 
@@ -102,23 +101,23 @@ Command command() {
               "  weft mr-reg -m device -d 0 --verify\n"
               "  weft mr-reg -m udmabuf -S 4M --json\n"
               "  weft mr-reg -p tcp -e msg",
-          .options = {given.memory.location_option(),
+          .options = {args.memory.location_option(),
                       {"-d,--device", "X[.Y]", "The GPU, and its subdevice (default: 0)",
-                       [](Text text) { given.memory.set_device(text); }},
-                      given.memory.iface_option(),
+                       [](Text text) { args.memory.set_device(text); }},
+                      args.memory.iface_option(),
                       {"-e,--ep-type", "TYPE", "rdm or msg (default: rdm)",
                        [](Text text) { set_type(trim(text)); }},
                       {"-p,--provider", "NAME", "The provider (default: weft)",
-                       into(given.wish.provider, parse_provider)},
+                       into(args.wish.provider, parse_provider)},
                       {"-D,--domain", "NAME", "Its domain (default: the first)",
-                       [](Text text) { given.wish.domain = trim(text); }},
+                       [](Text text) { args.wish.domain = trim(text); }},
                       {"-S,--size", "SIZE", "Of the buffer (default: 65536)", set_size},
                       flag("-R,--registry",
                            "Also enter the buffer in the dmabuf_reg peer-memory registry",
-                           given.registry),
+                           args.registry),
                       flag("--verify", "Read and write each region by RMA, and check the bytes",
-                           given.wish.with_peer),
-                      flag("--json", "Print one JSON document", given.json)},
+                           args.wish.with_peer),
+                      flag("--json", "Print one JSON document", args.json)},
           .run = run};
 }
 

@@ -10,7 +10,6 @@
 
 #include "base/error.hpp"
 #include "base/padded.hpp"
-#include "base/parse.hpp"
 #include "base/time.hpp"
 #include "cli/common/installation.hpp"
 
@@ -51,16 +50,8 @@ ofi::InfoPtr Session::find(const Wish& wish) {
   hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY |
                                 FI_MR_ENDPOINT | FI_MR_HMEM;
   const auto query = [&] {
-    const ofi::InfoPtr list = find_entries(*hints, nullptr, dmabuf_api_version());
-    const fi_info* chosen = nullptr;
-    for (const fi_info* entry : ofi::entries_of(list)) {
-      if (!wish.domain.empty() && wish.domain != entry->domain_attr->name) continue;
-      // The provider itself comes before one that is layered on it.
-      const bool itself = equal_ignoring_case(entry->fabric_attr->prov_name, wish.provider);
-      if (chosen == nullptr || itself) chosen = entry;
-      if (itself) break;
-    }
-    return chosen != nullptr ? ofi::copy_info(chosen) : nullptr;
+    return first_entry(find_entries(*hints, nullptr, dmabuf_api_version()), wish.provider,
+                       wish.domain);
   };
   const auto lack = [&](const std::string& what) {
     return Error(ENODATA, fmt::format("provider '{}' of libfabric {} {}", wish.provider,

@@ -8,7 +8,7 @@
 #include "base/error.hpp"
 #include "base/parse.hpp"
 #include "cli/common/installation.hpp"
-#include "cli/nic/report.hpp"
+#include "cli/nic/plan.hpp"
 
 namespace weft::cli::nic {
 namespace {
@@ -44,22 +44,22 @@ struct {
   std::optional<std::string> provider;
   std::optional<std::string> like;
   bool json = false;
-} given;
+} args;
 
 int run() {
-  if (given.file && given.provider)
+  if (args.file && args.provider)
     throw UsageError("--provider asks this machine, so it cannot go with --topology");
-  Plan plan{given.file ? topology::Machine::from_xml_file(*given.file)
-                       : topology::Machine::discover()};
+  Plan plan{args.file ? topology::Machine::from_xml_file(*args.file)
+                      : topology::Machine::discover()};
   plan.nics =
-      given.file ? described_nics(plan.machine) : offered_nics(given.provider.value_or(ofi::kWeft));
+      args.file ? described_nics(plan.machine) : offered_nics(args.provider.value_or(ofi::kWeft));
   if (plan.nics.empty()) {
     throw Error(ENODEV, "the topology has no NIC: was it written without I/O devices?");
   }
-  if (given.like) prefer(plan.nics, *given.like);
+  if (args.like) prefer(plan.nics, *args.like);
   plan.ranks = place_ranks(
-      plan, given.job, given.file ? plan.machine.parts.front().cpus : topology::current_binding());
-  given.json ? print_json(plan) : print_text(plan);
+      plan, args.job, args.file ? plan.machine.parts.front().cpus : topology::current_binding());
+  args.json ? print_json(plan) : print_text(plan);
   return kExitSuccess;
 }
 
@@ -75,19 +75,19 @@ Command command() {
           "  weft nic --topology other-host.xml --ranks 16 --bind package --json",
       .options = {{"-n,--ranks", "N",
                    "Ranks on the machine (default: one for each NIC, or each GPU)",
-                   [](Text text) { given.job.ranks = parse_count_within(text, 1, kMostRanks); }},
+                   [](Text text) { args.job.ranks = parse_count_within(text, 1, kMostRanks); }},
                   {"--bind", "core|package|none", "What each rank is bound to (default: core)",
-                   into(given.job.binding, parse_binding)},
+                   into(args.job.binding, parse_binding)},
                   {"--gpu", "each|PCI",
                    "Be near a GPU: the ranks spread over all, or all use this one",
-                   [](Text text) { parse_gpu(text, given.job); }},
+                   [](Text text) { parse_gpu(text, args.job); }},
                   {"--topology", "FILE.xml", "Another machine, as `lstopo FILE.xml` describes it",
-                   [](Text text) { given.file = text; }},
+                   [](Text text) { args.file = text; }},
                   {"-p,--provider", "NAME", "Take this provider's NICs in place of weft's",
-                   into(given.provider, parse_provider)},
+                   into(args.provider, parse_provider)},
                   {"--like", "NIC", "Choose among the NICs of this one's kind",
-                   [](Text text) { given.like = text; }},
-                  flag("--json", "Print one JSON document", given.json)},
+                   [](Text text) { args.like = text; }},
+                  flag("--json", "Print one JSON document", args.json)},
       .run = run};
 }
 

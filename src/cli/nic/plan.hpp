@@ -38,4 +38,7 @@ std::vector<topology::Nic> described_nics(const topology::Machine& machine);
 // Spreads the ranks evenly over those cores that have a CPU in `usable`, and over the GPUs.
 std::vector<Rank> place_ranks(const Plan& plan, const Job& job, const topology::CpuSet& usable);
 
+void print_text(const Plan& plan);
+void print_json(const Plan& plan);
+
 }  // namespace weft::cli::nic

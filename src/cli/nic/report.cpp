@@ -1,5 +1,3 @@
-#include "cli/nic/report.hpp"
-
 #include <fmt/core.h>
 
 #include <array>
@@ -7,6 +5,7 @@
 #include "cli/common/json.hpp"
 #include "cli/common/table.hpp"
 #include "cli/common/text.hpp"
+#include "cli/nic/plan.hpp"
 
 namespace weft::cli::nic {
 namespace {

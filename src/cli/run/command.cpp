@@ -13,9 +13,7 @@
 #include "cli/common/terminal.hpp"
 #include "cli/common/text.hpp"
 #include "cli/common/variables.hpp"
-#include "cli/run/explain.hpp"
-#include "cli/run/forwarding.hpp"
-#include "cli/run/open_mpi.hpp"
+#include "cli/run/launch.hpp"
 
 namespace weft::cli::run {
 namespace {
@@ -80,17 +78,17 @@ struct {
   bool print = false;
   bool explain = false;
   Strings program;
-} given;
+} args;
 
 int run() {
-  if (given.print && given.explain) throw UsageError("choose one of --print-env and --explain");
-  if (given.program.empty() && !given.print && !given.explain)
+  if (args.print && args.explain) throw UsageError("choose one of --print-env and --explain");
+  if (args.program.empty() && !args.print && !args.explain)
     throw UsageError("nothing to run: weft run -- PROGRAM [ARGUMENT...]");
-  const Launch launch = plan_launch(given.provider, given.print ? Strings() : given.program);
+  const Launch launch = plan_launch(args.provider, args.print ? Strings() : args.program);
   for (const std::string& warning : launch.warnings) print_warning(warning);
-  if (given.explain) {
+  if (args.explain) {
     explain(launch);
-  } else if (given.print) {
+  } else if (args.print) {
     print_environment(launch);
   } else {
     return start(launch);
@@ -111,12 +109,12 @@ Command command() {
           "  weft run --explain -- mpirun\n"
           "  eval \"$(weft run --print-env)\"",
       .options = {{"-p,--provider", "NAME", "Use this libfabric provider in place of weft",
-                   into(given.provider, parse_provider)},
+                   into(args.provider, parse_provider)},
                   flag("--print-env", "Print the variables as shell commands, and run nothing",
-                       given.print),
+                       args.print),
                   flag("--explain", "Say which path the launcher's MPI would take, and run nothing",
-                       given.explain)},
-      .program = &given.program,
+                       args.explain)},
+      .program = &args.program,
       .run = run};
 }
 

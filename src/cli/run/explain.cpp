@@ -1,9 +1,8 @@
-#include "cli/run/explain.hpp"
-
 #include <fmt/core.h>
 
 #include "cli/common/mpi_installation.hpp"
 #include "cli/common/text.hpp"
+#include "cli/run/launch.hpp"
 
 namespace weft::cli::run {
 namespace {

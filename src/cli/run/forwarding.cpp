@@ -1,11 +1,11 @@
-#include "cli/run/forwarding.hpp"
-
+// Has every FI_* variable, and each secret, reach remote ranks.
 #include <fmt/core.h>
 #include <unistd.h>
 
 #include "cli/common/mpi_installation.hpp"
 #include "cli/common/text.hpp"
 #include "cli/common/variables.hpp"
+#include "cli/run/launch.hpp"
 
 namespace weft::cli::run {
 namespace {

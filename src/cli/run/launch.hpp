@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/settings.hpp"
+#include "cli/run/mca_parameters.hpp"
 
 namespace weft::cli::run {
 
@@ -34,10 +35,16 @@ struct Launch {
   std::string executable() const { return program.empty() ? "" : program.front(); }
 };
 
-// Each fills in a part of a Launch. command.cpp has their order.
+// The steps that fill in a Launch, in the order in which command.cpp takes them.
 void remove_earlier_additions(Launch& launch);
 void add_job_key(Launch& launch, const Settings& settings);
 void configure_mpich(Launch& launch, const std::string& provider);
+void select_in_open_mpi(Launch& launch, const McaParameters& parameters,
+                        const std::string& provider);
+void forward_variables(Launch& launch, const McaParameters& parameters);
 void record_additions(Launch& launch);
+
+// Prints the path that the launch's MPI would take, and why.
+void explain(const Launch& launch);
 
 }  // namespace weft::cli::run

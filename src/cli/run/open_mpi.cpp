@@ -1,5 +1,4 @@
-#include "cli/run/open_mpi.hpp"
-
+// Chooses the components of Open MPI 4.1 and 5.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include "cli/common/installation.hpp"
 #include "cli/common/text.hpp"
 #include "cli/common/variables.hpp"
+#include "cli/run/launch.hpp"
 
 namespace weft::cli::run {
 namespace {

@@ -26,9 +26,9 @@ struct {
   std::set<pid_t> processes;
   std::optional<Duration> interval;
   Duration timeout = 1s;
-} given;
+} args;
 
-Strings faults;  // of the hosts that the last query did not reach
+Strings host_faults;  // of the hosts that the last query did not reach
 
 // A launcher's list may have a count of slots after a name, and a name twice.
 void add_hosts(const std::string& list) {
@@ -37,32 +37,33 @@ void add_hosts(const std::string& list) {
   for (std::string name : entries) {
     if (std::ranges::count(name, ':') == 1) name.resize(name.find(':'));
     if (name.empty() || name.starts_with('-')) throw UsageError("expected host names, such as a,b");
-    add_once(given.hosts.names, name);
+    add_once(args.hosts.names, name);
   }
 }
 
 Chosen choose(const Survey& survey) {
   Chosen chosen;
   for (const EndpointView& view : survey) {
-    if (given.processes.empty() || given.processes.contains(view.process)) chosen.push_back(&view);
+    if (args.processes.empty() || args.processes.contains(view.process)) chosen.push_back(&view);
   }
   return chosen;
 }
 
 Survey follow(const Survey& earlier, Duration interval) {
-  faults.clear();
-  if (!given.hosts.names.empty()) return survey_hosts(given.hosts, interval, given.timeout, faults);
+  host_faults.clear();
+  if (!args.hosts.names.empty())
+    return survey_hosts(args.hosts, interval, args.timeout, host_faults);
   std::this_thread::sleep_for(interval);
-  Survey survey = take_survey(given.timeout);
+  Survey survey = take_survey(args.timeout);
   add_rates(survey, earlier);
   return survey;
 }
 
 [[noreturn]] void watch(Survey survey) {
-  const Duration interval = given.interval.value_or(1s);
+  const Duration interval = args.interval.value_or(1s);
   while (true) {
     Strings lines = screen_lines(survey, choose(survey));
-    for (const std::string& fault : faults) lines.insert(lines.begin(), printable(fault));
+    for (const std::string& fault : host_faults) lines.insert(lines.begin(), printable(fault));
     show_screen(lines);
     // A host that fails, or has no endpoint, answers at once.
     const Time next = Clock::now() + interval;
@@ -72,23 +73,23 @@ Survey follow(const Survey& earlier, Duration interval) {
 }
 
 int run() {
-  if (given.json && given.prometheus) throw UsageError("choose one of --json and --prometheus");
-  if (given.has_shell && given.hosts.names.empty()) throw UsageError("--rsh needs --hosts");
-  const bool remote = !given.hosts.names.empty();
-  Survey survey = remote ? follow({}, given.interval.value_or(250ms)) : take_survey(given.timeout);
-  for (const pid_t process : given.processes) {
+  if (args.json && args.prometheus) throw UsageError("choose one of --json and --prometheus");
+  if (args.has_shell && args.hosts.names.empty()) throw UsageError("--rsh needs --hosts");
+  const bool remote = !args.hosts.names.empty();
+  Survey survey = remote ? follow({}, args.interval.value_or(250ms)) : take_survey(args.timeout);
+  for (const pid_t process : args.processes) {
     if (std::ranges::none_of(survey,
                              [&](const EndpointView& view) { return view.process == process; })) {
       throw Error(ESRCH, fmt::format("process {} has no open endpoint of this user's", process));
     }
   }
-  if (!given.once && !given.json && !given.prometheus) watch(std::move(survey));
-  if (!given.prometheus && !remote && !survey.empty())
-    survey = follow(survey, given.interval.value_or(250ms));
-  const std::string error = join(faults, "; ");
-  if (given.prometheus) {
+  if (!args.once && !args.json && !args.prometheus) watch(std::move(survey));
+  if (!args.prometheus && !remote && !survey.empty())
+    survey = follow(survey, args.interval.value_or(250ms));
+  const std::string error = join(host_faults, "; ");
+  if (args.prometheus) {
     print_prometheus(choose(survey));
-  } else if (given.json) {
+  } else if (args.json) {
     print_json(survey, choose(survey), error);
   } else {
     for (const std::string& line : screen_lines(survey, choose(survey))) std::puts(line.c_str());
@@ -107,12 +108,12 @@ Command command() {
               "  weft top --hosts a,b\n"
               "  weft top --json\n"
               "  weft top --prometheus > weft.prom",
-          .options = {flag("--once", "Print the table once, and exit", given.once),
-                      flag("--json", "Print one JSON document, and exit", given.json),
-                      flag("--prometheus", "Print Prometheus metrics, and exit", given.prometheus),
+          .options = {flag("--once", "Print the table once, and exit", args.once),
+                      flag("--json", "Print one JSON document, and exit", args.json),
+                      flag("--prometheus", "Print Prometheus metrics, and exit", args.prometheus),
                       {"--pid", "PID", "Show only this process; it may be repeated",
                        [](Text text) {
-                         given.processes.insert(
+                         args.processes.insert(
                              static_cast<pid_t>(parse_count_within(text, 1, INT_MAX)));
                        }},
                       {"--hosts", "HOST,...", "Show these hosts together, in place of this one",
@@ -122,14 +123,14 @@ Command command() {
                        [](Text text) {
                          if (trim(text).empty())
                            throw UsageError("expected a command, such as ssh");
-                         given.hosts.shell = text;
-                         given.has_shell = true;
+                         args.hosts.shell = text;
+                         args.has_shell = true;
                        }},
                       {"-i,--interval", "TIME",
                        "The time over which rates are taken (default: 1s, or 250ms for one report)",
-                       into(given.interval, parse_period)},
+                       into(args.interval, parse_period)},
                       {"--timeout", "TIME", "An endpoint is silent after this long (default: 1s)",
-                       into(given.timeout, parse_period)}},
+                       into(args.timeout, parse_period)}},
           .run = run};
 }
 

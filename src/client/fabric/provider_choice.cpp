@@ -14,6 +14,7 @@ namespace weft::client {
 namespace {
 
 using ofi::kWeft;
+using InfoList = std::vector<ofi::InfoPtr>;
 
 constexpr const char* kPathVariable = "FI_PROVIDER_PATH";
 
@@ -92,11 +93,11 @@ ofi::InfoPtr hints_for(const Options& options, const std::string& provider) {
   return hints;
 }
 
-std::vector<ofi::InfoPtr> query(const ofi::InfoPtr& hints) try {
-  const ofi::InfoPtr list = ofi::get_info(hints.get());
-  std::vector<ofi::InfoPtr> entries;
-  for (const fi_info* each : ofi::entries_of(list)) entries.push_back(ofi::copy_info(each));
-  return entries;
+// The entries whose provider's name `keep` accepts.
+InfoList query(const ofi::InfoPtr& hints, auto keep) try {
+  return ofi::copy_entries(ofi::get_info(hints.get()), [&](const fi_info& entry) {
+    return keep(entry.fabric_attr->prov_name);
+  });
 } catch (const ofi::CallError& error) {
   if (error.code() != FI_ENODATA) throw;
   return {};
@@ -106,7 +107,7 @@ std::string provider_of(const ofi::InfoPtr& info) {
   return info->fabric_attr->prov_name;
 }
 
-void keep_provider(std::vector<ofi::InfoPtr>& entries, const std::string& provider) {
+void keep_provider(InfoList& entries, const std::string& provider) {
   std::erase_if(entries, [&](const ofi::InfoPtr& info) { return provider_of(info) != provider; });
 }
 
@@ -116,10 +117,9 @@ bool listed(const std::vector<std::string>& names, std::string_view provider) {
 }
 
 // The provider called exactly that, or else the first with such a layer.
-std::vector<ofi::InfoPtr> entries_named(const Options& options, const std::string& name) {
-  std::vector<ofi::InfoPtr> entries = query(hints_for(options, name));
-  std::erase_if(entries,
-                [&](const ofi::InfoPtr& info) { return !names_provider(name, provider_of(info)); });
+InfoList entries_named(const Options& options, const std::string& name) {
+  InfoList entries = query(hints_for(options, name),
+                           [&](const char* provider) { return names_provider(name, provider); });
   const auto exact = std::ranges::find_if(entries, [&](const ofi::InfoPtr& info) {
     return equal_ignoring_case(name, provider_of(info));
   });
@@ -129,11 +129,9 @@ std::vector<ofi::InfoPtr> entries_named(const Options& options, const std::strin
   return entries;
 }
 
-std::vector<ofi::InfoPtr> entries_without(const Options& options,
-                                          const std::vector<std::string>& excluded) {
-  std::vector<ofi::InfoPtr> entries = query(hints_for(options, ""));
-  std::erase_if(entries,
-                [&](const ofi::InfoPtr& info) { return listed(excluded, provider_of(info)); });
+InfoList entries_without(const Options& options, const std::vector<std::string>& excluded) {
+  InfoList entries = query(hints_for(options, ""),
+                           [&](const char* provider) { return !listed(excluded, provider); });
   if (!entries.empty()) keep_provider(entries, provider_of(entries.front()));
   return entries;
 }
@@ -154,7 +152,7 @@ bool filter_hides_weft() {
        filter.empty() ? "" : ", with FI_PROVIDER=" + filter);
 }
 
-std::vector<ofi::InfoPtr> first_provider(const Options& options) {
+InfoList first_provider(const Options& options) {
   std::vector<std::string> included = split_list(options.include);
   const std::vector<std::string> excluded = split_list(options.exclude);
   if (!included.empty() && !excluded.empty()) {
@@ -166,15 +164,14 @@ std::vector<ofi::InfoPtr> first_provider(const Options& options) {
   if (by_default) included = {kWeft};
 
   for (const std::string& name : included) {
-    if (std::vector<ofi::InfoPtr> entries = entries_named(options, name); !entries.empty())
-      return entries;
+    if (InfoList entries = entries_named(options, name); !entries.empty()) return entries;
     if (names_provider(name, kWeft) && !filter_hides_weft() && !ofi::weft_is_loaded())
       fail_without_plugin();
   }
   if (!included.empty()) {
     fail_to_find(options, fmt::format("named '{}'", by_default ? kWeft : options.include));
   }
-  if (std::vector<ofi::InfoPtr> entries = entries_without(options, excluded); !entries.empty()) {
+  if (InfoList entries = entries_without(options, excluded); !entries.empty()) {
     return entries;
   }
   fail_to_find(options, excluded.empty() ? "at all" : fmt::format("but '{}'", options.exclude));
@@ -182,16 +179,15 @@ std::vector<ofi::InfoPtr> first_provider(const Options& options) {
 
 }  // namespace
 
-std::vector<ofi::InfoPtr> find_provider(const Options& options) {
-  std::vector<ofi::InfoPtr> entries = first_provider(options);
+InfoList find_provider(const Options& options) {
+  InfoList entries = first_provider(options);
   if (entries.front()->domain_attr->max_ep_rx_ctx <= 1) return entries;
 
   // Peers may have scalable endpoints, whether or not this transport does.
   const std::string provider = provider_of(entries.front());
   const ofi::InfoPtr hints = hints_for(options, provider);
   hints->caps |= FI_NAMED_RX_CTX;
-  std::vector<ofi::InfoPtr> naming = query(hints);
-  keep_provider(naming, provider);
+  InfoList naming = query(hints, [&](const char* name) { return name == provider; });
   return naming.empty() ? std::move(entries) : std::move(naming);
 }
 
