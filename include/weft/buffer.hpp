@@ -12,12 +12,12 @@ namespace weft {
 // A put or a send copies a source of up to this many bytes before it returns.
 inline constexpr std::size_t kCopiedSize = 64;
 
-// What has a meaning as bytes in another process.
+// A type whose bytes mean the same in another process.
 template <class T>
 concept Plain = std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> &&
                 !std::ranges::enable_borrowed_range<std::remove_cv_t<T>>;
 
-// A span, vector, array or string of plain items. A temporary that owns its items is not one.
+// A span, vector, array or string of plain items. A temporary container does not qualify.
 template <class Range>
 concept PlainRange = std::ranges::contiguous_range<Range> && std::ranges::borrowed_range<Range> &&
     Plain<std::ranges::range_value_t<Range>>;

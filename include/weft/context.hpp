@@ -18,7 +18,7 @@ namespace weft {
 
 using HandlerId = std::uint16_t;
 
-// An active message, as its handler sees it. It ends when the handler returns.
+// An active message, as its handler sees it. It is valid until the handler returns.
 class WEFT_API Message {
  public:
   Message(const Message&) = delete;
@@ -88,22 +88,22 @@ class WEFT_API Context {
     return Fetch<T>(atomic(Atomic::kSwap, region, offset, sizeof(T), value, 0));
   }
 
-  // It stored `desired` if it yields `expected`.
+  // Yields the old value. `desired` was stored if that equals `expected`.
   template <Word T>
   Fetch<T> compare_swap(const RemoteRegion& region, std::size_t offset,
                         std::type_identity_t<T> expected, std::type_identity_t<T> desired) {
     return Fetch<T>(atomic(Atomic::kCompareSwap, region, offset, sizeof(T), desired, expected));
   }
 
-  // Sets or replaces the handler with that id. An empty one removes it.
+  // Sets or replaces the handler with that id. An empty function removes it.
   void on(HandlerId id, std::function<void(const Message&)> handler);
 
   // An active message of any size. It is complete when the peer's handler has returned, and fails
   // if that throws. The messages from one context to one peer are handled in order.
   Request send(Peer to, HandlerId id, const ConstBuffer& data = {});
 
-  // The same, but cheaper, since the peer confirms many at once. The data is copied, whatever its
-  // size. Only flush tells how it ended.
+  // Like send, but cheaper, since the peer confirms many at once. The data is copied, whatever its
+  // size. Only flush reports a failure.
   void post(Peer to, HandlerId id, const ConstBuffer& data = {});
 
   // Whether an operation toward the peer would start without waiting.
@@ -116,8 +116,8 @@ class WEFT_API Context {
   [[nodiscard]] bool flush_for(Timeout timeout);
   [[nodiscard]] bool flush_for(Peer peer, Timeout timeout);
 
-  // Move operations on, and return how many handlers and callbacks ran. The second waits until one
-  // has, or the time is up. If they throw, operations may still be using their buffers.
+  // Advance operations, and return how many handlers and callbacks ran. progress_for waits until
+  // one has run, or the time is up. If they throw, operations may still be using their buffers.
   std::size_t progress();
   std::size_t progress_for(Timeout timeout);
 

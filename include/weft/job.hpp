@@ -15,8 +15,8 @@ class Context;
 // The processes that mpirun or srun started together, as PMIx describes them.
 //
 // Every rank must make the same collective calls in the same order, one at a time: barrier,
-// exchange, and opening a Transport with the job. One that fails on a rank still takes part, and
-// throws afterwards, so the ranks stay in step.
+// exchange, and opening a Transport with the job. A call that fails on a rank still takes part,
+// and throws afterwards, so the ranks stay in step.
 class WEFT_API Job {
  public:
   // Throws Exception with Code::kLauncher if no PMIx server started this process.

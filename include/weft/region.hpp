@@ -14,8 +14,8 @@ namespace weft {
 
 // What may be done with a region. Join them with |.
 enum class Access : std::uint32_t {
-  kLocalRead = 1,                                 // it is the source of this transport's puts
-  kLocalWrite = 2,                                // it is the destination of this transport's gets
+  kLocalRead = 1,                                 // the source of this transport's puts
+  kLocalWrite = 2,                                // the destination of this transport's gets
   kRemoteRead = 4,                                // peers get from it
   kRemoteWrite = 8,                               // peers put into it
   kRemoteReadWrite = kRemoteRead | kRemoteWrite,  // which atomics need
@@ -43,9 +43,9 @@ class WEFT_API Region {
   std::byte* data() const;
   std::size_t size() const;
 
-  // A part of it, which a put or a get uses with no further registration or look-up. It points
-  // into this region, and dangles once that is destroyed or assigned to. Moving the region is safe,
-  // and so is destroying it after the put or get has started.
+  // A part of the region, which a put or a get uses with no further registration or look-up. The
+  // slice dangles once the region is destroyed or assigned to. Moving the region is safe, and so
+  // is destroying it after the put or get has started.
   Buffer slice(std::size_t offset, std::size_t size) const;
 
   // Bytes for a peer to give to Transport::attach. They last as long as the region.

@@ -14,7 +14,7 @@
 
 namespace weft {
 
-// What atomics work on.
+// The integer types that atomics work on.
 template <class T>
 concept Word = std::integral<T> &&(sizeof(T) == 4 || sizeof(T) == 8);
 

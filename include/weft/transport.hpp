@@ -58,7 +58,7 @@ struct Limits {
   bool two_sided = false;
   bool device_memory = false;
   bool automatic_progress = false;  // peers reach a region while no context here is progressed
-  bool scalable_endpoint = false;   // the contexts share one, in place of an endpoint each
+  bool scalable_endpoint = false;   // otherwise each context has its own endpoint
   std::size_t contexts = 0;
   std::size_t queue_depth = 0;
   std::size_t transfer_piece = 0;  // a longer put or get is split
@@ -106,7 +106,7 @@ class WEFT_API Transport {
   const Limits& limits() const;
   const std::string& provider() const;
   const std::string& nic() const;
-  const std::string& nic_reason() const;  // why that one, for people
+  const std::string& nic_reason() const;  // why that NIC was chosen, in words
 
  private:
   Transport(Job* job, const Options& options, std::size_t options_size);

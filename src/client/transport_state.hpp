@@ -1,4 +1,4 @@
-// All that stands behind a Transport.
+// The implementation of Transport.
 #pragma once
 
 #include <map>

@@ -15,7 +15,7 @@ namespace weft::topology {
 // The operating system's CPU numbers, in ascending order.
 using CpuSet = std::vector<unsigned>;
 
-// "0-3,8". Nothing if it is no such list.
+// "0-3,8". Empty if the text is no such list.
 std::optional<CpuSet> parse_cpus(std::string_view text);
 std::string format_cpus(const CpuSet& cpus);
 

@@ -27,7 +27,7 @@ bool is_named_after(std::string_view name, std::string_view device) {
   return name.starts_with(device) && (name.size() == device.size() || name[device.size()] == '-');
 }
 
-// In the tree's order, so that it does not matter how each process happened to list them.
+// The NICs of the first one's kind, in the tree's order, which is the same in every process.
 Candidates like_the_first(const Machine& machine, std::span<const Nic> nics) {
   Candidates found;
   for (size_t index = 0; index < nics.size(); ++index) {
@@ -55,7 +55,7 @@ Candidates nearest(const Candidates& candidates, Measure measure) {
   return best;
 }
 
-// How far up from the GPU the lowest part is that also leads to the NIC.
+// The steps up from the GPU to its lowest common ancestor with the NIC.
 size_t distance_from_gpu(const Machine& machine, const Part& gpu, const Part* nic) {
   if (nic == nullptr) return kUnknownDistance;
   size_t steps = 0;
@@ -71,8 +71,8 @@ size_t distance_from_gpu(const Machine& machine, const Part& gpu, const Part* ni
   return steps;
 }
 
-// The CPUs outside the binding that the lowest part above the NIC has, among those parts that have
-// any inside it. Parts that the binding straddles are equally near, however much of each it has.
+// Takes the lowest part above the NIC that has CPUs of the binding, and counts its other CPUs.
+// Parts that the binding straddles are equally near.
 size_t distance_from_cpus(const Machine& machine, const CpuSet& binding, const Part* part) {
   if (part == nullptr) return kUnknownDistance;
   for (;; part = &machine.parts[part->parent]) {

@@ -49,7 +49,7 @@ struct NicChoice {
   std::string reason;  // for people
 };
 
-// Null if the machine's description does not have it.
+// Null if the machine's description lacks the NIC.
 const Part* locate(const Machine& machine, const Nic& nic);
 
 // Chooses among the NICs of the same kind as the first, so list the preferred one first. A name

@@ -157,7 +157,7 @@ class Conductor {
     }
   }
 
-  // What worked in an earlier round is not beyond the provider: that is a failure.
+  // A test that worked in an earlier round is not unavailable: it has failed.
   void record(Result& entry, const Unavailable& reason) {
     if (!entry.rounds.empty()) throw Error(EIO, reason.what());
     entry.unavailable = reason.what();

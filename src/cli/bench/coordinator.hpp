@@ -4,7 +4,7 @@
 
 namespace weft::cli::bench {
 
-// Of one round. Only those of the test's metric are set.
+// One round's figures. Only those of the test's metric are set.
 struct Figures {
   uint64_t samples = 0;  // timed round trips or operations
   double p50_ns = 0;

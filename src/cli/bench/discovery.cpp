@@ -31,7 +31,7 @@ ofi::InfoPtr query_exactly(const fi_info& hints, const char* source) {
                                                                            : nullptr;
 }
 
-// Adds one demand at a time, so that a refusal has a cause.
+// The hints grow one demand at a time, so that a refusal has a cause.
 void require(const fi_info& hints, const char* lack) {
   if (!query_exactly(hints, nullptr)) throw Unavailable(lack);
 }
@@ -90,7 +90,7 @@ ofi::InfoPtr find_entry(const std::string& provider, Operation operation, Locati
     require(*hints, "no completion on delivery (FI_DELIVERY_COMPLETE)");
   }
 
-  // Others take a source as their name, which the two workers must not share.
+  // Providers without IP take a source as their name, which the two workers must not share.
   ofi::InfoPtr entry = query_exactly(*hints, nullptr);
   if (entry && uses_ip(*entry)) entry = query_exactly(*hints, host.c_str());
   if (!entry) throw Unavailable("no endpoint at " + host);

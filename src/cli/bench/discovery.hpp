@@ -13,7 +13,7 @@ namespace weft::cli::bench {
 // such as "udp;ofi_rxd". Throws Error if there is none.
 std::string find_provider(const std::string& provider);
 
-// An entry of exactly that provider for `operation`. One that uses IP is bound to the numeric
+// An entry of exactly that provider for `operation`. An entry that uses IP is bound to the numeric
 // address `host`. Throws Unavailable.
 ofi::InfoPtr find_entry(const std::string& provider, Operation operation, Location location,
                         const std::string& host);

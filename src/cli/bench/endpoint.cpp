@@ -26,7 +26,7 @@ Endpoint::Endpoint(const Opening& opening, const std::string& host)
       // An inject has no descriptor.
       inject_size_((info_.caps & FI_HMEM) != 0 ? 0 : info_.tx_attr->inject_size),
       endpoint_(resources_.open_endpoint(/*quiet=*/true)) {
-  // Before the peer hears of it, so that nothing is ever sent through another interface.
+  // Checked before the peer gets the address, so that nothing goes through another interface.
   if (uses_ip(info_)) {
     const std::string bound = numeric_address(load<sockaddr_storage>(address().data())).host;
     if (bound != host) throw Unavailable(fmt::format("it binds to {}, not {}", bound, host));

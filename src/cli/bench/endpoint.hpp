@@ -99,7 +99,7 @@ class Endpoint {
   static constexpr uint64_t kTag = 1;
   static constexpr size_t kCompletionsPerPoll = 64;
 
-  // Gives way in a long wait if the peer may need this CPU. Otherwise a yield would only hand
+  // Yields in a long wait if the peer may need this CPU. Otherwise a yield would only hand
   // whole time slices to unrelated processes.
   void poll_patiently(unsigned polls) {
     if (yields_ && polls % 256 == 0) sched_yield();

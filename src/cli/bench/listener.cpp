@@ -7,7 +7,7 @@
 namespace weft::cli::bench {
 namespace {
 
-// How long to wait for either side: longer than the conductor does, so that it names the cause.
+// How long to wait for either side: longer than the coordinator does, so that it reports the cause.
 Duration patience_for(const Frame& first, const Channel& client) {
   if (first.kind != kGreet || first.body.size() != sizeof(Greeting) ||
       first.as<Greeting>().version != kProtocolVersion) {

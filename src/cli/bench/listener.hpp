@@ -4,7 +4,7 @@
 
 namespace weft::cli::bench {
 
-// Waits for one conductor and lends it a worker until it is done. Throws Error if the run fails.
+// Waits for one coordinator and lends it a worker until it is done. Throws Error if the run fails.
 void listen_and_relay(const Options& options);
 
 }  // namespace weft::cli::bench

@@ -1,9 +1,9 @@
-// What the conductor says to its two workers.
+// The control protocol between the coordinator and its two workers.
 //
-// The conductor is the command's own process and never opens a provider, so it can still report
+// The coordinator is the command's own process and never opens a provider, so it can still report
 // when one crashes or hangs. It sends each request to both workers, the initiator and the target,
-// and waits for both replies. Every request takes a short time, so a worker needs no timer: one
-// that is late is killed. A worker on another host is reached through a listener, which relays.
+// and waits for both replies. Every request takes a short time, so a worker needs no timer: a
+// late worker is killed. A worker on another host is reached through a listener, which relays.
 //
 //   kGreet   kFind...   (kOpen kConnect (kPrepare kRun...)... kClose)...   kQuit
 #pragma once

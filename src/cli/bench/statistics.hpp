@@ -19,7 +19,7 @@ class Histogram {
     ++total_;
   }
 
-  // The least sample that `share` of all samples do not exceed. There must be one.
+  // The least sample that `share` of all samples do not exceed. Needs a sample.
   double percentile(double share) const {
     const auto rank = static_cast<uint64_t>(std::ceil(share * static_cast<double>(total_)));
     size_t bucket = 0;
@@ -36,7 +36,7 @@ class Histogram {
   uint64_t total_ = 0;
 };
 
-// There must be a value.
+// Needs a value.
 inline double median(std::vector<double> values) {
   std::ranges::sort(values);
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;

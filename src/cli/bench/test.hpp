@@ -1,4 +1,3 @@
-// The things that can be measured.
 #pragma once
 
 #include <algorithm>

@@ -37,7 +37,7 @@ class Exchange {
   void await_signal();
   void read_clock();
 
-  // Of the payload that the slot at `index` carries in a window.
+  // The number of the payload that the slot at `index` carries in a window.
   uint64_t number(uint64_t window, size_t index) const {
     return batch_.first + window * slots_.size() + index;
   }

@@ -19,33 +19,33 @@ class Worker {
  public:
   Worker(std::string host, std::optional<size_t> cpu) : host_(std::move(host)), cpu_(cpu) {}
 
-  void serve(Channel& conductor) {
+  void serve(Channel& coordinator) {
     for (;;) {
       Frame reply{kDone};
       try {
-        const Frame request = next_request(conductor);
+        const Frame request = next_request(coordinator);
         if (request.kind == kQuit) return;
         reply.body = obey(request);
       } catch (const Unavailable& reason) {
         reply = {kUnavailable, reason.what()};
       } catch (const std::exception& error) {
-        conductor.send({kFailed, error.what()}, kNever);
+        coordinator.send({kFailed, error.what()}, kNever);
 
         // Closing now would fail the other worker too, and its report might come first.
-        for (;;) conductor.receive(kNever);
+        for (;;) coordinator.receive(kNever);
       }
-      conductor.send(reply, kNever);
+      coordinator.send(reply, kNever);
     }
   }
 
  private:
   // The peer may still need our acknowledgements, or the rest of what we injected.
-  Frame next_request(Channel& conductor) {
-    while (exchange_ && !conductor.readable(Clock::now())) {
+  Frame next_request(Channel& coordinator) {
+    while (exchange_ && !coordinator.readable(Clock::now())) {
       endpoint_->poll();
       sched_yield();
     }
-    return conductor.receive(kNever);
+    return coordinator.receive(kNever);
   }
 
   std::string obey(const Frame& request) {

@@ -7,15 +7,16 @@
 
 namespace weft::cli::bench {
 
-// The conductor's two workers: a forked initiator, and a target that is forked or on another host.
+// The coordinator's two workers: a forked initiator, and a target that is forked or on another
+// host.
 class WorkerPair {
  public:
   using Bodies = std::array<std::string, 2>;  // the initiator's, then the target's
 
   explicit WorkerPair(const Options& options);
 
-  // Sends each its request and returns their replies. Throws Unavailable once both have answered,
-  // or Error as soon as one has failed, died or run out of time.
+  // Sends each worker its request and returns their replies. Throws Unavailable once both have
+  // answered, or Error as soon as one has failed, died or run out of time.
   Bodies ask(Kind kind, const Bodies& requests);
   Bodies ask_both(Kind kind, const std::string& request = {}) {
     return ask(kind, {request, request});

@@ -19,7 +19,7 @@ struct Captured {
 std::vector<Captured> capture_all(const std::vector<std::vector<std::string>>& commands,
                                   Duration patience);
 
-// Does not return, unless it throws Error.
+// execvp(3). Throws Error.
 [[noreturn]] void execute(std::vector<std::string> command);
 
 }  // namespace weft::cli

@@ -9,8 +9,8 @@
 
 namespace weft::cli {
 
-// A channel to a forked process, which outlives neither this object nor this process. Its
-// standard output goes to standard error. Make it before this process has a second thread.
+// A socket to a forked process, which outlives neither this object nor this process. The child's
+// standard output goes to standard error. Fork before this process has a second thread.
 class Child final : public Channel {
  public:
   Child(std::string name, const std::function<void(Channel& parent)>& body);

@@ -52,12 +52,12 @@ class Channel {
   bool try_send(const Frame& frame, Time deadline);  // for reporting an earlier failure
   Frame receive(Time deadline);
 
-  // The index of one that has a frame or has ended, or -1 at the deadline.
+  // The index of a socket that has a frame or has closed, or -1 at the deadline.
   static int first_readable(std::span<Channel* const> channels, Time deadline);
   bool readable(Time deadline) { return first_readable(std::array{this}, deadline) == 0; }
 
  protected:
-  // The rest of that sentence, once the other end is gone.
+  // Follows `name` in the error, once the other end is gone.
   virtual std::string describe_end() { return "closed the connection"; }
 
   void close() { socket_.reset(); }
@@ -72,7 +72,7 @@ class Channel {
   std::string name_;
 };
 
-// poll(2) that outlasts signals. Returns false at the deadline.
+// poll(2), restarted after signals. Returns false at the deadline.
 bool poll_until(pollfd* watches, size_t count, Time deadline);
 
 }  // namespace weft::cli

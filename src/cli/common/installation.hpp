@@ -9,11 +9,9 @@ namespace weft::cli {
 
 std::string weft_version();
 
-// Of the library that is loaded, such as "1.17".
-std::string libfabric_version();
+std::string libfabric_version();  // of the loaded library, such as "1.17"
 
-// What --version prints.
-std::string version_line();
+std::string version_line();  // for --version
 
 // In the folder where it belongs, given where this command is. The file may be missing.
 std::string plugin_file();

@@ -1,4 +1,4 @@
-// Asking libfabric what there is.
+// The command's queries of libfabric.
 #pragma once
 
 #include "ofi/info.hpp"

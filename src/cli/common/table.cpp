@@ -7,7 +7,7 @@
 namespace weft::cli {
 namespace {
 
-// In characters, of which UTF-8 spreads some over several bytes.
+// In UTF-8 characters.
 size_t width_of(const std::string& text) {
   return static_cast<size_t>(
       std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; }));

@@ -19,10 +19,10 @@ class Table {
     std::optional<Style> style;
   };
 
-  // A heading that starts with '>' is that of a column of figures, which are set to the right.
+  // A heading that starts with '>' aligns its column to the right.
   explicit Table(const std::vector<std::string>& headings = {});
 
-  // A row's last cell does not widen its column unless that is one of figures.
+  // A row's last cell does not widen its column unless that is aligned to the right.
   void add(std::vector<Cell> row);
 
   // For standard output, each without its newline.

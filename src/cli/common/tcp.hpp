@@ -22,7 +22,7 @@ Descriptor tcp_listen(const std::string& host, uint16_t port);
 // Waits for as long as it takes.
 Descriptor tcp_accept(const Descriptor& listener);
 
-// Both of the above, saying in between on standard error where it listens.
+// Listens, prints the address on standard error, and accepts one connection.
 Descriptor tcp_accept_one(const std::string& host, uint16_t port);
 
 // An empty `source` leaves the choice to the routing table. A refusal is tried again for a

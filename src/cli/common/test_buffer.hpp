@@ -25,7 +25,7 @@ class ChosenBuffer {
   void write(size_t offset, ConstBytes from) const;
   void read(size_t offset, Bytes to) const;
 
-  // Throws Error if this memory has none.
+  // Throws Error if this memory has no dmabuf.
   memory::device::Dmabuf export_dmabuf() const;
 
   struct Request {

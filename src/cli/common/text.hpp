@@ -34,7 +34,7 @@ std::string format_duration(Duration time);
 std::string shell_word(std::string_view text);
 
 // With control characters and broken UTF-8 escaped, so that foreign text stays on its line and
-// commands no terminal.
+// cannot control a terminal.
 std::string printable(std::string_view text);
 
 }  // namespace weft::cli

@@ -8,7 +8,7 @@
 
 namespace weft::cli {
 
-// `otherwise` if it is unset or empty.
+// The variable's value, or `otherwise` if it is unset or empty.
 std::string inherited(const std::string& name, const char* otherwise = "");
 
 // A setting as this process's environment has it.

@@ -14,7 +14,7 @@ Settings settings_or_defaults() {
   }
 }
 
-// One check that cannot be made does not keep the others from the user.
+// A check that throws becomes a warning, so that the others still run.
 template <class Check>
 Finding attempt(const char* name, Check check) {
   try {
@@ -24,7 +24,7 @@ Finding attempt(const char* name, Check check) {
   }
 }
 
-// A script finds the same checks whatever fails.
+// Scripts get the same list of checks whatever fails.
 Findings without_interface(const Finding& interface) {
   const Finding skipped{kSkipped, "needs an interface"};
   return {named("interface", interface), named("endpoint", skipped), named("offload", skipped)};

@@ -1,4 +1,4 @@
-// The checks of one host. None sends anything to another.
+// The checks of one host. They send nothing to other hosts.
 #pragma once
 
 #include <rdma/fabric.h>

@@ -10,7 +10,7 @@
 
 namespace weft::cli::doctor {
 
-// Text in a message.
+// Text of a fixed size, to be a field of a message.
 template <size_t Size>
 class Words {
  public:
@@ -51,7 +51,7 @@ class Dialogue {
   void give_up(const std::string& cause) { channel_.try_send({kGivingUp, cause}, Clock::now()); }
 
  private:
-  // Changes with any step or message.
+  // kStep is also the version: change it with any step or message.
   static constexpr uint32_t kStep = 0x57'44'00'02;
   static constexpr uint32_t kGivingUp = 0x57'44'ff'ff;
 

@@ -22,7 +22,7 @@ void require(const char* call, ssize_t result) {
   if (result < 0) fail(call, static_cast<int>(-result));
 }
 
-// The length of what has completed. Empty at the deadline.
+// The length in the next completion. Empty at the deadline.
 std::optional<size_t> next_completion(fid_cq* queue, Time deadline) {
   fi_cq_msg_entry entry{};
   ssize_t result = 0;

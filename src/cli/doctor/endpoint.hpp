@@ -1,4 +1,4 @@
-// An endpoint of Weft's with one peer, for messages that are in no hurry.
+// A Weft endpoint with one peer and blocking calls.
 #pragma once
 
 #include <optional>
@@ -19,7 +19,7 @@ class Endpoint {
   std::string address() const;
   void connect(const std::string& peer);
 
-  // Waits for its completion: on a reliable endpoint, until the peer has it. Throws Error.
+  // Waits for the completion, which on a reliable endpoint means delivery. Throws Error.
   void send(const std::string& message, Time deadline);
 
   // Empty at the deadline.

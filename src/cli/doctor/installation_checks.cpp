@@ -27,7 +27,7 @@ std::string plugin_found_by_libfabric() {
   return found;
 }
 
-// A path that gives libfabric nothing at all was meant for something.
+// A path that is set and holds no plug-in at all is most likely a mistake.
 bool leads_to_no_plugin(const std::string& path) {
   for (const std::string& entry : split(path.substr(path.starts_with('@') ? 1 : 0), ':')) {
     if (entry.starts_with('+')) return false;

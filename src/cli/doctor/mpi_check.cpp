@@ -8,8 +8,7 @@
 namespace weft::cli::doctor {
 namespace {
 
-// In a namespace of its own, since this command has another libfabric and its libraries loaded.
-// Zero if it does not load.
+// Loads it in a new linker namespace, apart from this command's libfabric. Zero if that fails.
 uint32_t version_of(const std::string& libfabric) {
   const std::string text = in_child("the MPI's libfabric", [&] {
     void* library = dlmopen(LM_ID_NEWLM, libfabric.c_str(), RTLD_LAZY);

@@ -123,7 +123,7 @@ Finding check_socket_buffers(const Settings& settings) {
   if (receive >= wanted && send >= wanted) {
     return {kOk, format_size(wanted) + " each way, as asked"};
   }
-  // Naming a limit that is high enough would lower it.
+  // Name only the limits that are too low: setting the other might lower it.
   std::string fix = "sudo sysctl -w";
   if (receive < wanted) fix += fmt::format(" net.core.rmem_max={}", wanted);
   if (send < wanted) fix += fmt::format(" net.core.wmem_max={}", wanted);

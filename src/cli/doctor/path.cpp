@@ -16,7 +16,7 @@ ofi::InfoPtr entries_at(const std::string& host) {
   return find_entries(*hints, host.c_str());
 }
 
-// It comes later in the same list.
+// The FI_EP_DGRAM entry of the same interface, which comes later in the list.
 const fi_info& datagram_twin(const fi_info& reliable) {
   const std::string name = std::string(reliable.domain_attr->name) + "-dgrm";
   for (const fi_info* entry = reliable.next; entry != nullptr; entry = entry->next) {
@@ -95,7 +95,7 @@ Path examine_path(const PathOptions& options) {
   Dialogue dialogue(channel, /*leads=*/!options.host.empty(), options.timeout);
   const bool bound = !options.bind.empty() && options.bind != "0.0.0.0" && options.bind != "::";
   try {
-    // What a job would get, even if the control connection takes another way: a common fault.
+    // Test the interface that a job would get, even if the control connection uses another.
     if (!bound && !is_loopback(control_host)) return converse(dialogue, *entries, control_host);
     const ofi::InfoPtr pinned = entries_at(control_host);
     const fi_info* reliable = udp_entry_at(pinned.get(), control_host);

@@ -43,7 +43,7 @@ struct Delivery {
   Words<252> cause;
 };
 
-// In each pair, the first is this side's, or what started here.
+// In each pair, the first is this side's, or for what this side sent.
 struct Path {
   std::array<Side, 2> sides;
   std::array<Sounding, 2> soundings;

@@ -38,7 +38,7 @@ bool may_open_rdma_device() {
   });
 }
 
-// Allowed no other link, the provider says what keeps it from the devices.
+// With only the verbs link allowed, the provider reports why it cannot use the devices.
 std::string rdma_obstacle() {
   setenv("FI_WEFT_LINKS", "verbs", 1);
   try {

@@ -49,7 +49,7 @@ Finding check_gpus() {
     }
   }
   if (!usable.empty()) return {kOk, "a device is ready in " + join(usable, " and ")};
-  // The runtimes come with many a system that has no use for them.
+  // Many systems have the runtimes but no GPU, so warn only if a driver is loaded.
   if (access("/dev/nvidiactl", F_OK) != 0 && access("/dev/kfd", F_OK) != 0) {
     return {kSkipped, "no GPU runtime has a device"};
   }

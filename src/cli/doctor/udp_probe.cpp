@@ -27,7 +27,7 @@ constexpr Duration kSizeWait = 15ms;
 struct Probe {
   uint64_t token;
   Time sent;
-  uint64_t counts;  // toward the losses
+  uint64_t counts;  // 1 if it counts toward the losses
 };
 
 struct Tally {
@@ -111,7 +111,7 @@ class Prober {
       (passes(size, kSizeTries, kSizeWait) ? fits : too_long) = size;
     }
     return std::clamp<size_t>(tally().largest, fits,
-                              std::max(most, fits));  // one may have been late
+                              std::max(most, fits));  // a probe may have been late
   }
 
   Dialogue& dialogue_;
@@ -125,7 +125,7 @@ void echo(Endpoint& endpoint, const Probe& probe, Time deadline) {
   try {
     endpoint.send(body_of(probe), deadline);
   } catch (const Error&) {
-    return;  // The other direction's own sounding names the cause.
+    return;  // The probes in the other direction report the cause.
   }
 }
 
@@ -143,7 +143,7 @@ Sounding be_sounded(Dialogue& dialogue, const fi_info& entry) {
   const auto token = dialogue.hear().as<uint64_t>();
   Tally tally;
   for (Time deadline = dialogue.deadline();;) {
-    // Asked first, so that every probe which came ahead of a question is in the answer.
+    // Look for a question first, so that the answer counts every probe that came before it.
     const bool asked = dialogue.has_news() || Clock::now() >= deadline;
     while (const auto datagram = endpoint.receive(Clock::now() + (asked ? 0ms : 1ms))) {
       if (const std::optional<Probe> probe = probe_in(*datagram, token)) {

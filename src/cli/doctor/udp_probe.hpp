@@ -12,7 +12,7 @@
 namespace weft::cli::doctor {
 
 struct Sounding {
-  uint64_t sent = 0;      // in the count of losses
+  uint64_t sent = 0;      // to count losses
   uint64_t arrived = 0;   // of those
   uint64_t largest = 0;   // payload that arrived; zero if none did
   Duration round_trip{};  // the median; zero if no echo came
@@ -21,7 +21,7 @@ struct Sounding {
   bool reaches() const { return largest != 0; }
 };
 
-// One side calls the first while the other calls the second, and both get the result. `entry` is
+// Each side calls one of these, and both get the result. `entry` is
 // for FI_EP_DGRAM. No probe is longer than `most`.
 Sounding sound(Dialogue& dialogue, const fi_info& entry, size_t most);
 Sounding be_sounded(Dialogue& dialogue, const fi_info& entry);

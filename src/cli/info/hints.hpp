@@ -22,7 +22,7 @@ struct Hint {
   std::string text() const { return option + " " + value; }
 };
 
-// Each use of one of them adds to `hints`.
+// Each use of these options adds to `hints`.
 std::vector<Option> hint_options(std::vector<Hint>& hints);
 
 }  // namespace weft::cli::info

@@ -27,7 +27,7 @@ std::vector<ofi::InfoPtr> ask(const std::string& provider, const Hints& hints) {
   });
 }
 
-// Why it has no entry whatever the hints. Empty if it has.
+// Why the provider has no entry even without hints. Empty if it has one.
 std::string absence(const std::string& provider, const Strings& loaded) {
   const Strings layers = split(provider, ';');
   if (!allowed_by_filter(layers.front()))
@@ -51,7 +51,7 @@ Hints without(Hints hints, size_t index) {
   return hints;
 }
 
-// Some that still fail together, and of which none can be spared.
+// A minimal subset of the hints that still fails.
 Hints least_conflict(const std::string& provider, Hints hints) {
   for (size_t index = hints.size(); index-- != 0;) {
     if (Hints fewer = without(hints, index); ask(provider, fewer).empty()) hints = std::move(fewer);
@@ -59,7 +59,7 @@ Hints least_conflict(const std::string& provider, Hints hints) {
   return hints;
 }
 
-// The hint, and for one that tolerates too little, what the provider needs beside `others`.
+// The hint's text and, for mode bits, those that the provider needs under the `others`.
 std::string explained(const std::string& provider, const Hint& hint, const Hints& others) {
   if (!hint.lack) return hint.text();
   const auto entries = ask(provider, others);

@@ -19,7 +19,7 @@ struct Verdict {
   bool fits() const { return reason.empty(); }
 };
 
-// Of the providers named, or else of all but those that only stack on others.
+// Matches the hints against the providers named, or else all but those that only stack on others.
 std::vector<Verdict> judge(std::vector<std::string> providers, const std::vector<Hint>& hints);
 
 }  // namespace weft::cli::info

@@ -103,7 +103,7 @@ ofi::Fid<fid_ep> Session::open_endpoint(fi_info& info) {
 
 void Session::introduce() {
   peer_ = open_endpoint(*info_);
-  // Some providers answer only those whom they know.
+  // Some providers answer only peers that are in the AV.
   ofi::insert_address(addresses_.get(), ofi::get_name(peer_->fid).data());
   target_address_ = ofi::insert_address(addresses_.get(), ofi::get_name(target_->fid).data());
 }

@@ -32,7 +32,7 @@ struct Plan {
 // The provider's NICs on this machine, in its order of preference. Throws Error if it has none.
 std::vector<topology::Nic> offered_nics(const std::string& provider);
 
-// A guess at that from a description: RDMA devices first, and the most numerous model first.
+// Guesses the NICs from a description: RDMA devices first, and the most numerous model first.
 std::vector<topology::Nic> described_nics(const topology::Machine& machine);
 
 // Spreads the ranks evenly over those cores that have a CPU in `usable`, and over the GPUs.

@@ -18,7 +18,7 @@
 namespace weft::cli::run {
 namespace {
 
-// As shells have them.
+// The exit statuses that shells use.
 constexpr int kExitCannotRun = 126;
 constexpr int kExitNotFound = 127;
 

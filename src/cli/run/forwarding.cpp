@@ -32,7 +32,7 @@ Strings libfabric_variables(const Launch& launch) {
 }
 
 // Open MPI 4 takes a value that has an equals sign, as base64 may, for NAME=VALUE. So such a
-// variable is named through another, whose value is just that.
+// variable is forwarded through a carrier, whose value is NAME=VALUE.
 Strings with_carriers(Launch& launch, Strings names) {
   for (std::string& name : names) {
     const std::string value = inherited(name);

@@ -1,7 +1,7 @@
 // What `weft run` changes for the program that it starts.
 //
-// The program may be a script that calls any launcher, so all is said through the environment, to
-// every MPI at once. Each ignores the others' variables.
+// The program may be a script that calls any launcher, so everything goes through the environment,
+// for every MPI at once. Each ignores the others' variables.
 #pragma once
 
 #include <map>
@@ -17,7 +17,7 @@ namespace weft::cli::run {
 struct SecretVariable {
   std::string name;
   std::string value;
-  std::string shell_command;  // sets it to such a value, and does not hold one
+  std::string shell_command;  // for --print-env: sets it without showing a value
 };
 
 struct Launch {

@@ -21,7 +21,7 @@
 namespace weft::cli::top {
 namespace {
 
-// Each takes a descriptor while it is asked.
+// Each endpoint takes a descriptor while it is asked.
 constexpr size_t kMostAtOnce = 256;
 
 std::vector<SnapshotSource> find_sources() {
@@ -99,7 +99,7 @@ void ask(std::span<const SnapshotSource> sources, Duration timeout, Survey& surv
     pollfd watch{socket.get(), POLLIN};
     const bool ready =
         poll_until(&watch, 1, view.state == EndpointView::State::kStopped ? Time() : deadline);
-    // One that has no descriptor left for an answer hangs up, and listens anew.
+    // An endpoint with no descriptor left for an answer hangs up, and listens again.
     if (!ready || hear(view, socket) ||
         SnapshotSource{geteuid(), view.process, view.address}.call()) {
       survey.push_back(std::move(view));
@@ -108,7 +108,8 @@ void ask(std::span<const SnapshotSource> sources, Duration timeout, Survey& surv
 }
 
 Rates rates_between(TransferCount before, TransferCount now, Duration elapsed) {
-  if (now.transfers < before.transfers || now.bytes < before.bytes) before = {};  // made anew
+  if (now.transfers < before.transfers || now.bytes < before.bytes)
+    before = {};  // the peer is a new one
   const double seconds = std::chrono::duration<double>(elapsed).count();
   return {static_cast<double>(now.transfers - before.transfers) / seconds,
           static_cast<double>(now.bytes - before.bytes) / seconds};

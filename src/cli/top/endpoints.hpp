@@ -15,8 +15,8 @@ struct Rates {
 };
 
 struct PeerView : PeerSnapshot {
-  std::optional<size_t> endpoint;  // its place in the survey, if it is one of those
-  std::optional<Rates> sending;    // both need an earlier survey
+  std::optional<size_t> endpoint;  // its index in the list, if it is there
+  std::optional<Rates> sending;    // both need an earlier query
   std::optional<Rates> receiving;
 };
 
@@ -40,7 +40,7 @@ using Survey = std::vector<EndpointView>;
 // In the order of rank and process. Peers that have been waited for longest come first.
 Survey take_survey(Duration timeout);
 
-// Sorts it in that order, and finds each peer among its endpoints.
+// Sorts in that order, and finds each peer among the endpoints.
 void put_in_order(Survey& survey);
 
 void add_rates(Survey& survey, const Survey& earlier);

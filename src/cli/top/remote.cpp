@@ -88,7 +88,7 @@ EndpointView read_endpoint(const std::string& host, const Report& report) {
   return view;
 }
 
-// Throws if there is none.
+// Throws if the answer has no report.
 Survey read_report(const std::string& host, const Captured& answer) {
   if (!answer.in_time) throw Error(ETIMEDOUT, "it gave no report in time");
   // A login script may print lines of its own, before and after.

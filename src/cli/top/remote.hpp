@@ -1,4 +1,4 @@
-// One survey of several hosts, made from what `weft top --json` prints on each.
+// The endpoints of several hosts, from what `weft top --json` prints on each.
 #pragma once
 
 #include <string>

@@ -1,4 +1,4 @@
-// A survey for people, for scripts and for Prometheus. Each shows the endpoints that are `chosen`.
+// Prints the `shown` endpoints for people, for scripts or for Prometheus.
 #pragma once
 
 #include <string>

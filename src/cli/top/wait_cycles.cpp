@@ -15,7 +15,7 @@ bool is_waited_for(const PeerView& peer) {
          quiet(peer.sending) && quiet(peer.receiving);
 }
 
-// For the first endpoint of each process, those of the processes that it waits for.
+// Each process is represented by its first endpoint. An edge leads to a process that it waits for.
 std::vector<std::vector<size_t>> wait_for_graph(const Survey& survey) {
   std::map<std::pair<std::string, pid_t>, size_t> firsts;
   const auto first_of = [&](size_t place) {

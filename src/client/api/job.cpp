@@ -8,7 +8,7 @@
 namespace weft {
 namespace {
 
-// Long enough to sleep in: what is under a millisecond is spun away.
+// A wait of under a millisecond would spin, not sleep.
 constexpr Duration kBetweenLooksAtFence = 2ms;
 
 using client::Launcher;

@@ -5,7 +5,7 @@
 namespace weft {
 namespace {
 
-// Whether it is complete. Throws if it failed.
+// Whether the operation is complete. Throws if it failed.
 bool outcome(client::Operation& operation) {
   if (operation.status.ok()) return operation.done;
   operation.reported = true;

@@ -1,10 +1,14 @@
-// The protocol of active messages.
-//
-// The messages from one context to one peer are a stream, with a random id and numbered frames. The
-// first frame holds the sender's address, so a receiver can answer anyone, and the id of the
-// transport that it is meant for, so a successor at the same port refuses it. The receiver confirms
-// how many frames it has handled: that completes messages, and lets the sender go on, since at most
-// kFrameWindow frames may be unconfirmed. The sender keeps each message until then.
+// The protocol of active messages (AM). The messages from one context to one peer are a stream,
+// with a random id and numbered frames. The provider is reliable and ordered, so nothing is
+// retransmitted on a timer. The stream adds what docs/library.md promises and libfabric lacks:
+//  - A message completes once its handler has run, and fails with it. So the receiver confirms.
+//  - A slow receiver holds its sender back: at most kFrameWindow frames are unconfirmed.
+//  - Handlers run in order, though receives may complete in another. The numbers restore it.
+//  - An inject has no completion, and a provider other than Weft may lose one with its
+//    connection. A probe finds the gap.
+//  - A receiver may drop a stream, as in remove_peer. The sender then repeats what is unconfirmed.
+//  - The first frame has the sender's address, so a receiver can answer anyone, and the id of the
+//    transport that it is meant for, so a successor at the same port refuses it.
 #pragma once
 
 #include <bit>
@@ -25,18 +29,18 @@ enum class FrameKind : uint8_t {
   kPart = 3,
 
   // Also from the sender. `sequence` is the count of the frames sent.
-  kAsk = 4,    // confirm once you are there
+  kAsk = 4,    // confirm on reaching `sequence`
   kProbe = 5,  // the same, after a silence. Payload: as in kHello
-  kClose = 6,  // there will be no more
+  kClose = 6,  // the stream ends
 
   // From the receiver. `sequence` is the count of the frames handled.
   kConfirm = 7,
-  kNoHandler = 8,  // and the message that ends there had none
-  kNoMemory = 9,   // and the message that ends there did not fit
-  kRestart = 10,   // and the stream has been dropped: send the rest in a new stream
-  kBroken = 11,    // and the next one has gone missing
-  kThrew = 12,     // and the handler of the message that ends there threw
-  kReplaced = 13,  // and the stream is meant for another transport
+  kNoHandler = 8,  // the last message had no handler
+  kNoMemory = 9,   // the last message did not fit in memory
+  kRestart = 10,   // the stream was dropped: send the rest in a new one
+  kBroken = 11,    // the next frame is lost
+  kThrew = 12,     // the last message's handler threw
+  kReplaced = 13,  // the stream is meant for another transport
 
   kPing = 14,  // from the receiver, only for the provider to find out whether the sender lives
 };

@@ -140,8 +140,8 @@ inline void Inbox::take_numbered(Inflow& flow, const FrameHeader& header, ConstB
   take_numbered(flow, header, address);
 }
 
-// A probe follows its stream's frames by a good while. When two in a row find the same one missing,
-// it was lost with a connection.
+// A probe follows its stream's frames by a good while. If two probes in a row miss the same frame,
+// that was lost with a connection.
 void Inbox::take_probe(const FrameHeader& header, ConstBytes address) {
   Inflow& flow = find_or_add(header.stream);
   if (flow.next == header.sequence) return owe(flow);
@@ -154,8 +154,7 @@ void Inbox::take_probe(const FrameHeader& header, ConstBytes address) {
   end(flow, FrameKind::kBroken);
 }
 
-// The route stays null if it cannot be added. The program hears of that unless the sender is to
-// blame.
+// On failure the route stays null, and the program gets the exception unless the address is bad.
 void Inbox::find_sender(Inflow& flow, ConstBytes address) {
   Peer sender;
   try {
@@ -198,7 +197,7 @@ void Inbox::confirm_everything() {
   }
 }
 
-// A sender that was only slow loses nothing by that: it is told to send the rest again.
+// A false alarm loses nothing: a sender that was only slow is told to send the rest again.
 bool Inbox::abandoned(Inflow& flow, Duration elapsed) {
   const bool moved = std::exchange(flow.next_at_sweep, flow.next) != flow.next;
   const bool holds_something =

@@ -1,4 +1,4 @@
-// The receiving side of streams. frame.hpp has the protocol.
+// The receiving side of streams. am_protocol.hpp has the protocol.
 #pragma once
 
 #include <tsl/robin_map.h>
@@ -31,18 +31,16 @@ class Inbox {
   void set_handler(HandlerId id, Handler handler);
   size_t handled() const { return handled_; }
 
-  // Any frame that a sender sends.
   void take(const FrameHeader& header, ConstBytes payload);
 
-  // Those that are due, once for all the frames of a poll.
+  // Called once for all the frames of a poll.
   void send_confirmations() {
     while (Inflow* flow = owing_.pop_front()) answer(*flow, FrameKind::kConfirm);
   }
   void confirm_everything();
 
-  // Ends the streams of removed peers, those that never said whose they are, and those whose sender
-  // is gone and has left something that the program cannot free. Afterwards nothing here refers to
-  // a route that was removed before the call.
+  // Ends the streams of removed peers, those with no hello, and those of dead senders that hold
+  // memory. Afterwards no stream refers to a route that was removed before the call.
   void sweep(Duration elapsed);
 
   // The provider has finished with that stream's kPing. `error` is 0 or positive.
@@ -56,8 +54,8 @@ class Inbox {
     uint32_t confirmed = 0;
     uint32_t wanted = 0;
     std::optional<uint32_t> stuck_at;  // where the last probe found frames missing
-    bool visiting = false;  // no handler has been told of its sender: see PeerTable::visit
-    bool pinged = false;    // and the provider has not said how that went
+    bool visiting = false;             // no handler has seen the sender yet
+    bool pinged = false;               // a kPing awaits its completion
     uint32_t next_at_sweep = 0;
     Duration stalled{};
 
@@ -85,7 +83,7 @@ class Inbox {
   void answer(Inflow& flow, FrameKind kind);
   void end(Inflow& flow, std::optional<FrameKind> last_word);
 
-  uint64_t transport_;  // the id of this one
+  uint64_t transport_;  // this transport's id
   bool delivery_proves_life_;
   Duration peer_timeout_;
   Courier& courier_;

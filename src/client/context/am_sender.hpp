@@ -1,4 +1,4 @@
-// The sending side of streams. frame.hpp has the protocol.
+// The sending side of streams. am_protocol.hpp has the protocol.
 #pragma once
 
 #include <tsl/robin_map.h>
@@ -35,7 +35,7 @@ class Outbox {
   void close(Route& route);
 
  private:
-  // True if all of it has gone, and it has joined the sent messages.
+  // Sends what fits. True once the whole message has gone, and is among the sent messages.
   bool advance(Operation& message);
   bool greet(Route& route);
   ConstBytes greeting_for(const Route& route);

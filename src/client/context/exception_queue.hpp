@@ -7,8 +7,8 @@
 
 namespace weft::client {
 
-// What handlers and callbacks have thrown, until a call that may throw it. A program may never make
-// one, so only the oldest few are kept.
+// The exceptions of handlers and callbacks, until the program makes a call that may throw them.
+// It may never do so, so only the oldest few are kept.
 class Thrown {
  public:
   bool empty() const { return count_ == 0; }

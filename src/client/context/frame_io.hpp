@@ -11,7 +11,7 @@ namespace weft::client {
 struct FrameBuffer : Posting, ListNode<> {
   static constexpr size_t kCapacity = 16 * kKiB;  // the most that ofi_rxm sends eagerly
 
-  uint64_t stream = 0;  // the one that counts it as being with the provider, if any
+  uint64_t stream = 0;  // the stream whose `with_provider` counts this frame, or 0
   alignas(16) std::array<std::byte, kCapacity> bytes;
 };
 
@@ -23,8 +23,8 @@ class Courier {
 
   void open_receives();
 
-  // Returns 0, or libfabric's negative error. `counted` adds it to the frames that the route's
-  // stream has with the provider, unless it was short enough to be injected.
+  // Returns 0, or libfabric's negative error. With `counted`, a frame that is too long to inject
+  // counts in its stream's `with_provider`.
   [[gnu::always_inline]] int send(Route& route, FrameHeader header, ConstBytes payload,
                                   bool counted) {
     const size_t size = sizeof header + payload.size();
@@ -34,11 +34,11 @@ class Courier {
     return static_cast<int>(fi_inject(endpoint_.transmit, frame.data(), size, route.destination));
   }
 
-  // Never injects, so that a completion tells how it went.
+  // Never injects, so there is always a completion.
   int send_from_buffer(Route& route, FrameHeader header, ConstBytes payload, bool counted,
                        uint64_t flags = 0);
 
-  // In order, now or as soon as there is room. A peer that cannot be reached does not get it.
+  // Sends in order, as soon as there is room. Frames for an unreachable peer are dropped.
   void send_control(Route& route, FrameHeader header);
   void retry_controls(Route& route);
 

@@ -63,7 +63,7 @@ void Operations::release_unusual(Operation& operation) {
   }
 }
 
-// It is done, and the program has finished with it.
+// For a done operation that the program has finished with.
 void Operations::settle(Operation& operation) {
   if (!operation.status.ok() && !operation.reported) remember_failure(operation);
   if (operation.with_provider) return;

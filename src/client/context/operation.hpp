@@ -1,4 +1,4 @@
-// An operation's life. It is recycled once it is done, no Request holds it, its callback has run,
+// An operation is recycled once it is done, no Request holds it, its callback has run,
 // and the provider has let go of it.
 #pragma once
 
@@ -39,7 +39,7 @@ struct Operation : Posting, ListNode<> {
 
   std::byte* data = nullptr;
   size_t size = 0;
-  size_t progress = 0;  // bytes of a split one that are done with
+  size_t progress = 0;  // bytes finished, if it is split
   void* data_descriptor = nullptr;
   std::byte* copy_to = nullptr;  // for a get into `own_bytes`
   uint64_t remote_address = 0;
@@ -94,10 +94,10 @@ class Operations {
 
   [[gnu::cold]] void finish(Operation& operation, Code code, std::string_view reason);
 
-  // For one that was done already when the provider gave it back.
+  // The provider has returned an operation that had already been failed.
   void take_back(Operation& operation);
 
-  // What a Request does with it.
+  // For Request.
   void release(Operation& operation) {
     operation.held = false;
     if (operation.unusual) [[unlikely]]
@@ -106,7 +106,7 @@ class Operations {
   }
   void set_callback(Operation& operation, Operation::Callback callback);
 
-  // Runs those that are due now, and returns how many. What they throw is added to `thrown`.
+  // Runs the callbacks that are due, and returns how many. What they throw is added to `thrown`.
   size_t run_callbacks(Thrown& thrown);
 
   // Throw for the failures that nobody has been told of, and forget them.

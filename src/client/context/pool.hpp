@@ -9,7 +9,7 @@
 
 namespace weft::client {
 
-// What the provider is given as the context of a call.
+// The `context` argument of a libfabric call.
 struct Posting {
   enum class Kind : uint8_t { kAccess, kSend, kReceive };
 
@@ -18,7 +18,7 @@ struct Posting {
   void* descriptor = nullptr;  // for the bytes within this object
 };
 
-// One context's supply of a kind of Posting. It grows by the slab, and never shrinks.
+// One context's free list of Postings. It grows by the slab, and never shrinks.
 template <class Item>
 class Pool {
  public:

@@ -8,7 +8,7 @@
 namespace weft::client {
 namespace {
 
-constexpr Duration kLookInterval = 250ms;  // for silent and removed peers
+constexpr Duration kLookInterval = 250ms;  // of the checks for silent and removed peers
 constexpr size_t kStepsPerClock = 64;
 constexpr Duration kSpinBeforeYield = 20us;
 constexpr Duration kSpinBeforeSleep = 200us;
@@ -163,8 +163,8 @@ void Worker::look_after(Route& route, Duration elapsed, bool any_posted) {
   const bool heard = std::exchange(route.heard, false);
   route.silence = heard || route.idle() ? Duration() : route.silence + elapsed;
 
-  // Weft fails a dead peer's accesses by itself. Until then, however long one takes, the frames
-  // behind it prove nothing, and nor does what waits for the room that it takes.
+  // Weft fails a dead peer's accesses by itself. While an access is posted, frames may be queued
+  // behind it or lack room, so silence does not count toward the time-out.
   if (domain_.is_weft() &&
       (!route.posted_accesses.empty() || (any_posted && route.stream.with_provider == 0))) {
     if (std::exchange(route.silence, {}) != Duration()) outbox_.probe(route);
@@ -181,7 +181,7 @@ void Worker::look_after(Route& route, Duration elapsed, bool any_posted) {
   }
 }
 
-// Only Weft is slept on: a wait object slows other providers down even while nobody sleeps.
+// Sleeps only on Weft: a wait object slows other providers down even while nobody sleeps.
 template <class Done>
 bool Worker::wait(Duration timeout, Done done) {
   refuse_within_dispatch();

@@ -111,8 +111,8 @@ void Accessor::failed(Operation& operation, int error, std::string_view reason) 
   operations_.finish(operation, code_of(error), reason);
 }
 
-// libfabric cannot take an operation back. Where the provider might keep one for ever, it is
-// reported as failed, and recycled if the provider ever returns it.
+// libfabric cannot take an operation back. Weft fails a dead peer's by itself. Other providers
+// may keep them for ever, so they fail here, and are recycled if the provider returns them.
 void Accessor::give_up(Route& route, std::string_view reason) {
   for (Operation& operation : route.waiting_accesses) {
     operations_.finish(operation, Code::kPeerLost, reason);

@@ -1,4 +1,4 @@
-// Hands puts, gets and atomics to the provider. One that is too long goes a piece at a time.
+// Hands puts, gets and atomics to the provider. A long transfer goes a piece at a time.
 #pragma once
 
 #include "client/context/operation.hpp"
@@ -24,11 +24,11 @@ class Accessor {
   void completed(Operation& operation);
   void failed(Operation& operation, int error, std::string_view reason);
 
-  // The peer has been silent for too long.
+  // Fails the accesses of a peer that has been silent for too long.
   void give_up(Route& route, std::string_view reason);
 
  private:
-  // False if the provider has no room for it now.
+  // False if the provider has no room now.
   bool post(Operation& operation);
   ssize_t post_transfer(Operation& operation) const;
   ssize_t post_atomic(Operation& operation) const;

@@ -24,7 +24,7 @@ struct Route : ListNode<BackloggedRoute>, ListNode<SendingRoute> {
   std::shared_ptr<const PeerRecord> record;
   size_t unfinished = 0;
 
-  bool heard = false;  // a sign of life, or a fresh start, since the last look
+  bool heard = false;  // a sign of life, or a fresh start, since the last check
   Duration silence{};
 
   List<Operation> waiting_accesses;
@@ -33,7 +33,7 @@ struct Route : ListNode<BackloggedRoute>, ListNode<SendingRoute> {
   List<Operation> sent_messages;
 
   struct Stream {
-    uint64_t id = 0;  // none yet
+    uint64_t id = 0;  // 0 until the first message
     uint32_t sent = 0;
     uint32_t confirmed = 0;
     uint32_t asked = 0;
@@ -54,7 +54,7 @@ class Routes {
  public:
   explicit Routes(PeerTable& peers) : peers_(peers) {}
 
-  // Also the route of a removed peer, while it lasts.
+  // Null if there is none. The route of a removed peer lasts until its operations end.
   Route* existing(Peer peer) const {
     const size_t slot = PeerTable::slot_of(peer);
     Route* route = slot < by_slot_.size() ? by_slot_[slot].get() : nullptr;
@@ -80,7 +80,7 @@ class Routes {
     }
   }
 
-  // Those with something that could not be handed to the provider yet.
+  // The routes with work that the provider had no room for.
   List<Route, BackloggedRoute>& backlog() { return backlog_; }
   void note_backlog(Route& route) {
     if (!backlog_.holds(route)) backlog_.push_back(route);

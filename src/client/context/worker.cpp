@@ -82,7 +82,7 @@ inline void Worker::check_access(const RemoteRegion& region, size_t offset, size
        offset, region.size_);
 }
 
-// Empty where none is needed.
+// Empty if the buffer needs no registration.
 [[gnu::noinline]] Lease Worker::lease_for(const ConstBuffer& local, uint64_t right,
                                           bool& on_device) {
   const RegionState* region = local.region_;

@@ -1,4 +1,4 @@
-// All that stands behind a Context. worker.cpp starts operations, and progress.cpp ends them.
+// The implementation of Context. worker.cpp starts operations, and progress.cpp ends them.
 #pragma once
 
 #include <rdma/fi_eq.h>
@@ -20,10 +20,10 @@ class Worker final : public Context {
 
   static Worker& of(Context& context) { return static_cast<Worker&>(context); }
 
-  // Apart from the constructor: from here on, the endpoint must be closed before this is destroyed.
+  // Posts the receives. From then on, the endpoint must be closed before this is destroyed.
   void open();
 
-  // Sends what peers are owed, for a bounded time. No handler or callback runs any more.
+  // Sends the last confirmations, for a bounded time. No handler or callback runs any more.
   void linger() noexcept;
 
   ConstBytes own_address() const { return address_; }
@@ -37,8 +37,8 @@ class Worker final : public Context {
   void set_handler(HandlerId id, Inbox::Handler handler);
   bool room_toward(Peer peer);
 
-  // These return how many handlers and callbacks ran. They and the flush of all peers throw what
-  // those threw. Any other wait would then unwind a caller whose buffer is still in use.
+  // These return how many handlers and callbacks ran. Only they and await_all() rethrow what
+  // those threw: any other wait would unwind a caller whose buffer is still in use.
   size_t poll();
   size_t poll_for(Duration timeout);
 
@@ -47,7 +47,7 @@ class Worker final : public Context {
   bool await_all(Duration timeout);
   bool await_all(Peer peer, Duration timeout);
 
-  // One step, or up to `timeout` of them, which leave what was thrown where it is.
+  // These progress, but rethrow nothing.
   void advance() { step(0); }
   void advance_for(Duration timeout);
   void rethrow() { thrown_.rethrow_oldest(); }

@@ -6,7 +6,7 @@
 namespace weft::client {
 namespace {
 
-// A region that is bound to an endpoint needs a plain one.
+// FI_MR_ENDPOINT cannot bind a region to a scalable endpoint.
 bool can_scale(const fi_info& info, size_t contexts) {
   const fi_domain_attr& domain = *info.domain_attr;
   return contexts > 1 && (info.caps & FI_NAMED_RX_CTX) != 0 &&

@@ -12,7 +12,7 @@ namespace weft::client {
 inline constexpr int kContextBits = 8;
 inline constexpr size_t kMaxContexts = size_t{1} << kContextBits;
 
-// What one context works with. Unless it is part of a scalable endpoint, both sides are one object.
+// One context's objects. `transmit` and `receive` differ only in a scalable endpoint.
 struct Endpoint {
   fid_ep* transmit = nullptr;
   fid_ep* receive = nullptr;

@@ -16,7 +16,7 @@ namespace weft::client {
 
 class Launcher {
  public:
-  // Called again and again while a collective call waits. It should take about a millisecond.
+  // Called repeatedly while a collective call waits. It should take about a millisecond.
   using Idle = std::function<void()>;
 
   Launcher();

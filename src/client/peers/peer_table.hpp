@@ -14,7 +14,7 @@
 
 namespace weft::client {
 
-// Contexts read one without a lock, apart from its last two members.
+// Contexts read a record without the lock, except for its last two members.
 struct PeerRecord {
   Peer peer;
   Address address;
@@ -22,7 +22,7 @@ struct PeerRecord {
   std::string label;  // for error messages
   std::atomic<bool> removed = false;
 
-  bool known = false;  // the program has been given it, and so can remove it
+  bool known = false;  // the program has seen the peer, and so can remove it
   size_t visits = 0;
 };
 
@@ -35,12 +35,11 @@ class PeerTable {
   // Small, and unique among the records that exist. The rest of an id is never used twice.
   static size_t slot_of(Peer peer) { return peer.id() & (kSlots - 1); }
 
-  // `label` is how the program knows it, if not by its address.
+  // `label` names the peer in error messages, as in "rank 3".
   Peer add(ConstBytes address, const std::string& label = {});
   void remove(Peer peer);
 
-  // Adds the sender of a message. Unless the program has come to know it, it is removed when its
-  // last visit ends.
+  // A stream holds its sender. The last release removes the peer, unless the program has seen it.
   Peer visit(ConstBytes address);
   void end_visit(Peer peer, bool introduced);
 
@@ -52,7 +51,7 @@ class PeerTable {
 
   using Identity = std::pair<uint64_t, uint8_t>;
 
-  // The contexts of a scalable endpoint share one.
+  // An AV entry. The contexts of a scalable endpoint share one.
   struct Entry {
     fi_addr_t index = FI_ADDR_NOTAVAIL;
     size_t users = 0;
@@ -69,7 +68,7 @@ class PeerTable {
   uint64_t next_serial_;
   std::vector<size_t> free_slots_;
   size_t slots_ = 0;
-  std::map<std::string, Entry, std::less<>> entries_;  // by the provider's name for it
+  std::map<std::string, Entry, std::less<>> entries_;  // by the endpoint's name
   std::map<Identity, Peer> identities_;
   std::map<Peer, std::shared_ptr<PeerRecord>> records_;
 };

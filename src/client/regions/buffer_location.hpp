@@ -9,7 +9,7 @@
 
 namespace weft::client {
 
-// Whose memory a buffer is.
+// Whether a buffer is in host memory, or else on which device.
 struct Placement {
   fi_hmem_iface iface = FI_HMEM_SYSTEM;
   int device = 0;

@@ -16,7 +16,7 @@ namespace {
 using memory::Monitor;
 using memory::Range;
 
-// The slot is kept until exit, since giving it up leaves libfabric with no monitor at all, and any
+// The import lasts until exit, since ending it leaves libfabric with no monitor at all, and any
 // domain in the process may be using it. The monitor itself runs only between start and stop, which
 // libfabric calls for its first cache and after its last.
 class ExportedMonitor final : fid_mem_monitor, Monitor::Listener {

@@ -2,9 +2,9 @@
 
 namespace weft::client {
 
-// Offers this library's memory monitor to the registration caches of libfabric's own providers. It
-// must come before their domain is opened. libfabric has one slot for that: if someone else has it,
-// or there is no monitor to offer, nothing changes.
+// Offers this library's memory monitor to the registration caches of libfabric's own providers.
+// Call it before their domain is opened. It does nothing if libfabric has imported another monitor,
+// or if there is none to offer.
 void export_monitor();
 
 }  // namespace weft::client

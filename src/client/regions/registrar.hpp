@@ -40,7 +40,7 @@ class FabricRegistration final : public memory::Registration, public ListNode<> 
 
 using Lease = memory::RegistrationCache::Reference;
 
-// Any thread may use it. Regions share it, so it may outlive its domain, once `close` has run.
+// Thread-safe. Regions share the registrar, so it may outlive its domain once `close` has run.
 class Registrar {
  public:
   Registrar(const Domain& domain, bool device_memory);
@@ -74,7 +74,7 @@ class Registrar {
 
 struct RegionState {
   std::shared_ptr<Registrar> registrar;
-  Lease lease;  // empty if the memory is, or if the provider needs none for it
+  Lease lease;  // empty if the memory needs no registration
   Bytes memory;
   uint64_t rights = 0;
   Placement placement;
