@@ -45,11 +45,11 @@ class RelayedRun {
   // Relays until either end leaves. `on_batch` sees each batch
   // on its way to the listener.
   void relay(const std::function<void(bench::Batch&)>& on_batch) {
-    Channel near(tcp_accept(door_), "the client");
-    Channel far(connect_to(listener), "the listener");
-    Channel* const ends[] = {&near, &far};
+    FramedSocket near(tcp_accept(door_), "the client");
+    FramedSocket far(connect_to(listener), "the listener");
+    FramedSocket* const ends[] = {&near, &far};
     try {
-      for (int from = 0; (from = Channel::first_readable(ends, generous_deadline())) >= 0;) {
+      for (int from = 0; (from = FramedSocket::first_readable(ends, generous_deadline())) >= 0;) {
         Frame frame = ends[from]->receive(generous_deadline());
         if (frame.kind == bench::kRun) {
           auto batch = frame.as<bench::Batch>();
@@ -124,16 +124,16 @@ TEST(BenchFailure, AClientThatNeverSpeaksTimesOut) {
 
 TEST(BenchFailure, AnotherVersionIsTurnedAway) {
   Listener listener;
-  Channel channel(connect_to(listener), "the listener");
-  channel.send({bench::kGreet, body_of(bench::Greeting{.version = 0})}, generous_deadline());
+  FramedSocket channel(connect_to(listener), "the listener");
+  channel.send({bench::kHello, body_of(bench::HelloRequest{.version = 0})}, generous_deadline());
   EXPECT_EQ(channel.receive(generous_deadline()).kind, bench::kFailed);
   expect_failure(listener, "not the same version");
 }
 
 TEST(BenchFailure, ARequestOutOfTurnIsRefused) {
   Listener listener;
-  Channel channel(connect_to(listener), "the listener");
-  channel.send({bench::kGreet, body_of(bench::Greeting{.timeout_ns = Duration(1min).count()})},
+  FramedSocket channel(connect_to(listener), "the listener");
+  channel.send({bench::kHello, body_of(bench::HelloRequest{.timeout_ns = Duration(1min).count()})},
                generous_deadline());
   EXPECT_EQ(channel.receive(generous_deadline()).kind, bench::kDone);
   channel.send({bench::kRun, body_of(bench::Batch{.windows = 1})}, generous_deadline());

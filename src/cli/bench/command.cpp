@@ -9,7 +9,7 @@
 namespace weft::cli::bench {
 namespace {
 
-Options args;
+BenchOptions args;
 
 int run() {
   args.complete();
@@ -18,7 +18,7 @@ int run() {
     if (args.json) print_document("");
     return kExitSuccess;
   }
-  const Results results = conduct(args);
+  const Results results = run_tests(args);
   (args.json ? print_json : print_table)(args, results);
   return conclude(results.error);
 }

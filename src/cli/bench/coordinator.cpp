@@ -27,9 +27,9 @@ std::optional<size_t> decode_cpu(const std::string& body) {
 }
 
 // Turns the clock readings of a test's timed batches into figures.
-class Tally {
+class Samples {
  public:
-  explicit Tally(const Test& test) : test_(test) {}
+  explicit Samples(const Test& test) : test_(test) {}
 
   void add(const std::vector<int64_t>& readings, uint64_t windows) {
     nanoseconds_ += static_cast<double>(readings.back() - readings.front());
@@ -43,12 +43,12 @@ class Tally {
     }
   }
 
-  Figures figures() const {
+  Measurement figures() const {
     const double mean = nanoseconds_ / static_cast<double>(samples_);
     if (test_.metric == Metric::kThroughput) {
       return {.samples = samples_, .operations_per_second = 1e9 / mean};
     }
-    const double share = test_.operation == Operation::kSend ? 0.5 : 1;  // of a round trip
+    const double share = test_.operation == TestOp::kSend ? 0.5 : 1;  // of a round trip
     return {.samples = samples_,
             .p50_ns = share * cycles_.percentile(0.5),
             .p99_ns = share * cycles_.percentile(0.99),
@@ -63,20 +63,20 @@ class Tally {
   double nanoseconds_ = 0;
 };
 
-class Conductor {
+class Coordinator {
  public:
-  Conductor(const Options& options, Results& results, std::string& activity)
+  Coordinator(const BenchOptions& options, Results& results, std::string& activity)
       : options_(options), results_(results), activity_(activity), workers_(options) {}
 
   void run() {
     const auto cpus =
-        workers_.ask_both(kGreet, body_of(Greeting{.timeout_ns = options_.timeout.count()}));
+        workers_.ask_both(kHello, body_of(HelloRequest{.timeout_ns = options_.timeout.count()}));
     results_.cpu = decode_cpu(cpus[0]);
     results_.peer_cpu = decode_cpu(cpus[1]);
     plan();
     for (size_t round = 0; round < options_.rounds; ++round) {
-      for (const Operation operation : kOperations) {
-        for (const std::string& provider : options_.providers) take_turn(provider, operation);
+      for (const TestOp operation : kOperations) {
+        for (const std::string& provider : options_.providers) run_operation(provider, operation);
       }
     }
     workers_.quit();
@@ -95,8 +95,8 @@ class Conductor {
   void plan() {
     std::map<std::string, std::string> full_names;
     for (const std::string& name : options_.providers) full_names[name] = find(name);
-    for (const Operation operation : kOperations) {
-      const bool atomic = operation == Operation::kFetchAdd;
+    for (const TestOp operation : kOperations) {
+      const bool atomic = operation == TestOp::kFetchAdd;
       for (const size_t size : atomic ? std::set{kCounterSize} : options_.sizes) {
         for (const std::string& name : options_.providers) {
           for (const Metric metric : kMetrics) {
@@ -109,9 +109,9 @@ class Conductor {
   }
 
   // Each operation has an endpoint of its own, so that none pays for another's capabilities.
-  void take_turn(const std::string& provider, Operation operation) {
-    std::vector<Result*> turn;
-    for (Result& entry : results_.entries) {
+  void run_operation(const std::string& provider, TestOp operation) {
+    std::vector<TestResult*> turn;
+    for (TestResult& entry : results_.entries) {
       if (entry.provider != provider || entry.test.operation != operation) continue;
       if (entry.unavailable.empty()) {
         turn.push_back(&entry);
@@ -121,34 +121,34 @@ class Conductor {
     }
     if (turn.empty()) return;
 
-    announce(fmt::format("{}, opening for {}", provider, name_of(operation)));
+    show_progress(fmt::format("{}, opening for {}", provider, name_of(operation)));
     try {
       connect(turn.front()->full_name, operation);
-      for (Result* entry : turn) take_step(*entry);
+      for (TestResult* entry : turn) run_test(*entry);
     } catch (const Unavailable& reason) {
-      for (Result* entry : turn) record(*entry, reason);
+      for (TestResult* entry : turn) record(*entry, reason);
     }
-    announce(fmt::format("{}, closing", provider));
+    show_progress(fmt::format("{}, closing", provider));
     workers_.ask_both(kClose);
     activity_.clear();
   }
 
-  void connect(const std::string& provider, Operation operation) {
+  void connect(const std::string& provider, TestOp operation) {
     const bool apart = results_.cpu && results_.peer_cpu && results_.cpu != results_.peer_cpu;
-    const auto opening = [&](Role role) {
-      Opening request{
+    const auto setup = [&](Role role) {
+      OpenRequest request{
           .operation = operation, .role = role, .may_share_cpu = !apart, .memory = options_.memory};
       provider.copy(request.provider.data(), request.provider.size() - 1);
       return body_of(request);
     };
-    const auto addresses = workers_.ask(kOpen, {opening(Role::kInitiator), opening(Role::kTarget)});
+    const auto addresses = workers_.ask(kOpen, {setup(Role::kInitiator), setup(Role::kTarget)});
     workers_.ask(kConnect, {addresses[1], addresses[0]});
   }
 
-  void take_step(Result& entry) {
+  void run_test(TestResult& entry) {
     const Test& test = entry.test;
-    announce(fmt::format("{}, {} {}, {}", entry.provider, name_of(test.operation),
-                         name_of(test.metric), format_size(test.size)));
+    show_progress(fmt::format("{}, {} {}, {}", entry.provider, name_of(test.operation),
+                              name_of(test.metric), format_size(test.size)));
     try {
       entry.rounds.push_back(measure(test));
       ++steps_done_;
@@ -158,13 +158,13 @@ class Conductor {
   }
 
   // A test that worked in an earlier round is not unavailable: it has failed.
-  void record(Result& entry, const Unavailable& reason) {
+  void record(TestResult& entry, const Unavailable& reason) {
     if (!entry.rounds.empty()) throw Error(EIO, reason.what());
     entry.unavailable = reason.what();
     ++steps_done_;
   }
 
-  Figures measure(const Test& test) {
+  Measurement measure(const Test& test) {
     const auto remote = decode<RemoteMemory>(workers_.ask_both(kPrepare, body_of(test))[1]);
     const auto run = [&](uint64_t windows, Check check) {
       return run_batch({windows, next_payload_, check, remote}, test);
@@ -174,13 +174,13 @@ class Conductor {
     run(1, Check::kEveryByte);
 
     // The first fifth of the time warms up. Batches start small, since the speed is unknown.
-    Tally tally(test);
+    Samples samples(test);
     const Time start = Clock::now();
     uint64_t windows = test.metric == Metric::kLatency ? 2 : 1;
     for (bool timed = false; !timed || Clock::now() < start + options_.duration;) {
       timed = Clock::now() >= start + options_.duration / 5;
       const std::vector<int64_t> readings = run(windows, timed_check);
-      if (timed) tally.add(readings, windows);
+      if (timed) samples.add(readings, windows);
       const Duration taken(readings.back() - readings.front());
       const uint64_t growth = taken < kBatchTime / 16 ? 8 : 2;
       if (taken < kBatchTime) windows = std::min(growth * windows, kMostWindows);
@@ -188,7 +188,7 @@ class Conductor {
     }
 
     run(1, Check::kEveryByte);
-    return tally.figures();
+    return samples.figures();
   }
 
   std::vector<int64_t> run_batch(const Batch& batch, const Test& test) {
@@ -200,13 +200,13 @@ class Conductor {
     return readings;
   }
 
-  void announce(std::string activity) {
+  void show_progress(std::string activity) {
     activity_ = std::move(activity);
     const size_t percent = 100 * steps_done_ / (results_.entries.size() * options_.rounds);
     progress_.show(fmt::format("{:3}%  {}", percent, activity_));
   }
 
-  const Options& options_;
+  const BenchOptions& options_;
   Results& results_;
   std::string& activity_;
   WorkerPair workers_;
@@ -217,15 +217,15 @@ class Conductor {
 
 }  // namespace
 
-Results conduct(const Options& options) {
+Results run_tests(const BenchOptions& options) {
   Results results;
   std::string activity;
   try {
-    Conductor(options, results, activity).run();
+    Coordinator(options, results, activity).run();
   } catch (const std::exception& error) {
     results.error = activity.empty() ? error.what() : activity + ": " + error.what();
   }
-  std::erase_if(results.entries, [](const Result& entry) {
+  std::erase_if(results.entries, [](const TestResult& entry) {
     return entry.rounds.empty() && entry.unavailable.empty();
   });
   return results;

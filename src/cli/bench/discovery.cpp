@@ -51,7 +51,7 @@ std::string find_provider(const std::string& provider) {
                                    libfabric_version(), provider));
 }
 
-ofi::InfoPtr find_entry(const std::string& provider, Operation operation, Location location,
+ofi::InfoPtr find_entry(const std::string& provider, TestOp operation, Location location,
                         const std::string& host) {
   const ofi::InfoPtr hints = make_hints(provider);
 
@@ -69,10 +69,10 @@ ofi::InfoPtr find_entry(const std::string& provider, Operation operation, Locati
     hints->caps |= FI_REMOTE_COMM;
     require(*hints, "no peers on other hosts (FI_REMOTE_COMM)");
   }
-  if (operation == Operation::kFetchAdd) {
+  if (operation == TestOp::kFetchAdd) {
     hints->caps |= FI_ATOMIC;
     require(*hints, "no atomics (FI_ATOMIC)");
-  } else if (operation != Operation::kSend) {
+  } else if (operation != TestOp::kSend) {
     hints->caps |= FI_RMA;
     require(*hints, "no remote memory access (FI_RMA)");
   }
@@ -85,7 +85,7 @@ ofi::InfoPtr find_entry(const std::string& provider, Operation operation, Locati
       dmabuf_api_version() < FI_VERSION(1, 20)) {
     throw Unavailable("no FI_MR_DMABUF before libfabric 1.20");
   }
-  if (operation == Operation::kWrite) {
+  if (operation == TestOp::kWrite) {
     hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
     require(*hints, "no completion on delivery (FI_DELIVERY_COMPLETE)");
   }

@@ -15,7 +15,7 @@ std::string find_provider(const std::string& provider);
 
 // An entry of exactly that provider for `operation`. An entry that uses IP is bound to the numeric
 // address `host`. Throws Unavailable.
-ofi::InfoPtr find_entry(const std::string& provider, Operation operation, Location location,
+ofi::InfoPtr find_entry(const std::string& provider, TestOp operation, Location location,
                         const std::string& host);
 
 bool uses_ip(const fi_info& entry);

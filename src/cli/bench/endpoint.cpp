@@ -16,13 +16,13 @@ ofi::Resources open_resources(ofi::InfoPtr entry) {
 
 }  // namespace
 
-Endpoint::Endpoint(const Opening& opening, const std::string& host)
-    : choice_(opening.memory),
+BenchEndpoint::BenchEndpoint(const OpenRequest& setup, const std::string& host)
+    : choice_(setup.memory),
       resources_(open_resources(
-          find_entry(opening.provider.data(), opening.operation, choice_.location, host))),
+          find_entry(setup.provider.data(), setup.operation, choice_.location, host))),
       info_(*resources_.info),
       tagged_((info_.caps & FI_TAGGED) != 0),
-      yields_(opening.may_share_cpu != 0),
+      yields_(setup.may_share_cpu != 0),
       // An inject has no descriptor.
       inject_size_((info_.caps & FI_HMEM) != 0 ? 0 : info_.tx_attr->inject_size),
       endpoint_(resources_.open_endpoint(/*quiet=*/true)) {
@@ -31,26 +31,26 @@ Endpoint::Endpoint(const Opening& opening, const std::string& host)
     const std::string bound = numeric_address(load<sockaddr_storage>(address().data())).host;
     if (bound != host) throw Unavailable(fmt::format("it binds to {}, not {}", bound, host));
   }
-  if (size_t count = 0; opening.operation == Operation::kFetchAdd &&
+  if (size_t count = 0; setup.operation == TestOp::kFetchAdd &&
                         fi_fetch_atomicvalid(endpoint_.get(), FI_UINT64, FI_SUM, &count) != 0) {
     throw Unavailable("no fetching FI_SUM on FI_UINT64");
   }
 }
 
-FabricAddress Endpoint::address() const {
+FabricAddress BenchEndpoint::address() const {
   FabricAddress name{};
   const std::vector<std::byte> own = ofi::get_name(endpoint_->fid);
   copy_bytes(name.data(), own.data(), std::min(own.size(), name.size()));
   return name;
 }
 
-void Endpoint::connect(const FabricAddress& peer) {
+void BenchEndpoint::connect(const FabricAddress& peer) {
   alignas(sockaddr_storage) FabricAddress name = peer;
   name.back() = '\0';  // some addresses are strings
   peer_ = ofi::insert_address(resources_.av.get(), name.data());
 }
 
-const ChosenBuffer& Endpoint::allocate(size_t size, const Test& test) {
+const TestBuffer& BenchEndpoint::allocate(size_t size, const Test& test) {
   if (const size_t most = info_.ep_attr->max_msg_size; test.size > most) {
     throw Unavailable("no operations above " + format_size(most));
   }
@@ -60,9 +60,9 @@ const ChosenBuffer& Endpoint::allocate(size_t size, const Test& test) {
   region_.reset();
   descriptor_ = nullptr;
   memory_.reset();
-  memory_ = std::make_unique<ChosenBuffer>(choice_, size);
+  memory_ = std::make_unique<TestBuffer>(choice_, size);
 
-  const bool one_sided = test.operation != Operation::kSend;
+  const bool one_sided = test.operation != TestOp::kSend;
   const bool hmem = (info_.caps & FI_HMEM) != 0;
   if (one_sided || hmem || (info_.domain_attr->mr_mode & FI_MR_LOCAL) != 0) {
     const uint64_t access =
@@ -76,16 +76,16 @@ const ChosenBuffer& Endpoint::allocate(size_t size, const Test& test) {
   return *memory_;
 }
 
-RemoteMemory Endpoint::remote_memory() const {
+RemoteMemory BenchEndpoint::remote_memory() const {
   if (!region_) return {};
   return {memory_->rma_address(info_), fi_mr_key(region_.get())};
 }
 
-void Endpoint::fail(const char* action, ssize_t result) {
+void BenchEndpoint::fail(const char* action, ssize_t result) {
   throw ofi::CallError(static_cast<int>(std::abs(result)), action, {});
 }
 
-void Endpoint::fail_completion(ssize_t result) const {
+void BenchEndpoint::fail_completion(ssize_t result) const {
   Padded<fi_cq_err_entry> error;
   if (result == -FI_EAVAIL && fi_cq_readerr(resources_.cq.get(), &error.known, 0) > 0) {
     fail("an operation", error.known.err);

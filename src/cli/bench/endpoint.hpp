@@ -26,16 +26,16 @@ struct Slot {
   bool busy;
 };
 
-class Endpoint {
+class BenchEndpoint {
  public:
   // Throws Unavailable or ofi::CallError.
-  Endpoint(const Opening& opening, const std::string& host);
+  BenchEndpoint(const OpenRequest& setup, const std::string& host);
 
   FabricAddress address() const;
   void connect(const FabricAddress& peer);
 
   // Replaces the memory that all slots lie in. Throws Unavailable if `test` is beyond the provider.
-  const ChosenBuffer& allocate(size_t size, const Test& test);
+  const TestBuffer& allocate(size_t size, const Test& test);
   RemoteMemory remote_memory() const;
 
   void send(Slot& slot) {
@@ -83,7 +83,7 @@ class Endpoint {
   }
 
   void await(const Slot& slot) {
-    for (unsigned polls = 1; slot.busy; ++polls) poll_patiently(polls);
+    for (unsigned polls = 1; slot.busy; ++polls) poll_or_yield(polls);
   }
 
   void poll() {
@@ -101,7 +101,7 @@ class Endpoint {
 
   // Yields in a long wait if the peer may need this CPU. Otherwise a yield would only hand
   // whole time slices to unrelated processes.
-  void poll_patiently(unsigned polls) {
+  void poll_or_yield(unsigned polls) {
     if (yields_ && polls % 256 == 0) sched_yield();
     poll();
   }
@@ -112,7 +112,7 @@ class Endpoint {
       const ssize_t result = call();
       if (result == 0) return;
       if (result != -FI_EAGAIN) fail(action, result);
-      poll_patiently(polls);
+      poll_or_yield(polls);
     }
   }
 
@@ -126,7 +126,7 @@ class Endpoint {
   [[noreturn]] void fail_completion(ssize_t result) const;
 
   MemoryChoice choice_;
-  std::unique_ptr<ChosenBuffer> memory_;  // outlives every libfabric object
+  std::unique_ptr<TestBuffer> memory_;  // outlives every libfabric object
   ofi::Resources resources_;
   const fi_info& info_;
   bool tagged_;

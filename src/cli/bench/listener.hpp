@@ -5,6 +5,6 @@
 namespace weft::cli::bench {
 
 // Waits for one coordinator and lends it a worker until it is done. Throws Error if the run fails.
-void listen_and_relay(const Options& options);
+void listen_and_relay(const BenchOptions& options);
 
 }  // namespace weft::cli::bench

@@ -12,9 +12,9 @@ namespace {
 
 constexpr const char* kDefaultSizes = "8,4k,64k,1M";
 
-bool add_tests_named(std::string_view name, Options& options) {
+bool add_tests_named(std::string_view name, BenchOptions& options) {
   bool known = false;
-  for (const Operation operation : kOperations) {
+  for (const TestOp operation : kOperations) {
     for (const Metric metric : kMetrics) {
       const std::string full = fmt::format("{}-{}", name_of(operation), name_of(metric));
       for (const char* candidate : {"all", name_of(operation), name_of(metric), full.c_str()}) {
@@ -27,7 +27,7 @@ bool add_tests_named(std::string_view name, Options& options) {
   return known;
 }
 
-void add_tests(Text list, Options& options) {
+void add_tests(Text list, BenchOptions& options) {
   const Strings names = split_list(list);
   if (names.empty() ||
       !std::ranges::all_of(names, [&](Text name) { return add_tests_named(name, options); })) {
@@ -37,7 +37,7 @@ void add_tests(Text list, Options& options) {
   }
 }
 
-void add_sizes(Text list, Options& options) {
+void add_sizes(Text list, BenchOptions& options) {
   constexpr const char* kForms =
       "expected sizes from 1 to 1G, such as 8,64k,1 MiB, or a range such as 1..4M";
   const Strings items = split(list, ',');
@@ -52,7 +52,7 @@ void add_sizes(Text list, Options& options) {
   }
 }
 
-void set_cpus(Text list, Options& options) {
+void set_cpus(Text list, BenchOptions& options) {
   options.cpus.clear();
   options.pin = !equal_ignoring_case(trim(list), "none");
   if (!options.pin) return;
@@ -64,7 +64,7 @@ void set_cpus(Text list, Options& options) {
 
 }  // namespace
 
-std::vector<Option> Options::bind_to_command_line() {
+std::vector<Option> BenchOptions::bind_to_command_line() {
   return {
       {"HOST", "NAME", "Where 'weft bench --listen' runs; without it, a local peer is forked",
        into(host, parse_host)},
@@ -99,7 +99,7 @@ std::vector<Option> Options::bind_to_command_line() {
   };
 }
 
-void Options::complete() {
+void BenchOptions::complete() {
   const bool forks = !listen && host.empty();
   if (listen && !host.empty()) throw UsageError("--listen takes no HOST; see --bind");
   if (listen && !(providers.empty() && tests.empty() && sizes.empty())) {
@@ -124,7 +124,7 @@ void Options::complete() {
 }
 
 // A listener takes the second CPU too, in case both "hosts" are one machine.
-std::optional<size_t> Options::cpu_for(Role role) const {
+std::optional<size_t> BenchOptions::cpu_for(Role role) const {
   const topology::CpuSet choices = cpus.empty() ? topology::current_binding() : cpus;
   if (!pin || choices.empty()) return std::nullopt;
   return choices[role == Role::kTarget && choices.size() > 1 ? 1 : 0];

@@ -12,10 +12,10 @@
 
 namespace weft::cli::bench {
 
-struct Options {
+struct BenchOptions {
   // What to measure.
   std::vector<std::string> providers;
-  std::set<std::pair<Operation, Metric>> tests;
+  std::set<std::pair<TestOp, Metric>> tests;
   std::set<size_t> sizes;
   Duration duration = 100ms;  // of one test, at one size, in one round
   size_t rounds = 3;

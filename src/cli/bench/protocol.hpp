@@ -5,7 +5,7 @@
 // and waits for both replies. Every request takes a short time, so a worker needs no timer: a
 // late worker is killed. A worker on another host is reached through a listener, which relays.
 //
-//   kGreet   kFind...   (kOpen kConnect (kPrepare kRun...)... kClose)...   kQuit
+//   kHello   kFind...   (kOpen kConnect (kPrepare kRun...)... kClose)...   kQuit
 #pragma once
 
 #include <array>
@@ -17,11 +17,11 @@
 
 namespace weft::cli::bench {
 
-enum Kind : uint32_t {
+enum MessageType : uint32_t {
   // Requests: body -> body of the kDone reply.
-  kGreet = 0x74666577,  // Greeting -> the worker's CPU as int64_t, or -1
+  kHello = 0x74666577,  // HelloRequest -> the worker's CPU as int64_t, or -1
   kFind,                // a provider's name -> its full name
-  kOpen,                // Opening -> FabricAddress
+  kOpen,                // OpenRequest -> FabricAddress
   kConnect,             // the other's FabricAddress -> nothing
   kPrepare,             // Test -> RemoteMemory
   kRun,                 // Batch -> the initiator's clock readings, as int64_t nanoseconds
@@ -36,16 +36,16 @@ enum Kind : uint32_t {
 
 inline constexpr uint64_t kProtocolVersion = 2;
 
-struct Greeting {
+struct HelloRequest {
   uint64_t version = kProtocolVersion;
   int64_t timeout_ns;
 };
 
 enum class Role : uint32_t { kInitiator, kTarget };
 
-struct Opening {
+struct OpenRequest {
   std::array<char, 128> provider;
-  Operation operation;
+  TestOp operation;
   Role role;
   uint32_t may_share_cpu;  // with the other worker
   MemoryChoice memory;

@@ -14,24 +14,24 @@ namespace weft::cli::bench {
 namespace {
 
 // The median of each figure over the rounds, and the sum of their samples.
-Figures summarise(const std::vector<Figures>& rounds) {
-  Figures summary;
-  for (const auto figure : {&Figures::p50_ns, &Figures::p99_ns, &Figures::p999_ns,
-                            &Figures::mean_ns, &Figures::operations_per_second}) {
+Measurement summarise(const std::vector<Measurement>& rounds) {
+  Measurement summary;
+  for (const auto figure : {&Measurement::p50_ns, &Measurement::p99_ns, &Measurement::p999_ns,
+                            &Measurement::mean_ns, &Measurement::operations_per_second}) {
     std::vector<double> values;
     values.reserve(rounds.size());
-    for (const Figures& round : rounds) values.push_back(round.*figure);
+    for (const Measurement& round : rounds) values.push_back(round.*figure);
     summary.*figure = median(std::move(values));
   }
-  for (const Figures& round : rounds) summary.samples += round.samples;
+  for (const Measurement& round : rounds) summary.samples += round.samples;
   return summary;
 }
 
-double bytes_per_second(const Test& test, const Figures& figures) {
+double bytes_per_second(const Test& test, const Measurement& figures) {
   return figures.operations_per_second * static_cast<double>(test.size);
 }
 
-std::vector<Json::Member> json_figures(const Test& test, const Figures& figures) {
+std::vector<Json::Member> json_figures(const Test& test, const Measurement& figures) {
   if (test.metric == Metric::kThroughput) {
     return {{"samples", figures.samples},
             {"operations_per_second", figures.operations_per_second},
@@ -44,7 +44,7 @@ std::vector<Json::Member> json_figures(const Test& test, const Figures& figures)
           {"latency_mean_ns", figures.mean_ns}};
 }
 
-Json json_entry(const Result& entry) {
+Json json_entry(const TestResult& entry) {
   const Test& test = entry.test;
   std::vector<Json::Member> members = {{"provider", entry.provider},
                                        {"provider_full_name", entry.full_name},
@@ -60,7 +60,7 @@ Json json_entry(const Result& entry) {
   for (Json::Member& member : json_figures(test, summarise(entry.rounds))) {
     members.push_back(std::move(member));
   }
-  const auto json_round = [&](const Figures& round) {
+  const auto json_round = [&](const Measurement& round) {
     return Json::object(json_figures(test, round));
   };
   members.emplace_back("rounds", Json::array(entry.rounds, json_round));
@@ -75,16 +75,16 @@ std::string cell(double value) {
 }
 
 // `row` is one provider at one size: an entry for either metric, or for both.
-std::string table_cells(std::span<const Result> row) {
+std::string table_cells(std::span<const TestResult> row) {
   std::string latency = fmt::format("{0:>10}{0:>10}{0:>10}", "-");
   std::string throughput = fmt::format("{0:>10}{0:>10}", "-");
   std::string note;
-  for (const Result& entry : row) {
+  for (const TestResult& entry : row) {
     if (!entry.unavailable.empty()) {
       note = "  " + styled(stdout, Style::kDim, "unavailable: " + printable(entry.unavailable));
       continue;
     }
-    const Figures figures = summarise(entry.rounds);
+    const Measurement figures = summarise(entry.rounds);
     if (entry.test.metric == Metric::kLatency) {
       latency =
           cell(figures.p50_ns / 1e3) + cell(figures.p99_ns / 1e3) + cell(figures.p999_ns / 1e3);
@@ -97,7 +97,7 @@ std::string table_cells(std::span<const Result> row) {
   return measured ? latency + throughput + note : note;
 }
 
-bool same_row(const Result& left, const Result& right) {
+bool same_row(const TestResult& left, const TestResult& right) {
   return left.provider == right.provider && left.test.operation == right.test.operation &&
          left.test.size == right.test.size;
 }
@@ -108,11 +108,11 @@ std::string describe_cpu(std::optional<size_t> cpu) {
 
 }  // namespace
 
-void print_table(const Options& options, const Results& results) {
+void print_table(const BenchOptions& options, const Results& results) {
   if (results.entries.empty()) return;
   size_t width = 8;
   size_t rounds = 0;
-  for (const Result& entry : results.entries) {
+  for (const TestResult& entry : results.entries) {
     width = std::max(width, entry.full_name.size());
     rounds = std::max(rounds, entry.rounds.size());
   }
@@ -124,9 +124,9 @@ void print_table(const Options& options, const Results& results) {
                  ? ""
                  : fmt::format(", {} memory", name_of(options.memory.location)));
 
-  std::optional<Operation> section;
+  std::optional<TestOp> section;
   for (std::span rest = results.entries; !rest.empty();) {
-    const Result& first = rest.front();
+    const TestResult& first = rest.front();
     if (section != first.test.operation) {
       section = first.test.operation;
       const std::string heading =
@@ -141,7 +141,7 @@ void print_table(const Options& options, const Results& results) {
   }
 }
 
-void print_json(const Options& options, const Results& results) {
+void print_json(const BenchOptions& options, const Results& results) {
   print_document(results.error, {{"peer_host", Json::or_null(options.host)},
                                  {"cpu", results.cpu},
                                  {"peer_cpu", results.peer_cpu},

@@ -5,7 +5,7 @@
 
 namespace weft::cli::bench {
 
-void print_table(const Options& options, const Results& results);
-void print_json(const Options& options, const Results& results);
+void print_table(const BenchOptions& options, const Results& results);
+void print_json(const BenchOptions& options, const Results& results);
 
 }  // namespace weft::cli::bench

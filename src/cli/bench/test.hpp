@@ -8,17 +8,17 @@
 
 namespace weft::cli::bench {
 
-enum class Operation : uint32_t { kSend, kWrite, kRead, kFetchAdd };
+enum class TestOp : uint32_t { kSend, kWrite, kRead, kFetchAdd };
 enum class Metric : uint32_t { kLatency, kThroughput };
 
-inline constexpr std::array kOperations = {Operation::kSend, Operation::kWrite, Operation::kRead,
-                                           Operation::kFetchAdd};
+inline constexpr std::array kOperations = {TestOp::kSend, TestOp::kWrite, TestOp::kRead,
+                                           TestOp::kFetchAdd};
 inline constexpr std::array kMetrics = {Metric::kLatency, Metric::kThroughput};
 
 inline constexpr size_t kLargestSize = 1024 * kMiB;
 inline constexpr size_t kCounterSize = sizeof(uint64_t);  // the only size of a fetch-add
 
-inline const char* name_of(Operation operation) {
+inline const char* name_of(TestOp operation) {
   return std::array{"send", "write", "read", "fetch-add"}.at(static_cast<size_t>(operation));
 }
 
@@ -27,7 +27,7 @@ inline const char* name_of(Metric metric) {
 }
 
 struct Test {
-  Operation operation;
+  TestOp operation;
   Metric metric;
   uint64_t size;
 

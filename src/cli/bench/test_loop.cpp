@@ -10,7 +10,7 @@ namespace {
 constexpr size_t kPage = 4 * kKiB;
 
 bool is_ping_pong(const Test& test) {
-  return test.operation == Operation::kSend && test.metric == Metric::kLatency;
+  return test.operation == TestOp::kSend && test.metric == Metric::kLatency;
 }
 
 [[noreturn]] void fail_payload(uint64_t position) {
@@ -23,7 +23,7 @@ bool is_ping_pong(const Test& test) {
 
 }  // namespace
 
-Exchange::Exchange(Endpoint& endpoint, const Test& test, Role role)
+TestLoop::TestLoop(BenchEndpoint& endpoint, const Test& test, Role role)
     : endpoint_(endpoint), test_(test), role_(role), readings_(kMostWindows) {
   const size_t alignment = test.size < kPage ? kCacheLine : kPage;
   const size_t stride = (test.size + alignment - 1) / alignment * alignment;
@@ -45,48 +45,48 @@ Exchange::Exchange(Endpoint& endpoint, const Test& test, Role role)
   }
 }
 
-inline void Exchange::read_clock() {
+inline void TestLoop::read_clock() {
   readings_[reading_count_++] = Duration(Clock::now().time_since_epoch()).count();
 }
 
-inline const std::byte* Exchange::contents(const Slot& slot) {
+inline const std::byte* TestLoop::contents(const Slot& slot) {
   if (!on_device_) return slot.data;
   memory_->read(slot.offset, copy_);
   return copy_.data();
 }
 
-inline void Exchange::fill(Slot& slot, uint64_t number) {
+inline void TestLoop::fill(Slot& slot, uint64_t number) {
   if (!on_device_) return write_payload(slot.data, slot.size, number, batch_.check);
   if (unchecked()) return;
   write_payload(copy_.data(), slot.size, number, batch_.check);
   memory_->write(slot.offset, copy_);
 }
 
-inline void Exchange::verify(const Slot& slot, uint64_t number) {
+inline void TestLoop::verify(const Slot& slot, uint64_t number) {
   if (unchecked()) return;
   if (!is_payload(contents(slot), slot.size, number, batch_.check))
     fail_payload(number - batch_.first);
 }
 
-inline void Exchange::verify_counter(const Slot& slot, uint64_t expected) {
+inline void TestLoop::verify_counter(const Slot& slot, uint64_t expected) {
   if (unchecked()) return;
   if (const auto found = load<uint64_t>(contents(slot)); found != expected)
     fail_counter(found, expected);
 }
 
-void Exchange::signal() {
+void TestLoop::signal() {
   endpoint_.await(signal_out_);
   endpoint_.send(signal_out_);
 }
 
-void Exchange::await_signal() {
+void TestLoop::await_signal() {
   endpoint_.receive(signal_in_);
   endpoint_.await(signal_in_);
 }
 
 // Between a message's arrival and the next send there is nothing but that send: the check, the
 // next receive and the next payload all wait until the peer has work.
-void Exchange::ping() {
+void TestLoop::ping() {
   Slot& out = slots_[0];
   Slot& in = slots_[1];
   fill(out, number(0, 0));
@@ -103,7 +103,7 @@ void Exchange::ping() {
   verify(in, number(batch_.windows - 1, 1));
 }
 
-void Exchange::pong() {
+void TestLoop::pong() {
   Slot& in = slots_[0];
   Slot& out = slots_[1];
   endpoint_.receive(in);
@@ -119,7 +119,7 @@ void Exchange::pong() {
 }
 
 // The target acknowledges each window, so only delivered messages count and none is unexpected.
-void Exchange::send_windows() {
+void TestLoop::send_windows() {
   await_signal();
   read_clock();
   for (uint64_t window = 0; window < batch_.windows; ++window) {
@@ -134,7 +134,7 @@ void Exchange::send_windows() {
   read_clock();
 }
 
-void Exchange::receive_windows() {
+void TestLoop::receive_windows() {
   for (Slot& slot : slots_) endpoint_.receive(slot);
   signal();
   for (uint64_t window = 0; window < batch_.windows; ++window) {
@@ -149,12 +149,12 @@ void Exchange::receive_windows() {
 
 // A slot is posted again as soon as it completes. The target's slots hold the payloads of window
 // 0, or counters that start at those payloads' numbers.
-template <Operation Kind>
-void Exchange::access_target() {
+template <TestOp Kind>
+void TestLoop::access_target() {
   const auto finish = [this](Slot& slot, uint64_t window, size_t index) {
     endpoint_.await(slot);
-    if constexpr (Kind == Operation::kRead) verify(slot, number(0, index));
-    if constexpr (Kind == Operation::kFetchAdd) verify_counter(slot, number(0, index) + window);
+    if constexpr (Kind == TestOp::kRead) verify(slot, number(0, index));
+    if constexpr (Kind == TestOp::kFetchAdd) verify_counter(slot, number(0, index) + window);
   };
   const bool time_each = test_.metric == Metric::kLatency;
   await_signal();
@@ -163,10 +163,10 @@ void Exchange::access_target() {
     for (size_t index = 0; index < slots_.size(); ++index) {
       Slot& slot = slots_[index];
       if (window != 0) finish(slot, window - 1, index);
-      if constexpr (Kind == Operation::kWrite) {
+      if constexpr (Kind == TestOp::kWrite) {
         fill(slot, number(window, index));
         endpoint_.write(slot, batch_.remote);
-      } else if constexpr (Kind == Operation::kRead) {
+      } else if constexpr (Kind == TestOp::kRead) {
         fill(slot, number(0, index) + 1);  // or a read that moved nothing would pass
         endpoint_.read(slot, batch_.remote);
       } else {
@@ -180,38 +180,38 @@ void Exchange::access_target() {
   signal();
 }
 
-void Exchange::be_accessed() {
-  const Operation operation = test_.operation;
+void TestLoop::serve_accesses() {
+  const TestOp operation = test_.operation;
   for (size_t index = 0; index < slots_.size(); ++index) {
-    if (operation == Operation::kRead) fill(slots_[index], number(0, index));
-    if (operation == Operation::kFetchAdd)
+    if (operation == TestOp::kRead) fill(slots_[index], number(0, index));
+    if (operation == TestOp::kFetchAdd)
       memory_->write(slots_[index].offset, bytes_of(number(0, index)));
   }
   signal();
   await_signal();
   for (size_t index = 0; index < slots_.size(); ++index) {
     const Slot& slot = slots_[index];
-    if (operation == Operation::kWrite) verify(slot, number(batch_.windows - 1, index));
-    if (operation == Operation::kFetchAdd) verify_counter(slot, number(0, index) + batch_.windows);
+    if (operation == TestOp::kWrite) verify(slot, number(batch_.windows - 1, index));
+    if (operation == TestOp::kFetchAdd) verify_counter(slot, number(0, index) + batch_.windows);
   }
 }
 
-std::span<const int64_t> Exchange::run(const Batch& batch) {
+std::span<const int64_t> TestLoop::run(const Batch& batch) {
   batch_ = batch;
   reading_count_ = 0;
   const bool initiates = role_ == Role::kInitiator;
   if (is_ping_pong(test_)) {
     initiates ? ping() : pong();
-  } else if (test_.operation == Operation::kSend) {
+  } else if (test_.operation == TestOp::kSend) {
     initiates ? send_windows() : receive_windows();
   } else if (!initiates) {
-    be_accessed();
-  } else if (test_.operation == Operation::kWrite) {
-    access_target<Operation::kWrite>();
-  } else if (test_.operation == Operation::kRead) {
-    access_target<Operation::kRead>();
+    serve_accesses();
+  } else if (test_.operation == TestOp::kWrite) {
+    access_target<TestOp::kWrite>();
+  } else if (test_.operation == TestOp::kRead) {
+    access_target<TestOp::kRead>();
   } else {
-    access_target<Operation::kFetchAdd>();
+    access_target<TestOp::kFetchAdd>();
   }
   for (const Slot& slot : slots_) endpoint_.await(slot);
   endpoint_.await(signal_out_);

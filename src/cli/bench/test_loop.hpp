@@ -16,10 +16,10 @@
 
 namespace weft::cli::bench {
 
-class Exchange {
+class TestLoop {
  public:
   // Takes new memory from `endpoint`. Throws Unavailable.
-  Exchange(Endpoint& endpoint, const Test& test, Role role);
+  TestLoop(BenchEndpoint& endpoint, const Test& test, Role role);
 
   // Returns the clock readings, in nanoseconds. Throws Error if a payload is wrong.
   std::span<const int64_t> run(const Batch& batch);
@@ -29,9 +29,9 @@ class Exchange {
   void pong();
   void send_windows();
   void receive_windows();
-  template <Operation Kind>
+  template <TestOp Kind>
   void access_target();
-  void be_accessed();
+  void serve_accesses();
 
   void signal();
   void await_signal();
@@ -47,10 +47,10 @@ class Exchange {
   bool unchecked() const { return on_device_ && batch_.check == Check::kStamps; }
   const std::byte* contents(const Slot& slot);
 
-  Endpoint& endpoint_;
+  BenchEndpoint& endpoint_;
   Test test_;
   Role role_;
-  const ChosenBuffer* memory_;
+  const TestBuffer* memory_;
   bool on_device_;
   std::vector<std::byte> copy_;  // of a slot on a device
   Batch batch_{};

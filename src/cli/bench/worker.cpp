@@ -15,17 +15,17 @@ void expect(bool valid) {
   if (!valid) throw Error(EPROTO, "a control message is malformed or out of turn");
 }
 
-class Worker {
+class BenchWorker {
  public:
-  Worker(std::string host, std::optional<size_t> cpu) : host_(std::move(host)), cpu_(cpu) {}
+  BenchWorker(std::string host, std::optional<size_t> cpu) : host_(std::move(host)), cpu_(cpu) {}
 
-  void serve(Channel& coordinator) {
+  void serve(FramedSocket& coordinator) {
     for (;;) {
       Frame reply{kDone};
       try {
         const Frame request = next_request(coordinator);
         if (request.kind == kQuit) return;
-        reply.body = obey(request);
+        reply.body = handle(request);
       } catch (const Unavailable& reason) {
         reply = {kUnavailable, reason.what()};
       } catch (const std::exception& error) {
@@ -40,22 +40,22 @@ class Worker {
 
  private:
   // The peer may still need our acknowledgements, or the rest of what we injected.
-  Frame next_request(Channel& coordinator) {
-    while (exchange_ && !coordinator.readable(Clock::now())) {
+  Frame next_request(FramedSocket& coordinator) {
+    while (loop_ && !coordinator.readable(Clock::now())) {
       endpoint_->poll();
       sched_yield();
     }
     return coordinator.receive(kNever);
   }
 
-  std::string obey(const Frame& request) {
+  std::string handle(const Frame& request) {
     switch (request.kind) {
-      case kGreet:
-        return body_of(settle());
+      case kHello:
+        return body_of(set_up_process());
       case kFind:
         return find_provider(request.body);
       case kOpen:
-        return body_of(open(request.as<Opening>()));
+        return body_of(open(request.as<OpenRequest>()));
       case kConnect:
         expect(endpoint_ != nullptr);
         endpoint_->connect(request.as<FabricAddress>());
@@ -67,13 +67,13 @@ class Worker {
       default:
         expect(request.kind == kClose);
         endpoint_.reset();
-        exchange_.reset();
+        loop_.reset();
         return {};
     }
   }
 
   // Before libfabric starts: it reads its variables once, and threads inherit the CPU.
-  int64_t settle() const {
+  int64_t set_up_process() const {
     use_own_plugin_unfiltered();
     if (!cpu_) return -1;
     cpu_set_t only;
@@ -86,47 +86,46 @@ class Worker {
   }
 
   // A provider that refuses a call, here or in `prepare`, only makes its tests unavailable.
-  FabricAddress open(const Opening& opening) try {
-    expect(!endpoint_ && opening.provider.back() == '\0' &&
-           opening.operation <= Operation::kFetchAdd && opening.role <= Role::kTarget &&
-           opening.memory.location <= Location::kUdmabuf);
-    opening_ = opening;
-    endpoint_ = std::make_unique<Endpoint>(opening, host_);
+  FabricAddress open(const OpenRequest& setup) try {
+    expect(!endpoint_ && setup.provider.back() == '\0' && setup.operation <= TestOp::kFetchAdd &&
+           setup.role <= Role::kTarget && setup.memory.location <= Location::kUdmabuf);
+    setup_ = setup;
+    endpoint_ = std::make_unique<BenchEndpoint>(setup, host_);
     return endpoint_->address();
   } catch (const ofi::CallError& error) {
     throw Unavailable(error.what());
   }
 
   RemoteMemory prepare(const Test& test) try {
-    expect(endpoint_ && test.operation == opening_.operation &&
-           test.metric <= Metric::kThroughput && test.size != 0 && test.size <= kLargestSize &&
-           (test.operation != Operation::kFetchAdd || test.size == kCounterSize));
-    exchange_.reset();
-    exchange_ = std::make_unique<Exchange>(*endpoint_, test, opening_.role);
+    expect(endpoint_ && test.operation == setup_.operation && test.metric <= Metric::kThroughput &&
+           test.size != 0 && test.size <= kLargestSize &&
+           (test.operation != TestOp::kFetchAdd || test.size == kCounterSize));
+    loop_.reset();
+    loop_ = std::make_unique<TestLoop>(*endpoint_, test, setup_.role);
     return endpoint_->remote_memory();
   } catch (const ofi::CallError& error) {
     throw Unavailable(error.what());
   }
 
   std::string run(const Batch& batch) {
-    expect(exchange_ && batch.windows != 0 && batch.windows <= kMostWindows);
-    const ConstBytes readings = std::as_bytes(exchange_->run(batch));
+    expect(loop_ && batch.windows != 0 && batch.windows <= kMostWindows);
+    const ConstBytes readings = std::as_bytes(loop_->run(batch));
     return {reinterpret_cast<const char*>(readings.data()), readings.size()};
   }
 
   std::string host_;
   std::optional<size_t> cpu_;
-  Opening opening_{};
-  std::unique_ptr<Exchange> exchange_;  // outlives the endpoint, which may hold its slots
-  std::unique_ptr<Endpoint> endpoint_;
+  OpenRequest setup_{};
+  std::unique_ptr<TestLoop> loop_;  // outlives the endpoint, which may hold its slots
+  std::unique_ptr<BenchEndpoint> endpoint_;
 };
 
 }  // namespace
 
-std::unique_ptr<Channel> start_worker(std::string name, const std::string& host,
-                                      std::optional<size_t> cpu) {
-  return std::make_unique<Child>(std::move(name),
-                                 [&](Channel& parent) { Worker(host, cpu).serve(parent); });
+std::unique_ptr<FramedSocket> start_worker(std::string name, const std::string& host,
+                                           std::optional<size_t> cpu) {
+  return std::make_unique<Child>(
+      std::move(name), [&](FramedSocket& parent) { BenchWorker(host, cpu).serve(parent); });
 }
 
 }  // namespace weft::cli::bench

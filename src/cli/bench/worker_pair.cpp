@@ -7,22 +7,22 @@
 
 namespace weft::cli::bench {
 
-WorkerPair::WorkerPair(const Options& options)
+WorkerPair::WorkerPair(const BenchOptions& options)
     : timeout_(options.timeout), remote_(!options.host.empty()) {
   std::string host = "127.0.0.1";
   if (remote_) {
     Descriptor socket = tcp_connect(options.host, options.port, options.bind, timeout_);
     host = local_address(socket).host;
-    channels_[1] = std::make_unique<Channel>(std::move(socket), "the peer at " + options.host);
+    channels_[1] = std::make_unique<FramedSocket>(std::move(socket), "the peer at " + options.host);
   } else {
     channels_[1] = start_worker("the peer", host, options.cpu_for(Role::kTarget));
   }
   channels_[0] = start_worker("the measuring process", host, options.cpu_for(Role::kInitiator));
 }
 
-WorkerPair::Bodies WorkerPair::ask(Kind kind, const Bodies& requests) {
+WorkerPair::Bodies WorkerPair::ask(MessageType kind, const Bodies& requests) {
   const Time deadline = Clock::now() + timeout_;
-  std::vector<Channel*> awaited;
+  std::vector<FramedSocket*> awaited;
   for (size_t side = 0; side < 2; ++side) {
     channels_[side]->send({kind, requests[side]}, deadline);
     awaited.push_back(channels_[side].get());
@@ -31,25 +31,25 @@ WorkerPair::Bodies WorkerPair::ask(Kind kind, const Bodies& requests) {
   Bodies replies;
   std::optional<std::string> unavailable;
   while (!awaited.empty()) {
-    const int index = Channel::first_readable(awaited, deadline);
+    const int index = FramedSocket::first_readable(awaited, deadline);
     if (index < 0) {
       throw Error(ETIMEDOUT,
                   fmt::format("{}{} is silent: no answer in {:g} s (see --timeout)",
-                              awaited.back()->name(), kind == kGreet ? "" : " or the provider",
+                              awaited.back()->name(), kind == kHello ? "" : " or the provider",
                               std::chrono::duration<double>(timeout_).count()));
     }
-    Channel& channel = *awaited[index];
+    FramedSocket& channel = *awaited[index];
     awaited.erase(awaited.begin() + index);
     const size_t side = &channel == channels_[0].get() ? 0 : 1;
     Frame reply = channel.receive(deadline);
-    const std::string speaker = remote_ && side == 1 ? channel.name() + ": " : "";
-    if (reply.kind == kFailed) throw Error(EIO, speaker + reply.body);
+    const std::string source = remote_ && side == 1 ? channel.name() + ": " : "";
+    if (reply.kind == kFailed) throw Error(EIO, source + reply.body);
     if (reply.kind == kDone) {
       replies[side] = std::move(reply.body);
     } else if (reply.kind != kUnavailable) {
       throw Error(EPROTO, channel.name() + " speaks another protocol");
     } else if (!unavailable || side == 0) {
-      unavailable = speaker + reply.body;
+      unavailable = source + reply.body;
     }
   }
   if (unavailable) throw Unavailable(*unavailable);

@@ -13,12 +13,12 @@ class WorkerPair {
  public:
   using Bodies = std::array<std::string, 2>;  // the initiator's, then the target's
 
-  explicit WorkerPair(const Options& options);
+  explicit WorkerPair(const BenchOptions& options);
 
   // Sends each worker its request and returns their replies. Throws Unavailable once both have
   // answered, or Error as soon as one has failed, died or run out of time.
-  Bodies ask(Kind kind, const Bodies& requests);
-  Bodies ask_both(Kind kind, const std::string& request = {}) {
+  Bodies ask(MessageType kind, const Bodies& requests);
+  Bodies ask_both(MessageType kind, const std::string& request = {}) {
     return ask(kind, {request, request});
   }
 
@@ -28,7 +28,7 @@ class WorkerPair {
  private:
   Duration timeout_;
   bool remote_;
-  std::array<std::unique_ptr<Channel>, 2> channels_;
+  std::array<std::unique_ptr<FramedSocket>, 2> channels_;
 };
 
 }  // namespace weft::cli::bench

@@ -26,19 +26,19 @@ class OutputFile {
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile() { ::close(fd_); }
 
-  void stand_in_for(int stream) const { dup2(fd_, stream); }
+  void redirect(int stream) const { dup2(fd_, stream); }
   std::string read() const { return read_file(fmt::format("/proc/self/fd/{}", fd_)); }
 
  private:
   int fd_;
 };
 
-struct Running {
-  explicit Running(const std::vector<std::string>& command)
-      : child(command.front(), [&](Channel& /*parent*/) {
+struct RunningCommand {
+  explicit RunningCommand(const std::vector<std::string>& command)
+      : child(command.front(), [&](FramedSocket& /*parent*/) {
           dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-          output.stand_in_for(STDOUT_FILENO);
-          errors.stand_in_for(STDERR_FILENO);
+          output.redirect(STDOUT_FILENO);
+          errors.redirect(STDERR_FILENO);
           try {
             execute(command);
           } catch (const Error& error) {
@@ -54,16 +54,16 @@ struct Running {
 }  // namespace
 
 std::vector<Captured> capture_all(const std::vector<std::vector<std::string>>& commands,
-                                  Duration patience) {
+                                  Duration timeout) {
   constexpr size_t kMostAtOnce = 128;  // each takes three descriptors
   std::vector<Captured> results;
   while (results.size() < commands.size()) {
-    std::list<Running> batch;
+    std::list<RunningCommand> batch;
     for (size_t i = results.size(); i < commands.size() && batch.size() < kMostAtOnce; ++i) {
       batch.emplace_back(commands[i]);
     }
-    const Time deadline = Clock::now() + patience;
-    for (Running& one : batch) {
+    const Time deadline = Clock::now() + timeout;
+    for (RunningCommand& one : batch) {
       const bool in_time = one.child.ends_within(std::max<Duration>(deadline - Clock::now(), 2ms));
       results.push_back({one.output.read(), one.errors.read(), in_time});
     }

@@ -14,10 +14,10 @@ struct Captured {
   bool in_time = false;
 };
 
-// Runs the commands side by side, with no input, and ends those that outlast `patience`. Each is
+// Runs the commands side by side, with no input, and ends those that outlast `timeout`. Each is
 // looked up on PATH. Call it before this process has a second thread.
 std::vector<Captured> capture_all(const std::vector<std::vector<std::string>>& commands,
-                                  Duration patience);
+                                  Duration timeout);
 
 // execvp(3). Throws Error.
 [[noreturn]] void execute(std::vector<std::string> command);

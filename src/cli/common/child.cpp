@@ -19,13 +19,14 @@ Descriptor adopt(int socket) {
   return Descriptor::open([socket] { return socket; });
 }
 
-[[noreturn]] void be_child(pid_t parent, int socket, const std::function<void(Channel&)>& body) {
+[[noreturn]] void run_child(pid_t parent, int socket,
+                            const std::function<void(FramedSocket&)>& body) {
   // Not SIGKILL, here and below: on SIGTERM the stock shm provider removes its files.
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   if (getppid() != parent) _exit(kExitFailure);
   dup2(STDERR_FILENO, STDOUT_FILENO);
   try {
-    Channel channel(adopt(socket), "the parent process");
+    FramedSocket channel(adopt(socket), "the parent process");
     body(channel);
   } catch (const std::exception&) {
     _exit(kExitFailure);  // The body reports over the channel: this is the channel's own failure.
@@ -35,13 +36,13 @@ Descriptor adopt(int socket) {
 
 }  // namespace
 
-Child::Child(std::string name, const std::function<void(Channel&)>& body)
+Child::Child(std::string name, const std::function<void(FramedSocket&)>& body)
     : Child(std::move(name), start(body)) {}
 
 Child::Child(std::string name, Forked forked)
-    : Channel(std::move(forked.socket), std::move(name)), id_(forked.id) {}
+    : FramedSocket(std::move(forked.socket), std::move(name)), id_(forked.id) {}
 
-Child::Forked Child::start(const std::function<void(Channel&)>& body) {
+Child::Forked Child::start(const std::function<void(FramedSocket&)>& body) {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) throw_errno("socketpair");
   Descriptor ours = adopt(ends[0]);
@@ -49,7 +50,7 @@ Child::Forked Child::start(const std::function<void(Channel&)>& body) {
   // The child's end becomes a Descriptor only after the fork, which closes them all in the child.
   const pid_t parent = getpid();
   const pid_t id = fork();
-  if (id == 0) be_child(parent, ends[1], body);
+  if (id == 0) run_child(parent, ends[1], body);
   const int cause = errno;
   ::close(ends[1]);
   if (id < 0) throw Error(cause, "fork: " + errno_text(cause));
@@ -66,14 +67,14 @@ Child::~Child() {
 }
 
 std::string Child::describe_end() {
-  if (!ends_within(1s)) return Channel::describe_end();
+  if (!ends_within(1s)) return FramedSocket::describe_end();
   const int status = status_.value_or(0);
   if (WIFEXITED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
   return fmt::format("died of signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
 }
 
-bool Child::ends_within(Duration patience) {
-  const Time deadline = Clock::now() + patience;
+bool Child::ends_within(Duration timeout) {
+  const Time deadline = Clock::now() + timeout;
   while (!status_ && Clock::now() < deadline) {
     if (int status = 0; waitpid(id_, &status, WNOHANG) != 0) {
       status_ = status;

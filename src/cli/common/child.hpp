@@ -11,14 +11,14 @@ namespace weft::cli {
 
 // A socket to a forked process, which outlives neither this object nor this process. The child's
 // standard output goes to standard error. Fork before this process has a second thread.
-class Child final : public Channel {
+class Child final : public FramedSocket {
  public:
-  Child(std::string name, const std::function<void(Channel& parent)>& body);
+  Child(std::string name, const std::function<void(FramedSocket& parent)>& body);
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child() override;
 
-  bool ends_within(Duration patience);
+  bool ends_within(Duration timeout);
 
  private:
   struct Forked {
@@ -27,7 +27,7 @@ class Child final : public Channel {
   };
 
   Child(std::string name, Forked forked);
-  static Forked start(const std::function<void(Channel&)>& body);
+  static Forked start(const std::function<void(FramedSocket&)>& body);
 
   std::string describe_end() override;
 

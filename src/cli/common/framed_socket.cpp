@@ -24,10 +24,10 @@ bool poll_until(pollfd* watches, size_t count, Time deadline) {
   }
 }
 
-Channel::Channel(Descriptor socket, std::string name)
+FramedSocket::FramedSocket(Descriptor socket, std::string name)
     : socket_(std::move(socket)), name_(std::move(name)) {}
 
-void Channel::send(const Frame& frame, Time deadline) {
+void FramedSocket::send(const Frame& frame, Time deadline) {
   const std::string bytes =
       body_of(Frame::Header{frame.kind, static_cast<uint32_t>(frame.body.size())}) + frame.body;
   for (std::string_view rest = bytes; !rest.empty();) {
@@ -41,14 +41,14 @@ void Channel::send(const Frame& frame, Time deadline) {
   }
 }
 
-bool Channel::try_send(const Frame& frame, Time deadline) try {
+bool FramedSocket::try_send(const Frame& frame, Time deadline) try {
   send(frame, deadline);
   return true;
 } catch (const Error&) {
   return false;
 }
 
-Frame Channel::receive(Time deadline) {
+Frame FramedSocket::receive(Time deadline) {
   Frame::Header header{};
   read(reinterpret_cast<char*>(&header), sizeof header, deadline);
   if (header.size > kLargestBody) throw Error(EPROTO, name_ + " speaks another protocol");
@@ -57,16 +57,16 @@ Frame Channel::receive(Time deadline) {
   return frame;
 }
 
-int Channel::first_readable(std::span<Channel* const> channels, Time deadline) {
+int FramedSocket::first_readable(std::span<FramedSocket* const> channels, Time deadline) {
   std::vector<pollfd> watches;
-  for (const Channel* channel : channels) watches.push_back({channel->socket_.get(), POLLIN});
+  for (const FramedSocket* channel : channels) watches.push_back({channel->socket_.get(), POLLIN});
   if (!poll_until(watches.data(), watches.size(), deadline)) return -1;
   int index = 0;
   while (watches[index].revents == 0) ++index;
   return index;
 }
 
-void Channel::read(char* into, size_t size, Time deadline) {
+void FramedSocket::read(char* into, size_t size, Time deadline) {
   for (size_t done = 0; done < size;) {
     const ssize_t received = recv(socket_.get(), into + done, size - done, MSG_DONTWAIT);
     if (received > 0) {
@@ -77,7 +77,7 @@ void Channel::read(char* into, size_t size, Time deadline) {
   }
 }
 
-void Channel::recover(bool ended, short event, Time deadline) {
+void FramedSocket::recover(bool ended, short event, Time deadline) {
   if (ended || errno == EPIPE || errno == ECONNRESET) {
     throw Error(ECONNRESET, name_ + " " + describe_end());
   }

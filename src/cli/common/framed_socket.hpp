@@ -40,11 +40,11 @@ std::string body_of(const T& value) {
   return {reinterpret_cast<const char*>(bytes_of(value).data()), sizeof value};
 }
 
-class Channel {
+class FramedSocket {
  public:
   // `name` starts a sentence about the other end, such as "the peer".
-  Channel(Descriptor socket, std::string name);
-  virtual ~Channel() = default;
+  FramedSocket(Descriptor socket, std::string name);
+  virtual ~FramedSocket() = default;
 
   const std::string& name() const { return name_; }
 
@@ -53,7 +53,7 @@ class Channel {
   Frame receive(Time deadline);
 
   // The index of a socket that has a frame or has closed, or -1 at the deadline.
-  static int first_readable(std::span<Channel* const> channels, Time deadline);
+  static int first_readable(std::span<FramedSocket* const> channels, Time deadline);
   bool readable(Time deadline) { return first_readable(std::array{this}, deadline) == 0; }
 
  protected:

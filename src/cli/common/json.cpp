@@ -7,29 +7,29 @@
 
 namespace weft::cli {
 
-using Value = nlohmann::ordered_json;
+using JsonValue = nlohmann::ordered_json;
 
-Json::Json(Value&& value) : value_(std::make_shared<const Value>(std::move(value))) {}
-Json::Json() : Json(Value()) {}
-Json::Json(bool value) : Json(Value(value)) {}
-Json::Json(double value) : Json(Value(value)) {}
-Json::Json(int64_t value) : Json(Value(value)) {}
-Json::Json(const std::string& value) : Json(Value(value)) {}
+Json::Json(JsonValue&& value) : value_(std::make_shared<const JsonValue>(std::move(value))) {}
+Json::Json() : Json(JsonValue()) {}
+Json::Json(bool value) : Json(JsonValue(value)) {}
+Json::Json(double value) : Json(JsonValue(value)) {}
+Json::Json(int64_t value) : Json(JsonValue(value)) {}
+Json::Json(const std::string& value) : Json(JsonValue(value)) {}
 
 Json Json::array(const std::vector<Json>& items) {
-  Value value = Value::array();
+  JsonValue value = JsonValue::array();
   for (const Json& item : items) value.push_back(*item.value_);
   return Json(std::move(value));
 }
 
 Json Json::object(const std::vector<Member>& members) {
-  Value value = Value::object();
+  JsonValue value = JsonValue::object();
   for (const auto& [name, member] : members) value[name] = *member.value_;
   return Json(std::move(value));
 }
 
 std::string Json::text() const {
-  return value_->dump(2, ' ', /*ensure_ascii=*/true, Value::error_handler_t::replace);
+  return value_->dump(2, ' ', /*ensure_ascii=*/true, JsonValue::error_handler_t::replace);
 }
 
 void print_document(const std::string& error, const std::vector<Json::Member>& report) {

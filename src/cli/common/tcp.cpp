@@ -17,7 +17,7 @@
 namespace weft::cli {
 namespace {
 
-constexpr Duration kResolverPatience = 5s;
+constexpr Duration kResolverTimeout = 5s;
 
 using AddressList = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
 
@@ -32,7 +32,7 @@ AddressList ask_resolver(const std::string& host, uint16_t port) {
 }
 
 // With a name server that is silent, getaddrinfo takes ten seconds or more and cannot be stopped.
-AddressList resolve(const std::string& host, uint16_t port, Duration timeout = kResolverPatience) {
+AddressList resolve(const std::string& host, uint16_t port, Duration timeout = kResolverTimeout) {
   std::packaged_task<AddressList()> task([host, port] { return ask_resolver(host, port); });
   std::future<AddressList> answer = task.get_future();
   std::thread asker(std::move(task));

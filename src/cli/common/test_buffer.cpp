@@ -33,7 +33,7 @@ memory::device::Device& open_device(const MemoryChoice& choice) {
 
 }  // namespace
 
-ChosenBuffer::ChosenBuffer(const MemoryChoice& choice, size_t size) : size_(size) {
+TestBuffer::TestBuffer(const MemoryChoice& choice, size_t size) : size_(size) {
   if (choice.location == Location::kMalloc) {
     data_ = map_buffer(size, MAP_PRIVATE | MAP_ANONYMOUS, -1);
   } else if (choice.location == Location::kUdmabuf) {
@@ -52,7 +52,7 @@ ChosenBuffer::ChosenBuffer(const MemoryChoice& choice, size_t size) : size_(size
   }
 }
 
-ChosenBuffer::~ChosenBuffer() {
+TestBuffer::~TestBuffer() {
   if (device_ != nullptr) {
     device_->free(kind_, data_);
   } else {
@@ -60,7 +60,7 @@ ChosenBuffer::~ChosenBuffer() {
   }
 }
 
-void ChosenBuffer::map_udmabuf() {
+void TestBuffer::map_udmabuf() {
   const Descriptor maker =
       Descriptor::open([] { return open("/dev/udmabuf", O_RDWR | O_CLOEXEC); });
   if (!maker) throw_errno("cannot open /dev/udmabuf");
@@ -83,17 +83,17 @@ void ChosenBuffer::map_udmabuf() {
   data_ = map_buffer(size_, MAP_SHARED, pages.get());
 }
 
-void ChosenBuffer::write(size_t offset, ConstBytes from) const {
+void TestBuffer::write(size_t offset, ConstBytes from) const {
   if (on_device()) return memory::device::upload(device_->mark(data_) + offset, from);
   copy_bytes(data_ + offset, from.data(), from.size());
 }
 
-void ChosenBuffer::read(size_t offset, Bytes to) const {
+void TestBuffer::read(size_t offset, Bytes to) const {
   if (on_device()) return memory::device::download(to, device_->mark(data_) + offset);
   copy_bytes(to.data(), data_ + offset, to.size());
 }
 
-memory::device::Dmabuf ChosenBuffer::export_dmabuf() const {
+memory::device::Dmabuf TestBuffer::export_dmabuf() const {
   if (udmabuf_) return {memory::device::duplicate(udmabuf_.get())};
   if (device_ == nullptr) throw Error(EINVAL, "malloc memory has no dmabuf");
   try {
@@ -104,8 +104,8 @@ memory::device::Dmabuf ChosenBuffer::export_dmabuf() const {
   }
 }
 
-ofi::Fid<fid_mr> ChosenBuffer::register_with(fid_domain* domain, const fi_info& entry,
-                                             fid_ep* endpoint, const Request& request) const {
+ofi::Fid<fid_mr> TestBuffer::register_with(fid_domain* domain, const fi_info& entry,
+                                           fid_ep* endpoint, const Request& request) const {
   const iovec segment{data_, size_};
   Padded<fi_mr_attr> padded{{.mr_iov = &segment, .iov_count = 1, .access = request.access}};
   fi_mr_attr& attr = padded.known;

@@ -8,13 +8,13 @@
 
 namespace weft::cli {
 
-class ChosenBuffer {
+class TestBuffer {
  public:
   // Throws Error.
-  ChosenBuffer(const MemoryChoice& choice, size_t size);
-  ChosenBuffer(const ChosenBuffer&) = delete;
-  ChosenBuffer& operator=(const ChosenBuffer&) = delete;
-  ~ChosenBuffer();
+  TestBuffer(const MemoryChoice& choice, size_t size);
+  TestBuffer(const TestBuffer&) = delete;
+  TestBuffer& operator=(const TestBuffer&) = delete;
+  ~TestBuffer();
 
   std::byte* data() const { return data_; }
   size_t size() const { return size_; }

@@ -51,8 +51,8 @@ Findings check_network(const Settings& settings, bool usable, ofi::InfoPtr& entr
 }  // namespace
 
 std::string in_child(const std::string& name, const std::function<std::string()>& work) {
-  const Time deadline = Clock::now() + kChildPatience;
-  Child child(name, [&](Channel& parent) { parent.send({0, work()}, deadline); });
+  const Time deadline = Clock::now() + kChildTimeout;
+  Child child(name, [&](FramedSocket& parent) { parent.send({0, work()}, deadline); });
   return child.receive(deadline).body;
 }
 

@@ -10,7 +10,7 @@
 
 namespace weft::cli::doctor {
 
-inline constexpr Duration kChildPatience = 30s;  // a GPU runtime can take long to start
+inline constexpr Duration kChildTimeout = 30s;  // a GPU runtime can take long to start
 
 // Call it before this process has called libfabric or has a second thread.
 Findings check_host();

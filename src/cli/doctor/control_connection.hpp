@@ -12,50 +12,50 @@ namespace weft::cli::doctor {
 
 // Text of a fixed size, to be a field of a message.
 template <size_t Size>
-class Words {
+class FixedString {
  public:
-  Words() = default;
-  Words(const std::string& text) { text.copy(letters_.data(), Size); }
+  FixedString() = default;
+  FixedString(const std::string& text) { text.copy(letters_.data(), Size); }
   std::string str() const { return {letters_.data(), strnlen(letters_.data(), Size)}; }
 
  private:
   std::array<char, Size> letters_{};
 };
 
-class Dialogue {
+class ControlConnection {
  public:
   // `leads` is true on exactly one side.
-  Dialogue(Channel& channel, bool leads, Duration timeout)
+  ControlConnection(FramedSocket& channel, bool leads, Duration timeout)
       : channel_(channel), leads_(leads), timeout_(timeout) {}
 
   bool leads() const { return leads_; }
   Time deadline() const { return Clock::now() + timeout_; }
 
   // These throw Error.
-  void say(const std::string& body) { channel_.send({kStep, body}, deadline()); }
-  Frame hear(Time until) {
+  void send(const std::string& body) { channel_.send({kStep, body}, deadline()); }
+  Frame receive(Time until) {
     Frame frame = channel_.receive(until);
-    if (frame.kind == kGivingUp) throw Error(EIO, channel_.name() + " gave up: " + frame.body);
+    if (frame.kind == kAbort) throw Error(EIO, channel_.name() + " gave up: " + frame.body);
     if (frame.kind == kStep) return frame;
     throw Error(EPROTO, channel_.name() + " is not the same version of weft doctor");
   }
-  Frame hear() { return hear(deadline()); }
-  Frame trade(const std::string& body) {
-    say(body);
-    return hear();
+  Frame receive() { return receive(deadline()); }
+  Frame exchange(const std::string& body) {
+    send(body);
+    return receive();
   }
 
-  bool has_news() const { return channel_.readable(Time()); }
+  bool readable() const { return channel_.readable(Time()); }
 
   // Tells the other side why this one stops, if it is still there.
-  void give_up(const std::string& cause) { channel_.try_send({kGivingUp, cause}, Clock::now()); }
+  void abort(const std::string& cause) { channel_.try_send({kAbort, cause}, Clock::now()); }
 
  private:
   // kStep is also the version: change it with any step or message.
   static constexpr uint32_t kStep = 0x57'44'00'02;
-  static constexpr uint32_t kGivingUp = 0x57'44'ff'ff;
+  static constexpr uint32_t kAbort = 0x57'44'ff'ff;
 
-  Channel& channel_;
+  FramedSocket& channel_;
   bool leads_;
   Duration timeout_;
 };

@@ -40,7 +40,8 @@ std::optional<size_t> next_completion(fid_cq* queue, Time deadline) {
 
 }  // namespace
 
-Endpoint::Endpoint(const fi_info& entry) try : resources_(ofi::copy_info(&entry), {}, kCq) {
+ProbeEndpoint::ProbeEndpoint(const fi_info& entry) try
+    : resources_(ofi::copy_info(&entry), {}, kCq) {
   fi_info& info = *resources_.info;
   info.tx_attr->op_flags = info.ep_attr->type == FI_EP_DGRAM ? 0 : FI_DELIVERY_COMPLETE;
   receives_ = ofi::open_cq(resources_.domain.get(), kCq);
@@ -54,20 +55,20 @@ Endpoint::Endpoint(const fi_info& entry) try : resources_(ofi::copy_info(&entry)
   fail(error.call, error.code());
 }
 
-std::string Endpoint::address() const {
+std::string ProbeEndpoint::address() const {
   std::vector<std::byte> name = ofi::get_name(endpoint_->fid);
   name.resize(FI_NAME_MAX);
   return {reinterpret_cast<const char*>(name.data()), name.size()};
 }
 
-void Endpoint::connect(const std::string& peer) {
+void ProbeEndpoint::connect(const std::string& peer) {
   if (peer.size() != FI_NAME_MAX ||
       fi_av_insert(resources_.av.get(), peer.data(), 1, &peer_, 0, nullptr) != 1) {
     throw Error(FI_EADDRNOTAVAIL, "the other side's address is of no use here");
   }
 }
 
-void Endpoint::send(const std::string& message, Time deadline) {
+void ProbeEndpoint::send(const std::string& message, Time deadline) {
   outgoing_ = message;
   ssize_t result = 0;
   do {
@@ -78,7 +79,7 @@ void Endpoint::send(const std::string& message, Time deadline) {
     throw Error(FI_ETIMEDOUT, "no answer came in time");
 }
 
-std::optional<std::string> Endpoint::receive(Time deadline) {
+std::optional<std::string> ProbeEndpoint::receive(Time deadline) {
   const std::optional<size_t> size = next_completion(receives_.get(), deadline);
   if (!size) return std::nullopt;
   std::string message = incoming_.substr(0, *size);
@@ -86,7 +87,7 @@ std::optional<std::string> Endpoint::receive(Time deadline) {
   return message;
 }
 
-void Endpoint::post_receive() {
+void ProbeEndpoint::post_receive() {
   require("fi_recv", fi_recv(endpoint_.get(), incoming_.data(), incoming_.size(), nullptr,
                              FI_ADDR_UNSPEC, nullptr));
 }

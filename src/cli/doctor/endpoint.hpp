@@ -11,10 +11,10 @@
 
 namespace weft::cli::doctor {
 
-class Endpoint {
+class ProbeEndpoint {
  public:
   // Throws Error.
-  explicit Endpoint(const fi_info& entry);
+  explicit ProbeEndpoint(const fi_info& entry);
 
   std::string address() const;
   void connect(const std::string& peer);

@@ -8,7 +8,7 @@
 namespace weft::cli::doctor {
 namespace {
 
-// By Verdict.
+// By Severity.
 constexpr std::array kWords{"ok", "skip", "warn", "fail"};
 constexpr std::array kStyles{Style::kGreen, Style::kDim, Style::kYellow, Style::kRed};
 
@@ -21,8 +21,8 @@ Json json_of(const Finding& finding) {
 
 }  // namespace
 
-std::string first_fault(const Findings& findings, Verdict limit) {
-  for (const Verdict worst : {kFailure, limit}) {
+std::string first_fault(const Findings& findings, Severity limit) {
+  for (const Severity worst : {kFailure, limit}) {
     for (const Finding& finding : findings) {
       if (finding.verdict == worst) return finding.check + ": " + finding.detail;
     }

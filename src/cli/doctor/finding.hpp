@@ -5,7 +5,7 @@
 
 namespace weft::cli::doctor {
 
-enum Verdict {
+enum Severity {
   kOk,
   kSkipped,  // nothing here to check, or an earlier failure is in the way
   kWarning,  // Weft works, but less well or in fewer ways
@@ -13,7 +13,7 @@ enum Verdict {
 };
 
 struct Finding {
-  Verdict verdict;
+  Severity verdict;
   std::string detail;
   std::string fix;
   std::string check;  // its name, which check_host or judge_path adds
@@ -27,7 +27,7 @@ inline Finding named(const char* check, Finding finding) {
 }
 
 // The first finding that is at least as bad as `limit`, as one line. Empty if there is none.
-std::string first_fault(const Findings& findings, Verdict limit);
+std::string first_fault(const Findings& findings, Severity limit);
 
 void print_table(const Findings& findings);
 void print_json(const Findings& findings, const std::string& error);

@@ -76,9 +76,9 @@ Finding check_interface(const fi_info& chosen, const Settings& settings) {
 Finding check_endpoint(const fi_info& chosen) {
   try {
     // One endpoint, since a range of ports may have room for no more.
-    Endpoint endpoint(chosen);
+    ProbeEndpoint endpoint(chosen);
     endpoint.connect(endpoint.address());
-    const Time deadline = Clock::now() + kChildPatience;
+    const Time deadline = Clock::now() + kChildTimeout;
     const std::string message = "weft doctor";
     endpoint.send(message, deadline);
     if (endpoint.receive(deadline) != message) throw Error(EIO, "a message to itself was lost");

@@ -17,7 +17,7 @@ ofi::InfoPtr entries_at(const std::string& host) {
 }
 
 // The FI_EP_DGRAM entry of the same interface, which comes later in the list.
-const fi_info& datagram_twin(const fi_info& reliable) {
+const fi_info& datagram_entry(const fi_info& reliable) {
   const std::string name = std::string(reliable.domain_attr->name) + "-dgrm";
   for (const fi_info* entry = reliable.next; entry != nullptr; entry = entry->next) {
     if (entry->domain_attr->name == name) return *entry;
@@ -26,7 +26,8 @@ const fi_info& datagram_twin(const fi_info& reliable) {
 }
 
 // `datagram` is null on an RDMA device.
-Side describe(const fi_info& reliable, const fi_info* datagram, const std::string& control_host) {
+HostInfo describe(const fi_info& reliable, const fi_info* datagram,
+                  const std::string& control_host) {
   const Settings settings = Settings::from_environment();
   const ofi::InfoPtr at_control = entries_at(control_host);
   const fi_info* control = udp_entry_at(at_control.get(), control_host);
@@ -48,41 +49,42 @@ Side describe(const fi_info& reliable, const fi_info* datagram, const std::strin
 
 // The key is tested by Weft's own handshake, so nothing made from it crosses the control
 // connection.
-std::array<Delivery, 2> exchange_messages(Dialogue& dialogue, const fi_info& entry) {
-  Endpoint endpoint(entry);
-  endpoint.connect(dialogue.trade(endpoint.address()).body);
-  const Time deadline = dialogue.deadline();
-  Delivery own;
+std::array<SendResult, 2> exchange_messages(ControlConnection& connection, const fi_info& entry) {
+  ProbeEndpoint endpoint(entry);
+  endpoint.connect(connection.exchange(endpoint.address()).body);
+  const Time deadline = connection.deadline();
+  SendResult own;
   try {
     endpoint.send("weft doctor", deadline);
   } catch (const Error& error) {
     own = {error.code(), std::string(error.what())};
   }
-  dialogue.say(body_of(own));
-  return {own, dialogue.hear(std::max(deadline + 1s, dialogue.deadline())).as<Delivery>()};
+  connection.send(body_of(own));
+  return {own, connection.receive(std::max(deadline + 1s, connection.deadline())).as<SendResult>()};
 }
 
-Path converse(Dialogue& dialogue, const fi_info& reliable, const std::string& control_host) {
-  const fi_info* datagram = on_rdma_device(reliable) ? nullptr : &datagram_twin(reliable);
-  Path path;
+PathReport test_path(ControlConnection& connection, const fi_info& reliable,
+                     const std::string& control_host) {
+  const fi_info* datagram = on_rdma_device(reliable) ? nullptr : &datagram_entry(reliable);
+  PathReport path;
   path.sides[0] = describe(reliable, datagram, control_host);
-  path.sides[1] = dialogue.trade(body_of(path.sides[0])).as<Side>();
-  if (!path.can_meet()) return path;
+  path.sides[1] = connection.exchange(body_of(path.sides[0])).as<HostInfo>();
+  if (!path.can_connect()) return path;
   if (datagram != nullptr) {
-    for (const bool outward : {dialogue.leads(), !dialogue.leads()}) {
-      path.soundings[outward ? 0 : 1] = outward
-                                            ? sound(dialogue, *datagram, path.longest_datagram())
-                                            : be_sounded(dialogue, *datagram);
+    for (const bool outward : {connection.leads(), !connection.leads()}) {
+      path.probes[outward ? 0 : 1] =
+          outward ? send_probes(connection, *datagram, path.longest_datagram())
+                  : echo_probes(connection, *datagram);
     }
     if (!path.open_both_ways()) return path;
   }
-  path.deliveries = exchange_messages(dialogue, reliable);
+  path.deliveries = exchange_messages(connection, reliable);
   return path;
 }
 
 }  // namespace
 
-Path examine_path(const PathOptions& options) {
+PathReport examine_path(const PathOptions& options) {
   use_own_plugin_unfiltered();
   const ofi::InfoPtr entries = weft_entries();
 
@@ -91,18 +93,18 @@ Path examine_path(const PathOptions& options) {
                           : tcp_connect(options.host, options.port, options.bind, options.timeout);
   const std::string control_host = local_address(socket).host;
   const std::string name = "the doctor at " + remote_address(socket).host;
-  Channel channel(std::move(socket), name);
-  Dialogue dialogue(channel, /*leads=*/!options.host.empty(), options.timeout);
+  FramedSocket channel(std::move(socket), name);
+  ControlConnection connection(channel, /*leads=*/!options.host.empty(), options.timeout);
   const bool bound = !options.bind.empty() && options.bind != "0.0.0.0" && options.bind != "::";
   try {
     // Test the interface that a job would get, even if the control connection uses another.
-    if (!bound && !is_loopback(control_host)) return converse(dialogue, *entries, control_host);
+    if (!bound && !is_loopback(control_host)) return test_path(connection, *entries, control_host);
     const ofi::InfoPtr pinned = entries_at(control_host);
     const fi_info* reliable = udp_entry_at(pinned.get(), control_host);
-    if (reliable != nullptr) return converse(dialogue, *reliable, control_host);
+    if (reliable != nullptr) return test_path(connection, *reliable, control_host);
     throw Error(ENODATA, fmt::format("FI_WEFT_IFACE or FI_WEFT_LINKS leaves out {}", control_host));
   } catch (const Error& error) {
-    dialogue.give_up(error.what());
+    connection.abort(error.what());
     throw;
   }
 }

@@ -18,12 +18,12 @@ struct PathOptions {
 };
 
 // What each side says of itself.
-struct Side {
-  Words<32> weft_version;
-  Words<64> address;  // of the interface that is tested, or beside an RDMA device the host's
-  Words<64> interface;
-  Words<64> control_address;
-  Words<64> control_interface;  // which the control connection takes; empty if unknown
+struct HostInfo {
+  FixedString<32> weft_version;
+  FixedString<64> address;  // of the interface that is tested, or beside an RDMA device the host's
+  FixedString<64> interface;
+  FixedString<64> control_address;
+  FixedString<64> control_interface;  // which the control connection takes; empty if unknown
   uint32_t address_format = 0;
   uint32_t wire_version = 0;
   uint32_t mtu = 0;
@@ -38,37 +38,37 @@ struct Side {
 };
 
 // How a reliable message from one side fared.
-struct Delivery {
+struct SendResult {
   int32_t error = 0;
-  Words<252> cause;
+  FixedString<252> cause;
 };
 
 // In each pair, the first is this side's, or for what this side sent.
-struct Path {
-  std::array<Side, 2> sides;
-  std::array<Sounding, 2> soundings;
-  std::array<Delivery, 2> deliveries;
+struct PathReport {
+  std::array<HostInfo, 2> sides;
+  std::array<ProbeResult, 2> probes;
+  std::array<SendResult, 2> deliveries;
 
   bool same_family() const { return sides[0].address_format == sides[1].address_format; }
   bool one_host() const {
     const std::string control = sides[0].control_address.str();
     return is_loopback(control) || control == sides[1].control_address.str();
   }
-  bool keeps_to_its_host(const Side& side) const {
+  bool is_local_only(const HostInfo& side) const {
     return !one_host() && !side.rdma() && (side.allows_udp == 0 || is_loopback(side.address.str()));
   }
-  bool can_meet() const {
-    return same_family() && !keeps_to_its_host(sides[0]) && !keeps_to_its_host(sides[1]);
+  bool can_connect() const {
+    return same_family() && !is_local_only(sides[0]) && !is_local_only(sides[1]);
   }
-  bool open_both_ways() const { return soundings[0].reaches() && soundings[1].reaches(); }
+  bool open_both_ways() const { return probes[0].reaches() && probes[1].reaches(); }
   uint32_t longest_datagram() const {
     return std::min(sides[0].longest_datagram, sides[1].longest_datagram);
   }
 };
 
 // Throws Error if the other doctor cannot be reached, or either cannot open an endpoint.
-Path examine_path(const PathOptions& options);
+PathReport examine_path(const PathOptions& options);
 
-Findings judge_path(const Path& path);
+Findings judge_path(const PathReport& path);
 
 }  // namespace weft::cli::doctor

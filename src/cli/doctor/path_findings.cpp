@@ -11,13 +11,13 @@ namespace {
 
 constexpr uint64_t kLeastDatagram = 512;  // what Weft's handshake takes
 
-std::string way(const Path& path, size_t from) {
+std::string direction(const PathReport& path, size_t from) {
   return fmt::format("from {} to {}", path.sides[from].address.str(),
                      path.sides[1 - from].address.str());
 }
 
-Finding judge_versions(const Path& path) {
-  const auto text = [](const Side& side) {
+Finding judge_versions(const PathReport& path) {
+  const auto text = [](const HostInfo& side) {
     return fmt::format("Weft {} with wire version {}", side.weft_version.str(), side.wire_version);
   };
   const auto& [here, there] = path.sides;
@@ -28,7 +28,7 @@ Finding judge_versions(const Path& path) {
           "install the same release on both hosts"};
 }
 
-Finding judge_interfaces(const Path& path) {
+Finding judge_interfaces(const PathReport& path) {
   const auto& [here, there] = path.sides;
   const std::string both =
       fmt::format("{} ({}) here, {} ({}) there", here.interface.str(), here.address.str(),
@@ -39,8 +39,8 @@ Finding judge_interfaces(const Path& path) {
   }
   Strings causes;
   Strings fixes;
-  for (const Side& side : path.sides) {
-    if (!path.keeps_to_its_host(side)) continue;
+  for (const HostInfo& side : path.sides) {
+    if (!path.is_local_only(side)) continue;
     const std::string host = side.control_address.str();
     const bool allowed = side.allows_udp != 0;
     causes.push_back(fmt::format("{} reaches no other host, since {}", host,
@@ -57,9 +57,9 @@ Finding judge_interfaces(const Path& path) {
 }
 
 // Empty unless a side would do better with the interface that is known to reach the other.
-std::string other_interface_fix(const Path& path) {
+std::string other_interface_fix(const PathReport& path) {
   Strings fixes;
-  for (const Side& side : path.sides) {
+  for (const HostInfo& side : path.sides) {
     const std::string known = side.control_interface.str();
     if (known == side.interface.str()) continue;
     fixes.push_back(
@@ -69,7 +69,7 @@ std::string other_interface_fix(const Path& path) {
   return join(fixes, "; ");
 }
 
-std::string firewall_fix(const Side& from, const Side& to) {
+std::string firewall_fix(const HostInfo& from, const HostInfo& to) {
   const bool ranged = to.first_port != 0;
   const std::string ports =
       ranged ? fmt::format("{}-{}", to.first_port, to.last_port) : "50000-50999";
@@ -79,10 +79,10 @@ std::string firewall_fix(const Side& from, const Side& to) {
       from.address.str(), ports);
 }
 
-Finding judge_reach(const Path& path, size_t from) {
-  const Sounding& sounding = path.soundings[from];
-  if (sounding.reaches()) return {kOk, "UDP passes " + way(path, from)};
-  const std::string refusal = sounding.refusal.str();
+Finding judge_reach(const PathReport& path, size_t from) {
+  const ProbeResult& probe = path.probes[from];
+  if (probe.reaches()) return {kOk, "UDP passes " + direction(path, from)};
+  const std::string refusal = probe.refusal.str();
   std::string fix = other_interface_fix(path);
   if (fix.empty()) {
     fix = refusal.empty() ? firewall_fix(path.sides[from], path.sides[1 - from])
@@ -90,22 +90,22 @@ Finding judge_reach(const Path& path, size_t from) {
                                         path.sides[from].address.str());
   }
   return {kFailure,
-          fmt::format("UDP is blocked {}{}", way(path, from),
+          fmt::format("UDP is blocked {}{}", direction(path, from),
                       refusal.empty() ? "" : " (" + refusal + ")"),
           fix};
 }
 
-Finding judge_mtu(const Path& path) {
+Finding judge_mtu(const PathReport& path) {
   const auto& [here, there] = path.sides;
   const uint32_t smaller = std::min(here.mtu, there.mtu);
   for (const size_t from : {0, 1}) {
-    const uint64_t largest = path.soundings[from].largest;
+    const uint64_t largest = path.probes[from].largest;
     if (largest == 0 || largest >= path.longest_datagram()) continue;
     const uint64_t mtu = largest + (here.ipv6() ? 48 : 28);
     return {
         largest < kLeastDatagram ? kFailure : kWarning,
         fmt::format("MTU mismatch: the interfaces allow {}, but the path {} carries only {}",
-                    smaller, way(path, from), mtu),
+                    smaller, direction(path, from), mtu),
         largest < kLeastDatagram
             ? fmt::format("raise the path's MTU: Weft needs {} bytes of UDP payload",
                           kLeastDatagram)
@@ -114,7 +114,7 @@ Finding judge_mtu(const Path& path) {
                           here.interface.str(), mtu)};
   }
   if (here.mtu != there.mtu) {
-    const Side& larger = here.mtu > there.mtu ? here : there;
+    const HostInfo& larger = here.mtu > there.mtu ? here : there;
     return {kWarning,
             fmt::format("MTU mismatch: {} has {} and {} has {}, so Weft uses {}",
                         here.address.str(), here.mtu, there.address.str(), there.mtu, smaller),
@@ -125,20 +125,20 @@ Finding judge_mtu(const Path& path) {
   return {kOk, fmt::format("{} on both hosts and between them", smaller)};
 }
 
-Finding judge_rdma_mtu(const Path& path) {
+Finding judge_rdma_mtu(const PathReport& path) {
   const auto& [here, there] = path.sides;
   if (here.mtu == there.mtu) return {kOk, fmt::format("{} on both devices", here.mtu)};
   return {kWarning, fmt::format("MTU mismatch: {} here and {} there", here.mtu, there.mtu),
           "give both ports the same MTU; under RoCE it follows the network interface's"};
 }
 
-Finding judge_loss(const Path& path) {
+Finding judge_loss(const PathReport& path) {
   Strings parts;
   bool lossy = false;
   for (const size_t from : {0, 1}) {
-    const Sounding& one = path.soundings[from];
+    const ProbeResult& one = path.probes[from];
     parts.push_back(
-        fmt::format("{} of {} lost {}", one.sent - one.arrived, one.sent, way(path, from)));
+        fmt::format("{} of {} lost {}", one.sent - one.arrived, one.sent, direction(path, from)));
     lossy |= one.arrived < one.sent;
   }
   if (!lossy) return {kOk, join(parts, ", ")};
@@ -146,18 +146,18 @@ Finding judge_loss(const Path& path) {
           "look for drops and errors on both hosts (ip -s link) and on the switches between"};
 }
 
-Finding judge_round_trip(const Path& path) {
-  const Duration time = path.soundings[0].round_trip;
+Finding judge_round_trip(const PathReport& path) {
+  const Duration time = path.probes[0].round_trip;
   if (time == 0s) return {kSkipped, "no echo came in time"};
   return {kOk, format_duration(time) + " between processes that sleep"};
 }
 
 // The findings on the key and on the messages.
-std::pair<Finding, Finding> judge_deliveries(const Path& path) {
+std::pair<Finding, Finding> judge_deliveries(const PathReport& path) {
   const auto& [here, there] = path.sides;
   const auto& [out, in] = path.deliveries;
   if (out.error == FI_EKEYREJECTED || in.error == FI_EKEYREJECTED) {
-    const Side& keyed = here.has_key != 0 ? here : there;
+    const HostInfo& keyed = here.has_key != 0 ? here : there;
     return {{kFailure,
              here.has_key == there.has_key
                  ? "the two hosts' keys differ"
@@ -172,16 +172,17 @@ std::pair<Finding, Finding> judge_deliveries(const Path& path) {
   const size_t from = out.error != 0 ? 0 : 1;
   return {{kSkipped, "needs a connection"},
           {kFailure,
-           fmt::format("not delivered {}: {}", way(path, from), path.deliveries[from].cause.str()),
+           fmt::format("not delivered {}: {}", direction(path, from),
+                       path.deliveries[from].cause.str()),
            "mend the checks above, and run weft doctor on each host"}};
 }
 
 }  // namespace
 
-Findings judge_path(const Path& path) {
+Findings judge_path(const PathReport& path) {
   Findings findings = {named("version", judge_versions(path)),
                        named("interfaces", judge_interfaces(path))};
-  if (!path.can_meet()) return findings;
+  if (!path.can_connect()) return findings;
   const auto add = [&](const char* check, const Finding& finding) {
     findings.push_back(named(check, finding));
   };

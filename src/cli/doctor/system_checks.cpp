@@ -15,8 +15,8 @@ Finding check_direct_copy(const Settings& settings) {
   if (settings.shm_direct == Settings::Choice::kNo) {
     return {kSkipped, "turned off by FI_WEFT_SHM_DIRECT"};
   }
-  const Time deadline = Clock::now() + kChildPatience;
-  Child owner("the process to copy from", [&](Channel& parent) {
+  const Time deadline = Clock::now() + kChildTimeout;
+  Child owner("the process to copy from", [&](FramedSocket& parent) {
     parent.send({0, body_of(getpid())}, deadline);
     parent.receive(deadline);
   });

@@ -24,32 +24,33 @@ constexpr int kSizeTries = 6;
 constexpr Duration kSizeWait = 15ms;
 
 // The start of a probe, and all of its echo.
-struct Probe {
+struct ProbePacket {
   uint64_t token;
   Time sent;
   uint64_t counts;  // 1 if it counts toward the losses
 };
 
-struct Tally {
+struct ProbeCounts {
   uint64_t counted = 0;
   uint64_t largest = 0;
 };
 
-std::optional<Probe> probe_in(const std::string& datagram, uint64_t token) {
-  if (datagram.size() < sizeof(Probe)) return std::nullopt;
-  const auto probe = load<Probe>(datagram.data());
+std::optional<ProbePacket> probe_in(const std::string& datagram, uint64_t token) {
+  if (datagram.size() < sizeof(ProbePacket)) return std::nullopt;
+  const auto probe = load<ProbePacket>(datagram.data());
   return probe.token == token ? std::optional(probe) : std::nullopt;
 }
 
 class Prober {
  public:
-  Prober(Dialogue& dialogue, const fi_info& entry) : dialogue_(dialogue), endpoint_(entry) {
-    endpoint_.connect(dialogue.trade(endpoint_.address()).body);
-    dialogue.say(body_of(token_));
+  Prober(ControlConnection& connection, const fi_info& entry)
+      : connection_(connection), endpoint_(entry) {
+    endpoint_.connect(connection.exchange(endpoint_.address()).body);
+    connection.send(body_of(token_));
   }
 
-  Sounding run(size_t most) {
-    if (passes(sizeof(Probe), kFirstTries, kFirstWait)) {
+  ProbeResult run(size_t most) {
+    if (passes(sizeof(ProbePacket), kFirstTries, kFirstWait)) {
       count_losses();
       result_.largest = find_largest(most);
     }
@@ -59,7 +60,7 @@ class Prober {
  private:
   void await_echo(Time sent, Time deadline) {
     while (const std::optional<std::string> datagram = endpoint_.receive(deadline)) {
-      const std::optional<Probe> echo = probe_in(*datagram, token_);
+      const std::optional<ProbePacket> echo = probe_in(*datagram, token_);
       if (echo && echo->counts != 0) round_trips_.push_back(Clock::now() - echo->sent);
       if ((echo && echo->sent == sent) || Clock::now() >= deadline) return;
     }
@@ -67,10 +68,10 @@ class Prober {
 
   void probe(size_t size, bool counts, Duration wait) {
     const Time now = Clock::now();
-    std::string datagram = body_of(Probe{token_, now, counts ? 1U : 0U});
+    std::string datagram = body_of(ProbePacket{token_, now, counts ? 1U : 0U});
     datagram.resize(size);
     try {
-      endpoint_.send(datagram, dialogue_.deadline());
+      endpoint_.send(datagram, connection_.deadline());
     } catch (const Error& error) {
       result_.refusal = std::string(error.what());
       return;
@@ -78,12 +79,12 @@ class Prober {
     await_echo(now, now + wait);
   }
 
-  Tally tally() { return dialogue_.trade("").as<Tally>(); }
+  ProbeCounts totals() { return connection_.exchange("").as<ProbeCounts>(); }
 
   bool passes(size_t size, int tries, Duration wait) {
     for (; tries != 0; --tries) {
       probe(size, /*counts=*/false, wait);
-      if (tally().largest >= size) return true;
+      if (totals().largest >= size) return true;
     }
     return false;
   }
@@ -91,13 +92,13 @@ class Prober {
   void count_losses() {
     const Time end = Clock::now() + kLongestCount;
     for (int batch = 0; batch < kBatches && Clock::now() < end; ++batch) {
-      for (int i = 0; i < kBatchSize; ++i) probe(sizeof(Probe), /*counts=*/true, kBatchWait);
+      for (int i = 0; i < kBatchSize; ++i) probe(sizeof(ProbePacket), /*counts=*/true, kBatchWait);
       result_.sent += kBatchSize;
-      result_.arrived = tally().counted;
+      result_.arrived = totals().counted;
     }
     if (result_.arrived < result_.sent || round_trips_.empty()) {
       await_echo(Time(), Clock::now() + kStragglerWait);
-      result_.arrived = tally().counted;
+      result_.arrived = totals().counted;
     }
     result_.arrived = std::min(result_.arrived, result_.sent);  // a network may duplicate
     std::ranges::sort(round_trips_);
@@ -105,23 +106,23 @@ class Prober {
   }
 
   size_t find_largest(size_t most) {
-    size_t fits = sizeof(Probe);
+    size_t fits = sizeof(ProbePacket);
     size_t too_long = most + 1;
     for (size_t size = most; fits + 1 < too_long; size = (fits + too_long) / 2) {
       (passes(size, kSizeTries, kSizeWait) ? fits : too_long) = size;
     }
-    return std::clamp<size_t>(tally().largest, fits,
+    return std::clamp<size_t>(totals().largest, fits,
                               std::max(most, fits));  // a probe may have been late
   }
 
-  Dialogue& dialogue_;
-  Endpoint endpoint_;
+  ControlConnection& connection_;
+  ProbeEndpoint endpoint_;
   const uint64_t token_ = random_u64();
   std::vector<Duration> round_trips_;
-  Sounding result_;
+  ProbeResult result_;
 };
 
-void echo(Endpoint& endpoint, const Probe& probe, Time deadline) {
+void echo(ProbeEndpoint& endpoint, const ProbePacket& probe, Time deadline) {
   try {
     endpoint.send(body_of(probe), deadline);
   } catch (const Error&) {
@@ -131,33 +132,33 @@ void echo(Endpoint& endpoint, const Probe& probe, Time deadline) {
 
 }  // namespace
 
-Sounding sound(Dialogue& dialogue, const fi_info& entry, size_t most) {
-  const Sounding result = Prober(dialogue, entry).run(most);
-  dialogue.say(body_of(result));
+ProbeResult send_probes(ControlConnection& connection, const fi_info& entry, size_t most) {
+  const ProbeResult result = Prober(connection, entry).run(most);
+  connection.send(body_of(result));
   return result;
 }
 
-Sounding be_sounded(Dialogue& dialogue, const fi_info& entry) {
-  Endpoint endpoint(entry);
-  endpoint.connect(dialogue.trade(endpoint.address()).body);
-  const auto token = dialogue.hear().as<uint64_t>();
-  Tally tally;
-  for (Time deadline = dialogue.deadline();;) {
+ProbeResult echo_probes(ControlConnection& connection, const fi_info& entry) {
+  ProbeEndpoint endpoint(entry);
+  endpoint.connect(connection.exchange(endpoint.address()).body);
+  const auto token = connection.receive().as<uint64_t>();
+  ProbeCounts totals;
+  for (Time deadline = connection.deadline();;) {
     // Look for a question first, so that the answer counts every probe that came before it.
-    const bool asked = dialogue.has_news() || Clock::now() >= deadline;
+    const bool asked = connection.readable() || Clock::now() >= deadline;
     while (const auto datagram = endpoint.receive(Clock::now() + (asked ? 0ms : 1ms))) {
-      if (const std::optional<Probe> probe = probe_in(*datagram, token)) {
-        tally = {tally.counted + probe->counts,
-                 std::max<uint64_t>(tally.largest, datagram->size())};
+      if (const std::optional<ProbePacket> probe = probe_in(*datagram, token)) {
+        totals = {totals.counted + probe->counts,
+                  std::max<uint64_t>(totals.largest, datagram->size())};
         echo(endpoint, *probe, deadline);
       }
       if (Clock::now() >= deadline) break;
     }
     if (!asked) continue;
-    const Frame question = dialogue.hear(deadline);
-    if (!question.body.empty()) return question.as<Sounding>();
-    dialogue.say(body_of(tally));
-    deadline = dialogue.deadline();
+    const Frame question = connection.receive(deadline);
+    if (!question.body.empty()) return question.as<ProbeResult>();
+    connection.send(body_of(totals));
+    deadline = connection.deadline();
   }
 }
 

@@ -11,19 +11,19 @@
 
 namespace weft::cli::doctor {
 
-struct Sounding {
-  uint64_t sent = 0;      // to count losses
-  uint64_t arrived = 0;   // of those
-  uint64_t largest = 0;   // payload that arrived; zero if none did
-  Duration round_trip{};  // the median; zero if no echo came
-  Words<128> refusal;     // why this host would not send, if so
+struct ProbeResult {
+  uint64_t sent = 0;         // to count losses
+  uint64_t arrived = 0;      // of those
+  uint64_t largest = 0;      // payload that arrived; zero if none did
+  Duration round_trip{};     // the median; zero if no echo came
+  FixedString<128> refusal;  // why this host would not send, if so
 
   bool reaches() const { return largest != 0; }
 };
 
 // Each side calls one of these, and both get the result. `entry` is
 // for FI_EP_DGRAM. No probe is longer than `most`.
-Sounding sound(Dialogue& dialogue, const fi_info& entry, size_t most);
-Sounding be_sounded(Dialogue& dialogue, const fi_info& entry);
+ProbeResult send_probes(ControlConnection& connection, const fi_info& entry, size_t most);
+ProbeResult echo_probes(ControlConnection& connection, const fi_info& entry);
 
 }  // namespace weft::cli::doctor

@@ -15,15 +15,15 @@
 namespace weft::cli::info {
 namespace {
 
-std::string failure_of(const std::vector<Verdict>& verdicts) {
-  if (std::ranges::any_of(verdicts, std::mem_fn(&Verdict::fits))) return {};
-  if (verdicts.size() > 1) return "no provider fits these hints";
-  return fmt::format("{} does not fit: {}", verdicts.front().provider, verdicts.front().reason);
+std::string failure_of(const std::vector<ProviderMatch>& matches) {
+  if (std::ranges::any_of(matches, std::mem_fn(&ProviderMatch::fits))) return {};
+  if (matches.size() > 1) return "no provider fits these hints";
+  return fmt::format("{} does not fit: {}", matches.front().provider, matches.front().reason);
 }
 
-void print_verdicts(const std::vector<Verdict>& verdicts) {
+void print_matches(const std::vector<ProviderMatch>& matches) {
   Table table({"provider", "fits", "why"});
-  for (const Verdict& one : verdicts) {
+  for (const ProviderMatch& one : matches) {
     const std::string layers = one.full_name == one.provider ? "" : "as " + one.full_name + " ";
     table.add({one.provider,
                {one.fits() ? "yes" : "no", one.fits() ? Style::kGreen : Style::kRed},
@@ -32,12 +32,12 @@ void print_verdicts(const std::vector<Verdict>& verdicts) {
   table.print();
 }
 
-Json json_of(const Verdict& one) {
+Json json_of(const ProviderMatch& one) {
   return Json::object({{"provider", one.provider},
                        {"fits", one.fits()},
                        {"provider_full_name", Json::or_null(one.full_name)},
                        {"domains", Json::strings(one.domains)},
-                       {"ruled_out_by", Json::strings(one.culprits)},
+                       {"ruled_out_by", Json::strings(one.ruled_out_by)},
                        {"reason", Json::or_null(one.reason)}});
 }
 
@@ -52,10 +52,10 @@ int run() {
   overview ? use_own_plugin_unfiltered() : use_own_plugin();
   warn_of_unknown_variables();
   if (overview) return conclude(print_overview(args.json));
-  const std::vector<Verdict> verdicts = judge(args.providers, args.hints);
-  const std::string error = failure_of(verdicts);
-  args.json ? print_document(error, {{"providers", Json::array(verdicts, json_of)}})
-            : print_verdicts(verdicts);
+  const std::vector<ProviderMatch> matches = match_providers(args.providers, args.hints);
+  const std::string error = failure_of(matches);
+  args.json ? print_document(error, {{"providers", Json::array(matches, json_of)}})
+            : print_matches(matches);
   return conclude(error);
 }
 

@@ -19,9 +19,9 @@ struct Constant {
 };
 
 // The constants of one kind, named by the libfabric that is loaded, so that newer ones work too.
-class Vocabulary {
+class EnumNames {
  public:
-  constexpr Vocabulary(fi_type type, const char* prefix) : type_(type), prefix_(prefix) {}
+  constexpr EnumNames(fi_type type, const char* prefix) : type_(type), prefix_(prefix) {}
 
   std::string name_of(uint64_t value) const {
     const auto narrow = static_cast<uint32_t>(value);
@@ -66,11 +66,11 @@ class Vocabulary {
   const char* prefix_;
 };
 
-constexpr Vocabulary kCaps(FI_TYPE_CAPS, "FI_");
-constexpr Vocabulary kModes(FI_TYPE_MODE, "FI_");
-constexpr Vocabulary kRegistrationModes(FI_TYPE_MR_MODE, "FI_MR_");
-constexpr Vocabulary kEndpointTypes(FI_TYPE_EP_TYPE, "FI_EP_");
-constexpr Vocabulary kThreadings(FI_TYPE_THREADING, "FI_THREAD_");
+constexpr EnumNames kCaps(FI_TYPE_CAPS, "FI_");
+constexpr EnumNames kModes(FI_TYPE_MODE, "FI_");
+constexpr EnumNames kRegistrationModes(FI_TYPE_MR_MODE, "FI_MR_");
+constexpr EnumNames kEndpointTypes(FI_TYPE_EP_TYPE, "FI_EP_");
+constexpr EnumNames kThreadings(FI_TYPE_THREADING, "FI_THREAD_");
 
 // For an option whose last use counts.
 void replace(std::vector<Hint>& hints, Hint hint) {
@@ -79,7 +79,7 @@ void replace(std::vector<Hint>& hints, Hint hint) {
 }
 
 // The option `name` lists bits that the caller tolerates. `field` finds them in an fi_info.
-auto tolerance(std::vector<Hint>& hints, const char* name, const Vocabulary& words, auto field) {
+auto tolerance(std::vector<Hint>& hints, const char* name, const EnumNames& words, auto field) {
   return [=, &hints, &words](Text list) {
     uint64_t bits = 0;
     if (trim(list) != "0" && !equal_ignoring_case(trim(list), "none")) {
@@ -94,7 +94,7 @@ auto tolerance(std::vector<Hint>& hints, const char* name, const Vocabulary& wor
 
 // The option `name` chooses one value of an enumeration.
 template <class Enum>
-auto choice(std::vector<Hint>& hints, const char* name, const Vocabulary& words,
+auto choice(std::vector<Hint>& hints, const char* name, const EnumNames& words,
             Enum* (*field)(fi_info&)) {
   return [=, &hints, &words](Text word) {
     const Constant constant = words.find(trim(word));

@@ -15,9 +15,9 @@
 namespace weft::cli::info {
 namespace {
 
-using Entries = std::vector<const fi_info*>;
+using EntryViews = std::vector<const fi_info*>;
 
-struct Device {
+struct DomainRow {
   std::string domain;
   std::string fabric;
   std::string address;
@@ -28,13 +28,13 @@ struct Device {
   Strings links;
 };
 
-struct Limit {
+struct LimitColumn {
   const char* field;
   const char* label;
   size_t (*of)(const fi_info&);
 };
 
-constexpr Limit kLimits[] = {
+constexpr LimitColumn kLimits[] = {
     {"max_message_bytes", "message", [](const fi_info& one) { return one.ep_attr->max_msg_size; }},
     {"inject_bytes", "inject", [](const fi_info& one) { return one.tx_attr->inject_size; }},
     {"cq_data_bytes", "CQ data", [](const fi_info& one) { return one.domain_attr->cq_data_size; }},
@@ -66,11 +66,11 @@ std::string address_of(const fi_info& entry) {
   return host.empty() && own != nullptr ? own : host;
 }
 
-std::vector<Device> devices_of(const Entries& entries) {
-  std::vector<Device> devices;
+std::vector<DomainRow> devices_of(const EntryViews& entries) {
+  std::vector<DomainRow> devices;
   for (const fi_info* entry : entries) {
     auto device = std::ranges::find_if(
-        devices, [&](const Device& one) { return one.domain == entry->domain_attr->name; });
+        devices, [&](const DomainRow& one) { return one.domain == entry->domain_attr->name; });
     if (device == devices.end()) {
       const fid_nic* nic = entry->nic;
       const char* driver = nic != nullptr ? nic->device_attr->driver : nullptr;
@@ -88,7 +88,7 @@ std::vector<Device> devices_of(const Entries& entries) {
 }
 
 // The first entry of each endpoint type, which is the one that a program gets.
-Entries one_of_each_type(Entries entries) {
+EntryViews one_of_each_type(EntryViews entries) {
   uint64_t seen = 0;
   std::erase_if(entries, [&](const fi_info* entry) {
     const uint64_t bit = uint64_t{1} << entry->ep_attr->type;
@@ -101,9 +101,9 @@ std::string or_dash(const std::string& text) {
   return text.empty() ? "-" : text;
 }
 
-void print_devices(const Entries& entries) {
+void print_devices(const EntryViews& entries) {
   Table table({"domain", "address", "fabric", ">MTU", ">Gbit/s", "driver", "links", "endpoints"});
-  for (const Device& one : devices_of(entries)) {
+  for (const DomainRow& one : devices_of(entries)) {
     table.add({one.domain, or_dash(one.address), one.fabric, std::to_string(one.mtu),
                one.speed == 0 ? "-" : fmt::format("{:g}", static_cast<double>(one.speed) / 1e9),
                or_dash(one.driver), join(one.links, ","), join(one.endpoint_types, ",")});
@@ -111,13 +111,13 @@ void print_devices(const Entries& entries) {
   table.print();
 }
 
-void print_limits(const Entries& entries) {
+void print_limits(const EntryViews& entries) {
   Strings headings = {"limits of", "on"};
-  for (const Limit& limit : kLimits) headings.push_back(std::string(">") + limit.label);
+  for (const LimitColumn& limit : kLimits) headings.push_back(std::string(">") + limit.label);
   Table table(headings);
   for (const fi_info* entry : one_of_each_type(entries)) {
     std::vector<Table::Cell> row = {type_of(*entry), entry->domain_attr->name};
-    for (const Limit& limit : kLimits) {
+    for (const LimitColumn& limit : kLimits) {
       const bool bytes = std::string_view(limit.field).ends_with("_bytes");
       row.emplace_back(bytes ? format_size(limit.of(*entry)) : std::to_string(limit.of(*entry)));
     }
@@ -138,7 +138,7 @@ void print_settings() {
   table.print();
 }
 
-Json device_json(const Device& one) {
+Json device_json(const DomainRow& one) {
   return Json::object({{"domain", one.domain},
                        {"fabric", one.fabric},
                        {"address", Json::or_null(one.address)},
@@ -152,7 +152,7 @@ Json device_json(const Device& one) {
 Json limits_json(const fi_info* entry) {
   std::vector<Json::Member> members = {{"endpoint_type", type_of(*entry)},
                                        {"domain", entry->domain_attr->name}};
-  for (const Limit& limit : kLimits) members.emplace_back(limit.field, limit.of(*entry));
+  for (const LimitColumn& limit : kLimits) members.emplace_back(limit.field, limit.of(*entry));
   return Json::object(members);
 }
 
@@ -176,7 +176,7 @@ std::string print_overview(bool json) {
   } catch (const Error& cause) {
     error = cause.what();
   }
-  const Entries entries = ofi::entries_of(list);
+  const EntryViews entries = ofi::entries_of(list);
   if (json) {
     print_document(error, {{"plugin", plugin_file()},
                            {"devices", Json::array(devices_of(entries), device_json)},

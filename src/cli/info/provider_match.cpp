@@ -28,7 +28,7 @@ std::vector<ofi::InfoPtr> ask(const std::string& provider, const Hints& hints) {
 }
 
 // Why the provider has no entry even without hints. Empty if it has one.
-std::string absence(const std::string& provider, const Strings& loaded) {
+std::string why_absent(const std::string& provider, const Strings& loaded) {
   const Strings layers = split(provider, ';');
   if (!allowed_by_filter(layers.front()))
     return "hidden by FI_PROVIDER=" + inherited("FI_PROVIDER");
@@ -68,41 +68,42 @@ std::string explained(const std::string& provider, const Hint& hint, const Hints
 }
 
 // Finds one conflict after another, until the hints that are left fit.
-void blame(Verdict& verdict, Hints hints) {
+void find_conflicts(ProviderMatch& match, Hints hints) {
   Strings conflicts;
-  while (!hints.empty() && ask(verdict.provider, hints).empty()) {
-    const Hints conflict = least_conflict(verdict.provider, hints);
+  while (!hints.empty() && ask(match.provider, hints).empty()) {
+    const Hints conflict = least_conflict(match.provider, hints);
     if (conflict.empty()) break;
     Strings parts;
     for (size_t index = 0; index < conflict.size(); ++index) {
       const std::string text = conflict[index].text();
-      verdict.culprits.push_back(text);
-      parts.push_back(explained(verdict.provider, conflict[index], without(conflict, index)));
+      match.ruled_out_by.push_back(text);
+      parts.push_back(explained(match.provider, conflict[index], without(conflict, index)));
       std::erase_if(hints, [&](const Hint& hint) { return hint.text() == text; });
     }
     conflicts.push_back(join(parts, " together with "));
   }
-  verdict.reason = "ruled out by " + join(conflicts, "; ");
+  match.reason = "ruled out by " + join(conflicts, "; ");
 }
 
-Verdict judge_one(const std::string& provider, const Hints& hints, const Strings& loaded) {
-  Verdict verdict{.provider = provider, .reason = absence(provider, loaded)};
-  if (!verdict.fits()) return verdict;
+ProviderMatch match_provider(const std::string& provider, const Hints& hints,
+                             const Strings& loaded) {
+  ProviderMatch match{.provider = provider, .reason = why_absent(provider, loaded)};
+  if (!match.fits()) return match;
   const auto entries = ask(provider, hints);
   if (entries.empty()) {
-    blame(verdict, hints);
-    return verdict;
+    find_conflicts(match, hints);
+    return match;
   }
-  verdict.full_name = entries.front()->fabric_attr->prov_name;
+  match.full_name = entries.front()->fabric_attr->prov_name;
   for (const ofi::InfoPtr& entry : entries) {
-    if (const char* name = entry->domain_attr->name) add_once(verdict.domains, name);
+    if (const char* name = entry->domain_attr->name) add_once(match.domains, name);
   }
-  return verdict;
+  return match;
 }
 
 }  // namespace
 
-std::vector<Verdict> judge(Strings providers, const Hints& hints) {
+std::vector<ProviderMatch> match_providers(Strings providers, const Hints& hints) {
   const Strings loaded = ofi::provider_names();
   if (providers.empty()) {
     providers = {ofi::kWeft};
@@ -110,12 +111,12 @@ std::vector<Verdict> judge(Strings providers, const Hints& hints) {
       if (!name.starts_with("ofi_") && !name.starts_with("off_")) add_once(providers, name);
     }
   }
-  std::vector<Verdict> verdicts;
-  verdicts.reserve(providers.size());
+  std::vector<ProviderMatch> matches;
+  matches.reserve(providers.size());
   for (const std::string& provider : providers) {
-    verdicts.push_back(judge_one(provider, hints, loaded));
+    matches.push_back(match_provider(provider, hints, loaded));
   }
-  return verdicts;
+  return matches;
 }
 
 }  // namespace weft::cli::info

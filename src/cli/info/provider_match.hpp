@@ -9,17 +9,18 @@
 
 namespace weft::cli::info {
 
-struct Verdict {
+struct ProviderMatch {
   std::string provider;
   std::string full_name;  // of its first entry that fits, such as "tcp;ofi_rxm"
   std::vector<std::string> domains;
-  std::vector<std::string> culprits;  // hints, as on the command line
-  std::string reason;                 // empty if it fits
+  std::vector<std::string> ruled_out_by;  // hints, as on the command line
+  std::string reason;                     // empty if it fits
 
   bool fits() const { return reason.empty(); }
 };
 
 // Matches the hints against the providers named, or else all but those that only stack on others.
-std::vector<Verdict> judge(std::vector<std::string> providers, const std::vector<Hint>& hints);
+std::vector<ProviderMatch> match_providers(std::vector<std::string> providers,
+                                           const std::vector<Hint>& hints);
 
 }  // namespace weft::cli::info

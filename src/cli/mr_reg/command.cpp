@@ -18,7 +18,7 @@ namespace {
 
 struct {
   MemoryChoice memory;
-  Session::Wish wish{.provider = ofi::kWeft};
+  RegionTester::Options options{.provider = ofi::kWeft};
   size_t size = 64 * kKiB;
   bool registry = false;
   bool json = false;
@@ -27,7 +27,7 @@ struct {
 void set_type(std::string_view name) {
   const bool connected = equal_ignoring_case(name, "msg");
   if (!connected && !equal_ignoring_case(name, "rdm")) throw UsageError("expected rdm or msg");
-  args.wish.type = connected ? FI_EP_MSG : FI_EP_RDM;
+  args.options.type = connected ? FI_EP_MSG : FI_EP_RDM;
 }
 
 void set_size(const std::string& text) {
@@ -38,13 +38,13 @@ void set_size(const std::string& text) {
 }
 
 // Fills in `dmabuf`, or says why there is none to try.
-std::string prepare_dmabuf(const Session& session, const ChosenBuffer& buffer,
+std::string prepare_dmabuf(const RegionTester& tester, const TestBuffer& buffer,
                            memory::device::Dmabuf& dmabuf) {
   if (fi_version() < FI_VERSION(1, 20) &&
-      std::string_view(session.info().fabric_attr->prov_name) != ofi::kWeft) {
+      std::string_view(tester.info().fabric_attr->prov_name) != ofi::kWeft) {
     return fmt::format("FI_MR_DMABUF needs libfabric 1.20, and this is {}", libfabric_version());
   }
-  if (!session.has_hmem()) return "FI_MR_DMABUF needs FI_HMEM, which the provider does not offer";
+  if (!tester.has_hmem()) return "FI_MR_DMABUF needs FI_HMEM, which the provider does not offer";
   try {
     dmabuf = buffer.export_dmabuf();
     return {};
@@ -53,18 +53,18 @@ std::string prepare_dmabuf(const Session& session, const ChosenBuffer& buffer,
   }
 }
 
-Step take_step(Session& session, const ChosenBuffer& buffer, bool as_dmabuf) {
-  Step step{as_dmabuf ? "dmabuf" : "address"};
+Attempt try_register(RegionTester& tester, const TestBuffer& buffer, bool as_dmabuf) {
+  Attempt step{as_dmabuf ? "dmabuf" : "address"};
   memory::device::Dmabuf dmabuf;
-  if (as_dmabuf) step.unavailable = prepare_dmabuf(session, buffer, dmabuf);
+  if (as_dmabuf) step.unavailable = prepare_dmabuf(tester, buffer, dmabuf);
   if (!step.unavailable.empty()) return step;
   try {
     const Time start = Clock::now();
-    const ofi::Fid<fid_mr> region = session.expose(buffer, as_dmabuf ? &dmabuf : nullptr);
+    const ofi::Fid<fid_mr> region = tester.expose(buffer, as_dmabuf ? &dmabuf : nullptr);
     step.time = Clock::now() - start;
     step.key = fi_mr_key(region.get());
-    if (args.wish.with_peer) session.verify(buffer, *region);
-    step.verified = args.wish.with_peer;
+    if (args.options.with_peer) tester.verify(buffer, *region);
+    step.verified = args.options.with_peer;
   } catch (const Error& error) {
     step.error = error.what();
   }
@@ -76,19 +76,21 @@ int run() {
     throw UsageError("-R needs memory that has a dmabuf: choose it with -m");
   }
   use_own_plugin_unfiltered();
-  args.wish.location = args.memory.location;
-  const ChosenBuffer buffer(args.memory, args.size);
+  args.options.location = args.memory.location;
+  const TestBuffer buffer(args.memory, args.size);
   std::optional<RegistryEntry> entry;
   if (args.registry) entry.emplace(buffer);
-  Session session(args.wish);
+  RegionTester tester(args.options);
 
-  std::vector<Step> steps{take_step(session, buffer, false)};
-  if (args.memory.location != Location::kMalloc) steps.push_back(take_step(session, buffer, true));
+  std::vector<Attempt> steps{try_register(tester, buffer, false)};
+  if (args.memory.location != Location::kMalloc)
+    steps.push_back(try_register(tester, buffer, true));
   const auto failed =
-      std::ranges::find_if(steps, [](const Step& step) { return !step.error.empty(); });
+      std::ranges::find_if(steps, [](const Attempt& step) { return !step.error.empty(); });
   const std::string error = failed != steps.end() ? failed->error : "";
-  const Trial trial{session.info(), buffer, args.memory.location, args.size, args.registry, steps};
-  args.json ? print_json(trial, error) : print_text(trial);
+  const MrReport report{tester.info(), buffer,        args.memory.location,
+                        args.size,     args.registry, steps};
+  args.json ? print_json(report, error) : print_text(report);
   return conclude(error);
 }
 
@@ -108,15 +110,15 @@ Command command() {
                       {"-e,--ep-type", "TYPE", "rdm or msg (default: rdm)",
                        [](Text text) { set_type(trim(text)); }},
                       {"-p,--provider", "NAME", "The provider (default: weft)",
-                       into(args.wish.provider, parse_provider)},
+                       into(args.options.provider, parse_provider)},
                       {"-D,--domain", "NAME", "Its domain (default: the first)",
-                       [](Text text) { args.wish.domain = trim(text); }},
+                       [](Text text) { args.options.domain = trim(text); }},
                       {"-S,--size", "SIZE", "Of the buffer (default: 65536)", set_size},
                       flag("-R,--registry",
                            "Also enter the buffer in the dmabuf_reg peer-memory registry",
                            args.registry),
                       flag("--verify", "Read and write each region by RMA, and check the bytes",
-                           args.wish.with_peer),
+                           args.options.with_peer),
                       flag("--json", "Print one JSON document", args.json)},
           .run = run};
 }

@@ -16,15 +16,15 @@
 namespace weft::cli::mr_reg {
 namespace {
 
-constexpr Duration kStepPatience = 10s;
+constexpr Duration kStepTimeout = 10s;
 constexpr size_t kLongestTransfer = 4 * kMiB;
 
 // Repeats `attempt` while it gives -FI_EAGAIN.
-template <class Attempt>
-ssize_t persist(const char* action, Attempt attempt) {
-  const Time deadline = Clock::now() + kStepPatience;
+template <class Call>
+ssize_t retry(const char* action, Call call) {
+  const Time deadline = Clock::now() + kStepTimeout;
   for (; Clock::now() < deadline; sched_yield()) {
-    if (const ssize_t result = attempt(); result != -FI_EAGAIN) return result;
+    if (const ssize_t result = call(); result != -FI_EAGAIN) return result;
   }
   throw Error(ETIMEDOUT, fmt::format("{} did not finish within 10 s", action));
 }
@@ -44,38 +44,40 @@ void expect_same(ConstBytes found, ConstBytes expected, size_t offset, const cha
 }  // namespace
 
 // Adds one demand at a time, so that a refusal has a cause.
-ofi::InfoPtr Session::find(const Wish& wish) {
-  const ofi::InfoPtr hints = open_hints(wish.provider);
+ofi::InfoPtr RegionTester::find(const Options& options) {
+  const ofi::InfoPtr hints = open_hints(options.provider);
   hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_RX_CQ_DATA;
   hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY |
                                 FI_MR_ENDPOINT | FI_MR_HMEM;
   const auto query = [&] {
-    return first_entry(find_entries(*hints, nullptr, dmabuf_api_version()), wish.provider,
-                       wish.domain);
+    return first_entry(find_entries(*hints, nullptr, dmabuf_api_version()), options.provider,
+                       options.domain);
   };
   const auto lack = [&](const std::string& what) {
-    return Error(ENODATA, fmt::format("provider '{}' of libfabric {} {}", wish.provider,
+    return Error(ENODATA, fmt::format("provider '{}' of libfabric {} {}", options.provider,
                                       libfabric_version(), what));
   };
   if (!query()) {
-    if (wish.provider == ofi::kWeft) weft_entries();  // throws, if the cause is with Weft
-    throw lack(wish.domain.empty() ? "is not available"
-                                   : "is not available, or has no domain '" + wish.domain + "'");
+    if (options.provider == ofi::kWeft) weft_entries();  // throws, if the cause is with Weft
+    throw lack(options.domain.empty()
+                   ? "is not available"
+                   : "is not available, or has no domain '" + options.domain + "'");
   }
-  hints->ep_attr->type = wish.type;
+  hints->ep_attr->type = options.type;
   hints->caps = FI_MSG | FI_RMA;
   ofi::InfoPtr plain = query();
   if (!plain)
-    throw lack(fmt::format("has no {} endpoint with RMA", wish.type == FI_EP_RDM ? "RDM" : "MSG"));
-  if (wish.location == Location::kMalloc) return plain;
+    throw lack(
+        fmt::format("has no {} endpoint with RMA", options.type == FI_EP_RDM ? "RDM" : "MSG"));
+  if (options.location == Location::kMalloc) return plain;
   hints->caps |= FI_HMEM;
   if (ofi::InfoPtr capable = query()) return capable;
-  if (wish.location == Location::kHost || wish.location == Location::kUdmabuf) return plain;
+  if (options.location == Location::kHost || options.location == Location::kUdmabuf) return plain;
   throw lack("does not offer device memory (FI_HMEM)");
 }
 
-Session::Session(const Wish& wish) : info_(find(wish)) {
-  const bool connected = wish.type == FI_EP_MSG;
+RegionTester::RegionTester(const Options& options) : info_(find(options)) {
+  const bool connected = options.type == FI_EP_MSG;
   fabric_ = ofi::open_fabric(*info_);
   domain_ = ofi::open_domain(fabric_.get(), *info_);
   queue_ = ofi::open_cq(domain_.get(), {.size = 64, .format = FI_CQ_FORMAT_CONTEXT});
@@ -86,29 +88,29 @@ Session::Session(const Wish& wish) : info_(find(wish)) {
   } else {
     addresses_ = ofi::open_av(domain_.get(), {.type = info_->domain_attr->av_type, .count = 2});
   }
-  if (wish.with_peer && connected) {
+  if (options.with_peer && connected) {
     connect();
   } else {
     target_ = open_endpoint(*info_);
-    if (wish.with_peer) introduce();
+    if (options.with_peer) insert_addresses();
   }
 }
 
-ofi::Fid<fid_ep> Session::open_endpoint(fi_info& info) {
+ofi::Fid<fid_ep> RegionTester::open_endpoint(fi_info& info) {
   auto endpoint = ofi::open_endpoint(domain_.get(), info, events_ ? events_->fid : addresses_->fid);
   ofi::bind_cq(endpoint.get(), queue_.get());
   ofi::enable(endpoint.get());
   return endpoint;
 }
 
-void Session::introduce() {
+void RegionTester::insert_addresses() {
   peer_ = open_endpoint(*info_);
   // Some providers answer only peers that are in the AV.
   ofi::insert_address(addresses_.get(), ofi::get_name(peer_->fid).data());
   target_address_ = ofi::insert_address(addresses_.get(), ofi::get_name(target_->fid).data());
 }
 
-void Session::connect() {
+void RegionTester::connect() {
   listener_ = ofi::open<fid_pep>("fi_passive_ep", {}, [&](auto out) {
     return fi_passive_ep(fabric_.get(), info_.get(), out, nullptr);
   });
@@ -123,10 +125,10 @@ void Session::connect() {
   await_event(FI_CONNECTED);
 }
 
-ofi::InfoPtr Session::await_event(uint32_t wanted) {
+ofi::InfoPtr RegionTester::await_event(uint32_t wanted) {
   alignas(fi_eq_cm_entry) std::array<std::byte, 512> room{};
   uint32_t event = 0;
-  const ssize_t result = persist("connecting", [&] {
+  const ssize_t result = retry("connecting", [&] {
     fi_cq_read(queue_.get(), nullptr, 0);
     return fi_eq_read(events_.get(), &event, room.data(), room.size(), 0);
   });
@@ -139,13 +141,14 @@ ofi::InfoPtr Session::await_event(uint32_t wanted) {
   return ofi::InfoPtr(event == FI_CONNREQ ? static_cast<fi_info*>(load<void*>(request)) : nullptr);
 }
 
-ofi::Fid<fid_mr> Session::expose(const ChosenBuffer& buffer, const memory::device::Dmabuf* dmabuf) {
+ofi::Fid<fid_mr> RegionTester::expose(const TestBuffer& buffer,
+                                      const memory::device::Dmabuf* dmabuf) {
   const char* call = dmabuf != nullptr ? "fi_mr_regattr with FI_MR_DMABUF" : "fi_mr_regattr";
   return buffer.register_with(domain_.get(), *info_, target_.get(),
                               {FI_REMOTE_READ | FI_REMOTE_WRITE, next_key_++, dmabuf, call});
 }
 
-void Session::transfer(bool write, iovec local, uint64_t address, uint64_t key) {
+void RegionTester::transfer(bool write, iovec local, uint64_t address, uint64_t key) {
   const char* action = write ? "an RMA write" : "an RMA read";
   void* descriptor = fi_mr_desc(peer_region_.get());
   const fi_rma_iov remote{address, local.iov_len, key};
@@ -155,9 +158,9 @@ void Session::transfer(bool write, iovec local, uint64_t address, uint64_t key) 
     return write ? fi_writemsg(peer_.get(), &message, FI_COMPLETION | FI_DELIVERY_COMPLETE)
                  : fi_readmsg(peer_.get(), &message, FI_COMPLETION);
   };
-  ofi::check(persist(action, post), action);
+  ofi::check(retry(action, post), action);
   fi_cq_entry entry{};
-  const ssize_t result = persist(action, [&] { return fi_cq_read(queue_.get(), &entry, 1); });
+  const ssize_t result = retry(action, [&] { return fi_cq_read(queue_.get(), &entry, 1); });
   Padded<fi_cq_err_entry> error;
   if (result == -FI_EAVAIL && fi_cq_readerr(queue_.get(), &error.known, 0) > 0) {
     ofi::check(-std::abs(error.known.err), action);
@@ -165,10 +168,10 @@ void Session::transfer(bool write, iovec local, uint64_t address, uint64_t key) 
   ofi::check(result, action);
 }
 
-void Session::verify(const ChosenBuffer& buffer, fid_mr& region) {
+void RegionTester::verify(const TestBuffer& buffer, fid_mr& region) {
   const size_t step = std::min({buffer.size(), kLongestTransfer, info_->ep_attr->max_msg_size});
   if (!peer_buffer_) {
-    peer_buffer_ = std::make_unique<ChosenBuffer>(MemoryChoice{}, step);
+    peer_buffer_ = std::make_unique<TestBuffer>(MemoryChoice{}, step);
     peer_region_ = peer_buffer_->register_with(domain_.get(), *info_, peer_.get(),
                                                {FI_READ | FI_WRITE, next_key_++});
   }

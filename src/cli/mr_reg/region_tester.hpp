@@ -11,9 +11,9 @@
 namespace weft::cli::mr_reg {
 
 // Everything throws Error, naming the call that failed.
-class Session {
+class RegionTester {
  public:
-  struct Wish {
+  struct Options {
     std::string provider;
     std::string domain;  // empty: any
     fi_ep_type type = FI_EP_RDM;
@@ -21,21 +21,21 @@ class Session {
     bool with_peer = false;
   };
 
-  explicit Session(const Wish& wish);
+  explicit RegionTester(const Options& options);
 
   const fi_info& info() const { return *info_; }
   bool has_hmem() const { return (info_->caps & FI_HMEM) != 0; }
 
   // Registers the buffer, or else its dmabuf if there is one, ready for the peer's use.
-  ofi::Fid<fid_mr> expose(const ChosenBuffer& buffer, const memory::device::Dmabuf* dmabuf);
+  ofi::Fid<fid_mr> expose(const TestBuffer& buffer, const memory::device::Dmabuf* dmabuf);
 
   // Has the peer read and write all of the region, and checks the bytes in the buffer itself.
-  void verify(const ChosenBuffer& buffer, fid_mr& region);
+  void verify(const TestBuffer& buffer, fid_mr& region);
 
  private:
-  static ofi::InfoPtr find(const Wish& wish);
+  static ofi::InfoPtr find(const Options& options);
   ofi::Fid<fid_ep> open_endpoint(fi_info& info);
-  void introduce();
+  void insert_addresses();
   void connect();
   ofi::InfoPtr await_event(uint32_t wanted);
   void transfer(bool write, iovec local, uint64_t address, uint64_t key);
@@ -46,7 +46,7 @@ class Session {
   fi_context2 context_{};
 
   // Released from the last to the first.
-  std::unique_ptr<ChosenBuffer> peer_buffer_;
+  std::unique_ptr<TestBuffer> peer_buffer_;
   ofi::Fid<fid_fabric> fabric_;
   ofi::Fid<fid_eq> events_;
   ofi::Fid<fid_domain> domain_;

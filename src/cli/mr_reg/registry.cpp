@@ -21,7 +21,7 @@ struct RegistryRequest {
 
 }  // namespace
 
-RegistryEntry::RegistryEntry(const ChosenBuffer& buffer)
+RegistryEntry::RegistryEntry(const TestBuffer& buffer)
     : registry_(Descriptor::open([] { return open("/dev/dmabuf_reg", O_RDONLY | O_CLOEXEC); })) {
   if (!registry_) throw_errno("-R needs the dmabuf_reg kernel module: cannot open /dev/dmabuf_reg");
   dmabuf_ = buffer.export_dmabuf();

@@ -10,7 +10,7 @@ namespace weft::cli::mr_reg {
 class RegistryEntry {
  public:
   // Throws Error.
-  explicit RegistryEntry(const ChosenBuffer& buffer);
+  explicit RegistryEntry(const TestBuffer& buffer);
   RegistryEntry(const RegistryEntry&) = delete;
   RegistryEntry& operator=(const RegistryEntry&) = delete;
   ~RegistryEntry();

@@ -13,7 +13,7 @@
 namespace weft::cli::mr_reg {
 
 // One registration.
-struct Step {
+struct Attempt {
   const char* by;
   std::string unavailable;  // why it could not be tried
   std::string error;
@@ -22,16 +22,16 @@ struct Step {
   bool verified = false;
 };
 
-struct Trial {
+struct MrReport {
   const fi_info& info;
-  const ChosenBuffer& buffer;
+  const TestBuffer& buffer;
   Location location;
   size_t size;
   bool in_registry;
-  std::span<const Step> steps;
+  std::span<const Attempt> steps;
 };
 
-void print_text(const Trial& trial);
-void print_json(const Trial& trial, const std::string& error);
+void print_text(const MrReport& report);
+void print_json(const MrReport& report, const std::string& error);
 
 }  // namespace weft::cli::mr_reg

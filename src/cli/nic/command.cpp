@@ -22,7 +22,7 @@ Binding parse_binding(std::string_view text) {
   throw UsageError("expected core, package or none");
 }
 
-void parse_gpu(std::string_view text, Job& job) {
+void parse_gpu(std::string_view text, JobLayout& job) {
   job.gpu_each = equal_ignoring_case(trim(text), "each");
   job.gpu = PciAddress::parse(text);
   if (!job.gpu_each && !job.gpu)
@@ -39,7 +39,7 @@ void prefer(std::vector<topology::Nic>& nics, const std::string& name) {
 }
 
 struct {
-  Job job;
+  JobLayout job;
   std::optional<std::string> file;
   std::optional<std::string> provider;
   std::optional<std::string> like;

@@ -63,7 +63,7 @@ std::vector<Nic> described_nics(const topology::Machine& machine) {
   return nics;
 }
 
-std::vector<Rank> place_ranks(const Plan& plan, const Job& job, const CpuSet& usable) {
+std::vector<Rank> place_ranks(const Plan& plan, const JobLayout& job, const CpuSet& usable) {
   const topology::Machine& machine = plan.machine;
   std::vector<CpuSet> cores;
   for (const CpuSet& core : machine.cores) {

@@ -11,7 +11,7 @@ namespace weft::cli::nic {
 
 enum class Binding { kCore, kPackage, kNone };
 
-struct Job {
+struct JobLayout {
   size_t ranks = 0;  // zero: one for each GPU if each takes one, or else for each NIC
   Binding binding = Binding::kCore;
   bool gpu_each = false;
@@ -36,7 +36,8 @@ std::vector<topology::Nic> offered_nics(const std::string& provider);
 std::vector<topology::Nic> described_nics(const topology::Machine& machine);
 
 // Spreads the ranks evenly over those cores that have a CPU in `usable`, and over the GPUs.
-std::vector<Rank> place_ranks(const Plan& plan, const Job& job, const topology::CpuSet& usable);
+std::vector<Rank> place_ranks(const Plan& plan, const JobLayout& job,
+                              const topology::CpuSet& usable);
 
 void print_text(const Plan& plan);
 void print_json(const Plan& plan);

@@ -39,13 +39,13 @@ class ComponentList {
   Strings names_;
 };
 
-class Selection {
+class ComponentSelector {
  public:
-  Selection(Launch& launch, const McaParameters& parameters, const std::string& provider)
+  ComponentSelector(Launch& launch, const McaParameters& parameters, const std::string& provider)
       : launch_(launch), provider_(provider), parameters_(parameters) {}
 
   void select() {
-    admit_provider();
+    allow_provider();
     select_pml();
     if (pml_.empty()) return;  // the user's own may need the components that would be left out
     select_mtl();
@@ -80,7 +80,7 @@ class Selection {
         fmt::format("keeping your {}, so MPI may use another transport", users_setting(name)));
   }
 
-  void give_way_to(const std::string& name) {
+  void keep_users_choice(const std::string& name) {
     launch_.open_mpi_path =
         fmt::format("not {}, since you have set {}", provider_, users_setting(name));
     warn_kept(name);
@@ -109,7 +109,7 @@ class Selection {
           "pml/cm over mtl/ofi on {}, since {}", provider_,
           weft ? "you have set " + users_setting("pml") : "btl/ofi does not take most providers");
     } else {
-      return give_way_to("pml");
+      return keep_users_choice("pml");
     }
     set("pml", pml_);
     if (std::string* given = parameters_.on_command_line("pml")) *given = pml_;
@@ -119,7 +119,7 @@ class Selection {
 
   void select_mtl() {
     if (users_choice("mtl").allows("ofi")) return set("mtl", "ofi");
-    if (pml_ == "cm") give_way_to("mtl");
+    if (pml_ == "cm") keep_users_choice("mtl");
   }
 
   // No btl that could stand in for ofi is left, so that a job never falls back in silence.
@@ -159,7 +159,7 @@ class Selection {
 
   // FI_PROVIDER hides every other provider, so it is enough that the lists let this one through.
   // mtl/ofi refuses to start if both are set. Each has three names, and the last one read counts.
-  void admit_provider() {
+  void allow_provider() {
     const Strings prefixes = {"opal_common_ofi_provider_", "mtl_ofi_provider_",
                               "btl_ofi_provider_"};
     const auto is_set = [&](const char* list) {
@@ -183,7 +183,7 @@ class Selection {
 
 void select_in_open_mpi(Launch& launch, const McaParameters& parameters,
                         const std::string& provider) {
-  Selection(launch, parameters, provider).select();
+  ComponentSelector(launch, parameters, provider).select();
 }
 
 }  // namespace weft::cli::run

@@ -41,33 +41,33 @@ void add_hosts(const std::string& list) {
   }
 }
 
-Chosen choose(const Survey& survey) {
-  Chosen chosen;
-  for (const EndpointView& view : survey) {
-    if (args.processes.empty() || args.processes.contains(view.process)) chosen.push_back(&view);
+ShownEndpoints select_shown(const Endpoints& all) {
+  ShownEndpoints shown;
+  for (const EndpointView& view : all) {
+    if (args.processes.empty() || args.processes.contains(view.process)) shown.push_back(&view);
   }
-  return chosen;
+  return shown;
 }
 
-Survey follow(const Survey& earlier, Duration interval) {
+Endpoints refresh(const Endpoints& earlier, Duration interval) {
   host_faults.clear();
   if (!args.hosts.names.empty())
-    return survey_hosts(args.hosts, interval, args.timeout, host_faults);
+    return query_hosts(args.hosts, interval, args.timeout, host_faults);
   std::this_thread::sleep_for(interval);
-  Survey survey = take_survey(args.timeout);
-  add_rates(survey, earlier);
-  return survey;
+  Endpoints all = query_local(args.timeout);
+  add_rates(all, earlier);
+  return all;
 }
 
-[[noreturn]] void watch(Survey survey) {
+[[noreturn]] void watch(Endpoints all) {
   const Duration interval = args.interval.value_or(1s);
   while (true) {
-    Strings lines = screen_lines(survey, choose(survey));
+    Strings lines = screen_lines(all, select_shown(all));
     for (const std::string& fault : host_faults) lines.insert(lines.begin(), printable(fault));
     show_screen(lines);
     // A host that fails, or has no endpoint, answers at once.
     const Time next = Clock::now() + interval;
-    survey = follow(survey, interval);
+    all = refresh(all, interval);
     std::this_thread::sleep_until(next);
   }
 }
@@ -76,23 +76,23 @@ int run() {
   if (args.json && args.prometheus) throw UsageError("choose one of --json and --prometheus");
   if (args.has_shell && args.hosts.names.empty()) throw UsageError("--rsh needs --hosts");
   const bool remote = !args.hosts.names.empty();
-  Survey survey = remote ? follow({}, args.interval.value_or(250ms)) : take_survey(args.timeout);
+  Endpoints all = remote ? refresh({}, args.interval.value_or(250ms)) : query_local(args.timeout);
   for (const pid_t process : args.processes) {
-    if (std::ranges::none_of(survey,
+    if (std::ranges::none_of(all,
                              [&](const EndpointView& view) { return view.process == process; })) {
       throw Error(ESRCH, fmt::format("process {} has no open endpoint of this user's", process));
     }
   }
-  if (!args.once && !args.json && !args.prometheus) watch(std::move(survey));
-  if (!args.prometheus && !remote && !survey.empty())
-    survey = follow(survey, args.interval.value_or(250ms));
+  if (!args.once && !args.json && !args.prometheus) watch(std::move(all));
+  if (!args.prometheus && !remote && !all.empty())
+    all = refresh(all, args.interval.value_or(250ms));
   const std::string error = join(host_faults, "; ");
   if (args.prometheus) {
-    print_prometheus(choose(survey));
+    print_prometheus(select_shown(all));
   } else if (args.json) {
-    print_json(survey, choose(survey), error);
+    print_json(all, select_shown(all), error);
   } else {
-    for (const std::string& line : screen_lines(survey, choose(survey))) std::puts(line.c_str());
+    for (const std::string& line : screen_lines(all, select_shown(all))) std::puts(line.c_str());
   }
   return conclude(error);
 }

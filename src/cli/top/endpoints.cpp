@@ -66,7 +66,7 @@ EndpointView describe_process(const std::string& address, pid_t process) {
 }
 
 // False if the endpoint has closed meanwhile.
-bool hear(EndpointView& view, const Descriptor& socket) {
+bool read_answer(EndpointView& view, const Descriptor& socket) {
   try {
     const Snapshot snapshot = receive_snapshot(socket);
     view.state = EndpointView::State::kRunning;
@@ -79,7 +79,7 @@ bool hear(EndpointView& view, const Descriptor& socket) {
   return true;
 }
 
-void ask(std::span<const SnapshotSource> sources, Duration timeout, Survey& survey) {
+void ask(std::span<const SnapshotSource> sources, Duration timeout, Endpoints& all) {
   std::vector<std::pair<EndpointView, Descriptor>> calls;
   for (const SnapshotSource& source : sources) {
     Descriptor socket = source.call();
@@ -89,7 +89,7 @@ void ask(std::span<const SnapshotSource> sources, Duration timeout, Survey& surv
         calls.emplace_back(describe_process(source.address, *process), std::move(socket));
       }
     } else if (errno == EAGAIN) {  // its queue is full of earlier calls
-      survey.push_back(describe_process(source.address, source.process));
+      all.push_back(describe_process(source.address, source.process));
     } else if (errno != ECONNREFUSED) {
       throw_errno("cannot ask the endpoint " + source.address);
     }
@@ -100,9 +100,9 @@ void ask(std::span<const SnapshotSource> sources, Duration timeout, Survey& surv
     const bool ready =
         poll_until(&watch, 1, view.state == EndpointView::State::kStopped ? Time() : deadline);
     // An endpoint with no descriptor left for an answer hangs up, and listens again.
-    if (!ready || hear(view, socket) ||
+    if (!ready || read_answer(view, socket) ||
         SnapshotSource{geteuid(), view.process, view.address}.call()) {
-      survey.push_back(std::move(view));
+      all.push_back(std::move(view));
     }
   }
 }
@@ -117,8 +117,8 @@ Rates rates_between(TransferCount before, TransferCount now, Duration elapsed) {
 
 }  // namespace
 
-void put_in_order(Survey& survey) {
-  std::ranges::sort(survey, [](const EndpointView& left, const EndpointView& right) {
+void sort_and_link(Endpoints& all) {
+  std::ranges::sort(all, [](const EndpointView& left, const EndpointView& right) {
     return std::tie(left.rank, left.host, left.process, left.address) <
            std::tie(right.rank, right.host, right.process, right.address);
   });
@@ -128,15 +128,15 @@ void put_in_order(Survey& survey) {
     return std::pair(loopback ? seen_from.host : "", address);
   };
   std::map<std::pair<std::string, std::string>, size_t> places;
-  for (const EndpointView& view : survey) {
-    places.emplace(key_of(view, view.address), &view - survey.data());
+  for (const EndpointView& view : all) {
+    places.emplace(key_of(view, view.address), &view - all.data());
   }
-  for (EndpointView& view : survey) {
+  for (EndpointView& view : all) {
     for (PeerView& peer : view.peers) {
       const auto place = places.find(key_of(view, peer.address.data()));
       if (place == places.end()) continue;
       peer.endpoint = place->second;
-      peer.rank = survey[place->second].rank.value_or(peer.rank);
+      peer.rank = all[place->second].rank.value_or(peer.rank);
     }
     // By whole seconds, so that the rows of a healthy job stay where they are.
     const auto key = [](const PeerView& peer) {
@@ -148,19 +148,19 @@ void put_in_order(Survey& survey) {
   }
 }
 
-Survey take_survey(Duration timeout) {
+Endpoints query_local(Duration timeout) {
   const std::vector<SnapshotSource> sources = find_sources();
-  Survey survey;
+  Endpoints all;
   for (size_t first = 0; first < sources.size(); first += kMostAtOnce) {
     ask(std::span(sources).subspan(first, std::min(kMostAtOnce, sources.size() - first)), timeout,
-        survey);
+        all);
   }
-  put_in_order(survey);
-  return survey;
+  sort_and_link(all);
+  return all;
 }
 
-void add_rates(Survey& survey, const Survey& earlier) {
-  for (EndpointView& view : survey) {
+void add_rates(Endpoints& all, const Endpoints& earlier) {
+  for (EndpointView& view : all) {
     const auto before = std::ranges::find_if(earlier, [&](const EndpointView& one) {
       return one.answered() && one.process == view.process && one.address == view.address;
     });

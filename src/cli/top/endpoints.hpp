@@ -35,15 +35,15 @@ struct EndpointView {
   bool answered() const { return state == State::kRunning; }
 };
 
-using Survey = std::vector<EndpointView>;
+using Endpoints = std::vector<EndpointView>;
 
 // In the order of rank and process. Peers that have been waited for longest come first.
-Survey take_survey(Duration timeout);
+Endpoints query_local(Duration timeout);
 
 // Sorts in that order, and finds each peer among the endpoints.
-void put_in_order(Survey& survey);
+void sort_and_link(Endpoints& all);
 
-void add_rates(Survey& survey, const Survey& earlier);
+void add_rates(Endpoints& all, const Endpoints& earlier);
 
 const char* name_of(EndpointView::State state);
 const char* name_of(PeerSnapshot::State state);

@@ -25,8 +25,8 @@ Json json_of(const TransferCount& flow, const std::optional<Rates>& rates) {
                        {"bytes_per_second", rates ? rates->bytes_per_second : Json()}});
 }
 
-Json json_of(const Survey& survey, const PeerView& peer) {
-  const EndpointView* other = peer.endpoint ? &survey[*peer.endpoint] : nullptr;
+Json json_of(const Endpoints& all, const PeerView& peer) {
+  const EndpointView* other = peer.endpoint ? &all[*peer.endpoint] : nullptr;
   return Json::object({{"address", peer.address.data()},
                        {"index", peer.index != PeerSnapshot::kUnknown ? peer.index : Json()},
                        {"host", other != nullptr ? Json::or_null(other->host) : Json()},
@@ -45,8 +45,8 @@ Json json_of(const Survey& survey, const PeerView& peer) {
                        {"oldest_pending", json_of(peer.oldest)}});
 }
 
-Json json_of(const Survey& survey, const EndpointView& view) {
-  const auto peer_json = [&](const PeerView& peer) { return json_of(survey, peer); };
+Json json_of(const Endpoints& all, const EndpointView& view) {
+  const auto peer_json = [&](const PeerView& peer) { return json_of(all, peer); };
   const auto if_known = [&](uint64_t count) { return view.answered() ? count : Json(); };
   return Json::object({{"address", view.address},
                        {"host", Json::or_null(view.host)},
@@ -70,10 +70,10 @@ Json cycle_json(const WaitCycle& cycle) {
 
 }  // namespace
 
-void print_json(const Survey& survey, const Chosen& chosen, const std::string& error) {
-  const auto endpoint_json = [&](const EndpointView* view) { return json_of(survey, *view); };
-  print_document(error, {{"endpoints", Json::array(chosen, endpoint_json)},
-                         {"wait_cycles", Json::array(find_wait_cycles(survey), cycle_json)}});
+void print_json(const Endpoints& all, const ShownEndpoints& shown, const std::string& error) {
+  const auto endpoint_json = [&](const EndpointView* view) { return json_of(all, *view); };
+  print_document(error, {{"endpoints", Json::array(shown, endpoint_json)},
+                         {"wait_cycles", Json::array(find_wait_cycles(all), cycle_json)}});
 }
 
 }  // namespace weft::cli::top

@@ -84,7 +84,7 @@ std::string labels_of(const EndpointView& view) {
 
 // Returns the metric's full name.
 template <class View>
-std::string introduce(std::string_view subject, const Series<View>& series) {
+std::string print_header(std::string_view subject, const Series<View>& series) {
   std::string name = fmt::format("weft_{}_{}", subject, series.name);
   fmt::print("# HELP {0} {1}\n# TYPE {0} {2}\n", name, series.help,
              name.ends_with("_total") ? "counter" : "gauge");
@@ -97,18 +97,18 @@ void print_sample(const std::string& name, const std::string& labels, const std:
 
 }  // namespace
 
-void print_prometheus(const Chosen& chosen) {
+void print_prometheus(const ShownEndpoints& shown) {
   fmt::print("# HELP weft_endpoints Open endpoints.\n# TYPE weft_endpoints gauge\n");
-  fmt::print("weft_endpoints {}\n", chosen.size());
-  if (chosen.empty()) return;
+  fmt::print("weft_endpoints {}\n", shown.size());
+  if (shown.empty()) return;
   for (const auto& series : kEndpointSeries) {
-    const std::string name = introduce("endpoint", series);
-    for (const EndpointView* view : chosen)
+    const std::string name = print_header("endpoint", series);
+    for (const EndpointView* view : shown)
       print_sample(name, labels_of(*view), series.value(*view));
   }
   for (const auto& series : kPeerSeries) {
-    const std::string name = introduce("peer", series);
-    for (const EndpointView* view : chosen) {
+    const std::string name = print_header("peer", series);
+    for (const EndpointView* view : shown) {
       const std::string own = labels_of(*view);
       for (const PeerView& peer : view->peers) {
         print_sample(

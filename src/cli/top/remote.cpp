@@ -16,17 +16,17 @@
 namespace weft::cli::top {
 namespace {
 
-using Report = nlohmann::json;
+using JsonInput = nlohmann::json;
 
 constexpr Duration kLoginTime = 20s;
 
 template <class T>
-T field_or(const Report& object, const char* name, T if_null) {
+T field_or(const JsonInput& object, const char* name, T if_null) {
   return object.at(name).is_null() ? if_null : object.at(name).get<T>();
 }
 
 template <class Enum>
-Enum named(const Report& name, Enum last) {
+Enum named(const JsonInput& name, Enum last) {
   for (size_t value = 0; value <= static_cast<size_t>(last); ++value) {
     if (name == name_of(static_cast<Enum>(value))) return static_cast<Enum>(value);
   }
@@ -38,7 +38,7 @@ void copy_text(const std::string& text, std::array<char, Size>& field) {
   text.copy(field.data(), Size - 1);
 }
 
-PendingOperation read_pending(const Report& pending) {
+PendingOperation read_pending(const JsonInput& pending) {
   if (pending.is_null()) return {};
   const auto tag = field_or<std::string>(pending, "tag", "");
   return {.kind = named(pending.at("operation"), PendingOperation::Kind::kAtomic),
@@ -49,13 +49,13 @@ PendingOperation read_pending(const Report& pending) {
           .age = Duration(pending.at("age_ns").get<int64_t>())};
 }
 
-void read_flow(const Report& report, TransferCount& flow, std::optional<Rates>& rates) {
+void read_flow(const JsonInput& report, TransferCount& flow, std::optional<Rates>& rates) {
   flow = {report.at("transfers"), report.at("bytes")};
   if (!report.at("bytes_per_second").is_null())
     rates = {report.at("transfers_per_second"), report.at("bytes_per_second")};
 }
 
-PeerView read_peer(const Report& report) {
+PeerView read_peer(const JsonInput& report) {
   PeerView peer{{.index = field_or(report, "index", PeerSnapshot::kUnknown),
                  .rank = field_or(report, "rank", PeerSnapshot::kUnknown),
                  .state = named(report.at("state"), PeerSnapshot::State::kLost),
@@ -73,7 +73,7 @@ PeerView read_peer(const Report& report) {
   return peer;
 }
 
-EndpointView read_endpoint(const std::string& host, const Report& report) {
+EndpointView read_endpoint(const std::string& host, const JsonInput& report) {
   EndpointView view{.host = host,
                     .address = report.at("address"),
                     .process = report.at("pid"),
@@ -84,12 +84,12 @@ EndpointView read_endpoint(const std::string& host, const Report& report) {
                             .posted_receives = field_or<uint64_t>(report, "wildcard_receives", 0),
                             .oldest = read_pending(report.at("oldest_wildcard_receive"))}};
   if (!report.at("rank").is_null()) view.rank = report.at("rank").get<size_t>();
-  for (const Report& peer : report.at("peers")) view.peers.push_back(read_peer(peer));
+  for (const JsonInput& peer : report.at("peers")) view.peers.push_back(read_peer(peer));
   return view;
 }
 
 // Throws if the answer has no report.
-Survey read_report(const std::string& host, const Captured& answer) {
+Endpoints read_report(const std::string& host, const Captured& answer) {
   if (!answer.in_time) throw Error(ETIMEDOUT, "it gave no report in time");
   // A login script may print lines of its own, before and after.
   const size_t start = answer.output.find("{\n  \"ok\":");
@@ -98,17 +98,17 @@ Survey read_report(const std::string& host, const Captured& answer) {
     const Strings lines = split(answer.errors, '\n');
     throw Error(EIO, lines.empty() ? "it gave no report" : std::string(trim(lines.back())));
   }
-  const Report report = Report::parse(answer.output.substr(start, end + 2 - start));
+  const JsonInput report = JsonInput::parse(answer.output.substr(start, end + 2 - start));
   if (!report.at("ok")) throw Error(EIO, report.at("error").get<std::string>());
-  Survey survey;
-  for (const Report& one : report.at("endpoints")) survey.push_back(read_endpoint(host, one));
-  return survey;
+  Endpoints all;
+  for (const JsonInput& one : report.at("endpoints")) all.push_back(read_endpoint(host, one));
+  return all;
 }
 
 }  // namespace
 
-Survey survey_hosts(const RemoteHosts& hosts, Duration interval, Duration timeout,
-                    Strings& faults) {
+Endpoints query_hosts(const RemoteHosts& hosts, Duration interval, Duration timeout,
+                      Strings& faults) {
   // Quoted, because ssh hands its words to a shell.
   const std::string weft = shell_word(std::filesystem::read_symlink("/proc/self/exe").string());
   std::vector<Strings> commands;
@@ -119,17 +119,17 @@ Survey survey_hosts(const RemoteHosts& hosts, Duration interval, Duration timeou
                         fmt::format("--timeout={}us", timeout / 1us)});
   }
   const std::vector<Captured> answers = capture_all(commands, kLoginTime + interval + 2 * timeout);
-  Survey survey;
+  Endpoints all;
   for (size_t i = 0; i < answers.size(); ++i) {
     try {
-      Survey part = read_report(hosts.names[i], answers[i]);
-      std::move(part.begin(), part.end(), std::back_inserter(survey));
+      Endpoints part = read_report(hosts.names[i], answers[i]);
+      std::move(part.begin(), part.end(), std::back_inserter(all));
     } catch (const std::exception& error) {
       faults.push_back(fmt::format("host {}: {}", hosts.names[i], error.what()));
     }
   }
-  put_in_order(survey);
-  return survey;
+  sort_and_link(all);
+  return all;
 }
 
 }  // namespace weft::cli::top

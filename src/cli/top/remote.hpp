@@ -14,7 +14,7 @@ struct RemoteHosts {
 };
 
 // With rates over `interval`. Each host that gives no report adds a line to `faults`.
-Survey survey_hosts(const RemoteHosts& hosts, Duration interval, Duration timeout,
-                    std::vector<std::string>& faults);
+Endpoints query_hosts(const RemoteHosts& hosts, Duration interval, Duration timeout,
+                      std::vector<std::string>& faults);
 
 }  // namespace weft::cli::top

@@ -8,10 +8,10 @@
 
 namespace weft::cli::top {
 
-using Chosen = std::vector<const EndpointView*>;
+using ShownEndpoints = std::vector<const EndpointView*>;
 
-std::vector<std::string> screen_lines(const Survey& survey, const Chosen& chosen);
-void print_json(const Survey& survey, const Chosen& chosen, const std::string& error);
-void print_prometheus(const Chosen& chosen);
+std::vector<std::string> screen_lines(const Endpoints& all, const ShownEndpoints& shown);
+void print_json(const Endpoints& all, const ShownEndpoints& shown, const std::string& error);
+void print_prometheus(const ShownEndpoints& shown);
 
 }  // namespace weft::cli::top

@@ -44,10 +44,10 @@ Table::Cell heading_of(const EndpointView& view) {
   return {text, Style::kGreen};
 }
 
-std::string peer_text(const Survey& survey, const PeerView& peer) {
+std::string peer_text(const Endpoints& all, const PeerView& peer) {
   std::string text = std::string("  ") + peer.address.data();
   if (peer.endpoint) {
-    const EndpointView& other = survey[*peer.endpoint];
+    const EndpointView& other = all[*peer.endpoint];
     return fmt::format("{} ({}{})", text, process_text(other),
                        other.answered() ? "" : std::string(", ") + name_of(other.state));
   }
@@ -65,13 +65,13 @@ Table::Cell pending_cell(const PendingOperation& pending) {
           pending.age >= kLongWait ? std::optional(Style::kYellow) : std::nullopt};
 }
 
-std::vector<Table::Cell> row_of(const Survey& survey, const PeerView& peer) {
+std::vector<Table::Cell> row_of(const Endpoints& all, const PeerView& peer) {
   const auto rate = [](const std::optional<Rates>& rates, double Rates::*field) {
     return rates ? scaled((*rates).*field) : "-";
   };
   const bool connected = peer.state == PeerSnapshot::State::kConnected;
   const bool timed = peer.round_trip > 0s;
-  return {peer_text(survey, peer),
+  return {peer_text(all, peer),
           connected || (peer.state == PeerSnapshot::State::kIdle && peer.link[0] != '\0')
               ? peer.link.data()
               : name_of(peer.state),
@@ -89,20 +89,20 @@ std::vector<Table::Cell> row_of(const Survey& survey, const PeerView& peer) {
 
 }  // namespace
 
-Strings screen_lines(const Survey& survey, const Chosen& chosen) {
-  if (chosen.empty()) return {"No endpoint of this user is open in this network namespace."};
+Strings screen_lines(const Endpoints& all, const ShownEndpoints& shown) {
+  if (shown.empty()) return {"No endpoint of this user is open in this network namespace."};
   Table table({"  peer", "link", ">tx/s", ">tx B/s", ">rx/s", ">rx B/s", ">rtt", ">resent B",
                ">ops", ">recvs", ">unexp", "oldest pending"});
-  for (const EndpointView* view : chosen) {
+  for (const EndpointView* view : shown) {
     table.add({heading_of(*view)});
-    for (const PeerView& peer : view->peers) table.add(row_of(survey, peer));
+    for (const PeerView& peer : view->peers) table.add(row_of(all, peer));
     if (view->own.posted_receives == 0) continue;
     table.add({"  any", "", "", "", "", "", "", "", "", std::to_string(view->own.posted_receives),
                "", pending_cell(view->own.oldest)});
   }
   Strings lines = table.lines();
   // Above the table, which may not fit on the screen.
-  for (const WaitCycle& cycle : find_wait_cycles(survey)) {
+  for (const WaitCycle& cycle : find_wait_cycles(all)) {
     lines.insert(lines.begin(), printable("Cycle: " + cycle_text(cycle) + "."));
   }
   return lines;
