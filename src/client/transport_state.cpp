@@ -25,7 +25,7 @@ void check_options(const Options& options) {
     fail(Code::kInvalidArgument, "peer_timeout is negative");
 }
 
-Limits limits_of(const Domain& domain, const Options& options) {
+Limits limits_of(const OpenDomain& domain, const Options& options) {
   const bool one_sided = has_mode(options.mode, Mode::kOneSided);
   const bool two_sided = has_mode(options.mode, Mode::kTwoSided);
   return {.one_sided = one_sided,
@@ -36,8 +36,8 @@ Limits limits_of(const Domain& domain, const Options& options) {
           .scalable_endpoint = domain.scalable(),
           .contexts = options.contexts,
           .queue_depth = options.queue_depth,
-          .transfer_piece = one_sided ? Accessor::piece_size(domain) : 0,
-          .message_piece = two_sided ? Courier::largest_payload(domain) : 0};
+          .transfer_piece = one_sided ? RmaIo::piece_size(domain) : 0,
+          .message_piece = two_sided ? FrameIo::largest_payload(domain) : 0};
 }
 
 uint64_t rights_of(Access access) {
@@ -90,7 +90,7 @@ std::unique_ptr<TransportState> TransportState::open_here(const Options& options
                                                           topology::Process process) try {
   check_options(options);
   const std::vector<ofi::InfoPtr> entries = find_provider(options);
-  ChosenNic nic = choose_nic(entries, options, std::move(process));
+  SelectedNic nic = choose_nic(entries, options, std::move(process));
   if (nic.info.fabric_attr->prov_name != std::string_view(ofi::kWeft)) export_monitor();
 
   auto state = std::make_unique<TransportState>(nic.info, options);
@@ -122,13 +122,13 @@ TransportState::~TransportState() {
 
 void TransportState::start_workers(const Options& options) {
   for (size_t index = 0; index < options.contexts; ++index) {
-    const Address address{.transport = id_,
-                          .context = static_cast<uint8_t>(index),
-                          .scalable = domain_.scalable(),
-                          .takes_messages = limits_.two_sided,
-                          .format = domain_.info().addr_format,
-                          .provider = domain_.provider(),
-                          .name = domain_.endpoints()[index].name};
+    const AddressRecord address{.transport = id_,
+                                .context = static_cast<uint8_t>(index),
+                                .scalable = domain_.scalable(),
+                                .takes_messages = limits_.two_sided,
+                                .format = domain_.info().addr_format,
+                                .provider = domain_.provider(),
+                                .name = domain_.endpoints()[index].name};
     workers_.push_back(
         std::make_unique<Worker>(domain_, index, options, address.encode(), peers_, *registrar_));
     workers_.back()->open();
@@ -189,22 +189,22 @@ Region TransportState::register_memory(Buffer memory, Access access, Caching cac
   state->registrar = registrar_;
   state->memory = {memory.data(), memory.size()};
   state->rights = rights_of(access);
-  state->placement = Placement::of(state->memory);
-  if (state->placement.on_device() && !limits_.device_memory) {
+  state->location = BufferLocation::of(state->memory);
+  if (state->location.on_device() && !limits_.device_memory) {
     fail(Code::kUnsupported, "the memory is a GPU's, and Options::device_memory is not set");
   }
 
-  Handle handle{.transport = id_,
-                .base = domain_.requires_mr(FI_MR_VIRT_ADDR) ? first : 0,
-                .size = memory.size(),
-                .access = static_cast<uint8_t>(access),
-                .misalignment = static_cast<uint8_t>(first % 8),
-                .keys = {0}};
+  HandleRecord handle{.transport = id_,
+                      .base = domain_.requires_mr(FI_MR_VIRT_ADDR) ? first : 0,
+                      .size = memory.size(),
+                      .access = static_cast<uint8_t>(access),
+                      .misalignment = static_cast<uint8_t>(first % 8),
+                      .keys = {0}};
   const bool remote = (state->rights & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0;
   if (memory.size() != 0 &&
-      (remote || state->placement.on_device() || registrar_->local_buffers_need_it())) {
-    state->lease = registrar_->acquire(state->memory, state->rights, state->placement, caching);
-    handle.keys = state->lease.as<FabricRegistration>().keys();
+      (remote || state->location.on_device() || registrar_->needs_local_mr())) {
+    state->mr = registrar_->acquire(state->memory, state->rights, state->location, caching);
+    handle.keys = state->mr.as<FabricRegistration>().keys();
   }
   if (remote) state->handle = handle.encode();
 
@@ -215,7 +215,7 @@ Region TransportState::register_memory(Buffer memory, Access access, Caching cac
 
 RemoteRegion TransportState::attach(Peer owner, ConstBytes handle) {
   if (!limits_.one_sided) fail(Code::kUnsupported, "a transport in Mode::kTwoSided has no regions");
-  const Handle decoded = Handle::decode(handle);
+  const HandleRecord decoded = HandleRecord::decode(handle);
   const std::shared_ptr<const PeerRecord> record = peers_.find(owner);
   const size_t key_index = decoded.keys.size() > 1 ? record->address.context : 0;
   if (decoded.transport != record->address.transport || key_index >= decoded.keys.size()) {

@@ -36,7 +36,7 @@ class TransportState {
   std::vector<std::byte> addresses() const;
 
   uint64_t id_;
-  Domain domain_;
+  OpenDomain domain_;
   Limits limits_;
   std::string nic_;
   std::string nic_reason_;

@@ -16,9 +16,9 @@
 namespace weft::topology {
 namespace {
 
-using Topology = std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destroy)>;
+using HwlocTopology = std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destroy)>;
 
-Topology blank_topology() {
+HwlocTopology blank_topology() {
   hwloc_topology_t blank = nullptr;
   if (hwloc_topology_init(&blank) != 0) throw_errno("cannot start hwloc");
   // A process that a cgroup confines must still see where the others are.
@@ -95,7 +95,7 @@ void add_part(const hwloc_obj& object, size_t parent, Machine& machine) {
   if (leads_nowhere && object.type != HWLOC_OBJ_PACKAGE) machine.parts.pop_back();
 }
 
-Machine describe(const Topology& topology) {
+Machine describe(const HwlocTopology& topology) {
   const hwloc_obj& root = *hwloc_get_root_obj(topology.get());
   Machine machine{.parts = {Part{.cpus = cpus_of(root)}}};
   add_children(root, 0, machine);
@@ -126,7 +126,7 @@ void add_software_devices(Machine& machine) {
 }  // namespace
 
 Machine Machine::discover() {
-  const Topology topology = blank_topology();
+  const HwlocTopology topology = blank_topology();
   // These would call an X server, start GPU runtimes, or move the thread from CPU to CPU. The
   // last only adds product names to what sysfs gives, and leaks.
   for (const char* component :
@@ -144,7 +144,7 @@ Machine Machine::from_xml_file(const std::string& path) {
   const std::string action = fmt::format("cannot read the topology '{}'", path);
   if (access(path.c_str(), R_OK) != 0) throw_errno(action);
   if (std::filesystem::is_directory(path)) throw Error(EISDIR, action + ": " + errno_text(EISDIR));
-  const Topology topology = blank_topology();
+  const HwlocTopology topology = blank_topology();
   if (hwloc_topology_set_xml(topology.get(), path.c_str()) != 0 ||
       hwloc_topology_load(topology.get()) != 0) {
     throw Error(EINVAL, action + ": it is not XML that hwloc " HWLOC_VERSION

@@ -15,12 +15,12 @@ using Rule = NicChoice::Rule;
 
 constexpr size_t kUnknownDistance = SIZE_MAX;
 
-struct Candidate {
+struct LocatedNic {
   size_t index;
   const Nic* nic;
   const Part* part;
 };
-using Candidates = std::vector<Candidate>;
+using LocatedNics = std::vector<LocatedNic>;
 
 // libfabric names a domain after its device, with a suffix such as "-rdm".
 bool is_named_after(std::string_view name, std::string_view device) {
@@ -28,25 +28,25 @@ bool is_named_after(std::string_view name, std::string_view device) {
 }
 
 // The NICs of the first one's kind, in the tree's order, which is the same in every process.
-Candidates like_the_first(const Machine& machine, std::span<const Nic> nics) {
-  Candidates found;
+LocatedNics like_the_first(const Machine& machine, std::span<const Nic> nics) {
+  LocatedNics found;
   for (size_t index = 0; index < nics.size(); ++index) {
     const Nic& nic = nics[index];
-    const auto is_repeat = [&](const Candidate& other) { return other.nic->name == nic.name; };
+    const auto is_repeat = [&](const LocatedNic& other) { return other.nic->name == nic.name; };
     if (nic.kind != nics.front().kind || std::ranges::any_of(found, is_repeat)) continue;
     found.push_back({index, &nic, locate(machine, nic)});
   }
-  std::ranges::stable_sort(found, [](const Candidate& left, const Candidate& right) {
+  std::ranges::stable_sort(found, [](const LocatedNic& left, const LocatedNic& right) {
     return left.part != nullptr && (right.part == nullptr || left.part < right.part);
   });
   return found;
 }
 
 template <class Measure>
-Candidates nearest(const Candidates& candidates, Measure measure) {
-  Candidates best;
+LocatedNics nearest(const LocatedNics& candidates, Measure measure) {
+  LocatedNics best;
   size_t least = kUnknownDistance;
-  for (const Candidate& candidate : candidates) {
+  for (const LocatedNic& candidate : candidates) {
     const size_t distance = measure(candidate);
     if (distance < least) best.clear();
     least = std::min(least, distance);
@@ -85,7 +85,7 @@ size_t distance_from_cpus(const Machine& machine, const CpuSet& binding, const P
 }
 
 size_t distance_from_launcher(const Machine& machine, const Process& process,
-                              const Candidate& candidate) {
+                              const LocatedNic& candidate) {
   size_t least = kUnknownDistance;
   for (const DeviceDistance& device : process.distances) {
     if (is_named_after(candidate.nic->name, device.name) ||
@@ -117,7 +117,7 @@ std::optional<uint32_t> rank_in_package(const Machine& machine, const Process& p
       earlier, [&](const CpuSet& other) { return machine.package_of(other) == package; });
 }
 
-NicChoice take_turn(const Candidates& tied, Rule rule, std::string reason,
+NicChoice break_tie(const LocatedNics& tied, Rule rule, std::string reason,
                     std::optional<uint32_t> package_rank, uint32_t local_rank) {
   const uint32_t turn = package_rank.value_or(local_rank);
   if (tied.size() > 1) {
@@ -146,34 +146,34 @@ NicChoice choose_nic(const Machine& machine, std::span<const Nic> nics, const Pr
     throw Error(ENODEV, "this machine has no GPU at PCI address " + process.gpu->text());
   }
 
-  const Candidates all = like_the_first(machine, nics);
+  const LocatedNics all = like_the_first(machine, nics);
   if (all.size() == 1) return {all.front().index, Rule::kOnlyOne, "the only NIC of its kind"};
   const bool located = all.front().part != nullptr;
   const auto in_turn = [&](Rule rule, const char* reason) {
-    return take_turn(all, rule, reason, std::nullopt, process.local_rank);
+    return break_tie(all, rule, reason, std::nullopt, process.local_rank);
   };
   const auto by_distance = [&](Rule rule, std::string reason, auto measure) {
-    return take_turn(nearest(all, measure), rule, std::move(reason),
+    return break_tie(nearest(all, measure), rule, std::move(reason),
                      rank_in_package(machine, process), process.local_rank);
   };
 
   if (gpu != nullptr && located) {
     return by_distance(
         Rule::kNearGpu, "nearest to the GPU at " + process.gpu->text(),
-        [&](const Candidate& one) { return distance_from_gpu(machine, *gpu, one.part); });
+        [&](const LocatedNic& one) { return distance_from_gpu(machine, *gpu, one.part); });
   }
   if (!is_bound(machine, process.binding)) return in_turn(Rule::kUnbound, "not bound to CPUs");
 
   // A launcher that leaves a NIC out says nothing about how near that one is.
-  const auto given = [&](const Candidate& one) {
+  const auto given = [&](const LocatedNic& one) {
     return distance_from_launcher(machine, process, one);
   };
   if (std::ranges::none_of(all,
-                           [&](const Candidate& one) { return given(one) == kUnknownDistance; })) {
+                           [&](const LocatedNic& one) { return given(one) == kUnknownDistance; })) {
     return by_distance(Rule::kLauncherDistance, "nearest by the launcher's distances", given);
   }
   if (!located) return in_turn(Rule::kNoPciData, "no PCI data");
-  return by_distance(Rule::kNearCpus, "nearest to its CPUs", [&](const Candidate& one) {
+  return by_distance(Rule::kNearCpus, "nearest to its CPUs", [&](const LocatedNic& one) {
     return distance_from_cpus(machine, process.binding, one.part);
   });
 }

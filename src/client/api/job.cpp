@@ -9,7 +9,7 @@ namespace weft {
 namespace {
 
 // A wait of under a millisecond would spin, not sleep.
-constexpr Duration kBetweenLooksAtFence = 2ms;
+constexpr Duration kFencePollInterval = 2ms;
 
 using client::Launcher;
 using Gathered = std::vector<std::vector<std::byte>>;
@@ -18,14 +18,14 @@ using Gathered = std::vector<std::vector<std::byte>>;
 template <class Collective>
 void flush_then(Context& context, Collective collective) {
   client::Worker& worker = client::Worker::of(context);
-  worker.refuse_within_dispatch();
+  worker.check_not_dispatching();
   std::exception_ptr failure;
   try {
     context.flush();
   } catch (...) {
     failure = std::current_exception();
   }
-  collective([&worker] { worker.advance_for(kBetweenLooksAtFence); });
+  collective([&worker] { worker.advance_for(kFencePollInterval); });
   if (failure) std::rethrow_exception(failure);
   worker.rethrow();
 }

@@ -21,7 +21,7 @@ namespace weft::client {
 inline constexpr uint32_t kFrameWindow = 256;
 inline constexpr uint32_t kConfirmEvery = kFrameWindow / 4;
 
-enum class FrameKind : uint8_t {
+enum class AmOpcode : uint8_t {
   // Numbered, from the sender.
   kHello = 0,  // payload: the receiver's 64-bit transport id, then the sender's address
   kWhole = 1,  // payload: a message
@@ -45,17 +45,17 @@ enum class FrameKind : uint8_t {
   kPing = 14,  // from the receiver, only for the provider to find out whether the sender lives
 };
 
-struct FrameHeader {
+struct AmHeader {
   uint64_t stream = 0;
   uint32_t sequence = 0;
   uint16_t handler = 0;
-  FrameKind kind = FrameKind::kHello;
+  AmOpcode kind = AmOpcode::kHello;
   uint8_t confirm_at_once = 0;
 };
-static_assert(sizeof(FrameHeader) == 16 && std::endian::native == std::endian::little);
+static_assert(sizeof(AmHeader) == 16 && std::endian::native == std::endian::little);
 
 // Two whole words. Storing the fields one by one would stall the load that next copies them.
-inline std::byte* write_header(std::byte* to, const FrameHeader& header) {
+inline std::byte* write_header(std::byte* to, const AmHeader& header) {
   return store(store(to, header.stream), header.sequence | uint64_t{header.handler} << 32 |
                                              uint64_t{static_cast<uint8_t>(header.kind)} << 48 |
                                              uint64_t{header.confirm_at_once} << 56);

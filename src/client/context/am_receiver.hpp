@@ -14,28 +14,28 @@
 
 namespace weft::client {
 
-class Inbox {
+class AmReceiver {
  public:
   using Handler = std::function<void(const Message&)>;
 
   // What handlers throw is added to `thrown`.
-  Inbox(const Domain& domain, uint64_t transport, Duration peer_timeout, Courier& courier,
-        Routes& routes, Thrown& thrown)
+  AmReceiver(const OpenDomain& domain, uint64_t transport, Duration peer_timeout, FrameIo& frames,
+             RouteTable& routes, ExceptionQueue& exceptions)
       : transport_(transport),
         delivery_proves_life_(domain.is_weft()),
         peer_timeout_(peer_timeout),
-        courier_(courier),
+        frames_(frames),
         routes_(routes),
-        thrown_(thrown) {}
+        exceptions_(exceptions) {}
 
   void set_handler(HandlerId id, Handler handler);
   size_t handled() const { return handled_; }
 
-  void take(const FrameHeader& header, ConstBytes payload);
+  void on_frame(const AmHeader& header, ConstBytes payload);
 
   // Called once for all the frames of a poll.
   void send_confirmations() {
-    while (Inflow* flow = owing_.pop_front()) answer(*flow, FrameKind::kConfirm);
+    while (RxStream* flow = to_confirm_.pop_front()) answer(*flow, AmOpcode::kConfirm);
   }
   void confirm_everything();
 
@@ -47,14 +47,14 @@ class Inbox {
   void ping_sent(uint64_t stream, int error);
 
  private:
-  struct Inflow : ListNode<> {
+  struct RxStream : ListNode<> {
     uint64_t id = 0;
-    Route* route = nullptr;  // from the hello on
+    PeerRoute* route = nullptr;  // from the hello on
     uint32_t next = 0;
     uint32_t confirmed = 0;
     uint32_t wanted = 0;
     std::optional<uint32_t> stuck_at;  // where the last probe found frames missing
-    bool visiting = false;             // no handler has seen the sender yet
+    bool holds_sender = false;         // no handler has seen the sender yet
     bool pinged = false;               // a kPing awaits its completion
     uint32_t next_at_sweep = 0;
     Duration stalled{};
@@ -67,35 +67,35 @@ class Inbox {
     size_t missing = 0;
   };
 
-  Inflow* find(uint64_t stream);
-  Inflow& find_or_add(uint64_t stream);
-  void take_numbered(Inflow& flow, const FrameHeader& header, ConstBytes payload);
-  void keep_early(Inflow& flow, const FrameHeader& header, ConstBytes payload);
-  void consume(Inflow& flow, const FrameHeader& header, ConstBytes payload);
-  void join(Inflow& flow, const FrameHeader& header, ConstBytes payload);
-  void deliver(Inflow& flow, HandlerId id, ConstBytes data);
-  void take_greeting(const FrameHeader& header, ConstBytes payload);
-  void take_probe(const FrameHeader& header, ConstBytes address);
-  void find_sender(Inflow& flow, ConstBytes address);
-  void introduce(Inflow& flow);
-  bool abandoned(Inflow& flow, Duration elapsed);
-  void owe(Inflow& flow);
-  void answer(Inflow& flow, FrameKind kind);
-  void end(Inflow& flow, std::optional<FrameKind> last_word);
+  RxStream* find(uint64_t stream);
+  RxStream& find_or_add(uint64_t stream);
+  void on_numbered(RxStream& flow, const AmHeader& header, ConstBytes payload);
+  void keep_early(RxStream& flow, const AmHeader& header, ConstBytes payload);
+  void consume(RxStream& flow, const AmHeader& header, ConstBytes payload);
+  void join(RxStream& flow, const AmHeader& header, ConstBytes payload);
+  void deliver(RxStream& flow, HandlerId id, ConstBytes data);
+  void on_hello(const AmHeader& header, ConstBytes payload);
+  void on_probe(const AmHeader& header, ConstBytes address);
+  void find_sender(RxStream& flow, ConstBytes address);
+  void reveal_sender(RxStream& flow);
+  bool abandoned(RxStream& flow, Duration elapsed);
+  void confirm_soon(RxStream& flow);
+  void answer(RxStream& flow, AmOpcode kind);
+  void end(RxStream& flow, std::optional<AmOpcode> final_answer);
 
   uint64_t transport_;  // this transport's id
   bool delivery_proves_life_;
   Duration peer_timeout_;
-  Courier& courier_;
-  Routes& routes_;
-  Thrown& thrown_;
+  FrameIo& frames_;
+  RouteTable& routes_;
+  ExceptionQueue& exceptions_;
   size_t handled_ = 0;
   std::vector<std::unique_ptr<Handler>> handlers_;
   const Handler* running_ = nullptr;
   std::unique_ptr<Handler> replaced_while_running_;
-  tsl::robin_map<uint64_t, std::unique_ptr<Inflow>> flows_;
-  Inflow* latest_ = nullptr;
-  List<Inflow> owing_;
+  tsl::robin_map<uint64_t, std::unique_ptr<RxStream>> flows_;
+  RxStream* latest_ = nullptr;
+  List<RxStream> to_confirm_;
 };
 
 }  // namespace weft::client

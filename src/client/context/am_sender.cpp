@@ -12,24 +12,24 @@ constexpr uint32_t kMostWithProvider = 32;
 
 }  // namespace
 
-Outbox::Outbox(const Domain& domain, ConstBytes own_address, Courier& courier,
-               Operations& operations, Routes& routes)
-    : greeting_(sizeof(uint64_t) + own_address.size()),
-      largest_payload_(Courier::largest_payload(domain)),
+AmSender::AmSender(const OpenDomain& domain, ConstBytes own_address, FrameIo& frames,
+                   Operations& operations, RouteTable& routes)
+    : hello_(sizeof(uint64_t) + own_address.size()),
+      largest_payload_(FrameIo::largest_payload(domain)),
       delivery_proves_life_(domain.is_weft()),
-      courier_(courier),
+      frames_(frames),
       operations_(operations),
       routes_(routes) {
-  copy_bytes(&greeting_[sizeof(uint64_t)], own_address.data(), own_address.size());
+  copy_bytes(&hello_[sizeof(uint64_t)], own_address.data(), own_address.size());
 }
 
-ConstBytes Outbox::greeting_for(const Route& route) {
-  store(greeting_.data(), route.record->address.transport);
-  return greeting_;
+ConstBytes AmSender::hello_for(const PeerRoute& route) {
+  store(hello_.data(), route.record->address.transport);
+  return hello_;
 }
 
-void Outbox::start(Operation& message) {
-  Route& route = *message.route;
+void AmSender::start(Operation& message) {
+  PeerRoute& route = *message.route;
   if (!sending_.holds(route)) sending_.push_back(route);
   if (!route.waiting_messages.empty() || !advance(message)) [[unlikely]] {
     route.waiting_messages.push_back(message);
@@ -37,18 +37,18 @@ void Outbox::start(Operation& message) {
   }
 }
 
-void Outbox::retry(Route& route) {
+void AmSender::retry(PeerRoute& route) {
   while (!route.waiting_messages.empty() && advance(route.waiting_messages.front())) {
   }
 }
 
-[[gnu::always_inline]] inline bool Outbox::advance(Operation& message) {
-  Route& route = *message.route;
-  if (!route.stream.greeted && !greet(route)) [[unlikely]]
+[[gnu::always_inline]] inline bool AmSender::advance(Operation& message) {
+  PeerRoute& route = *message.route;
+  if (!route.stream.hello_sent && !send_hello(route)) [[unlikely]]
     return false;
   const bool gone =
       message.size <= largest_payload_
-          ? send_numbered(route, FrameKind::kWhole, &message, {message.data, message.size}, true)
+          ? send_numbered(route, AmOpcode::kWhole, &message, {message.data, message.size}, true)
           : send_parts(message);
   if (!gone) [[unlikely]]
     return false;
@@ -58,25 +58,25 @@ void Outbox::retry(Route& route) {
   return true;
 }
 
-[[gnu::noinline]] bool Outbox::greet(Route& route) {
+[[gnu::noinline]] bool AmSender::send_hello(PeerRoute& route) {
   if (route.stream.id == 0) {
     const uint64_t id = random_u64() | uint64_t{1} << 63;
     streams_.emplace(id, &route);
     route.stream.id = id;
   }
-  route.stream.greeted =
-      send_numbered(route, FrameKind::kHello, nullptr, greeting_for(route), false);
-  return route.stream.greeted;
+  route.stream.hello_sent =
+      send_numbered(route, AmOpcode::kHello, nullptr, hello_for(route), false);
+  return route.stream.hello_sent;
 }
 
-[[gnu::noinline]] bool Outbox::send_parts(Operation& message) {
-  Route& route = *message.route;
+[[gnu::noinline]] bool AmSender::send_parts(Operation& message) {
+  PeerRoute& route = *message.route;
   const uint64_t total = message.size;
   message.begun =
-      message.begun || send_numbered(route, FrameKind::kBegin, &message, bytes_of(total), false);
+      message.begun || send_numbered(route, AmOpcode::kBegin, &message, bytes_of(total), false);
   while (message.begun && message.progress < total) {
     const size_t size = std::min<size_t>(total - message.progress, largest_payload_);
-    if (!send_numbered(route, FrameKind::kPart, &message, {message.data + message.progress, size},
+    if (!send_numbered(route, AmOpcode::kPart, &message, {message.data + message.progress, size},
                        message.progress + size == total)) {
       return false;
     }
@@ -85,21 +85,21 @@ void Outbox::retry(Route& route) {
   return message.begun;
 }
 
-[[gnu::always_inline]] inline bool Outbox::send_numbered(Route& route, FrameKind kind,
-                                                         const Operation* message,
-                                                         ConstBytes payload, bool is_last) {
-  Route::Stream& stream = route.stream;
+[[gnu::always_inline]] inline bool AmSender::send_numbered(PeerRoute& route, AmOpcode kind,
+                                                           const Operation* message,
+                                                           ConstBytes payload, bool is_last) {
+  PeerRoute::Stream& stream = route.stream;
   if (stream.sent - stream.confirmed >= kFrameWindow || stream.with_provider >= kMostWithProvider ||
       stream.error != 0) [[unlikely]] {
     return false;
   }
   const bool awaited = is_last && message->type == Operation::Type::kSend;
-  const FrameHeader header{.stream = stream.id,
-                           .sequence = stream.sent,
-                           .handler = message != nullptr ? message->handler : uint16_t{0},
-                           .kind = kind,
-                           .confirm_at_once = awaited};
-  if (const int result = courier_.send(route, header, payload, true)) [[unlikely]] {
+  const AmHeader header{.stream = stream.id,
+                        .sequence = stream.sent,
+                        .handler = message != nullptr ? message->handler : uint16_t{0},
+                        .kind = kind,
+                        .confirm_at_once = awaited};
+  if (const int result = frames_.send(route, header, payload, true)) [[unlikely]] {
     if (result != -FI_EAGAIN) stream.error = -result;
     return false;
   }
@@ -108,37 +108,38 @@ void Outbox::retry(Route& route) {
   return true;
 }
 
-void Outbox::hurry(Route& route) {
-  Route::Stream& stream = route.stream;
+void AmSender::ask_to_confirm(PeerRoute& route) {
+  PeerRoute::Stream& stream = route.stream;
   // While more is waiting to go, the window brings confirmations by itself.
   if (route.sent_messages.empty() || !route.waiting_messages.empty() ||
       stream.asked == stream.sent) {
     return;
   }
   stream.asked = stream.sent;
-  courier_.send_control(route, {stream.id, stream.sent, 0, FrameKind::kAsk});
+  frames_.send_control(route, {stream.id, stream.sent, 0, AmOpcode::kAsk});
 }
 
-void Outbox::hurry_all() {
-  for (Route& route : sending_) {
+void AmSender::ask_all_to_confirm() {
+  for (PeerRoute& route : sending_) {
     if (route.has_messages()) {
-      hurry(route);
+      ask_to_confirm(route);
     } else {
       sending_.remove(route);
     }
   }
 }
 
-void Outbox::take_answer(const FrameHeader& header) {
+void AmSender::on_answer(const AmHeader& header) {
   const auto found = streams_.find(header.stream);
   if (found == streams_.end()) return;
-  Route& route = *found->second;
-  Route::Stream& stream = route.stream;
-  if (header.kind == FrameKind::kReplaced) {
-    return give_up(route, Code::kPeerLost, "the peer has gone, and another transport has its port");
+  PeerRoute& route = *found->second;
+  PeerRoute::Stream& stream = route.stream;
+  if (header.kind == AmOpcode::kReplaced) {
+    return fail_all(route, Code::kPeerLost,
+                    "the peer has gone, and another transport has its port");
   }
-  if (header.kind == FrameKind::kBroken) {
-    return give_up(route, Code::kPeerLost, "the connection lost a message");
+  if (header.kind == AmOpcode::kBroken) {
+    return fail_all(route, Code::kPeerLost, "the connection lost a message");
   }
   const uint32_t before = stream.confirmed;
   const uint32_t gained = header.sequence - before;
@@ -149,21 +150,21 @@ void Outbox::take_answer(const FrameHeader& header) {
   for (Operation& message : route.sent_messages) {
     if (message.end_sequence - before > gained) break;
     const bool is_meant = message.end_sequence == header.sequence;
-    if (is_meant && header.kind == FrameKind::kNoHandler) {
+    if (is_meant && header.kind == AmOpcode::kNoHandler) {
       operations_.finish(message, Code::kUnknownHandler, "the peer has no handler with that id");
-    } else if (is_meant && header.kind == FrameKind::kNoMemory) {
+    } else if (is_meant && header.kind == AmOpcode::kNoMemory) {
       operations_.finish(message, Code::kNoResources,
                          "the peer has no memory for a message so long");
-    } else if (is_meant && header.kind == FrameKind::kThrew) {
+    } else if (is_meant && header.kind == AmOpcode::kThrew) {
       operations_.finish(message, Code::kHandlerFailed, "the peer's handler threw an exception");
     } else {
       operations_.finish(message);
     }
   }
-  if (header.kind == FrameKind::kRestart) restart(route);
+  if (header.kind == AmOpcode::kRestart) restart(route);
 }
 
-void Outbox::restart(Route& route) {
+void AmSender::restart(PeerRoute& route) {
   forget_stream(route);
   route.sent_messages.splice(route.waiting_messages);
   route.waiting_messages.splice(route.sent_messages);
@@ -174,10 +175,10 @@ void Outbox::restart(Route& route) {
   routes_.note_backlog(route);
 }
 
-void Outbox::frame_sent(uint64_t stream, int error) {
+void AmSender::frame_sent(uint64_t stream, int error) {
   const auto found = streams_.find(stream);
   if (found == streams_.end()) return;
-  Route& route = *found->second;
+  PeerRoute& route = *found->second;
   --route.stream.with_provider;
   if (error != 0) {
     route.stream.error = error;
@@ -186,29 +187,29 @@ void Outbox::frame_sent(uint64_t stream, int error) {
   }
 }
 
-void Outbox::probe(Route& route) {
-  const Route::Stream& stream = route.stream;
-  if (!route.has_messages() || !stream.greeted || stream.with_provider != 0) return;
-  const int result = courier_.send_from_buffer(
-      route, {stream.id, stream.sent, 0, FrameKind::kProbe}, greeting_for(route), true,
-      delivery_proves_life_ ? FI_DELIVERY_COMPLETE : 0);
+void AmSender::probe(PeerRoute& route) {
+  const PeerRoute::Stream& stream = route.stream;
+  if (!route.has_messages() || !stream.hello_sent || stream.with_provider != 0) return;
+  const int result = frames_.send_from_buffer(route, {stream.id, stream.sent, 0, AmOpcode::kProbe},
+                                              hello_for(route), true,
+                                              delivery_proves_life_ ? FI_DELIVERY_COMPLETE : 0);
   if (result != 0 && result != -FI_EAGAIN) route.stream.error = -result;
 }
 
-void Outbox::give_up(Route& route, Code code, std::string_view reason) {
+void AmSender::fail_all(PeerRoute& route, Code code, std::string_view reason) {
   for (Operation& message : route.sent_messages) operations_.finish(message, code, reason);
   for (Operation& message : route.waiting_messages) operations_.finish(message, code, reason);
   forget_stream(route);
 }
 
-void Outbox::close(Route& route) {
-  if (route.stream.greeted) {
-    courier_.send_control(route, {route.stream.id, route.stream.sent, 0, FrameKind::kClose});
+void AmSender::close(PeerRoute& route) {
+  if (route.stream.hello_sent) {
+    frames_.send_control(route, {route.stream.id, route.stream.sent, 0, AmOpcode::kClose});
   }
   forget_stream(route);
 }
 
-void Outbox::forget_stream(Route& route) {
+void AmSender::forget_stream(PeerRoute& route) {
   streams_.erase(route.stream.id);
   route.stream = {};
 }

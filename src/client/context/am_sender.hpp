@@ -8,51 +8,51 @@
 
 namespace weft::client {
 
-class Outbox {
+class AmSender {
  public:
-  Outbox(const Domain& domain, ConstBytes own_address, Courier& courier, Operations& operations,
-         Routes& routes);
+  AmSender(const OpenDomain& domain, ConstBytes own_address, FrameIo& frames,
+           Operations& operations, RouteTable& routes);
 
   void start(Operation& message);
-  void retry(Route& route);
+  void retry(PeerRoute& route);
 
   // Have peers confirm now what they would otherwise confirm only with later messages.
-  void hurry(Route& route);
-  void hurry_all();
+  void ask_to_confirm(PeerRoute& route);
+  void ask_all_to_confirm();
 
-  void take_answer(const FrameHeader& header);
+  void on_answer(const AmHeader& header);
 
   // The provider has finished with a frame of that stream. `error` is 0 or positive.
   void frame_sent(uint64_t stream, int error);
 
   // Asks a silent peer for a sign of life, which also makes the provider notice a dead one.
-  void probe(Route& route);
+  void probe(PeerRoute& route);
 
   // Fails the route's messages. The next one opens a new stream.
-  void give_up(Route& route, Code code, std::string_view reason);
+  void fail_all(PeerRoute& route, Code code, std::string_view reason);
 
   // Ends the stream of a route that has no messages.
-  void close(Route& route);
+  void close(PeerRoute& route);
 
  private:
   // Sends what fits. True once the whole message has gone, and is among the sent messages.
   bool advance(Operation& message);
-  bool greet(Route& route);
-  ConstBytes greeting_for(const Route& route);
+  bool send_hello(PeerRoute& route);
+  ConstBytes hello_for(const PeerRoute& route);
   bool send_parts(Operation& message);
-  bool send_numbered(Route& route, FrameKind kind, const Operation* message, ConstBytes payload,
+  bool send_numbered(PeerRoute& route, AmOpcode kind, const Operation* message, ConstBytes payload,
                      bool is_last);
-  void restart(Route& route);
-  void forget_stream(Route& route);
+  void restart(PeerRoute& route);
+  void forget_stream(PeerRoute& route);
 
-  std::vector<std::byte> greeting_;  // the payload of kHello and kProbe
+  std::vector<std::byte> hello_;  // the payload of kHello and kProbe
   size_t largest_payload_;
   bool delivery_proves_life_;
-  Courier& courier_;
+  FrameIo& frames_;
   Operations& operations_;
-  Routes& routes_;
-  tsl::robin_map<uint64_t, Route*> streams_;
-  List<Route, SendingRoute> sending_;  // every route that has messages, and some that had
+  RouteTable& routes_;
+  tsl::robin_map<uint64_t, PeerRoute*> streams_;
+  List<PeerRoute, SendingRoute> sending_;  // every route that has messages, and some that had
 };
 
 }  // namespace weft::client

@@ -9,7 +9,7 @@ namespace weft::client {
 
 // The exceptions of handlers and callbacks, until the program makes a call that may throw them.
 // It may never do so, so only the oldest few are kept.
-class Thrown {
+class ExceptionQueue {
  public:
   bool empty() const { return count_ == 0; }
 

@@ -10,24 +10,23 @@ constexpr size_t kSendBuffersPerSlab = 16;
 
 }  // namespace
 
-Courier::Courier(const Domain& domain, size_t context, Registrar& registrar, Routes& routes)
+FrameIo::FrameIo(const OpenDomain& domain, size_t context, Registrar& registrar, RouteTable& routes)
     : endpoint_(domain.endpoints()[context]),
       inject_size_(std::min(domain.info().tx_attr->inject_size, kLongestInject)),
-      frame_size_(sizeof(FrameHeader) + largest_payload(domain)),
+      frame_size_(sizeof(AmHeader) + largest_payload(domain)),
       receives_(std::clamp<size_t>(domain.info().rx_attr->size, 1, kPostedReceives)),
       routes_(routes),
       send_buffers_(registrar, context, FI_SEND, kSendBuffersPerSlab),
       receive_buffers_(registrar, context, FI_RECV, receives_) {}
 
-size_t Courier::largest_payload(const Domain& domain) {
-  return std::min(domain.info().ep_attr->max_msg_size, FrameBuffer::kCapacity) -
-         sizeof(FrameHeader);
+size_t FrameIo::largest_payload(const OpenDomain& domain) {
+  return std::min(domain.info().ep_attr->max_msg_size, FrameBuffer::kCapacity) - sizeof(AmHeader);
 }
 
-void Courier::open_receives() {
+void FrameIo::open_receives() {
   for (size_t count = 0; count < receives_; ++count) {
     FrameBuffer& buffer = receive_buffers_.take();
-    buffer.kind = Posting::Kind::kReceive;
+    buffer.kind = OpContext::Kind::kReceive;
     const ssize_t result = try_receive(buffer);
     if (result == -FI_EAGAIN) {
       unposted_.push_back(buffer);
@@ -37,7 +36,7 @@ void Courier::open_receives() {
   }
 }
 
-[[gnu::noinline]] int Courier::send_from_buffer(Route& route, FrameHeader header,
+[[gnu::noinline]] int FrameIo::send_from_buffer(PeerRoute& route, AmHeader header,
                                                 ConstBytes payload, bool counted, uint64_t flags) {
   FrameBuffer* buffer = nullptr;
   try {
@@ -45,7 +44,7 @@ void Courier::open_receives() {
   } catch (const std::exception&) {
     return sending() ? -FI_EAGAIN : -FI_ENOMEM;
   }
-  buffer->kind = Posting::Kind::kSend;
+  buffer->kind = OpContext::Kind::kSend;
   buffer->stream = counted ? header.stream : 0;
   copy_bytes(store(buffer->bytes.data(), header), payload.data(), payload.size());
   const iovec frame{buffer->bytes.data(), sizeof header + payload.size()};
@@ -53,7 +52,7 @@ void Courier::open_receives() {
                        .desc = &buffer->descriptor,
                        .iov_count = 1,
                        .addr = route.destination,
-                       .context = static_cast<Posting*>(buffer)};
+                       .context = static_cast<OpContext*>(buffer)};
   if (const ssize_t result = fi_sendmsg(endpoint_.transmit, &message, FI_COMPLETION | flags)) {
     send_buffers_.give(*buffer);
     return static_cast<int>(result);
@@ -63,19 +62,19 @@ void Courier::open_receives() {
   return 0;
 }
 
-void Courier::send_control(Route& route, FrameHeader header) {
-  RingQueue<FrameHeader>& waiting = route.waiting_controls;
+void FrameIo::send_control(PeerRoute& route, AmHeader header) {
+  RingQueue<AmHeader>& waiting = route.waiting_controls;
   if (waiting.empty() && send(route, header, {}, false) != -FI_EAGAIN) return;
   route.heard |= route.idle();
-  const bool outdates_last = !waiting.empty() && waiting.back().kind == FrameKind::kConfirm &&
-                             header.kind == FrameKind::kConfirm &&
+  const bool outdates_last = !waiting.empty() && waiting.back().kind == AmOpcode::kConfirm &&
+                             header.kind == AmOpcode::kConfirm &&
                              waiting.back().stream == header.stream;
   (outdates_last ? waiting.back() : waiting.append()) = header;
   routes_.note_backlog(route);
 }
 
-void Courier::retry_controls(Route& route) {
-  RingQueue<FrameHeader>& waiting = route.waiting_controls;
+void FrameIo::retry_controls(PeerRoute& route) {
+  RingQueue<AmHeader>& waiting = route.waiting_controls;
   while (!waiting.empty() && send(route, waiting.front(), {}, false) != -FI_EAGAIN) {
     waiting.pop_front();
   }

@@ -8,24 +8,24 @@
 
 namespace weft::client {
 
-struct FrameBuffer : Posting, ListNode<> {
+struct FrameBuffer : OpContext, ListNode<> {
   static constexpr size_t kCapacity = 16 * kKiB;  // the most that ofi_rxm sends eagerly
 
   uint64_t stream = 0;  // the stream whose `with_provider` counts this frame, or 0
   alignas(16) std::array<std::byte, kCapacity> bytes;
 };
 
-class Courier {
+class FrameIo {
  public:
-  Courier(const Domain& domain, size_t context, Registrar& registrar, Routes& routes);
+  FrameIo(const OpenDomain& domain, size_t context, Registrar& registrar, RouteTable& routes);
 
-  static size_t largest_payload(const Domain& domain);
+  static size_t largest_payload(const OpenDomain& domain);
 
   void open_receives();
 
   // Returns 0, or libfabric's negative error. With `counted`, a frame that is too long to inject
   // counts in its stream's `with_provider`.
-  [[gnu::always_inline]] int send(Route& route, FrameHeader header, ConstBytes payload,
+  [[gnu::always_inline]] int send(PeerRoute& route, AmHeader header, ConstBytes payload,
                                   bool counted) {
     const size_t size = sizeof header + payload.size();
     if (size > inject_size_) return send_from_buffer(route, header, payload, counted);
@@ -35,12 +35,12 @@ class Courier {
   }
 
   // Never injects, so there is always a completion.
-  int send_from_buffer(Route& route, FrameHeader header, ConstBytes payload, bool counted,
+  int send_from_buffer(PeerRoute& route, AmHeader header, ConstBytes payload, bool counted,
                        uint64_t flags = 0);
 
   // Sends in order, as soon as there is room. Frames for an unreachable peer are dropped.
-  void send_control(Route& route, FrameHeader header);
-  void retry_controls(Route& route);
+  void send_control(PeerRoute& route, AmHeader header);
+  void retry_controls(PeerRoute& route);
 
   void sent(FrameBuffer& buffer) {
     --sending_;
@@ -62,15 +62,15 @@ class Courier {
 
   ssize_t try_receive(FrameBuffer& buffer) const {
     return fi_recv(endpoint_.receive, buffer.bytes.data(), frame_size_, buffer.descriptor,
-                   FI_ADDR_UNSPEC, static_cast<Posting*>(&buffer));
+                   FI_ADDR_UNSPEC, static_cast<OpContext*>(&buffer));
   }
 
-  Endpoint endpoint_;
+  TxRx endpoint_;
   size_t inject_size_;
   size_t frame_size_;
   size_t receives_;
   size_t sending_ = 0;
-  Routes& routes_;
+  RouteTable& routes_;
   Pool<FrameBuffer> send_buffers_;
   Pool<FrameBuffer> receive_buffers_;
   List<FrameBuffer> unposted_;

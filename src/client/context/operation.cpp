@@ -36,42 +36,42 @@ void Operations::finish(Operation& operation, Code code, std::string_view reason
   operation.status =
       Status(code, fmt::format("{} toward {} failed: {}", describe_operation(operation),
                                operation.route->record->label, reason));
-  operation.unusual = true;
+  operation.needs_cleanup = true;
   operation.reported = false;
   finish(operation);
 }
 
-void Operations::finish_unusual(Operation& operation) {
-  if (!operation.with_provider) operation.lease.reset();
+void Operations::finish_slow(Operation& operation) {
+  if (!operation.with_provider) operation.mr.reset();
   if (operation.callback) {
     callbacks_.push_back(operation);
   } else if (!operation.held) {
-    settle(operation);
+    recycle(operation);
   }
 }
 
-void Operations::take_back(Operation& operation) {
-  operation.lease.reset();
-  if (!operation.held && !operation.callback) settle(operation);
+void Operations::on_late_completion(Operation& operation) {
+  operation.mr.reset();
+  if (!operation.held && !operation.callback) recycle(operation);
 }
 
-void Operations::release_unusual(Operation& operation) {
+void Operations::release_slow(Operation& operation) {
   if (worker_ == nullptr) {
     if (--held_after_close_ == 0) delete this;
   } else if (operation.done) {
-    settle(operation);
+    recycle(operation);
   }
 }
 
 // For a done operation that the program has finished with.
-void Operations::settle(Operation& operation) {
+void Operations::recycle(Operation& operation) {
   if (!operation.status.ok() && !operation.reported) remember_failure(operation);
   if (operation.with_provider) return;
   operation.status = {};
   if (operation.long_copy.capacity() > kLongestKeptCopy) {
     operation.long_copy = std::vector<std::byte>();
   }
-  operation.unusual = false;
+  operation.needs_cleanup = false;
   pool_.give(operation);
 }
 
@@ -85,12 +85,12 @@ void Operations::remember_failure(Operation& operation) noexcept {
 void Operations::set_callback(Operation& operation, Operation::Callback callback) {
   if (worker_ == nullptr) return release(operation);
   operation.callback = std::move(callback);
-  operation.unusual = true;
+  operation.needs_cleanup = true;
   operation.held = false;
   if (operation.done) callbacks_.push_back(operation);
 }
 
-size_t Operations::run_callbacks(Thrown& thrown) {
+size_t Operations::run_callbacks(ExceptionQueue& exceptions) {
   List<Operation> due;
   due.splice(callbacks_);
   size_t count = 0;
@@ -98,11 +98,11 @@ size_t Operations::run_callbacks(Thrown& thrown) {
     try {
       operation->callback(operation->status, operation->fetched());
     } catch (...) {
-      thrown.keep_current();
+      exceptions.keep_current();
     }
     operation->callback = nullptr;
     operation->reported = true;
-    settle(*operation);
+    recycle(*operation);
     ++count;
   }
   return count;
@@ -132,8 +132,8 @@ void Operations::close() {
                                       describe_operation(operation) + " was complete");
     }
     operation.unlink();
-    operation.done = operation.unusual = true;
-    operation.lease.reset();
+    operation.done = operation.needs_cleanup = true;
+    operation.mr.reset();
     held_after_close_ += operation.held ? 1 : 0;
   });
   pool_.deregister();

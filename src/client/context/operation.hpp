@@ -14,7 +14,7 @@ namespace weft::client {
 
 class Operations;
 
-struct Operation : Posting, ListNode<> {
+struct Operation : OpContext, ListNode<> {
   enum class Type : uint8_t { kAdd, kFetchAdd, kSwap, kCompareSwap, kPut, kGet, kSend, kPost };
   using Callback = std::function<void(const Status&, uint64_t)>;
 
@@ -27,14 +27,14 @@ struct Operation : Posting, ListNode<> {
   bool done = true;
   bool held = false;
   bool with_provider = false;
-  bool unusual = false;  // one of the last four members is in use
+  bool needs_cleanup = false;  // one of the last four members is in use
   bool reported = false;
   bool begun = false;  // a long message's size has been sent
   uint16_t handler = 0;
   uint32_t end_sequence = 0;  // the count of its stream's frames after its last
 
   Operations* owner = nullptr;
-  Route* route = nullptr;  // until it is done
+  PeerRoute* route = nullptr;  // until it is done
   Peer peer;
 
   std::byte* data = nullptr;
@@ -48,7 +48,7 @@ struct Operation : Posting, ListNode<> {
 
   Status status;
   Callback callback;
-  Lease lease;
+  MrRef mr;
   std::vector<std::byte> long_copy;
 
   uint64_t fetched() const;
@@ -67,7 +67,7 @@ class Operations {
   size_t unfinished() const { return unfinished_; }
   bool has_callbacks() const { return !callbacks_.empty(); }
 
-  Operation& start(Operation::Type type, Route& route, size_t size) {
+  Operation& start(Operation::Type type, PeerRoute& route, size_t size) {
     Operation& operation = pool_.take();
     operation.type = type;
     operation.held = type != Operation::Type::kPost;
@@ -87,27 +87,27 @@ class Operations {
     operation.done = true;
     --operation.route->unfinished;
     --unfinished_;
-    if (operation.unusual) [[unlikely]]
-      return finish_unusual(operation);
+    if (operation.needs_cleanup) [[unlikely]]
+      return finish_slow(operation);
     if (!operation.held) pool_.give(operation);
   }
 
   [[gnu::cold]] void finish(Operation& operation, Code code, std::string_view reason);
 
   // The provider has returned an operation that had already been failed.
-  void take_back(Operation& operation);
+  void on_late_completion(Operation& operation);
 
   // For Request.
   void release(Operation& operation) {
     operation.held = false;
-    if (operation.unusual) [[unlikely]]
-      return release_unusual(operation);
+    if (operation.needs_cleanup) [[unlikely]]
+      return release_slow(operation);
     if (operation.done) pool_.give(operation);
   }
   void set_callback(Operation& operation, Operation::Callback callback);
 
   // Runs the callbacks that are due, and returns how many. What they throw is added to `thrown`.
-  size_t run_callbacks(Thrown& thrown);
+  size_t run_callbacks(ExceptionQueue& exceptions);
 
   // Throw for the failures that nobody has been told of, and forget them.
   void report_failures();
@@ -119,9 +119,9 @@ class Operations {
     size_t count = 0;
   };
 
-  void finish_unusual(Operation& operation);
-  void release_unusual(Operation& operation);
-  void settle(Operation& operation);
+  void finish_slow(Operation& operation);
+  void release_slow(Operation& operation);
+  void recycle(Operation& operation);
   void remember_failure(Operation& operation) noexcept;
   void close();
 

@@ -10,7 +10,7 @@
 namespace weft::client {
 
 // The `context` argument of a libfabric call.
-struct Posting {
+struct OpContext {
   enum class Kind : uint8_t { kAccess, kSend, kReceive };
 
   fi_context2 scratch;
@@ -18,7 +18,7 @@ struct Posting {
   void* descriptor = nullptr;  // for the bytes within this object
 };
 
-// One context's free list of Postings. It grows by the slab, and never shrinks.
+// One context's free list of OpContexts. It grows by the slab, and never shrinks.
 template <class Item>
 class Pool {
  public:
@@ -45,22 +45,22 @@ class Pool {
 
   // For a pool that outlives its registrar.
   void deregister() {
-    for (Slab& slab : slabs_) slab.lease.reset();
+    for (Slab& slab : slabs_) slab.mr.reset();
   }
 
  private:
   struct Slab {
     std::unique_ptr<Item[]> items;
-    Lease lease;
+    MrRef mr;
   };
 
   [[gnu::noinline]] void grow() {
     Slab slab{std::unique_ptr<Item[]>(new Item[slab_size_])};
     const std::span items(slab.items.get(), slab_size_);
     void* descriptor = nullptr;
-    if (rights_ != 0 && registrar_.local_buffers_need_it()) {
-      slab.lease = registrar_.acquire(std::as_bytes(items), rights_, {}, Caching::kNever);
-      descriptor = slab.lease.template as<FabricRegistration>().descriptor(context_);
+    if (rights_ != 0 && registrar_.needs_local_mr()) {
+      slab.mr = registrar_.acquire(std::as_bytes(items), rights_, {}, Caching::kNever);
+      descriptor = slab.mr.template as<FabricRegistration>().descriptor(context_);
     }
     // So that `give` never allocates.
     if (const size_t total = (slabs_.size() + 1) * slab_size_; free_.capacity() < total) {

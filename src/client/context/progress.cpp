@@ -8,16 +8,16 @@
 namespace weft::client {
 namespace {
 
-constexpr Duration kLookInterval = 250ms;  // of the checks for silent and removed peers
+constexpr Duration kCheckInterval = 250ms;  // of the checks for silent and removed peers
 constexpr size_t kStepsPerClock = 64;
 constexpr Duration kSpinBeforeYield = 20us;
 constexpr Duration kSpinBeforeSleep = 200us;
 constexpr Duration kLinger = 500ms;
 
-class Raised {
+class ScopedFlag {
  public:
-  explicit Raised(bool& flag) : flag_(flag) { flag_ = true; }
-  ~Raised() { flag_ = false; }
+  explicit ScopedFlag(bool& flag) : flag_(flag) { flag_ = true; }
+  ~ScopedFlag() { flag_ = false; }
 
  private:
   bool& flag_;
@@ -25,7 +25,7 @@ class Raised {
 
 }  // namespace
 
-void Worker::refuse_within_dispatch() const {
+void Worker::check_not_dispatching() const {
   if (dispatching_) [[unlikely]] {
     fail(Code::kInvalidArgument,
          "a handler or callback may not wait on its own context or progress it: use Request::then");
@@ -33,59 +33,59 @@ void Worker::refuse_within_dispatch() const {
 }
 
 inline void Worker::frame_sent(FrameBuffer& buffer, int error) {
-  if (const auto header = load<FrameHeader>(buffer.bytes.data()); header.kind == FrameKind::kPing) {
-    inbox_.ping_sent(header.stream, error);
+  if (const auto header = load<AmHeader>(buffer.bytes.data()); header.kind == AmOpcode::kPing) {
+    receiver_.ping_sent(header.stream, error);
   } else {
-    outbox_.frame_sent(buffer.stream, error);
+    sender_.frame_sent(buffer.stream, error);
   }
-  courier_.sent(buffer);
+  frames_.sent(buffer);
 }
 
-inline void Worker::take_completion(const fi_cq_msg_entry& entry) {
-  auto* posting = static_cast<Posting*>(entry.op_context);
-  if (posting == nullptr) return;
-  if (posting->kind == Posting::Kind::kAccess) {
-    return accessor_.completed(static_cast<Operation&>(*posting));
+inline void Worker::on_completion(const fi_cq_msg_entry& entry) {
+  auto* posted = static_cast<OpContext*>(entry.op_context);
+  if (posted == nullptr) return;
+  if (posted->kind == OpContext::Kind::kAccess) {
+    return rma_.completed(static_cast<Operation&>(*posted));
   }
-  auto& buffer = static_cast<FrameBuffer&>(*posting);
-  if (posting->kind == Posting::Kind::kSend) return frame_sent(buffer, 0);
-  if (entry.len >= sizeof(FrameHeader)) {
-    const auto header = load<FrameHeader>(buffer.bytes.data());
-    if (header.kind < FrameKind::kConfirm) {
+  auto& buffer = static_cast<FrameBuffer&>(*posted);
+  if (posted->kind == OpContext::Kind::kSend) return frame_sent(buffer, 0);
+  if (entry.len >= sizeof(AmHeader)) {
+    const auto header = load<AmHeader>(buffer.bytes.data());
+    if (header.kind < AmOpcode::kConfirm) {
       try {
-        inbox_.take(header, {&buffer.bytes[sizeof header], entry.len - sizeof header});
+        receiver_.on_frame(header, {&buffer.bytes[sizeof header], entry.len - sizeof header});
       } catch (const std::bad_alloc&) {
-        thrown_.keep_current();  // the sender's probes find the frame missing
+        exceptions_.keep_current();  // the sender's probes find the frame missing
       }
-    } else if (header.kind < FrameKind::kPing) {
-      outbox_.take_answer(header);
+    } else if (header.kind < AmOpcode::kPing) {
+      sender_.on_answer(header);
     }
   }
-  courier_.post_receive(buffer);
+  frames_.post_receive(buffer);
 }
 
-[[gnu::cold]] void Worker::take_error() {
+[[gnu::cold]] void Worker::on_error() {
   Padded<fi_cq_err_entry> padded;
   fi_cq_err_entry& entry = padded.known;
   if (fi_cq_readerr(queue_, &entry, 0) != 1) return;
-  auto* posting = static_cast<Posting*>(entry.op_context);
-  if (posting == nullptr) return;  // an inject's, which a probe will follow up
+  auto* posted = static_cast<OpContext*>(entry.op_context);
+  if (posted == nullptr) return;  // an inject's, which a probe will follow up
   const int error = entry.err != 0 ? std::abs(entry.err) : FI_EOTHER;
-  if (posting->kind == Posting::Kind::kAccess) {
+  if (posted->kind == OpContext::Kind::kAccess) {
     const bool has_text = domain_.is_weft() && entry.err_data != nullptr;
-    return accessor_.failed(
-        static_cast<Operation&>(*posting), error,
-        has_text ? fi_cq_strerror(queue_, entry.prov_errno, entry.err_data, nullptr, 0)
-                 : reason_for(error));
+    return rma_.failed(static_cast<Operation&>(*posted), error,
+                       has_text
+                           ? fi_cq_strerror(queue_, entry.prov_errno, entry.err_data, nullptr, 0)
+                           : reason_for(error));
   }
-  auto& buffer = static_cast<FrameBuffer&>(*posting);
-  if (posting->kind == Posting::Kind::kReceive) return courier_.post_receive(buffer);
+  auto& buffer = static_cast<FrameBuffer&>(*posted);
+  if (posted->kind == OpContext::Kind::kReceive) return frames_.post_receive(buffer);
   frame_sent(buffer, error);
 }
 
 // Returns whether anything happened.
 bool Worker::step(int sleep_ms) {
-  const Raised dispatching(dispatching_);
+  const ScopedFlag dispatching(dispatching_);
   bool busy = handled_entries_ != read_entries_;
   if (!busy) {
     const ssize_t count = sleep_ms == 0
@@ -96,29 +96,29 @@ bool Worker::step(int sleep_ms) {
       handled_entries_ = 0;
       read_entries_ = count;
     } else if (count == -FI_EAVAIL) {
-      take_error();
+      on_error();
     } else if (count != -FI_EAGAIN && count != -FI_EINTR) {
       check(count, "read the completion queue");
     }
   }
-  while (handled_entries_ != read_entries_) take_completion(entries_[handled_entries_++]);
-  inbox_.send_confirmations();
-  courier_.retry_receives();
+  while (handled_entries_ != read_entries_) on_completion(entries_[handled_entries_++]);
+  receiver_.send_confirmations();
+  frames_.retry_receives();
   if (!routes_.backlog().empty()) retry_backlog();
   if (--steps_until_clock_ == 0) [[unlikely]]
-    watch_clock();
+    run_timers();
   if (operations_->has_callbacks()) {
-    callbacks_run_ += operations_->run_callbacks(thrown_);
+    callbacks_run_ += operations_->run_callbacks(exceptions_);
     busy = true;
   }
   return busy;
 }
 
 void Worker::retry_backlog() {
-  for (Route& route : routes_.backlog()) {
-    courier_.retry_controls(route);
-    accessor_.retry(route);
-    outbox_.retry(route);
+  for (PeerRoute& route : routes_.backlog()) {
+    frames_.retry_controls(route);
+    rma_.retry(route);
+    sender_.retry(route);
     if (route.waiting_controls.empty() && route.waiting_accesses.empty() &&
         route.waiting_messages.empty()) {
       routes_.backlog().remove(route);
@@ -127,38 +127,38 @@ void Worker::retry_backlog() {
 }
 
 // A program that polls seldom has the clock read every time, so that its time-outs are not late.
-[[gnu::noinline]] void Worker::watch_clock() {
+[[gnu::noinline]] void Worker::run_timers() {
   const Time now = Clock::now();
   steps_until_clock_ = now - std::exchange(last_clock_, now) < 1ms ? kStepsPerClock : 1;
-  if (now >= next_look_) look_after_routes(now);
+  if (now >= next_check_) check_routes(now);
 }
 
-void Worker::look_after_routes(Time now) {
+void Worker::check_routes(Time now) {
   // Time that the program spent elsewhere is not held against its peers.
-  const Duration elapsed = std::min<Duration>(now - last_look_, 2 * kLookInterval);
-  last_look_ = now;
-  next_look_ = now + kLookInterval;
+  const Duration elapsed = std::min<Duration>(now - last_check_, 2 * kCheckInterval);
+  last_check_ = now;
+  next_check_ = now + kCheckInterval;
 
   bool any_posted = false;
-  routes_.for_each([&](const Route& route) { any_posted |= !route.posted_accesses.empty(); });
+  routes_.for_each([&](const PeerRoute& route) { any_posted |= !route.posted_accesses.empty(); });
 
   // Only routes that the sweep saw as removed may go, and another thread can remove one any time.
-  std::vector<Route*> removed;
-  routes_.for_each([&](Route& route) {
-    look_after(route, elapsed, any_posted);
+  std::vector<PeerRoute*> removed;
+  routes_.for_each([&](PeerRoute& route) {
+    check_route(route, elapsed, any_posted);
     if (route.removed()) removed.push_back(&route);
   });
-  inbox_.sweep(elapsed);
-  for (Route* route : removed) {
-    if (route->unfinished == 0) outbox_.close(*route);
+  receiver_.sweep(elapsed);
+  for (PeerRoute* route : removed) {
+    if (route->unfinished == 0) sender_.close(*route);
     if (route->idle()) routes_.erase(*route);
   }
   registrar_.collect();
 }
 
-void Worker::look_after(Route& route, Duration elapsed, bool any_posted) {
+void Worker::check_route(PeerRoute& route, Duration elapsed, bool any_posted) {
   if (const int error = route.stream.error) {
-    outbox_.give_up(route, code_of(error), reason_for(error));
+    sender_.fail_all(route, code_of(error), reason_for(error));
   }
   const bool heard = std::exchange(route.heard, false);
   route.silence = heard || route.idle() ? Duration() : route.silence + elapsed;
@@ -167,24 +167,24 @@ void Worker::look_after(Route& route, Duration elapsed, bool any_posted) {
   // behind it or lack room, so silence does not count toward the time-out.
   if (domain_.is_weft() &&
       (!route.posted_accesses.empty() || (any_posted && route.stream.with_provider == 0))) {
-    if (std::exchange(route.silence, {}) != Duration()) outbox_.probe(route);
+    if (std::exchange(route.silence, {}) != Duration()) sender_.probe(route);
   } else if (peer_timeout_ != Duration() && route.silence >= peer_timeout_) {
     const std::string reason = fmt::format(
         "the peer gave no sign of life for {:g} s: it is dead, or is not progressing its context",
         std::chrono::duration<double>(peer_timeout_).count());
-    accessor_.give_up(route, reason);
-    outbox_.give_up(route, Code::kPeerLost, reason);
+    rma_.fail_all(route, reason);
+    sender_.fail_all(route, Code::kPeerLost, reason);
     route.waiting_controls = {};
     route.silence = {};
-  } else if (route.silence >= kLookInterval) {
-    outbox_.probe(route);
+  } else if (route.silence >= kCheckInterval) {
+    sender_.probe(route);
   }
 }
 
 // Sleeps only on Weft: a wait object slows other providers down even while nobody sleeps.
 template <class Done>
 bool Worker::wait(Duration timeout, Done done) {
-  refuse_within_dispatch();
+  check_not_dispatching();
   if (done()) return true;
   const bool timed = timeout != kForever;
   const Time start = timed ? Clock::now() : Time();
@@ -198,19 +198,19 @@ bool Worker::wait(Duration timeout, Done done) {
     const Time now = Clock::now();
     if (timed && now - start >= timeout) return false;
     const Duration left = timed ? timeout - (now - start) : kForever;
-    if (now >= next_look_) steps_until_clock_ = 1;
+    if (now >= next_check_) steps_until_clock_ = 1;
     idle_since = std::min(idle_since, now);
     if (!domain_.is_weft()) {
       if (now - idle_since > kSpinBeforeYield) sched_yield();
     } else if (now - idle_since > kSpinBeforeSleep) {
-      const Duration nap = routes_.backlog().empty() ? kLookInterval / 4 : 1ms;
+      const Duration nap = routes_.backlog().empty() ? kCheckInterval / 4 : 1ms;
       sleep_ms = static_cast<int>(std::min(left, nap) / 1ms);
     }
   }
 }
 
 size_t Worker::poll() {
-  refuse_within_dispatch();
+  check_not_dispatching();
   const size_t before = dispatched();
   step(0);
   rethrow();
@@ -219,7 +219,7 @@ size_t Worker::poll() {
 
 size_t Worker::poll_for(Duration timeout) {
   const size_t before = dispatched();
-  wait(timeout, [&] { return dispatched() != before || !thrown_.empty(); });
+  wait(timeout, [&] { return dispatched() != before || !exceptions_.empty(); });
   rethrow();
   return dispatched() - before;
 }
@@ -234,7 +234,7 @@ bool Worker::await(const Operation& operation, Duration timeout) {
 
 bool Worker::await_all(Duration timeout) {
   const bool done = wait(timeout, [&] {
-    outbox_.hurry_all();
+    sender_.ask_all_to_confirm();
     return operations_->unfinished() == 0 && !operations_->has_callbacks();
   });
   if (!done) return false;
@@ -245,32 +245,32 @@ bool Worker::await_all(Duration timeout) {
 
 bool Worker::await_all(Peer peer, Duration timeout) {
   const bool done = wait(timeout, [&] {
-    Route* route = routes_.existing(peer);
-    if (route != nullptr) outbox_.hurry(*route);
+    PeerRoute* route = routes_.existing(peer);
+    if (route != nullptr) sender_.ask_to_confirm(*route);
     return (route == nullptr || route->unfinished == 0) && !operations_->has_callbacks();
   });
   if (done) operations_->report_failures(peer);
   return done;
 }
 
-[[gnu::noinline]] Route& Worker::await_room(Peer peer) {
+[[gnu::noinline]] PeerRoute& Worker::await_room(Peer peer) {
   wait(kForever, [&] { return room_toward(peer); });
   return routes_.to(peer);
 }
 
 void Worker::linger() noexcept try {
-  inbox_.confirm_everything();
+  receiver_.confirm_everything();
   for (const Time end = Clock::now() + kLinger; Clock::now() < end; sched_yield()) {
-    bool owing = false;
-    for (Route& route : routes_.backlog()) {
-      courier_.retry_controls(route);
-      owing |= !route.waiting_controls.empty();
+    bool unsent = false;
+    for (PeerRoute& route : routes_.backlog()) {
+      frames_.retry_controls(route);
+      unsent |= !route.waiting_controls.empty();
     }
     if (fi_cq_read(queue_, entries_.data(), kBatch) == -FI_EAVAIL) {
       Padded<fi_cq_err_entry> ignored;
       fi_cq_readerr(queue_, &ignored.known, 0);
     }
-    if (!owing) return;
+    if (!unsent) return;
   }
 } catch (const std::exception&) {
   // Out of memory: peers will report their last messages as lost.

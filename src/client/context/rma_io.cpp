@@ -16,25 +16,25 @@ constexpr size_t kLargestPiece = 8 * kMiB;
 
 }  // namespace
 
-Accessor::Accessor(const Domain& domain, const Endpoint& endpoint, Operations& operations,
-                   Routes& routes)
+RmaIo::RmaIo(const OpenDomain& domain, const TxRx& endpoint, Operations& operations,
+             RouteTable& routes)
     : endpoint_(endpoint.transmit),
       piece_size_(piece_size(domain)),
       provider_gives_up_(domain.is_weft()),
       operations_(operations),
       routes_(routes) {}
 
-size_t Accessor::piece_size(const Domain& domain) {
+size_t RmaIo::piece_size(const OpenDomain& domain) {
   const size_t limit = domain.info().ep_attr->max_msg_size;
   return domain.is_weft() ? limit : std::min(limit, kLargestPiece);
 }
 
-void Accessor::retry(Route& route) {
+void RmaIo::retry(PeerRoute& route) {
   while (!route.waiting_accesses.empty() && post(route.waiting_accesses.front())) {
   }
 }
 
-bool Accessor::post(Operation& operation) {
+bool RmaIo::post(Operation& operation) {
   const bool is_transfer = operation.type >= Operation::Type::kPut;
   const ssize_t result = is_transfer ? post_transfer(operation) : post_atomic(operation);
   if (result == 0) [[likely]] {
@@ -49,7 +49,7 @@ bool Accessor::post(Operation& operation) {
   return true;
 }
 
-ssize_t Accessor::post_transfer(Operation& operation) const {
+ssize_t RmaIo::post_transfer(Operation& operation) const {
   const size_t size = std::min(operation.size - operation.progress, piece_size_);
   const iovec local{operation.data + operation.progress, size};
   const fi_rma_iov remote{operation.remote_address + operation.progress, size, operation.key};
@@ -59,12 +59,12 @@ ssize_t Accessor::post_transfer(Operation& operation) const {
                            .addr = operation.route->destination,
                            .rma_iov = &remote,
                            .rma_iov_count = 1,
-                           .context = static_cast<Posting*>(&operation)};
+                           .context = static_cast<OpContext*>(&operation)};
   return operation.type == Operation::Type::kPut ? fi_writemsg(endpoint_, &message, kAtTarget)
                                                  : fi_readmsg(endpoint_, &message, FI_COMPLETION);
 }
 
-ssize_t Accessor::post_atomic(Operation& operation) const {
+ssize_t RmaIo::post_atomic(Operation& operation) const {
   const fi_ioc operand{&operation.own_bytes[Operation::kOperand], 1};
   const fi_ioc expected{&operation.own_bytes[Operation::kExpected], 1};
   fi_ioc result{&operation.own_bytes[Operation::kResult], 1};
@@ -78,7 +78,7 @@ ssize_t Accessor::post_atomic(Operation& operation) const {
                         .rma_iov_count = 1,
                         .datatype = operation.size == 4 ? FI_UINT32 : FI_UINT64,
                         .op = FI_SUM,
-                        .context = static_cast<Posting*>(&operation)};
+                        .context = static_cast<OpContext*>(&operation)};
   if (operation.type == Operation::Type::kAdd) return fi_atomicmsg(endpoint_, &message, kAtTarget);
   if (operation.type == Operation::Type::kCompareSwap) {
     message.op = FI_CSWAP;
@@ -89,10 +89,10 @@ ssize_t Accessor::post_atomic(Operation& operation) const {
   return fi_fetch_atomicmsg(endpoint_, &message, &result, descriptor, 1, kAtTarget);
 }
 
-void Accessor::completed(Operation& operation) {
+void RmaIo::completed(Operation& operation) {
   operation.with_provider = false;
   if (operation.done) [[unlikely]]
-    return operations_.take_back(operation);
+    return operations_.on_late_completion(operation);
   operation.route->heard = true;
   if (operation.size - operation.progress > piece_size_) [[unlikely]] {
     operation.progress += piece_size_;
@@ -105,15 +105,15 @@ void Accessor::completed(Operation& operation) {
   operations_.finish(operation);
 }
 
-void Accessor::failed(Operation& operation, int error, std::string_view reason) {
+void RmaIo::failed(Operation& operation, int error, std::string_view reason) {
   operation.with_provider = false;
-  if (operation.done) return operations_.take_back(operation);
+  if (operation.done) return operations_.on_late_completion(operation);
   operations_.finish(operation, code_of(error), reason);
 }
 
 // libfabric cannot take an operation back. Weft fails a dead peer's by itself. Other providers
 // may keep them for ever, so they fail here, and are recycled if the provider returns them.
-void Accessor::give_up(Route& route, std::string_view reason) {
+void RmaIo::fail_all(PeerRoute& route, std::string_view reason) {
   for (Operation& operation : route.waiting_accesses) {
     operations_.finish(operation, Code::kPeerLost, reason);
   }

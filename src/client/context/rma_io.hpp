@@ -5,27 +5,27 @@
 
 namespace weft::client {
 
-class Accessor {
+class RmaIo {
  public:
-  Accessor(const Domain& domain, const Endpoint& endpoint, Operations& operations, Routes& routes);
+  RmaIo(const OpenDomain& domain, const TxRx& endpoint, Operations& operations, RouteTable& routes);
 
-  static size_t piece_size(const Domain& domain);
+  static size_t piece_size(const OpenDomain& domain);
 
   void start(Operation& operation) {
-    Route& route = *operation.route;
+    PeerRoute& route = *operation.route;
     if (!route.waiting_accesses.empty() || !post(operation)) [[unlikely]] {
       route.waiting_accesses.push_back(operation);
       routes_.note_backlog(route);
     }
   }
 
-  void retry(Route& route);
+  void retry(PeerRoute& route);
 
   void completed(Operation& operation);
   void failed(Operation& operation, int error, std::string_view reason);
 
   // Fails the accesses of a peer that has been silent for too long.
-  void give_up(Route& route, std::string_view reason);
+  void fail_all(PeerRoute& route, std::string_view reason);
 
  private:
   // False if the provider has no room now.
@@ -37,7 +37,7 @@ class Accessor {
   size_t piece_size_;
   bool provider_gives_up_;
   Operations& operations_;
-  Routes& routes_;
+  RouteTable& routes_;
 };
 
 }  // namespace weft::client

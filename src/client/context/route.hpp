@@ -18,7 +18,7 @@ struct BackloggedRoute;
 struct SendingRoute;
 
 // All that one context keeps for one peer. An unfinished operation stands in one of its four lists.
-struct Route : ListNode<BackloggedRoute>, ListNode<SendingRoute> {
+struct PeerRoute : ListNode<BackloggedRoute>, ListNode<SendingRoute> {
   Peer peer;
   fi_addr_t destination = FI_ADDR_NOTAVAIL;
   std::shared_ptr<const PeerRecord> record;
@@ -38,11 +38,11 @@ struct Route : ListNode<BackloggedRoute>, ListNode<SendingRoute> {
     uint32_t confirmed = 0;
     uint32_t asked = 0;
     uint32_t with_provider = 0;  // frames
-    bool greeted = false;
+    bool hello_sent = false;
     int error = 0;  // acted on later, since the peer's last confirmation may still be unread
   } stream;
 
-  RingQueue<FrameHeader> waiting_controls;
+  RingQueue<AmHeader> waiting_controls;
 
   bool removed() const { return record->removed.load(std::memory_order_relaxed); }
   bool has_messages() const { return !waiting_messages.empty() || !sent_messages.empty(); }
@@ -50,20 +50,20 @@ struct Route : ListNode<BackloggedRoute>, ListNode<SendingRoute> {
 };
 
 // One context's routes, by the peer's slot.
-class Routes {
+class RouteTable {
  public:
-  explicit Routes(PeerTable& peers) : peers_(peers) {}
+  explicit RouteTable(PeerTable& peers) : peers_(peers) {}
 
   // Null if there is none. The route of a removed peer lasts until its operations end.
-  Route* existing(Peer peer) const {
+  PeerRoute* existing(Peer peer) const {
     const size_t slot = PeerTable::slot_of(peer);
-    Route* route = slot < by_slot_.size() ? by_slot_[slot].get() : nullptr;
+    PeerRoute* route = slot < by_slot_.size() ? by_slot_[slot].get() : nullptr;
     return route != nullptr && route->peer == peer ? route : nullptr;
   }
 
   // Throws Exception for a peer that is unknown or removed.
-  Route& to(Peer peer) {
-    Route* route = existing(peer);
+  PeerRoute& to(Peer peer) {
+    PeerRoute* route = existing(peer);
     if (route != nullptr && !route->removed()) [[likely]]
       return *route;
     return make(peer);
@@ -71,24 +71,24 @@ class Routes {
 
   PeerTable& peers() { return peers_; }
 
-  void erase(const Route& route) { by_slot_[PeerTable::slot_of(route.peer)].reset(); }
+  void erase(const PeerRoute& route) { by_slot_[PeerTable::slot_of(route.peer)].reset(); }
 
   template <class Visit>
   void for_each(Visit visit) {
-    for (const std::unique_ptr<Route>& route : by_slot_) {
+    for (const std::unique_ptr<PeerRoute>& route : by_slot_) {
       if (route != nullptr) visit(*route);
     }
   }
 
   // The routes with work that the provider had no room for.
-  List<Route, BackloggedRoute>& backlog() { return backlog_; }
-  void note_backlog(Route& route) {
+  List<PeerRoute, BackloggedRoute>& backlog() { return backlog_; }
+  void note_backlog(PeerRoute& route) {
     if (!backlog_.holds(route)) backlog_.push_back(route);
   }
 
  private:
-  [[gnu::noinline]] Route& make(Peer peer) {
-    auto route = std::make_unique<Route>();
+  [[gnu::noinline]] PeerRoute& make(Peer peer) {
+    auto route = std::make_unique<PeerRoute>();
     route->record = peers_.find(peer);
     route->peer = peer;
     route->destination = route->record->destination;
@@ -99,8 +99,8 @@ class Routes {
   }
 
   PeerTable& peers_;
-  std::vector<std::unique_ptr<Route>> by_slot_;
-  List<Route, BackloggedRoute> backlog_;
+  std::vector<std::unique_ptr<PeerRoute>> by_slot_;
+  List<PeerRoute, BackloggedRoute> backlog_;
 };
 
 }  // namespace weft::client

@@ -6,7 +6,7 @@ namespace weft::client {
 namespace {
 
 // Handlers and callbacks cannot wait for room, so they may queue this many times the depth.
-constexpr size_t kOverdraft = 16;
+constexpr size_t kHandlerDepthFactor = 16;
 
 ConstBytes span_of(const ConstBuffer& buffer) {
   return {buffer.data(), buffer.size()};
@@ -20,7 +20,7 @@ void check_buffer(const ConstBuffer& buffer) {
 
 }  // namespace
 
-Worker::Worker(const Domain& domain, size_t index, const Options& options,
+Worker::Worker(const OpenDomain& domain, size_t index, const Options& options,
                std::vector<std::byte> address, PeerTable& peers, Registrar& registrar)
     : domain_(domain),
       queue_(domain.endpoints()[index].queue),
@@ -31,25 +31,25 @@ Worker::Worker(const Domain& domain, size_t index, const Options& options,
       peer_timeout_(options.peer_timeout.length()),
       address_(std::move(address)),
       registrar_(registrar),
-      plain_buffers_(!registrar.local_buffers_need_it() && !registrar.device_memory()),
+      plain_buffers_(!registrar.needs_local_mr() && !registrar.device_memory()),
       routes_(peers),
       operations_(new Operations(*this, registrar, index, one_sided_)),
-      accessor_(domain, domain.endpoints()[index], *operations_, routes_),
-      courier_(domain, index, registrar, routes_),
-      outbox_(domain, address_, courier_, *operations_, routes_),
-      inbox_(domain, Address::decode(address_).transport, peer_timeout_, courier_, routes_,
-             thrown_) {}
+      rma_(domain, domain.endpoints()[index], *operations_, routes_),
+      frames_(domain, index, registrar, routes_),
+      sender_(domain, address_, frames_, *operations_, routes_),
+      receiver_(domain, AddressRecord::decode(address_).transport, peer_timeout_, frames_, routes_,
+                exceptions_) {}
 
 void Worker::open() {
-  if (two_sided_) courier_.open_receives();
+  if (two_sided_) frames_.open_receives();
 }
 
-inline Route& Worker::admit(Peer peer) {
-  Route& route = routes_.to(peer);
+inline PeerRoute& Worker::route_with_room(Peer peer) {
+  PeerRoute& route = routes_.to(peer);
   if (route.unfinished < queue_depth_) [[likely]]
     return route;
   if (!dispatching_) return await_room(peer);
-  if (route.unfinished / kOverdraft >= queue_depth_) {
+  if (route.unfinished / kHandlerDepthFactor >= queue_depth_) {
     fail(Code::kBusy,
          "{} operations toward {} are unfinished, and a handler or callback cannot wait",
          route.unfinished, route.record->label);
@@ -58,9 +58,9 @@ inline Route& Worker::admit(Peer peer) {
 }
 
 bool Worker::room_toward(Peer peer) {
-  Route& route = routes_.to(peer);
+  PeerRoute& route = routes_.to(peer);
   if (route.unfinished < queue_depth_) return true;
-  outbox_.hurry(route);
+  sender_.ask_to_confirm(route);
   return false;
 }
 
@@ -83,20 +83,19 @@ inline void Worker::check_access(const RemoteRegion& region, size_t offset, size
 }
 
 // Empty if the buffer needs no registration.
-[[gnu::noinline]] Lease Worker::lease_for(const ConstBuffer& local, uint64_t right,
-                                          bool& on_device) {
+[[gnu::noinline]] MrRef Worker::register_local(const ConstBuffer& local, uint64_t right,
+                                               bool& on_device) {
   const RegionState* region = local.region_;
   if (region != nullptr && region->registrar.get() != &registrar_) region = nullptr;
-  Placement placement;
+  BufferLocation location;
   if (registrar_.device_memory()) {
-    placement = region != nullptr ? region->placement : Placement::of(span_of(local));
+    location = region != nullptr ? region->location : BufferLocation::of(span_of(local));
   }
-  on_device = placement.on_device();
-  const bool needed =
-      on_device || (registrar_.local_buffers_need_it() && local.size() > kCopiedSize);
+  on_device = location.on_device();
+  const bool needed = on_device || (registrar_.needs_local_mr() && local.size() > kCopiedSize);
   if (!needed || local.size() == 0) return {};
-  if (region != nullptr && (region->rights & right) != 0) return region->lease.share();
-  return registrar_.acquire(span_of(local), right, placement, Caching::kLocalOnly);
+  if (region != nullptr && (region->rights & right) != 0) return region->mr.share();
+  return registrar_.acquire(span_of(local), right, location, Caching::kLocalOnly);
 }
 
 [[gnu::always_inline]] inline Operation& Worker::start_transfer(Operation::Type type,
@@ -109,9 +108,10 @@ inline void Worker::check_access(const RemoteRegion& region, size_t offset, size
   // While `admit` waits, a handler may destroy the caller's `region`.
   const uint64_t address = region.base_ + offset;
   const uint64_t key = region.key_;
-  Route& route = admit(region.peer_);
+  PeerRoute& route = route_with_room(region.peer_);
   bool on_device = false;
-  Lease lease = plain_buffers_ ? Lease() : lease_for(local, is_put ? FI_WRITE : FI_READ, on_device);
+  MrRef mr =
+      plain_buffers_ ? MrRef() : register_local(local, is_put ? FI_WRITE : FI_READ, on_device);
 
   Operation& transfer = operations_->start(type, route, local.size());
   transfer.remote_address = address;
@@ -124,17 +124,17 @@ inline void Worker::check_access(const RemoteRegion& region, size_t offset, size
     if (is_put) copy_bytes(transfer.data, callers, local.size());
   } else {
     transfer.data = callers;
-    transfer.data_descriptor = lease ? lease.as<FabricRegistration>().descriptor(index_) : nullptr;
+    transfer.data_descriptor = mr ? mr.as<FabricRegistration>().descriptor(index_) : nullptr;
     transfer.copy_to = nullptr;
-    if (lease) {
-      transfer.lease = std::move(lease);
-      transfer.unusual = true;
+    if (mr) {
+      transfer.mr = std::move(mr);
+      transfer.needs_cleanup = true;
     }
   }
   if (local.size() == 0) [[unlikely]] {
     operations_->finish(transfer);
   } else {
-    accessor_.start(transfer);
+    rma_.start(transfer);
   }
   return transfer;
 }
@@ -156,7 +156,7 @@ Request Worker::start_atomic(Operation::Type type, const RemoteRegion& region, s
   }
   const uint64_t address = region.base_ + offset;
   const uint64_t key = region.key_;
-  Operation& atomic = operations_->start(type, admit(region.peer_), size);
+  Operation& atomic = operations_->start(type, route_with_room(region.peer_), size);
   atomic.remote_address = address;
   atomic.key = key;
   const auto place = [&](size_t where, uint64_t word) {
@@ -165,7 +165,7 @@ Request Worker::start_atomic(Operation::Type type, const RemoteRegion& region, s
   };
   place(Operation::kOperand, value);
   place(Operation::kExpected, expected);
-  accessor_.start(atomic);
+  rma_.start(atomic);
   return Request(atomic);
 }
 
@@ -175,10 +175,10 @@ Request Worker::start_atomic(Operation::Type type, const RemoteRegion& region, s
   check_buffer(data);
   if (!two_sided_) [[unlikely]]
     fail(Code::kUnsupported, "a transport in Mode::kOneSided has no messages");
-  if (registrar_.device_memory() && Placement::of(span_of(data)).on_device()) [[unlikely]]
+  if (registrar_.device_memory() && BufferLocation::of(span_of(data)).on_device()) [[unlikely]]
     fail(Code::kUnsupported, "a message must be in host memory: use put for device memory");
-  Route& route = admit(to);
-  if (!route.stream.greeted && !route.record->address.takes_messages) [[unlikely]] {
+  PeerRoute& route = route_with_room(to);
+  if (!route.stream.hello_sent && !route.record->address.takes_messages) [[unlikely]] {
     fail(Code::kUnsupported, "{} is in Mode::kOneSided, and takes no messages",
          route.record->label);
   }
@@ -191,7 +191,7 @@ Request Worker::start_atomic(Operation::Type type, const RemoteRegion& region, s
   } else if (type == Operation::Type::kSend) {
     message.data = const_cast<std::byte*>(data.data());
   } else {
-    message.unusual = true;
+    message.needs_cleanup = true;
     try {
       message.long_copy.assign(data.data(), data.data() + data.size());
     } catch (...) {
@@ -200,7 +200,7 @@ Request Worker::start_atomic(Operation::Type type, const RemoteRegion& region, s
     }
     message.data = message.long_copy.data();
   }
-  outbox_.start(message);
+  sender_.start(message);
   return message;
 }
 
@@ -212,9 +212,9 @@ void Worker::start_post(Peer to, HandlerId id, const ConstBuffer& data) {
   start_message(Operation::Type::kPost, to, id, data);
 }
 
-void Worker::set_handler(HandlerId id, Inbox::Handler handler) {
+void Worker::set_handler(HandlerId id, AmReceiver::Handler handler) {
   if (!two_sided_) fail(Code::kUnsupported, "a transport in Mode::kOneSided has no handlers");
-  inbox_.set_handler(id, std::move(handler));
+  receiver_.set_handler(id, std::move(handler));
 }
 
 }  // namespace weft::client

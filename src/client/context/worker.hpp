@@ -15,8 +15,8 @@ class Worker final : public Context {
  public:
   static constexpr Duration kForever = Duration::max();
 
-  Worker(const Domain& domain, size_t index, const Options& options, std::vector<std::byte> address,
-         PeerTable& peers, Registrar& registrar);
+  Worker(const OpenDomain& domain, size_t index, const Options& options,
+         std::vector<std::byte> address, PeerTable& peers, Registrar& registrar);
 
   static Worker& of(Context& context) { return static_cast<Worker&>(context); }
 
@@ -34,7 +34,7 @@ class Worker final : public Context {
                        uint64_t value, uint64_t expected);
   Request start_send(Peer to, HandlerId id, const ConstBuffer& data);
   void start_post(Peer to, HandlerId id, const ConstBuffer& data);
-  void set_handler(HandlerId id, Inbox::Handler handler);
+  void set_handler(HandlerId id, AmReceiver::Handler handler);
   bool room_toward(Peer peer);
 
   // These return how many handlers and callbacks ran. Only they and await_all() rethrow what
@@ -50,10 +50,10 @@ class Worker final : public Context {
   // These progress, but rethrow nothing.
   void advance() { step(0); }
   void advance_for(Duration timeout);
-  void rethrow() { thrown_.rethrow_oldest(); }
+  void rethrow() { exceptions_.rethrow_oldest(); }
 
   bool dispatching() const { return dispatching_; }
-  void refuse_within_dispatch() const;
+  void check_not_dispatching() const;
 
  private:
   static constexpr size_t kBatch = 32;
@@ -61,24 +61,24 @@ class Worker final : public Context {
   void check_access(const RemoteRegion& region, size_t offset, size_t size, Access needed) const;
   Operation& start_transfer(Operation::Type type, const RemoteRegion& region, size_t offset,
                             const ConstBuffer& local);
-  Lease lease_for(const ConstBuffer& local, uint64_t right, bool& on_device);
+  MrRef register_local(const ConstBuffer& local, uint64_t right, bool& on_device);
   Operation& start_message(Operation::Type type, Peer to, HandlerId id, const ConstBuffer& data);
-  Route& admit(Peer peer);
-  Route& await_room(Peer peer);
+  PeerRoute& route_with_room(Peer peer);
+  PeerRoute& await_room(Peer peer);
 
-  size_t dispatched() const { return inbox_.handled() + callbacks_run_; }
+  size_t dispatched() const { return receiver_.handled() + callbacks_run_; }
   template <class Done>
   bool wait(Duration timeout, Done done);
   bool step(int sleep_ms);
-  void take_completion(const fi_cq_msg_entry& entry);
-  void take_error();
+  void on_completion(const fi_cq_msg_entry& entry);
+  void on_error();
   void frame_sent(FrameBuffer& buffer, int error);
   void retry_backlog();
-  void watch_clock();
-  void look_after_routes(Time now);
-  void look_after(Route& route, Duration elapsed, bool any_posted);
+  void run_timers();
+  void check_routes(Time now);
+  void check_route(PeerRoute& route, Duration elapsed, bool any_posted);
 
-  const Domain& domain_;
+  const OpenDomain& domain_;
   fid_cq* queue_;
   size_t index_;
   bool one_sided_;
@@ -93,21 +93,21 @@ class Worker final : public Context {
   size_t callbacks_run_ = 0;
   size_t steps_until_clock_ = 1;
   Time last_clock_;
-  Time last_look_;
-  Time next_look_;
-  Thrown thrown_;
+  Time last_check_;
+  Time next_check_;
+  ExceptionQueue exceptions_;
 
   // Read from the queue, and handled up to `handled_entries_`.
   std::array<fi_cq_msg_entry, kBatch> entries_{};
   size_t read_entries_ = 0;
   size_t handled_entries_ = 0;
 
-  Routes routes_;
+  RouteTable routes_;
   std::unique_ptr<Operations, Operations::Close> operations_;
-  Accessor accessor_;
-  Courier courier_;
-  Outbox outbox_;
-  Inbox inbox_;
+  RmaIo rma_;
+  FrameIo frames_;
+  AmSender sender_;
+  AmReceiver receiver_;
 };
 
 }  // namespace weft::client

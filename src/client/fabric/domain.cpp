@@ -16,7 +16,7 @@ bool can_scale(const fi_info& info, size_t contexts) {
 
 }  // namespace
 
-Domain::Domain(const fi_info& info, size_t contexts)
+OpenDomain::OpenDomain(const fi_info& info, size_t contexts)
     : info_(ofi::copy_info(&info)),
       provider_(info.fabric_attr->prov_name),
       is_weft_(provider_ == ofi::kWeft),
@@ -34,14 +34,14 @@ Domain::Domain(const fi_info& info, size_t contexts)
   }
 }
 
-fid_cq* Domain::open_cq() {
+fid_cq* OpenDomain::open_cq() {
   const fi_wait_obj wait = is_weft_ ? FI_WAIT_UNSPEC : FI_WAIT_NONE;
   return cqs_.emplace_back(ofi::open_cq(get(), {.format = FI_CQ_FORMAT_MSG, .wait_obj = wait}))
       .get();
 }
 
 // Here and below, the provider need not print losses: each failed operation has a Status.
-void Domain::open_separate() {
+void OpenDomain::open_separate() {
   fid_cq* cq = open_cq();
   fid_ep* endpoint = sides_.emplace_back(ofi::open_endpoint(get(), *info_, av_->fid)).get();
   ofi::silence_losses(endpoint, *info_);
@@ -50,7 +50,7 @@ void Domain::open_separate() {
   endpoints_.push_back({endpoint, endpoint, cq, ofi::get_name(endpoint->fid)});
 }
 
-void Domain::open_scalable(size_t contexts) {
+void OpenDomain::open_scalable(size_t contexts) {
   info_->ep_attr->tx_ctx_cnt = info_->ep_attr->rx_ctx_cnt = contexts;
   scalable_endpoint_ =
       ofi::open<fid_ep>("fi_scalable_ep", "open a scalable endpoint",
@@ -73,10 +73,10 @@ void Domain::open_scalable(size_t contexts) {
     ofi::enable(endpoints_.back().receive);
   }
   check(fi_enable(whole), "enable a scalable endpoint");
-  for (Endpoint& endpoint : endpoints_) endpoint.name = ofi::get_name(whole->fid);
+  for (TxRx& endpoint : endpoints_) endpoint.name = ofi::get_name(whole->fid);
 }
 
-void Domain::close_endpoints() {
+void OpenDomain::close_endpoints() {
   sides_.clear();
   scalable_endpoint_.reset();
 }

@@ -13,22 +13,22 @@ inline constexpr int kContextBits = 8;
 inline constexpr size_t kMaxContexts = size_t{1} << kContextBits;
 
 // One context's objects. `transmit` and `receive` differ only in a scalable endpoint.
-struct Endpoint {
+struct TxRx {
   fid_ep* transmit = nullptr;
   fid_ep* receive = nullptr;
   fid_cq* queue = nullptr;
   std::vector<std::byte> name;
 };
 
-class Domain {
+class OpenDomain {
  public:
-  Domain(const fi_info& info, size_t contexts);
+  OpenDomain(const fi_info& info, size_t contexts);
 
   const fi_info& info() const { return *info_; }
   const std::string& provider() const { return provider_; }
   fid_domain* get() const { return domain_.get(); }
   fid_av* av() const { return av_.get(); }
-  const std::vector<Endpoint>& endpoints() const { return endpoints_; }
+  const std::vector<TxRx>& endpoints() const { return endpoints_; }
   bool scalable() const { return scalable_; }
   bool requires_mr(int mode_bit) const { return (info_->domain_attr->mr_mode & mode_bit) != 0; }
 
@@ -54,7 +54,7 @@ class Domain {
   std::vector<ofi::Fid<fid_cq>> cqs_;
   ofi::Fid<fid_ep> scalable_endpoint_;
   std::vector<ofi::Fid<fid_ep>> sides_;
-  std::vector<Endpoint> endpoints_;
+  std::vector<TxRx> endpoints_;
 };
 
 }  // namespace weft::client

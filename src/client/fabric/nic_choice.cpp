@@ -23,7 +23,7 @@ bool is_loopback(const fi_info* info) {
   return text_or_empty(info->domain_attr->name) == "lo";
 }
 
-ChosenNic named_nic(std::span<const ofi::InfoPtr> entries, const std::string& wanted) {
+SelectedNic named_nic(std::span<const ofi::InfoPtr> entries, const std::string& wanted) {
   std::string names;
   for (const ofi::InfoPtr& info : entries) {
     const std::string_view domain = text_or_empty(info->domain_attr->name);
@@ -40,8 +40,8 @@ ChosenNic named_nic(std::span<const ofi::InfoPtr> entries, const std::string& wa
 
 }  // namespace
 
-ChosenNic choose_nic(std::span<const ofi::InfoPtr> entries, const Options& options,
-                     topology::Process process) {
+SelectedNic choose_nic(std::span<const ofi::InfoPtr> entries, const Options& options,
+                       topology::Process process) {
   if (!options.gpu.empty()) {
     if (!options.nic.empty()) fail(Code::kInvalidArgument, "give a NIC or a GPU, not both");
     process.gpu = PciAddress::parse(options.gpu);

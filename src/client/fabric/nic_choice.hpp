@@ -10,13 +10,13 @@
 
 namespace weft::client {
 
-struct ChosenNic {
+struct SelectedNic {
   const fi_info& info;
   std::string reason;
 };
 
 // One of a provider's entries, by the options and by where the process runs.
-ChosenNic choose_nic(std::span<const ofi::InfoPtr> entries, const Options& options,
-                     topology::Process process);
+SelectedNic choose_nic(std::span<const ofi::InfoPtr> entries, const Options& options,
+                       topology::Process process);
 
 }  // namespace weft::client

@@ -16,7 +16,7 @@ namespace {
 struct ReleaseValue {
   void operator()(pmix_value_t* value) const { PMIX_VALUE_RELEASE(value); }
 };
-using Value = std::unique_ptr<pmix_value_t, ReleaseValue>;
+using PmixValue = std::unique_ptr<pmix_value_t, ReleaseValue>;
 
 void check_pmix(pmix_status_t status, std::string_view action) {
   if (status == PMIX_SUCCESS) return;
@@ -31,8 +31,8 @@ pmix_info_t directive(const char* key) {
 }
 
 // Null unless it is there with that type. Without `ask_server` it never waits.
-Value get_value(pmix_proc_t process, uint32_t rank, const char* key, pmix_data_type_t type,
-                bool ask_server = false) {
+PmixValue get_value(pmix_proc_t process, uint32_t rank, const char* key, pmix_data_type_t type,
+                    bool ask_server = false) {
   process.rank = rank;
   const pmix_info_t optional = directive(PMIX_OPTIONAL);
   pmix_value_t* found = nullptr;
@@ -40,7 +40,7 @@ Value get_value(pmix_proc_t process, uint32_t rank, const char* key, pmix_data_t
       PMIX_SUCCESS) {
     return nullptr;
   }
-  Value value(found);
+  PmixValue value(found);
   return value != nullptr && value->type == type ? std::move(value) : nullptr;
 }
 
@@ -71,7 +71,7 @@ Launcher::Launcher() : self_(std::make_unique<pmix_proc_t>()) {
   }
   // After a failure, PMIx_Finalize would crash.
   check_pmix(PMIx_Init(self_.get(), nullptr, 0), "reach the server that PMIX_NAMESPACE names");
-  const Value size = get_value(*self_, PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32, true);
+  const PmixValue size = get_value(*self_, PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32, true);
   if (size == nullptr) {
     PMIx_Finalize(nullptr, 0);
     fail(Code::kLauncher, "the PMIx server does not give the job's size");
@@ -108,7 +108,7 @@ std::string Launcher::share(ConstBytes mine, Delivery delivery, const Idle& idle
 }
 
 std::vector<std::byte> Launcher::look_up(uint32_t rank, const std::string& key) const {
-  const Value value = get_value(*self_, rank, key.c_str(), PMIX_BYTE_OBJECT, true);
+  const PmixValue value = get_value(*self_, rank, key.c_str(), PMIX_BYTE_OBJECT, true);
   if (value == nullptr || value->data.bo.size == 0) {
     fail(Code::kLauncher, "rank {} published nothing: do all ranks make the same collective calls?",
          rank);
@@ -127,7 +127,7 @@ void Launcher::place(const std::string& key, topology::Process& process,
                      std::vector<topology::CpuSet>& local_bindings) const {
   process.local_rank = local_rank_;
   process.distances = device_distances();
-  if (const Value given = get_value(*self_, rank(), PMIX_PACKAGE_RANK, PMIX_UINT16)) {
+  if (const PmixValue given = get_value(*self_, rank(), PMIX_PACKAGE_RANK, PMIX_UINT16)) {
     process.package_rank = given->data.uint16;
     return;
   }
@@ -156,22 +156,22 @@ void Launcher::fence(bool with_data, const Idle& idle) {
   check_pmix(started, "meet the other ranks");
 
   // A fence cannot be left half-way, so a failure to progress has to wait.
-  std::exception_ptr thrown;
+  std::exception_ptr exceptions;
   while (outcome == kPending) {
     try {
       idle();
     } catch (...) {
-      if (!thrown) thrown = std::current_exception();
+      if (!exceptions) exceptions = std::current_exception();
     }
   }
-  if (thrown) std::rethrow_exception(thrown);
+  if (exceptions) std::rethrow_exception(exceptions);
   check_pmix(outcome, "meet the other ranks");
 }
 
 // In ascending order. PMIX_LOCAL_RANK has only 16 bits, so local ranks are counted from this.
 std::vector<uint32_t> Launcher::local_peers() const {
   std::vector<uint32_t> ranks;
-  if (const Value list = get_value(*self_, PMIX_RANK_WILDCARD, PMIX_LOCAL_PEERS, PMIX_STRING)) {
+  if (const PmixValue list = get_value(*self_, PMIX_RANK_WILDCARD, PMIX_LOCAL_PEERS, PMIX_STRING)) {
     for (const std::string& item : split_list(list->data.string)) {
       if (const std::optional<size_t> peer = parse_count(item)) ranks.push_back(*peer);
     }
@@ -182,7 +182,7 @@ std::vector<uint32_t> Launcher::local_peers() const {
 
 std::vector<topology::DeviceDistance> Launcher::device_distances() const {
   std::vector<topology::DeviceDistance> distances;
-  const Value value = get_value(*self_, rank(), PMIX_DEVICE_DISTANCES, PMIX_DATA_ARRAY);
+  const PmixValue value = get_value(*self_, rank(), PMIX_DEVICE_DISTANCES, PMIX_DATA_ARRAY);
   const pmix_data_array_t* array = value != nullptr ? value->data.darray : nullptr;
   if (array == nullptr || array->type != PMIX_DEVICE_DIST) return distances;
   for (const auto& device :

@@ -7,14 +7,14 @@
 namespace weft::client {
 namespace {
 
-std::string_view name_key(const Address& address) {
+std::string_view name_key(const AddressRecord& address) {
   return {reinterpret_cast<const char*>(address.name.data()), address.name.size()};
 }
 
 }  // namespace
 
 // The serials start anywhere, so that one transport does not take another's peer for its own.
-PeerTable::PeerTable(const Domain& domain)
+PeerTable::PeerTable(const OpenDomain& domain)
     : domain_(domain), next_serial_(random_u64() % (UINT64_MAX / kSlots / 2) + 1) {}
 
 Peer PeerTable::add(ConstBytes address, const std::string& label) {
@@ -24,26 +24,26 @@ Peer PeerTable::add(ConstBytes address, const std::string& label) {
   return record.peer;
 }
 
-Peer PeerTable::visit(ConstBytes address) {
+Peer PeerTable::hold_sender(ConstBytes address) {
   const std::lock_guard lock(mutex_);
   PeerRecord& record = find_or_add(address, {});
-  ++record.visits;
+  ++record.holds;
   return record.peer;
 }
 
-void PeerTable::end_visit(Peer peer, bool introduced) {
+void PeerTable::release_sender(Peer peer, bool seen) {
   const std::lock_guard lock(mutex_);
   const auto found = records_.find(peer);
   if (found == records_.end()) return;
   PeerRecord& record = *found->second;
-  record.known |= introduced;
-  if (--record.visits == 0 && !record.known) remove(peer);
+  record.known |= seen;
+  if (--record.holds == 0 && !record.known) remove(peer);
 }
 
 PeerRecord& PeerTable::find_or_add(ConstBytes address, const std::string& label) {
   auto fresh = std::make_unique<PeerRecord>();
-  fresh->address = Address::decode(address);
-  const Address& decoded = fresh->address;
+  fresh->address = AddressRecord::decode(address);
+  const AddressRecord& decoded = fresh->address;
   check_reachable(decoded);
 
   const Identity identity{decoded.transport, decoded.context};
@@ -95,7 +95,7 @@ std::shared_ptr<const PeerRecord> PeerTable::find(Peer peer) const {
                       : "the peer was removed, or belongs to another transport");
 }
 
-void PeerTable::check_reachable(const Address& address) const {
+void PeerTable::check_reachable(const AddressRecord& address) const {
   if (address.provider != domain_.provider()) {
     fail(Code::kBadAddress, "the address is from provider {}, and this transport uses {}",
          address.provider, domain_.provider());
@@ -115,7 +115,7 @@ void PeerTable::check_reachable(const Address& address) const {
   }
 }
 
-std::string PeerTable::text_of(const Address& address) const {
+std::string PeerTable::text_of(const AddressRecord& address) const {
   std::array<char, 256> text{};
   size_t size = text.size() - 1;
   fi_av_straddr(domain_.av(), address.name.data(), text.data(), &size);
@@ -123,7 +123,7 @@ std::string PeerTable::text_of(const Address& address) const {
                               : fmt::format("{} context {}", text.data(), address.context);
 }
 
-PeerTable::Entry& PeerTable::entry_for(const Address& address) {
+PeerTable::Entry& PeerTable::entry_for(const AddressRecord& address) {
   const auto [place, is_new] = entries_.try_emplace(std::string(name_key(address)));
   if (!is_new) return place->second;
   const int inserted =

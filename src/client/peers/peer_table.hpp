@@ -17,20 +17,20 @@ namespace weft::client {
 // Contexts read a record without the lock, except for its last two members.
 struct PeerRecord {
   Peer peer;
-  Address address;
+  AddressRecord address;
   fi_addr_t destination = FI_ADDR_NOTAVAIL;
   std::string label;  // for error messages
   std::atomic<bool> removed = false;
 
   bool known = false;  // the program has seen the peer, and so can remove it
-  size_t visits = 0;
+  size_t holds = 0;
 };
 
 // A transport's peers. Any thread may use it. A removed peer keeps its slot, and its place in the
 // address vector, until every context has dropped its record.
 class PeerTable {
  public:
-  explicit PeerTable(const Domain& domain);
+  explicit PeerTable(const OpenDomain& domain);
 
   // Small, and unique among the records that exist. The rest of an id is never used twice.
   static size_t slot_of(Peer peer) { return peer.id() & (kSlots - 1); }
@@ -40,8 +40,8 @@ class PeerTable {
   void remove(Peer peer);
 
   // A stream holds its sender. The last release removes the peer, unless the program has seen it.
-  Peer visit(ConstBytes address);
-  void end_visit(Peer peer, bool introduced);
+  Peer hold_sender(ConstBytes address);
+  void release_sender(Peer peer, bool seen);
 
   bool contains(Peer peer) const;
   std::shared_ptr<const PeerRecord> find(Peer peer) const;  // throws Exception
@@ -58,12 +58,12 @@ class PeerTable {
   };
 
   PeerRecord& find_or_add(ConstBytes address, const std::string& label);
-  void check_reachable(const Address& address) const;
-  std::string text_of(const Address& address) const;
-  Entry& entry_for(const Address& address);
+  void check_reachable(const AddressRecord& address) const;
+  std::string text_of(const AddressRecord& address) const;
+  Entry& entry_for(const AddressRecord& address);
   void release(const PeerRecord& record);
 
-  const Domain& domain_;
+  const OpenDomain& domain_;
   mutable std::recursive_mutex mutex_;  // dropping a record under it calls release
   uint64_t next_serial_;
   std::vector<size_t> free_slots_;

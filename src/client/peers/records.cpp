@@ -118,7 +118,7 @@ constexpr uint8_t kMessagesFlag = 2;
 
 }  // namespace
 
-std::vector<std::byte> Address::encode() const {
+std::vector<std::byte> AddressRecord::encode() const {
   const uint8_t flags = (scalable ? kScalableFlag : 0) | (takes_messages ? kMessagesFlag : 0);
   RecordWriter writer;
   writer.values(transport, context, flags, format);
@@ -127,8 +127,8 @@ std::vector<std::byte> Address::encode() const {
   return writer.finish(kAddressRecord);
 }
 
-Address Address::decode(ConstBytes bytes) {
-  Address address;
+AddressRecord AddressRecord::decode(ConstBytes bytes) {
+  AddressRecord address;
   uint8_t flags = 0;
   RecordReader reader(kAddressRecord, bytes);
   reader.values(address.transport, address.context, flags, address.format);
@@ -139,15 +139,15 @@ Address Address::decode(ConstBytes bytes) {
   return address;
 }
 
-std::vector<std::byte> Handle::encode() const {
+std::vector<std::byte> HandleRecord::encode() const {
   RecordWriter writer;
   writer.values(transport, base, size, access, misalignment);
   writer.list(keys);
   return writer.finish(kHandleRecord);
 }
 
-Handle Handle::decode(ConstBytes bytes) {
-  Handle handle;
+HandleRecord HandleRecord::decode(ConstBytes bytes) {
+  HandleRecord handle;
   RecordReader reader(kHandleRecord, bytes);
   reader.values(handle.transport, handle.base, handle.size, handle.access, handle.misalignment);
   reader.list(handle.keys);

@@ -10,7 +10,7 @@
 
 namespace weft::client {
 
-struct Address {
+struct AddressRecord {
   uint64_t transport = 0;  // random, so that a successor at the same name is another peer
   uint8_t context = 0;
   bool scalable = false;  // the name is shared, and `context` picks within it
@@ -20,10 +20,10 @@ struct Address {
   std::vector<std::byte> name;
 
   std::vector<std::byte> encode() const;
-  static Address decode(ConstBytes bytes);  // throws Exception
+  static AddressRecord decode(ConstBytes bytes);  // throws Exception
 };
 
-struct Handle {
+struct HandleRecord {
   uint64_t transport = 0;
   uint64_t base = 0;  // what peers call its first byte
   uint64_t size = 0;
@@ -32,7 +32,7 @@ struct Handle {
   std::vector<uint64_t> keys;  // one for all contexts, or one for each
 
   std::vector<std::byte> encode() const;
-  static Handle decode(ConstBytes bytes);  // throws Exception
+  static HandleRecord decode(ConstBytes bytes);  // throws Exception
 };
 
 // Takes the first of several records that stand one after another.

@@ -17,7 +17,7 @@ int ordinal_of(const memory::device::Device& device) {
 
 }  // namespace
 
-Placement Placement::of(ConstBytes buffer) {
+BufferLocation BufferLocation::of(ConstBytes buffer) {
   if (buffer.empty() || !memory::device::may_be_present()) return {};
   try {
     const auto allocation = memory::device::describe(buffer.data());

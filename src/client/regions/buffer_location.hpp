@@ -10,7 +10,7 @@
 namespace weft::client {
 
 // Whether a buffer is in host memory, or else on which device.
-struct Placement {
+struct BufferLocation {
   fi_hmem_iface iface = FI_HMEM_SYSTEM;
   int device = 0;
   uint64_t allocation = 0;  // never given twice by the device's runtime, or 0 if it cannot tell
@@ -19,7 +19,7 @@ struct Placement {
 
   // Asks the GPU runtimes that the process has loaded. Throws Exception if the buffer runs past the
   // end of a device's allocation.
-  static Placement of(ConstBytes buffer);
+  static BufferLocation of(ConstBytes buffer);
 };
 
 }  // namespace weft::client

@@ -10,7 +10,7 @@ namespace weft::client {
 namespace {
 
 // On Weft the provider's cache serves: two userfaultfds cannot watch one range.
-memory::RegistrationCache::Limits cache_limits(const Domain& domain) {
+memory::RegistrationCache::Limits cache_limits(const OpenDomain& domain) {
   if (domain.is_weft()) return {};
   return memory::RegistrationCache::Limits::from(Settings::from_environment());
 }
@@ -23,14 +23,14 @@ void FabricRegistration::deregister() noexcept {
   unlink();
 }
 
-Registrar::Registrar(const Domain& domain, bool device_memory)
+Registrar::Registrar(const OpenDomain& domain, bool device_memory)
     : domain_(domain),
       device_memory_(device_memory),
       local_(domain.requires_mr(FI_MR_LOCAL)),
       next_key_(random_u64()),
       cache_(cache_limits(domain)) {}
 
-Lease Registrar::acquire(ConstBytes buffer, uint64_t rights, const Placement& placement,
+MrRef Registrar::acquire(ConstBytes buffer, uint64_t rights, const BufferLocation& location,
                          Caching caching) {
   const bool remote = (rights & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0;
   memory::RegistrationRequest request{
@@ -38,13 +38,13 @@ Lease Registrar::acquire(ConstBytes buffer, uint64_t rights, const Placement& pl
       .access = rights,
       .exact = remote,
       .bypass = caching == Caching::kNever || (remote && caching == Caching::kLocalOnly)};
-  if (placement.on_device()) {
-    request.allocation = placement.allocation;
-    request.bypass |= placement.allocation == 0;
+  if (location.on_device()) {
+    request.allocation = location.allocation;
+    request.bypass |= location.allocation == 0;
   }
   try {
     return cache_.acquire(request,
-                          [&](memory::Range range) { return make(range, rights, placement); });
+                          [&](memory::Range range) { return make(range, rights, location); });
   } catch (const Error& error) {
     const bool from_call = dynamic_cast<const ofi::CallError*>(&error) != nullptr;
     const bool exhausted = code_of(error.code()) == Code::kNoResources;
@@ -56,12 +56,12 @@ Lease Registrar::acquire(ConstBytes buffer, uint64_t rights, const Placement& pl
 }
 
 std::unique_ptr<FabricRegistration> Registrar::make(memory::Range range, uint64_t rights,
-                                                    const Placement& placement) {
+                                                    const BufferLocation& location) {
   const iovec segment{range.address(), range.size()};
   Padded<fi_mr_attr> padded{
-      {.mr_iov = &segment, .iov_count = 1, .access = rights, .iface = placement.iface}};
+      {.mr_iov = &segment, .iov_count = 1, .access = rights, .iface = location.iface}};
   fi_mr_attr& attributes = padded.known;
-  attributes.device.cuda = placement.device;  // every vendor's member is an int
+  attributes.device.cuda = location.device;  // every vendor's member is an int
   const size_t key_size = domain_.info().domain_attr->mr_key_size;
   const uint64_t key_mask = key_size == 0 || key_size >= 8 ? INT64_MAX : (1ULL << 8 * key_size) - 1;
   const bool bound = domain_.requires_mr(FI_MR_ENDPOINT);

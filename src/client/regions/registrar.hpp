@@ -38,18 +38,19 @@ class FabricRegistration final : public memory::Registration, public ListNode<> 
   std::vector<uint64_t> keys_;
 };
 
-using Lease = memory::RegistrationCache::Reference;
+using MrRef = memory::RegistrationCache::Reference;
 
 // Thread-safe. Regions share the registrar, so it may outlive its domain once `close` has run.
 class Registrar {
  public:
-  Registrar(const Domain& domain, bool device_memory);
+  Registrar(const OpenDomain& domain, bool device_memory);
 
   bool device_memory() const { return device_memory_; }
-  bool local_buffers_need_it() const { return local_; }
+  bool needs_local_mr() const { return local_; }
 
   // `rights` are libfabric's. Throws Exception.
-  Lease acquire(ConstBytes buffer, uint64_t rights, const Placement& placement, Caching caching);
+  MrRef acquire(ConstBytes buffer, uint64_t rights, const BufferLocation& location,
+                Caching caching);
 
   // Unpins cached memory that has been freed.
   void collect() { cache_.collect(); }
@@ -61,9 +62,9 @@ class Registrar {
   friend FabricRegistration;
 
   std::unique_ptr<FabricRegistration> make(memory::Range range, uint64_t rights,
-                                           const Placement& placement);
+                                           const BufferLocation& location);
 
-  const Domain& domain_;
+  const OpenDomain& domain_;
   bool device_memory_;
   bool local_;
   std::atomic<uint64_t> next_key_;
@@ -74,10 +75,10 @@ class Registrar {
 
 struct RegionState {
   std::shared_ptr<Registrar> registrar;
-  Lease lease;  // empty if the memory needs no registration
+  MrRef mr;  // empty if the memory needs no registration
   Bytes memory;
   uint64_t rights = 0;
-  Placement placement;
+  BufferLocation location;
   std::vector<std::byte> handle;
 };
 
