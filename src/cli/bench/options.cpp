@@ -5,7 +5,6 @@
 
 #include "base/parse.hpp"
 #include "cli/common/installation.hpp"
-#include "cli/common/text.hpp"
 
 namespace weft::cli::bench {
 namespace {

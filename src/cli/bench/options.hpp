@@ -2,19 +2,18 @@
 
 #include <optional>
 #include <set>
-#include <string>
-#include <vector>
 
 #include "base/time.hpp"
 #include "cli/bench/protocol.hpp"
 #include "cli/common/command.hpp"
+#include "cli/common/text.hpp"
 #include "topology/machine.hpp"
 
 namespace weft::cli::bench {
 
 struct BenchOptions {
   // What to measure.
-  std::vector<std::string> providers;
+  Strings providers;
   std::set<std::pair<TestOp, Metric>> tests;
   std::set<size_t> sizes;
   Duration duration = 100ms;  // of one test, at one size, in one round

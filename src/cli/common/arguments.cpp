@@ -61,7 +61,7 @@ bool parse_arguments(const Command& command, std::span<const std::string> words)
   if (takes_program) app.get_formatter()->label("OPTIONS", "OPTIONS] -- PROGRAM [ARGUMENT...");
   const auto end = takes_program ? std::find(words.begin(), words.end(), "--") : words.end();
   try {
-    app.parse(std::vector<std::string>(std::make_reverse_iterator(end), words.rend()));
+    app.parse(Strings(std::make_reverse_iterator(end), words.rend()));
   } catch (const CLI::Success& request) {
     app.exit(request);
     return false;
@@ -73,7 +73,7 @@ bool parse_arguments(const Command& command, std::span<const std::string> words)
   }
   if (!takes_program) return true;
 
-  const std::vector<std::string> rest = app.remaining();
+  const Strings rest = app.remaining();
   if (!rest.empty() && rest.front().starts_with('-')) refuse_word(command, rest.front());
   const bool separated = rest.empty() && end != words.end();
   command.program->assign(separated ? end + 1 : end - std::ssize(rest), words.end());

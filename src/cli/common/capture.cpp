@@ -34,7 +34,7 @@ class OutputFile {
 };
 
 struct RunningCommand {
-  explicit RunningCommand(const std::vector<std::string>& command)
+  explicit RunningCommand(const Strings& command)
       : child(command.front(), [&](FramedSocket& /*parent*/) {
           dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
           output.redirect(STDOUT_FILENO);
@@ -53,8 +53,7 @@ struct RunningCommand {
 
 }  // namespace
 
-std::vector<Captured> capture_all(const std::vector<std::vector<std::string>>& commands,
-                                  Duration timeout) {
+std::vector<Captured> capture_all(const std::vector<Strings>& commands, Duration timeout) {
   constexpr size_t kMostAtOnce = 128;  // each takes three descriptors
   std::vector<Captured> results;
   while (results.size() < commands.size()) {
@@ -71,7 +70,7 @@ std::vector<Captured> capture_all(const std::vector<std::vector<std::string>>& c
   return results;
 }
 
-void execute(std::vector<std::string> command) {
+void execute(Strings command) {
   std::vector<char*> words;
   words.reserve(command.size() + 1);
   for (std::string& word : command) words.push_back(word.data());

@@ -1,10 +1,8 @@
 // Runs other programs for what they print.
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "base/time.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli {
 
@@ -16,10 +14,9 @@ struct Captured {
 
 // Runs the commands side by side, with no input, and ends those that outlast `timeout`. Each is
 // looked up on PATH. Call it before this process has a second thread.
-std::vector<Captured> capture_all(const std::vector<std::vector<std::string>>& commands,
-                                  Duration timeout);
+std::vector<Captured> capture_all(const std::vector<Strings>& commands, Duration timeout);
 
 // execvp(3). Throws Error.
-[[noreturn]] void execute(std::vector<std::string> command);
+[[noreturn]] void execute(Strings command);
 
 }  // namespace weft::cli

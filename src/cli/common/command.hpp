@@ -4,10 +4,9 @@
 #include <functional>
 #include <span>
 #include <stdexcept>
-#include <string>
-#include <vector>
 
 #include "base/time.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli {
 
@@ -47,7 +46,7 @@ struct Command {
   std::string summary;
   std::string examples;
   std::vector<Option> options;
-  std::vector<std::string>* program = nullptr;  // if set, receives a trailing CMD [ARG...] as is
+  Strings* program = nullptr;  // if set, receives a trailing CMD [ARG...] as is
 
   // Returns the exit status. With --json, a command prints its document last: if it throws, main
   // prints one that holds the cause.

@@ -7,9 +7,9 @@
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
-#include <string>
 #include <utility>
-#include <vector>
+
+#include "cli/common/text.hpp"
 
 namespace weft::cli {
 
@@ -30,9 +30,7 @@ class Json {
   Json(const std::optional<T>& value) : Json(value ? Json(*value) : Json()) {}
 
   static Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
-  static Json strings(const std::vector<std::string>& items) {
-    return array({items.begin(), items.end()});
-  }
+  static Json strings(const Strings& items) { return array({items.begin(), items.end()}); }
   static Json array(const std::vector<Json>& items);
   static Json array(const auto& items, auto convert) {
     std::vector<Json> converted(items.size());

@@ -6,7 +6,6 @@
 #include <rdma/fi_ext.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <cstring>

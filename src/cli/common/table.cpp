@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "cli/common/text.hpp"
-
 namespace weft::cli {
 namespace {
 

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <optional>
-#include <string>
-#include <vector>
 
 #include "cli/common/terminal.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli {
 
@@ -20,13 +19,13 @@ class Table {
   };
 
   // A heading that starts with '>' aligns its column to the right.
-  explicit Table(const std::vector<std::string>& headings = {});
+  explicit Table(const Strings& headings = {});
 
   // A row's last cell does not widen its column unless that is aligned to the right.
   void add(std::vector<Cell> row);
 
   // For standard output, each without its newline.
-  std::vector<std::string> lines() const;
+  Strings lines() const;
   void print() const;
 
  private:

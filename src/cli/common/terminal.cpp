@@ -8,7 +8,6 @@
 
 #include "base/error.hpp"
 #include "cli/common/command.hpp"
-#include "cli/common/text.hpp"
 
 namespace weft::cli {
 namespace {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstdio>
-#include <string>
 #include <string_view>
-#include <vector>
+
+#include "cli/common/text.hpp"
 
 namespace weft::cli {
 
@@ -23,7 +23,7 @@ void print_warning(std::string_view cause);
 int conclude(std::string_view error);
 
 // Replaces what a terminal shows with as much of `lines` as fits. Elsewhere it adds them all.
-void show_screen(const std::vector<std::string>& lines);
+void show_screen(const Strings& lines);
 
 // A line on standard error that each update overwrites, and that is gone in the end.
 class ProgressLine {

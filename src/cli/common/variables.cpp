@@ -33,16 +33,14 @@ std::vector<Variable> weft_variables() {
   return variables;
 }
 
-std::vector<std::string> unknown_variables() {
-  const std::span<const Setting> table = setting_table();
-  std::vector<std::string> names;
+Strings unknown_variables() {
+  Strings names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
     const std::string_view name = text.substr(0, text.find('='));
     if (name.starts_with(kVariablePrefix) &&
-        std::ranges::none_of(table, [&](const Setting& setting) {
-          return setting.name == name.substr(kVariablePrefix.size());
-        })) {
+        std::ranges::count(setting_table(), name.substr(kVariablePrefix.size()), &Setting::name) ==
+            0) {
       names.emplace_back(name);
     }
   }

@@ -1,10 +1,8 @@
 // Reading the environment.
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "base/settings.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli {
 
@@ -23,7 +21,7 @@ struct Variable {
 std::vector<Variable> weft_variables();
 
 // Variables that start with FI_WEFT_ and that nothing reads: typing errors, most likely.
-std::vector<std::string> unknown_variables();
+Strings unknown_variables();
 void warn_of_unknown_variables();
 
 }  // namespace weft::cli

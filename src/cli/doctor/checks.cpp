@@ -6,22 +6,15 @@
 namespace weft::cli::doctor {
 namespace {
 
-Settings settings_or_defaults() {
-  try {
-    return Settings::from_environment();
-  } catch (const Error&) {
-    return Settings::defaults();
-  }
+Settings settings_or_defaults() try { return Settings::from_environment(); } catch (const Error&) {
+  return Settings::defaults();
 }
 
 // A check that throws becomes a warning, so that the others still run.
-template <class Check>
-Finding attempt(const char* name, Check check) {
-  try {
-    return named(name, check());
-  } catch (const Error& error) {
-    return {kWarning, std::string("could not be checked: ") + error.what(), "", name};
-  }
+Finding attempt(const char* name, auto check) try {
+  return named(name, check());
+} catch (const Error& error) {
+  return {kWarning, std::string("could not be checked: ") + error.what(), "", name};
 }
 
 // Scripts get the same list of checks whatever fails.
@@ -31,9 +24,7 @@ Findings without_interface(const Finding& interface) {
 }
 
 Findings check_network(const Settings& settings, bool usable, ofi::InfoPtr& entries) {
-  if (!usable) {
-    return without_interface({kSkipped, "needs the plug-in and valid settings"});
-  }
+  if (!usable) return without_interface({kSkipped, "needs the plug-in and valid settings"});
   use_own_plugin_unfiltered();
   try {
     entries = weft_entries();

@@ -1,8 +1,6 @@
 #include <fmt/core.h>
 #include <rdma/fi_errno.h>
 
-#include <cerrno>
-
 #include "cli/common/text.hpp"
 #include "cli/doctor/path.hpp"
 

@@ -69,8 +69,7 @@ std::string address_of(const fi_info& entry) {
 std::vector<DomainRow> devices_of(const EntryViews& entries) {
   std::vector<DomainRow> devices;
   for (const fi_info* entry : entries) {
-    auto device = std::ranges::find_if(
-        devices, [&](const DomainRow& one) { return one.domain == entry->domain_attr->name; });
+    auto device = std::ranges::find(devices, entry->domain_attr->name, &DomainRow::domain);
     if (device == devices.end()) {
       const fid_nic* nic = entry->nic;
       const char* driver = nic != nullptr ? nic->device_attr->driver : nullptr;

@@ -8,7 +8,6 @@
 #include "base/parse.hpp"
 #include "cli/common/installation.hpp"
 #include "cli/common/providers.hpp"
-#include "cli/common/text.hpp"
 #include "cli/common/variables.hpp"
 
 namespace weft::cli::info {

@@ -2,9 +2,7 @@
 // with fewer hints. That works for any provider.
 #pragma once
 
-#include <string>
-#include <vector>
-
+#include "cli/common/text.hpp"
 #include "cli/info/hints.hpp"
 
 namespace weft::cli::info {
@@ -12,15 +10,14 @@ namespace weft::cli::info {
 struct ProviderMatch {
   std::string provider;
   std::string full_name;  // of its first entry that fits, such as "tcp;ofi_rxm"
-  std::vector<std::string> domains;
-  std::vector<std::string> ruled_out_by;  // hints, as on the command line
-  std::string reason;                     // empty if it fits
+  Strings domains;
+  Strings ruled_out_by;  // hints, as on the command line
+  std::string reason;    // empty if it fits
 
   bool fits() const { return reason.empty(); }
 };
 
 // Matches the hints against the providers named, or else all but those that only stack on others.
-std::vector<ProviderMatch> match_providers(std::vector<std::string> providers,
-                                           const std::vector<Hint>& hints);
+std::vector<ProviderMatch> match_providers(Strings providers, const std::vector<Hint>& hints);
 
 }  // namespace weft::cli::info

@@ -97,29 +97,31 @@ int run() {
 }  // namespace
 
 Command command() {
+  const std::vector<Option> options = {
+      args.memory.location_option(),
+      {"-d,--device", "X[.Y]", "The GPU, and its subdevice (default: 0)",
+       [](Text text) { args.memory.set_device(text); }},
+      args.memory.iface_option(),
+      {"-e,--ep-type", "TYPE", "rdm or msg (default: rdm)",
+       [](Text text) { set_type(trim(text)); }},
+      {"-p,--provider", "NAME", "The provider (default: weft)",
+       into(args.options.provider, parse_provider)},
+      {"-D,--domain", "NAME", "Its domain (default: the first)",
+       [](Text text) { args.options.domain = trim(text); }},
+      {"-S,--size", "SIZE", "Of the buffer (default: 65536)", set_size},
+      flag("-R,--registry", "Also enter the buffer in the dmabuf_reg peer-memory registry",
+           args.registry),
+      flag("--verify", "Read and write each region by RMA, and check the bytes",
+           args.options.with_peer),
+      flag("--json", "Print one JSON document", args.json),
+  };
   return {.name = "mr-reg",
           .summary = "Find out whether a provider can register a kind of memory",
           .examples =
               "  weft mr-reg -m device -d 0 --verify\n"
               "  weft mr-reg -m udmabuf -S 4M --json\n"
               "  weft mr-reg -p tcp -e msg",
-          .options = {args.memory.location_option(),
-                      {"-d,--device", "X[.Y]", "The GPU, and its subdevice (default: 0)",
-                       [](Text text) { args.memory.set_device(text); }},
-                      args.memory.iface_option(),
-                      {"-e,--ep-type", "TYPE", "rdm or msg (default: rdm)",
-                       [](Text text) { set_type(trim(text)); }},
-                      {"-p,--provider", "NAME", "The provider (default: weft)",
-                       into(args.options.provider, parse_provider)},
-                      {"-D,--domain", "NAME", "Its domain (default: the first)",
-                       [](Text text) { args.options.domain = trim(text); }},
-                      {"-S,--size", "SIZE", "Of the buffer (default: 65536)", set_size},
-                      flag("-R,--registry",
-                           "Also enter the buffer in the dmabuf_reg peer-memory registry",
-                           args.registry),
-                      flag("--verify", "Read and write each region by RMA, and check the bytes",
-                           args.options.with_peer),
-                      flag("--json", "Print one JSON document", args.json)},
+          .options = options,
           .run = run};
 }
 

@@ -30,8 +30,7 @@ void parse_gpu(std::string_view text, JobLayout& job) {
 }
 
 void prefer(std::vector<topology::Nic>& nics, const std::string& name) {
-  const auto found =
-      std::ranges::find_if(nics, [&](const topology::Nic& nic) { return nic.name == name; });
+  const auto found = std::ranges::find(nics, name, &topology::Nic::name);
   if (found == nics.end()) throw Error(ENODEV, fmt::format("there is no NIC named '{}'", name));
   const std::string kind = found->kind;
   std::stable_partition(nics.begin(), nics.end(),
@@ -66,29 +65,29 @@ int run() {
 }  // namespace
 
 Command command() {
-  return {
-      .name = "nic",
-      .summary = "Show the packages, GPUs and NICs, and which NIC each rank would choose",
-      .examples =
-          "  weft nic\n"
-          "  weft nic --ranks 8 --gpu each\n"
-          "  weft nic --topology other-host.xml --ranks 16 --bind package --json",
-      .options = {{"-n,--ranks", "N",
-                   "Ranks on the machine (default: one for each NIC, or each GPU)",
-                   [](Text text) { args.job.ranks = parse_count_within(text, 1, kMostRanks); }},
-                  {"--bind", "core|package|none", "What each rank is bound to (default: core)",
-                   into(args.job.binding, parse_binding)},
-                  {"--gpu", "each|PCI",
-                   "Be near a GPU: the ranks spread over all, or all use this one",
-                   [](Text text) { parse_gpu(text, args.job); }},
-                  {"--topology", "FILE.xml", "Another machine, as `lstopo FILE.xml` describes it",
-                   [](Text text) { args.file = text; }},
-                  {"-p,--provider", "NAME", "Take this provider's NICs in place of weft's",
-                   into(args.provider, parse_provider)},
-                  {"--like", "NIC", "Choose among the NICs of this one's kind",
-                   [](Text text) { args.like = text; }},
-                  flag("--json", "Print one JSON document", args.json)},
-      .run = run};
+  const std::vector<Option> options = {
+      {"-n,--ranks", "N", "Ranks on the machine (default: one for each NIC, or each GPU)",
+       [](Text text) { args.job.ranks = parse_count_within(text, 1, kMostRanks); }},
+      {"--bind", "core|package|none", "What each rank is bound to (default: core)",
+       into(args.job.binding, parse_binding)},
+      {"--gpu", "each|PCI", "Be near a GPU: the ranks spread over all, or all use this one",
+       [](Text text) { parse_gpu(text, args.job); }},
+      {"--topology", "FILE.xml", "Another machine, as `lstopo FILE.xml` describes it",
+       [](Text text) { args.file = text; }},
+      {"-p,--provider", "NAME", "Take this provider's NICs in place of weft's",
+       into(args.provider, parse_provider)},
+      {"--like", "NIC", "Choose among the NICs of this one's kind",
+       [](Text text) { args.like = text; }},
+      flag("--json", "Print one JSON document", args.json),
+  };
+  return {.name = "nic",
+          .summary = "Show the packages, GPUs and NICs, and which NIC each rank would choose",
+          .examples =
+              "  weft nic\n"
+              "  weft nic --ranks 8 --gpu each\n"
+              "  weft nic --topology other-host.xml --ranks 16 --bind package --json",
+          .options = options,
+          .run = run};
 }
 
 }  // namespace weft::cli::nic

@@ -52,7 +52,7 @@ std::vector<Nic> described_nics(const topology::Machine& machine) {
   for (const Part& part : machine.parts) {
     if (part.type != Part::Type::kNic || !part.pci) continue;
     const bool rdma = !part.rdma_names.empty();
-    const std::vector<std::string>& names = rdma ? part.rdma_names : part.names;
+    const Strings& names = rdma ? part.rdma_names : part.names;
     const std::string kind = rdma ? "RDMA " + part.model : part.model;
     nics.push_back({names.empty() ? part.pci->text() : names.front(), kind, part.pci});
     merit[kind] = {rdma, merit[kind].second + 1};
@@ -77,8 +77,7 @@ std::vector<Rank> place_ranks(const Plan& plan, const JobLayout& job, const CpuS
   }
   if (job.gpu_each && gpus.empty()) throw Error(ENODEV, "this machine has no GPU");
 
-  const auto like_nics = static_cast<size_t>(std::ranges::count_if(
-      plan.nics, [&](const Nic& nic) { return nic.kind == plan.nics.front().kind; }));
+  const size_t like_nics = std::ranges::count(plan.nics, plan.nics.front().kind, &Nic::kind);
   const size_t count = job.ranks != 0 ? job.ranks : job.gpu_each ? gpus.size() : like_nics;
   std::map<const Part*, uint32_t> ranks_on;
   std::vector<Rank> ranks(count);

@@ -99,23 +99,24 @@ int run() {
 }  // namespace
 
 Command command() {
-  return {
-      .name = "run",
-      .summary = "Run an MPI launcher, or any libfabric program, on Weft",
-      .examples =
-          "  weft run -- mpirun -n 4 ./app\n"
-          "  weft run -- ./job-script.sh\n"
-          "  weft run --provider tcp -- mpiexec -hosts a,b ./app\n"
-          "  weft run --explain -- mpirun\n"
-          "  eval \"$(weft run --print-env)\"",
-      .options = {{"-p,--provider", "NAME", "Use this libfabric provider in place of weft",
-                   into(args.provider, parse_provider)},
-                  flag("--print-env", "Print the variables as shell commands, and run nothing",
-                       args.print),
-                  flag("--explain", "Say which path the launcher's MPI would take, and run nothing",
-                       args.explain)},
-      .program = &args.program,
-      .run = run};
+  const std::vector<Option> options = {
+      {"-p,--provider", "NAME", "Use this libfabric provider in place of weft",
+       into(args.provider, parse_provider)},
+      flag("--print-env", "Print the variables as shell commands, and run nothing", args.print),
+      flag("--explain", "Say which path the launcher's MPI would take, and run nothing",
+           args.explain),
+  };
+  return {.name = "run",
+          .summary = "Run an MPI launcher, or any libfabric program, on Weft",
+          .examples =
+              "  weft run -- mpirun -n 4 ./app\n"
+              "  weft run -- ./job-script.sh\n"
+              "  weft run --provider tcp -- mpiexec -hosts a,b ./app\n"
+              "  weft run --explain -- mpirun\n"
+              "  eval \"$(weft run --print-env)\"",
+          .options = options,
+          .program = &args.program,
+          .run = run};
 }
 
 }  // namespace weft::cli::run

@@ -9,7 +9,6 @@
 #include "base/parse.hpp"
 #include "base/random.hpp"
 #include "cli/common/mpi_installation.hpp"
-#include "cli/common/text.hpp"
 #include "cli/common/variables.hpp"
 
 namespace weft::cli::run {

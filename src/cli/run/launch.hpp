@@ -5,10 +5,9 @@
 #pragma once
 
 #include <map>
-#include <string>
-#include <vector>
 
 #include "base/settings.hpp"
+#include "cli/common/text.hpp"
 #include "cli/run/mca_parameters.hpp"
 
 namespace weft::cli::run {
@@ -23,9 +22,9 @@ struct SecretVariable {
 struct Launch {
   std::map<std::string, std::string> variables;  // to set on top of this process's
   std::vector<SecretVariable> secrets;
-  std::vector<std::string> removed;  // an earlier run's variables, which this process has unset
-  std::vector<std::string> program;
-  std::vector<std::string> warnings;
+  Strings removed;  // an earlier run's variables, which this process has unset
+  Strings program;
+  Strings warnings;
 
   // For --explain: what is chosen, and why.
   std::string open_mpi_path;

@@ -5,7 +5,6 @@
 
 #include "base/files.hpp"
 #include "base/parse.hpp"
-#include "cli/common/text.hpp"
 #include "cli/common/variables.hpp"
 
 namespace weft::cli::run {

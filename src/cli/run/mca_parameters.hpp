@@ -2,16 +2,16 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <utility>
-#include <vector>
+
+#include "cli/common/text.hpp"
 
 namespace weft::cli::run {
 
 class McaParameters {
  public:
   // Reads the parameter files of the Open MPI whose launcher is `launcher`, which may be empty.
-  McaParameters(const std::string& launcher, std::vector<std::string>& program);
+  McaParameters(const std::string& launcher, Strings& program);
 
   // The VALUE of `--mca NAME VALUE` among the program's words, which may be changed. Or null.
   std::string* on_command_line(const std::string& name) const;
@@ -23,7 +23,7 @@ class McaParameters {
   std::optional<std::string> in_override_file(const std::string& name) const;
 
   // What the `-x` lines of the files name, each NAME or NAME=VALUE.
-  const std::vector<std::string>& exported() const { return exported_; }
+  const Strings& exported() const { return exported_; }
 
  private:
   using Lines = std::vector<std::pair<std::string, std::string>>;
@@ -31,10 +31,10 @@ class McaParameters {
   static std::optional<std::string> first_of(const Lines& lines, const std::string& name);
   void read(const std::string& file);
 
-  std::vector<std::string>& program_;
+  Strings& program_;
   Lines in_files_;
   Lines overrides_;
-  std::vector<std::string> exported_;
+  Strings exported_;
 };
 
 }  // namespace weft::cli::run

@@ -19,7 +19,6 @@ namespace {
 
 struct {
   RemoteHosts hosts;
-  bool has_shell = false;
   bool once = false;
   bool json = false;
   bool prometheus = false;
@@ -39,6 +38,15 @@ void add_hosts(const std::string& list) {
     if (name.empty() || name.starts_with('-')) throw UsageError("expected host names, such as a,b");
     add_once(args.hosts.names, name);
   }
+}
+
+void add_process(Text id) {
+  args.processes.insert(static_cast<pid_t>(parse_count_within(id, 1, INT_MAX)));
+}
+
+void set_shell(Text shell) {
+  if (trim(shell).empty()) throw UsageError("expected a command, such as ssh");
+  args.hosts.shell = shell;
 }
 
 ShownEndpoints select_shown(const Endpoints& all) {
@@ -74,12 +82,12 @@ Endpoints refresh(const Endpoints& earlier, Duration interval) {
 
 int run() {
   if (args.json && args.prometheus) throw UsageError("choose one of --json and --prometheus");
-  if (args.has_shell && args.hosts.names.empty()) throw UsageError("--rsh needs --hosts");
+  if (!args.hosts.shell.empty() && args.hosts.names.empty())
+    throw UsageError("--rsh needs --hosts");
   const bool remote = !args.hosts.names.empty();
   Endpoints all = remote ? refresh({}, args.interval.value_or(250ms)) : query_local(args.timeout);
   for (const pid_t process : args.processes) {
-    if (std::ranges::none_of(all,
-                             [&](const EndpointView& view) { return view.process == process; })) {
+    if (std::ranges::count(all, process, &EndpointView::process) == 0) {
       throw Error(ESRCH, fmt::format("process {} has no open endpoint of this user's", process));
     }
   }
@@ -100,6 +108,20 @@ int run() {
 }  // namespace
 
 Command command() {
+  const std::vector<Option> options = {
+      flag("--once", "Print the table once, and exit", args.once),
+      flag("--json", "Print one JSON document, and exit", args.json),
+      flag("--prometheus", "Print Prometheus metrics, and exit", args.prometheus),
+      {"--pid", "PID", "Show only this process; it may be repeated", add_process},
+      {"--hosts", "HOST,...", "Show these hosts together, in place of this one", add_hosts},
+      {"--rsh", "COMMAND", "How to reach them, as COMMAND HOST PROGRAM... (default: ssh)",
+       set_shell},
+      {"-i,--interval", "TIME",
+       "The time over which rates are taken (default: 1s, or 250ms for one report)",
+       into(args.interval, parse_period)},
+      {"--timeout", "TIME", "An endpoint is silent after this long (default: 1s)",
+       into(args.timeout, parse_period)},
+  };
   return {.name = "top",
           .summary = "Watch your running endpoints: rates, queues, and who waits for whom",
           .examples =
@@ -108,29 +130,7 @@ Command command() {
               "  weft top --hosts a,b\n"
               "  weft top --json\n"
               "  weft top --prometheus > weft.prom",
-          .options = {flag("--once", "Print the table once, and exit", args.once),
-                      flag("--json", "Print one JSON document, and exit", args.json),
-                      flag("--prometheus", "Print Prometheus metrics, and exit", args.prometheus),
-                      {"--pid", "PID", "Show only this process; it may be repeated",
-                       [](Text text) {
-                         args.processes.insert(
-                             static_cast<pid_t>(parse_count_within(text, 1, INT_MAX)));
-                       }},
-                      {"--hosts", "HOST,...", "Show these hosts together, in place of this one",
-                       add_hosts},
-                      {"--rsh", "COMMAND",
-                       "How to reach them, as COMMAND HOST PROGRAM... (default: ssh)",
-                       [](Text text) {
-                         if (trim(text).empty())
-                           throw UsageError("expected a command, such as ssh");
-                         args.hosts.shell = text;
-                         args.has_shell = true;
-                       }},
-                      {"-i,--interval", "TIME",
-                       "The time over which rates are taken (default: 1s, or 250ms for one report)",
-                       into(args.interval, parse_period)},
-                      {"--timeout", "TIME", "An endpoint is silent after this long (default: 1s)",
-                       into(args.timeout, parse_period)}},
+          .options = options,
           .run = run};
 }
 

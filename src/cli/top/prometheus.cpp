@@ -23,17 +23,13 @@ constexpr Series<EndpointView> kEndpointSeries[] = {
     {"up", "1 if it answered; 0 if it is stopped, silent or of another version.",
      [](const EndpointView& one) { return to_string(one.answered() ? 1 : 0); }},
     {"cache_hits_total", "Registrations found in the cache.",
-     [](const EndpointView& one) { return one.answered() ? to_string(one.own.cache.hits) : ""; }},
+     [](const EndpointView& one) { return to_string(one.own.cache.hits); }},
     {"cache_misses_total", "Registrations made.",
-     [](const EndpointView& one) { return one.answered() ? to_string(one.own.cache.misses) : ""; }},
+     [](const EndpointView& one) { return to_string(one.own.cache.misses); }},
     {"wildcard_receives", "Posted receives that take a message from any peer.",
-     [](const EndpointView& one) {
-       return one.answered() ? to_string(one.own.posted_receives) : "";
-     }},
+     [](const EndpointView& one) { return to_string(one.own.posted_receives); }},
     {"oldest_wildcard_receive_seconds", "How long the oldest of those has waited.",
-     [](const EndpointView& one) {
-       return one.answered() ? seconds_text(one.own.oldest.age) : "";
-     }}};
+     [](const EndpointView& one) { return seconds_text(one.own.oldest.age); }}};
 
 constexpr Series<PeerView> kPeerSeries[] = {
     {"connected", "1 if a connection to it is open.",
@@ -103,8 +99,10 @@ void print_prometheus(const ShownEndpoints& shown) {
   if (shown.empty()) return;
   for (const auto& series : kEndpointSeries) {
     const std::string name = print_header("endpoint", series);
-    for (const EndpointView* view : shown)
+    for (const EndpointView* view : shown) {
+      if (!view->answered() && series.name != "up") continue;
       print_sample(name, labels_of(*view), series.value(*view));
+    }
   }
   for (const auto& series : kPeerSeries) {
     const std::string name = print_header("peer", series);

@@ -11,7 +11,6 @@
 #include "base/error.hpp"
 #include "base/parse.hpp"
 #include "cli/common/capture.hpp"
-#include "cli/common/text.hpp"
 
 namespace weft::cli::top {
 namespace {
@@ -19,6 +18,7 @@ namespace {
 using JsonInput = nlohmann::json;
 
 constexpr Duration kLoginTime = 20s;
+constexpr const char* kSsh = "ssh -o BatchMode=yes -o ConnectTimeout=10";
 
 template <class T>
 T field_or(const JsonInput& object, const char* name, T if_null) {
@@ -111,11 +111,12 @@ Endpoints query_hosts(const RemoteHosts& hosts, Duration interval, Duration time
                       Strings& faults) {
   // Quoted, because ssh hands its words to a shell.
   const std::string weft = shell_word(std::filesystem::read_symlink("/proc/self/exe").string());
+  const std::string shell = hosts.shell.empty() ? kSsh : hosts.shell;
   std::vector<Strings> commands;
   commands.reserve(hosts.names.size());
   for (const std::string& host : hosts.names) {
-    commands.push_back({"sh", "-c", "exec " + hosts.shell + R"( "$@")", "sh", host, weft, "top",
-                        "--json", fmt::format("--interval={}us", interval / 1us),
+    commands.push_back({"sh", "-c", "exec " + shell + R"( "$@")", "sh", host, weft, "top", "--json",
+                        fmt::format("--interval={}us", interval / 1us),
                         fmt::format("--timeout={}us", timeout / 1us)});
   }
   const std::vector<Captured> answers = capture_all(commands, kLoginTime + interval + 2 * timeout);

@@ -1,16 +1,14 @@
 // Prints the `shown` endpoints for people, for scripts or for Prometheus.
 #pragma once
 
-#include <string>
-#include <vector>
-
+#include "cli/common/text.hpp"
 #include "cli/top/endpoints.hpp"
 
 namespace weft::cli::top {
 
 using ShownEndpoints = std::vector<const EndpointView*>;
 
-std::vector<std::string> screen_lines(const Endpoints& all, const ShownEndpoints& shown);
+Strings screen_lines(const Endpoints& all, const ShownEndpoints& shown);
 void print_json(const Endpoints& all, const ShownEndpoints& shown, const std::string& error);
 void print_prometheus(const ShownEndpoints& shown);
 

@@ -3,7 +3,6 @@
 #include <rdma/fi_domain.h>
 
 #include <cstdint>
-#include <optional>
 
 #include "base/bytes.hpp"
 
