@@ -23,7 +23,7 @@ class Overview(HostsTest):
         self.assertIn("FI_WEFT_X is set, but Weft has no such setting", outcome.err)
 
     def test_the_docs_have_every_setting_with_its_default(self) -> None:
-        docs = (ROOT / "docs/provider.md").read_text()
+        docs = (ROOT / "docs/settings.md").read_text()
         documented = dict(re.findall(r"^\| `(FI_WEFT_\w+)` \| (.*?) \|", docs, re.MULTILINE))
         settings = self.weft("info", "--json").json["settings"]
         self.assertEqual(set(documented), {setting["name"] for setting in settings})

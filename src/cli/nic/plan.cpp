@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "cli/common/installation.hpp"
 #include "cli/common/providers.hpp"
+#include "cli/common/text.hpp"
 
 namespace weft::cli::nic {
 namespace {

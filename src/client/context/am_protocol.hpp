@@ -1,6 +1,6 @@
 // The protocol of active messages (AM). The messages from one context to one peer are a stream,
 // with a random id and numbered frames. The provider is reliable and ordered, so nothing is
-// retransmitted on a timer. The stream adds what docs/library.md promises and libfabric lacks:
+// retransmitted on a timer. The stream adds what the library promises and libfabric lacks:
 //  - A message completes once its handler has run, and fails with it. So the receiver confirms.
 //  - A slow receiver holds its sender back: at most kFrameWindow frames are unconfirmed.
 //  - Handlers run in order, though receives may complete in another. The numbers restore it.
