@@ -6,7 +6,7 @@
 
 #include "device/fixture.hpp"
 #include "memory/device/copy_stream.hpp"
-#include "memory/device/staging.hpp"
+#include "memory/staging.hpp"
 
 namespace weft::behaviour {
 namespace {

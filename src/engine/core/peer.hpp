@@ -18,7 +18,7 @@
 #include "engine/core/tsan_hints.hpp"
 #include "engine/core/worker_state.hpp"
 #include "link/link.hpp"
-#include "memory/device/staging.hpp"
+#include "memory/staging.hpp"
 
 namespace weft::engine {
 

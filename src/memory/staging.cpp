@@ -1,4 +1,4 @@
-#include "memory/device/staging.hpp"
+#include "memory/staging.hpp"
 
 #include <algorithm>
 #include <exception>
