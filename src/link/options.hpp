@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "base/environment.hpp"
+#include "base/clock_and_random.hpp"
 #include "base/settings.hpp"
 #include "link/context_ports.hpp"
 #include "wire/address.hpp"

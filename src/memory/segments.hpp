@@ -13,7 +13,7 @@
 #include <span>
 
 #include "base/bytes.hpp"
-#include "memory/device/mark.hpp"
+#include "memory/device/tagged_pointer.hpp"
 
 namespace weft::memory {
 

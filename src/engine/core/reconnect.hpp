@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/environment.hpp"
+#include "base/clock_and_random.hpp"
 #include "base/list.hpp"
 #include "base/timer_heap.hpp"
 #include "link/link.hpp"

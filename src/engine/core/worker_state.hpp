@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/environment.hpp"
+#include "base/clock_and_random.hpp"
 #include "base/list.hpp"
-#include "base/recycler.hpp"
+#include "base/object_pool.hpp"
 #include "base/settings.hpp"
 #include "engine/core/completion.hpp"
 #include "engine/core/memory_budget.hpp"

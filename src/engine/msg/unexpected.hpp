@@ -11,7 +11,7 @@
 #include "engine/msg/backpressure.hpp"
 #include "engine/msg/receive.hpp"
 #include "engine/msg/unexpected_queue.hpp"
-#include "memory/spares.hpp"
+#include "memory/buffer_pool.hpp"
 
 namespace weft::engine {
 

@@ -15,7 +15,7 @@
 #include <string_view>
 
 #include "base/descriptor.hpp"
-#include "memory/device/mark.hpp"
+#include "memory/device/tagged_pointer.hpp"
 #include "memory/range.hpp"
 
 namespace weft::memory::device {
