@@ -29,7 +29,7 @@ void measure(benchmark::State& state, RegistrationCache::Limits limits, size_t o
   const auto count = static_cast<size_t>(state.range(0));
   const auto memory = std::make_unique_for_overwrite<std::byte[]>(count * kBufferSize);
   RegistrationCache cache(limits);
-  if (!cache.obstacle().empty()) return state.SkipWithError(cache.obstacle().c_str());
+  if (!cache.disabled_reason().empty()) return state.SkipWithError(cache.disabled_reason().c_str());
 
   std::vector<Range> buffers;
   for (size_t i = 0; i < count; ++i)

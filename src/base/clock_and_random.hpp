@@ -8,7 +8,7 @@
 namespace weft {
 
 // The clock and the random numbers of sessions and handshakes, which a simulation replaces.
-struct Environment {
+struct ClockAndRandom {
   Time (*now)() = Clock::now;
   uint64_t (*random)() = random_u64;
 };

@@ -11,14 +11,14 @@ namespace weft {
 
 // Reuses the memory of small objects, so that a steady flow of operations never reaches the
 // allocator. Not thread-safe.
-class Recycler {
+class ObjectPool {
  public:
-  static constexpr size_t kLargest = 768;
+  static constexpr size_t kMaxSize = 768;
 
-  Recycler() = default;
-  Recycler(const Recycler&) = delete;
-  Recycler& operator=(const Recycler&) = delete;
-  ~Recycler() {
+  ObjectPool() = default;
+  ObjectPool(const ObjectPool&) = delete;
+  ObjectPool& operator=(const ObjectPool&) = delete;
+  ~ObjectPool() {
     for (FreeList& list : lists_) {
       while (list.top != nullptr) ::operator delete(std::exchange(list.top, list.top->next));
     }
@@ -26,7 +26,7 @@ class Recycler {
 
   template <class T, class... Args>
   T& make(Args&&... args) {
-    static_assert(sizeof(T) <= kLargest);
+    static_assert(sizeof(T) <= kMaxSize);
     void* block = take(sizeof(T));
     try {
       return *new (block) T(std::forward<Args>(args)...);
@@ -51,7 +51,7 @@ class Recycler {
     give(&object, size);
   }
 
-  // Raw blocks of 1 to kLargest bytes. They come from operator new.
+  // Raw blocks of 1 to kMaxSize bytes. They come from operator new.
   void* take(size_t size) {
     FreeList& list = lists_[(size - 1) / kStep];
     if (list.top == nullptr) {
@@ -95,7 +95,7 @@ class Recycler {
     list.top = new (block) Block{list.top};
   }
 
-  std::array<FreeList, kLargest / kStep> lists_{};
+  std::array<FreeList, kMaxSize / kStep> lists_{};
   size_t allocated_ = 0;
 };
 

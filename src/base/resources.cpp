@@ -57,7 +57,7 @@ Descriptor make_memory_file(const char* name, size_t size) {
 }
 
 // The kernel hands out the lowest free number, so all lower descriptors are taken.
-void require_spare(const Descriptor& descriptor) {
+void require_headroom(const Descriptor& descriptor) {
   const rlim_t limit = soft_limit(RLIMIT_NOFILE);
   if (static_cast<rlim_t>(descriptor.get()) + std::max(limit / 8, kMinReserve) < limit) return;
   throw Error(EMFILE, "the last file descriptors are left to the program (see ulimit -n)");

@@ -18,6 +18,6 @@ Descriptor make_memory_file(const char* name, size_t size);
 
 // For a descriptor that Weft can do without. Throws Error if it is among the last eighth of those
 // that the process may open, which are left to the program.
-void require_spare(const Descriptor& descriptor);
+void require_headroom(const Descriptor& descriptor);
 
 }  // namespace weft

@@ -28,7 +28,7 @@ Peer& peer_of(const link::Channel& channel) {
 
 Worker::Worker(const Options& options, const RegionTable& regions)
     : lock_(options.one_caller_at_a_time),
-      shared_(options.links.settings, options.links.environment),
+      shared_(options.links.settings, options.links.clock_and_random),
       peers_(shared_),
       inbox_(shared_, peers_, [this](Peer& peer) { on_exception(peer); }),
       target_(shared_, peers_, regions),
@@ -179,7 +179,8 @@ bool Worker::run_timers() {
 }
 
 size_t Worker::memory_in_use() {
-  return shared_.recycler().allocated() + shared_.copies().used() + inbox_.unexpected().charged();
+  return shared_.object_pool().allocated() + shared_.copies().used() +
+         inbox_.unexpected().charged();
 }
 
 // An exception ends only the connection to this peer.

@@ -28,7 +28,7 @@ struct LinkOptions {
   uint16_t context = 0;
   std::shared_ptr<ContextPorts> context_ports;  // null for a plain endpoint
   Settings settings;
-  Environment environment;
+  ClockAndRandom clock_and_random;
   std::shared_ptr<verbs::Device> device;  // null unless the address is a verbs address
 };
 

@@ -11,14 +11,14 @@ namespace weft::memory {
 
 // Reuses a few freed buffers. malloc would give a burst of them back to the kernel, and the next
 // burst would pay for a page fault every few kilobytes. Not thread-safe.
-class Spares {
+class BufferPool {
  public:
   using Buffer = std::unique_ptr<std::byte[]>;
 
-  Spares() = default;
-  Spares(const Spares&) = delete;
-  Spares& operator=(const Spares&) = delete;
-  ~Spares() { clear(); }
+  BufferPool() = default;
+  BufferPool(const BufferPool&) = delete;
+  BufferPool& operator=(const BufferPool&) = delete;
+  ~BufferPool() { clear(); }
 
   Buffer take(size_t size) {
     if (!is_kept(size)) return std::make_unique_for_overwrite<std::byte[]>(size);

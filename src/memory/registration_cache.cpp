@@ -361,7 +361,7 @@ RegistrationCache::Statistics RegistrationCache::statistics() const {
   return state_->statistics;
 }
 
-const std::string& RegistrationCache::obstacle() const {
+const std::string& RegistrationCache::disabled_reason() const {
   return state_->disabled_reason;
 }
 

@@ -140,7 +140,7 @@ class RegistrationCache {
   Statistics statistics() const;
 
   // Why host memory is not cached at all. Empty if it is.
-  const std::string& obstacle() const;
+  const std::string& disabled_reason() const;
 
  private:
   Reference add(const RegistrationRequest& request, const Registrar& registrar);

@@ -91,11 +91,11 @@ class SegmentList {
 };
 
 // An owned buffer, which allocates only above 64 bytes.
-class Scratch {
+class ScratchBuffer {
  public:
-  Scratch() {}  // NOLINT(modernize-use-equals-default): that would zero the inline bytes
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
+  ScratchBuffer() {}  // NOLINT(modernize-use-equals-default): that would zero the inline bytes
+  ScratchBuffer(const ScratchBuffer&) = delete;
+  ScratchBuffer& operator=(const ScratchBuffer&) = delete;
 
   // The contents are undefined afterwards.
   Bytes resize(size_t size) {

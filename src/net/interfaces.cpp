@@ -16,8 +16,8 @@ namespace {
 std::string fault_of(const NetworkInterface& interface) {
   if (!interface.up) return "is down";
   if (interface.addresses.empty()) return "has no usable address";
-  if (interface.rdma || interface.mtu >= kLeastMtu) return {};
-  return fmt::format("has an MTU of {}, below the {} that Weft needs", interface.mtu, kLeastMtu);
+  if (interface.rdma || interface.mtu >= kMinMtu) return {};
+  return fmt::format("has an MTU of {}, below the {} that Weft needs", interface.mtu, kMinMtu);
 }
 
 // Ties go by name, not by index, so that like hosts agree whatever order their drivers loaded in.

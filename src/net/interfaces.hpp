@@ -9,7 +9,7 @@
 namespace weft::net {
 
 // The size that every IPv4 host must accept. The UDP link's smallest packet fits.
-inline constexpr size_t kLeastMtu = 576;
+inline constexpr size_t kMinMtu = 576;
 
 // The usable interfaces, best first: the default route's, other NICs by speed, tunnels, bridges,
 // loopback. The `entries` of FI_WEFT_IFACE, if they select any, give the choice and the order

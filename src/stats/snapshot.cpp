@@ -70,7 +70,7 @@ Descriptor SnapshotSource::listen() const {
   return open_socket(unix_socket::listen, socket_name(*this));
 }
 
-Descriptor SnapshotSource::call() const {
+Descriptor SnapshotSource::connect() const {
   return open_socket(unix_socket::connect, socket_name(*this));
 }
 

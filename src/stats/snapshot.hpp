@@ -98,7 +98,7 @@ struct SnapshotSource {
 
   // Neither blocks. On failure the result is empty and errno is set.
   Descriptor listen() const;
-  Descriptor call() const;
+  Descriptor connect() const;
 };
 
 // Both throw Error: EPROTONOSUPPORT for a snapshot of another version.

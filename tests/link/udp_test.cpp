@@ -88,7 +88,7 @@ TEST_F(Udp, APortInUseIsAnError) {
     EXPECT_THAT(error.what(), HasSubstr(options.interfaces[0].address.text()));
   }
   EXPECT_THROW(add(udp_options("0.0.0.0")), Error);
-  EXPECT_THROW(add(udp_options("127.0.0.1", net::kLeastMtu - 1)), Error);
+  EXPECT_THROW(add(udp_options("127.0.0.1", net::kMinMtu - 1)), Error);
 }
 
 TEST_F(Udp, LeavesToOtherLinksWhatItCannotReach) {

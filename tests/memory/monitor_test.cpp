@@ -246,7 +246,7 @@ TEST_F(Watching, SaysWhyItCannotStart) {
   expect_in_child([] {
     deny(SYS_userfaultfd);
     deny(SYS_ioctl);
-    EXPECT_THAT(RegistrationCache({1, kPage}).obstacle(),
+    EXPECT_THAT(RegistrationCache({1, kPage}).disabled_reason(),
                 testing::ContainsRegex("userfaultfd.*not permitted"));
   });
 }

@@ -121,7 +121,7 @@ TEST_F(Cache, FollowsItsSettings) {
   limit(limits_with("FI_WEFT_MR_CACHE", "no"));
   EXPECT_NE(key({pages_.all()}), key({pages_.all()}));
   EXPECT_EQ(device_.pinned, 0U);
-  EXPECT_NE(cache_->obstacle(), "");
+  EXPECT_NE(cache_->disabled_reason(), "");
 }
 
 TEST_F(Cache, EvictsTheLeastRecentlyUsed) {

@@ -43,7 +43,7 @@ Interfaces invented_server() {
   all.back().up = false;
   all.push_back({.name = "bare", .up = true});
   all.push_back(invent("narrow", InterfaceKind::kTunnel, "10.5.0.5", 24, 1, 0));
-  all.back().mtu = kLeastMtu - 1;
+  all.back().mtu = kMinMtu - 1;
   all[3].addresses.push_back({host("10.4.0.5"), 24, 0, "admin:1"});
   all[3].addresses.push_back({host("fd00::5"), 64});
   return all;

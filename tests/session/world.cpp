@@ -46,10 +46,10 @@ Process::Process(World& world, size_t host, const Settings& settings) : world_(w
         }));
     return wire::Name{options.interfaces[0].address};
   };
-  const Environment simulated{[] { return current->now(); }, [] { return current->random(); }};
+  const ClockAndRandom simulated{[] { return current->now(); }, [] { return current->random(); }};
   worker_.emplace(engine::Worker::Options{.links = {.interfaces = {{World::address_of(host)}},
                                                     .settings = settings,
-                                                    .environment = simulated},
+                                                    .clock_and_random = simulated},
                                           .open_links = open_links},
                   regions_);
   table_.insert(World::address_of(1 - host));

@@ -82,7 +82,7 @@ bool read_answer(EndpointView& view, const Descriptor& socket) {
 void ask(std::span<const SnapshotSource> sources, Duration timeout, Endpoints& all) {
   std::vector<std::pair<EndpointView, Descriptor>> calls;
   for (const SnapshotSource& source : sources) {
-    Descriptor socket = source.call();
+    Descriptor socket = source.connect();
     if (socket) {
       // Anyone can take a name, and a process in a container knows itself by another id.
       if (const std::optional<pid_t> process = unix_socket::peer_of_same_user(socket)) {
@@ -101,7 +101,7 @@ void ask(std::span<const SnapshotSource> sources, Duration timeout, Endpoints& a
         poll_until(&watch, 1, view.state == EndpointView::State::kStopped ? Time() : deadline);
     // An endpoint with no descriptor left for an answer hangs up, and listens again.
     if (!ready || read_answer(view, socket) ||
-        SnapshotSource{geteuid(), view.process, view.address}.call()) {
+        SnapshotSource{geteuid(), view.process, view.address}.connect()) {
       all.push_back(std::move(view));
     }
   }

@@ -73,7 +73,7 @@ class Operation : public Transfer {
   const uint64_t data_;
   Buffer payload_;
   size_t sent_ = 0;
-  memory::Scratch copy_;
+  memory::ScratchBuffer copy_;
 
  private:
   bool payload_is_copy() const { return payload_.segments()[0].iov_base == copy_.bytes().data(); }

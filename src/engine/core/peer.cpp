@@ -29,7 +29,8 @@ void Peer::open(uint32_t rank) {
 }
 
 Reconnect& Peer::begin_reconnect(ReconnectTimers& timers) {
-  if (!reconnect_) reconnect_ = std::make_unique<Reconnect>(*this, timers, shared_.environment());
+  if (!reconnect_)
+    reconnect_ = std::make_unique<Reconnect>(*this, timers, shared_.clock_and_random());
   return *reconnect_;
 }
 

@@ -241,7 +241,7 @@ class Transfer : public ListNode<Attached>, public ListNode<Queued> {
  public:
   template <class T, class... Args>
   static T& make(Peer& peer, Args&&... args) {
-    T& transfer = peer.shared().recycler().make<T>(peer, std::forward<Args>(args)...);
+    T& transfer = peer.shared().object_pool().make<T>(peer, std::forward<Args>(args)...);
     transfer.footprint_ = sizeof(T);
     return transfer;
   }
@@ -309,7 +309,7 @@ class Transfer : public ListNode<Attached>, public ListNode<Queued> {
   void detach();
 
   size_t footprint() const { return footprint_; }
-  void destroy() { shared().recycler().destroy(*this, footprint_); }
+  void destroy() { shared().object_pool().destroy(*this, footprint_); }
 
  private:
   PeerRef peer_;

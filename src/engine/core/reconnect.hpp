@@ -21,8 +21,8 @@ struct ReconnectTimers : TimerHeap {
 // channel opens. The timer is for the next try while dialling, and otherwise for the next dial that
 // carries a loss notice, or for forgetting the peer.
 struct Reconnect : Timer, ListNode<> {
-  Reconnect(Peer& its_peer, ReconnectTimers& its_timers, const Environment& environment)
-      : peer(its_peer), timers(its_timers), proposal(environment.random() | 1) {
+  Reconnect(Peer& its_peer, ReconnectTimers& its_timers, const ClockAndRandom& clock_and_random)
+      : peer(its_peer), timers(its_timers), proposal(clock_and_random.random() | 1) {
     timers.reserve(timers.users + 1);
     ++timers.users;
   }

@@ -23,24 +23,24 @@ struct Unused;
 // What the parts of one worker share, under the worker's lock.
 class WorkerState {
  public:
-  explicit WorkerState(Settings settings, Environment environment = {})
+  explicit WorkerState(Settings settings, ClockAndRandom clock_and_random = {})
       : copies_(2 * std::clamp(settings.unexpected_limit, kLeastStopLimit, SIZE_MAX / 2),
                 "sends are being refused: the copies of those that wait for their receivers fill "
                 "twice the limit on unexpected messages."),
-        environment_(environment),
+        clock_and_random_(clock_and_random),
         settings_(std::move(settings)) {}
 
   const Settings& settings() const { return settings_; }
-  const Environment& environment() const { return environment_; }
+  const ClockAndRandom& clock_and_random() const { return clock_and_random_; }
   CompletionRouter& router() { return router_; }
-  Recycler& recycler() { return recycler_; }
+  ObjectPool& object_pool() { return object_pool_; }
   TokenTable& tokens() { return tokens_; }
   MemoryBudget& copies() { return copies_; }  // of sends whose buffers are the caller's again
 
   List<Peer, Backlogged>& backlog() { return backlog_; }  // peers that send at the next poll
   List<Peer, Unused>& unused() { return unused_; }        // peers that lost their last reference
 
-  Time now() const { return environment_.now(); }
+  Time now() const { return clock_and_random_.now(); }
   // The last refresh, which is a few milliseconds old at most whenever the caller posts.
   Time recently() const { return recently_; }
   Time refresh_time() { return recently_ = now(); }
@@ -59,16 +59,16 @@ class WorkerState {
   // True within a link's callback, where frames leave without a push.
   bool in_link() const { return in_link_; }
 
-  // Destroys an operation that the recycler made with `size` bytes, and reports its failure.
+  // Destroys an operation that the object_pool made with `size` bytes, and reports its failure.
   template <class T>
   void fail(T& operation, size_t size, Completion completion, const Failure& failure) noexcept {
     static_assert(sizeof(T) >= sizeof(CompletionStream::Spilled));
     if (router_.failure_needs_block(completion.flags)) {
       operation.~T();
-      recycler_.disown(size);
+      object_pool_.disown(size);
       return router_.fail(completion, failure, &operation);
     }
-    recycler_.destroy(operation, size);
+    object_pool_.destroy(operation, size);
     router_.fail(completion, failure);
   }
 
@@ -80,12 +80,12 @@ class WorkerState {
   bool closing_ = false;
   bool peer_to_peer_ = true;
   Time recently_;
-  Recycler recycler_;
+  ObjectPool object_pool_;
   TokenTable tokens_;
   List<Peer, Backlogged> backlog_;
   List<Peer, Unused> unused_;
   MemoryBudget copies_;
-  const Environment environment_;
+  const ClockAndRandom clock_and_random_;
   const Settings settings_;
 };
 

@@ -25,7 +25,7 @@ int DatagramIo::send(Peer& peer, const OpRequest& request) {
                          [&](Bytes piece, size_t /*done*/) {
                            payload.add({piece.data(), piece.size()});
                          });
-  memory::Scratch fetched;
+  memory::ScratchBuffer fetched;
   if (memory::on_device(payload.segments())) {
     memory::gather(payload.segments(), 0, fetched.resize(payload.size()));
     payload = decltype(payload)(fetched.segments());

@@ -17,7 +17,7 @@ Envelope envelope_of(const wire::FrameHeader& header, uint64_t tag, uint64_t dat
 // A matched receive can end only through its message, so what that needs is allocated first.
 void Inbox::make_room() {
   shared_.router().make_room(FI_RECV);
-  shared_.recycler().make_room<InboundMessage>();
+  shared_.object_pool().make_room<InboundMessage>();
 }
 
 void Inbox::match_waiting(Receive& receive) {
@@ -66,7 +66,7 @@ void Inbox::peek(const OpRequest& request, Peer* source, uint64_t ignore) {
 
 bool Inbox::take_claimed(const OpRequest& request) {
   make_room();
-  shared_.recycler().make_room<Receive>();
+  shared_.object_pool().make_room<Receive>();
   UnexpectedMessage* message = unexpected_.take_claimed(request.context);
   if (message == nullptr) return false;
   if ((request.flags & FI_DISCARD) != 0) {

@@ -43,7 +43,7 @@ void Receives::finish(const Placement& placement, Peer& sender, const Envelope& 
                                    sender.name(), envelope.size, placement.size),
                  envelope.size - placement.size});
   }
-  if (last) shared_.recycler().destroy(receive);
+  if (last) shared_.object_pool().destroy(receive);
   shared_.router().succeed(completion, with_entry);
 }
 
@@ -71,7 +71,7 @@ void Receives::fill(Receive& receive, Peer& sender, const Envelope& envelope, Co
   shared_.router().succeed(describe(receive.context(), sender, envelope),
                            (receive.flags & FI_COMPLETION) != 0);
   unpost(receive);
-  shared_.recycler().destroy(receive);
+  shared_.object_pool().destroy(receive);
 }
 
 bool Receives::cancel(void* context) {
@@ -141,7 +141,7 @@ void Receives::withdraw(Receive& receive, const Failure& failure) {
 void Receives::drop_all() {
   for_each([&](Receive& receive) {
     unpost(receive);
-    if (receive.open_placements == 0) shared_.recycler().destroy(receive);
+    if (receive.open_placements == 0) shared_.object_pool().destroy(receive);
   });
 }
 

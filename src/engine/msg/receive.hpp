@@ -58,7 +58,7 @@ class Receives {
   ~Receives();
 
   Receive& make(const OpRequest& request, Peer* source, uint64_t ignore) {
-    return shared_.recycler().make<Receive>(request, source, ignore, shared_.recently());
+    return shared_.object_pool().make<Receive>(request, source, ignore, shared_.recently());
   }
 
   void post(Receive& receive) { queue(receive.flags & FI_TAGGED).add(receive); }

@@ -91,11 +91,11 @@ UnexpectedStore::~UnexpectedStore() {
 // The message starts as lost, and stays so if there is no memory for its payload.
 UnexpectedMessage& UnexpectedStore::add(Peer& sender, const Envelope& envelope,
                                         wire::Token sender_token) {
-  auto& message = shared_.recycler().make<UnexpectedMessage>(sender, envelope, sender_token);
+  auto& message = shared_.object_pool().make<UnexpectedMessage>(sender, envelope, sender_token);
   try {
     queue(envelope.tagged()).add(message);
   } catch (...) {
-    shared_.recycler().destroy(message);
+    shared_.object_pool().destroy(message);
     throw;
   }
   message.queued = true;
@@ -129,9 +129,9 @@ void UnexpectedStore::add_lost(Peer& sender, const Envelope& envelope) {
 }
 
 void UnexpectedStore::allocate_payload(UnexpectedMessage& message) {
-  message.buffered.payload = message.size <= Recycler::kLargest
-                                 ? static_cast<std::byte*>(shared_.recycler().take(message.size))
-                                 : spares_.take(message.size).release();
+  message.buffered.payload = message.size <= ObjectPool::kMaxSize
+                                 ? static_cast<std::byte*>(shared_.object_pool().take(message.size))
+                                 : buffer_pool_.take(message.size).release();
   message.stage = Stage::kWhole;
   backpressure_.charge(*message.sender, message.size + kAllocationOverhead);
 }
@@ -150,10 +150,10 @@ UnexpectedPayload& UnexpectedStore::start_filling(UnexpectedMessage& message) {
 void UnexpectedStore::free_payload(UnexpectedMessage& message) noexcept {
   const Stage stage = std::exchange(message.stage, Stage::kLost);
   if (message.is_short || (stage != Stage::kWhole && stage != Stage::kFilling)) return;
-  if (message.size <= Recycler::kLargest) {
-    shared_.recycler().give(message.buffered.payload, message.size);
+  if (message.size <= ObjectPool::kMaxSize) {
+    shared_.object_pool().give(message.buffered.payload, message.size);
   } else {
-    spares_.give(memory::Spares::Buffer(message.buffered.payload), message.size);
+    buffer_pool_.give(memory::BufferPool::Buffer(message.buffered.payload), message.size);
   }
   backpressure_.refund(*message.sender, message.size + kAllocationOverhead);
 }
@@ -165,7 +165,7 @@ void UnexpectedStore::dequeue(UnexpectedMessage& message) {
 void UnexpectedStore::destroy(UnexpectedMessage& message) noexcept {
   free_payload(message);
   backpressure_.refund(*message.sender, kDescriptorCost);
-  shared_.recycler().destroy(message);
+  shared_.object_pool().destroy(message);
 }
 
 void UnexpectedStore::claim(UnexpectedMessage& message, void* context) {
@@ -231,7 +231,7 @@ void UnexpectedStore::pull_copied_rts(Peer& sender) {
 }
 
 void UnexpectedStore::run_timers(Time now) {
-  spares_.run_timers(now);
+  buffer_pool_.run_timers(now);
   backpressure_.budget().run_timers(now);
 }
 

@@ -118,7 +118,7 @@ class UnexpectedStore {
   Backpressure backpressure_;
   std::array<Queue, 2> queues_;  // untagged, tagged
   std::multimap<void*, UnexpectedMessage*> claimed_;
-  memory::Spares spares_;
+  memory::BufferPool buffer_pool_;
 };
 
 // For a receive that matches a message which the sender dropped, or lost with its session.

@@ -22,7 +22,7 @@ Connector::Connector(WorkerState& shared, const links::LinkList& links, LossRepo
       losses_(losses),
       resumes_(resumes),
       on_loss_(std::move(on_loss)),
-      incarnation_(shared.environment().random() | 1),
+      incarnation_(shared.clock_and_random().random() | 1),
       created_(shared.now()) {}
 
 wire::SessionState Connector::state_for(const Peer& peer) const {

@@ -23,7 +23,7 @@ class OutboundNotice final : public Transfer {
   void abort(const Failure& /*failure*/) override { destroy(); }
 
  private:
-  memory::Scratch body_;
+  memory::ScratchBuffer body_;
 };
 
 }  // namespace

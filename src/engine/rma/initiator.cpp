@@ -183,7 +183,7 @@ class RmaOperation final : public Operation {
 }  // namespace
 
 wire::Token prepare_short_rma(WorkerState& shared) {
-  shared.recycler().make_room<RmaOperation>();
+  shared.object_pool().make_room<RmaOperation>();
   return shared.tokens().next();
 }
 

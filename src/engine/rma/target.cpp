@@ -72,7 +72,7 @@ class LongAtomic final : public LongRma {
 
  private:
   ByteCounter arrived_;
-  memory::Scratch operands_;
+  memory::ScratchBuffer operands_;
 };
 
 // Sends from the region itself, as the link has room.
@@ -143,7 +143,7 @@ class BufferedReply final : public Transfer {
  private:
   wire::Token initiator_token_;
   size_t sent_ = 0;
-  memory::Scratch bytes_;
+  memory::ScratchBuffer bytes_;
 };
 
 // Sends the `size` bytes that `fill` makes: straight from a frame, if one can go now.

@@ -59,7 +59,7 @@ bool on_hello(PacketShared& shared, ChannelTable& channels, const UnknownSender&
     if (hello->to == shared.name) {
       shared.report_abandoned(*hello);
     } else {
-      PacketChannel& channel = channels.add(shared.environment.random());
+      PacketChannel& channel = channels.add(shared.clock_and_random.random());
       channel.guarded(
           [&] { channel.relay(shared.name.address.with_context_port(context_port - 1), packet); });
     }

@@ -8,7 +8,7 @@ namespace weft::link::packet {
 ChannelTable::ChannelTable(PacketShared& shared, Factory factory)
     : shared_(shared),
       factory_(std::move(factory)),
-      channels_(0, IdHash{shared.environment.random() | 1}) {}
+      channels_(0, IdHash{shared.clock_and_random.random() | 1}) {}
 
 void ChannelTable::clear() {
   last_found_ = nullptr;
@@ -19,7 +19,7 @@ PacketChannel* ChannelTable::connect(const wire::Name& peer, const wire::Session
                                      Duration timeout) {
   if (!peer.address.complete() || peer.address.kind != shared_.name.address.kind) return nullptr;
   if (peer == shared_.name) return nullptr;  // both ends would have the same id in one table
-  PacketChannel& channel = add(shared_.environment.random());
+  PacketChannel& channel = add(shared_.clock_and_random.random());
   try {
     channel.dial(peer, state, timeout);
   } catch (...) {

@@ -162,7 +162,7 @@ void PacketChannel::open_passive(const wire::Hello& hello, const wire::Address& 
   passive_ = true;
   key_ = key;
   // Random, so that replaying a handshake does not make its old data acceptable.
-  first_sequence_ = static_cast<uint32_t>(shared_.environment.random());
+  first_sequence_ = static_cast<uint32_t>(shared_.clock_and_random.random());
   accepted_state_ = std::make_unique<wire::SessionState>();
   set_destination(source);
   become_open(hello.terms, hello);

@@ -28,7 +28,7 @@ std::shared_ptr<ContextPorts> join_endpoint(std::shared_ptr<ContextPorts> contex
 PacketShared::PacketShared(Link& its_link, Host& its_host, const LinkOptions& options)
     : link(its_link),
       host(its_host),
-      environment(options.environment),
+      clock_and_random(options.clock_and_random),
       context_ports(join_endpoint(options.context_ports, options.context)),
       name{.context = options.context},
       credentials(context_ports->cookie_secret, options.settings.auth_key,
@@ -37,7 +37,7 @@ PacketShared::PacketShared(Link& its_link, Host& its_host, const LinkOptions& op
                      .peer_timeout = options.settings.peer_timeout,
                      .lanes = 1,
                      .refusals_end = !options.settings.is_mpi_rank()},
-      now(environment.now()) {}
+      now(clock_and_random.now()) {}
 
 PacketShared::~PacketShared() {
   if (name.address.complete()) context_ports->ports[name.context] = 0;

@@ -30,7 +30,7 @@ struct PacketShared {
     PacketShared& shared_;
   };
 
-  Time read_clock() { return now = environment.now(); }
+  Time read_clock() { return now = clock_and_random.now(); }
 
   // Frames are moving, so the link is worth polling.
   virtual void note_traffic() { last_traffic = now; }
@@ -43,7 +43,7 @@ struct PacketShared {
 
   Link& link;
   Host& host;
-  const Environment environment;
+  const ClockAndRandom clock_and_random;
   std::shared_ptr<ContextPorts> context_ports;
   wire::Name name;
   Credentials credentials;

@@ -67,7 +67,7 @@ Channel* ShmLink::connect(const wire::Name& peer, const wire::SessionState& stat
                           Duration /*timeout*/) {
   ConnectResult attempt = connect_to(peer);
   if (!attempt.socket && !attempt.busy) return nullptr;
-  if (has_fallback_ && attempt.socket) require_spare(attempt.socket);
+  if (has_fallback_ && attempt.socket) require_headroom(attempt.socket);
   return &add_connection(std::move(attempt.socket), peer, state);
 }
 
@@ -85,7 +85,7 @@ void ShmLink::on_ready(uint32_t /*events*/) {
       continue;
     }
     try {
-      if (has_fallback_) require_spare(socket);
+      if (has_fallback_) require_headroom(socket);
       add_connection(std::move(socket));
     } catch (const Error& error) {
       if (socket) refuse_caller(socket);

@@ -79,7 +79,7 @@ Socket::Socket(const LinkInterface& interface, const Settings& settings, bool pi
         return ::socket(interface.address.family(), SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
       })) {
   if (!descriptor_) throw_errno("creating a UDP socket");
-  if (use == net::PortUse::kSending) require_spare(descriptor_);
+  if (use == net::PortUse::kSending) require_headroom(descriptor_);
   const int family = interface.address.family();
   set_ip_options(fd(), family);
   if (pinned) pin(fd(), family, interface.index);

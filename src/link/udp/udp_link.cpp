@@ -55,10 +55,9 @@ std::vector<LinkInterface> checked_interfaces(const LinkOptions& options) {
     if (!interface.address.with_port(1).complete()) {
       throw Error(EINVAL, fmt::format("{} is not a host's address", interface.address.host_text()));
     }
-    if (interface.mtu < net::kLeastMtu) {
-      throw Error(EINVAL,
-                  fmt::format("the MTU of {} is {}, and Weft needs {}",
-                              interface.address.host_text(), interface.mtu, net::kLeastMtu));
+    if (interface.mtu < net::kMinMtu) {
+      throw Error(EINVAL, fmt::format("the MTU of {} is {}, and Weft needs {}",
+                                      interface.address.host_text(), interface.mtu, net::kMinMtu));
     }
     if (options.context != 0) interface.address.port = 0;
   }

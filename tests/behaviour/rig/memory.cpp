@@ -64,7 +64,7 @@ void copy_memory(void* to, const void* from, size_t size) {
   if (!memory::on_device({&sink, 1})) {
     return memory::gather({&source, 1}, 0, {static_cast<std::byte*>(to), size});
   }
-  memory::Scratch between;
+  memory::ScratchBuffer between;
   memory::gather({&source, 1}, 0, between.resize(size));
   memory::scatter({&sink, 1}, 0, between.bytes());
 }
