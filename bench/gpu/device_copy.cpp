@@ -27,7 +27,8 @@ double bytes_per_second(Device& device, size_t size) {
     for (; copies < kInFlight || Clock::now() < start + time; ++copies) {
       const size_t slot = copies % kInFlight;
       lanes[slot].wait();
-      lanes[slot].start(device.mark(to) + slot * size, device.mark(from) + slot * size, size);
+      lanes[slot].start(device.tag_pointer(to) + slot * size,
+                        device.tag_pointer(from) + slot * size, size);
     }
     for (CopyStream& lane : lanes) lane.wait();
     return static_cast<double>(copies * size) /

@@ -27,7 +27,7 @@ void copy_piece(std::byte* to, const std::byte* from, size_t size, const std::by
 
 void gather_long(Segments from, size_t offset, Bytes to) {
   for_each_piece(from, offset, to.size(), [&](Bytes piece, size_t done) {
-    if (device::is_marked(piece.data())) [[unlikely]]
+    if (device::is_tagged(piece.data())) [[unlikely]]
       return device::download(to.subspan(done, piece.size()), piece.data());
     copy_piece(to.data() + done, piece.data(), piece.size(), piece.data());
   });
@@ -35,7 +35,7 @@ void gather_long(Segments from, size_t offset, Bytes to) {
 
 void scatter_long(Segments to, size_t offset, ConstBytes from) {
   for_each_piece(to, offset, from.size(), [&](Bytes piece, size_t done) {
-    if (device::is_marked(piece.data())) [[unlikely]]
+    if (device::is_tagged(piece.data())) [[unlikely]]
       return device::upload(piece.data(), from.subspan(done, piece.size()));
     copy_piece(piece.data(), from.data() + done, piece.size(), piece.data());
   });

@@ -39,7 +39,7 @@ void for_each_piece(Segments segments, size_t offset, size_t size, Copy copy) {
 
 inline bool on_device(Segments segments) {
   for (const iovec& segment : segments) {
-    if (device::is_marked(segment.iov_base)) return true;
+    if (device::is_tagged(segment.iov_base)) return true;
   }
   return false;
 }
@@ -52,7 +52,7 @@ void scatter_long(Segments to, size_t offset, ConstBytes from);
 
 // Fills `to` with the bytes of `from` that start at `offset`. They must exist.
 inline void gather(Segments from, size_t offset, Bytes to) {
-  if (from.size() != 1 || to.size() >= kShortCopy || device::is_marked(from[0].iov_base)) {
+  if (from.size() != 1 || to.size() >= kShortCopy || device::is_tagged(from[0].iov_base)) {
     return gather_long(from, offset, to);
   }
   copy_bytes(to.data(), static_cast<const std::byte*>(from[0].iov_base) + offset, to.size());
@@ -60,7 +60,7 @@ inline void gather(Segments from, size_t offset, Bytes to) {
 
 // Puts `from` at `offset` in `to`. It must fit.
 inline void scatter(Segments to, size_t offset, ConstBytes from) {
-  if (to.size() != 1 || from.size() >= kShortCopy || device::is_marked(to[0].iov_base)) {
+  if (to.size() != 1 || from.size() >= kShortCopy || device::is_tagged(to[0].iov_base)) {
     return scatter_long(to, offset, from);
   }
   copy_bytes(static_cast<std::byte*>(to[0].iov_base) + offset, from.data(), from.size());

@@ -46,7 +46,7 @@ class Staging::Pipeline {
     }
   }
 
-  void land() {
+  void flush() {
     if (front_.size != 0) upload_front();
     for (Chunk* chunk : {&front_, &back_}) {
       if (chunk->stream) chunk->stream.wait();
@@ -75,7 +75,7 @@ class Staging::Pipeline {
       address = first;
       size = 0;
       if (stream) stream.wait();
-      if (!stream || &stream.device() != &owner) stream = CopyStream::if_plentiful(owner);
+      if (!stream || &stream.device() != &owner) stream = CopyStream::try_acquire(owner);
       return static_cast<bool>(stream);
     }
 
@@ -117,11 +117,11 @@ void Staging::gather_ahead(Segments from, size_t offset, Bytes to, size_t end) {
     for_each_piece(from, offset, end - offset, [&](Bytes piece, size_t done) {
       if (done >= to.size()) return;
       const Bytes part = to.subspan(done, std::min(piece.size(), to.size() - done));
-      if (device::is_marked(piece.data())) return pipeline.read(part, piece);
+      if (device::is_tagged(piece.data())) return pipeline.read(part, piece);
       copy_bytes(part.data(), piece.data(), part.size());
     });
   });
-  if (offset + to.size() == end) abandon();
+  if (offset + to.size() == end) cancel();
 }
 
 void Staging::scatter_behind(Segments to, size_t offset, ConstBytes from) {
@@ -129,7 +129,7 @@ void Staging::scatter_behind(Segments to, size_t offset, ConstBytes from) {
     for_each_piece(to, offset, from.size(), [&](Bytes piece, size_t done) {
       const ConstBytes part = from.subspan(done, piece.size());
       const auto starts = [&](const iovec& segment) { return segment.iov_base == piece.data(); };
-      if (device::is_marked(piece.data())) {
+      if (device::is_tagged(piece.data())) {
         return pipeline.write(piece.data(), part, std::any_of(to.begin(), to.end(), starts));
       }
       copy_bytes(piece.data(), part.data(), part.size());
@@ -137,9 +137,9 @@ void Staging::scatter_behind(Segments to, size_t offset, ConstBytes from) {
   });
 }
 
-void Staging::land_rest() {
-  run([](Pipeline& pipeline) { pipeline.land(); });
-  abandon();
+void Staging::flush_pipeline() {
+  run([](Pipeline& pipeline) { pipeline.flush(); });
+  cancel();
 }
 
 }  // namespace weft::memory

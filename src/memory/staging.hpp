@@ -19,20 +19,20 @@ class Staging {
     memory::gather(from, offset, to);
   }
 
-  // The bytes may not be in place until `land` has returned.
+  // The bytes may not be in place until `flush` has returned.
   void scatter(Segments to, size_t offset, ConstBytes from) {
     if (on_device(to)) [[unlikely]]
       return scatter_behind(to, offset, from);
     memory::scatter(to, offset, from);
   }
 
-  void land() {
+  void flush() {
     if (pipeline_) [[unlikely]]
-      land_rest();
+      flush_pipeline();
   }
 
   // Drops unwritten bytes. Afterwards no device is touching the caller's memory.
-  void abandon() { pipeline_.reset(); }
+  void cancel() { pipeline_.reset(); }
 
  private:
   class Pipeline;
@@ -42,7 +42,7 @@ class Staging {
 
   void gather_ahead(Segments from, size_t offset, Bytes to, size_t end);
   void scatter_behind(Segments to, size_t offset, ConstBytes from);
-  void land_rest();
+  void flush_pipeline();
   template <class Step>
   void run(Step step);
 

@@ -240,19 +240,19 @@ TEST_P(Staged, IntoSegmentsThatAreNeighbouringAllocations) {
 TEST_P(Staged, WithBoundedPinnedMemory) {
   constexpr size_t kCount = 100;
   const Allocated there(gpu(), Kind::kDevice, 16 * kCount);
-  std::byte* marked = gpu().mark(there.data());
+  std::byte* tagged = gpu().tag_pointer(there.data());
   std::array<std::byte, 16 * kCount> pattern;
   Buffer(pattern.data(), pattern.size()).fill(0);
-  const iovec whole{marked, there.size()};
+  const iovec whole{tagged, there.size()};
   std::vector<memory::Staging> transfers(kCount);
   for (const size_t half : {0, 8}) {
     for (size_t i = 0; i < kCount; ++i) {
       transfers[i].scatter({&whole, 1}, 16 * i + half, {&pattern[16 * i + half], 8});
     }
   }
-  EXPECT_FALSE(device::CopyStream::if_plentiful(gpu()));
-  for (memory::Staging& transfer : transfers) transfer.land();
-  EXPECT_TRUE(device::CopyStream::if_plentiful(gpu()));
+  EXPECT_FALSE(device::CopyStream::try_acquire(gpu()));
+  for (memory::Staging& transfer : transfers) transfer.flush();
+  EXPECT_TRUE(device::CopyStream::try_acquire(gpu()));
   EXPECT_TRUE(there.has_pattern());
 }
 
@@ -399,7 +399,7 @@ TEST(StandInDeathTest, DeviceMemoryFaultsAndCopiesAreLate) {
     EXPECT_EXIT(touch(there), testing::ExitedWithCode(7), "");
 
     const std::byte sent{0x42};
-    device::upload(gpu.mark(there.data()), {&sent, 1});
+    device::upload(gpu.tag_pointer(there.data()), {&sent, 1});
     device::CopyStream copy_stream(gpu);
     *copy_stream.buffer() = {};
     copy_stream.start(copy_stream.buffer(), there.data(), 1);

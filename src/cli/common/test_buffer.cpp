@@ -84,12 +84,12 @@ void TestBuffer::map_udmabuf() {
 }
 
 void TestBuffer::write(size_t offset, ConstBytes from) const {
-  if (on_device()) return memory::device::upload(device_->mark(data_) + offset, from);
+  if (on_device()) return memory::device::upload(device_->tag_pointer(data_) + offset, from);
   copy_bytes(data_ + offset, from.data(), from.size());
 }
 
 void TestBuffer::read(size_t offset, Bytes to) const {
-  if (on_device()) return memory::device::download(to, device_->mark(data_) + offset);
+  if (on_device()) return memory::device::download(to, device_->tag_pointer(data_) + offset);
   copy_bytes(to.data(), data_ + offset, to.size());
 }
 

@@ -76,7 +76,7 @@ void Operation::succeed() {
 }
 
 void Operation::abort(const Failure& failure) {
-  staging.abandon();
+  staging.cancel();
   if (disowned_) return destroy();
   shared().fail(*this, footprint(), completion(), failure);
 }

@@ -16,7 +16,7 @@ Bytes contiguous(memory::Segments memory, size_t offset, size_t size) {
 
 bool worth_exposing(const Peer& peer, ConstBytes bytes) {
   return bytes.size() >= kLeastDirect &&
-         (peer.shared().peer_to_peer() || !memory::device::is_marked(bytes.data()));
+         (peer.shared().peer_to_peer() || !memory::device::is_tagged(bytes.data()));
 }
 
 }  // namespace

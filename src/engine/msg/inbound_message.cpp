@@ -49,7 +49,7 @@ void InboundMessage::on_placed(uint64_t size) {
 void InboundMessage::finish_if_complete() {
   if (!sink_.complete()) return;
   shared().router().make_room(FI_RECV);  // while an abort can still reach it
-  staging.land();
+  staging.flush();
   if (envelope_.wants_reply()) peer().send_reply(sender_token_);
   detach();
   receives_.finish(placement_, peer(), envelope_);
@@ -57,7 +57,7 @@ void InboundMessage::finish_if_complete() {
 }
 
 void InboundMessage::abort(const Failure& failure) {
-  staging.abandon();
+  staging.cancel();
   receives_.finish(placement_, peer(), envelope_, &failure);
   destroy();
 }

@@ -27,7 +27,7 @@ void Receives::finish(const Placement& placement, Peer& sender, const Envelope& 
   completion.size = failure == nullptr ? placement.size : 0;
   if ((receive.flags & FI_MULTI_RECV) != 0) {
     completion.buffer =
-        memory::device::unmarked(receive.buffer.segments()[0].iov_base) + placement.offset;
+        memory::device::untagged(receive.buffer.segments()[0].iov_base) + placement.offset;
   }
   if (last) completion.flags |= receive.flags & FI_MULTI_RECV;
   // The caller must hear that a multi-receive buffer is its own again, whatever else it asked for.

@@ -146,7 +146,7 @@ class RmaOperation final : public Operation {
 
   void finish_if_complete() {
     if (!sink_.complete()) return;
-    staging.land();
+    staging.flush();
     if (source_token_ != 0) peer().send_reply(source_token_);
     if (frame_.header.opcode == wire::Opcode::kRead) peer().traffic().received.add(result_.size());
     succeed();

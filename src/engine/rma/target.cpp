@@ -46,7 +46,7 @@ class LongWrite final : public LongRma {
  private:
   void finish_if_complete() {
     if (!sink_.complete()) return;
-    staging.land();
+    staging.flush();
     target_.finish_write(peer(), frame_, checked_);
     destroy();
   }
@@ -177,10 +177,10 @@ wire::AccessFrame take_head(ConstBytes& frame) {
 }
 
 // False if it runs past the end of a device's allocation.
-bool mark_if_on_device(iovec& piece) {
+bool tag_if_on_device(iovec& piece) {
   if (!memory::device::may_be_present()) return true;
   try {
-    piece.iov_base = memory::device::recognise(piece.iov_base, piece.iov_len);
+    piece.iov_base = memory::device::tag_if_device(piece.iov_base, piece.iov_len);
     return true;
   } catch (const Error&) {
     return false;
@@ -253,7 +253,7 @@ wire::ReplyStatus RmaTarget::add_range(CheckedRange& checked, const wire::Remote
     // Added as numbers: a region may be the whole address space, from null on.
     const uintptr_t start = reinterpret_cast<uintptr_t>(segment.iov_base) + skipped;
     iovec piece{reinterpret_cast<void*>(start), size};
-    if (region->whole_space && !mark_if_on_device(piece)) return wire::ReplyStatus::kOutOfRange;
+    if (region->whole_space && !tag_if_on_device(piece)) return wire::ReplyStatus::kOutOfRange;
     if (size != 0) checked.memory.add(piece);
     offset -= skipped;
     left -= size;
@@ -268,7 +268,7 @@ void RmaTarget::revoke(const RmaRegion& region) {
     const auto known_end = checked.regions.begin() + static_cast<ptrdiff_t>(checked.region_count);
     if (std::find(checked.regions.begin(), known_end, &region) != known_end) {
       checked.status = wire::ReplyStatus::kRevoked;
-      access.staging.abandon();
+      access.staging.cancel();
       if (access.peer().connected()) access.peer().channel()->revoke_buffers();
     }
   }
@@ -385,7 +385,7 @@ void RmaTarget::apply_atomic(Peer& peer, const wire::AccessFrame& frame,
   const size_t per_element = operands_per_element(frame);
   size_t done = 0;
   for (const iovec& piece : checked.memory.segments()) {
-    const auto apply = memory::device::is_marked(piece.iov_base) ? memory::device::apply_atomic
+    const auto apply = memory::device::is_tagged(piece.iov_base) ? memory::device::apply_atomic
                                                                  : memory::apply_atomic;
     apply(frame.datatype, frame.operation, static_cast<std::byte*>(piece.iov_base),
           per_element >= 1 ? &operands[done] : nullptr,

@@ -152,7 +152,7 @@ void ShmChannel::deliver_chunk(ConstBytes frame) {
 CopyMethod ShmChannel::choose_copy_method(const wire::RemoteBuffer& source, ConstBytes sink,
                                           bool /*rma_write*/) {
   // Between a device and the host, chunks are the staging that is needed anyway.
-  const bool to_device = memory::device::is_marked(sink.data());
+  const bool to_device = memory::device::is_tagged(sink.data());
   if (to_device != DeviceCopy::is_device_buffer(source)) return CopyMethod::kFrames;
   if (to_device)
     return shared_.direct_copies != Settings::Choice::kNo ? CopyMethod::kSinkReads
@@ -182,7 +182,7 @@ DeviceCopy& ShmChannel::device_copy() {
 }
 
 wire::RemoteBuffer ShmChannel::expose_buffer(ConstBytes memory, CopyRole /*role*/) {
-  if (!memory::device::is_marked(memory.data())) return direct_.expose_buffer(memory);
+  if (!memory::device::is_tagged(memory.data())) return direct_.expose_buffer(memory);
   if (shared_.direct_copies == Settings::Choice::kNo) return {};
   return device_copy().expose_buffer(memory);
 }

@@ -83,7 +83,7 @@ wire::RemoteBuffer DeviceCopy::expose_buffer(ConstBytes memory) {
   // A runtime does not open its own process's handles.
   if (peer_ == getpid()) return {};
   try {
-    const auto range = weft::memory::Range::of(unmarked(memory.data()), memory.size());
+    const auto range = weft::memory::Range::of(untagged(memory.data()), memory.size());
     const auto allocation = Device::of(memory.data()).runtime().describe(range.address());
     if (!allocation || allocation->kind != weft::memory::device::Kind::kDevice ||
         allocation->id == 0 || !allocation->range.contains(range)) {
@@ -148,7 +148,7 @@ CopyStatus DeviceCopy::read(const wire::RemoteBuffer& from, Bytes into, uint32_t
     if (mapping == nullptr) return CopyStatus::kFailed;
     std::list<PendingRead> started;
     PendingRead& pending = started.emplace_back(
-        PendingRead{CopyStream::if_plentiful(device), mapping, from.key, ticket});
+        PendingRead{CopyStream::try_acquire(device), mapping, from.key, ticket});
     const bool may_go_on = static_cast<bool>(pending.copy_stream);
     if (!may_go_on) pending.copy_stream = CopyStream(device);
     pending.copy_stream.start(into.data(), mapping->address + offset, into.size());

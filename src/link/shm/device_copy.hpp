@@ -55,7 +55,7 @@ class DeviceCopy : public ListNode<CopyingTag>, public ListNode<HoldingTag> {
     return (buffer.key & kKeyBit) != 0;
   }
 
-  // `memory` and `into` have marked device addresses.
+  // `memory` and `into` have tagged device addresses.
   wire::RemoteBuffer expose_buffer(ConstBytes memory);
   void unexpose_buffer(const wire::RemoteBuffer& buffer);
   CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket);

@@ -28,7 +28,7 @@ class VerbsChannel : public Base, protected RdmaPath {
   CopyMethod choose_copy_method(const wire::RemoteBuffer& /*source*/, ConstBytes sink,
                                 bool rma_write) final {
     const Capabilities& caps = verbs_.device->can();
-    if (rma_write && caps.writes && !memory::device::is_marked(sink.data()))
+    if (rma_write && caps.writes && !memory::device::is_tagged(sink.data()))
       return CopyMethod::kSourceWrites;
     return caps.reads ? CopyMethod::kSinkReads : CopyMethod::kFrames;
   }

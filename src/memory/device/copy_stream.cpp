@@ -65,7 +65,7 @@ CopyStream::~CopyStream() {
   state_->next = std::exchange(pool.idle, state_);
 }
 
-CopyStream CopyStream::if_plentiful(Device& device) {
+CopyStream CopyStream::try_acquire(Device& device) {
   return pool_of(device).in_use < kMaxHeld ? CopyStream(device) : CopyStream();
 }
 
@@ -81,7 +81,7 @@ std::byte* CopyStream::buffer() {
 }
 
 void CopyStream::start(void* to, const void* from, size_t size) {
-  state_->copier->start(unmarked(to), unmarked(from), size);
+  state_->copier->start(untagged(to), untagged(from), size);
   state_->copying = true;
   state_->deadline = kNever;
 }

@@ -24,7 +24,7 @@ class CopyStream {
   ~CopyStream();  // waits for its copy
 
   // For a stream that is kept between calls. Empty if many of the device's are in use.
-  static CopyStream if_plentiful(Device& device);
+  static CopyStream try_acquire(Device& device);
 
   explicit operator bool() const { return state_ != nullptr; }
   Device& device() const;

@@ -14,7 +14,7 @@ constinit std::array<std::atomic<Device*>, kMaxDevices + 1> devices_by_index{};
 }  // namespace
 
 Device& Device::of(const void* pointer) {
-  Device* device = devices_by_index[index_in(pointer)].load(std::memory_order_acquire);
+  Device* device = devices_by_index[device_index(pointer)].load(std::memory_order_acquire);
   if (device != nullptr) return *device;
   throw Error(EFAULT, fmt::format("{} is neither host memory nor that of a known device: does the "
                                   "endpoint have FI_HMEM?",
@@ -34,8 +34,8 @@ size_t Device::index() {
   return index_ = count++;
 }
 
-std::byte* Device::mark(const void* address) {
-  return marked(address, index());
+std::byte* Device::tag_pointer(const void* address) {
+  return tagged(address, index());
 }
 
 IpcHandle Device::export_handle(const Allocation& /*allocation*/) {

@@ -66,7 +66,7 @@ class Device {
   // The device of a tagged pointer.
   static Device& of(const void* pointer);
 
-  std::byte* mark(const void* address);
+  std::byte* tag_pointer(const void* address);
 
   Runtime& runtime() const { return runtime_; }
   const std::string& name() const { return name_; }  // such as "CUDA device 1"

@@ -149,7 +149,7 @@ DmabufView::DmabufView(const DmabufRange& range, Device* importer) : fd_(duplica
   if (range.base_addr != nullptr) {
     std::byte* first = static_cast<std::byte*>(range.base_addr) + range.offset;
     if (describe(first)) {
-      data_ = static_cast<std::byte*>(recognise(first, range.len));
+      data_ = static_cast<std::byte*>(tag_if_device(first, range.len));
       return;
     }
   }
@@ -159,7 +159,7 @@ DmabufView::DmabufView(const DmabufRange& range, Device* importer) : fd_(duplica
       device->index();
       mapping_ = device->import_dmabuf(fd_.get(), size);
       importer_ = device;
-      data_ = device->mark(mapping_) + range.offset;
+      data_ = device->tag_pointer(mapping_) + range.offset;
       return;
     } catch (const Error& error) {
       reasons += fmt::format("{}; ", error.what());

@@ -155,12 +155,12 @@ void check_extent(const Allocation& allocation, const void* address, size_t size
                                   size, address, allocation.range.end - first));
 }
 
-void* recognise(void* address, size_t size) {
+void* tag_if_device(void* address, size_t size) {
   if (size == 0) return address;
   const std::optional<Allocation> allocation = describe(address);
   if (!allocation || allocation->kind == Kind::kHost) return address;
   check_extent(*allocation, address, size);
-  return allocation->device->mark(address);
+  return allocation->device->tag_pointer(address);
 }
 
 }  // namespace weft::memory::device

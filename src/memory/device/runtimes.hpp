@@ -42,6 +42,6 @@ std::optional<Allocation> describe(const void* address);
 void check_extent(const Allocation& allocation, const void* address, size_t size);
 
 // `address`, tagged if the `size` bytes there are a device's. Throws Error as check_extent does.
-void* recognise(void* address, size_t size);
+void* tag_if_device(void* address, size_t size);
 
 }  // namespace weft::memory::device

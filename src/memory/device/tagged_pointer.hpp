@@ -10,28 +10,28 @@ namespace weft::memory::device {
 
 // Addresses are sign-extended from at most this many bits. Level Zero's can be negative.
 inline constexpr int kAddressBits = 57;
-inline constexpr int kMarkBits = 64 - kAddressBits;
+inline constexpr int kTagBits = 64 - kAddressBits;
 
 // The last index is unused, because an untagged negative address seems to carry it.
-inline constexpr size_t kMaxDevices = (size_t{1} << (kMarkBits - 1)) - 1;
+inline constexpr size_t kMaxDevices = (size_t{1} << (kTagBits - 1)) - 1;
 
-inline bool is_marked(const void* pointer) {
+inline bool is_tagged(const void* pointer) {
   return reinterpret_cast<intptr_t>(pointer) < 0;
 }
 
-inline std::byte* marked(const void* address, size_t index) {
-  const uintptr_t low = reinterpret_cast<uintptr_t>(address) << kMarkBits >> kMarkBits;
+inline std::byte* tagged(const void* address, size_t index) {
+  const uintptr_t low = reinterpret_cast<uintptr_t>(address) << kTagBits >> kTagBits;
   return reinterpret_cast<std::byte*>(low | (kMaxDevices + 1 + index) << kAddressBits);
 }
 
-inline size_t index_in(const void* pointer) {
+inline size_t device_index(const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer) >> kAddressBits & kMaxDevices;
 }
 
 // The address as its runtime knows it. A host pointer is unchanged.
-inline std::byte* unmarked(const void* pointer) {
+inline std::byte* untagged(const void* pointer) {
   const auto value = reinterpret_cast<intptr_t>(pointer);
-  return reinterpret_cast<std::byte*>(value < 0 ? value << kMarkBits >> kMarkBits : value);
+  return reinterpret_cast<std::byte*>(value < 0 ? value << kTagBits >> kTagBits : value);
 }
 
 }  // namespace weft::memory::device

@@ -10,7 +10,7 @@ inline bool may_name_device_memory(fid_ep* handle) {
   return static_cast<Endpoint*>(handle)->takes_device_memory() && memory::device::may_be_present();
 }
 
-// A caller's segments, with those on a device marked. A faulty list stays as it is, for the call's
+// A caller's segments, with those on a device tagged. A faulty list stays as it is, for the call's
 // own checks to refuse.
 class LocalBuffer {
  public:

@@ -105,7 +105,7 @@ int check_receive_flags(uint64_t kind, uint64_t flags, size_t segment_count) {
     const bool on_device = has_buffer && message.msg_iov != given &&
                            memory::on_device({message.msg_iov, message.iov_count});
     if (on_device && kind == FI_MSG && (flags & FI_MULTI_RECV) != 0 &&
-        memory::device::unmarked(message.msg_iov->iov_base) != given->iov_base) {
+        memory::device::untagged(message.msg_iov->iov_base) != given->iov_base) {
       return refuse(FI_EOPNOTSUPP, "a multi-receive buffer in a dmabuf that has no device address");
     }
     return receive(handle, kind, message, call_flags, on_device ? FI_HMEM : 0);

@@ -125,7 +125,7 @@ void* locate(const iovec& buffer, void* descriptor) {
   if (const MemoryRegion* region = MemoryRegion::from(static_cast<fid*>(descriptor))) {
     if (const std::optional<void*> found = region->contents().locate(buffer)) return *found;
   }
-  return memory::device::recognise(buffer.iov_base, buffer.iov_len);
+  return memory::device::tag_if_device(buffer.iov_base, buffer.iov_len);
 }
 
 }  // namespace weft::provider

@@ -73,7 +73,7 @@ void* locate_stated(device::Runtime& runtime, const iovec& segment, uint64_t fla
   const bool pinned = allocation->kind == device::Kind::kHost;
   if ((flags & FI_HMEM_HOST_ALLOC) != 0 && !pinned) throw wrong_kind("host ");
   device::check_extent(*allocation, segment.iov_base, segment.iov_len);
-  return pinned ? segment.iov_base : allocation->device->mark(segment.iov_base);
+  return pinned ? segment.iov_base : allocation->device->tag_pointer(segment.iov_base);
 }
 
 }  // namespace
@@ -117,7 +117,7 @@ void RegionMemory::take_segments(const fi_mr_attr& attr, uint64_t flags, bool hm
     } else if (segment.iov_base == nullptr || segment.iov_len > engine::kMaxMessage / 2) {
       whole_space_ = whole_space_ || (hmem && segment.iov_len != 0);
     } else if (hmem && device::may_be_present()) {
-      segment.iov_base = device::recognise(segment.iov_base, segment.iov_len);
+      segment.iov_base = device::tag_if_device(segment.iov_base, segment.iov_len);
     }
     located_.add(segment);
   }

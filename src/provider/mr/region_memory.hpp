@@ -19,7 +19,7 @@ class RegionMemory {
   // `attr` has all of its fields. `hmem` says that the domain has FI_HMEM. Throws Error.
   RegionMemory(const fi_mr_attr& attr, uint64_t flags, bool hmem);
 
-  // For the engine: device memory is marked.
+  // For the engine: device memory is tagged.
   memory::Segments segments() const { return located_.segments(); }
 
   // The caller's address of the first byte.

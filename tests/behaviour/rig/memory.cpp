@@ -51,13 +51,13 @@ std::shared_ptr<std::byte> allocate_memory(size_t size) {
 
 bool is_on_device(const void* address) {
   if (current_runtime() == nullptr) return false;
-  return memory::device::is_marked(memory::device::recognise(const_cast<void*>(address), 1));
+  return memory::device::is_tagged(memory::device::tag_if_device(const_cast<void*>(address), 1));
 }
 
 void copy_memory(void* to, const void* from, size_t size) {
   if (current_runtime() == nullptr) return copy_bytes(to, from, size);
-  const iovec source{memory::device::recognise(const_cast<void*>(from), size), size};
-  const iovec sink{memory::device::recognise(to, size), size};
+  const iovec source{memory::device::tag_if_device(const_cast<void*>(from), size), size};
+  const iovec sink{memory::device::tag_if_device(to, size), size};
   if (!memory::on_device({&source, 1})) {
     return memory::scatter({&sink, 1}, 0, {static_cast<const std::byte*>(from), size});
   }

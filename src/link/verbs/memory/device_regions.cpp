@@ -15,9 +15,9 @@ namespace {
 constexpr Duration kDeviceSweepInterval = 200ms;
 constexpr size_t kMostRefusalsKept = 1024;
 
-std::optional<memory::device::Allocation> allocation_at(const void* marked) {
+std::optional<memory::device::Allocation> allocation_at(const void* tagged) {
   using namespace memory::device;
-  return memory::device::Device::of(marked).runtime().describe(unmarked(marked));
+  return memory::device::Device::of(tagged).runtime().describe(untagged(tagged));
 }
 
 // A dmabuf needs a file descriptor, too.
@@ -44,7 +44,7 @@ struct DeviceRegions::DeviceRegion final : VerbsMr, ListNode<> {
   const memory::RegistrationRequest request;
 };
 
-// The cache knows device memory by its marked addresses, which no two devices share.
+// The cache knows device memory by its tagged addresses, which no two devices share.
 memory::RegistrationCache::Reference DeviceRegions::acquire(memory::RegistrationCache& cache,
                                                             ConstBytes bytes, unsigned access) {
   Device& device = Device::of(bytes.data());
@@ -76,7 +76,7 @@ memory::RegistrationCache::Reference DeviceRegions::acquire(memory::Registration
 
 VerbsPtr<ibv_mr> DeviceRegions::register_device_memory(Device& device, memory::Range range,
                                                        unsigned access) {
-  void* address = memory::device::unmarked(range.address());
+  void* address = memory::device::untagged(range.address());
   std::string reason;
   int code = 0;
   try {

@@ -33,7 +33,7 @@ class DeviceRegions {
  public:
   explicit DeviceRegions(ibv_pd* pd) : pd_(pd) {}
 
-  // `bytes` has a marked device address. Empty if it has to be staged, and then the log says why.
+  // `bytes` has a tagged device address. Empty if it has to be staged, and then the log says why.
   memory::RegistrationCache::Reference acquire(memory::RegistrationCache& cache, ConstBytes bytes,
                                                unsigned access);
 

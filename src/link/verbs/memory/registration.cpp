@@ -60,7 +60,7 @@ Registrations::Registrations(ibv_pd* pd, const Settings& settings)
       listing_(cache_) {}
 
 PinnedRange Registrations::pin(ConstBytes memory, unsigned access) {
-  const bool on_device = memory::device::is_marked(memory.data());
+  const bool on_device = memory::device::is_tagged(memory.data());
   if (!survives_fork_ && !on_device) {
     warn_once(-1, "this kernel does not copy pinned pages at fork, and RDMAV_FORK_SAFE is not set");
     return {};

@@ -15,13 +15,13 @@ constexpr uint64_t kValidKey = uint64_t{1} << 32;
 constexpr unsigned kSourceAccess = IBV_ACCESS_REMOTE_READ;
 
 uint64_t address_of(ConstBytes memory) {
-  return reinterpret_cast<uintptr_t>(memory::device::unmarked(memory.data()));
+  return reinterpret_cast<uintptr_t>(memory::device::untagged(memory.data()));
 }
 
 // A GPU may not see what the NIC has put in its memory until it is told to look.
 bool make_visible(ConstBytes sink) {
   try {
-    if (memory::device::is_marked(sink.data())) {
+    if (memory::device::is_tagged(sink.data())) {
       memory::device::Device::of(sink.data()).flush_remote_writes();
     }
     return true;
