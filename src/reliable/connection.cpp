@@ -84,7 +84,7 @@ bool Connection::receive_path_probe(ConstBytes packet, const RxInfo& rx) {
 // The answer is short, since its length may be what kept the earlier ones from arriving.
 void Connection::answer_on_every_path(Time now) {
   const wire::PathId usual = receiver_.start_path_search();
-  std::array<std::byte, wire::kLeastDatagram> packet;
+  std::array<std::byte, wire::kMinDatagram> packet;
   const size_t length = receiver_.write_ack(id_, packet, now);
   const auto answer_on = [&](wire::PathId path) {
     store(&packet[offsetof(wire::PacketHeader, path)], path);

@@ -181,7 +181,7 @@ bool Sender::send(Path& path, const DatagramSpan& datagrams, bool urgent, Time n
 void Sender::send_fragments(Path& path, const DatagramSpan& datagram, Time now) {
   const ConstBytes frames =
       ConstBytes(datagram.data, datagram.size).subspan(sizeof(wire::DataHeader));
-  std::array<std::byte, wire::kLeastDatagram> packet;
+  std::array<std::byte, wire::kMinDatagram> packet;
   uint32_t number = 0;
   size_t cost = 0;
   for (size_t offset = 0; offset < frames.size(); offset += wire::kFragmentBytes) {
@@ -199,7 +199,7 @@ void Sender::send_fragments(Path& path, const DatagramSpan& datagram, Time now) 
     cost += length + kSendCost;
   }
   recovery_.on_sent(
-      path, {datagram.sequence, now, number, static_cast<uint32_t>(cost), 1, wire::kLeastDatagram});
+      path, {datagram.sequence, now, number, static_cast<uint32_t>(cost), 1, wire::kMinDatagram});
 }
 
 bool Sender::on_ack(const wire::Ack& ack, const RxInfo& rx) {

@@ -25,16 +25,16 @@ enum class Opcode : uint8_t {
   kAtomic,       // AccessFrame, its ranges, then the start of the operands
   kMore,         // DataFrame: more payload of the last kBegin, kWrite or kAtomic
   kThrottle,     // ControlFrame: `value` is a Throttle
-  kLeaving,      // ControlFrame: the sender is closing; value 1 if its last payload is cut off
+  kClosing,      // ControlFrame: the sender is closing; value 1 if its last payload is cut off
   kNotice,       // FrameHeader, then a step in making an FI_EP_MSG connection
   kLost,         // ControlFrame: the sender gave up messages before this session began
 
   // Unordered: applied as they arrive.
-  kCts = 64,  // ControlFrame: send RTS `token` up to byte `value`, to `reply_token`
-  kData,      // DataFrame: payload for a CTS, a read or a fetch
-  kPlaced,    // ControlFrame: `value` more bytes for `token` were written directly
-  kSource,    // ControlFrame: an RTS, `reply_token`, for the result of read `token`
-  kReply,     // ControlFrame: operation `token` has ended with ReplyStatus `value`
+  kCts = 64,   // ControlFrame: send RTS `token` up to byte `value`, to `reply_token`
+  kData,       // DataFrame: payload for a CTS, a read or a fetch
+  kWriteDone,  // ControlFrame: `value` more bytes for `token` were written directly
+  kReadRts,    // ControlFrame: an RTS, `reply_token`, for the result of read `token`
+  kReply,      // ControlFrame: operation `token` has ended with ReplyStatus `value`
 };
 
 constexpr bool is_ordered(Opcode opcode) {
@@ -45,7 +45,7 @@ constexpr bool is_ordered(Opcode opcode) {
 inline constexpr uint8_t kTagged = 1 << 0;
 inline constexpr uint8_t kHasData = 1 << 1;     // the CQ data field is valid
 inline constexpr uint8_t kWantsReply = 1 << 2;  // once the whole payload has arrived
-inline constexpr uint8_t kCopied = 1 << 3;      // an RTS that stays valid after kLeaving
+inline constexpr uint8_t kCopied = 1 << 3;      // an RTS that stays valid after kClosing
 inline constexpr uint8_t kRendezvous = 1 << 4;  // a write whose payload waits for a kCts
 inline constexpr uint8_t kWithdrawn = 1 << 5;   // an RTS whose payload will never come
 
@@ -104,7 +104,7 @@ struct ControlFrame {
   Token token;
   Token reply_token;
   uint64_t value;
-  RemoteBuffer window;
+  RemoteBuffer remote_buffer;
 };
 
 struct AccessFrame {
@@ -141,7 +141,7 @@ constexpr bool carries_data(const FrameHeader& header) {
 
 constexpr bool ends_in_remote_buffer(const FrameHeader& header) {
   return header.opcode == Opcode::kRts || header.opcode == Opcode::kCts ||
-         header.opcode == Opcode::kSource ||
+         header.opcode == Opcode::kReadRts ||
          (header.opcode == Opcode::kWrite && (header.flags & kRendezvous) != 0);
 }
 

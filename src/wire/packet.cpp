@@ -12,9 +12,9 @@ std::optional<Packet> decode(ConstBytes bytes, Check check) {
 
 bool valid(const TransportParameters& parameters) {
   return parameters.datagram_size >= kSafeDatagram && parameters.datagram_size <= kMaxDatagram &&
-         parameters.further_count <= parameters.further.size() &&
-         std::all_of(parameters.further.begin(),
-                     parameters.further.begin() + parameters.further_count,
+         parameters.extra_count <= parameters.extra_addresses.size() &&
+         std::all_of(parameters.extra_addresses.begin(),
+                     parameters.extra_addresses.begin() + parameters.extra_count,
                      [](const Address& address) { return address.complete(); });
 }
 
@@ -30,9 +30,9 @@ std::optional<uint16_t> decode_version(ConstBytes hello) {
 }
 
 std::optional<Hello> decode_hello(ConstBytes packet) {
-  if (packet.size() != kLeastDatagram) return std::nullopt;
+  if (packet.size() != kMinDatagram) return std::nullopt;
   const auto hello = load<Hello>(packet.data());
-  if (!valid(hello.from) || !valid(hello.to) || !valid(hello.terms)) return std::nullopt;
+  if (!valid(hello.from) || !valid(hello.to) || !valid(hello.parameters)) return std::nullopt;
   return hello;
 }
 
@@ -49,7 +49,7 @@ std::optional<CookieReply> decode_cookie_reply(ConstBytes packet) {
 }
 
 std::optional<Accept> decode_accept(ConstBytes packet) {
-  return decode<Accept>(packet, [](const Accept& accept) { return valid(accept.terms); });
+  return decode<Accept>(packet, [](const Accept& accept) { return valid(accept.parameters); });
 }
 
 std::optional<Close> decode_close(ConstBytes packet) {
@@ -94,9 +94,9 @@ std::optional<Fragment> decode_fragment(ConstBytes packet) {
   return fragment;
 }
 
-std::optional<Pairing> decode_pairing(ConstBytes packet) {
-  return decode<Pairing>(packet, [](const Pairing& setup) {
-    return setup.step >= Pairing::Step::kAsk && setup.step <= Pairing::Step::kInitiatorGone &&
+std::optional<RcSetup> decode_rc_setup(ConstBytes packet) {
+  return decode<RcSetup>(packet, [](const RcSetup& setup) {
+    return setup.step >= RcSetup::Step::kRequest && setup.step <= RcSetup::Step::kInitiatorGone &&
            setup.queue_pair <= kMaxQueuePair;
   });
 }

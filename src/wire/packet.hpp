@@ -18,7 +18,7 @@
 namespace weft::wire {
 
 // Sizes of a UDP payload.
-inline constexpr size_t kLeastDatagram = 512;  // fits every IPv4 path
+inline constexpr size_t kMinDatagram = 512;    // fits every IPv4 path
 inline constexpr size_t kSafeDatagram = 1200;  // fits every IPv6 path
 inline constexpr size_t kMaxDatagram = 9188;   // fits an MTU of 9216
 
@@ -43,7 +43,7 @@ enum class PacketType : uint8_t {
   kData,
   kUrgentData,  // to be acknowledged at once
   kFragment,
-  kPairing,  // only on the verbs link
+  kRcSetup,  // only on the verbs link
 };
 
 // A route is one of the sender's interfaces, and a lane one of the source ports there.
@@ -85,8 +85,8 @@ static_assert(sizeof(PacketHeader) == 16);
 struct TransportParameters {
   uint16_t datagram_size;  // the longest that all the sender's interfaces carry
   Credit credit;
-  uint8_t further_count;
-  std::array<Address, kMaxRoutes - 1> further;  // where its other interfaces listen
+  uint8_t extra_count;
+  std::array<Address, kMaxRoutes - 1> extra_addresses;  // where its other interfaces listen
 };
 static_assert(sizeof(TransportParameters) == 200);
 
@@ -97,7 +97,7 @@ struct Cookie {
   Digest digest;
 };
 
-// Padded to kLeastDatagram. `version` has this place in every version.
+// Padded to kMinDatagram. `version` has this place in every version.
 struct Hello {
   PacketHeader header;
   uint16_t version;
@@ -105,7 +105,7 @@ struct Hello {
   uint32_t round_trip;  // of the cookie exchange, in microseconds
   Name from;
   Name to;
-  TransportParameters terms;
+  TransportParameters parameters;
   SessionState session;
   Cookie cookie;
   Digest proof;  // of all the above, under the key
@@ -135,7 +135,7 @@ struct Accept {
   PacketHeader header;
   uint32_t first_sequence;  // in both directions
   uint32_t reserved;
-  TransportParameters terms;
+  TransportParameters parameters;
   SessionState session;
   Digest proof;
 };
@@ -190,7 +190,7 @@ struct AckHeader {
 static_assert(sizeof(AckHeader) == 24);
 static_assert(sizeof(AckHeader) + kMaxPaths * sizeof(PathAck) + kMaxRanges * sizeof(AckRange) <=
               kSafeDatagram);
-static_assert(sizeof(AckHeader) + kMaxPaths * sizeof(PathAck) < kLeastDatagram);
+static_assert(sizeof(AckHeader) + kMaxPaths * sizeof(PathAck) < kMinDatagram);
 
 // Followed by frames, each after its FrameLength. A length of zero starts the padding.
 // The path ack is set only if nothing has arrived beyond `acknowledged`.
@@ -216,11 +216,11 @@ struct FragmentHeader {
 };
 static_assert(sizeof(FragmentHeader) == 24);
 
-inline constexpr size_t kFragmentBytes = kLeastDatagram - sizeof(FragmentHeader);
+inline constexpr size_t kFragmentBytes = kMinDatagram - sizeof(FragmentHeader);
 
-// Makes and ends the RC queue pairs of the verbs link. Only kAsk and kGrant describe one.
-struct Pairing {
-  enum class Step : uint8_t { kAsk = 1, kGrant, kDeny, kTargetGone, kInitiatorGone };
+// Makes and ends the RC queue pairs of the verbs link. Only kRequest and kAccept describe one.
+struct RcSetup {
+  enum class Step : uint8_t { kRequest = 1, kAccept, kReject, kTargetGone, kInitiatorGone };
 
   PacketHeader header;
   Step step;
@@ -231,14 +231,14 @@ struct Pairing {
   uint32_t queue_pair;
   uint32_t first_packet;
 };
-static_assert(sizeof(Pairing) == 32);
+static_assert(sizeof(RcSetup) == 32);
 
 // The header of the first packet in `bytes`, if that is all there and of a known type.
 inline std::optional<PacketHeader> decode_header(ConstBytes bytes) {
   if (bytes.size() < sizeof(PacketHeader)) return std::nullopt;
   const auto header = load<PacketHeader>(bytes.data());
   if (header.length < sizeof header || header.length > std::min(bytes.size(), kMaxDatagram) ||
-      header.type < PacketType::kHello || header.type > PacketType::kPairing ||
+      header.type < PacketType::kHello || header.type > PacketType::kRcSetup ||
       route_of(header.path) >= kMaxRoutes) {
     return std::nullopt;
   }
@@ -291,7 +291,7 @@ std::optional<Close> decode_close(ConstBytes packet);
 std::optional<PathProbe> decode_path_probe(ConstBytes packet);
 std::optional<Ack> decode_ack(ConstBytes packet);
 std::optional<Fragment> decode_fragment(ConstBytes packet);
-std::optional<Pairing> decode_pairing(ConstBytes packet);
+std::optional<RcSetup> decode_rc_setup(ConstBytes packet);
 
 constexpr PacketHeader make_header(uint64_t connection, PacketType type, size_t length,
                                    PathId path = PathId::kFirst, uint32_t number = 0) {

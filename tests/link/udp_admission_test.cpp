@@ -49,7 +49,7 @@ class UdpAdmission : public testing::Test, protected UdpHosts {
 
   void send_hello(link::udp::Socket* from = nullptr) {
     hello.proof = link::packet::Credentials({}, "").proof(hello);
-    send(encode(hello, wire::kLeastDatagram), from);
+    send(encode(hello, wire::kMinDatagram), from);
   }
 
   void fetch_cookie() {
@@ -81,11 +81,11 @@ class UdpAdmission : public testing::Test, protected UdpHosts {
 
   UdpHost& host = add();
   link::udp::Socket socket = open_socket();
-  wire::Hello hello{.header = wire::make_header(kId, PacketType::kHello, wire::kLeastDatagram),
+  wire::Hello hello{.header = wire::make_header(kId, PacketType::kHello, wire::kMinDatagram),
                     .version = wire::kVersion,
                     .from = {socket.address()},
                     .to = host.link.name(),
-                    .terms = {.datagram_size = 1472, .credit = wire::to_credit(kMiB)}};
+                    .parameters = {.datagram_size = 1472, .credit = wire::to_credit(kMiB)}};
   size_t last_size = 0;
 };
 
@@ -106,7 +106,7 @@ TEST_F(UdpAdmission, DataJoinedToAnAcceptComesAfterTheChannelOpens) {
   const TestChannel& tested = host.dial({socket.address()});
   const uint64_t id = receive<wire::Hello>(PacketType::kHello).header.connection;
   wire::Accept accept{.header = wire::make_header(id, PacketType::kAccept, sizeof accept),
-                      .terms = hello.terms};
+                      .parameters = hello.parameters};
   accept.proof = link::packet::Credentials({}, "").proof(accept);
   Buffer joined = encode(accept);
   Buffer frame = data(0, 0);
@@ -125,7 +125,7 @@ TEST_F(UdpAdmission, AnUnknownIdDrawsAShortResetAndAResetDrawsNothing) {
 
 TEST_F(UdpAdmission, AHandshakeHoldsNothingUntilTheCookieReturns) {
   fetch_cookie();
-  EXPECT_LT(last_size, wire::kLeastDatagram);
+  EXPECT_LT(last_size, wire::kMinDatagram);
   const wire::Hello good = hello;
   link::udp::Socket elsewhere = open_socket();
   send_hello(&elsewhere);
@@ -189,7 +189,7 @@ TEST_F(UdpAdmission, DataAheadOfTheAcceptIsNotResetAndTheAcceptMustShowTheKey) {
   EXPECT_EQ(receive<wire::PacketHeader>(PacketType::kReset).connection, 2U);
 
   wire::Accept accept{.header = wire::make_header(id, PacketType::kAccept, sizeof accept),
-                      .terms = hello.terms};
+                      .parameters = hello.parameters};
   accept.proof = link::packet::Credentials({}, "another key").proof(accept);
   send(encode(accept));
   ASSERT_TRUE(run_until([&] { return attempt.close_info.has_value(); }));

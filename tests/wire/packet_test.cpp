@@ -98,23 +98,24 @@ TEST(Packet, AFragmentMustBeExactlyItsShare) {
 }
 
 TEST(Packet, AHelloMustBePaddedAndMakeSense) {
-  const Hello good{.version = kVersion,
-                   .from = {kAddress},
-                   .to = {kAddress, 3},
-                   .terms = {.datagram_size = 1472, .further_count = 1, .further = {kAddress}}};
-  EXPECT_TRUE(decode_hello(sized(join(good), kLeastDatagram)));
+  const Hello good{
+      .version = kVersion,
+      .from = {kAddress},
+      .to = {kAddress, 3},
+      .parameters = {.datagram_size = 1472, .extra_count = 1, .extra_addresses = {kAddress}}};
+  EXPECT_TRUE(decode_hello(sized(join(good), kMinDatagram)));
   EXPECT_FALSE(decode_hello(join(good)));
   const auto rejected = [&](auto spoil) {
     Hello hello = good;
     spoil(hello);
-    return !decode_hello(sized(join(hello), kLeastDatagram));
+    return !decode_hello(sized(join(hello), kMinDatagram));
   };
   EXPECT_TRUE(rejected([](Hello& hello) { hello.from.address.port = 0; }));
   EXPECT_TRUE(rejected([](Hello& hello) { hello.to.reserved = 1; }));
-  EXPECT_TRUE(rejected([](Hello& hello) { hello.terms.datagram_size = kSafeDatagram - 1; }));
-  EXPECT_TRUE(rejected([](Hello& hello) { hello.terms.datagram_size = kMaxDatagram + 1; }));
-  EXPECT_TRUE(rejected([](Hello& hello) { hello.terms.further_count = 2; }));
-  EXPECT_TRUE(rejected([](Hello& hello) { hello.terms.further_count = 200; }));
+  EXPECT_TRUE(rejected([](Hello& hello) { hello.parameters.datagram_size = kSafeDatagram - 1; }));
+  EXPECT_TRUE(rejected([](Hello& hello) { hello.parameters.datagram_size = kMaxDatagram + 1; }));
+  EXPECT_TRUE(rejected([](Hello& hello) { hello.parameters.extra_count = 2; }));
+  EXPECT_TRUE(rejected([](Hello& hello) { hello.parameters.extra_count = 200; }));
 }
 
 TEST(Packet, UnknownReasonsAreMalformed) {

@@ -7,7 +7,7 @@
 namespace weft::cli::doctor {
 namespace {
 
-constexpr uint64_t kLeastDatagram = 512;  // what Weft's handshake takes
+constexpr uint64_t kMinDatagram = 512;  // what Weft's handshake takes
 
 std::string direction(const PathReport& path, size_t from) {
   return fmt::format("from {} to {}", path.sides[from].address.str(),
@@ -101,12 +101,11 @@ Finding judge_mtu(const PathReport& path) {
     if (largest == 0 || largest >= path.longest_datagram()) continue;
     const uint64_t mtu = largest + (here.ipv6() ? 48 : 28);
     return {
-        largest < kLeastDatagram ? kFailure : kWarning,
+        largest < kMinDatagram ? kFailure : kWarning,
         fmt::format("MTU mismatch: the interfaces allow {}, but the path {} carries only {}",
                     smaller, direction(path, from), mtu),
-        largest < kLeastDatagram
-            ? fmt::format("raise the path's MTU: Weft needs {} bytes of UDP payload",
-                          kLeastDatagram)
+        largest < kMinDatagram
+            ? fmt::format("raise the path's MTU: Weft needs {} bytes of UDP payload", kMinDatagram)
             : fmt::format("raise the MTU of the switches between, or on both hosts: sudo ip link "
                           "set {} mtu {}",
                           here.interface.str(), mtu)};

@@ -115,7 +115,7 @@ void Peer::begin_close() {
   }
   if (transfers_.empty()) return;
   if (drops_data) controls_.push_back({{wire::Opcode::kLost}});
-  send_control({.header = {wire::Opcode::kLeaving}, .value = cut_short ? 1U : 0U});
+  send_control({.header = {wire::Opcode::kClosing}, .value = cut_short ? 1U : 0U});
   transmit_later();
 }
 

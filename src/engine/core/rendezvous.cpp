@@ -44,7 +44,7 @@ void RendezvousSource::on_cts(const wire::ControlFrame& cts, size_t size) {
     wire::violation("a faulty grant");
   }
   sink_token_ = cts.reply_token;
-  remote_ = cts.window;
+  remote_ = cts.remote_buffer;
   end_ = cts.value;
 }
 
@@ -76,7 +76,7 @@ bool RendezvousSource::on_copied(bool done) {
 
 void RendezvousSource::report_placed(size_t size) {
   sent_ += size;
-  peer().send_control({{wire::Opcode::kPlaced}, sink_token_, 0, size});
+  peer().send_control({{wire::Opcode::kWriteDone}, sink_token_, 0, size});
 }
 
 void RendezvousSink::start(wire::Token source_token, const wire::RemoteBuffer& source,

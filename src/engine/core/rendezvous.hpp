@@ -2,7 +2,7 @@
 //
 // The source sends an RTS, with a remote buffer if its link can expose one. The sink's link chooses
 // who copies. The sink sends a CTS for the source's part, if any, and reads the rest. If the CTS
-// has a remote buffer, the source writes to it and sends kPlaced. Whatever cannot be copied
+// has a remote buffer, the source writes to it and sends kWriteDone. Whatever cannot be copied
 // directly travels as kData frames: the source just carries on that way, and the sink sends a
 // further CTS for what it meant to read. A source that has exposed its buffer keeps it until the
 // sink replies.

@@ -67,10 +67,10 @@ void Dispatcher::apply(Peer& peer, Opcode opcode, ConstBytes frame) {
     case Opcode::kLost:
       return losses_.report_inbound(peer);
     case Opcode::kThrottle:
-    case Opcode::kLeaving:
+    case Opcode::kClosing:
     case Opcode::kCts:
-    case Opcode::kPlaced:
-    case Opcode::kSource:
+    case Opcode::kWriteDone:
+    case Opcode::kReadRts:
     case Opcode::kReply:
       return apply_control(peer, wire::take<wire::ControlFrame>(frame));
   }
@@ -80,12 +80,12 @@ void Dispatcher::apply(Peer& peer, Opcode opcode, ConstBytes frame) {
 void Dispatcher::apply_control(Peer& peer, const wire::ControlFrame& frame) {
   const Opcode opcode = frame.header.opcode;
   if (opcode == Opcode::kThrottle) return peer.on_throttle(frame.value);
-  if (opcode == Opcode::kLeaving) return on_peer_closing(peer, frame.value != 0);
+  if (opcode == Opcode::kClosing) return on_peer_closing(peer, frame.value != 0);
   Transfer* transfer = find_transfer(peer, frame.token);
   if (transfer == nullptr) return;
   if (opcode == Opcode::kCts) return transfer->on_cts(frame);
-  if (opcode == Opcode::kPlaced) return transfer->on_placed(frame.value);
-  if (opcode == Opcode::kSource) return transfer->on_source(frame);
+  if (opcode == Opcode::kWriteDone) return transfer->on_placed(frame.value);
+  if (opcode == Opcode::kReadRts) return transfer->on_source(frame);
   transfer->on_reply(static_cast<wire::ReplyStatus>(frame.value));
 }
 

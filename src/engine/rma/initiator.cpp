@@ -88,7 +88,7 @@ class RmaOperation final : public Operation {
     if (!awaits_result() || source_token_ != 0 || source.reply_token == 0)
       Transfer::on_source(source);
     source_token_ = source.reply_token;
-    sink_.start(source_token_, source.window, result_.segments(), 0, result_.size());
+    sink_.start(source_token_, source.remote_buffer, result_.segments(), 0, result_.size());
   }
 
   void on_data(uint64_t offset, ConstBytes bytes) override {

@@ -85,7 +85,7 @@ class LongRead final : public LongRma {
   void start() {
     if (const wire::RemoteBuffer remote =
             source_.expose_buffer(checked_.memory.segments(), checked_.size)) {
-      return peer().send_control({{wire::Opcode::kSource}, frame_.token, token(), 0, remote});
+      return peer().send_control({{wire::Opcode::kReadRts}, frame_.token, token(), 0, remote});
     }
     // With no buffer exposed, the read request serves as its own CTS.
     on_cts({.reply_token = frame_.token, .value = checked_.size});

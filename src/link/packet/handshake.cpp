@@ -19,8 +19,8 @@ Duration initial_round_trip(const wire::Hello& hello) {
   return std::clamp<Duration>(hello.round_trip * 1us, 10us, 1ms);
 }
 
-std::array<std::byte, wire::kLeastDatagram> padded(const wire::Hello& hello) {
-  std::array<std::byte, wire::kLeastDatagram> packet{};
+std::array<std::byte, wire::kMinDatagram> padded(const wire::Hello& hello) {
+  std::array<std::byte, wire::kMinDatagram> packet{};
   store(packet.data(), hello);
   return packet;
 }
@@ -46,11 +46,11 @@ void PacketChannel::dial(const wire::Name& peer, const wire::SessionState& sessi
   const Time now = shared_.read_clock();
   set_destination(peer.address);
   const wire::Hello hello{
-      .header = wire::make_header(id_, wire::PacketType::kHello, wire::kLeastDatagram),
+      .header = wire::make_header(id_, wire::PacketType::kHello, wire::kMinDatagram),
       .version = wire::kVersion,
       .from = shared_.name,
       .to = peer,
-      .terms = shared_.local_parameters(),
+      .parameters = shared_.local_parameters(),
       .session = session};
   dial_ = std::make_unique<DialState>(
       DialState{hello, reliable::IdleTimeout(now), now, kFirstHelloWait, timeout});
@@ -63,7 +63,7 @@ void PacketChannel::send_hello() {
   const uint64_t age = hello.session.age + (shared_.now - dial_->sent) / 1ms;
   hello.session.age = static_cast<uint32_t>(std::min<uint64_t>(age, UINT32_MAX));
   if (hello.cookie.issued != 0) hello.proof = shared_.credentials.proof(hello, key_);
-  transmit(wire::PathId::kFirst, padded(hello), wire::kLeastDatagram);
+  transmit(wire::PathId::kFirst, padded(hello), wire::kMinDatagram);
   dial_->sent = shared_.now;
   shared_.timers.cancel(*this);
   shared_.timers.fire_by(
@@ -76,7 +76,7 @@ void PacketChannel::send_abandoned_hello() {
   const bool try_job_key = closes_sent_ % 2 == 1 && shared_.credentials.has_job_key();
   hello.abandoned = 1;
   hello.proof = shared_.credentials.proof(hello, try_job_key ? KeyKind::kJob : KeyKind::kOwn);
-  transmit(wire::PathId::kFirst, padded(hello), wire::kLeastDatagram);
+  transmit(wire::PathId::kFirst, padded(hello), wire::kMinDatagram);
 }
 
 void PacketChannel::relay(const wire::Address& context, ConstBytes packet) {
@@ -134,7 +134,7 @@ bool PacketChannel::on_accept(ConstBytes packet) {
   }
   first_sequence_ = accept->first_sequence;
   shared_.timers.cancel(*this);
-  become_open(accept->terms, dial_->hello);
+  become_open(accept->parameters, dial_->hello);
   dial_.reset();
   shared_.host.on_connected(*this, accept->session);
   return true;
@@ -165,7 +165,7 @@ void PacketChannel::open_passive(const wire::Hello& hello, const wire::Address& 
   first_sequence_ = static_cast<uint32_t>(shared_.clock_and_random.random());
   accepted_state_ = std::make_unique<wire::SessionState>();
   set_destination(source);
-  become_open(hello.terms, hello);
+  become_open(hello.parameters, hello);
 }
 
 void PacketChannel::accept(const wire::SessionState& session) {
@@ -190,7 +190,7 @@ bool PacketChannel::on_repeated_hello(ConstBytes packet) {
 void PacketChannel::send_accept() {
   wire::Accept accept{.header = wire::make_header(id_, wire::PacketType::kAccept, sizeof accept),
                       .first_sequence = first_sequence_,
-                      .terms = shared_.local_parameters(),
+                      .parameters = shared_.local_parameters(),
                       .session = *accepted_state_};
   accept.proof = shared_.credentials.proof(accept, key_);
   send(accept);

@@ -24,18 +24,18 @@ std::vector<wire::SocketAddress> destinations(const std::vector<LinkInterface>& 
   std::vector<wire::SocketAddress> result{first};
   // Each further interface takes the peer's that looks nearest, and of equals the least used.
   std::array<size_t, wire::kMaxRoutes> uses{};
-  for (size_t route = 1; route < interfaces.size() && peer.further_count != 0; ++route) {
+  for (size_t route = 1; route < interfaces.size() && peer.extra_count != 0; ++route) {
     const wire::Address& local = interfaces[route].address;
     const auto rank = [&](size_t index) {
-      const wire::Address& remote = peer.further[index];
+      const wire::Address& remote = peer.extra_addresses[index];
       return std::tuple(remote.kind == local.kind, affinity(local, remote), ~uses[index]);
     };
     size_t best = 0;
-    for (size_t index = 1; index < peer.further_count; ++index) {
+    for (size_t index = 1; index < peer.extra_count; ++index) {
       if (rank(index) > rank(best)) best = index;
     }
     ++uses[best];
-    result.push_back(scoped(peer.further[best], interfaces[route].index));
+    result.push_back(scoped(peer.extra_addresses[best], interfaces[route].index));
   }
   return result;
 }

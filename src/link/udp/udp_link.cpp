@@ -105,7 +105,7 @@ wire::TransportParameters UdpLink::local_parameters() const {
     parameters.datagram_size =
         std::min(parameters.datagram_size, static_cast<uint16_t>(datagram_size(interface)));
     if (&interface != &sockets_.interfaces().front()) {
-      parameters.further[parameters.further_count++] = interface.address;
+      parameters.extra_addresses[parameters.extra_count++] = interface.address;
     }
   }
   return parameters;

@@ -57,7 +57,7 @@ void RcQp::touch() {
   pool_.by_use_.push_back(*this);
 }
 
-void RcQp::describe(wire::Pairing& into) const {
+void RcQp::describe(wire::RcSetup& into) const {
   const Capabilities& caps = pool_.device_.can();
   into.mtu = static_cast<uint8_t>(caps.port.active_mtu);
   into.reads = reads_at_once(caps);
@@ -65,7 +65,7 @@ void RcQp::describe(wire::Pairing& into) const {
   into.first_packet = first_psn_;
 }
 
-void RcQp::connect(const wire::Address& peer, const wire::Pairing& other, bool initiator) {
+void RcQp::connect(const wire::Address& peer, const wire::RcSetup& other, bool initiator) {
   Device& device = pool_.device_;
   const uint8_t reads = std::min(reads_at_once(device.can()), other.reads);
   ibv_qp_attr attributes{

@@ -57,10 +57,10 @@ class RcQp : public ListNode<> {
   void touch();
 
   // Writes what the other end needs to connect to this queue pair.
-  void describe(wire::Pairing& into) const;
+  void describe(wire::RcSetup& into) const;
 
   // Throws Error.
-  void connect(const wire::Address& peer, const wire::Pairing& other, bool initiator);
+  void connect(const wire::Address& peer, const wire::RcSetup& other, bool initiator);
 
   int post(const RdmaRequest& copy);
 

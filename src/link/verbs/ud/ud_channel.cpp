@@ -49,7 +49,7 @@ void UdChannel::stop() {
 
 // The packet is lost if no buffers are free.
 void UdChannel::send_packet(ConstBytes packet) {
-  std::array<std::byte, wire::kLeastDatagram + sizeof(wire::Address)> whole;  // fits a hello
+  std::array<std::byte, wire::kMinDatagram + sizeof(wire::Address)> whole;  // fits a hello
   if (carries_source(packet)) {
     copy_bytes(whole.data(), packet.data(), packet.size());
     store(&whole[packet.size()], verbs_.qp.address());
@@ -108,7 +108,7 @@ RdmaPath::Readiness UdChannel::prepare_to_copy() {
     ask_doublings_ = 0;
   }
   if (now >= next_ask_) {
-    send_pairing(Step::kAsk, last_asked_, initiator_.get());
+    send_pairing(Step::kRequest, last_asked_, initiator_.get());
     next_ask_ = now + kFirstAskWait * (1 << ask_doublings_);
     if (ask_doublings_ < kMostAskDoublings) ++ask_doublings_;
   }
@@ -140,8 +140,8 @@ void UdChannel::back_off() {
 }
 
 void UdChannel::send_pairing(Step step, uint32_t serial, const RcQp* own_end) {
-  wire::Pairing pairing{
-      .header = wire::make_header(id_, wire::PacketType::kPairing, sizeof pairing),
+  wire::RcSetup pairing{
+      .header = wire::make_header(id_, wire::PacketType::kRcSetup, sizeof pairing),
       .step = step,
       .serial = serial};
   if (own_end != nullptr) own_end->describe(pairing);
@@ -149,19 +149,19 @@ void UdChannel::send_pairing(Step step, uint32_t serial, const RcQp* own_end) {
 }
 
 bool UdChannel::on_pairing(ConstBytes packet) {
-  const auto pairing = wire::decode_pairing(packet);
+  const auto pairing = wire::decode_rc_setup(packet);
   if (!pairing) return false;
   if (!is_open()) return true;
   schedule();
   const bool of_initiator = initiator_ && initiator_->serial() == pairing->serial;
   switch (pairing->step) {
-    case Step::kAsk:
+    case Step::kRequest:
       on_ask(*pairing);
       break;
-    case Step::kGrant:
+    case Step::kAccept:
       if (of_initiator && !initiator_->connected()) on_grant(*pairing);
       break;
-    case Step::kDeny:
+    case Step::kReject:
       if (of_initiator && !initiator_->connected()) do_without_qp("the peer has none to spare");
       break;
     case Step::kTargetGone:
@@ -174,7 +174,7 @@ bool UdChannel::on_pairing(ConstBytes packet) {
   return true;
 }
 
-void UdChannel::on_ask(const wire::Pairing& ask) {
+void UdChannel::on_ask(const wire::RcSetup& ask) {
   if (static_cast<int32_t>(ask.serial - last_granted_) > 0) {
     last_granted_ = ask.serial;
     target_.reset();
@@ -187,10 +187,11 @@ void UdChannel::on_ask(const wire::Pairing& ask) {
     }
   }
   const bool granted = target_ && target_->serial() == ask.serial;
-  send_pairing(granted ? Step::kGrant : Step::kDeny, ask.serial, granted ? target_.get() : nullptr);
+  send_pairing(granted ? Step::kAccept : Step::kReject, ask.serial,
+               granted ? target_.get() : nullptr);
 }
 
-void UdChannel::on_grant(const wire::Pairing& grant) {
+void UdChannel::on_grant(const wire::RcSetup& grant) {
   try {
     initiator_->connect(peer_, grant, true);
   } catch (const Error& error) {

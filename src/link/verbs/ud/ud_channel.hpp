@@ -41,7 +41,7 @@ class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private Rc
   bool on_pairing(ConstBytes packet);
 
  private:
-  using Step = wire::Pairing::Step;
+  using Step = wire::RcSetup::Step;
 
   void send_packet(ConstBytes packet);
   void set_destination(const wire::Address& context) override;
@@ -55,8 +55,8 @@ class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private Rc
   bool evict(RcQp& rc_qp) override;
 
   void send_pairing(Step step, uint32_t serial, const RcQp* own_end = nullptr);
-  void on_ask(const wire::Pairing& ask);
-  void on_grant(const wire::Pairing& grant);
+  void on_ask(const wire::RcSetup& ask);
+  void on_grant(const wire::RcSetup& grant);
   void do_without_qp(const char* reason);
   void back_off();
   void drop_initiator();

@@ -91,7 +91,7 @@ bool UdLink::on_packet(const ibv_wc& completion, ConstBytes bytes) {
   }
   bool valid = true;
   channel->guarded([&] {
-    valid = header->type == wire::PacketType::kPairing
+    valid = header->type == wire::PacketType::kRcSetup
                 ? channel->on_pairing(packet)
                 : channel->receive(*header, packet, {now, now});
   });
