@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/parse.hpp"
+#include "base/settings.hpp"
 #include "cli/common/capture.hpp"
 #include "cli/common/text.hpp"
 #include "cli/common/variables.hpp"
@@ -78,7 +79,7 @@ std::string find_mpi_launcher(const std::string& program) {
   const bool named = is_mpi_launcher(program);
   if (named && program.find('/') != std::string::npos)
     return access(program.c_str(), X_OK) == 0 ? program : "";
-  for (const std::string& folder : split(inherited("PATH"), ':')) {
+  for (const std::string& folder : split(get_env("PATH"), ':')) {
     for (const std::string& name : named ? std::vector{program} : split("mpiexec mpirun", ' ')) {
       const fs::path file = fs::path(folder) / name;
       if (access(file.c_str(), X_OK) == 0) return file;

@@ -27,7 +27,7 @@ namespace {
 ofi::InfoPtr find_quietly(const fi_info& hints) {
   const auto original = Descriptor::open([] { return fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0); });
   const auto null = Descriptor::open([] { return open("/dev/null", O_WRONLY | O_CLOEXEC); });
-  const bool shuts = original && null && inherited("FI_LOG_LEVEL").empty();
+  const bool shuts = original && null && get_env("FI_LOG_LEVEL").empty();
   if (shuts) dup2(null.get(), STDERR_FILENO);
   ofi::InfoPtr entries = find_entries(hints);
   if (shuts) dup2(original.get(), STDERR_FILENO);
@@ -85,7 +85,7 @@ ofi::InfoPtr first_entry(const ofi::InfoPtr& list, const std::string& provider,
 }
 
 bool allowed_by_filter(const std::string& provider) {
-  const std::string filter = inherited("FI_PROVIDER", "^");
+  const std::string filter = get_env("FI_PROVIDER", "^");
   const bool excludes = filter.starts_with('^');
   for (const std::string& item : split(filter.substr(excludes ? 1 : 0), ',')) {
     for (const std::string& name : split(item, ';')) {

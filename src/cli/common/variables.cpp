@@ -12,11 +12,6 @@ namespace weft::cli {
 
 constexpr std::string_view kVariablePrefix = "FI_WEFT_";
 
-std::string inherited(const std::string& name, const char* otherwise) {
-  const char* value = std::getenv(name.c_str());
-  return value != nullptr && *value != '\0' ? value : otherwise;
-}
-
 std::vector<Variable> weft_variables() {
   std::vector<Variable> variables;
   for (const Setting& setting : setting_table()) {

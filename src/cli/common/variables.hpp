@@ -6,9 +6,6 @@
 
 namespace weft::cli {
 
-// The variable's value, or `otherwise` if it is unset or empty.
-std::string inherited(const std::string& name, const char* otherwise = "");
-
 // A setting as this process's environment has it.
 struct Variable {
   const Setting& setting;

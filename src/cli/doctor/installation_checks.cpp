@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/files.hpp"
+#include "base/settings.hpp"
 #include "cli/common/installation.hpp"
 #include "cli/common/providers.hpp"
 #include "cli/common/text.hpp"
@@ -58,8 +59,8 @@ Finding check_plugin() {
 
 Finding check_plugin_path() {
   const std::string found = in_child("libfabric's search", plugin_found_by_libfabric);
-  const std::string path = inherited("FI_PROVIDER_PATH");
-  const std::string filter = inherited("FI_PROVIDER");
+  const std::string path = get_env("FI_PROVIDER_PATH");
+  const std::string filter = get_env("FI_PROVIDER");
   const std::string fix = fmt::format("export FI_PROVIDER_PATH={}, or start programs with weft run",
                                       shell_word(provider_path()));
   if (found.empty()) {

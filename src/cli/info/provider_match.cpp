@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/parse.hpp"
+#include "base/settings.hpp"
 #include "cli/common/installation.hpp"
 #include "cli/common/providers.hpp"
 #include "cli/common/variables.hpp"
@@ -29,8 +30,7 @@ std::vector<ofi::InfoPtr> ask(const std::string& provider, const Hints& hints) {
 // Why the provider has no entry even without hints. Empty if it has one.
 std::string why_absent(const std::string& provider, const Strings& loaded) {
   const Strings layers = split(provider, ';');
-  if (!allowed_by_filter(layers.front()))
-    return "hidden by FI_PROVIDER=" + inherited("FI_PROVIDER");
+  if (!allowed_by_filter(layers.front())) return "hidden by FI_PROVIDER=" + get_env("FI_PROVIDER");
   try {
     if (provider == ofi::kWeft) weft_entries();
   } catch (const Error& error) {

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
+#include "base/settings.hpp"
 #include "cli/common/capture.hpp"
 #include "cli/common/installation.hpp"
 #include "cli/common/mpi_installation.hpp"
@@ -39,7 +40,7 @@ Launch plan_launch(const std::string& provider, Strings program) {
   remove_earlier_additions(launch);
   launch.variables["FI_PROVIDER"] = provider;
   launch.variables["FI_PROVIDER_PATH"] = provider_path();
-  launch.variables["FI_WEFT_RUN"] = inherited("FI_WEFT_RUN", "yes");
+  launch.variables["FI_WEFT_RUN"] = get_env("FI_WEFT_RUN", "yes");
   if (provider == ofi::kWeft) add_job_key(launch, check_weft());
 
   const McaParameters parameters(find_mpi_launcher(launch.executable()), launch.program);

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "base/settings.hpp"
 #include "cli/common/mpi_installation.hpp"
 #include "cli/common/text.hpp"
 #include "cli/common/variables.hpp"
@@ -35,7 +36,7 @@ Strings libfabric_variables(const Launch& launch) {
 // variable is forwarded through a carrier, whose value is NAME=VALUE.
 Strings with_carriers(Launch& launch, Strings names) {
   for (std::string& name : names) {
-    const std::string value = inherited(name);
+    const std::string value = get_env(name);
     if (value.find('=') == std::string::npos) continue;
     const std::string carrier = "WEFT_FORWARD_" + name;
     launch.secrets.push_back({carrier, fmt::format("{}={}", name, value),
@@ -63,13 +64,13 @@ void forward_in_open_mpi_4(Launch& launch, const McaParameters& parameters, cons
   } else {
     const std::string variable = "OMPI_MCA_" + list + "_internal";
     launch.variables[variable] =
-        extended(ours_and(inherited(variable), ';'), ';', parameters.exported());
+        extended(ours_and(get_env(variable), ';'), ';', parameters.exported());
   }
 }
 
 void forward_in_open_mpi_5(Launch& launch) {
   const std::string patterns = "PMIX_MCA_pmdl_ompi_include_envars";
-  launch.variables[patterns] = extended(inherited(patterns, "OMPI_*,OPAL_*"), ',', {"FI_*"});
+  launch.variables[patterns] = extended(get_env(patterns, "OMPI_*,OPAL_*"), ',', {"FI_*"});
 }
 
 // MPICH's launcher passes on the whole environment, unless one of these options says otherwise.

@@ -8,6 +8,7 @@
 
 #include "base/parse.hpp"
 #include "base/random.hpp"
+#include "base/settings.hpp"
 #include "cli/common/mpi_installation.hpp"
 #include "cli/common/variables.hpp"
 
@@ -18,9 +19,9 @@ namespace weft::cli::run {
 constexpr const char* kAdditions = "WEFT_RUN_ADDED";
 
 void remove_earlier_additions(Launch& launch) {
-  for (const std::string& entry : split(inherited(kAdditions), ' ')) {
+  for (const std::string& entry : split(get_env(kAdditions), ' ')) {
     const std::string name = entry.substr(0, entry.find('='));
-    if (!name.starts_with("OMPI_MCA_") || entry != name + "=" + inherited(name)) continue;
+    if (!name.starts_with("OMPI_MCA_") || entry != name + "=" + get_env(name)) continue;
     unsetenv(name.c_str());
     launch.removed.push_back(name);
   }
@@ -29,7 +30,7 @@ void remove_earlier_additions(Launch& launch) {
 void record_additions(Launch& launch) {
   Strings entries;
   for (const auto& [name, value] : launch.variables) {
-    if (name.starts_with("OMPI_MCA_") && inherited(name).empty())
+    if (name.starts_with("OMPI_MCA_") && get_env(name).empty())
       entries.push_back(fmt::format("{}={}", name, value));
   }
   launch.variables[kAdditions] = join(entries, " ");
@@ -39,10 +40,10 @@ void add_job_key(Launch& launch, const Settings& settings) {
   const std::string program = launch.executable();
   const bool launches = is_mpi_launcher(program) || std::filesystem::path(program).stem() == "srun";
   // The shell of `srun --pty` has a rank's variables too.
-  const bool interactive = !inherited("SLURM_PTY_PORT").empty() && isatty(STDIN_FILENO) != 0;
+  const bool interactive = !get_env("SLURM_PTY_PORT").empty() && isatty(STDIN_FILENO) != 0;
   // As in `mpirun weft run app`, where no rank could tell the others of a key.
   const bool within_rank = started_by_launcher() && !launches && !interactive;
-  if (!settings.auth_key.empty() && settings.auth_key == inherited("FI_WEFT_AUTH_KEY")) {
+  if (!settings.auth_key.empty() && settings.auth_key == get_env("FI_WEFT_AUTH_KEY")) {
     launch.key_source = "your FI_WEFT_AUTH_KEY";
   } else if (within_rank && !settings.auth_key.empty()) {
     launch.key_source = "that of the job which this process is in";
@@ -62,9 +63,9 @@ void add_job_key(Launch& launch, const Settings& settings) {
 
 void configure_mpich(Launch& launch, const std::string& provider) {
   const std::string name = "MPIR_CVAR_CH4_NETMOD";
-  const std::string netmod = launch.variables[name] = inherited(name, "ofi");
+  const std::string netmod = launch.variables[name] = get_env(name, "ofi");
   if (netmod == "ofi") {
-    const bool alone = parse_boolean(inherited("MPIR_CVAR_NOLOCAL")).value_or(false);
+    const bool alone = parse_boolean(get_env("MPIR_CVAR_NOLOCAL")).value_or(false);
     launch.mpich_path = fmt::format(
         "ch4:ofi on {} {}", provider,
         alone ? "for all ranks, each of which thinks itself alone on its host, since you have set "

@@ -5,6 +5,7 @@
 
 #include "base/files.hpp"
 #include "base/parse.hpp"
+#include "base/settings.hpp"
 #include "cli/common/variables.hpp"
 
 namespace weft::cli::run {
@@ -16,9 +17,9 @@ namespace fs = std::filesystem;
 std::string site_folder(const std::string& launcher) {
   if (launcher.empty()) return {};
   const fs::path found = fs::weakly_canonical(launcher).parent_path().parent_path();
-  const fs::path prefix = inherited("OPAL_PREFIX", found.c_str());
+  const fs::path prefix = get_env("OPAL_PREFIX", found.c_str());
   const fs::path usual = prefix == "/usr" ? fs::path("/etc/openmpi") : prefix / "etc";
-  return inherited("OPAL_SYSCONFDIR", usual.c_str());
+  return get_env("OPAL_SYSCONFDIR", usual.c_str());
 }
 
 bool is_option(std::string_view word, std::string_view name) {
@@ -47,7 +48,7 @@ McaParameters::McaParameters(const std::string& launcher, Strings& program) : pr
     for (const std::string& file : split(*named, ',')) read(file);
     return;
   }
-  read(inherited("HOME") + "/.openmpi/mca-params.conf");
+  read(get_env("HOME") + "/.openmpi/mca-params.conf");
   if (!site.empty()) read(site + "/openmpi-mca-params.conf");
 }
 
@@ -85,7 +86,7 @@ std::string* McaParameters::on_command_line(const std::string& name) const {
 
 std::optional<std::string> McaParameters::find(const std::string& name) const {
   if (const std::string* value = on_command_line(name)) return *value;
-  if (std::string value = inherited("OMPI_MCA_" + name); !value.empty()) return value;
+  if (std::string value = get_env("OMPI_MCA_" + name); !value.empty()) return value;
   return first_of(in_files_, name);
 }
 

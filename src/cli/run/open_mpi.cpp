@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/parse.hpp"
+#include "base/settings.hpp"
 #include "cli/common/installation.hpp"
 #include "cli/common/text.hpp"
 #include "cli/common/variables.hpp"
@@ -59,20 +60,20 @@ class ComponentSelector {
   // Parameter files are outranked: they were written for the site's usual transport.
   ComponentList users_choice(const std::string& framework) const {
     const std::string* given = parameters_.on_command_line(framework);
-    return ComponentList(given != nullptr ? *given : inherited("OMPI_MCA_" + framework));
+    return ComponentList(given != nullptr ? *given : get_env("OMPI_MCA_" + framework));
   }
 
   void set(const std::string& name, const std::string& value) {
     launch_.variables["OMPI_MCA_" + name] = value;
   }
   void set_default(const std::string& name, const char* value) {
-    set(name, inherited("OMPI_MCA_" + name, value));
+    set(name, get_env("OMPI_MCA_" + name, value));
   }
 
   std::string users_setting(const std::string& name) const {
     const std::string* given = parameters_.on_command_line(name);
     return given != nullptr ? fmt::format("--mca {} {}", name, *given)
-                            : fmt::format("OMPI_MCA_{}={}", name, inherited("OMPI_MCA_" + name));
+                            : fmt::format("OMPI_MCA_{}={}", name, get_env("OMPI_MCA_" + name));
   }
 
   void warn_kept(const std::string& name) {

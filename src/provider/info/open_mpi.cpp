@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 
 #include <cstdlib>
-#include <string_view>
+#include <string>
 
 #include "base/settings.hpp"
 #include "provider/open_mpi_locks.hpp"
@@ -20,24 +20,19 @@ bool is_threaded_open_mpi_4() {
   return has_orte && threaded != nullptr && *threaded;
 }
 
-std::string_view variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 bool has_several_ranks_on_one_host() {
-  const std::string_view ranks = variable("OMPI_COMM_WORLD_SIZE");
-  if (!ranks.empty()) return ranks != "1" && ranks == variable("OMPI_COMM_WORLD_LOCAL_SIZE");
-  return variable("SLURM_STEP_NUM_NODES") == "1" && variable("SLURM_STEP_NUM_TASKS") != "1";
+  const std::string ranks = get_env("OMPI_COMM_WORLD_SIZE");
+  if (!ranks.empty()) return ranks != "1" && ranks == get_env("OMPI_COMM_WORLD_LOCAL_SIZE");
+  return get_env("SLURM_STEP_NUM_NODES") == "1" && get_env("SLURM_STEP_NUM_TASKS") != "1";
 }
 
 }  // namespace
 
 void adjust_open_mpi_4() {
-  if (variable("OMPI_MCA_osc_rdma_priority") != kOscRdmaLowPriority) return;
+  if (get_env("OMPI_MCA_osc_rdma_priority") != kOscRdmaLowPriority) return;
   make_osc_pt2pt_take_every_lock();
-  if (variable("OMPI_MCA_osc_rdma_btls") != "ofi" ||
-      variable("OMPI_MCA_btl").find("vader") == std::string_view::npos ||
+  if (get_env("OMPI_MCA_osc_rdma_btls") != "ofi" ||
+      get_env("OMPI_MCA_btl").find("vader") == std::string::npos ||
       !has_several_ranks_on_one_host() || !is_threaded_open_mpi_4()) {
     return;
   }
