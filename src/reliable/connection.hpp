@@ -15,8 +15,8 @@
 
 #include "base/bytes.hpp"
 #include "base/time.hpp"
-#include "reliable/carrier.hpp"
 #include "reliable/idle_timeout.hpp"
+#include "reliable/link_state.hpp"
 #include "reliable/reassembly.hpp"
 #include "reliable/receiver.hpp"
 #include "reliable/sender.hpp"

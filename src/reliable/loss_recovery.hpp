@@ -14,7 +14,7 @@
 
 #include "base/ring_queue.hpp"
 #include "base/time.hpp"
-#include "reliable/carrier.hpp"
+#include "reliable/link_state.hpp"
 #include "reliable/paths.hpp"
 #include "reliable/sequence_set.hpp"
 #include "wire/packet.hpp"

@@ -17,8 +17,8 @@
 
 #include "base/ring_queue.hpp"
 #include "base/time.hpp"
-#include "reliable/carrier.hpp"
 #include "reliable/congestion.hpp"
+#include "reliable/link_state.hpp"
 #include "reliable/mtu_search.hpp"
 #include "reliable/round_trip.hpp"
 #include "wire/packet.hpp"

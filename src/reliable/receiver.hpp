@@ -15,7 +15,7 @@
 
 #include "base/bytes.hpp"
 #include "base/time.hpp"
-#include "reliable/carrier.hpp"
+#include "reliable/link_state.hpp"
 #include "reliable/sequence_set.hpp"
 #include "wire/packet.hpp"
 

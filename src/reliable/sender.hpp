@@ -11,7 +11,7 @@
 
 #include "base/bytes.hpp"
 #include "base/time.hpp"
-#include "reliable/carrier.hpp"
+#include "reliable/link_state.hpp"
 #include "reliable/loss_recovery.hpp"
 #include "reliable/receiver.hpp"
 #include "reliable/send_buffer.hpp"

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "base/log.hpp"
-#include "reliable/carrier.hpp"
+#include "reliable/link_state.hpp"
 
 namespace weft::engine {
 namespace {

@@ -20,8 +20,8 @@
 #include "base/timer_heap.hpp"
 #include "link/link.hpp"
 #include "link/packet/shared.hpp"
-#include "reliable/carrier.hpp"
 #include "reliable/idle_timeout.hpp"
+#include "reliable/link_state.hpp"
 #include "wire/packet.hpp"
 
 namespace weft::link::packet {

@@ -11,7 +11,7 @@
 #include "link/link.hpp"
 #include "link/options.hpp"
 #include "link/packet/credentials.hpp"
-#include "reliable/carrier.hpp"
+#include "reliable/link_state.hpp"
 
 namespace weft::link::packet {
 

@@ -19,7 +19,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/resources.hpp"
-#include "reliable/carrier.hpp"
+#include "reliable/link_state.hpp"
 
 // The calls on the data path go through syscall(): the C library's wrappers are cancellation
 // points, which costs two atomic operations each and could unwind a thread that is inside the
