@@ -43,7 +43,7 @@ class Buffer {
  private:
   friend class ConstBuffer;
   friend class Region;
-  friend client::Worker;
+  friend client::ContextState;
 
   std::byte* data_ = nullptr;
   std::size_t size_ = 0;
@@ -67,7 +67,7 @@ class ConstBuffer {
   std::size_t size() const { return size_; }
 
  private:
-  friend client::Worker;
+  friend client::ContextState;
 
   const std::byte* data_ = nullptr;
   std::size_t size_ = 0;

@@ -122,7 +122,7 @@ class WEFT_API Context {
   std::size_t progress_for(Timeout timeout);
 
  private:
-  friend client::Worker;
+  friend client::ContextState;
 
   enum class Atomic { kAdd = 0, kFetchAdd = 1, kSwap = 2, kCompareSwap = 3 };
 

@@ -5,9 +5,9 @@
 // The library's own types. Programs only ever hold pointers to them.
 namespace weft::client {
 class Launcher;
-class PeerTable;
+class PeerRegistry;
 class TransportState;
-class Worker;
-struct Operation;
+class ContextState;
+struct RequestState;
 struct RegionState;
 }  // namespace weft::client

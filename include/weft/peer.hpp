@@ -21,7 +21,7 @@ class Peer {
   auto operator<=>(const Peer&) const = default;  // NOLINT(modernize-use-nullptr): a false alarm
 
  private:
-  friend client::PeerTable;
+  friend client::PeerRegistry;
   explicit Peer(std::uint64_t id) : id_(id) {}
 
   std::uint64_t id_ = 0;

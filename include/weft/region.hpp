@@ -67,7 +67,7 @@ class RemoteRegion {
 
  private:
   friend client::TransportState;
-  friend client::Worker;
+  friend client::ContextState;
 
   Peer peer_;
   std::uint64_t size_ = 0;

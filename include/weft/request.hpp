@@ -55,9 +55,9 @@ class WEFT_API Request {
  private:
   template <Word T>
   friend class Fetch;
-  friend client::Worker;
+  friend client::ContextState;
 
-  explicit Request(client::Operation& operation) : operation_(&operation) {}
+  explicit Request(client::RequestState& operation) : operation_(&operation) {}
 
   template <class Call>
   void call_back(Call call) {
@@ -73,7 +73,7 @@ class WEFT_API Request {
   std::uint64_t fetched() const;
   void release() noexcept;
 
-  client::Operation* operation_ = nullptr;
+  client::RequestState* operation_ = nullptr;
 };
 
 // A Request for an atomic operation, which yields the value that the word had before.

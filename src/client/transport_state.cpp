@@ -113,7 +113,7 @@ TransportState::TransportState(const fi_info& info, const Options& options)
 
 // Buffers stay registered while an endpoint may use them, unless they are bound to it.
 TransportState::~TransportState() {
-  for (const std::unique_ptr<Worker>& worker : workers_) worker->linger();
+  for (const std::unique_ptr<ContextState>& worker : workers_) worker->linger();
   if (domain_.requires_mr(FI_MR_ENDPOINT)) registrar_->close();
   domain_.close_endpoints();
   workers_.clear();
@@ -129,22 +129,22 @@ void TransportState::start_workers(const Options& options) {
                                 .format = domain_.info().addr_format,
                                 .provider = domain_.provider(),
                                 .name = domain_.endpoints()[index].name};
-    workers_.push_back(
-        std::make_unique<Worker>(domain_, index, options, address.encode(), peers_, *registrar_));
+    workers_.push_back(std::make_unique<ContextState>(domain_, index, options, address.encode(),
+                                                      peers_, *registrar_));
     workers_.back()->open();
   }
 }
 
 std::vector<std::byte> TransportState::addresses() const {
   std::vector<std::byte> all;
-  for (const std::unique_ptr<Worker>& worker : workers_) {
+  for (const std::unique_ptr<ContextState>& worker : workers_) {
     const ConstBytes address = worker->own_address();
     all.insert(all.end(), address.begin(), address.end());
   }
   return all;
 }
 
-Worker& TransportState::worker(size_t index) {
+ContextState& TransportState::worker(size_t index) {
   if (index >= workers_.size()) {
     fail(Code::kInvalidArgument, "there is no context {}: the transport has {}", index,
          workers_.size());

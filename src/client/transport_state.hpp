@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "client/context/worker.hpp"
+#include "client/context/context_state.hpp"
 #include "client/launcher/launcher.hpp"
 
 namespace weft::client {
@@ -18,8 +18,8 @@ class TransportState {
   TransportState(const fi_info& info, const Options& options);
   ~TransportState();
 
-  Worker& worker(size_t index);
-  PeerTable& peers() { return peers_; }
+  ContextState& worker(size_t index);
+  PeerRegistry& peers() { return peers_; }
   Peer peer_of_rank(uint32_t rank, size_t context);
   Region register_memory(Buffer memory, Access access, Caching caching);
   RemoteRegion attach(Peer owner, ConstBytes handle);
@@ -41,8 +41,8 @@ class TransportState {
   std::string nic_;
   std::string nic_reason_;
   std::shared_ptr<Registrar> registrar_;
-  PeerTable peers_;
-  std::vector<std::unique_ptr<Worker>> workers_;
+  PeerRegistry peers_;
+  std::vector<std::unique_ptr<ContextState>> workers_;
 
   std::shared_ptr<Launcher> launcher_;
   std::string address_key_;

@@ -400,9 +400,9 @@ bool Worker::close_finished() {
     channels_closed_ = true;
     close_deadline_ = shared_.now() + kCloseNotifyTime;
   }
-  const bool settled =
-      std::all_of(links_.begin(), links_.end(), [](const auto& link) { return link->settled(); });
-  if (!settled && shared_.now() < close_deadline_) return false;
+  const bool finished = std::all_of(links_.begin(), links_.end(),
+                                    [](const auto& link) { return link->closes_finished(); });
+  if (!finished && shared_.now() < close_deadline_) return false;
   close_deadline_ = kNever;
   // Later callers are refused by the kernel, rather than left to wait.
   links_.clear();

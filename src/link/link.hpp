@@ -231,7 +231,7 @@ class Link {
 
   // Whether every closed channel has finished telling its peer. Closing an endpoint waits for this,
   // briefly.
-  virtual bool settled() const = 0;
+  virtual bool closes_finished() const = 0;
 
   // What to try when a peer has never answered a dial. Empty if the link knows of nothing.
   virtual std::string dial_advice(const wire::Name& /*peer*/) { return {}; }

@@ -13,7 +13,7 @@
 namespace weft::link {
 
 namespace verbs {
-class Device;
+class VerbsDevice;
 }
 
 struct LinkInterface {
@@ -29,7 +29,7 @@ struct LinkOptions {
   std::shared_ptr<ContextPorts> context_ports;  // null for a plain endpoint
   Settings settings;
   ClockAndRandom clock_and_random;
-  std::shared_ptr<verbs::Device> device;  // null unless the address is a verbs address
+  std::shared_ptr<verbs::VerbsDevice> device;  // null unless the address is a verbs address
 };
 
 }  // namespace weft::link

@@ -24,8 +24,8 @@ Descriptor reserve_port(wire::Address& address, PortRange range) {
 
 std::unique_ptr<link::verbs::VerbsLink> open_verbs_link(link::Host& host,
                                                         const link::LinkOptions& options) {
-  return link::verbs::making_room([&]() -> std::unique_ptr<link::verbs::VerbsLink> {
-    if (options.device->can().efa) return std::make_unique<link::verbs::SrdLink>(host, options);
+  return link::verbs::retry_after_flush([&]() -> std::unique_ptr<link::verbs::VerbsLink> {
+    if (options.device->caps().efa) return std::make_unique<link::verbs::SrdLink>(host, options);
     return std::make_unique<link::verbs::UdLink>(host, options);
   });
 }
@@ -78,7 +78,7 @@ std::unique_ptr<link::datagram::DatagramLink> open_datagram_link(
     Poller& poller, link::datagram::DatagramLink::Receiver& receiver,
     const link::LinkOptions& options, size_t headroom) {
   if (options.device) {
-    return link::verbs::making_room([&] {
+    return link::verbs::retry_after_flush([&] {
       return std::make_unique<link::verbs::UdDatagramLink>(poller, receiver, options.device,
                                                            headroom);
     });

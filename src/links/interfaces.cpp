@@ -14,9 +14,9 @@
 namespace weft::links {
 namespace {
 
-std::string joined_obstacles(const link::verbs::Survey& survey) {
+std::string joined_obstacles(const link::verbs::DiscoveredPorts& found) {
   std::string text;
-  for (const std::string& line : survey.obstacles) text += (text.empty() ? "" : "; ") + line;
+  for (const std::string& line : found.obstacles) text += (text.empty() ? "" : "; ") + line;
   return text;
 }
 
@@ -31,34 +31,34 @@ std::vector<net::NetworkInterface> offered_interfaces(const Settings& settings) 
              return one.name == pattern.text();
            });
   };
-  link::verbs::Survey survey;
+  link::verbs::DiscoveredPorts found;
   if (settings.use_verbs &&
       (included.empty() || !std::all_of(included.begin(), included.end(), is_network))) {
-    survey = link::verbs::survey(settings, all);
-    for (const std::string& line : survey.obstacles) log::info("verbs: not used: {}", line);
+    found = link::verbs::discover_ports(settings, all);
+    for (const std::string& line : found.obstacles) log::info("verbs: not used: {}", line);
   }
-  all.insert(all.end(), survey.ports.begin(), survey.ports.end());
+  all.insert(all.end(), found.ports.begin(), found.ports.end());
 
   std::vector<net::NetworkInterface> chosen;
   try {
     chosen = net::choose_interfaces(std::move(all), names);
   } catch (const Error& error) {
-    if (survey.obstacles.empty()) throw;
+    if (found.obstacles.empty()) throw;
     for (const net::InterfacePattern& pattern : included) {
-      for (const std::string& line : survey.obstacles) {
+      for (const std::string& line : found.obstacles) {
         if (line.starts_with(pattern.text() + ": "))
           throw Error(ENODEV, "FI_WEFT_IFACE names a device that cannot be used, " + line);
       }
     }
     throw Error(error.code(),
-                fmt::format("{} (as for RDMA, {})", error.what(), joined_obstacles(survey)));
+                fmt::format("{} (as for RDMA, {})", error.what(), joined_obstacles(found)));
   }
   const auto networks = std::stable_partition(chosen.begin(), chosen.end(),
                                               [](const auto& one) { return one.rdma.has_value(); });
   if (settings.use_udp || !settings.use_verbs) return chosen;
   if (networks != chosen.begin()) return {chosen.begin(), networks};
   const std::string why =
-      included.empty() ? joined_obstacles(survey) : "FI_WEFT_IFACE names no RDMA device";
+      included.empty() ? joined_obstacles(found) : "FI_WEFT_IFACE names no RDMA device";
   if (!settings.use_shm) throw Error(ENODEV, "FI_WEFT_LINKS allows only verbs, but " + why);
   log::warn("no other host can be reached: FI_WEFT_LINKS leaves out udp, and {}", why);
   return chosen;
@@ -70,7 +70,7 @@ link::LinkOptions options_on(std::span<const net::NetworkInterface> offered,
   link::LinkOptions options{.interfaces = {{address.with_context_port(0), home.mtu, home.index}},
                             .settings = std::move(settings)};
   if (home.rdma) {
-    options.device = std::make_shared<link::verbs::Device>(home, address, options.settings);
+    options.device = std::make_shared<link::verbs::VerbsDevice>(home, address, options.settings);
     return options;
   }
   // Traffic spreads over several interfaces only when the user has named them.

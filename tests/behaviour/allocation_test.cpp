@@ -159,13 +159,13 @@ TEST_P(Allocation, AnEndpointThatFailedToStartIsNotEnabledByAskingAgain) {
     const int first = fi_enable(node.ep);
     const bool failed = std::exchange(calls_until_failure, 0) == 0;
     if (const int second = first == 0 ? 0 : fi_enable(node.ep); second == 0) {
-      EXPECT_GT(running_threads(), threads) << "no helper after allocation " << failing;
+      EXPECT_GT(running_threads(), threads) << "no progress thread after allocation " << failing;
     } else {
       EXPECT_EQ(second, -FI_EOPBADSTATE);
       ++refusals;
     }
     drop(node);
-    wait_until("the helper to end", [&] { return running_threads() <= threads; });
+    wait_until("the progress thread to end", [&] { return running_threads() <= threads; });
     if (!failed) break;
   }
   EXPECT_GT(refusals, 0U);

@@ -141,7 +141,7 @@ TEST_P(Lifetime, ClosingEverythingLeavesNoDescriptorThreadOrMapping) {
   for (int i = 0; i < 3; ++i) use_and_close();
   EXPECT_EQ(open_descriptors(), descriptors);
   EXPECT_EQ(shared_mappings().size(), mappings);
-  wait_until("the helpers to be gone", [&] { return running_threads() <= threads; });
+  wait_until("the progress threads to be gone", [&] { return running_threads() <= threads; });
 }
 
 int wait_for(pid_t child) {

@@ -196,9 +196,9 @@ TEST_F(Udp, CloseTellsThePeerWhyAndFreesBothEnds) {
        {CloseCause::kClosed, CloseCause::kExited, CloseCause::kViolation}) {
     auto [out, in] = join(left, right);
     out.channel->close(cause, {});
-    EXPECT_FALSE(left.link.settled());
+    EXPECT_FALSE(left.link.closes_finished());
     EXPECT_EQ(ending_of(in).cause, cause);
-    ASSERT_TRUE(run_until([&] { return left.link.settled(); }));
+    ASSERT_TRUE(run_until([&] { return left.link.closes_finished(); }));
     EXPECT_FALSE(out.close_info);
     EXPECT_EQ(left.link.channel_count() + right.link.channel_count(), 0U);
   }
@@ -210,7 +210,7 @@ TEST_F(Udp, CloseSettlesThoughThePeerIsSilent) {
   auto [out, in] = join(left, right);
   right.stopped = true;
   out.channel->close(CloseCause::kClosed, {});
-  EXPECT_TRUE(run_until([&] { return left.link.settled(); }));
+  EXPECT_TRUE(run_until([&] { return left.link.closes_finished(); }));
 }
 
 TEST_F(Udp, NoFrameFollowsACloseFromACallback) {
@@ -393,7 +393,7 @@ TEST_F(Udp, AHelloIsRedirectedToItsContext) {
 
   client.dial(five.link.name())
       .channel->close(CloseCause::kClosed, {.loss = wire::FinalState::Loss::kCertain});
-  ASSERT_TRUE(run_until([&] { return client.link.settled(); }));
+  ASSERT_TRUE(run_until([&] { return client.link.closes_finished(); }));
   zero.stopped = false;
   ASSERT_TRUE(run_until([&] { return !five.abandoned.empty(); }));
   transfer(sibling_out, sibling_in, 1000);  // behind the repeats

@@ -29,7 +29,7 @@ class SimulatedLink final : public link::Link, private link::packet::PacketShare
   bool poll() override { return false; }
   void run_timers(Time time) override;
   Time prepare_to_sleep(Time time) override;
-  bool settled() const override { return closing_channels == 0; }
+  bool closes_finished() const override { return closing_channels == 0; }
 
  private:
   class SimulatedChannel;

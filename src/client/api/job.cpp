@@ -1,7 +1,7 @@
 #include <weft/job.hpp>
 
 #include "base/time.hpp"
-#include "client/context/worker.hpp"
+#include "client/context/context_state.hpp"
 #include "client/failure.hpp"
 #include "client/launcher/launcher.hpp"
 
@@ -17,7 +17,7 @@ using Gathered = std::vector<std::vector<std::byte>>;
 // The other ranks wait in `collective`, so it runs even if the flush throws.
 template <class Collective>
 void flush_then(Context& context, Collective collective) {
-  client::Worker& worker = client::Worker::of(context);
+  client::ContextState& worker = client::ContextState::of(context);
   worker.check_not_dispatching();
   std::exception_ptr failure;
   try {

@@ -1,12 +1,12 @@
 #include <weft/request.hpp>
 
-#include "client/context/worker.hpp"
+#include "client/context/context_state.hpp"
 
 namespace weft {
 namespace {
 
 // Whether the operation is complete. Throws if it failed.
-bool outcome(client::Operation& operation) {
+bool outcome(client::RequestState& operation) {
   if (operation.status.ok()) return operation.done;
   operation.reported = true;
   throw Exception(operation.status.code(), operation.status.message());
@@ -15,7 +15,7 @@ bool outcome(client::Operation& operation) {
 }  // namespace
 
 void Request::wait() {
-  while (!wait_for(client::Worker::kForever)) {  // a callback may assign to this request
+  while (!wait_for(client::ContextState::kForever)) {  // a callback may assign to this request
   }
 }
 
@@ -35,7 +35,7 @@ bool Request::test() {
 
 void Request::set_callback(std::function<void(const Status&, uint64_t)> callback) {
   if (operation_ == nullptr) client::fail(Code::kInvalidArgument, "the request is empty");
-  client::Operation& operation = *std::exchange(operation_, nullptr);
+  client::RequestState& operation = *std::exchange(operation_, nullptr);
   operation.owner->set_callback(operation, std::move(callback));
 }
 

@@ -28,7 +28,7 @@ ConstBytes AmSender::hello_for(const PeerRoute& route) {
   return hello_;
 }
 
-void AmSender::start(Operation& message) {
+void AmSender::start(RequestState& message) {
   PeerRoute& route = *message.route;
   if (!sending_.holds(route)) sending_.push_back(route);
   if (!route.waiting_messages.empty() || !advance(message)) [[unlikely]] {
@@ -42,7 +42,7 @@ void AmSender::retry(PeerRoute& route) {
   }
 }
 
-[[gnu::always_inline]] inline bool AmSender::advance(Operation& message) {
+[[gnu::always_inline]] inline bool AmSender::advance(RequestState& message) {
   PeerRoute& route = *message.route;
   if (!route.stream.hello_sent && !send_hello(route)) [[unlikely]]
     return false;
@@ -69,7 +69,7 @@ void AmSender::retry(PeerRoute& route) {
   return route.stream.hello_sent;
 }
 
-[[gnu::noinline]] bool AmSender::send_parts(Operation& message) {
+[[gnu::noinline]] bool AmSender::send_parts(RequestState& message) {
   PeerRoute& route = *message.route;
   const uint64_t total = message.size;
   message.begun =
@@ -86,14 +86,14 @@ void AmSender::retry(PeerRoute& route) {
 }
 
 [[gnu::always_inline]] inline bool AmSender::send_numbered(PeerRoute& route, AmOpcode kind,
-                                                           const Operation* message,
+                                                           const RequestState* message,
                                                            ConstBytes payload, bool is_last) {
   PeerRoute::Stream& stream = route.stream;
   if (stream.sent - stream.confirmed >= kFrameWindow || stream.with_provider >= kMostWithProvider ||
       stream.error != 0) [[unlikely]] {
     return false;
   }
-  const bool awaited = is_last && message->type == Operation::Type::kSend;
+  const bool awaited = is_last && message->type == RequestState::Type::kSend;
   const AmHeader header{.stream = stream.id,
                         .sequence = stream.sent,
                         .handler = message != nullptr ? message->handler : uint16_t{0},
@@ -147,7 +147,7 @@ void AmSender::on_answer(const AmHeader& header) {
   route.heard = true;
   stream.confirmed = header.sequence;
 
-  for (Operation& message : route.sent_messages) {
+  for (RequestState& message : route.sent_messages) {
     if (message.end_sequence - before > gained) break;
     const bool is_meant = message.end_sequence == header.sequence;
     if (is_meant && header.kind == AmOpcode::kNoHandler) {
@@ -168,7 +168,7 @@ void AmSender::restart(PeerRoute& route) {
   forget_stream(route);
   route.sent_messages.splice(route.waiting_messages);
   route.waiting_messages.splice(route.sent_messages);
-  for (Operation& message : route.waiting_messages) {
+  for (RequestState& message : route.waiting_messages) {
     message.begun = false;
     message.progress = 0;
   }
@@ -197,8 +197,8 @@ void AmSender::probe(PeerRoute& route) {
 }
 
 void AmSender::fail_all(PeerRoute& route, Code code, std::string_view reason) {
-  for (Operation& message : route.sent_messages) operations_.finish(message, code, reason);
-  for (Operation& message : route.waiting_messages) operations_.finish(message, code, reason);
+  for (RequestState& message : route.sent_messages) operations_.finish(message, code, reason);
+  for (RequestState& message : route.waiting_messages) operations_.finish(message, code, reason);
   forget_stream(route);
 }
 

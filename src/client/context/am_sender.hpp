@@ -4,7 +4,7 @@
 #include <tsl/robin_map.h>
 
 #include "client/context/frame_io.hpp"
-#include "client/context/operation.hpp"
+#include "client/context/request_state.hpp"
 
 namespace weft::client {
 
@@ -13,7 +13,7 @@ class AmSender {
   AmSender(const OpenDomain& domain, ConstBytes own_address, FrameIo& frames,
            Operations& operations, RouteTable& routes);
 
-  void start(Operation& message);
+  void start(RequestState& message);
   void retry(PeerRoute& route);
 
   // Have peers confirm now what they would otherwise confirm only with later messages.
@@ -36,12 +36,12 @@ class AmSender {
 
  private:
   // Sends what fits. True once the whole message has gone, and is among the sent messages.
-  bool advance(Operation& message);
+  bool advance(RequestState& message);
   bool send_hello(PeerRoute& route);
   ConstBytes hello_for(const PeerRoute& route);
-  bool send_parts(Operation& message);
-  bool send_numbered(PeerRoute& route, AmOpcode kind, const Operation* message, ConstBytes payload,
-                     bool is_last);
+  bool send_parts(RequestState& message);
+  bool send_numbered(PeerRoute& route, AmOpcode kind, const RequestState* message,
+                     ConstBytes payload, bool is_last);
   void restart(PeerRoute& route);
   void forget_stream(PeerRoute& route);
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/padded.hpp"
-#include "client/context/worker.hpp"
+#include "client/context/context_state.hpp"
 
 namespace weft::client {
 namespace {
@@ -25,14 +25,14 @@ class ScopedFlag {
 
 }  // namespace
 
-void Worker::check_not_dispatching() const {
+void ContextState::check_not_dispatching() const {
   if (dispatching_) [[unlikely]] {
     fail(Code::kInvalidArgument,
          "a handler or callback may not wait on its own context or progress it: use Request::then");
   }
 }
 
-inline void Worker::frame_sent(FrameBuffer& buffer, int error) {
+inline void ContextState::frame_sent(FrameBuffer& buffer, int error) {
   if (const auto header = load<AmHeader>(buffer.bytes.data()); header.kind == AmOpcode::kPing) {
     receiver_.ping_sent(header.stream, error);
   } else {
@@ -41,11 +41,11 @@ inline void Worker::frame_sent(FrameBuffer& buffer, int error) {
   frames_.sent(buffer);
 }
 
-inline void Worker::on_completion(const fi_cq_msg_entry& entry) {
+inline void ContextState::on_completion(const fi_cq_msg_entry& entry) {
   auto* posted = static_cast<OpContext*>(entry.op_context);
   if (posted == nullptr) return;
   if (posted->kind == OpContext::Kind::kAccess) {
-    return rma_.completed(static_cast<Operation&>(*posted));
+    return rma_.completed(static_cast<RequestState&>(*posted));
   }
   auto& buffer = static_cast<FrameBuffer&>(*posted);
   if (posted->kind == OpContext::Kind::kSend) return frame_sent(buffer, 0);
@@ -64,7 +64,7 @@ inline void Worker::on_completion(const fi_cq_msg_entry& entry) {
   frames_.post_receive(buffer);
 }
 
-[[gnu::cold]] void Worker::on_error() {
+[[gnu::cold]] void ContextState::on_error() {
   Padded<fi_cq_err_entry> padded;
   fi_cq_err_entry& entry = padded.known;
   if (fi_cq_readerr(queue_, &entry, 0) != 1) return;
@@ -73,7 +73,7 @@ inline void Worker::on_completion(const fi_cq_msg_entry& entry) {
   const int error = entry.err != 0 ? std::abs(entry.err) : FI_EOTHER;
   if (posted->kind == OpContext::Kind::kAccess) {
     const bool has_text = domain_.is_weft() && entry.err_data != nullptr;
-    return rma_.failed(static_cast<Operation&>(*posted), error,
+    return rma_.failed(static_cast<RequestState&>(*posted), error,
                        has_text
                            ? fi_cq_strerror(queue_, entry.prov_errno, entry.err_data, nullptr, 0)
                            : reason_for(error));
@@ -84,7 +84,7 @@ inline void Worker::on_completion(const fi_cq_msg_entry& entry) {
 }
 
 // Returns whether anything happened.
-bool Worker::step(int sleep_ms) {
+bool ContextState::step(int sleep_ms) {
   const ScopedFlag dispatching(dispatching_);
   bool busy = handled_entries_ != read_entries_;
   if (!busy) {
@@ -114,7 +114,7 @@ bool Worker::step(int sleep_ms) {
   return busy;
 }
 
-void Worker::retry_backlog() {
+void ContextState::retry_backlog() {
   for (PeerRoute& route : routes_.backlog()) {
     frames_.retry_controls(route);
     rma_.retry(route);
@@ -127,13 +127,13 @@ void Worker::retry_backlog() {
 }
 
 // A program that polls seldom has the clock read every time, so that its time-outs are not late.
-[[gnu::noinline]] void Worker::run_timers() {
+[[gnu::noinline]] void ContextState::run_timers() {
   const Time now = Clock::now();
   steps_until_clock_ = now - std::exchange(last_clock_, now) < 1ms ? kStepsPerClock : 1;
   if (now >= next_check_) check_routes(now);
 }
 
-void Worker::check_routes(Time now) {
+void ContextState::check_routes(Time now) {
   // Time that the program spent elsewhere is not held against its peers.
   const Duration elapsed = std::min<Duration>(now - last_check_, 2 * kCheckInterval);
   last_check_ = now;
@@ -156,7 +156,7 @@ void Worker::check_routes(Time now) {
   registrar_.collect();
 }
 
-void Worker::check_route(PeerRoute& route, Duration elapsed, bool any_posted) {
+void ContextState::check_route(PeerRoute& route, Duration elapsed, bool any_posted) {
   if (const int error = route.stream.error) {
     sender_.fail_all(route, code_of(error), reason_for(error));
   }
@@ -183,7 +183,7 @@ void Worker::check_route(PeerRoute& route, Duration elapsed, bool any_posted) {
 
 // Sleeps only on Weft: a wait object slows other providers down even while nobody sleeps.
 template <class Done>
-bool Worker::wait(Duration timeout, Done done) {
+bool ContextState::wait(Duration timeout, Done done) {
   check_not_dispatching();
   if (done()) return true;
   const bool timed = timeout != kForever;
@@ -209,7 +209,7 @@ bool Worker::wait(Duration timeout, Done done) {
   }
 }
 
-size_t Worker::poll() {
+size_t ContextState::poll() {
   check_not_dispatching();
   const size_t before = dispatched();
   step(0);
@@ -217,22 +217,22 @@ size_t Worker::poll() {
   return dispatched() - before;
 }
 
-size_t Worker::poll_for(Duration timeout) {
+size_t ContextState::poll_for(Duration timeout) {
   const size_t before = dispatched();
   wait(timeout, [&] { return dispatched() != before || !exceptions_.empty(); });
   rethrow();
   return dispatched() - before;
 }
 
-void Worker::advance_for(Duration timeout) {
+void ContextState::advance_for(Duration timeout) {
   wait(timeout, [] { return false; });
 }
 
-bool Worker::await(const Operation& operation, Duration timeout) {
+bool ContextState::await(const RequestState& operation, Duration timeout) {
   return wait(timeout, [&] { return operation.done; });
 }
 
-bool Worker::await_all(Duration timeout) {
+bool ContextState::await_all(Duration timeout) {
   const bool done = wait(timeout, [&] {
     sender_.ask_all_to_confirm();
     return operations_->unfinished() == 0 && !operations_->has_callbacks();
@@ -243,7 +243,7 @@ bool Worker::await_all(Duration timeout) {
   return true;
 }
 
-bool Worker::await_all(Peer peer, Duration timeout) {
+bool ContextState::await_all(Peer peer, Duration timeout) {
   const bool done = wait(timeout, [&] {
     PeerRoute* route = routes_.existing(peer);
     if (route != nullptr) sender_.ask_to_confirm(*route);
@@ -253,12 +253,12 @@ bool Worker::await_all(Peer peer, Duration timeout) {
   return done;
 }
 
-[[gnu::noinline]] PeerRoute& Worker::await_room(Peer peer) {
+[[gnu::noinline]] PeerRoute& ContextState::await_room(Peer peer) {
   wait(kForever, [&] { return room_toward(peer); });
   return routes_.to(peer);
 }
 
-void Worker::linger() noexcept try {
+void ContextState::linger() noexcept try {
   receiver_.confirm_everything();
   for (const Time end = Clock::now() + kLinger; Clock::now() < end; sched_yield()) {
     bool unsent = false;

@@ -34,8 +34,8 @@ void RmaIo::retry(PeerRoute& route) {
   }
 }
 
-bool RmaIo::post(Operation& operation) {
-  const bool is_transfer = operation.type >= Operation::Type::kPut;
+bool RmaIo::post(RequestState& operation) {
+  const bool is_transfer = operation.type >= RequestState::Type::kPut;
   const ssize_t result = is_transfer ? post_transfer(operation) : post_atomic(operation);
   if (result == 0) [[likely]] {
     operation.with_provider = true;
@@ -49,7 +49,7 @@ bool RmaIo::post(Operation& operation) {
   return true;
 }
 
-ssize_t RmaIo::post_transfer(Operation& operation) const {
+ssize_t RmaIo::post_transfer(RequestState& operation) const {
   const size_t size = std::min(operation.size - operation.progress, piece_size_);
   const iovec local{operation.data + operation.progress, size};
   const fi_rma_iov remote{operation.remote_address + operation.progress, size, operation.key};
@@ -60,14 +60,15 @@ ssize_t RmaIo::post_transfer(Operation& operation) const {
                            .rma_iov = &remote,
                            .rma_iov_count = 1,
                            .context = static_cast<OpContext*>(&operation)};
-  return operation.type == Operation::Type::kPut ? fi_writemsg(endpoint_, &message, kAtTarget)
-                                                 : fi_readmsg(endpoint_, &message, FI_COMPLETION);
+  return operation.type == RequestState::Type::kPut
+             ? fi_writemsg(endpoint_, &message, kAtTarget)
+             : fi_readmsg(endpoint_, &message, FI_COMPLETION);
 }
 
-ssize_t RmaIo::post_atomic(Operation& operation) const {
-  const fi_ioc operand{&operation.own_bytes[Operation::kOperand], 1};
-  const fi_ioc expected{&operation.own_bytes[Operation::kExpected], 1};
-  fi_ioc result{&operation.own_bytes[Operation::kResult], 1};
+ssize_t RmaIo::post_atomic(RequestState& operation) const {
+  const fi_ioc operand{&operation.own_bytes[RequestState::kOperand], 1};
+  const fi_ioc expected{&operation.own_bytes[RequestState::kExpected], 1};
+  fi_ioc result{&operation.own_bytes[RequestState::kResult], 1};
   const fi_rma_ioc remote{operation.remote_address, 1, operation.key};
   void** descriptor = &operation.descriptor;
   fi_msg_atomic message{.msg_iov = &operand,
@@ -79,17 +80,18 @@ ssize_t RmaIo::post_atomic(Operation& operation) const {
                         .datatype = operation.size == 4 ? FI_UINT32 : FI_UINT64,
                         .op = FI_SUM,
                         .context = static_cast<OpContext*>(&operation)};
-  if (operation.type == Operation::Type::kAdd) return fi_atomicmsg(endpoint_, &message, kAtTarget);
-  if (operation.type == Operation::Type::kCompareSwap) {
+  if (operation.type == RequestState::Type::kAdd)
+    return fi_atomicmsg(endpoint_, &message, kAtTarget);
+  if (operation.type == RequestState::Type::kCompareSwap) {
     message.op = FI_CSWAP;
     return fi_compare_atomicmsg(endpoint_, &message, &expected, descriptor, 1, &result, descriptor,
                                 1, kAtTarget);
   }
-  if (operation.type == Operation::Type::kSwap) message.op = FI_ATOMIC_WRITE;
+  if (operation.type == RequestState::Type::kSwap) message.op = FI_ATOMIC_WRITE;
   return fi_fetch_atomicmsg(endpoint_, &message, &result, descriptor, 1, kAtTarget);
 }
 
-void RmaIo::completed(Operation& operation) {
+void RmaIo::completed(RequestState& operation) {
   operation.with_provider = false;
   if (operation.done) [[unlikely]]
     return operations_.on_late_completion(operation);
@@ -99,13 +101,13 @@ void RmaIo::completed(Operation& operation) {
     operation.unlink();
     return start(operation);
   }
-  if (operation.type == Operation::Type::kGet && operation.copy_to != nullptr) {
+  if (operation.type == RequestState::Type::kGet && operation.copy_to != nullptr) {
     copy_bytes(operation.copy_to, operation.data, operation.size);
   }
   operations_.finish(operation);
 }
 
-void RmaIo::failed(Operation& operation, int error, std::string_view reason) {
+void RmaIo::failed(RequestState& operation, int error, std::string_view reason) {
   operation.with_provider = false;
   if (operation.done) return operations_.on_late_completion(operation);
   operations_.finish(operation, code_of(error), reason);
@@ -114,11 +116,11 @@ void RmaIo::failed(Operation& operation, int error, std::string_view reason) {
 // libfabric cannot take an operation back. Weft fails a dead peer's by itself. Other providers
 // may keep them for ever, so they fail here, and are recycled if the provider returns them.
 void RmaIo::fail_all(PeerRoute& route, std::string_view reason) {
-  for (Operation& operation : route.waiting_accesses) {
+  for (RequestState& operation : route.waiting_accesses) {
     operations_.finish(operation, Code::kPeerLost, reason);
   }
   if (provider_gives_up_) return;
-  for (Operation& operation : route.posted_accesses) {
+  for (RequestState& operation : route.posted_accesses) {
     operations_.finish(operation, Code::kPeerLost, reason);
   }
 }

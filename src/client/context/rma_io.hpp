@@ -1,7 +1,7 @@
 // Hands puts, gets and atomics to the provider. A long transfer goes a piece at a time.
 #pragma once
 
-#include "client/context/operation.hpp"
+#include "client/context/request_state.hpp"
 
 namespace weft::client {
 
@@ -11,7 +11,7 @@ class RmaIo {
 
   static size_t piece_size(const OpenDomain& domain);
 
-  void start(Operation& operation) {
+  void start(RequestState& operation) {
     PeerRoute& route = *operation.route;
     if (!route.waiting_accesses.empty() || !post(operation)) [[unlikely]] {
       route.waiting_accesses.push_back(operation);
@@ -21,17 +21,17 @@ class RmaIo {
 
   void retry(PeerRoute& route);
 
-  void completed(Operation& operation);
-  void failed(Operation& operation, int error, std::string_view reason);
+  void completed(RequestState& operation);
+  void failed(RequestState& operation, int error, std::string_view reason);
 
   // Fails the accesses of a peer that has been silent for too long.
   void fail_all(PeerRoute& route, std::string_view reason);
 
  private:
   // False if the provider has no room now.
-  bool post(Operation& operation);
-  ssize_t post_transfer(Operation& operation) const;
-  ssize_t post_atomic(Operation& operation) const;
+  bool post(RequestState& operation);
+  ssize_t post_transfer(RequestState& operation) const;
+  ssize_t post_atomic(RequestState& operation) const;
 
   fid_ep* endpoint_;
   size_t piece_size_;

@@ -9,11 +9,11 @@
 #include "base/ring_queue.hpp"
 #include "base/time.hpp"
 #include "client/context/am_protocol.hpp"
-#include "client/peers/peer_table.hpp"
+#include "client/peers/peer_registry.hpp"
 
 namespace weft::client {
 
-struct Operation;
+struct RequestState;
 struct BackloggedRoute;
 struct SendingRoute;
 
@@ -27,10 +27,10 @@ struct PeerRoute : ListNode<BackloggedRoute>, ListNode<SendingRoute> {
   bool heard = false;  // a sign of life, or a fresh start, since the last check
   Duration silence{};
 
-  List<Operation> waiting_accesses;
-  List<Operation> posted_accesses;
-  List<Operation> waiting_messages;  // the first may be partly sent
-  List<Operation> sent_messages;
+  List<RequestState> waiting_accesses;
+  List<RequestState> posted_accesses;
+  List<RequestState> waiting_messages;  // the first may be partly sent
+  List<RequestState> sent_messages;
 
   struct Stream {
     uint64_t id = 0;  // 0 until the first message
@@ -52,11 +52,11 @@ struct PeerRoute : ListNode<BackloggedRoute>, ListNode<SendingRoute> {
 // One context's routes, by the peer's slot.
 class RouteTable {
  public:
-  explicit RouteTable(PeerTable& peers) : peers_(peers) {}
+  explicit RouteTable(PeerRegistry& peers) : peers_(peers) {}
 
   // Null if there is none. The route of a removed peer lasts until its operations end.
   PeerRoute* existing(Peer peer) const {
-    const size_t slot = PeerTable::slot_of(peer);
+    const size_t slot = PeerRegistry::slot_of(peer);
     PeerRoute* route = slot < by_slot_.size() ? by_slot_[slot].get() : nullptr;
     return route != nullptr && route->peer == peer ? route : nullptr;
   }
@@ -69,9 +69,9 @@ class RouteTable {
     return make(peer);
   }
 
-  PeerTable& peers() { return peers_; }
+  PeerRegistry& peers() { return peers_; }
 
-  void erase(const PeerRoute& route) { by_slot_[PeerTable::slot_of(route.peer)].reset(); }
+  void erase(const PeerRoute& route) { by_slot_[PeerRegistry::slot_of(route.peer)].reset(); }
 
   template <class Visit>
   void for_each(Visit visit) {
@@ -92,13 +92,13 @@ class RouteTable {
     route->record = peers_.find(peer);
     route->peer = peer;
     route->destination = route->record->destination;
-    const size_t slot = PeerTable::slot_of(peer);
+    const size_t slot = PeerRegistry::slot_of(peer);
     if (slot >= by_slot_.size()) by_slot_.resize(slot + 1);
     by_slot_[slot] = std::move(route);
     return *by_slot_[slot];
   }
 
-  PeerTable& peers_;
+  PeerRegistry& peers_;
   std::vector<std::unique_ptr<PeerRoute>> by_slot_;
   List<PeerRoute, BackloggedRoute> backlog_;
 };

@@ -53,7 +53,7 @@ void Session::take_back(link::Channel& channel) noexcept {
       replay_->next = 0;
     }
     channel.for_each_unacknowledged([this](ConstBytes frame) { keep(frame); });
-    if (replay_) survey();
+    if (replay_) count_unacknowledged();
   } catch (const std::bad_alloc&) {
     incomplete_ = true;
   }
@@ -73,7 +73,7 @@ void Session::keep(ConstBytes frame) {
 }
 
 // Finds how far back the frames reach, and how far without a hole.
-void Session::survey() {
+void Session::count_unacknowledged() {
   std::vector<uint32_t> ordered;
   std::vector<uint32_t> unordered;
   for (const auto& frame : replay_->frames) {

@@ -84,7 +84,7 @@ class Session {
   };
 
   void keep(ConstBytes frame);
-  void survey();
+  void count_unacknowledged();
 
   bool live_ = false;
   bool incomplete_ = false;

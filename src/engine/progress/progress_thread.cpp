@@ -42,7 +42,7 @@ std::unique_lock<std::mutex> ProgressThread::try_interrupt(Time deadline) {
 
 void ProgressThread::add(Client& client, int wait_fd, int watchdog_fd) {
   const auto lock = interrupt();
-  if (!thread_.joinable() && !stopping_) thread_ = start_thread("weft-helper", [this] { run(); });
+  if (!thread_.joinable() && !stopping_) thread_ = start_thread("weft-progress", [this] { run(); });
   entries_.push_back({&client, wait_fd, watchdog_fd});
 }
 
@@ -69,7 +69,7 @@ void ProgressThread::run() {
       if (stopping_) return;
       deadline = serve_ready_entries();
     } catch (const std::exception& error) {
-      log::warn("the helper thread will try again after: {}", error.what());
+      log::warn("the progress thread will try again after: {}", error.what());
       watched_.clear();
       deadline = Clock::now() + Watchdog::kLongTimeout;
     }
@@ -128,7 +128,7 @@ bool ProgressThread::drain_at_exit(Time deadline) {
     {
       const auto lock = try_interrupt(deadline);
       if (!lock) {
-        log::warn("the helper thread is stuck, so not all that was sent may be delivered");
+        log::warn("the progress thread is stuck, so not all that was sent may be delivered");
         return false;
       }
       if (entries_.empty()) return true;

@@ -19,7 +19,7 @@ class UdpDatagramLink final : public DatagramLink {
 
   bool poll() override;
   Time prepare_to_sleep(Time /*now*/) override { return kNever; }
-  bool settled() const override { return true; }
+  bool closes_finished() const override { return true; }
 
  private:
   Receiver& receiver_;

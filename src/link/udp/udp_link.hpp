@@ -33,7 +33,7 @@ class UdpLink final : public Link, private packet::PacketShared {
   bool poll() override;
   void run_timers(Time time) override;
   Time prepare_to_sleep(Time time) override;
-  bool settled() const override { return closing_channels == 0; }
+  bool closes_finished() const override { return closing_channels == 0; }
   std::string dial_advice(const wire::Name& peer) override;
 
  private:

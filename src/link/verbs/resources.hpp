@@ -24,7 +24,7 @@ struct VerbsResources {
   // needs an answer, is sent with our address after it. Null if no buffer is free.
   SendSlot* send_with_source(const RemoteQp& remote, ConstBytes packet);
 
-  std::shared_ptr<Device> device;
+  std::shared_ptr<VerbsDevice> device;
   VerbsStats statistics;
   RdmaSlots rdma_slots;
   DatagramQp qp;

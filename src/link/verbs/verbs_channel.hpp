@@ -27,7 +27,7 @@ class VerbsChannel : public Base, protected RdmaPath {
   // own side must know when the bytes have come.
   CopyMethod choose_copy_method(const wire::RemoteBuffer& /*source*/, ConstBytes sink,
                                 bool rma_write) final {
-    const Capabilities& caps = verbs_.device->can();
+    const Capabilities& caps = verbs_.device->caps();
     if (rma_write && caps.writes && !memory::device::is_tagged(sink.data()))
       return CopyMethod::kSourceWrites;
     return caps.reads ? CopyMethod::kSinkReads : CopyMethod::kFrames;

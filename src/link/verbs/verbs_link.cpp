@@ -96,7 +96,7 @@ void VerbsLink::on_receive_error(const ibv_wc& completion) {
     const std::string text = "a receive failed: " + device->explain(completion);
     log::warn("verbs: {}", text);
     // On SRD the receive may have held anyone's frame, which nobody will send again.
-    if (device->can().efa) channels_.fail_all(Error(EIO, text));
+    if (device->caps().efa) channels_.fail_all(Error(EIO, text));
     return;
   }
   if (broken_) return;

@@ -15,7 +15,7 @@ class VerbsLink : public Link, protected VerbsResources, protected packet::Packe
   Channel* connect(const wire::Name& peer, const wire::SessionState& state, Duration timeout) final;
   void run_timers(Time time) final;
   Time prepare_to_sleep(Time time) final;
-  bool settled() const final { return closing_channels == 0; }
+  bool closes_finished() const final { return closing_channels == 0; }
   CacheStats cache_stats() const final;
 
   using PacketShared::name;

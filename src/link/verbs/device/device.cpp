@@ -73,8 +73,8 @@ bool holds_ipv4(const wire::Address& address) {
   return IN6_IS_ADDR_V4MAPPED(&gid);
 }
 
-Device::Device(const net::NetworkInterface& port, const wire::Address& gid,
-               const Settings& settings)
+VerbsDevice::VerbsDevice(const net::NetworkInterface& port, const wire::Address& gid,
+                         const Settings& settings)
     : context_(open_by_name(port.rdma->device)),
       commands_(context_->cmd_fd),
       events_(context(), port.rdma->number),
@@ -85,7 +85,7 @@ Device::Device(const net::NetworkInterface& port, const wire::Address& gid,
       handles_(pd(), own_end(port, gid), caps_.efa),
       registrations_(pd(), settings) {}
 
-std::string Device::port_error() const {
+std::string VerbsDevice::port_error() const {
   ibv_port_attr now{};
   const int error = library().query_port(context(), port_, &now);
   if (error == 0 && now.state == IBV_PORT_ACTIVE) return {};
@@ -93,7 +93,7 @@ std::string Device::port_error() const {
                      error == 0 ? "is down" : "fails ibv_query_port: " + errno_text(error));
 }
 
-std::string Device::explain(const ibv_wc& completion) const {
+std::string VerbsDevice::explain(const ibv_wc& completion) const {
   std::string text = completion.status == kNotPosted
                          ? "the driver refused to post or poll: " +
                                errno_text(static_cast<int>(completion.vendor_err))

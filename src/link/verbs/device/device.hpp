@@ -31,16 +31,17 @@ class DeviceList {
 bool holds_ipv4(const wire::Address& address);
 
 // One open port, with what the endpoints of a domain share. Thread-safe.
-class Device {
+class VerbsDevice {
  public:
   // `gid` is one of the port's addresses. Throws Error.
-  Device(const net::NetworkInterface& port, const wire::Address& gid, const Settings& settings);
+  VerbsDevice(const net::NetworkInterface& port, const wire::Address& gid,
+              const Settings& settings);
 
   ibv_context* context() const { return context_.get(); }
   ibv_pd* pd() const { return pd_.get(); }
   uint8_t port() const { return port_; }
   const wire::Address& address() const { return address_; }  // with no queue pair
-  const Capabilities& can() const { return caps_; }
+  const Capabilities& caps() const { return caps_; }
   DeviceEvents& events() { return events_; }
   AddressHandles& handles() { return handles_; }
   Registrations& registrations() { return registrations_; }

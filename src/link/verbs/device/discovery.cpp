@@ -143,8 +143,8 @@ net::NetworkInterface describe_port(ibv_context* context, uint8_t number, const 
   return port;
 }
 
-void survey_device(ibv_device* device, const Settings& settings,
-                   std::span<const net::NetworkInterface> interfaces, Survey& into) {
+void discover_device(ibv_device* device, const Settings& settings,
+                     std::span<const net::NetworkInterface> interfaces, DiscoveredPorts& into) {
   const VerbsPtr<ibv_context> context = own(library().open_device(device), "ibv_open_device");
   ibv_device_attr attributes{};
   check(library().query_device(context.get(), &attributes), "ibv_query_device");
@@ -162,14 +162,15 @@ void survey_device(ibv_device* device, const Settings& settings,
 
 }  // namespace
 
-Survey survey(const Settings& settings, std::span<const net::NetworkInterface> interfaces) {
-  Survey result;
+DiscoveredPorts discover_ports(const Settings& settings,
+                               std::span<const net::NetworkInterface> interfaces) {
+  DiscoveredPorts result;
   try {
     const DeviceList devices;
     if (devices.all().empty()) throw Error(ENODEV, "libibverbs finds no RDMA device");
     for (ibv_device* device : devices.all()) {
       try {
-        survey_device(device, settings, interfaces, result);
+        discover_device(device, settings, interfaces, result);
       } catch (const Error& error) {
         result.obstacles.push_back(fmt::format("{}: {}", device->name, error.what()));
       }

@@ -47,7 +47,7 @@ struct DeviceRegions::DeviceRegion final : VerbsMr, ListNode<> {
 // The cache knows device memory by its tagged addresses, which no two devices share.
 memory::RegistrationCache::Reference DeviceRegions::acquire(memory::RegistrationCache& cache,
                                                             ConstBytes bytes, unsigned access) {
-  Device& device = Device::of(bytes.data());
+  VerbsDevice& device = VerbsDevice::of(bytes.data());
   const auto allocation = allocation_at(bytes.data());
   if (!allocation || allocation->kind != memory::device::Kind::kDevice) {
     log_method(device, "staging", "managed memory moves, so a NIC cannot hold it");
@@ -64,7 +64,7 @@ memory::RegistrationCache::Reference DeviceRegions::acquire(memory::Registration
                                           request);
   };
   try {
-    return making_room([&] { return cache.acquire(request, make_region); });
+    return retry_after_flush([&] { return cache.acquire(request, make_region); });
   } catch (const Error& error) {
     log_method(device, "staging", error.what());
     const std::lock_guard lock(mutex_);
@@ -74,7 +74,7 @@ memory::RegistrationCache::Reference DeviceRegions::acquire(memory::Registration
   }
 }
 
-VerbsPtr<ibv_mr> DeviceRegions::register_device_memory(Device& device, memory::Range range,
+VerbsPtr<ibv_mr> DeviceRegions::register_device_memory(VerbsDevice& device, memory::Range range,
                                                        unsigned access) {
   void* address = memory::device::untagged(range.address());
   std::string reason;
@@ -105,7 +105,7 @@ VerbsPtr<ibv_mr> DeviceRegions::register_device_memory(Device& device, memory::R
   return region;
 }
 
-void DeviceRegions::log_method(const Device& device, std::string_view method,
+void DeviceRegions::log_method(const VerbsDevice& device, std::string_view method,
                                const std::string& reason) {
   const std::lock_guard lock(mutex_);
   if (!logged_[&device].insert(method).second) return;

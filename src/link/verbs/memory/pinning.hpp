@@ -33,7 +33,7 @@ class CacheListing : public ListNode<> {
 
 // For a call that pins memory. If that fails for want of room, makes room and calls it once more.
 template <class Call>
-auto making_room(Call call) {
+auto retry_after_flush(Call call) {
   try {
     return call();
   } catch (const Error& error) {

@@ -67,7 +67,7 @@ PinnedRange Registrations::pin(ConstBytes memory, unsigned access) {
   }
   try {
     auto reference = on_device ? device_regions_.acquire(cache_, memory, access)
-                               : making_room([&] { return acquire_host(memory, access); });
+                               : retry_after_flush([&] { return acquire_host(memory, access); });
     if (!reference) return {};
     const VerbsMr& region = reference.as<VerbsMr>();
     return {std::move(reference), region.local_key, region.remote_key};

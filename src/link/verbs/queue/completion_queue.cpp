@@ -15,10 +15,10 @@ constexpr Duration kSleepPollInterval = 1ms;
 
 }  // namespace
 
-VerbsCq::VerbsCq(Device& device, Poller& poller, size_t size)
+VerbsCq::VerbsCq(VerbsDevice& device, Poller& poller, size_t size)
     : poller_(poller),
       channel_(own(library().create_comp_channel(device.context()), "ibv_create_comp_channel")) {
-  if (device.can().efa) {
+  if (device.caps().efa) {
     open_efa(device, size);
   } else {
     queue_ = own(
@@ -35,7 +35,7 @@ VerbsCq::~VerbsCq() {
   if (channel_ && !fork_generation_.inherited()) poller_.remove(channel_->fd, this);
 }
 
-void VerbsCq::open_efa(const Device& device, size_t size) {
+void VerbsCq::open_efa(const VerbsDevice& device, size_t size) {
   ibv_cq_init_attr_ex attributes{.cqe = static_cast<uint32_t>(size),
                                  .channel = channel_.get(),
                                  .wc_flags = IBV_WC_STANDARD_FLAGS};

@@ -31,7 +31,7 @@ constexpr uint32_t index_of(const ibv_wc& completion) {
 class VerbsCq final : private Watcher {
  public:
   // Throws Error.
-  VerbsCq(Device& device, Poller& poller, size_t size);
+  VerbsCq(VerbsDevice& device, Poller& poller, size_t size);
   ~VerbsCq();
 
   ibv_cq* get() const { return queue_.get(); }
@@ -52,7 +52,7 @@ class VerbsCq final : private Watcher {
  private:
   static constexpr size_t kBatch = 16;
 
-  void open_efa(const Device& device, size_t size);
+  void open_efa(const VerbsDevice& device, size_t size);
   void on_ready(uint32_t events) override;
   void fetch();
   void fetch_from_efa();

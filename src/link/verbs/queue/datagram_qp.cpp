@@ -23,18 +23,18 @@ uint32_t make_qkey() {
   return static_cast<uint32_t>(random_u64() % INT32_MAX) + 1;
 }
 
-DatagramQp::DatagramQp(Device& device, Poller& poller, Service service, uint32_t qkey)
+DatagramQp::DatagramQp(VerbsDevice& device, Poller& poller, Service service, uint32_t qkey)
     : device_(device),
       events_(device.events(), poller),
-      pool_(device.pd(), device.can().pinned_per_context()),
+      pool_(device.pd(), device.caps().pinned_per_context()),
       completions_(device, poller,
-                   device.can().send_depth + device.can().receive_depth + kCopyCompletions),
-      send_slots_(device.can().send_depth),
+                   device.caps().send_depth + device.caps().receive_depth + kCopyCompletions),
+      send_slots_(device.caps().send_depth),
       free_(send_slots_.size()),
       queued_(send_slots_.size()),
-      receives_(device.can().receive_depth),
+      receives_(device.caps().receive_depth),
       address_(device.address()) {
-  const auto stride = static_cast<uint32_t>(device.can().buffer_size());
+  const auto stride = static_cast<uint32_t>(device.caps().buffer_size());
   std::byte* next = pool_.data();
   for (uint32_t index = 0; index < send_slots_.size(); ++index, next += stride) {
     send_slots_[index] = {next, index};
@@ -54,7 +54,7 @@ DatagramQp::DatagramQp(Device& device, Poller& poller, Service service, uint32_t
 }
 
 void DatagramQp::create(Service service) {
-  const Capabilities& caps = device_.can();
+  const Capabilities& caps = device_.caps();
   const bool srd = service == Service::kSrd;
   const ibv_qp_cap sizes{
       .max_send_wr = static_cast<uint32_t>(caps.send_depth + (srd ? kMostCopies : 0)),
@@ -107,7 +107,7 @@ void DatagramQp::start(Service service, uint32_t qkey) {
   ibv_qp_attr attributes{.qkey = qkey, .port_num = device_.port(), .rnr_retry = kNotReadyRetries};
   set_qp_state(qp_.get(), attributes, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
   set_qp_state(qp_.get(), attributes, IBV_QPS_RTR);
-  const bool bounded = service == Service::kSrd && device_.can().reports_not_ready;
+  const bool bounded = service == Service::kSrd && device_.caps().reports_not_ready;
   set_qp_state(qp_.get(), attributes, IBV_QPS_RTS,
                IBV_QP_SQ_PSN | (bounded ? IBV_QP_RNR_RETRY : 0));
 }

@@ -48,7 +48,7 @@ class DatagramQp {
   enum class Service : uint8_t { kSrd, kUd };
 
   // Throws Error.
-  DatagramQp(Device& device, Poller& poller, Service service, uint32_t qkey);
+  DatagramQp(VerbsDevice& device, Poller& poller, Service service, uint32_t qkey);
 
   const wire::Address& address() const { return address_; }
   VerbsCq& completions() { return completions_; }
@@ -128,7 +128,7 @@ class DatagramQp {
   void post_queued_plainly();
   int post_receives();
 
-  Device& device_;
+  VerbsDevice& device_;
   DeviceEvents::Watch events_;
   std::string failure_;
   bool stopped_ = false;

@@ -22,7 +22,7 @@ uint8_t reads_at_once(const Capabilities& caps) {
 
 std::unique_ptr<RcQp> RcQpPool::make(RcQpOwner& owner, uint32_t serial) {
   if (count_ >= limit_ && !evict_one()) return nullptr;
-  return making_room([&] { return std::make_unique<RcQp>(*this, owner, serial); });
+  return retry_after_flush([&] { return std::make_unique<RcQp>(*this, owner, serial); });
 }
 
 bool RcQpPool::evict_one() {
@@ -58,7 +58,7 @@ void RcQp::touch() {
 }
 
 void RcQp::describe(wire::RcSetup& into) const {
-  const Capabilities& caps = pool_.device_.can();
+  const Capabilities& caps = pool_.device_.caps();
   into.mtu = static_cast<uint8_t>(caps.port.active_mtu);
   into.reads = reads_at_once(caps);
   into.queue_pair = qp_->qp_num;
@@ -66,10 +66,10 @@ void RcQp::describe(wire::RcSetup& into) const {
 }
 
 void RcQp::connect(const wire::Address& peer, const wire::RcSetup& other, bool initiator) {
-  Device& device = pool_.device_;
-  const uint8_t reads = std::min(reads_at_once(device.can()), other.reads);
+  VerbsDevice& device = pool_.device_;
+  const uint8_t reads = std::min(reads_at_once(device.caps()), other.reads);
   ibv_qp_attr attributes{
-      .path_mtu = static_cast<ibv_mtu>(std::min<int>(device.can().port.active_mtu, other.mtu)),
+      .path_mtu = static_cast<ibv_mtu>(std::min<int>(device.caps().port.active_mtu, other.mtu)),
       .rq_psn = other.first_packet,
       .sq_psn = first_psn_,
       .dest_qp_num = other.queue_pair,

@@ -28,7 +28,7 @@ class RcQpOwner {
 // The RC queue pairs of one context, which are few because each takes room in the device's cache.
 class RcQpPool {
  public:
-  RcQpPool(Device& device, VerbsCq& completions, VerbsStats& statistics, size_t limit)
+  RcQpPool(VerbsDevice& device, VerbsCq& completions, VerbsStats& statistics, size_t limit)
       : device_(device), completions_(completions), statistics_(statistics), limit_(limit) {}
 
   // Evicts the least recently used if need be. Null if all are in use. Throws Error.
@@ -39,7 +39,7 @@ class RcQpPool {
 
   bool evict_one();
 
-  Device& device_;
+  VerbsDevice& device_;
   VerbsCq& completions_;
   VerbsStats& statistics_;
   size_t limit_;

@@ -79,7 +79,7 @@ RdmaQueue::~RdmaQueue() {
 }
 
 wire::RemoteBuffer RdmaQueue::expose_buffer(ConstBytes memory, CopyRole role) {
-  const Capabilities& caps = slots_.device_.can();
+  const Capabilities& caps = slots_.device_.caps();
   if (!(role == CopyRole::kSource ? caps.reads : caps.writes)) return {};
   PinnedRange pin = slots_.device_.registrations().pin(
       memory,
@@ -103,7 +103,7 @@ void RdmaQueue::revoke() {
 
 CopyStatus RdmaQueue::start(bool write, const wire::RemoteBuffer& remote, ConstBytes local,
                             uint32_t ticket) {
-  const Capabilities& caps = slots_.device_.can();
+  const Capabilities& caps = slots_.device_.caps();
   if (!(write ? caps.writes : caps.reads)) return CopyStatus::kFailed;
   if (local.empty()) return CopyStatus::kDone;
   PinnedRange pin = slots_.device_.registrations().pin(
@@ -115,7 +115,7 @@ CopyStatus RdmaQueue::start(bool write, const wire::RemoteBuffer& remote, ConstB
 }
 
 size_t RdmaQueue::next_size(const RdmaOp& op) const {
-  return std::min(op.local.size(), slots_.device_.can().copy_size);
+  return std::min(op.local.size(), slots_.device_.caps().copy_size);
 }
 
 void RdmaQueue::advance() {

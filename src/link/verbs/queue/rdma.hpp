@@ -63,7 +63,8 @@ using RdmaOps = std::list<RdmaOp>;
 // The posted RDMA work requests of all channels of one context.
 class RdmaSlots {
  public:
-  RdmaSlots(Device& device, VerbsStats& statistics) : device_(device), statistics_(statistics) {}
+  RdmaSlots(VerbsDevice& device, VerbsStats& statistics)
+      : device_(device), statistics_(statistics) {}
 
   void on_completion(const ibv_wc& completion);
 
@@ -81,7 +82,7 @@ class RdmaSlots {
   Slot* find_free();
   void release(Slot& slot);
 
-  Device& device_;
+  VerbsDevice& device_;
   VerbsStats& statistics_;
   std::array<Slot, kMostCopies> slots_;
   List<RdmaQueue> waiting_;  // for a slot

@@ -16,7 +16,7 @@ SrdLink::SrdLink(Host& its_host, const LinkOptions& options)
                 [this](uint64_t id) { return make_channel<SrdChannel>(srd_, id); }) {}
 
 wire::TransportParameters SrdLink::local_parameters() const {
-  return {.datagram_size = static_cast<uint16_t>(device->can().packet_size)};
+  return {.datagram_size = static_cast<uint16_t>(device->caps().packet_size)};
 }
 
 bool SrdLink::poll() {

@@ -16,8 +16,8 @@ constexpr size_t kSourceIpv4 = 32;
 
 }  // namespace
 
-UdDatagramLink::UdDatagramLink(Poller& poller, Receiver& receiver, std::shared_ptr<Device> device,
-                               size_t headroom)
+UdDatagramLink::UdDatagramLink(Poller& poller, Receiver& receiver,
+                               std::shared_ptr<VerbsDevice> device, size_t headroom)
     : receiver_(receiver),
       headroom_(headroom),
       device_(std::move(device)),
@@ -26,7 +26,7 @@ UdDatagramLink::UdDatagramLink(Poller& poller, Receiver& receiver, std::shared_p
 int UdDatagramLink::send(const wire::Address& to, std::span<const iovec> payload) {
   size_t size = 0;
   for (const iovec& piece : payload) size += piece.iov_len;
-  if (size > device_->can().datagram_size()) return EMSGSIZE;
+  if (size > device_->caps().datagram_size()) return EMSGSIZE;
   if (const char* reason = qp_.failure()) throw Error(EIO, reason);
   if (qp_.free_slots() == 0 || qp_.stopped()) return EAGAIN;
   const HandleRef& handle = handle_for(to);
@@ -35,7 +35,7 @@ int UdDatagramLink::send(const wire::Address& to, std::span<const iovec> payload
     copy_bytes(next, piece.iov_base, piece.iov_len);
     next += piece.iov_len;
   }
-  if (device_->can().efa) {
+  if (device_->caps().efa) {
     store(next, address().host);
     size += kSourceGidSize;
   }
@@ -73,7 +73,7 @@ bool UdDatagramLink::poll() {
       qp_.fail(device_->explain(completion));
     } else {
       const ConstBytes bytes = qp_.take_received(completion);
-      const size_t trailer = device_->can().efa ? kSourceGidSize : 0;
+      const size_t trailer = device_->caps().efa ? kSourceGidSize : 0;
       if (failed || bytes.size() < kGrhSize + trailer) continue;
       receiver_.on_datagram(sender_of(completion, bytes),
                             bytes.first(bytes.size() - trailer).subspan(kGrhSize - headroom_));
@@ -85,7 +85,7 @@ bool UdDatagramLink::poll() {
 
 wire::Address UdDatagramLink::sender_of(const ibv_wc& completion, ConstBytes arrival) {
   wire::Address sender = address();
-  if (device_->can().efa) {
+  if (device_->caps().efa) {
     sender.host = load<decltype(sender.host)>(arrival.last(kSourceGidSize).data());
   } else if (holds_ipv4(sender)) {
     copy_bytes(&sender.host[sender.host.size() - sizeof(in_addr)], &arrival[kSourceIpv4],
@@ -93,7 +93,7 @@ wire::Address UdDatagramLink::sender_of(const ibv_wc& completion, ConstBytes arr
   } else {
     sender.host = load<decltype(sender.host)>(&arrival[kSourceGid]);
   }
-  if (device_->can().port.link_layer == IBV_LINK_LAYER_INFINIBAND) sender.port = completion.slid;
+  if (device_->caps().port.link_layer == IBV_LINK_LAYER_INFINIBAND) sender.port = completion.slid;
   sender.queue_pair = completion.src_qp;
   sender.qkey = (completion.wc_flags & IBV_WC_WITH_IMM) != 0 ? completion.imm_data : 0;
   return sender;

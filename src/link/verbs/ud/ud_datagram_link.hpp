@@ -17,7 +17,7 @@ namespace weft::link::verbs {
 class UdDatagramLink final : public datagram::DatagramLink {
  public:
   // `headroom` is 0 or kGrhSize. Throws Error.
-  UdDatagramLink(Poller& poller, Receiver& receiver, std::shared_ptr<Device> device,
+  UdDatagramLink(Poller& poller, Receiver& receiver, std::shared_ptr<VerbsDevice> device,
                  size_t headroom);
 
   const wire::Address& address() const override { return qp_.address(); }
@@ -25,7 +25,7 @@ class UdDatagramLink final : public datagram::DatagramLink {
 
   bool poll() override;
   Time prepare_to_sleep(Time now) override { return qp_.completions().prepare_to_sleep(now); }
-  bool settled() const override { return qp_.idle(); }
+  bool closes_finished() const override { return qp_.idle(); }
 
  private:
   const HandleRef& handle_for(const wire::Address& peer);
@@ -33,7 +33,7 @@ class UdDatagramLink final : public datagram::DatagramLink {
 
   Receiver& receiver_;
   size_t headroom_;
-  std::shared_ptr<Device> device_;
+  std::shared_ptr<VerbsDevice> device_;
   std::map<wire::Address, HandleRef> handles_;  // of the ports sent to lately
   DatagramQp qp_;
 };

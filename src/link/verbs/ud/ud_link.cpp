@@ -20,11 +20,11 @@ UdLink::UdLink(Host& its_host, const LinkOptions& options)
                 [this](uint64_t id) { return make_channel<UdChannel>(ud_, id); }),
       ud_{{*device, qp.completions(), statistics, options.settings.verbs_connections},
           static_cast<uint32_t>(random_u64()) & ~kHalfBits} {
-  reliable_state.credit = reliable::CreditShare(device->can().receive_depth * kCreditPerReceive);
+  reliable_state.credit = reliable::CreditShare(device->caps().receive_depth * kCreditPerReceive);
 }
 
 wire::TransportParameters UdLink::local_parameters() const {
-  const size_t size = std::max(device->can().packet_size, wire::kSafeDatagram);
+  const size_t size = std::max(device->caps().packet_size, wire::kSafeDatagram);
   return {.datagram_size = static_cast<uint16_t>(size), .credit = reliable_state.credit.initial()};
 }
 

@@ -1,4 +1,4 @@
-#include "client/context/worker.hpp"
+#include "client/context/context_state.hpp"
 
 #include "client/fabric/provider_choice.hpp"
 
@@ -20,8 +20,9 @@ void check_buffer(const ConstBuffer& buffer) {
 
 }  // namespace
 
-Worker::Worker(const OpenDomain& domain, size_t index, const Options& options,
-               std::vector<std::byte> address, PeerTable& peers, Registrar& registrar)
+ContextState::ContextState(const OpenDomain& domain, size_t index, const Options& options,
+                           std::vector<std::byte> address, PeerRegistry& peers,
+                           Registrar& registrar)
     : domain_(domain),
       queue_(domain.endpoints()[index].queue),
       index_(index),
@@ -40,11 +41,11 @@ Worker::Worker(const OpenDomain& domain, size_t index, const Options& options,
       receiver_(domain, AddressRecord::decode(address_).transport, peer_timeout_, frames_, routes_,
                 exceptions_) {}
 
-void Worker::open() {
+void ContextState::open() {
   if (two_sided_) frames_.open_receives();
 }
 
-inline PeerRoute& Worker::route_with_room(Peer peer) {
+inline PeerRoute& ContextState::route_with_room(Peer peer) {
   PeerRoute& route = routes_.to(peer);
   if (route.unfinished < queue_depth_) [[likely]]
     return route;
@@ -57,15 +58,15 @@ inline PeerRoute& Worker::route_with_room(Peer peer) {
   return route;
 }
 
-bool Worker::room_toward(Peer peer) {
+bool ContextState::room_toward(Peer peer) {
   PeerRoute& route = routes_.to(peer);
   if (route.unfinished < queue_depth_) return true;
   sender_.ask_to_confirm(route);
   return false;
 }
 
-inline void Worker::check_access(const RemoteRegion& region, size_t offset, size_t size,
-                                 Access needed) const {
+inline void ContextState::check_access(const RemoteRegion& region, size_t offset, size_t size,
+                                       Access needed) const {
   const auto wanted = static_cast<uint32_t>(needed);
   if (size <= region.size_ && offset <= region.size_ - size && (region.access_ & wanted) == wanted)
       [[likely]] {
@@ -83,8 +84,8 @@ inline void Worker::check_access(const RemoteRegion& region, size_t offset, size
 }
 
 // Empty if the buffer needs no registration.
-[[gnu::noinline]] MrRef Worker::register_local(const ConstBuffer& local, uint64_t right,
-                                               bool& on_device) {
+[[gnu::noinline]] MrRef ContextState::register_local(const ConstBuffer& local, uint64_t right,
+                                                     bool& on_device) {
   const RegionState* region = local.region_;
   if (region != nullptr && region->registrar.get() != &registrar_) region = nullptr;
   BufferLocation location;
@@ -98,11 +99,11 @@ inline void Worker::check_access(const RemoteRegion& region, size_t offset, size
   return registrar_.acquire(span_of(local), right, location, Caching::kLocalOnly);
 }
 
-[[gnu::always_inline]] inline Operation& Worker::start_transfer(Operation::Type type,
-                                                                const RemoteRegion& region,
-                                                                size_t offset,
-                                                                const ConstBuffer& local) {
-  const bool is_put = type == Operation::Type::kPut;
+[[gnu::always_inline]] inline RequestState& ContextState::start_transfer(RequestState::Type type,
+                                                                         const RemoteRegion& region,
+                                                                         size_t offset,
+                                                                         const ConstBuffer& local) {
+  const bool is_put = type == RequestState::Type::kPut;
   check_buffer(local);
   check_access(region, offset, local.size(), is_put ? Access::kRemoteWrite : Access::kRemoteRead);
   // While `admit` waits, a handler may destroy the caller's `region`.
@@ -113,7 +114,7 @@ inline void Worker::check_access(const RemoteRegion& region, size_t offset, size
   MrRef mr =
       plain_buffers_ ? MrRef() : register_local(local, is_put ? FI_WRITE : FI_READ, on_device);
 
-  Operation& transfer = operations_->start(type, route, local.size());
+  RequestState& transfer = operations_->start(type, route, local.size());
   transfer.remote_address = address;
   transfer.key = key;
   auto* const callers = const_cast<std::byte*>(local.data());
@@ -139,16 +140,17 @@ inline void Worker::check_access(const RemoteRegion& region, size_t offset, size
   return transfer;
 }
 
-Request Worker::start_put(const RemoteRegion& to, size_t offset, const ConstBuffer& source) {
-  return Request(start_transfer(Operation::Type::kPut, to, offset, source));
+Request ContextState::start_put(const RemoteRegion& to, size_t offset, const ConstBuffer& source) {
+  return Request(start_transfer(RequestState::Type::kPut, to, offset, source));
 }
 
-Request Worker::start_get(const RemoteRegion& from, size_t offset, const Buffer& destination) {
-  return Request(start_transfer(Operation::Type::kGet, from, offset, destination));
+Request ContextState::start_get(const RemoteRegion& from, size_t offset,
+                                const Buffer& destination) {
+  return Request(start_transfer(RequestState::Type::kGet, from, offset, destination));
 }
 
-Request Worker::start_atomic(Operation::Type type, const RemoteRegion& region, size_t offset,
-                             size_t size, uint64_t value, uint64_t expected) {
+Request ContextState::start_atomic(RequestState::Type type, const RemoteRegion& region,
+                                   size_t offset, size_t size, uint64_t value, uint64_t expected) {
   check_access(region, offset, size, Access::kRemoteReadWrite);
   if (((region.misalignment_ + offset) & (size - 1)) != 0) {
     fail(Code::kInvalidArgument,
@@ -156,22 +158,22 @@ Request Worker::start_atomic(Operation::Type type, const RemoteRegion& region, s
   }
   const uint64_t address = region.base_ + offset;
   const uint64_t key = region.key_;
-  Operation& atomic = operations_->start(type, route_with_room(region.peer_), size);
+  RequestState& atomic = operations_->start(type, route_with_room(region.peer_), size);
   atomic.remote_address = address;
   atomic.key = key;
   const auto place = [&](size_t where, uint64_t word) {
     std::byte* to = &atomic.own_bytes[where];
     size == 4 ? store(to, static_cast<uint32_t>(word)) : store(to, word);
   };
-  place(Operation::kOperand, value);
-  place(Operation::kExpected, expected);
+  place(RequestState::kOperand, value);
+  place(RequestState::kExpected, expected);
   rma_.start(atomic);
   return Request(atomic);
 }
 
-[[gnu::always_inline]] inline Operation& Worker::start_message(Operation::Type type, Peer to,
-                                                               HandlerId id,
-                                                               const ConstBuffer& data) {
+[[gnu::always_inline]] inline RequestState& ContextState::start_message(RequestState::Type type,
+                                                                        Peer to, HandlerId id,
+                                                                        const ConstBuffer& data) {
   check_buffer(data);
   if (!two_sided_) [[unlikely]]
     fail(Code::kUnsupported, "a transport in Mode::kOneSided has no messages");
@@ -183,12 +185,12 @@ Request Worker::start_atomic(Operation::Type type, const RemoteRegion& region, s
          route.record->label);
   }
 
-  Operation& message = operations_->start(type, route, data.size());
+  RequestState& message = operations_->start(type, route, data.size());
   message.handler = id;
   if (data.size() <= kCopiedSize) {
     message.data = message.own_bytes.data();
     copy_bytes(message.data, data.data(), data.size());
-  } else if (type == Operation::Type::kSend) {
+  } else if (type == RequestState::Type::kSend) {
     message.data = const_cast<std::byte*>(data.data());
   } else {
     message.needs_cleanup = true;
@@ -204,15 +206,15 @@ Request Worker::start_atomic(Operation::Type type, const RemoteRegion& region, s
   return message;
 }
 
-Request Worker::start_send(Peer to, HandlerId id, const ConstBuffer& data) {
-  return Request(start_message(Operation::Type::kSend, to, id, data));
+Request ContextState::start_send(Peer to, HandlerId id, const ConstBuffer& data) {
+  return Request(start_message(RequestState::Type::kSend, to, id, data));
 }
 
-void Worker::start_post(Peer to, HandlerId id, const ConstBuffer& data) {
-  start_message(Operation::Type::kPost, to, id, data);
+void ContextState::start_post(Peer to, HandlerId id, const ConstBuffer& data) {
+  start_message(RequestState::Type::kPost, to, id, data);
 }
 
-void Worker::set_handler(HandlerId id, AmReceiver::Handler handler) {
+void ContextState::set_handler(HandlerId id, AmReceiver::Handler handler) {
   if (!two_sided_) fail(Code::kUnsupported, "a transport in Mode::kOneSided has no handlers");
   receiver_.set_handler(id, std::move(handler));
 }

@@ -11,14 +11,14 @@
 
 namespace weft::client {
 
-class Worker final : public Context {
+class ContextState final : public Context {
  public:
   static constexpr Duration kForever = Duration::max();
 
-  Worker(const OpenDomain& domain, size_t index, const Options& options,
-         std::vector<std::byte> address, PeerTable& peers, Registrar& registrar);
+  ContextState(const OpenDomain& domain, size_t index, const Options& options,
+               std::vector<std::byte> address, PeerRegistry& peers, Registrar& registrar);
 
-  static Worker& of(Context& context) { return static_cast<Worker&>(context); }
+  static ContextState& of(Context& context) { return static_cast<ContextState&>(context); }
 
   // Posts the receives. From then on, the endpoint must be closed before this is destroyed.
   void open();
@@ -30,8 +30,8 @@ class Worker final : public Context {
 
   Request start_put(const RemoteRegion& to, size_t offset, const ConstBuffer& source);
   Request start_get(const RemoteRegion& from, size_t offset, const Buffer& destination);
-  Request start_atomic(Operation::Type type, const RemoteRegion& region, size_t offset, size_t size,
-                       uint64_t value, uint64_t expected);
+  Request start_atomic(RequestState::Type type, const RemoteRegion& region, size_t offset,
+                       size_t size, uint64_t value, uint64_t expected);
   Request start_send(Peer to, HandlerId id, const ConstBuffer& data);
   void start_post(Peer to, HandlerId id, const ConstBuffer& data);
   void set_handler(HandlerId id, AmReceiver::Handler handler);
@@ -43,7 +43,7 @@ class Worker final : public Context {
   size_t poll_for(Duration timeout);
 
   // These return false when the time is up.
-  bool await(const Operation& operation, Duration timeout);
+  bool await(const RequestState& operation, Duration timeout);
   bool await_all(Duration timeout);
   bool await_all(Peer peer, Duration timeout);
 
@@ -59,10 +59,11 @@ class Worker final : public Context {
   static constexpr size_t kBatch = 32;
 
   void check_access(const RemoteRegion& region, size_t offset, size_t size, Access needed) const;
-  Operation& start_transfer(Operation::Type type, const RemoteRegion& region, size_t offset,
-                            const ConstBuffer& local);
+  RequestState& start_transfer(RequestState::Type type, const RemoteRegion& region, size_t offset,
+                               const ConstBuffer& local);
   MrRef register_local(const ConstBuffer& local, uint64_t right, bool& on_device);
-  Operation& start_message(Operation::Type type, Peer to, HandlerId id, const ConstBuffer& data);
+  RequestState& start_message(RequestState::Type type, Peer to, HandlerId id,
+                              const ConstBuffer& data);
   PeerRoute& route_with_room(Peer peer);
   PeerRoute& await_room(Peer peer);
 

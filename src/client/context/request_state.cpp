@@ -1,4 +1,4 @@
-#include "client/context/operation.hpp"
+#include "client/context/request_state.hpp"
 
 namespace weft::client {
 namespace {
@@ -9,7 +9,7 @@ constexpr size_t kLongestKeptCopy = 16 * kKiB;
 // A server that never flushes must not remember every client that it has lost.
 constexpr size_t kMostUnreportedPeers = 4096;
 
-std::string describe_operation(const Operation& operation) {
+std::string describe_operation(const RequestState& operation) {
   constexpr std::array kNames{"add", "fetch_add", "swap", "compare_swap", "put", "get"};
   const auto type = static_cast<size_t>(operation.type);
   if (type >= kNames.size()) return fmt::format("message for handler {}", operation.handler);
@@ -23,16 +23,16 @@ std::string describe_operation(const Operation& operation) {
 
 }  // namespace
 
-uint64_t Operation::fetched() const {
+uint64_t RequestState::fetched() const {
   if (type >= Type::kPut || !status.ok()) return 0;
   return size == 4 ? load<uint32_t>(&own_bytes[kResult]) : load<uint64_t>(&own_bytes[kResult]);
 }
 
-Operations::Operations(Worker& worker, Registrar& registrar, size_t context, bool one_sided)
+Operations::Operations(ContextState& worker, Registrar& registrar, size_t context, bool one_sided)
     : worker_(&worker),
       pool_(registrar, context, one_sided ? FI_READ | FI_WRITE : 0, kOperationsPerSlab) {}
 
-void Operations::finish(Operation& operation, Code code, std::string_view reason) {
+void Operations::finish(RequestState& operation, Code code, std::string_view reason) {
   operation.status =
       Status(code, fmt::format("{} toward {} failed: {}", describe_operation(operation),
                                operation.route->record->label, reason));
@@ -41,7 +41,7 @@ void Operations::finish(Operation& operation, Code code, std::string_view reason
   finish(operation);
 }
 
-void Operations::finish_slow(Operation& operation) {
+void Operations::finish_slow(RequestState& operation) {
   if (!operation.with_provider) operation.mr.reset();
   if (operation.callback) {
     callbacks_.push_back(operation);
@@ -50,12 +50,12 @@ void Operations::finish_slow(Operation& operation) {
   }
 }
 
-void Operations::on_late_completion(Operation& operation) {
+void Operations::on_late_completion(RequestState& operation) {
   operation.mr.reset();
   if (!operation.held && !operation.callback) recycle(operation);
 }
 
-void Operations::release_slow(Operation& operation) {
+void Operations::release_slow(RequestState& operation) {
   if (worker_ == nullptr) {
     if (--held_after_close_ == 0) delete this;
   } else if (operation.done) {
@@ -64,7 +64,7 @@ void Operations::release_slow(Operation& operation) {
 }
 
 // For a done operation that the program has finished with.
-void Operations::recycle(Operation& operation) {
+void Operations::recycle(RequestState& operation) {
   if (!operation.status.ok() && !operation.reported) remember_failure(operation);
   if (operation.with_provider) return;
   operation.status = {};
@@ -75,14 +75,14 @@ void Operations::recycle(Operation& operation) {
   pool_.give(operation);
 }
 
-void Operations::remember_failure(Operation& operation) noexcept {
+void Operations::remember_failure(RequestState& operation) noexcept {
   operation.reported = true;
   if (unreported_.size() >= kMostUnreportedPeers) unreported_.erase(unreported_.begin());
   Unreported& failures = unreported_[operation.peer];
   if (failures.count++ == 0) failures.first = operation.status;
 }
 
-void Operations::set_callback(Operation& operation, Operation::Callback callback) {
+void Operations::set_callback(RequestState& operation, RequestState::Callback callback) {
   if (worker_ == nullptr) return release(operation);
   operation.callback = std::move(callback);
   operation.needs_cleanup = true;
@@ -91,10 +91,10 @@ void Operations::set_callback(Operation& operation, Operation::Callback callback
 }
 
 size_t Operations::run_callbacks(ExceptionQueue& exceptions) {
-  List<Operation> due;
+  List<RequestState> due;
   due.splice(callbacks_);
   size_t count = 0;
-  while (Operation* operation = due.pop_front()) {
+  while (RequestState* operation = due.pop_front()) {
     try {
       operation->callback(operation->status, operation->fetched());
     } catch (...) {
@@ -125,7 +125,7 @@ void Operations::report_failures(Peer peer) {
 void Operations::close() {
   worker_ = nullptr;
   held_after_close_ = 1;  // by this call: a callback that is dropped may own a Request
-  pool_.for_each([&](Operation& operation) {
+  pool_.for_each([&](RequestState& operation) {
     if (!operation.done && operation.held) {
       operation.status =
           Status(Code::kCanceled, "the transport was closed before the " +
@@ -137,7 +137,7 @@ void Operations::close() {
     held_after_close_ += operation.held ? 1 : 0;
   });
   pool_.deregister();
-  pool_.for_each([](Operation& operation) { operation.callback = nullptr; });
+  pool_.for_each([](RequestState& operation) { operation.callback = nullptr; });
   if (--held_after_close_ == 0) delete this;
 }
 

@@ -28,9 +28,9 @@ struct PeerRecord {
 
 // A transport's peers. Any thread may use it. A removed peer keeps its slot, and its place in the
 // address vector, until every context has dropped its record.
-class PeerTable {
+class PeerRegistry {
  public:
-  explicit PeerTable(const OpenDomain& domain);
+  explicit PeerRegistry(const OpenDomain& domain);
 
   // Small, and unique among the records that exist. The rest of an id is never used twice.
   static size_t slot_of(Peer peer) { return peer.id() & (kSlots - 1); }

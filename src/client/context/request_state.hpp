@@ -14,7 +14,7 @@ namespace weft::client {
 
 class Operations;
 
-struct Operation : OpContext, ListNode<> {
+struct RequestState : OpContext, ListNode<> {
   enum class Type : uint8_t { kAdd, kFetchAdd, kSwap, kCompareSwap, kPut, kGet, kSend, kPost };
   using Callback = std::function<void(const Status&, uint64_t)>;
 
@@ -61,16 +61,16 @@ class Operations {
     void operator()(Operations* operations) const { operations->close(); }
   };
 
-  Operations(Worker& worker, Registrar& registrar, size_t context, bool one_sided);
+  Operations(ContextState& worker, Registrar& registrar, size_t context, bool one_sided);
 
-  Worker& worker() const { return *worker_; }  // only for an operation that is not done
+  ContextState& worker() const { return *worker_; }  // only for an operation that is not done
   size_t unfinished() const { return unfinished_; }
   bool has_callbacks() const { return !callbacks_.empty(); }
 
-  Operation& start(Operation::Type type, PeerRoute& route, size_t size) {
-    Operation& operation = pool_.take();
+  RequestState& start(RequestState::Type type, PeerRoute& route, size_t size) {
+    RequestState& operation = pool_.take();
     operation.type = type;
-    operation.held = type != Operation::Type::kPost;
+    operation.held = type != RequestState::Type::kPost;
     operation.done = operation.begun = false;
     operation.owner = this;
     operation.route = &route;
@@ -82,7 +82,7 @@ class Operations {
     return operation;
   }
 
-  void finish(Operation& operation) {
+  void finish(RequestState& operation) {
     operation.unlink();
     operation.done = true;
     --operation.route->unfinished;
@@ -92,19 +92,19 @@ class Operations {
     if (!operation.held) pool_.give(operation);
   }
 
-  [[gnu::cold]] void finish(Operation& operation, Code code, std::string_view reason);
+  [[gnu::cold]] void finish(RequestState& operation, Code code, std::string_view reason);
 
   // The provider has returned an operation that had already been failed.
-  void on_late_completion(Operation& operation);
+  void on_late_completion(RequestState& operation);
 
   // For Request.
-  void release(Operation& operation) {
+  void release(RequestState& operation) {
     operation.held = false;
     if (operation.needs_cleanup) [[unlikely]]
       return release_slow(operation);
     if (operation.done) pool_.give(operation);
   }
-  void set_callback(Operation& operation, Operation::Callback callback);
+  void set_callback(RequestState& operation, RequestState::Callback callback);
 
   // Runs the callbacks that are due, and returns how many. What they throw is added to `thrown`.
   size_t run_callbacks(ExceptionQueue& exceptions);
@@ -119,17 +119,17 @@ class Operations {
     size_t count = 0;
   };
 
-  void finish_slow(Operation& operation);
-  void release_slow(Operation& operation);
-  void recycle(Operation& operation);
-  void remember_failure(Operation& operation) noexcept;
+  void finish_slow(RequestState& operation);
+  void release_slow(RequestState& operation);
+  void recycle(RequestState& operation);
+  void remember_failure(RequestState& operation) noexcept;
   void close();
 
-  Worker* worker_;  // null once closed
-  Pool<Operation> pool_;
+  ContextState* worker_;  // null once closed
+  Pool<RequestState> pool_;
   size_t unfinished_ = 0;
   size_t held_after_close_ = 0;
-  List<Operation> callbacks_;
+  List<RequestState> callbacks_;
   std::map<Peer, Unreported> unreported_;
 };
 

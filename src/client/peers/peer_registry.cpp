@@ -1,4 +1,4 @@
-#include "client/peers/peer_table.hpp"
+#include "client/peers/peer_registry.hpp"
 
 #include <array>
 
@@ -14,24 +14,24 @@ std::string_view name_key(const AddressRecord& address) {
 }  // namespace
 
 // The serials start anywhere, so that one transport does not take another's peer for its own.
-PeerTable::PeerTable(const OpenDomain& domain)
+PeerRegistry::PeerRegistry(const OpenDomain& domain)
     : domain_(domain), next_serial_(random_u64() % (UINT64_MAX / kSlots / 2) + 1) {}
 
-Peer PeerTable::add(ConstBytes address, const std::string& label) {
+Peer PeerRegistry::add(ConstBytes address, const std::string& label) {
   const std::lock_guard lock(mutex_);
   PeerRecord& record = find_or_add(address, label);
   record.known = true;
   return record.peer;
 }
 
-Peer PeerTable::hold_sender(ConstBytes address) {
+Peer PeerRegistry::hold_sender(ConstBytes address) {
   const std::lock_guard lock(mutex_);
   PeerRecord& record = find_or_add(address, {});
   ++record.holds;
   return record.peer;
 }
 
-void PeerTable::release_sender(Peer peer, bool seen) {
+void PeerRegistry::release_sender(Peer peer, bool seen) {
   const std::lock_guard lock(mutex_);
   const auto found = records_.find(peer);
   if (found == records_.end()) return;
@@ -40,7 +40,7 @@ void PeerTable::release_sender(Peer peer, bool seen) {
   if (--record.holds == 0 && !record.known) remove(peer);
 }
 
-PeerRecord& PeerTable::find_or_add(ConstBytes address, const std::string& label) {
+PeerRecord& PeerRegistry::find_or_add(ConstBytes address, const std::string& label) {
   auto fresh = std::make_unique<PeerRecord>();
   fresh->address = AddressRecord::decode(address);
   const AddressRecord& decoded = fresh->address;
@@ -72,7 +72,7 @@ PeerRecord& PeerTable::find_or_add(ConstBytes address, const std::string& label)
   return *records_.at(peer);
 }
 
-void PeerTable::remove(Peer peer) {
+void PeerRegistry::remove(Peer peer) {
   const std::lock_guard lock(mutex_);
   const auto found = records_.find(peer);
   if (found == records_.end()) return;
@@ -82,12 +82,12 @@ void PeerTable::remove(Peer peer) {
   records_.erase(found);
 }
 
-bool PeerTable::contains(Peer peer) const {
+bool PeerRegistry::contains(Peer peer) const {
   const std::lock_guard lock(mutex_);
   return records_.contains(peer);
 }
 
-std::shared_ptr<const PeerRecord> PeerTable::find(Peer peer) const {
+std::shared_ptr<const PeerRecord> PeerRegistry::find(Peer peer) const {
   const std::lock_guard lock(mutex_);
   if (const auto found = records_.find(peer); found != records_.end()) return found->second;
   fail(Code::kUnknownPeer, "{}",
@@ -95,7 +95,7 @@ std::shared_ptr<const PeerRecord> PeerTable::find(Peer peer) const {
                       : "the peer was removed, or belongs to another transport");
 }
 
-void PeerTable::check_reachable(const AddressRecord& address) const {
+void PeerRegistry::check_reachable(const AddressRecord& address) const {
   if (address.provider != domain_.provider()) {
     fail(Code::kBadAddress, "the address is from provider {}, and this transport uses {}",
          address.provider, domain_.provider());
@@ -115,7 +115,7 @@ void PeerTable::check_reachable(const AddressRecord& address) const {
   }
 }
 
-std::string PeerTable::text_of(const AddressRecord& address) const {
+std::string PeerRegistry::text_of(const AddressRecord& address) const {
   std::array<char, 256> text{};
   size_t size = text.size() - 1;
   fi_av_straddr(domain_.av(), address.name.data(), text.data(), &size);
@@ -123,7 +123,7 @@ std::string PeerTable::text_of(const AddressRecord& address) const {
                               : fmt::format("{} context {}", text.data(), address.context);
 }
 
-PeerTable::Entry& PeerTable::entry_for(const AddressRecord& address) {
+PeerRegistry::Entry& PeerRegistry::entry_for(const AddressRecord& address) {
   const auto [place, is_new] = entries_.try_emplace(std::string(name_key(address)));
   if (!is_new) return place->second;
   const int inserted =
@@ -135,7 +135,7 @@ PeerTable::Entry& PeerTable::entry_for(const AddressRecord& address) {
        domain_.provider(), text_of(address));
 }
 
-void PeerTable::release(const PeerRecord& record) {
+void PeerRegistry::release(const PeerRecord& record) {
   const std::lock_guard lock(mutex_);
   free_slots_.push_back(slot_of(record.peer));
   const auto place = entries_.find(name_key(record.address));
