@@ -13,6 +13,7 @@ namespace weft::compat {
 inline constexpr uint32_t kSockaddrIp = 17;
 inline constexpr unsigned kProgressControlUnified = 3;
 inline constexpr uint64_t kMrDmabuf = uint64_t{1} << 40;
+inline constexpr uint32_t kMrDmabufVersion = FI_VERSION(1, 20);
 
 // Private to libfabric, so no header can check it: a utility provider is calling fi_getinfo.
 inline constexpr uint64_t kCoreProviderOnly = uint64_t{1} << 59;

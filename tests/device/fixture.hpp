@@ -137,13 +137,13 @@ inline int try_register(Domain& domain, Buffer memory, unsigned iface, uint64_t 
 }
 
 // As fabtests' fi_xe_mr_reg does it: no count and no iface. Returns the result of fi_mr_regattr.
-inline int register_dmabuf(Domain& domain, const device::DmabufRange& range, Region& region) {
+inline int register_dmabuf(Domain& domain, const compat::MrDmabuf& range, Region& region) {
   static uint64_t next_key = 5000;
   const fi_mr_attr attributes{.mr_iov = reinterpret_cast<const iovec*>(&range),
                               .access = kRemoteAccess,
                               .requested_key = next_key++};
   fid_mr* mr = nullptr;
-  const int result = fi_mr_regattr(domain.domain, &attributes, device::kDmabufFlag, &mr);
+  const int result = fi_mr_regattr(domain.domain, &attributes, compat::kMrDmabuf, &mr);
   if (result == 0) region = domain.adopt(mr, static_cast<char*>(range.base_addr) + range.offset);
   return result;
 }

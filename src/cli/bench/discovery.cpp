@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "base/libfabric_compat.hpp"
 #include "base/parse.hpp"
 #include "cli/bench/protocol.hpp"
 #include "cli/common/installation.hpp"
@@ -82,7 +83,7 @@ ofi::InfoPtr find_entry(const std::string& provider, TestOp operation, Location 
     require(*hints, "no device memory (FI_HMEM)");
   }
   if (location == Location::kUdmabuf && provider != ofi::kWeft &&
-      dmabuf_api_version() < FI_VERSION(1, 20)) {
+      dmabuf_api_version() < compat::kMrDmabufVersion) {
     throw Unavailable("no FI_MR_DMABUF before libfabric 1.20");
   }
   if (operation == TestOp::kWrite) {

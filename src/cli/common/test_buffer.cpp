@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/error.hpp"
+#include "base/libfabric_compat.hpp"
 #include "base/padded.hpp"
 #include "cli/common/text.hpp"
 #include "memory/device/copy_stream.hpp"
@@ -114,12 +115,12 @@ ofi::Fid<fid_mr> TestBuffer::register_with(fid_domain* domain, const fi_info& en
     attr.iface = device_->runtime().iface();
     attr.device.cuda = device_number_;  // every runtime's member is an int in this place
   }
-  memory::device::DmabufRange range{};
+  compat::MrDmabuf range{};
   if (const memory::device::Dmabuf* dmabuf = request.dmabuf) {
     range = {dmabuf->fd.get(), dmabuf->offset, size_, data_ - dmabuf->offset};
     attr.mr_iov = reinterpret_cast<const iovec*>(&range);
   }
-  const uint64_t flags = request.dmabuf != nullptr ? memory::device::kDmabufFlag : 0;
+  const uint64_t flags = request.dmabuf != nullptr ? compat::kMrDmabuf : 0;
   auto region = ofi::open<fid_mr>(
       request.call, {}, [&](auto out) { return fi_mr_regattr(domain, &attr, flags, out); });
   if ((entry.domain_attr->mr_mode & FI_MR_ENDPOINT) != 0) ofi::bind_region(region.get(), endpoint);
@@ -127,7 +128,7 @@ ofi::Fid<fid_mr> TestBuffer::register_with(fid_domain* domain, const fi_info& en
 }
 
 uint32_t dmabuf_api_version() {
-  return std::min<uint32_t>(fi_version(), FI_VERSION(1, 20));
+  return std::min<uint32_t>(fi_version(), compat::kMrDmabufVersion);
 }
 
 }  // namespace weft::cli

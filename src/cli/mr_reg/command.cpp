@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/error.hpp"
+#include "base/libfabric_compat.hpp"
 #include "base/parse.hpp"
 #include "cli/common/installation.hpp"
 #include "cli/common/terminal.hpp"
@@ -40,7 +41,7 @@ void set_size(const std::string& text) {
 // Fills in `dmabuf`, or says why there is none to try.
 std::string prepare_dmabuf(const RegionTester& tester, const TestBuffer& buffer,
                            memory::device::Dmabuf& dmabuf) {
-  if (fi_version() < FI_VERSION(1, 20) &&
+  if (fi_version() < compat::kMrDmabufVersion &&
       std::string_view(tester.info().fabric_attr->prov_name) != ofi::kWeft) {
     return fmt::format("FI_MR_DMABUF needs libfabric 1.20, and this is {}", libfabric_version());
   }

@@ -114,7 +114,7 @@ class CpuMapper final : public Runtime, public Device {
   uint64_t last_id_ = 0;
 };
 
-size_t checked_size(int fd, const DmabufRange& range) {
+size_t checked_size(int fd, const compat::MrDmabuf& range) {
   struct statfs system {};
   if (fstatfs(fd, &system) != 0 || system.f_type != DMA_BUF_MAGIC) {
     throw Error(EINVAL, fmt::format("descriptor {} is not a dmabuf", range.fd));
@@ -144,7 +144,7 @@ std::vector<Device*> importers(Device* first) {
 
 }  // namespace
 
-DmabufView::DmabufView(const DmabufRange& range, Device* importer) : fd_(duplicate(range.fd)) {
+DmabufView::DmabufView(const compat::MrDmabuf& range, Device* importer) : fd_(duplicate(range.fd)) {
   const size_t size = checked_size(fd_.get(), range);
   if (range.base_addr != nullptr) {
     std::byte* first = static_cast<std::byte*>(range.base_addr) + range.offset;

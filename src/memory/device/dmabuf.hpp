@@ -1,25 +1,17 @@
 // Reaching the bytes of a dmabuf, which need not have an address in this process.
 #pragma once
 
+#include "base/libfabric_compat.hpp"
 #include "memory/device/device.hpp"
 
 namespace weft::memory::device {
-
-// FI_MR_DMABUF and fi_mr_dmabuf, which libfabric's headers have only from 1.20.
-inline constexpr uint64_t kDmabufFlag = uint64_t{1} << 40;
-struct DmabufRange {
-  int fd;
-  uint64_t offset;
-  size_t len;
-  void* base_addr;  // where the dmabuf's first byte is in the caller's addresses, or null
-};
 
 // Tries in turn: the GPU runtime that knows the base address, a mapping for the CPU, and importing
 // it into a GPU runtime. The caller may close its descriptor afterwards.
 class DmabufView {
  public:
   // `importer`, if not null, is tried before the CPU. Throws Error.
-  DmabufView(const DmabufRange& range, Device* importer);
+  DmabufView(const compat::MrDmabuf& range, Device* importer);
   DmabufView(const DmabufView&) = delete;
   DmabufView& operator=(const DmabufView&) = delete;
   ~DmabufView();

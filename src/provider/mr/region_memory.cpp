@@ -95,7 +95,7 @@ void RegionMemory::take_dmabuf(const fi_mr_attr& attr, uint64_t flags) {
   if (attr.mr_iov == nullptr || attr.iov_count > 1) {
     throw Error(FI_EINVAL, "FI_MR_DMABUF takes one fi_mr_dmabuf");
   }
-  const auto range = load<device::DmabufRange>(attr.mr_iov);
+  const auto range = load<compat::MrDmabuf>(attr.mr_iov);
   device::Runtime* runtime = stated_runtime(attr, flags);
   const auto number = static_cast<uint32_t>(std::max(device_index_of(attr, flags), 0));
   const bool imports = runtime != nullptr && runtime->iface() != FI_HMEM_CUDA;
