@@ -360,13 +360,14 @@ const Role kLoadsLate("loads late", [](Line&) {
   EXPECT_FALSE(device::describe(&to));
   EXPECT_FALSE(device::may_be_present());
 
-  // The last library scanned is closed, and the loader might give its link_map to the next one.
+  // Looking at a library must not keep it loaded.
   void* unrelated = dlopen("libBrokenLocale.so.1", RTLD_NOW);
   ASSERT_NE(unrelated, nullptr);
   EXPECT_TRUE(device::may_be_present());
   EXPECT_FALSE(device::describe(&to));
   EXPECT_FALSE(device::may_be_present());
   dlclose(unrelated);
+  EXPECT_EQ(dlopen("libBrokenLocale.so.1", RTLD_NOW | RTLD_NOLOAD), nullptr);
 
   // The vendors' own libraries, which are there but which nobody has initialized.
   ASSERT_NE(dlopen("libze_loader.so.1", RTLD_NOW), nullptr);

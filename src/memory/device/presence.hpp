@@ -1,24 +1,23 @@
 // Whether this process can hold device memory at all, for the price of three loads.
 //
-// A program may load a GPU runtime at any time. The dynamic loader appends each new library to its
-// public list of link_maps, so "no runtime" holds while the last library scanned has no successor.
+// A program may load a GPU runtime at any time. So "no runtime" is kept with the dynamic loader's
+// count of the libraries that it has ever loaded, and holds until that count moves.
 #pragma once
 
-#include <link.h>
-
 #include <atomic>
+#include <cstdint>
 
 namespace weft::memory::device {
 
 namespace detail {
-inline constinit link_map unscanned{.l_next = &unscanned};
-inline constinit std::atomic<const link_map*> last_scanned = &unscanned;
+inline constexpr uint64_t kNoLoads = 0;
+inline constinit std::atomic<const uint64_t*> load_counter = &kNoLoads;
+inline constinit std::atomic<uint64_t> scanned_at = UINT64_MAX;
 inline constinit std::atomic<bool> present = false;
 }  // namespace detail
 
-// ThreadSanitizer cannot see the loader's lock, which orders the making of a link_map before this.
-[[gnu::no_sanitize_thread]] inline bool has_unscanned_libraries() {
-  return __atomic_load_n(&detail::last_scanned.load()->l_next, __ATOMIC_RELAXED) != nullptr;
+inline bool has_unscanned_libraries() {
+  return __atomic_load_n(detail::load_counter.load(), __ATOMIC_RELAXED) != detail::scanned_at;
 }
 
 // False means that every pointer is host memory. After true, ask `describe`.
@@ -29,5 +28,7 @@ inline bool may_be_present() {
 inline void note_presence() {
   detail::present = true;
 }
+
+uint64_t libraries_ever_loaded();
 
 }  // namespace weft::memory::device

@@ -35,14 +35,7 @@ void add_runtime(size_t index, void* handle) {
   if (runtimes[index].compare_exchange_strong(none, runtime.get())) std::ignore = runtime.release();
 }
 
-const link_map* map_of(void* handle) {
-  link_map* map = &detail::unscanned;
-  dlinfo(handle, RTLD_DI_LINKMAP, &map);
-  return map;
-}
-
-// Opens the first loaded library whose file name starts with `prefix`, or with no prefix the last
-// library of all. Null if there is none.
+// Opens the first loaded library whose file name starts with `prefix`. Null if there is none.
 void* open_loaded(std::string_view prefix) {
   struct Search {
     std::string_view prefix;
@@ -54,7 +47,7 @@ void* open_loaded(std::string_view prefix) {
     if (path.substr(path.rfind('/') + 1).starts_with(own.prefix)) {
       own.path[path.copy(own.path, sizeof own.path - 1)] = '\0';
     }
-    return own.path[0] != '\0' && !own.prefix.empty() ? 1 : 0;
+    return own.path[0] != '\0' ? 1 : 0;
   };
   dl_iterate_phdr(look, &search);
   return search.path[0] == '\0' ? nullptr : dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
@@ -62,20 +55,18 @@ void* open_loaded(std::string_view prefix) {
 
 // Takes no lock of its own: a thread on its way here may hold the loader's, which dlopen needs.
 void scan_libraries() {
-  if (!has_unscanned_libraries()) return;
-  // Never closed, since any thread may be reading its link_map. It is opened first, so that each
-  // library is either scanned below or comes after this one.
-  void* last = open_loaded("");
+  const uint64_t loads = libraries_ever_loaded();
+  if (loads == detail::scanned_at) return;
   for (size_t index = 0; index < kVendors.size(); ++index) {
     if (kFactories[index] == nullptr || runtimes[index] != nullptr) continue;
     // By file name without the version, since some frameworks bring a copy of their own.
     const std::string_view library = kVendors[index].library;
     if (void* handle = open_loaded(library.substr(0, library.rfind('.')))) {
       add_runtime(index, handle);
-      log::info("the process has loaded {}: buffers may be its devices'", map_of(handle)->l_name);
+      log::info("the process has loaded {}: buffers may be its devices'", library);
     }
   }
-  if (last != nullptr) detail::last_scanned = map_of(last);
+  detail::scanned_at = loads;
 }
 
 }  // namespace
