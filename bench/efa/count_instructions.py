@@ -1,7 +1,8 @@
 """Counts instructions per 8 B message for Weft and for libfabric's efa provider, on the EFA model.
 
 A message's count covers its sender and its receiver, in every thread. It leaves out the measuring
-program, and the model's library with all that it calls. docs/efa-model.md has the method.
+program, and the model's library with all that it calls. The method is in
+docs/internals/efa-model.md.
 """
 
 import argparse

@@ -1,10 +1,12 @@
 """Results as Markdown, padded so that they also read well on a terminal."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from harness.results import Results, Row, Table
+from harness.speed import SWEEP_TARGET
 
 BLOCK = re.compile(r"(<!-- bench: (\S+) -->\n).*?(<!-- /bench -->)", re.DOTALL)
 
@@ -36,7 +38,7 @@ def lay_out(cells: Sequence[Sequence[str]]) -> list[str]:
     return [f"| {' | '.join(line)} |" for line in zip(*ruled, strict=True)]
 
 
-def format_table(table: Table) -> str:
+def format_table(table: Table, with_targets: bool = True) -> str:
     compared = [row for row in table.rows if row.best_other]
     names = list(dict.fromkeys(name for row in compared for name in row.rounds))
     heading = "measured"
@@ -46,26 +48,32 @@ def format_table(table: Table) -> str:
     for row in table.rows:
         medians = [format_number(row.median(name)) if name in row.rounds else "" for name in names]
         label = ", ".join(filter(None, [row.label, row.unit]))
-        cells.append([label, *medians, format_result(row), format_target(row)])
+        target = format_target(row) if with_targets else ""
+        cells.append([label, *medians, format_result(row), target])
     return "\n".join([*lay_out(cells), *(f"\n{note}" for note in table.notes)]) + "\n"
 
 
+def format_slow_sizes(rows: Sequence[Row]) -> str:
+    runs = [list(run) for met, run in itertools.groupby(rows, lambda row: row.met) if not met]
+    ends = (dict.fromkeys([run[0].label, run[-1].label]) for run in runs)
+    return ", ".join(" to ".join(labels) for labels in ends) or "none"
+
+
 def summarize_sweeps(results: Results) -> str:
-    """The worst size of each sweep, and all that miss their target."""
-    cells = [["sweep", "worst size", "weft ÷ best peer", "sizes that miss"]]
+    """The worst size of each sweep, and all at which Weft is clearly slower."""
+    cells = [["sweep", "worst size", "weft ÷ best peer", f"sizes below {SWEEP_TARGET}x its speed"]]
     for table in results.tables.values():
         rows = [row for row in table.rows if row.best_other]
         if table.name.startswith("sweep-") and rows:
             pick = max if rows[0].lower_is_better else min
             worst = pick(rows, key=lambda row: row.result.median)
-            missed = ", ".join(row.label for row in rows if not row.met)
-            cells.append([table.title, worst.label, format_result(worst), missed or "none"])
+            cells.append([table.title, worst.label, format_result(worst), format_slow_sizes(rows)])
     return "".join(f"{line}\n" for line in lay_out(cells))
 
 
-def format_blocks(results: Results) -> dict[str, str]:
+def format_blocks(results: Results, with_targets: bool = True) -> dict[str, str]:
     blocks = {"machine": "".join(f"- {key}: {text}\n" for key, text in results.machine.items())}
-    blocks |= {name: format_table(table) for name, table in results.tables.items()}
+    blocks |= {name: format_table(table, with_targets) for name, table in results.tables.items()}
     if summary := summarize_sweeps(results):
         blocks["sweeps"] = summary
     return blocks
@@ -73,7 +81,7 @@ def format_blocks(results: Results) -> dict[str, str]:
 
 def update_page(page: Path, results: Results) -> list[str]:
     """Refills the page's blocks. Returns the names of those that the results have nothing for."""
-    blocks = format_blocks(results)
+    blocks = format_blocks(results, with_targets=False)
     text = page.read_text()
     names = [match[2] for match in BLOCK.finditer(text)]
     if not names:

@@ -1,4 +1,5 @@
-// The frames that two engines exchange, whatever link carries them. See docs/wire-format.md.
+// The frames that two engines exchange, whatever link carries them. See
+// docs/internals/wire-format.md.
 #pragma once
 
 #include <cstdint>

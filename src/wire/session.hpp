@@ -1,5 +1,5 @@
 // What two engines tell each other about their session as a channel opens or closes. Links carry
-// these structures, and change only `age`. See docs/wire-format.md.
+// these structures, and change only `age`. See docs/internals/wire-format.md.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// What lies in shared memory. See docs/wire-format.md.
+// What lies in shared memory. See docs/internals/wire-format.md.
 #pragma once
 
 #include <sys/uio.h>

@@ -1,4 +1,4 @@
-// The link between hosts: reliable, unordered frames over UDP. docs/udp-transport.md describes it.
+// The link between hosts: reliable, unordered frames over UDP. docs/internals/udp.md describes it.
 //
 // poll reads only the socket that frames last came to, and less often as that gets longer ago. The
 // others, and all of them once the link is idle, are read when the poller reports them.

@@ -1,4 +1,4 @@
-// The link between hosts that have RDMA devices. docs/verbs.md describes it.
+// The link between hosts that have RDMA devices. docs/internals/verbs.md describes it.
 //
 // VerbsLink is the common part of SrdLink, for EFA, and UdLink, for the other devices.
 #pragma once

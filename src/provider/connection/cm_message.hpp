@@ -1,4 +1,4 @@
-// What FI_EP_MSG endpoints tell each other to connect. See docs/wire-format.md.
+// What FI_EP_MSG endpoints tell each other to connect. See docs/internals/wire-format.md.
 //
 //   client --kRequest--> passive endpoint --kAccept or kReject--> client
 //

@@ -8,7 +8,7 @@
 
 namespace weft::behaviour {
 
-// As docs/internals/verbs.md gives it.
+// As docs/internals/wire-format.md gives it.
 struct VerbsAddress {
   static constexpr uint16_t kKind = 0x5657;
 

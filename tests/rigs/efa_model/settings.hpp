@@ -1,4 +1,4 @@
-// The EFA_MODEL_* variables of one process. docs/efa-model.md describes them.
+// The EFA_MODEL_* variables of one process. docs/internals/efa-model.md describes them.
 #pragma once
 
 #include <cstdint>

@@ -20,7 +20,7 @@
 
 namespace weft::link::verbs {
 
-// What one context has done beyond reliable::Statistics. docs/verbs.md explains them.
+// What one context has done beyond reliable::Statistics. docs/internals/verbs.md explains them.
 struct VerbsStats {
   uint64_t read_bytes = 0;
   uint64_t written_bytes = 0;

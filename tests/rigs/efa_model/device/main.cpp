@@ -28,8 +28,9 @@ constexpr int kMisuse = 70;
 constexpr const char* kUsage = R"(usage: efa-model [--counters] -- COMMAND [ARGUMENT...]
 
 Runs the command on a model of the EFA device, and returns its exit status, or 70 if it succeeded
-but misused the device. --counters prints what the device carried. docs/efa-model.md lists the
-EFA_MODEL_* variables, such as RDMA=none|read|write, DEVICES=N, HOST=NAME|process and SEED=N.
+but misused the device. --counters prints what the device carried.
+docs/internals/efa-model.md lists the EFA_MODEL_* variables, such as
+RDMA=none|read|write, DEVICES=N, HOST=NAME|process and SEED=N.
 )";
 
 struct Options {
