@@ -2,10 +2,10 @@
 
 namespace weft::provider {
 
-// Open MPI 4's osc/pt2pt, which `weft run` selects, hangs in a put or accumulate of 8 KiB or more
-// under MPI_Win_lock with MPI_MODE_NOCHECK: it waits for the grant of a lock that it never asked
-// for. MPI lets a library ignore that assertion, so this makes the component take every lock. It
-// must run before the first window is made.
+// Open MPI 4's osc/pt2pt, which `weft run` selects, hangs under MPI_MODE_NOCHECK: a long put waits
+// for a lock that MPI_Win_lock never asked for, and MPI_Win_unlock_all keeps the locks that it
+// took. MPI lets a library ignore that assertion, so this drops it. It must run before the first
+// window.
 void make_osc_pt2pt_take_every_lock();
 
 }  // namespace weft::provider

@@ -225,7 +225,11 @@ static void compare_and_swap(void) {
 static void lock_without_check(void) {
   Window window = open_window(kWindowSize, 1);
   char* buffer = make_payload(kWindowSize, 0);
-  MPI_Win_lock(MPI_LOCK_SHARED, partner, MPI_MODE_NOCHECK, window.handle);
+  MPI_Win_lock_all(MPI_MODE_NOCHECK, window.handle);
+  put(buffer, 1, 0, window.handle);
+  MPI_Win_unlock_all(window.handle);
+  MPI_Barrier(MPI_COMM_WORLD);
+  MPI_Win_lock(MPI_LOCK_EXCLUSIVE, partner, MPI_MODE_NOCHECK, window.handle);
   put(buffer, kWindowSize, 0, window.handle);
   MPI_Win_unlock(partner, window.handle);
   char* result = close_window(&window);
