@@ -33,7 +33,7 @@ uint64_t libraries_ever_loaded() {
   const uint64_t* counter = detail::load_counter;
   if (counter != &detail::kNoLoads) return __atomic_load_n(counter, __ATOMIC_RELAXED);
   struct Search {
-    std::span<const uint64_t> words = loader_state();
+    std::span<const uint64_t> words;
     uint64_t loads = 0;
   } search;
   const auto look = [](dl_phdr_info* info, size_t /*size*/, void* data) {
@@ -48,6 +48,10 @@ uint64_t libraries_ever_loaded() {
     return 1;
   };
   dl_iterate_phdr(look, &search);
+  if (search.loads != detail::scanned_at) {
+    search.words = loader_state();
+    dl_iterate_phdr(look, &search);
+  }
   return search.loads;
 }
 

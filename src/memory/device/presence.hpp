@@ -17,12 +17,13 @@ inline constinit std::atomic<bool> present = false;
 }  // namespace detail
 
 inline bool has_unscanned_libraries() {
-  return __atomic_load_n(detail::load_counter.load(), __ATOMIC_RELAXED) != detail::scanned_at;
+  const uint64_t* counter = detail::load_counter.load(std::memory_order_relaxed);
+  return __atomic_load_n(counter, __ATOMIC_RELAXED) != detail::scanned_at;
 }
 
 // False means that every pointer is host memory. After true, ask `describe`.
 inline bool may_be_present() {
-  return has_unscanned_libraries() || detail::present;
+  return has_unscanned_libraries() || detail::present.load(std::memory_order_relaxed);
 }
 
 inline void note_presence() {
