@@ -379,8 +379,7 @@ void LossRecovery::probe_mtu(Path& path, Time now) {
   probe(path, now);  // its answer tells whether the padded probe arrived
 }
 
-void LossRecovery::probe_down_paths(Time now) {
-  if (now < next_down_probe_) return;
+void LossRecovery::send_down_probes(Time now) {
   bool any = false;
   for (Path& path : paths_.all()) {
     if (!path.down) continue;

@@ -72,7 +72,9 @@ class LossRecovery {
   void ping(Time now,
             Duration wait);  // probes until answered, the second time after `wait` or more
   void probe_mtu(Path& path, Time now);  // these two do nothing unless a probe is due
-  void probe_down_paths(Time now);
+  void probe_down_paths(Time now) {
+    if (now >= next_down_probe_) send_down_probes(now);
+  }
 
   Time deadline() const;
   void on_timer(Time now);
@@ -81,6 +83,7 @@ class LossRecovery {
   bool trim();
 
  private:
+  void send_down_probes(Time now);
   // This many probes go on the waiting path. After that, every second probe tries another path.
   static constexpr int kProbesOnSamePath = 4;
 
