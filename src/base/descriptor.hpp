@@ -13,7 +13,6 @@ namespace detail {
 inline unsigned fork_depth = 0;  // written only in a new child, which has one thread
 }
 
-// Remembers which process made an object.
 class ForkGeneration {
  public:
   // True in a forked child, where the object is only a copy whose threads and descriptors are gone.

@@ -79,7 +79,7 @@ class List {
     return &item;
   }
 
-  // Moves every item of `other` to the end of this list.
+  // Appends every item of `other`.
   void splice(List& other) {
     while (T* item = other.pop_front()) push_back(*item);
   }

@@ -9,8 +9,7 @@
 
 namespace weft {
 
-// The thread has every signal blocked: the program's handlers expect to run on its own threads.
-// Throws Error.
+// Every signal is blocked: the program's handlers expect to run on its own threads. Throws Error.
 std::thread start_thread(const char* name, std::function<void()> body);
 
 // A sealable memfd of that size. Throws Error.

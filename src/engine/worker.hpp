@@ -134,7 +134,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
     return true;
   }
 
-  // Whether frames wait for the next progress.
+  // Whether a link holds frames back until the next progress.
   bool holding() const { return holding_; }
 
   // Makes new work show on wait_fd, and returns when progress is next due without any.
@@ -155,8 +155,8 @@ class Worker final : private link::Host, private ProgressThread::Client {
   // FI_RECV. A connection that is still using one is drained, and then ended.
   void close_direction(uint64_t direction, Time deadline);
 
-  // Delivers what the caller has let go of, until the deadline at most, and closes every
-  // connection. Unfinished operations end without completions.
+  // Delivers the sends that have completed or been copied, until the deadline at most, and closes
+  // every connection. Unfinished operations end without completions.
   void drain_and_close(CloseCause cause, Time deadline);
 
   // The steps of drain_and_close, for a caller that does not block. The second follows each

@@ -1,4 +1,5 @@
-// The contract between the engine and a link, which moves bytes. Host is the engine's side of it.
+// The contract between the engine and a link, which moves bytes. The engine implements Host, and
+// links/factory.cpp opens the links.
 //
 // A link makes channels, and a channel carries frames both ways between two contexts: each frame
 // whole, and either in order and exactly once, or in any order and at least once. Links do not read
@@ -61,7 +62,7 @@ inline constexpr Duration kLongStall = 10s;
 
 struct LinkTraits {
   std::string_view name;
-  bool ordered;          // frames arrive in the order of their commits
+  bool ordered;          // in order and exactly once; such a session ends with its channel
   bool commit_delivers;  // a committed frame is with the peer, whatever happens here afterwards
   size_t eager_limit;    // the longest message worth sending before its receive is known
   bool device_copies;    // its reads and writes cost no processor time, so they need not take turns
@@ -69,7 +70,6 @@ struct LinkTraits {
   bool device_acknowledges = false;  // so a frame that the peer has dropped may count as delivered
 };
 
-// Which end of a copy some memory is.
 enum class CopyRole : uint8_t { kSource, kSink };
 
 // How a payload whose source is exposed as a remote buffer gets to its sink.
@@ -99,7 +99,7 @@ class Channel {
   // not ordered also takes any length that one of its channels to this peer has taken before.
   virtual Bytes reserve(size_t least, size_t most) = 0;
 
-  // The first `size` bytes of that room are a frame.
+  // Makes the first `size` reserved bytes a frame.
   virtual void commit(size_t size) = 0;
 
   // Ends a run of commits. The link sends them now, or holds them to pack more behind them; then it
@@ -149,7 +149,7 @@ class Channel {
     return CopyStatus::kFailed;
   }
 
-  void* owner = nullptr;  // the engine's
+  void* owner = nullptr;  // the engine's Peer
 
  protected:
   ~Channel() = default;
@@ -179,7 +179,6 @@ class Host {
   // The frame is valid during the call. The engine always takes it.
   virtual void on_frame(Channel& channel, ConstBytes frame) = 0;
 
-  // A copy that was under way is done, or has failed.
   virtual void on_copied(Channel& channel, uint32_t ticket, bool done) = 0;
 
   virtual void on_closed(Channel& channel, const CloseInfo& close_info) = 0;
@@ -213,12 +212,10 @@ class Link {
   virtual Channel* connect(const wire::Name& peer, const wire::SessionState& state,
                            Duration timeout) = 0;
 
-  // Whether poll is worth calling. An idle link is not polled, and so costs the other links
-  // nothing.
+  // Whether poll is worth calling. An idle link then costs the others nothing.
   bool busy() const { return busy_; }
 
-  // Sends what is held, and delivers a bounded amount of what has arrived. Returns whether
-  // anything moved.
+  // Sends what is held, and delivers a bounded amount of input. True if anything moved.
   virtual bool poll() = 0;
 
   // Timers and idle channels. Called, busy or not, about every 50 µs while someone polls, and
@@ -229,14 +226,12 @@ class Link {
   // the poller, and returns when run_timers is next due: `now` if there is work already.
   virtual Time prepare_to_sleep(Time now) = 0;
 
-  // Whether every closed channel has finished telling its peer. Closing an endpoint waits for this,
-  // briefly.
+  // Whether every closed channel has told its peer. Closing an endpoint waits briefly for this.
   virtual bool closes_finished() const = 0;
 
   // What to try when a peer has never answered a dial. Empty if the link knows of nothing.
   virtual std::string dial_advice(const wire::Name& /*peer*/) { return {}; }
 
-  // For a link with a registration cache.
   virtual CacheStats cache_stats() const { return {}; }
 
  protected:

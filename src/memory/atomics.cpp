@@ -98,7 +98,7 @@ struct Datatype {
 template <class T, uint32_t Ops, class Wide = T>
 constexpr Datatype kDatatype{sizeof(T), Ops, combine<T, Ops, Wide>};
 
-// Indexed by fi_datatype.
+// By fi_datatype.
 constexpr std::array kDatatypes{
     kDatatype<int8_t, kIntegerOps, uint32_t>,
     kDatatype<uint8_t, kIntegerOps, uint32_t>,

@@ -28,7 +28,6 @@ class Monitor {
     ~Listener() = default;
   };
 
-  // A position in the change log.
   using Cursor = uint64_t;
 
   // munmap frees the addresses before it reports them. Until it returns, another thread can map

@@ -7,7 +7,7 @@
 
 namespace weft::memory {
 
-// The addresses [begin, end).
+// [begin, end)
 struct Range {
   uintptr_t begin = 0;
   uintptr_t end = 0;
@@ -26,7 +26,6 @@ struct Range {
 
 inline constexpr Range kEveryAddress{0, UINTPTR_MAX};
 
-// The whole pages that `range` touches.
 inline Range pages_of(Range range) {
   const uintptr_t mask = static_cast<uintptr_t>(getpagesize()) - 1;
   return {range.begin & ~mask, (range.end + mask) & ~mask};

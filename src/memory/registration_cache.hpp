@@ -134,7 +134,7 @@ class RegistrationCache {
   // Unpins unmapped memory, as every lookup does. Cheap enough for a progress loop.
   void collect() const;
 
-  // Deregisters every idle entry. False if there was none.
+  // Deregisters every idle entry. False if none.
   bool flush();
 
   Statistics statistics() const;

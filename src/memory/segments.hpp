@@ -66,7 +66,6 @@ inline void scatter(Segments to, size_t offset, ConstBytes from) {
   copy_bytes(static_cast<std::byte*>(to[0].iov_base) + offset, from.data(), from.size());
 }
 
-// A list of up to `Capacity` segments, kept by value.
 template <size_t Capacity>
 class SegmentList {
  public:

@@ -1,4 +1,4 @@
-// The entries of FI_WEFT_IFACE.
+// Parses FI_WEFT_IFACE.
 #pragma once
 
 #include <optional>

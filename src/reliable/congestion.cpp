@@ -215,8 +215,7 @@ double Congestion::yielding_growth(double bytes) {
   }
   const double error = kGain * (goal - delay_) / std::max(total_, base_ + delay_);
   const double gain = std::clamp(ramp_gain_ > 0 ? std::max(error, ramp_gain_) : error, -0.5, 1.0);
-  // The constant fades as the delay nears twice the target, so that many senders cannot push it
-  // past.
+  // The constant fades toward twice the target delay, so that many senders cannot exceed that.
   const double constant = kPacket * target_scale_ * std::clamp(2 - delay_ / goal, 0.0, 1.0);
   return rounds * (gain * window_ + std::min(constant, window_));
 }

@@ -32,7 +32,6 @@ class Congestion {
   Mode mode() const { return mode_; }
   size_t window() const { return static_cast<size_t>(window_); }
 
-  // The most bytes to send in one go.
   size_t burst() const;
 
   Time next_send_time() const { return next_send_; }
@@ -56,7 +55,6 @@ class Congestion {
   // Undoes the last back-off, whose losses turned out to be spurious.
   void undo();
 
-  // Resets what a long silence may have made stale.
   void on_idle();
 
  private:

@@ -45,8 +45,7 @@ class Connection {
     return sender_.unblocked(now);
   }
 
-  // Takes one whole probe, acknowledgement, data packet or fragment. False if the packet is
-  // malformed.
+  // Takes one whole probe, acknowledgement, data packet or fragment. False if it is malformed.
   bool receive(const wire::PacketHeader& header, ConstBytes packet, const RxInfo& rx);
 
   // Whether advance would send data or an acknowledgement, and so should be told the exact time.
@@ -59,8 +58,7 @@ class Connection {
 
   Time deadline() const;
 
-  // Call after reading what has arrived, with the time that the timer was set for. False on
-  // time-out.
+  // Call after reading what has arrived. `due` is when the timer was set for. False on time-out.
   bool on_timer(Time due, Time now);
   bool heard() const { return last_type_ != wire::PacketType{}; }
   Time last_progress() const { return timeout_.heard(); }
@@ -81,7 +79,6 @@ class Connection {
   // Delivers no further frame. Only queries may follow.
   void abandon() { abandoned_ = true; }
 
-  // Visits each committed frame that is not known to have arrived.
   void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) const {
     sender_.for_each_unacknowledged(visit);
   }

@@ -36,7 +36,6 @@ class PacketIo {
   ~PacketIo() = default;
 };
 
-// When and where a packet was received.
 struct RxInfo {
   Time now;
   Time arrived;         // at this host, which may be well before anyone looked
@@ -57,7 +56,7 @@ struct Statistics {
   uint64_t path_failures = 0;
 };
 
-// What the connections of one link share. It outlives them.
+// Shared by the connections of one link, and outlives them.
 struct LinkState {
   CreditShare credit;
   Duration peer_timeout;  // zero: never

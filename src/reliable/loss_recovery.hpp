@@ -53,8 +53,7 @@ class LossRecovery {
   void on_resent(size_t count) { lost_.front().begin += count; }
   bool has_lost() const { return !lost_.empty(); }
 
-  // These record an acknowledgement, whose `base` the caller has checked. `process_acks` then acts
-  // on it.
+  // These record an acknowledgement for `process_acks`. The caller has checked `base`.
   void on_ack(uint64_t base, const wire::Ack& ack, const RxInfo& rx);
   void acknowledge_below(uint64_t base, Time now) {
     if (base > acknowledged_.floor()) on_progress(now);

@@ -35,7 +35,6 @@ class Receiver {
     return arrived_.contains(wire::widen(sequence, arrived_.floor()));
   }
 
-  // Records a packet's number on its path.
   void on_packet(const wire::PacketHeader& header, const RxInfo& rx) {
     if (latest_ == nullptr || latest_->path != header.path) select(header);
     if (header.number - latest_->number == 1 && header.type == wire::PacketType::kData &&

@@ -49,7 +49,6 @@ class SendBuffer {
   SendBuffer& operator=(const SendBuffer&) = delete;
   ~SendBuffer();
 
-  // One past the last sealed sequence.
   uint64_t next_sequence() const { return next_; }
 
   bool is_open() const { return start_ != nullptr; }
@@ -83,7 +82,6 @@ class SendBuffer {
 
   void release_below(uint64_t sequence);
 
-  // Gives back the memory of an empty queue.
   void trim();
 
  private:

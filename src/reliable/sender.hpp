@@ -37,7 +37,6 @@ class Sender {
   // Sends the open batch. `more` says that it is full and another follows.
   void flush(Time now, bool more);
 
-  // Sends again what was lost, as far as there is room.
   void resend(Time now);
   bool has_lost() const { return recovery_.has_lost(); }
 
@@ -62,7 +61,6 @@ class Sender {
     buffer_.for_each_frame(recovery_.acknowledged(), visit);
   }
 
-  // Gives back what an idle connection does not need.
   void trim();
 
  private:

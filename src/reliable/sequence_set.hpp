@@ -7,7 +7,7 @@
 
 namespace weft::reliable {
 
-// The sequences [begin, end).
+// [begin, end)
 struct Run {
   uint64_t begin;
   uint64_t end;

@@ -52,8 +52,7 @@ struct Address {
   bool any_host() const { return host == decltype(host){}; }
   bool loopback() const;
 
-  // Whether a peer could have this address: a known kind, a host, a port or a qkey, and no
-  // stray bytes.
+  // Whether a peer could have it: a known kind, a host, a port or a qkey, and no stray bytes.
   bool complete() const;
 
   Address with_port(uint16_t other) const { return {kind, other, host}; }

@@ -1,5 +1,4 @@
-// The datagrams of the network transport, and their codec. docs/internals/wire-format.md explains
-// them.
+// The datagrams of the network links, and their codec. See docs/internals/wire-format.md.
 //
 // Every packet states its own length, so a run that receive offload has joined splits without the
 // kernel's help. A decoder checks every length and count, and returns nothing if one is wrong.

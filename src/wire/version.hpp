@@ -5,7 +5,7 @@
 
 namespace weft::wire {
 
-// Covers everything in docs/internals/wire-format.md. Both links compare it in their handshakes.
+// Covers everything in docs/internals/wire-format.md. Handshakes compare it.
 inline constexpr uint16_t kVersion = 2;
 
 static_assert(std::endian::native == std::endian::little,

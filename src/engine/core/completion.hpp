@@ -30,10 +30,10 @@ struct Completion {
 struct Failure {
   int code = 0;  // positive
   ErrorText text;
-  size_t overflow = 0;  // bytes cut off a message
+  size_t overflow = 0;  // bytes truncated
 };
 
-// Wakes a thread that waits for something to read. That thread arms it, then looks once more.
+// Wakes a thread that waits for a completion. The thread calls `arm`, then polls once more.
 class Wakeup {
  public:
   int fd() const { return event_.fd(); }
@@ -116,7 +116,6 @@ class CompletionRouter {
   static constexpr uint64_t kOutbound = FI_SEND | FI_READ | FI_WRITE;
   static constexpr uint64_t kInbound = FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE;
 
-  // Each applies to every direction in `directions`.
   void bind(uint64_t directions, CompletionStream& stream);
   void bind(uint64_t directions, CounterValues& counter);
   void unbind(uint64_t directions);

@@ -22,7 +22,7 @@ class FlowControl {
   void charge(size_t bytes) { unexpected_bytes_ += bytes; }
   void refund(size_t bytes) { unexpected_bytes_ -= bytes; }
 
-  bool has_unmatched_rts() const { return unmatched_rts_ != 0; }  // on the current channel
+  bool has_unmatched_rts() const { return unmatched_rts_ != 0; }  // on this channel
   void on_rts_kept() { ++unmatched_rts_; }
   void on_rts_matched() { --unmatched_rts_; }
   void on_channel_ended() { unmatched_rts_ = 0; }

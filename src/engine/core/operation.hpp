@@ -5,7 +5,6 @@
 
 namespace weft::engine {
 
-// The arguments that every kind of operation has.
 struct OpRequest {
   memory::Segments buffer;
   size_t size = 0;     // of the buffer
@@ -36,7 +35,7 @@ class Operation : public Transfer {
            peer.flow().waiting() + peer.flow().running() < peer.shared().settings().peer_send_limit;
   }
 
-  // The same for an operation whose payload would be copied. Each peer may always have a few.
+  // Each peer may always have a few operations whose payloads are copied.
   static bool has_room_for_copy(const Peer& peer) {
     constexpr uint32_t kAlwaysAllowed = 64;
     return !peer.shared().copies().exceeded() ||
@@ -80,7 +79,7 @@ class Operation : public Transfer {
   Completion completion() const { return {.context = context_, .flags = flags_ & kKindFlags}; }
 
   void* const context_;
-  bool* ended_ = nullptr;  // tells start, while it is on the stack
+  bool* ended_ = nullptr;  // the destructor sets it for `start`
   uint32_t charged_ = 0;   // to the budget for copies
   bool running_ = false;
   bool disowned_ = false;

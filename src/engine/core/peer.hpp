@@ -22,7 +22,7 @@
 
 namespace weft::engine {
 
-// Tags of the lists that a transfer can be in.
+// List tags.
 struct Attached;
 struct Queued;
 
@@ -107,7 +107,7 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   void attach(Transfer& transfer);
   const List<Transfer, Attached>& transfers() const { return transfers_; }
 
-  // The transfer that takes the next kMore frame, or null.
+  // The transfer whose eager payload is arriving in kMore frames, or null.
   Transfer* inflow() const { return inflow_; }
   // Makes `transfer` the inflow, and gives it the start of its payload.
   void begin_inflow(Transfer& transfer, ConstBytes first);
@@ -117,12 +117,12 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
     return state_ == State::kOpen && operations_.empty() && allowed_ == wire::Throttle::kAnything;
   }
 
-  // The same for a payload that the peer has asked for.
+  // The same for bulk data.
   bool clear_to_reply() const {
     return state_ == State::kOpen && controls_.empty() && bulk_.empty();
   }
 
-  // Whether closing now would lose something that the caller has let go of.
+  // Whether closing now would lose something whose buffer the caller has got back.
   bool undelivered() const;
 
   // Whether some of that has not even been given to the channel.
@@ -131,7 +131,6 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   // Drops the transfers that use the caller's memory, and tells the peer to pull the others.
   void begin_close();
 
-  // For what ends because the peer is closing.
   Failure closed_failure() const;
 
   // These queue, and send at once what there is room for. The transfer may end within the call.
@@ -254,8 +253,7 @@ class Transfer : public ListNode<Attached>, public ListNode<Queued> {
   virtual void on_transmitted() {}
   virtual bool begun() const { return false; }  // whether its first frame is out
 
-  // Frames that name this transfer's token, or kMore while it is the inflow. The defaults throw
-  // wire::Violation.
+  // Frames with this transfer's token, or kMore for the inflow. By default, a wire::Violation.
   virtual void on_data(uint64_t offset, ConstBytes bytes);
   virtual void on_placed(uint64_t size);
   virtual void on_cts(const wire::ControlFrame& cts);
@@ -268,8 +266,7 @@ class Transfer : public ListNode<Attached>, public ListNode<Queued> {
   // The peer is closing. The default waits for the end of the connection.
   virtual void on_peer_closing() {}
 
-  // Whether the transfer goes on when this endpoint closes. It then leaves the caller's memory
-  // alone.
+  // Whether the transfer goes on, without the caller's memory, when this endpoint closes.
   virtual bool outlives_close() const { return false; }
 
   // Whether the transfer takes a message, a write or an atomic to the peer, and whether some of
@@ -305,7 +302,6 @@ class Transfer : public ListNode<Attached>, public ListNode<Queued> {
 
   WorkerState& shared() const { return peer_->shared(); }
 
-  // Leaves the peer's lists and gives up the token.
   void detach();
 
   size_t footprint() const { return footprint_; }

@@ -4,7 +4,7 @@
 
 namespace weft::engine {
 
-// A counted reference, which may be null. T has add_reference and drop_reference.
+// A nullable counted reference. T has add_reference and drop_reference.
 template <class T>
 class Ref {
  public:

@@ -1,11 +1,11 @@
-// The rendezvous protocol, which is the same for long messages, writes and reads.
+// The rendezvous protocol of long messages, writes and reads. The source has the payload, and the
+// sink receives it.
 //
 // The source sends an RTS, with a remote buffer if its link can expose one. The sink's link chooses
 // who copies. The sink sends a CTS for the source's part, if any, and reads the rest. If the CTS
 // has a remote buffer, the source writes to it and sends kWriteDone. Whatever cannot be copied
 // directly travels as kData frames: the source just carries on that way, and the sink sends a
-// further CTS for what it meant to read. A source that has exposed its buffer keeps it until the
-// sink replies.
+// further CTS for what it meant to read. An exposed source buffer is kept until the sink replies.
 #pragma once
 
 #include "engine/core/peer.hpp"
@@ -71,7 +71,7 @@ class RendezvousSource : public RendezvousSide {
   // Returns true once all that the sink asked for has gone, or is under way.
   bool transmit(memory::Segments payload);
 
-  // Returns whether there is more to transmit.
+  // True if there is more to transmit.
   bool on_copied(bool done);
 
  private:

@@ -1,4 +1,4 @@
-// The part of Peer that queues frames and writes them to the channel.
+// Peer's send queues.
 #include <algorithm>
 
 #include "engine/core/peer.hpp"

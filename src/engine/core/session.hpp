@@ -24,7 +24,6 @@ namespace weft::engine {
 
 class Session {
  public:
-  // What is among the frames that were taken back from a channel.
   struct Unacknowledged {
     bool completed_messages = false;  // whose sends were reported as complete
     bool data = false;                // messages, writes or atomics
@@ -68,7 +67,6 @@ class Session {
   // Commits the frames that were taken back. True once all are out.
   bool replay(link::Channel& channel);
 
-  // Fills in what the session knows.
   void describe(wire::SessionState& state) const;
 
   Sequencer sequencer;

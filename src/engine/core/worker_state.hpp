@@ -15,7 +15,7 @@ namespace weft::engine {
 
 class Peer;
 
-// Tags of the lists that a peer can be in.
+// List tags.
 struct Backlogged;
 struct Throttled;
 struct Unused;
@@ -35,7 +35,7 @@ class WorkerState {
   CompletionRouter& router() { return router_; }
   ObjectPool& object_pool() { return object_pool_; }
   TokenTable& tokens() { return tokens_; }
-  MemoryBudget& copies() { return copies_; }  // of sends whose buffers are the caller's again
+  MemoryBudget& copies() { return copies_; }  // payloads of sends that were copied to wait
 
   List<Peer, Backlogged>& backlog() { return backlog_; }  // peers that send at the next poll
   List<Peer, Unused>& unused() { return unused_; }        // peers that lost their last reference
@@ -89,7 +89,6 @@ class WorkerState {
   const Settings settings_;
 };
 
-// Sets `in_link` for a scope.
 class InLink {
  public:
   explicit InLink(WorkerState& shared) : shared_(shared) { shared_.in_link_ = true; }

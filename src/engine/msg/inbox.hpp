@@ -7,7 +7,7 @@
 
 namespace weft::engine {
 
-// Where messages from every link and the caller's receives meet.
+// Matches incoming messages with posted receives.
 class Inbox {
  public:
   // `give_up` is called from an exception handler, and ends the connection to that peer.

@@ -21,7 +21,6 @@ struct MatchKey {
   const void* source;
 };
 
-// Which parts of a key a receive looks at.
 struct MatchMask {
   struct Hash {
     size_t operator()(const MatchMask& mask) const;
@@ -34,7 +33,7 @@ struct MatchMask {
   bool operator==(const MatchMask&) const = default;
 };
 
-// What a receive asks for. A null source takes any.
+// A null source takes any.
 struct MatchPattern {
   MatchKey key;
   uint64_t ignore;

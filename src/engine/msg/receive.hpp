@@ -13,7 +13,7 @@ struct Envelope {
   uint64_t tag;
   uint64_t data;
   uint64_t size;
-  uint8_t flags;  // the frame's
+  uint8_t flags;  // wire::FrameHeader::flags
 
   bool tagged() const { return (flags & wire::kTagged) != 0; }
   bool wants_reply() const { return (flags & wire::kWantsReply) != 0; }
@@ -49,7 +49,7 @@ struct Placement {
   }
 };
 
-// The receives that wait for messages, and their completions.
+// The posted receives, and their completions.
 class Receives {
  public:
   static constexpr size_t kDefaultMultiReceiveMinimum = 64;
@@ -100,7 +100,6 @@ class Receives {
   // What a completion says of a message, whether it was received or only seen.
   Completion describe(void* context, Peer& sender, const Envelope& envelope);
 
-  // Ends a posted receive with that failure.
   [[gnu::noinline]] void withdraw(Receive& receive, const Failure& failure);
 
   // False if no posted receive has this context.
@@ -125,7 +124,7 @@ class Receives {
       withdraw(receive, *final_failure_);
   }
 
-  // Without completions.
+  // Reports no completions.
   void drop_all();
 
   void set_multi_receive_minimum(size_t bytes) { multi_receive_minimum_ = bytes; }

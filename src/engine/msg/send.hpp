@@ -10,7 +10,7 @@
 
 namespace weft::engine {
 
-// Whether the completion level asked for needs a reply from the receiver. The peer must be open.
+// The peer must be open.
 inline bool send_needs_reply(const Peer& peer, uint64_t flags) {
   const uint64_t levels =
       FI_DELIVERY_COMPLETE | (peer.traits().commit_delivers ? 0 : FI_TRANSMIT_COMPLETE);

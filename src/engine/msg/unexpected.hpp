@@ -89,7 +89,7 @@ class UnexpectedStore {
   void deliver(UnexpectedMessage& message, const Placement& placement);
   void discard(UnexpectedMessage& message);
 
-  // The peer is closing. Pulls the sends that its caller has let go of, even over the budget.
+  // The peer is closing. Pulls the sends that it has copied (kCopied), even over the budget.
   void pull_copied_rts(Peer& sender);
 
   void run_timers(Time now);
@@ -97,7 +97,6 @@ class UnexpectedStore {
 
   size_t charged() { return backpressure_.budget().used(); }
 
-  // Frees the room that the indexes no longer need.
   void shrink();
 
  private:

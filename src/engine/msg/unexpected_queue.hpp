@@ -102,7 +102,6 @@ class UnexpectedQueue {
     }
   }
 
-  // Gives back the room of a burst.
   void shrink() {
     close_holes(slots_.size());
     slots_.shrink_to_fit();

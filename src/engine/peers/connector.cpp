@@ -1,4 +1,3 @@
-// The part of Connector that dials and answers.
 #include "engine/peers/connector.hpp"
 
 #include <algorithm>

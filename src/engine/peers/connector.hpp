@@ -39,7 +39,6 @@ class Connector {
       dial(peer, false);
   }
 
-  // The links' callbacks.
   std::optional<wire::SessionState> on_connect_request(const wire::Name& self, Peer& peer,
                                                        link::Link& link, link::Channel& channel,
                                                        const wire::SessionState& other);
@@ -50,7 +49,6 @@ class Connector {
   // The endpoint begins to close: a loss notice that is owed gets one last, short dial.
   void hurry_notice(Peer& peer);
 
-  // Ends the session from this side.
   void disconnect(Peer& peer, const CloseInfo& info);
 
   // Ends the session as the endpoint closes. What the peer lacks is reported to both sides as lost.

@@ -76,7 +76,7 @@ class PeerTable {
   int context_bits_ = 0;
   bool reports_sources_ = false;
   tsl::robin_set<std::unique_ptr<Peer>, NameHash, SameName> peers_;
-  TrafficByLink freed_traffic_;  // of the peers that have been freed
+  TrafficByLink freed_traffic_;
 };
 
 }  // namespace weft::engine

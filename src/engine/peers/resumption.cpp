@@ -1,4 +1,3 @@
-// The part of Connector that resumes a session, or gives it up.
 #include <algorithm>
 
 #include "base/log.hpp"
@@ -19,7 +18,7 @@ constexpr Duration kLongestNoticeWait = 16s;
 // A dial repeats more often than this, so it would have reached a peer that was up this long.
 constexpr Duration kDialMargin = 500ms;
 
-// What the peer lacks, of the data that the caller has let go of.
+// What the peer lacks of the sends that have completed or been copied.
 Loss loss_by_closing(const Peer& peer) {
   if (peer.has_unsent_data()) return Loss::kCertain;
   return peer.session().unacknowledged().data ? Loss::kUnacknowledged : Loss::kNone;

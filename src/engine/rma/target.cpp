@@ -191,7 +191,6 @@ bool fetches(const wire::AccessFrame& frame) {
   return static_cast<memory::AtomicForm>(frame.form) != memory::AtomicForm::kPlain;
 }
 
-// How many values travel for each element: none, the operand, or that and the one to compare with.
 size_t operands_per_element(const wire::AccessFrame& frame) {
   if (frame.operation == FI_ATOMIC_READ) return 0;
   return static_cast<memory::AtomicForm>(frame.form) == memory::AtomicForm::kCompare ? 2 : 1;

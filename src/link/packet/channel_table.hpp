@@ -33,7 +33,7 @@ class ChannelTable {
   }
   PacketChannel* find(uint64_t id) const;
 
-  // Returns whether any frame was sent.
+  // True if any frame was sent.
   bool serve_pending();
   void run_timers() {
     if (shared_.timers.next() <= shared_.now) run_due_timers();
@@ -42,7 +42,6 @@ class ChannelTable {
   // For Link::prepare_to_sleep, which may not call the engine. False if work is left pending.
   bool prepare_to_sleep(Time now);
 
-  // Ends every channel, after a local failure.
   void fail_all(const std::exception& error);
 
  private:

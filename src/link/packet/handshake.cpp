@@ -1,4 +1,3 @@
-// PacketChannel's handshake, on the dialling and the passive side.
 #include <fmt/core.h>
 
 #include <algorithm>

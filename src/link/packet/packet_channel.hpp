@@ -7,7 +7,7 @@
 //               first dial that gives up data repeats its hello instead, marked as abandoned
 //   gone        the table destroys it before the link next returns
 //
-// A channel is on the link's pending list whenever it has work that no timer is set for.
+// `schedule` puts a channel on the link's pending list, and the link then calls `serve`.
 #pragma once
 
 #include <cstddef>
@@ -49,7 +49,7 @@ class PacketChannel : public Channel,
   void close(CloseCause cause, const wire::FinalState& final_state) final;
   void on_timer(Time due);
 
-  // Does the pending work. The second form leaves for later whatever would call the engine.
+  // The second form leaves for later whatever would call the engine.
   virtual void serve() = 0;
   virtual void serve_without_callbacks() {}
 
@@ -68,7 +68,6 @@ class PacketChannel : public Channel,
  protected:
   enum class State : uint8_t { kConnecting, kOpen, kClosing, kGone };
 
-  // What one transmission of Close needs.
   struct CloseAttempt {
     wire::PathId path = wire::PathId::kFirst;
     uint32_t acknowledged = 0;
@@ -111,8 +110,7 @@ class PacketChannel : public Channel,
   void deliver(ConstBytes frame) final { shared_.host.on_frame(*this, frame); }
   void time_out(Duration timeout);
 
-  // Call from each timer, once the time-out has been checked. Tells the engine of a long stall,
-  // once.
+  // Reports a long stall, once. Call from each timer, after checking the time-out.
   void check_stall(Time last_progress);
   void end(const CloseInfo& close_info);
   void discard();

@@ -43,7 +43,6 @@ class ReliableChannel : public PacketChannel {
  protected:
   using PacketChannel::PacketChannel;
 
-  // For the derived class's `open`.
   void connect(size_t routes, const wire::TransportParameters& parameters, Duration round_trip);
 
   bool unresponsive() const { return connection_ ? connection_->unresponsive() : awaits_cookie(); }

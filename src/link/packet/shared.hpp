@@ -35,7 +35,6 @@ struct PacketShared {
   // Frames are moving, so the link is worth polling.
   virtual void note_traffic() { last_traffic = now; }
 
-  // What to tell a peer in a handshake.
   virtual wire::TransportParameters local_parameters() const = 0;
 
   // Tells the engine of an abandoned hello that has shown the key: once, however often it comes.
@@ -49,7 +48,7 @@ struct PacketShared {
   Credentials credentials;
   reliable::LinkState reliable_state;
   TimerHeap timers;
-  List<PacketChannel> pending;  // channels with work that no timer is set for
+  List<PacketChannel> pending;  // with work that no timer is set for
   Time now;                     // as last read
   Time last_traffic{};
   uint64_t polls = 0;

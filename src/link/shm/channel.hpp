@@ -24,13 +24,12 @@ namespace weft::link::shm {
 
 class ShmChannel;
 
-// Tags of the lists that a channel can be on.
+// List tags.
 struct PollTag;  // active, or else parked behind a doorbell bit
 struct RecheckTag;
 struct BlockedTag;
 struct BorrowerTag;
 
-// What the channels of one link share.
 struct ShmShared {
   // Makes the segment at the first call: a job that has no local peers never pays for it.
   const Descriptor& segment_memory();

@@ -20,7 +20,6 @@ namespace weft::link::shm {
 class ShmConnection;
 struct RedialTag;
 
-// What the connections of one link share.
 struct ControlShared {
   Link& link;
   const wire::Name name;
@@ -38,7 +37,6 @@ class ShmConnection final : public ShmChannel, public ListNode<RedialTag>, priva
   ShmConnection(ShmShared& shared, ControlShared& control, Descriptor socket,
                 const wire::Name& peer, const wire::SessionState& session);
 
-  // Takes a socket that the listener has accepted.
   ShmConnection(ShmShared& shared, ControlShared& control, Descriptor socket);
 
   void close(CloseCause cause, const wire::FinalState& final_state) override;

@@ -74,8 +74,7 @@ ReceivedMessage receive_message(const Descriptor& socket) {
   ReceivedMessage received;
   const Bytes room = std::as_writable_bytes(std::span(&received.message, 1));
   ssize_t size = unix_socket::receive(socket, room, received.fds);
-  // A peer that closed with our messages unread is reported first. Its own messages are still
-  // there.
+  // A peer that closed with our messages unread is reported before its own messages.
   if (size < 0 && errno == ECONNRESET) size = unix_socket::receive(socket, room, received.fds);
   if (size < 0 && (errno == EAGAIN || errno == EINTR)) return received;
   received.state = size > 0 ? ReceivedMessage::State::kMessage : ReceivedMessage::State::kHungUp;

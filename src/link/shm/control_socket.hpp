@@ -39,7 +39,6 @@ struct ControlMessage {
 };
 static_assert(sizeof(ControlMessage) == 176);
 
-// A hello or a welcome.
 ControlMessage make_handshake(ControlMessage::Type type, const wire::Name& from,
                               const wire::Name& to, std::string_view key);
 

@@ -22,7 +22,7 @@ namespace weft::link::shm {
 
 class DeviceCopy;
 
-// Tags of the lists that a channel's device copies can be on.
+// List tags.
 struct CopyingTag;
 struct HoldingTag;
 
@@ -31,7 +31,7 @@ class DeviceWork {
  public:
   bool copying() const { return !copying_.empty(); }
 
-  // Reports the copies that have ended. Returns whether there was any.
+  // Reports the copies that have ended. True if there was any.
   bool poll(Host& host);
   void run_timers(Time now);
   Time next_deadline(Time now) const;

@@ -10,7 +10,6 @@
 
 namespace weft::link::udp {
 
-// One connection on real sockets.
 class UdpChannel final : public packet::ReliableChannel {
  public:
   UdpChannel(packet::PacketShared& shared, SocketSet& sockets, uint64_t id)

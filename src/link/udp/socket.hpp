@@ -1,8 +1,7 @@
 // A non-blocking UDP socket, and the kernel's quirks.
 //
 // The socket never lets IP fragment, and marks its packets as able to take ECN. ICMP errors queue
-// up in it. Segmentation offload can pass its check and still fail on a send: then it is switched
-// off.
+// up in it. Segmentation offload is switched off if it passes its check and fails on a send.
 #pragma once
 
 #include <cstddef>

@@ -6,8 +6,8 @@
 // A few channels that send many short datagrams get a connected socket, which stands in for their
 // lane, and saves a tenth of the latency.
 //
-// Linux charges a packet that waits for ARP to its socket, for seconds if the engine is down. So
-// what goes to unresponsive peers moves to an overflow socket before it can fill the usual one.
+// Linux charges a packet that waits for ARP to its socket, for seconds if the peer's host is down.
+// So what goes to unresponsive peers moves to an overflow socket before it can fill the usual one.
 //
 // Every socket is in the poller, except that the one being polled and the connected ones may be
 // taken out: a sender pays for waking each epoll set that either socket is in.
@@ -29,7 +29,7 @@
 
 namespace weft::link::udp {
 
-// A socket of a SocketSet. It joins the set's ready list when the poller reports it.
+// A socket that joins its SocketSet's ready list when the poller reports it.
 class PolledSocket final : public Watcher, public ListNode<> {
  public:
   PolledSocket(Socket opened, size_t interface, Poller& poller, List<PolledSocket>& ready);
@@ -69,7 +69,7 @@ class SocketSet {
     return index < lanes_.size() && lanes_[index] ? lanes_[index]->socket : open_lane(path, index);
   }
 
-  // The same for a peer whose host may be down.
+  // For a peer whose host may be down.
   Socket& for_unresponsive(wire::PathId path);
 
   // Null if the limit is reached, or the socket cannot be opened.

@@ -214,8 +214,7 @@ void UdpLink::dispatch(PolledSocket& polled, const ReceivedDatagram& received) {
     } else {
       ++reliable_state.statistics.dropped_datagrams;
     }
-    // Receive offload may have joined data to the Accept, and the engine must first hear of the
-    // opening.
+    // GRO may have joined data to the Accept, and the engine must hear of the opening first.
     if (header->type == wire::PacketType::kAccept) channels_.serve_pending();
   } while (!rest.empty());
   if (!frames) return;

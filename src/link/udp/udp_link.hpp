@@ -1,6 +1,6 @@
 // The link between hosts: reliable, unordered frames over UDP. docs/internals/udp.md describes it.
 //
-// poll reads only the socket that frames last came to, and less often as that gets longer ago. The
+// poll reads only the hot socket, where frames last came, and less often the longer it is idle. The
 // others, and all of them once the link is idle, are read when the poller reports them.
 #pragma once
 

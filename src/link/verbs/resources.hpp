@@ -8,13 +8,12 @@
 
 namespace weft::link::verbs {
 
-// A context of another endpoint, as the device knows it.
 struct RemoteQp {
   HandleRef handle;
   DatagramAddress destination;
 };
 
-// What the channels of one verbs link share. It outlives them.
+// Shared by the channels of one verbs link, and outlives them.
 struct VerbsResources {
   // These two throw Error.
   VerbsResources(Host& host, const LinkOptions& options, DatagramQp::Service service);

@@ -9,7 +9,7 @@
 
 namespace weft::link::verbs {
 
-// What a channel of either kind gains by running on an RDMA device: RDMA reads and writes.
+// Adds RDMA reads and writes to an SRD or UD channel.
 template <class Base>
 class VerbsChannel : public Base, protected RdmaPath {
  public:

@@ -63,7 +63,7 @@ class Device {
   Device& operator=(const Device&) = delete;
   virtual ~Device() = default;
 
-  // The device of a tagged pointer.
+  // `pointer` is tagged.
   static Device& of(const void* pointer);
 
   std::byte* tag_pointer(const void* address);

@@ -1,4 +1,4 @@
-// Reaching the bytes of a dmabuf, which need not have an address in this process.
+// A dmabuf need not have an address in this process.
 #pragma once
 
 #include "base/libfabric_compat.hpp"

@@ -11,7 +11,6 @@
 
 namespace weft::link::verbs {
 
-// Addresses one port of another host.
 struct AddressHandle {
   VerbsPtr<ibv_ah> handle;
   uint16_t number = 0;  // on EFA, how completions name it

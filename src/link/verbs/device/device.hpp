@@ -27,7 +27,7 @@ class DeviceList {
   std::span<ibv_device*> all_;
 };
 
-// Whether the GID is of the form ::ffff:10.0.0.1, for RoCE over IPv4.
+// A GID such as ::ffff:10.0.0.1, for RoCE over IPv4.
 bool holds_ipv4(const wire::Address& address);
 
 // One open port, with what the endpoints of a domain share. Thread-safe.
@@ -72,8 +72,7 @@ enum class EfaStatus : uint32_t {
   kUnreachable = 15,
 };
 
-// The status of a completion that stands for a request which the driver refused. Its vendor_err is
-// an errno.
+// The completion status of a request that the driver refused. Its vendor_err is an errno.
 inline constexpr auto kNotPosted = IBV_WC_TM_RNDV_INCOMPLETE;  // tag matching is never used
 
 }  // namespace weft::link::verbs

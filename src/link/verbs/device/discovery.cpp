@@ -18,7 +18,7 @@ namespace {
 
 constexpr unsigned kMappedPrefix = 96;  // of an IPv4 address within a GID
 
-// The last part of where a symbolic link leads.
+// The file name of a symbolic link's target.
 std::string link_target(const std::string& path) {
   std::array<char, PATH_MAX> text{};
   if (readlink(path.c_str(), text.data(), text.size() - 1) < 0) return {};

@@ -1,4 +1,4 @@
-// The host's RDMA ports, described as interfaces.
+// The host's RDMA ports, as interfaces.
 #pragma once
 
 #include <span>

@@ -1,4 +1,3 @@
-// Memory registration: the link's own buffers, and the caller's.
 #pragma once
 
 #include <atomic>

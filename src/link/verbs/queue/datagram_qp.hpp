@@ -21,7 +21,6 @@ struct DatagramAddress {
   uint32_t qkey = 0;
 };
 
-// One read or write.
 struct RdmaRequest {
   uint64_t id;
   bool write;

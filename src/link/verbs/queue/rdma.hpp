@@ -30,7 +30,7 @@ struct VerbsStats {
   uint64_t pairs_evicted = 0;
 };
 
-// The most RDMA work requests that one channel has posted.
+// RDMA work requests posted at a time.
 inline constexpr size_t kMostCopiesPerChannel = 16;
 
 // The queue pair that a channel's copies use.
@@ -88,8 +88,7 @@ class RdmaSlots {
   List<RdmaQueue> waiting_;  // for a slot
 };
 
-// One channel's exposed buffers and RDMA operations. Destroying it stops them all, and tells the
-// engine nothing.
+// One channel's exposed buffers and RDMA operations. Destroying it stops them all silently.
 class RdmaQueue : public ListNode<> {
  public:
   RdmaQueue(RdmaSlots& slots, RdmaPath& path, HandleRef handle)
@@ -104,7 +103,6 @@ class RdmaQueue : public ListNode<> {
   CopyStatus start(bool write, const wire::RemoteBuffer& remote, ConstBytes local, uint32_t ticket);
   bool copying() const { return !queued_.empty() || !posted_.empty(); }
 
-  // Posts what can be posted.
   void advance();
 
   // Fails the posted operations, which never complete once their queue pair is destroyed.

@@ -3,8 +3,7 @@
 // The first copy makes an initiator and asks the peer for a target, until it is granted or denied.
 // Serial numbers tell an old request from a new one. Either side may give up an idle pair, and says
 // so once: if that is lost, the next copy fails and travels as frames, and the one after asks anew.
-// A path on which RC fails is left alone for longer each time, since finding that out takes
-// seconds.
+// Finding that RC fails on a path takes seconds, so retries back off.
 #pragma once
 
 #include <cstddef>
