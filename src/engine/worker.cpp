@@ -81,7 +81,7 @@ void Worker::start(ProgressThread& thread) {
   thread.add(*this, wait_fd(), watchdog_.fd());
 }
 
-int Worker::send_slowly(Peer* peer, fi_addr_t address, const OpRequest& request) {
+int Worker::send_slow(Peer* peer, fi_addr_t address, const OpRequest& request) {
   if (datagrams_ && peer != nullptr && !shared_.closing()) return datagrams_->send(*peer, request);
   const int refusal = admit(peer, address, request.flags);
   if (refusal == 0) queue_send(*peer, request);
@@ -105,13 +105,13 @@ int Worker::admit(Peer* peer, fi_addr_t address, uint64_t flags) {
   return 0;
 }
 
-int Worker::rma_slowly(Peer* peer, fi_addr_t address, const RmaRequest& request) {
+int Worker::rma_slow(Peer* peer, fi_addr_t address, const RmaRequest& request) {
   const int refusal = admit(peer, address, request.flags);
   if (refusal == 0) queue_rma(*peer, request);
   return refusal;
 }
 
-int Worker::receive_slowly(fi_addr_t source, const OpRequest& request, uint64_t ignore) {
+int Worker::receive_slow(fi_addr_t source, const OpRequest& request, uint64_t ignore) {
   if (shared_.closing()) return -FI_EOPBADSTATE;
   if ((request.flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM) {
     if (inbox_.take_claimed(request)) return 0;

@@ -90,13 +90,13 @@ class Worker final : private link::Host, private ProgressThread::Client {
     Peer* peer = peers_.find(address);
     if (peer != nullptr && try_short_send(*peer, request)) [[likely]]
       return 0;
-    return send_slowly(peer, address, request);
+    return send_slow(peer, address, request);
   }
   int rma(fi_addr_t address, const RmaRequest& request) {
     Peer* peer = peers_.find(address);
     if (peer != nullptr && try_short_rma(*peer, request)) [[likely]]
       return 0;
-    return rma_slowly(peer, address, request);
+    return rma_slow(peer, address, request);
   }
   int receive(fi_addr_t address, const OpRequest& request, uint64_t ignore) {
     Peer* source = address == FI_ADDR_UNSPEC ? nullptr : peers_.find(address);
@@ -104,7 +104,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
         (request.flags & (FI_PEEK | FI_CLAIM)) == 0 && !shared_.closing() &&
         (source == nullptr ? address == FI_ADDR_UNSPEC : !source->origin().died());
     if (!ordinary) [[unlikely]]
-      return receive_slowly(address, request, ignore);
+      return receive_slow(address, request, ignore);
     inbox_.post(request, source == nullptr ? nullptr : &source->origin(), ignore);
     return 0;
   }
@@ -186,9 +186,9 @@ class Worker final : private link::Host, private ProgressThread::Client {
   bool taken_over() const override { return taken_over_.load(); }
   bool try_close_at_exit(Time deadline) override;
 
-  int send_slowly(Peer* peer, fi_addr_t address, const OpRequest& request);
-  int rma_slowly(Peer* peer, fi_addr_t address, const RmaRequest& request);
-  int receive_slowly(fi_addr_t source, const OpRequest& request, uint64_t ignore);
+  int send_slow(Peer* peer, fi_addr_t address, const OpRequest& request);
+  int rma_slow(Peer* peer, fi_addr_t address, const RmaRequest& request);
+  int receive_slow(fi_addr_t source, const OpRequest& request, uint64_t ignore);
   int admit(Peer* peer, fi_addr_t address, uint64_t flags = 0);
   void on_notice(Peer& peer, ConstBytes body);
   bool on_loss(Peer& peer, CloseCause cause, const Failure& failure);

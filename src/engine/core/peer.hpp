@@ -255,9 +255,9 @@ class Transfer : public ListNode<Attached>, public ListNode<Queued> {
 
   // Frames with this transfer's token, or kMore for the inflow. By default, a wire::Violation.
   virtual void on_data(uint64_t offset, ConstBytes bytes);
-  virtual void on_placed(uint64_t size);
+  virtual void on_write_done(uint64_t size);
   virtual void on_cts(const wire::ControlFrame& cts);
-  virtual void on_source(const wire::ControlFrame& source);
+  virtual void on_read_rts(const wire::ControlFrame& source);
   virtual void on_reply(wire::ReplyStatus status);
 
   // A direct copy that was under way on the link has ended.

@@ -59,7 +59,7 @@ bool RendezvousSource::transmit(memory::Segments payload) {
                      : peer().channel()->write(remote_ + sent_, part, owner_.token());
     if (copy == link::CopyStatus::kFailed) remote_ = {};
     if (copy == link::CopyStatus::kUnderWay) copying_ = size;
-    if (copy == link::CopyStatus::kDone) report_placed(size);
+    if (copy == link::CopyStatus::kDone) send_write_done(size);
   }
   return copying() || peer().write_payload(owner_, sink_token_, payload, sent_, end_);
 }
@@ -67,14 +67,14 @@ bool RendezvousSource::transmit(memory::Segments payload) {
 bool RendezvousSource::on_copied(bool done) {
   const size_t size = std::exchange(copying_, 0);
   if (done) {
-    report_placed(size);
+    send_write_done(size);
   } else {
     remote_ = {};
   }
   return sent_ < end_;
 }
 
-void RendezvousSource::report_placed(size_t size) {
+void RendezvousSource::send_write_done(size_t size) {
   sent_ += size;
   peer().send_control({{wire::Opcode::kWriteDone}, sink_token_, 0, size});
 }

@@ -75,7 +75,7 @@ class RendezvousSource : public RendezvousSide {
   bool on_copied(bool done);
 
  private:
-  void report_placed(size_t size);
+  void send_write_done(size_t size);
 
   wire::Token sink_token_ = 0;
   wire::RemoteBuffer remote_;

@@ -6,11 +6,11 @@ void Transfer::on_data(uint64_t /*offset*/, ConstBytes /*bytes*/) {
   wire::violation("data that was not asked for");
 }
 
-void Transfer::on_placed(uint64_t /*size*/) {
+void Transfer::on_write_done(uint64_t /*size*/) {
   wire::violation("data that was not asked for");
 }
 
-void Transfer::on_source(const wire::ControlFrame& /*source*/) {
+void Transfer::on_read_rts(const wire::ControlFrame& /*source*/) {
   wire::violation("an offer of what was not read");
 }
 

@@ -41,7 +41,7 @@ void InboundMessage::on_data(uint64_t offset, ConstBytes bytes) {
   finish_if_complete();
 }
 
-void InboundMessage::on_placed(uint64_t size) {
+void InboundMessage::on_write_done(uint64_t size) {
   sink_.add(0, size);
   finish_if_complete();
 }

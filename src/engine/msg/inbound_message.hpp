@@ -24,7 +24,7 @@ class InboundMessage final : public Transfer {
   void on_copied(bool done) override { sink_.on_copied(done); }
   void on_transmitted() override { finish_if_complete(); }
   void on_data(uint64_t offset, ConstBytes bytes) override;
-  void on_placed(uint64_t size) override;
+  void on_write_done(uint64_t size) override;
   uint64_t borrows_buffer() const override { return FI_RECV; }
   PendingOperation pending() const override {
     return {.kind = PendingOperation::Kind::kReceive,

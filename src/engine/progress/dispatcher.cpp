@@ -84,8 +84,8 @@ void Dispatcher::apply_control(Peer& peer, const wire::ControlFrame& frame) {
   Transfer* transfer = find_transfer(peer, frame.token);
   if (transfer == nullptr) return;
   if (opcode == Opcode::kCts) return transfer->on_cts(frame);
-  if (opcode == Opcode::kWriteDone) return transfer->on_placed(frame.value);
-  if (opcode == Opcode::kReadRts) return transfer->on_source(frame);
+  if (opcode == Opcode::kWriteDone) return transfer->on_write_done(frame.value);
+  if (opcode == Opcode::kReadRts) return transfer->on_read_rts(frame);
   transfer->on_reply(static_cast<wire::ReplyStatus>(frame.value));
 }
 

@@ -84,9 +84,9 @@ class RmaOperation final : public Operation {
     peer().transmit_later();
   }
 
-  void on_source(const wire::ControlFrame& source) override {
+  void on_read_rts(const wire::ControlFrame& source) override {
     if (!awaits_result() || source_token_ != 0 || source.reply_token == 0)
-      Transfer::on_source(source);
+      Transfer::on_read_rts(source);
     source_token_ = source.reply_token;
     sink_.start(source_token_, source.remote_buffer, result_.segments(), 0, result_.size());
   }
@@ -98,8 +98,8 @@ class RmaOperation final : public Operation {
     finish_if_complete();
   }
 
-  void on_placed(uint64_t size) override {
-    if (source_token_ == 0) Transfer::on_placed(size);
+  void on_write_done(uint64_t size) override {
+    if (source_token_ == 0) Transfer::on_write_done(size);
     sink_.add(0, size);
     finish_if_complete();
   }

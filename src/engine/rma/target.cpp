@@ -38,7 +38,7 @@ class LongWrite final : public LongRma {
     finish_if_complete();
   }
 
-  void on_placed(uint64_t size) override {
+  void on_write_done(uint64_t size) override {
     sink_.add(0, size);
     finish_if_complete();
   }

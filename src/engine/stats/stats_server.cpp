@@ -75,18 +75,18 @@ void StatsServer::start(const wire::Name& name) {
 
 void StatsServer::listen() {
   try {
-    Descriptor handler = SnapshotSource{geteuid(), getpid(), name_.text()}.listen();
-    if (!handler) throw_errno("listening");
-    poller_.add(handler.get(), this);
-    handler_ = std::move(handler);
+    Descriptor listener = SnapshotSource{geteuid(), getpid(), name_.text()}.listen();
+    if (!listener) throw_errno("listening");
+    poller_.add(listener.get(), this);
+    listener_ = std::move(listener);
   } catch (const Error& error) {
     log::info("weft top will not show {}: {}", name_.text(), error.what());
   }
 }
 
 void StatsServer::stop_listening() {
-  if (handler_) poller_.remove(handler_.get(), this);
-  handler_.reset();
+  if (listener_) poller_.remove(listener_.get(), this);
+  listener_.reset();
 }
 
 void StatsServer::finish() {
@@ -96,7 +96,7 @@ void StatsServer::finish() {
 
 void StatsServer::on_ready(uint32_t /*events*/) {
   const Descriptor caller = Descriptor::open(
-      [&] { return accept4(handler_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+      [&] { return accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
   try {
     if (!caller) {
       if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return;

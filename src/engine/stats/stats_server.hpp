@@ -37,7 +37,7 @@ class StatsServer final : private Watcher {
   Poller& poller_;
   wire::Name name_;
   Time started_;
-  Descriptor handler_;
+  Descriptor listener_;
 };
 
 }  // namespace weft::engine

@@ -17,7 +17,7 @@ constexpr size_t kMostRefusalsKept = 1024;
 
 std::optional<memory::device::Allocation> allocation_at(const void* tagged) {
   using namespace memory::device;
-  return memory::device::Device::of(tagged).runtime().describe(untagged(tagged));
+  return Device::of(tagged).runtime().describe(untagged(tagged));
 }
 
 // A dmabuf needs a file descriptor, too.
@@ -47,7 +47,7 @@ struct DeviceRegions::DeviceRegion final : VerbsMr, ListNode<> {
 // The cache knows device memory by its tagged addresses, which no two devices share.
 memory::RegistrationCache::Reference DeviceRegions::acquire(memory::RegistrationCache& cache,
                                                             ConstBytes bytes, unsigned access) {
-  VerbsDevice& device = VerbsDevice::of(bytes.data());
+  Gpu& device = Gpu::of(bytes.data());
   const auto allocation = allocation_at(bytes.data());
   if (!allocation || allocation->kind != memory::device::Kind::kDevice) {
     log_method(device, "staging", "managed memory moves, so a NIC cannot hold it");
@@ -74,7 +74,7 @@ memory::RegistrationCache::Reference DeviceRegions::acquire(memory::Registration
   }
 }
 
-VerbsPtr<ibv_mr> DeviceRegions::register_device_memory(VerbsDevice& device, memory::Range range,
+VerbsPtr<ibv_mr> DeviceRegions::register_device_memory(Gpu& device, memory::Range range,
                                                        unsigned access) {
   void* address = memory::device::untagged(range.address());
   std::string reason;
@@ -105,7 +105,7 @@ VerbsPtr<ibv_mr> DeviceRegions::register_device_memory(VerbsDevice& device, memo
   return region;
 }
 
-void DeviceRegions::log_method(const VerbsDevice& device, std::string_view method,
+void DeviceRegions::log_method(const Gpu& device, std::string_view method,
                                const std::string& reason) {
   const std::lock_guard lock(mutex_);
   if (!logged_[&device].insert(method).second) return;

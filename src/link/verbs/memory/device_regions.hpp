@@ -41,14 +41,13 @@ class DeviceRegions {
   Time next_sweep() const { return any_ ? next_sweep_.load() : kNever; }
 
  private:
-  using VerbsDevice = memory::device::Device;
-  using AllocationName = std::pair<const VerbsDevice*, uint64_t>;
+  using Gpu = memory::device::Device;
+  using AllocationName = std::pair<const Gpu*, uint64_t>;
 
   struct DeviceRegion;
 
-  VerbsPtr<ibv_mr> register_device_memory(VerbsDevice& device, memory::Range range,
-                                          unsigned access);
-  void log_method(const VerbsDevice& device, std::string_view method, const std::string& reason);
+  VerbsPtr<ibv_mr> register_device_memory(Gpu& device, memory::Range range, unsigned access);
+  void log_method(const Gpu& device, std::string_view method, const std::string& reason);
 
   ibv_pd* pd_;
   std::atomic<bool> any_ = false;
@@ -56,7 +55,7 @@ class DeviceRegions {
   std::mutex mutex_;
   List<DeviceRegion> regions_;
   std::set<AllocationName> refused_;  // lately
-  std::map<const VerbsDevice*, std::set<std::string_view>> logged_;
+  std::map<const Gpu*, std::set<std::string_view>> logged_;
 };
 
 }  // namespace weft::link::verbs

@@ -108,7 +108,7 @@ RdmaPath::Readiness UdChannel::prepare_to_copy() {
     ask_doublings_ = 0;
   }
   if (now >= next_ask_) {
-    send_pairing(Step::kRequest, last_asked_, initiator_.get());
+    send_rc_setup(Step::kRequest, last_asked_, initiator_.get());
     next_ask_ = now + kFirstAskWait * (1 << ask_doublings_);
     if (ask_doublings_ < kMostAskDoublings) ++ask_doublings_;
   }
@@ -139,27 +139,26 @@ void UdChannel::back_off() {
   log::info("verbs: no RC queue pair toward {} is tried for {} s", peer_.text(), length / 1s);
 }
 
-void UdChannel::send_pairing(Step step, uint32_t serial, const RcQp* own_end) {
-  wire::RcSetup pairing{
-      .header = wire::make_header(id_, wire::PacketType::kRcSetup, sizeof pairing),
-      .step = step,
-      .serial = serial};
-  if (own_end != nullptr) own_end->describe(pairing);
-  transmit(wire::PathId::kFirst, bytes_of(pairing), sizeof pairing);
+void UdChannel::send_rc_setup(Step step, uint32_t serial, const RcQp* own_end) {
+  wire::RcSetup setup{.header = wire::make_header(id_, wire::PacketType::kRcSetup, sizeof setup),
+                      .step = step,
+                      .serial = serial};
+  if (own_end != nullptr) own_end->describe(setup);
+  transmit(wire::PathId::kFirst, bytes_of(setup), sizeof setup);
 }
 
-bool UdChannel::on_pairing(ConstBytes packet) {
-  const auto pairing = wire::decode_rc_setup(packet);
-  if (!pairing) return false;
+bool UdChannel::on_rc_setup(ConstBytes packet) {
+  const auto setup = wire::decode_rc_setup(packet);
+  if (!setup) return false;
   if (!is_open()) return true;
   schedule();
-  const bool of_initiator = initiator_ && initiator_->serial() == pairing->serial;
-  switch (pairing->step) {
+  const bool of_initiator = initiator_ && initiator_->serial() == setup->serial;
+  switch (setup->step) {
     case Step::kRequest:
-      on_ask(*pairing);
+      on_rc_request(*setup);
       break;
     case Step::kAccept:
-      if (of_initiator && !initiator_->connected()) on_grant(*pairing);
+      if (of_initiator && !initiator_->connected()) on_rc_accept(*setup);
       break;
     case Step::kReject:
       if (of_initiator && !initiator_->connected()) do_without_qp("the peer has none to spare");
@@ -168,34 +167,34 @@ bool UdChannel::on_pairing(ConstBytes packet) {
       if (of_initiator) drop_initiator();
       break;
     case Step::kInitiatorGone:
-      if (target_ && target_->serial() == pairing->serial) target_.reset();
+      if (target_ && target_->serial() == setup->serial) target_.reset();
       break;
   }
   return true;
 }
 
-void UdChannel::on_ask(const wire::RcSetup& ask) {
-  if (static_cast<int32_t>(ask.serial - last_granted_) > 0) {
-    last_granted_ = ask.serial;
+void UdChannel::on_rc_request(const wire::RcSetup& request) {
+  if (static_cast<int32_t>(request.serial - last_accepted_) > 0) {
+    last_accepted_ = request.serial;
     target_.reset();
     try {
-      std::unique_ptr<RcQp> made = ud_.rc_qps.make(*this, ask.serial);
-      if (made) made->connect(peer_, ask, false);
+      std::unique_ptr<RcQp> made = ud_.rc_qps.make(*this, request.serial);
+      if (made) made->connect(peer_, request, false);
       target_ = std::move(made);
     } catch (const Error& error) {
       log::warn("verbs: no RC queue pair for {}: {}", peer_.text(), error.what());
     }
   }
-  const bool granted = target_ && target_->serial() == ask.serial;
-  send_pairing(granted ? Step::kAccept : Step::kReject, ask.serial,
-               granted ? target_.get() : nullptr);
+  const bool accepted = target_ && target_->serial() == request.serial;
+  send_rc_setup(accepted ? Step::kAccept : Step::kReject, request.serial,
+                accepted ? target_.get() : nullptr);
 }
 
-void UdChannel::on_grant(const wire::RcSetup& grant) {
+void UdChannel::on_rc_accept(const wire::RcSetup& accept) {
   try {
-    initiator_->connect(peer_, grant, true);
+    initiator_->connect(peer_, accept, true);
   } catch (const Error& error) {
-    send_pairing(Step::kInitiatorGone, grant.serial);
+    send_rc_setup(Step::kInitiatorGone, accept.serial);
     do_without_qp(error.what());
     back_off();
   }
@@ -207,7 +206,7 @@ bool UdChannel::evict(RcQp& rc_qp) {
     drop_initiator();
   } else {
     if (rdma_ && rdma_->has_exposed()) return false;
-    send_pairing(Step::kTargetGone, rc_qp.serial());
+    send_rc_setup(Step::kTargetGone, rc_qp.serial());
     target_.reset();
   }
   return true;
@@ -215,7 +214,7 @@ bool UdChannel::evict(RcQp& rc_qp) {
 
 void UdChannel::drop_initiator() {
   if (!initiator_) return;
-  send_pairing(Step::kInitiatorGone, initiator_->serial());
+  send_rc_setup(Step::kInitiatorGone, initiator_->serial());
   initiator_.reset();
   next_ask_ = {};
   if (rdma_) rdma_->fail_posted();

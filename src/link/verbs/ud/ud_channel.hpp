@@ -1,9 +1,9 @@
 // One connection on InfiniBand or RoCE. Its frames go by UD, and its copies by RC.
 //
-// The first copy makes an initiator and asks the peer for a target, until it is granted or denied.
-// Serial numbers tell an old request from a new one. Either side may give up an idle pair, and says
-// so once: if that is lost, the next copy fails and travels as frames, and the one after asks anew.
-// Finding that RC fails on a path takes seconds, so retries back off.
+// The first copy makes an initiator and asks the peer for a target, until it is accepted or
+// rejected. Serial numbers tell an old request from a new one. Either side may give up an idle
+// pair, and says so once: if that is lost, the next copy fails and travels as frames, and the one
+// after asks anew. Finding that RC fails on a path takes seconds, so retries back off.
 #pragma once
 
 #include <cstddef>
@@ -37,7 +37,7 @@ class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private Rc
   void serve_without_callbacks() override;
 
   // False if the packet is malformed.
-  bool on_pairing(ConstBytes packet);
+  bool on_rc_setup(ConstBytes packet);
 
  private:
   using Step = wire::RcSetup::Step;
@@ -53,9 +53,9 @@ class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private Rc
   void on_copy_error(const ibv_wc& completion) override;
   bool evict(RcQp& rc_qp) override;
 
-  void send_pairing(Step step, uint32_t serial, const RcQp* own_end = nullptr);
-  void on_ask(const wire::RcSetup& ask);
-  void on_grant(const wire::RcSetup& grant);
+  void send_rc_setup(Step step, uint32_t serial, const RcQp* own_end = nullptr);
+  void on_rc_request(const wire::RcSetup& request);
+  void on_rc_accept(const wire::RcSetup& accept);
   void do_without_qp(const char* reason);
   void back_off();
   void drop_initiator();
@@ -67,7 +67,7 @@ class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private Rc
   uint8_t ask_doublings_ = 0;
   uint8_t backoffs_ = 0;     // in a row
   uint32_t last_asked_ = 0;  // serial numbers
-  uint32_t last_granted_ = 0;
+  uint32_t last_accepted_ = 0;
   Time next_ask_{};  // when to repeat the request, or to try a new initiator
   Time backoff_until_{};
   std::unique_ptr<RcQp> initiator_;

@@ -92,7 +92,7 @@ bool UdLink::on_packet(const ibv_wc& completion, ConstBytes bytes) {
   bool valid = true;
   channel->guarded([&] {
     valid = header->type == wire::PacketType::kRcSetup
-                ? channel->on_pairing(packet)
+                ? channel->on_rc_setup(packet)
                 : channel->receive(*header, packet, {now, now});
   });
   // Data may be next in the batch, and the engine must first hear that the channel is open.
