@@ -116,8 +116,6 @@ class RegistrationCache {
   using Registrar = std::function<std::unique_ptr<Registration>(Range)>;
 
   explicit RegistrationCache(Limits limits);
-  RegistrationCache(const RegistrationCache&) = delete;
-  RegistrationCache& operator=(const RegistrationCache&) = delete;
   ~RegistrationCache();
 
   // A registration that covers the request. A hit allocates nothing. When the registrar throws

@@ -34,27 +34,28 @@ Connection::Connection(LinkState& state, PacketIo& io, const NegotiatedParameter
 }
 
 bool Connection::receive(const wire::PacketHeader& header, ConstBytes packet, const RxInfo& rx) {
+  using enum wire::PacketType;
   const bool all_acknowledged = !sender_.has_unacknowledged();
   const uint64_t acknowledged_before = sender_.first_unacknowledged();
   bool valid = false;
   switch (header.type) {
-    case wire::PacketType::kData:
-    case wire::PacketType::kUrgentData:
+    case kData:
+    case kUrgentData:
       valid = receive_data(header, packet, rx);
       break;
-    case wire::PacketType::kAck: {
+    case kAck: {
       const auto ack = wire::decode_ack(packet);
       valid = ack && sender_.on_ack(*ack, rx);
       break;
     }
-    case wire::PacketType::kProbe:
+    case kProbe:
       receiver_.on_packet(header, rx);
       valid = true;
       break;
-    case wire::PacketType::kPathProbe:
+    case kPathProbe:
       valid = receive_path_probe(packet, rx);
       break;
-    case wire::PacketType::kFragment:
+    case kFragment:
       valid = receive_fragment(packet, rx);
       break;
     default:

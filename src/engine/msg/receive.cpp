@@ -4,10 +4,6 @@
 
 namespace weft::engine {
 
-Receives::~Receives() {
-  drop_all();
-}
-
 Completion Receives::describe(void* context, Peer& sender, const Envelope& envelope) {
   const bool has_data = (envelope.flags & wire::kHasData) != 0;
   return {.context = context,

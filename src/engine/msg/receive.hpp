@@ -55,7 +55,7 @@ class Receives {
   static constexpr size_t kDefaultMultiReceiveMinimum = 64;
 
   Receives(WorkerState& shared, PeerTable& peers) : shared_(shared), peers_(peers) {}
-  ~Receives();
+  ~Receives() { drop_all(); }
 
   Receive& make(const OpRequest& request, Peer* source, uint64_t ignore) {
     return shared_.object_pool().make<Receive>(request, source, ignore, shared_.recently());

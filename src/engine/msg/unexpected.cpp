@@ -124,10 +124,6 @@ void UnexpectedStore::add_rts(Peer& sender, const Envelope& envelope, wire::Toke
   sender.flow().on_rts_kept();
 }
 
-void UnexpectedStore::add_lost(Peer& sender, const Envelope& envelope) {
-  add(sender, envelope, 0);
-}
-
 void UnexpectedStore::allocate_payload(UnexpectedMessage& message) {
   message.buffered.payload = message.size <= ObjectPool::kMaxSize
                                  ? static_cast<std::byte*>(shared_.object_pool().take(message.size))

@@ -68,7 +68,7 @@ class UnexpectedStore {
                  ConstBytes first);
   void add_rts(Peer& sender, const Envelope& envelope, wire::Token sender_token,
                const wire::RemoteBuffer& remote);
-  void add_lost(Peer& sender, const Envelope& envelope);
+  void add_lost(Peer& sender, const Envelope& envelope) { add(sender, envelope, 0); }
 
   UnexpectedMessage* find(bool tagged, const MatchPattern& pattern) {
     return queue(tagged).find(pattern);

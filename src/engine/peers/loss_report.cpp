@@ -6,44 +6,46 @@ namespace weft::engine {
 namespace {
 
 int error_code(CloseCause cause) {
+  using enum CloseCause;
   switch (cause) {
-    case CloseCause::kClosed:
-    case CloseCause::kExited:
-    case CloseCause::kReset:
+    case kClosed:
+    case kExited:
+    case kReset:
       return FI_ECONNRESET;
-    case CloseCause::kViolation:
+    case kViolation:
       return FI_ECONNABORTED;
-    case CloseCause::kRefused:
+    case kRefused:
       return FI_ECONNREFUSED;
-    case CloseCause::kTimedOut:
+    case kTimedOut:
       return FI_ETIMEDOUT;
-    case CloseCause::kWrongKey:
+    case kWrongKey:
       return FI_EKEYREJECTED;
-    case CloseCause::kWrongVersion:
+    case kWrongVersion:
       return EPROTONOSUPPORT;
-    case CloseCause::kLocalFailure:
+    case kLocalFailure:
       break;
   }
   return FI_EIO;
 }
 
 const char* advice_for(CloseCause cause) {
+  using enum CloseCause;
   switch (cause) {
-    case CloseCause::kClosed:
-    case CloseCause::kExited:
-    case CloseCause::kReset:
+    case kClosed:
+    case kExited:
+    case kReset:
       return "Look for the reason in that process's output.";
-    case CloseCause::kRefused:
-    case CloseCause::kTimedOut:
+    case kRefused:
+    case kTimedOut:
       return "Check that the process runs, and that the network lets Weft through both ways: "
              "'weft doctor HOST' tests that.";
-    case CloseCause::kWrongKey:
+    case kWrongKey:
       return "Give both sides the same FI_WEFT_AUTH_KEY. Each weft run makes a key of its own, so "
              "two launches that meet, as through MPI_Comm_connect, need that too.";
-    case CloseCause::kWrongVersion:
+    case kWrongVersion:
       return "Install the same release of Weft on both hosts.";
-    case CloseCause::kViolation:
-    case CloseCause::kLocalFailure:
+    case kViolation:
+    case kLocalFailure:
       break;
   }
   return "Run 'weft doctor' on both hosts, and the program with FI_LOG_LEVEL=warn.";

@@ -58,7 +58,7 @@ class PeerTable {
   static const wire::Name& name_of(const wire::Name& name) { return name; }
   static const wire::Name& name_of(const std::unique_ptr<Peer>& peer) { return peer->name(); }
   struct NameHash {
-    size_t operator()(const auto& key) const { return wire::AddressHash()(name_of(key)); }
+    size_t operator()(const auto& key) const { return name_of(key).hash(); }
   };
   struct SameName {
     using is_transparent = void;

@@ -37,41 +37,41 @@ void Dispatcher::apply_in_turn(Peer& peer, wire::FrameHeader header, ConstBytes 
 }
 
 void Dispatcher::apply(Peer& peer, Opcode opcode, ConstBytes frame) {
-  if (peer.inflow() != nullptr && opcode < Opcode::kMore) [[unlikely]] {
+  using enum Opcode;
+  if (peer.inflow() != nullptr && opcode < kMore) [[unlikely]] {
     wire::violation("a new operation in the middle of a payload");
   }
   switch (opcode) {
-    case Opcode::kMessage:
+    case kMessage:
       return inbox_.on_message(peer, frame);
-    case Opcode::kBegin:
+    case kBegin:
       return inbox_.on_begin(peer, frame);
-    case Opcode::kRts:
+    case kRts:
       return inbox_.on_rts(peer, frame);
-    case Opcode::kWrite:
+    case kWrite:
       return target_.on_write(peer, frame);
-    case Opcode::kRead:
+    case kRead:
       return target_.on_read(peer, frame);
-    case Opcode::kAtomic:
+    case kAtomic:
       return target_.on_atomic(peer, frame);
-    case Opcode::kMore:
-    case Opcode::kData: {
+    case kMore:
+    case kData: {
       const auto head = wire::take<wire::DataFrame>(frame);
-      Transfer* transfer =
-          opcode == Opcode::kMore ? peer.inflow() : find_transfer(peer, head.token);
+      Transfer* transfer = opcode == kMore ? peer.inflow() : find_transfer(peer, head.token);
       if (transfer != nullptr) return transfer->on_data(head.offset(), frame);
-      if (opcode == Opcode::kMore && !shared_.closing()) wire::violation("payload of nothing");
+      if (opcode == kMore && !shared_.closing()) wire::violation("payload of nothing");
       return;
     }
-    case Opcode::kNotice:
+    case kNotice:
       return on_notice_(peer, frame.subspan(sizeof(wire::FrameHeader)));
-    case Opcode::kLost:
+    case kLost:
       return losses_.report_inbound(peer);
-    case Opcode::kThrottle:
-    case Opcode::kClosing:
-    case Opcode::kCts:
-    case Opcode::kWriteDone:
-    case Opcode::kReadRts:
-    case Opcode::kReply:
+    case kThrottle:
+    case kClosing:
+    case kCts:
+    case kWriteDone:
+    case kReadRts:
+    case kReply:
       return apply_control(peer, wire::take<wire::ControlFrame>(frame));
   }
   wire::violation("an unknown opcode");

@@ -9,20 +9,21 @@ namespace {
 constexpr size_t kMinRendezvousWrite = 128 * kKiB;
 
 std::string_view explain(wire::ReplyStatus status) {
+  using enum wire::ReplyStatus;
   switch (status) {
-    case wire::ReplyStatus::kUnknownKey:
+    case kUnknownKey:
       return "no open region has that key";
-    case wire::ReplyStatus::kOutOfRange:
+    case kOutOfRange:
       return "the range is outside the region";
-    case wire::ReplyStatus::kNoRight:
+    case kNoRight:
       return "the region was not registered for that access";
-    case wire::ReplyStatus::kRevoked:
+    case kRevoked:
       return "the region was closed meanwhile";
-    case wire::ReplyStatus::kClosing:
+    case kClosing:
       return "its endpoint is closing";
-    case wire::ReplyStatus::kNotEnabled:
+    case kNotEnabled:
       return "too much CQ data waits for a receive context that is not enabled";
-    case wire::ReplyStatus::kDone:
+    case kDone:
       break;
   }
   wire::violation("a reply with an unknown status");

@@ -233,13 +233,14 @@ CheckedRange RmaTarget::check(const wire::AccessFrame& head, ConstBytes& frame, 
 
 wire::ReplyStatus RmaTarget::add_range(CheckedRange& checked, const wire::RemoteRange& range,
                                        uint64_t rights) {
+  using enum wire::ReplyStatus;
   const RmaRegion* region = find_region(range.key);
-  if (region == nullptr) return wire::ReplyStatus::kUnknownKey;
-  if ((region->rights & rights) != rights) return wire::ReplyStatus::kNoRight;
+  if (region == nullptr) return kUnknownKey;
+  if ((region->rights & rights) != rights) return kNoRight;
   uint64_t offset = range.address - region->base;
   if (range.address < region->base || range.size > region->memory.size() ||
       offset > region->memory.size() - range.size) {
-    return wire::ReplyStatus::kOutOfRange;
+    return kOutOfRange;
   }
   const auto known_end = checked.regions.begin() + static_cast<ptrdiff_t>(checked.region_count);
   if (std::find(checked.regions.begin(), known_end, region) == known_end) {
@@ -252,12 +253,12 @@ wire::ReplyStatus RmaTarget::add_range(CheckedRange& checked, const wire::Remote
     // Added as numbers: a region may be the whole address space, from null on.
     const uintptr_t start = reinterpret_cast<uintptr_t>(segment.iov_base) + skipped;
     iovec piece{reinterpret_cast<void*>(start), size};
-    if (region->whole_space && !tag_if_on_device(piece)) return wire::ReplyStatus::kOutOfRange;
+    if (region->whole_space && !tag_if_on_device(piece)) return kOutOfRange;
     if (size != 0) checked.memory.add(piece);
     offset -= skipped;
     left -= size;
   }
-  return wire::ReplyStatus::kDone;
+  return kDone;
 }
 
 void RmaTarget::revoke(const RmaRegion& region) {

@@ -95,8 +95,7 @@ void StatsServer::finish() {
 }
 
 void StatsServer::on_ready(uint32_t /*events*/) {
-  const Descriptor caller = Descriptor::open(
-      [&] { return accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+  const Descriptor caller = unix_socket::accept(listener_);
   try {
     if (!caller) {
       if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return;

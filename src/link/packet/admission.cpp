@@ -88,12 +88,13 @@ bool on_hello(PacketShared& shared, ChannelTable& channels, const UnknownSender&
 
 bool admit(PacketShared& shared, ChannelTable& channels, const UnknownSender& sender,
            const wire::PacketHeader& header, ConstBytes packet) {
+  using enum wire::PacketType;
   switch (header.type) {
-    case wire::PacketType::kHello:
+    case kHello:
       return on_hello(shared, channels, sender, header, packet);
-    case wire::PacketType::kRefuse:
-    case wire::PacketType::kCookie:
-    case wire::PacketType::kReset:
+    case kRefuse:
+    case kCookie:
+    case kReset:
       return false;  // or two links would answer each other for ever
     default:
       reset(sender, header.connection);

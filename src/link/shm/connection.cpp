@@ -13,18 +13,19 @@ namespace {
 constexpr Duration kRedialPause = 1ms;
 
 const char* explain(CloseCause cause) {
+  using enum CloseCause;
   switch (cause) {
-    case CloseCause::kClosed:
+    case kClosed:
       return "it closed its endpoint";
-    case CloseCause::kExited:
+    case kExited:
       return "its process ended with the endpoint open";
-    case CloseCause::kRefused:
+    case kRefused:
       return "nothing listens there any more";
-    case CloseCause::kWrongKey:
+    case kWrongKey:
       return kKeysDiffer;
-    case CloseCause::kWrongVersion:
+    case kWrongVersion:
       return "its Weft speaks another wire version";
-    case CloseCause::kLocalFailure:
+    case kLocalFailure:
       return "it cannot share memory: it has no descriptor or memory left, or changed its user";
     default:
       return "it gave up the connection after a protocol error, or for lack of memory";
@@ -71,8 +72,7 @@ std::optional<CloseCause> ShmConnection::check_hello(const ControlMessage& hello
 }
 
 // False if the send has to be tried again: a user may have only so many descriptors on their way.
-bool ShmConnection::send_handshake(ControlMessage::Type type,
-                                   std::initializer_list<const Descriptor*> fds) {
+bool ShmConnection::send_handshake(Type type, std::initializer_list<const Descriptor*> fds) {
   if (send_message(socket_, make_handshake(type, control_.name, peer_, key()), fds)) return true;
   // If the peer has hung up already, its close message may be waiting to be read.
   if (errno == EPIPE || errno == ECONNRESET) return true;
@@ -81,8 +81,7 @@ bool ShmConnection::send_handshake(ControlMessage::Type type,
 }
 
 void ShmConnection::send_hello() {
-  if (!socket_ || !send_handshake(ControlMessage::Type::kHello, {&shared_.segment_memory()}))
-    return redial_later();
+  if (!socket_ || !send_handshake(Type::kHello, {&shared_.segment_memory()})) return redial_later();
   shared_.host.poller().add(socket_.get(), this);
 }
 
@@ -119,12 +118,11 @@ void ShmConnection::on_ready(uint32_t events) {
       if (received.state == ReceivedMessage::State::kHungUp) {
         return state_ == State::kDialling ? redial_later() : on_peer_close(CloseCause::kExited);
       }
-      if (received.message.type == ControlMessage::Type::kClose)
+      if (received.message.type == Type::kClose)
         return on_peer_close(received.message.cause, received.message.final_state);
       if (!abandoned) {
         if (state_ != State::kOpen) on_handshake_message(received);
-      } else if (received.message.type == ControlMessage::Type::kHello &&
-                 !check_hello(received.message)) {
+      } else if (received.message.type == Type::kHello && !check_hello(received.message)) {
         peer_ = received.message.from;
       }
     }
@@ -135,15 +133,14 @@ void ShmConnection::on_ready(uint32_t events) {
 
 void ShmConnection::on_handshake_message(const ReceivedMessage& received) {
   if (!started()) return state_ == State::kAccepting ? on_hello(received) : on_welcome(received);
-  if (received.message.type !=
-      (state_ == State::kAccepting ? ControlMessage::Type::kReady : ControlMessage::Type::kOpen)) {
+  if (received.message.type != (state_ == State::kAccepting ? Type::kReady : Type::kOpen)) {
     return fail({CloseCause::kViolation, "it sent a note out of turn"});
   }
   if (state_ == State::kAccepting) {
     const auto answer =
         shared_.host.on_connect_request(control_.link, *this, peer_, received.message.session);
     if (!answer) return finish(true);
-    send_message(socket_, {.type = ControlMessage::Type::kOpen, .session = *answer});
+    send_message(socket_, {.type = Type::kOpen, .session = *answer});
   } else {
     shared_.host.on_connected(*this, received.message.session);
   }
@@ -155,27 +152,25 @@ void ShmConnection::on_handshake_message(const ReceivedMessage& received) {
 void ShmConnection::on_hello(const ReceivedMessage& received) {
   const ControlMessage& hello = received.message;
   if (const auto fault = check_hello(hello)) return fail({*fault, explain(*fault)});
-  if (hello.type != ControlMessage::Type::kHello || hello.to != control_.name ||
-      !hello.from.address.complete()) {
+  if (hello.type != Type::kHello || hello.to != control_.name || !hello.from.address.complete()) {
     return fail({CloseCause::kViolation, "it sent a faulty hello"});
   }
   peer_ = hello.from;
   const Descriptor& segment_memory = shared_.segment_memory();
   const Descriptor rings_memory = make_memory(sizeof(ChannelSegment));
   start(map<ChannelSegment>(rings_memory), map_received<EndpointSegment>(received.fds[0]), false);
-  if (!send_handshake(ControlMessage::Type::kWelcome, {&segment_memory, &rings_memory}))
-    finish(true);
+  if (!send_handshake(Type::kWelcome, {&segment_memory, &rings_memory})) finish(true);
 }
 
 void ShmConnection::on_welcome(const ReceivedMessage& received) {
   if (const auto fault = check_handshake(received.message, key()))
     return fail({*fault, explain(*fault)});
-  if (received.message.type != ControlMessage::Type::kWelcome || received.message.from != peer_) {
+  if (received.message.type != Type::kWelcome || received.message.from != peer_) {
     return fail({CloseCause::kViolation, "it sent a faulty welcome"});
   }
   start(map_received<ChannelSegment>(received.fds[1]),
         map_received<EndpointSegment>(received.fds[0]), true);
-  send_message(socket_, {.type = ControlMessage::Type::kReady, .session = session_});
+  send_message(socket_, {.type = Type::kReady, .session = session_});
 }
 
 void ShmConnection::on_peer_close(CloseCause cause,
@@ -205,9 +200,7 @@ void ShmConnection::fail(const CloseInfo& close_info) {
 
 void ShmConnection::close(CloseCause cause, const wire::FinalState& final_state) {
   if (socket_)
-    send_message(
-        socket_,
-        {.type = ControlMessage::Type::kClose, .cause = cause, .final_state = final_state});
+    send_message(socket_, {.type = Type::kClose, .cause = cause, .final_state = final_state});
   stop(false);
   if (!has_loans()) return finish(false);
   state_ = State::kDraining;

@@ -49,6 +49,7 @@ class ShmConnection final : public ShmChannel, public ListNode<RedialTag>, priva
   Time redial_at;
 
  private:
+  using Type = ControlMessage::Type;
   enum class State : uint8_t { kDialling, kAccepting, kOpen, kDraining, kClosed };
 
   void on_ready(uint32_t events) override;
@@ -60,7 +61,7 @@ class ShmConnection final : public ShmChannel, public ListNode<RedialTag>, priva
   void on_hello(const ReceivedMessage& received);
   void on_welcome(const ReceivedMessage& received);
   void on_handshake_message(const ReceivedMessage& received);
-  bool send_handshake(ControlMessage::Type type, std::initializer_list<const Descriptor*> fds);
+  bool send_handshake(Type type, std::initializer_list<const Descriptor*> fds);
 
   void on_peer_close(CloseCause cause, const std::optional<wire::FinalState>& final_state = {});
   void finish(bool peer_gone);

@@ -85,8 +85,8 @@ wire::RemoteBuffer DeviceCopy::expose_buffer(ConstBytes memory) {
   try {
     const auto range = weft::memory::Range::of(untagged(memory.data()), memory.size());
     const auto allocation = Device::of(memory.data()).runtime().describe(range.address());
-    if (!allocation || allocation->kind != weft::memory::device::Kind::kDevice ||
-        allocation->id == 0 || !allocation->range.contains(range)) {
+    if (!allocation || allocation->kind != Kind::kDevice || allocation->id == 0 ||
+        !allocation->range.contains(range)) {
       log_staging_once("it is managed, pooled or mapped memory, which has no IPC handle");
       return {};
     }

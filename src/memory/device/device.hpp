@@ -59,8 +59,6 @@ class Copier {
 
 class Device {
  public:
-  Device(const Device&) = delete;
-  Device& operator=(const Device&) = delete;
   virtual ~Device() = default;
 
   // `pointer` is tagged.

@@ -12,8 +12,6 @@ class DmabufView {
  public:
   // `importer`, if not null, is tried before the CPU. Throws Error.
   DmabufView(const compat::MrDmabuf& range, Device* importer);
-  DmabufView(const DmabufView&) = delete;
-  DmabufView& operator=(const DmabufView&) = delete;
   ~DmabufView();
 
   // The first byte of the range: tagged, unless it is pinned host memory.
