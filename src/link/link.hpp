@@ -227,7 +227,7 @@ class Link {
   virtual Time prepare_to_sleep(Time now) = 0;
 
   // Whether every closed channel has told its peer. Closing an endpoint waits briefly for this.
-  virtual bool closes_finished() const = 0;
+  virtual bool closes_finished() const { return true; }
 
   // What to try when a peer has never answered a dial. Empty if the link knows of nothing.
   virtual std::string dial_advice(const wire::Name& /*peer*/) { return {}; }

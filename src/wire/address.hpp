@@ -86,13 +86,6 @@ struct Name {
 };
 static_assert(sizeof(Name) == 32);
 
-struct AddressHash {
-  template <class T>
-  size_t operator()(const T& value) const {
-    return value.hash();
-  }
-};
-
 }  // namespace weft::wire
 
 // Lets a log call format a name, so that a failed allocation is caught there.

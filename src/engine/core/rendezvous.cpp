@@ -1,6 +1,10 @@
 #include "engine/core/rendezvous.hpp"
 
 namespace weft::engine {
+
+using link::CopyMethod;
+using link::CopyStatus;
+
 namespace {
 
 // Below this, two system calls cost more than the second copy that they save.
@@ -54,12 +58,12 @@ bool RendezvousSource::transmit(memory::Segments payload) {
     const size_t size = peer().traits().device_copies ? left : peer().take_quota(left);
     if (size == 0) return false;
     const Bytes part = contiguous(payload, sent_, size);
-    const link::CopyStatus copy =
-        part.empty() ? link::CopyStatus::kFailed
-                     : peer().channel()->write(remote_ + sent_, part, owner_.token());
-    if (copy == link::CopyStatus::kFailed) remote_ = {};
-    if (copy == link::CopyStatus::kUnderWay) copying_ = size;
-    if (copy == link::CopyStatus::kDone) send_write_done(size);
+    const CopyStatus copy = part.empty()
+                                ? CopyStatus::kFailed
+                                : peer().channel()->write(remote_ + sent_, part, owner_.token());
+    if (copy == CopyStatus::kFailed) remote_ = {};
+    if (copy == CopyStatus::kUnderWay) copying_ = size;
+    if (copy == CopyStatus::kDone) send_write_done(size);
   }
   return copying() || peer().write_payload(owner_, sink_token_, payload, sent_, end_);
 }
@@ -85,14 +89,14 @@ void RendezvousSink::start(wire::Token source_token, const wire::RemoteBuffer& s
   source_token_ = source_token;
   memory_ = contiguous(memory, offset, size);
   read_from_ = size;
-  const link::CopyMethod method = source && worth_exposing(peer(), memory_)
-                                      ? channel.choose_copy_method(source, memory_, rma_write)
-                                      : link::CopyMethod::kFrames;
-  if (method == link::CopyMethod::kSourceWrites || method == link::CopyMethod::kHalves) {
+  const CopyMethod method = source && worth_exposing(peer(), memory_)
+                                ? channel.choose_copy_method(source, memory_, rma_write)
+                                : CopyMethod::kFrames;
+  if (method == CopyMethod::kSourceWrites || method == CopyMethod::kHalves) {
     expose(memory_, link::CopyRole::kSink);
   }
-  if (method != link::CopyMethod::kSinkReads) {
-    const bool halves = method == link::CopyMethod::kHalves && exposed_;
+  if (method != CopyMethod::kSinkReads) {
+    const bool halves = method == CopyMethod::kHalves && exposed_;
     send_cts(halves ? size / 2 / kPage * kPage : size, exposed_);
     if (!halves) return;
   }
@@ -107,10 +111,10 @@ bool RendezvousSink::transmit() {
     const size_t size = requested_ == 0 ? read_from_ : peer().take_quota(read_from_ - requested_);
     if (size == 0) return false;
     const size_t offset = read_from_ - size;
-    const link::CopyStatus copy =
+    const CopyStatus copy =
         peer().channel()->read(source_ + offset, memory_.subspan(offset, size), owner_.token());
-    if (copy == link::CopyStatus::kFailed) break;
-    if (copy == link::CopyStatus::kUnderWay) {
+    if (copy == CopyStatus::kFailed) break;
+    if (copy == CopyStatus::kUnderWay) {
       copying_ = size;
       return true;
     }

@@ -19,7 +19,6 @@ class UdpDatagramLink final : public DatagramLink {
 
   bool poll() override;
   Time prepare_to_sleep(Time /*now*/) override { return kNever; }
-  bool closes_finished() const override { return true; }
 
  private:
   Receiver& receiver_;

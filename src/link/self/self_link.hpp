@@ -16,7 +16,6 @@ class SelfLink final : public Link, private Channel {
   bool poll() override;
   void run_timers(Time /*now*/) override {}
   Time prepare_to_sleep(Time now) override;
-  bool closes_finished() const override { return true; }
 
  private:
   // Frames, each after its size.

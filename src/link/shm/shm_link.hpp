@@ -26,7 +26,6 @@ class ShmLink final : public Link, private Watcher {
   bool poll() override;
   void run_timers(Time now) override;
   Time prepare_to_sleep(Time now) override;
-  bool closes_finished() const override { return true; }
 
  private:
   void on_ready(uint32_t events) override;

@@ -21,6 +21,10 @@ namespace weft::link::verbs {
 // EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE, which the headers of rdma-core 44 lack.
 inline constexpr uint32_t kEfaCanWrite = 1 << 3;
 
+// A member that points to ibv_NAME.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a name.
+#define WEFT_VERBS_CALL(name) decltype(&ibv_##name) name = require("ibv_" #name)
+
 struct VerbsApi {
   struct Symbol {
     template <class Function>
@@ -35,31 +39,31 @@ struct VerbsApi {
   Symbol require(const char* name) const;
 
   void* verbs = open("libibverbs.so.1", true);
-  decltype(&ibv_get_device_list) get_device_list = require("ibv_get_device_list");
-  decltype(&ibv_free_device_list) free_device_list = require("ibv_free_device_list");
-  decltype(&ibv_open_device) open_device = require("ibv_open_device");
-  decltype(&ibv_close_device) close_device = require("ibv_close_device");
-  decltype(&ibv_query_device) query_device = require("ibv_query_device");
+  WEFT_VERBS_CALL(get_device_list);
+  WEFT_VERBS_CALL(free_device_list);
+  WEFT_VERBS_CALL(open_device);
+  WEFT_VERBS_CALL(close_device);
+  WEFT_VERBS_CALL(query_device);
   // The exported function fills in only the older fields.
   int (*query_port)(ibv_context*, uint8_t, ibv_port_attr*) = require("ibv_query_port");
-  decltype(&ibv_query_gid) query_gid = require("ibv_query_gid");
-  decltype(&ibv_get_async_event) get_async_event = require("ibv_get_async_event");
-  decltype(&ibv_ack_async_event) ack_async_event = require("ibv_ack_async_event");
-  decltype(&ibv_alloc_pd) alloc_pd = require("ibv_alloc_pd");
-  decltype(&ibv_dealloc_pd) dealloc_pd = require("ibv_dealloc_pd");
-  decltype(&ibv_reg_mr) reg_mr = require("ibv_reg_mr");
-  decltype(&ibv_dereg_mr) dereg_mr = require("ibv_dereg_mr");
-  decltype(&ibv_create_ah) create_ah = require("ibv_create_ah");
-  decltype(&ibv_destroy_ah) destroy_ah = require("ibv_destroy_ah");
-  decltype(&ibv_create_comp_channel) create_comp_channel = require("ibv_create_comp_channel");
-  decltype(&ibv_destroy_comp_channel) destroy_comp_channel = require("ibv_destroy_comp_channel");
-  decltype(&ibv_get_cq_event) get_cq_event = require("ibv_get_cq_event");
-  decltype(&ibv_ack_cq_events) ack_cq_events = require("ibv_ack_cq_events");
-  decltype(&ibv_create_cq) create_cq = require("ibv_create_cq");
-  decltype(&ibv_destroy_cq) destroy_cq = require("ibv_destroy_cq");
-  decltype(&ibv_create_qp) create_qp = require("ibv_create_qp");
-  decltype(&ibv_modify_qp) modify_qp = require("ibv_modify_qp");
-  decltype(&ibv_destroy_qp) destroy_qp = require("ibv_destroy_qp");
+  WEFT_VERBS_CALL(query_gid);
+  WEFT_VERBS_CALL(get_async_event);
+  WEFT_VERBS_CALL(ack_async_event);
+  WEFT_VERBS_CALL(alloc_pd);
+  WEFT_VERBS_CALL(dealloc_pd);
+  WEFT_VERBS_CALL(reg_mr);
+  WEFT_VERBS_CALL(dereg_mr);
+  WEFT_VERBS_CALL(create_ah);
+  WEFT_VERBS_CALL(destroy_ah);
+  WEFT_VERBS_CALL(create_comp_channel);
+  WEFT_VERBS_CALL(destroy_comp_channel);
+  WEFT_VERBS_CALL(get_cq_event);
+  WEFT_VERBS_CALL(ack_cq_events);
+  WEFT_VERBS_CALL(create_cq);
+  WEFT_VERBS_CALL(destroy_cq);
+  WEFT_VERBS_CALL(create_qp);
+  WEFT_VERBS_CALL(modify_qp);
+  WEFT_VERBS_CALL(destroy_qp);
 
   // The rest are null where the libraries are too old, or libefa is missing.
   decltype(&ibv_qp_to_qp_ex) qp_to_qp_ex = find(verbs, "ibv_qp_to_qp_ex");
