@@ -20,7 +20,7 @@ inline constexpr bool kReuseMemory = false;  // a pool would hide a use after fr
 inline constexpr bool kReuseMemory = true;
 #endif
 
-// Reads a value from memory of any alignment.
+// `from` may have any alignment.
 template <class T>
 T load(const void* from) {
   static_assert(std::is_trivially_copyable_v<T>);
@@ -29,7 +29,7 @@ T load(const void* from) {
   return value;
 }
 
-// Writes a value to memory of any alignment, and returns the byte after it.
+// `to` may have any alignment. Returns the byte after the value.
 template <class T>
 std::byte* store(void* to, const T& value) {
   static_assert(std::is_trivially_copyable_v<T>);

@@ -33,7 +33,7 @@ class Poller {
   // Safe within on_ready: events already fetched for `watcher` are forgotten.
   void remove(int fd, const Watcher* watcher);
 
-  // Calls the watchers of what is ready now. Returns whether there was any.
+  // Calls the watchers of what is ready. True if there was any.
   bool dispatch();
 
  private:

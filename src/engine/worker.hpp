@@ -109,13 +109,13 @@ class Worker final : private link::Host, private ProgressThread::Client {
     return 0;
   }
 
-  // For the connection handler and its owner.
+  // For FI_EP_MSG connections.
   void connect_to(const wire::Name& peer);
   void send_notice(const wire::Name& peer, ConstBytes body);
   void disconnect(const wire::Name& peer);
   void set_connection_handler(ConnectionHandler* handler) { handler_ = handler; }
 
-  // Moves what can be moved without waiting. Returns whether anything did.
+  // Moves what can be moved without waiting. True if anything did.
   bool progress() {
     holding_ = false;
     bool moved = false;
@@ -155,8 +155,8 @@ class Worker final : private link::Host, private ProgressThread::Client {
   // FI_RECV. A connection that is still using one is drained, and then ended.
   void close_direction(uint64_t direction, Time deadline);
 
-  // Delivers the sends that have completed or been copied, until the deadline at most, and closes
-  // every connection. Unfinished operations end without completions.
+  // Delivers the operations whose buffers the caller has got back, until the deadline at most, and
+  // closes every connection. Unfinished operations end without completions.
   void drain_and_close(CloseCause cause, Time deadline);
 
   // The steps of drain_and_close, for a caller that does not block. The second follows each

@@ -167,7 +167,7 @@ class Host {
                                                                const wire::Name& peer,
                                                                const wire::SessionState& state) = 0;
 
-  // The peer has accepted our connect, with this answer.
+  // The peer has accepted our connect.
   virtual void on_connected(Channel& channel, const wire::SessionState& state) = 0;
 
   // A peer that passed the handshake's checks has closed before it was accepted, with data for us.
@@ -206,9 +206,8 @@ class Link {
 
   const LinkTraits& traits() const { return traits_; }
 
-  // Starts to connect: on_connected or on_closed follows. A remote peer gets `timeout` to answer,
-  // or for ever if that is zero.
-  // Null if this link cannot reach the peer, so that the next may try. Throws Error.
+  // on_connected or on_closed follows. A remote peer gets `timeout` to answer, or for ever if that
+  // is zero. Null if this link cannot reach the peer, so that the next may try. Throws Error.
   virtual Channel* connect(const wire::Name& peer, const wire::SessionState& state,
                            Duration timeout) = 0;
 

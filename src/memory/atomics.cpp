@@ -16,7 +16,6 @@
 namespace weft::memory {
 namespace {
 
-// Sets of operations, one bit each.
 template <class... Ops>
 constexpr uint32_t set_of(Ops... ops) {
   return ((uint32_t{1} << ops) | ...);

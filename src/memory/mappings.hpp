@@ -15,7 +15,7 @@ struct Mapping {
   bool operator==(const Mapping&) const = default;
 };
 
-// The kernel's list of this process's mappings. One thread may use it at a time.
+// This process's mappings. Not thread-safe.
 class Mappings {
  public:
   Mappings();  // throws Error

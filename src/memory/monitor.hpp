@@ -15,7 +15,7 @@
 
 namespace weft::memory {
 
-// Any thread may call any function. In a forked child an inherited monitor watches nothing.
+// Thread-safe. In a forked child an inherited monitor watches nothing.
 class Monitor {
  public:
   class Listener {

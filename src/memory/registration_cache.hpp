@@ -46,8 +46,8 @@ struct RegistrationRequest {
   bool bypass = false;  // exactly this range, and never shared
 };
 
-// Any thread may call any function. The cache must outlive its references. In a forked child an
-// inherited cache refuses to register, and dropping it or its references deregisters nothing.
+// Thread-safe. The cache must outlive its references. In a forked child an inherited cache refuses
+// to register, and dropping it or its references deregisters nothing.
 class RegistrationCache {
   struct Entry;
   struct State;

@@ -1,4 +1,3 @@
-// Which UDP port a socket gets, with and without FI_WEFT_PORT_RANGE.
 #pragma once
 
 #include "base/settings.hpp"

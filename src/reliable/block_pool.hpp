@@ -9,7 +9,7 @@
 
 namespace weft::reliable {
 
-// Memory in which datagrams are built, and wait for their acknowledgement.
+// Where datagrams are built, and wait to be acknowledged.
 struct Block {
   static constexpr size_t kSize = 128 * kKiB;
 

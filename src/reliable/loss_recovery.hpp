@@ -78,7 +78,7 @@ class LossRecovery {
   Time deadline() const;
   void on_timer(Time now);
 
-  // Frees what an idle connection does not need. False if the connection is not idle.
+  // Frees memory. False if the connection is not idle.
   bool trim();
 
  private:

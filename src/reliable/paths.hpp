@@ -123,7 +123,7 @@ class Paths {
   // Adds the other lanes, which moves every path in memory.
   void add_lanes();
 
-  // Removes the added lanes. Nothing may be in flight.
+  // Undoes add_lanes. Nothing may be in flight.
   void trim();
 
  private:

@@ -71,7 +71,7 @@ class Receiver {
   wire::PathId start_path_search() { return searched_from_ = usual_path(); }
   void on_answer_heard(wire::PathId path);
 
-  // Fills in the fields that are piggybacked on data. Call on_piggybacked once that is sent.
+  // Call on_piggybacked once the header is sent.
   void piggyback(wire::DataHeader& header, Time now) const;
   void on_piggybacked();
 

@@ -55,7 +55,7 @@ class SendBuffer {
   bool has_frames() const { return is_open() && cursor_ != start_ + sizeof(wire::DataHeader); }
   bool empty() const { return sealed_.empty() && !has_frames(); }
 
-  // Opens a batch of up to `count` datagrams, each at most `stride` long.
+  // For up to `count` datagrams, each at most `stride` long.
   void open(size_t stride, size_t count);
 
   // Room in the open batch. Empty if there is none, or it has too little left.

@@ -34,7 +34,7 @@ class Sender {
   bool is_open() const { return buffer_.is_open(); }
   bool unblocked(Time now);
 
-  // Sends the open batch. `more` says that it is full and another follows.
+  // `more` says that the batch is full and another follows.
   void flush(Time now, bool more);
 
   void resend(Time now);

@@ -1,5 +1,5 @@
-// How the end of an operation reaches the caller. Flags and error numbers are libfabric's own, so
-// that nothing is translated on the fast path.
+// Completions and their routing. Flags and error numbers are libfabric's own, so that nothing is
+// translated on the fast path.
 #pragma once
 
 #include <rdma/fabric.h>

@@ -23,7 +23,7 @@ inline uint8_t frame_flags(uint64_t flags) {
          ((flags & FI_REMOTE_CQ_DATA) != 0 ? wire::kHasData : 0);
 }
 
-// A transfer that the caller posted. It waits in the peer's queue, runs from its first frame, and
+// An operation that the caller posted. It waits in the peer's queue, runs from its first frame, and
 // ends in one completion.
 class Operation : public Transfer {
  public:
@@ -42,7 +42,7 @@ class Operation : public Transfer {
            peer.flow().waiting() + peer.flow().running() < kAlwaysAllowed;
   }
 
-  // Queues the operation. It may end within the call.
+  // The operation may end within the call.
   void start();
 
   bool begun() const final { return running_; }

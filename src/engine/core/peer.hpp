@@ -76,7 +76,7 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
     return session_.owes_loss_notice || reconnect_->lost_at != Time::min();
   }
 
-  // Whether its last channel ended with a close or an exit.
+  // Its last channel ended with a close or an exit.
   bool closed() const { return closed_; }
   void set_closed(bool closed) { closed_ = closed; }
 
@@ -98,10 +98,9 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   // Counts the channels that have ended. A remote buffer or an RTS is valid only within one.
   uint32_t generation() const { return generation_; }
 
-  // Returns whether any transfer had data for the peer.
+  // True if any transfer had data for the peer.
   bool abort_transfers(const Failure& failure);
 
-  // Forgets the frames and the throttles that belong to the session.
   void give_up_session();
 
   void attach(Transfer& transfer);

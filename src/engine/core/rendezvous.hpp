@@ -12,7 +12,7 @@
 
 namespace weft::engine {
 
-// Counts the bytes of a payload as they arrive, in any order, and keeps them within bounds.
+// Counts and bounds-checks a payload's bytes, which arrive in any order.
 class ByteCounter {
  public:
   explicit ByteCounter(uint64_t size) : size_(size), missing_(size) {}

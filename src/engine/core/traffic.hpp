@@ -16,7 +16,7 @@ struct Traffic {
   uint64_t retransmitted_bytes = 0;  // on connections that have ended
 };
 
-// Sums over peers, one for each link. Adding allocates nothing.
+// Adding allocates nothing.
 class TrafficByLink {
  public:
   void add(const Traffic& traffic) {

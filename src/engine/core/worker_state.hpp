@@ -20,7 +20,7 @@ struct Backlogged;
 struct Throttled;
 struct Unused;
 
-// What the parts of one worker share, under the worker's lock.
+// Shared by a worker's parts, under its lock.
 class WorkerState {
  public:
   explicit WorkerState(Settings settings, ClockAndRandom clock_and_random = {})

@@ -6,8 +6,8 @@
 
 namespace weft::engine {
 
-// Sends and receives for an FI_EP_DGRAM endpoint. The caller's buffers start with `prefix` bytes
-// that do not travel (FI_MSG_PREFIX).
+// For an FI_EP_DGRAM endpoint. The caller's buffers start with `prefix` bytes that do not travel
+// (FI_MSG_PREFIX).
 class DatagramIo final : private link::datagram::DatagramLink::Receiver {
  public:
   // Adds its link to `links`. Throws Error.

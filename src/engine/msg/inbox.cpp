@@ -33,7 +33,7 @@ void Inbox::match_waiting(Receive& receive) {
   receives_.fail_if_disconnected(receive);
 }
 
-// Returns whether the receive is still posted. If not, it may be gone.
+// False if the receive is not posted any more, and so may be gone.
 bool Inbox::hand_over(UnexpectedMessage& message, Receive& receive) {
   Peer& sender = *message.sender;
   const Placement placement = receives_.place(receive, message.size);

@@ -15,7 +15,7 @@
 
 namespace weft::engine {
 
-// What a message is matched by. The source is only compared.
+// The source is only compared.
 struct MatchKey {
   uint64_t tag;
   const void* source;

@@ -8,7 +8,6 @@
 
 namespace weft::engine {
 
-// What a receiver learns of a message before its payload.
 struct Envelope {
   uint64_t tag;
   uint64_t data;
@@ -66,7 +65,6 @@ class Receives {
   // Oldest first.
   const List<Posted, Posted>& posted(bool tagged) { return queue(tagged).all(); }
 
-  // The oldest posted receive that fits.
   Receive* find(Peer& sender, const Envelope& envelope) {
     return static_cast<Receive*>(queue(envelope.tagged()).find({envelope.tag, &sender.origin()}));
   }

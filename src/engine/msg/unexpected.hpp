@@ -1,4 +1,4 @@
-// Messages that came before their receives.
+// Unexpected messages: those that came before their receives.
 //
 // A message is an RTS (its payload is still with the sender), filling, whole or lost. Only a whole
 // message outlives the session. The others become lost and keep their place, so that the receive

@@ -1,4 +1,4 @@
-// Messages that wait for receives, oldest first. matching.hpp has the rules.
+// Unexpected messages, oldest first. matching.hpp has the rules.
 //
 // Entries stand in an array, in the order of their arrival, and one that leaves becomes a hole. So
 // an index needs only slot numbers, a few bytes for each entry, and there can be one for each mask

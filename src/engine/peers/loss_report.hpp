@@ -1,4 +1,4 @@
-// Tells the caller, and the user, what became of a peer and of the data that was meant for it.
+// Reports lost peers and lost data, to the caller and the user.
 #pragma once
 
 #include <optional>

@@ -18,7 +18,7 @@ constexpr Duration kLongestNoticeWait = 16s;
 // A dial repeats more often than this, so it would have reached a peer that was up this long.
 constexpr Duration kDialMargin = 500ms;
 
-// What the peer lacks of the sends that have completed or been copied.
+// What the peer lacks of the data whose buffers the caller has got back.
 Loss loss_by_closing(const Peer& peer) {
   if (peer.has_unsent_data()) return Loss::kCertain;
   return peer.session().unacknowledged().data ? Loss::kUnacknowledged : Loss::kNone;

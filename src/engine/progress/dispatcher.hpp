@@ -8,7 +8,7 @@
 
 namespace weft::engine {
 
-// Puts a peer's frames in order, and hands each to the part of the engine that it is for.
+// Puts a peer's frames in order, and routes each by its opcode.
 class Dispatcher {
  public:
   using OnNotice = std::function<void(Peer&, ConstBytes)>;

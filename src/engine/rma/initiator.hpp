@@ -24,7 +24,7 @@ struct RmaRequest : OpRequest {
   }
 };
 
-// The head of a request's frame. The remote ranges follow it.
+// The remote ranges follow it in the frame.
 inline wire::AccessFrame head_of(const RmaRequest& request, wire::FrameHeader header,
                                  wire::Token token) {
   return {header,

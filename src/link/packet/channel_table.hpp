@@ -1,5 +1,5 @@
-// Owns the channels of one link, finds them by connection id, and runs their pending work and
-// timers. An ended channel is destroyed by serve_pending, and so never under a call of its own.
+// Owns one link's channels, by connection id, and runs their pending work and timers. An ended
+// channel is destroyed by serve_pending, and so never under a call of its own.
 #pragma once
 
 #include <tsl/robin_map.h>

@@ -42,7 +42,7 @@ static_assert(sizeof(ControlMessage) == 176);
 ControlMessage make_handshake(ControlMessage::Type type, const wire::Name& from,
                               const wire::Name& to, std::string_view key);
 
-// The reason to reject a hello or a welcome, if there is one.
+// Why to reject a hello or a welcome, if at all.
 std::optional<CloseCause> check_handshake(const ControlMessage& handshake, std::string_view key);
 
 // Throws Error.

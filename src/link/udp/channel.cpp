@@ -10,7 +10,7 @@
 namespace weft::link::udp {
 namespace {
 
-// How many leading bytes the two have in common, as far as those may name a subnet.
+// The length of the common prefix, as far as that may name a subnet.
 size_t affinity(const wire::Address& left, const wire::Address& right) {
   const auto* end = left.host.begin() + (left.family() == AF_INET ? 3 : 8);
   return static_cast<size_t>(std::mismatch(left.host.begin(), end, right.host.begin()).first -

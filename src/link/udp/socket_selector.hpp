@@ -12,7 +12,7 @@
 
 namespace weft::link::udp {
 
-// Where one channel's packets go, and the socket that each leaves by.
+// One channel's destinations, and the socket for each packet.
 //
 // A streak of data packets on one path earns that path a connected socket, until they stop. That
 // socket is out of the poller while all goes well. It can only receive a reset or an ICMP error,

@@ -1,6 +1,6 @@
 // The link between hosts that have RDMA devices. docs/internals/verbs.md describes it.
 //
-// VerbsLink is the common part of SrdLink, for EFA, and UdLink, for the other devices.
+// The base of SrdLink, for EFA, and UdLink, for the other devices.
 #pragma once
 
 #include "link/packet/channel_table.hpp"

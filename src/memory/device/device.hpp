@@ -47,7 +47,7 @@ struct Dmabuf {
   uint64_t offset = 0;  // of the first byte requested
 };
 
-// Makes one copy at a time, for one thread at a time.
+// One copy at a time. Not thread-safe.
 class Copier {
  public:
   virtual ~Copier() = default;

@@ -21,7 +21,7 @@ class Library {
   void* find(const char* symbol) const;
   [[noreturn]] void fail(const char* symbol, int64_t result) const;
 
-  // The vendor's words for a result. May give null.
+  // May return null.
   std::function<const char*(int64_t)> error_text;
 
  private:

@@ -21,7 +21,6 @@ inline constexpr size_t kMostMtu = 4096;
 // Reads and writes that one context can have posted at a time.
 inline constexpr size_t kMostCopies = 64;
 
-// What one port can do, and the sizes that follow from it.
 struct Capabilities {
   // Throws Error if a query fails, or if the device is of no use to the link.
   Capabilities(ibv_context* context, uint8_t number, const Settings& settings);

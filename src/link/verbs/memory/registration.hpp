@@ -44,7 +44,7 @@ struct PinnedRange {
   uint32_t remote_key = 0;
 };
 
-// The registrations of the caller's memory in one protection domain. Thread-safe.
+// One protection domain's registrations of the caller's memory. Thread-safe.
 class Registrations {
  public:
   Registrations(ibv_pd* pd, const Settings& settings);

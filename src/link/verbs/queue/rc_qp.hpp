@@ -56,7 +56,6 @@ class RcQp : public ListNode<> {
   bool connected() const { return connected_; }
   void touch();
 
-  // Writes what the other end needs to connect to this queue pair.
   void describe(wire::RcSetup& into) const;
 
   // Throws Error.

@@ -33,7 +33,7 @@ struct VerbsStats {
 // RDMA work requests posted at a time.
 inline constexpr size_t kMostCopiesPerChannel = 16;
 
-// The queue pair that a channel's copies use.
+// The queue pair of a channel's copies.
 class RdmaPath {
  public:
   enum class Readiness : uint8_t { kReady, kSoon, kNot };
