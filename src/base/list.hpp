@@ -4,7 +4,7 @@
 
 namespace weft {
 
-// The base class of an item in a List with the same tag. Its destructor unlinks the item.
+// The base of an item in a List with the same tag. Its destructor unlinks the item.
 template <class Tag = void>
 class ListNode {
  public:

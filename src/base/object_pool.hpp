@@ -70,7 +70,7 @@ class ObjectPool {
     ::operator delete(block);
   }
 
-  // Stops counting a block that its holder will pass to operator delete.
+  // Stops counting a block that its holder will delete.
   void disown(size_t size) { allocated_ -= rounded(size); }
 
   // The bytes of the blocks that are in use or kept.

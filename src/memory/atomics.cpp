@@ -97,7 +97,7 @@ struct Datatype {
 template <class T, uint32_t Ops, class Wide = T>
 constexpr Datatype kDatatype{sizeof(T), Ops, combine<T, Ops, Wide>};
 
-// By fi_datatype.
+// Indexed by fi_datatype.
 constexpr std::array kDatatypes{
     kDatatype<int8_t, kIntegerOps, uint32_t>,
     kDatatype<uint8_t, kIntegerOps, uint32_t>,

@@ -59,7 +59,7 @@ class Monitor {
 
   Cursor log_end() const noexcept;
 
-  // The change at `cursor`, which moves past it. A reader that fell behind gets kEveryAddress.
+  // Advances `cursor`. A reader that fell behind gets kEveryAddress.
   std::optional<Range> next_change(Cursor& cursor) const noexcept;
 
  private:

@@ -137,7 +137,7 @@ class RegistrationCache {
 
   Statistics statistics() const;
 
-  // Why host memory is not cached at all. Empty if it is.
+  // Empty if host memory is cached.
   const std::string& disabled_reason() const;
 
  private:

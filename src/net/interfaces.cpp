@@ -12,7 +12,7 @@
 namespace weft::net {
 namespace {
 
-// Why the interface cannot be used. Empty if it can.
+// Empty if the interface can be used.
 std::string fault_of(const NetworkInterface& interface) {
   if (!interface.up) return "is down";
   if (interface.addresses.empty()) return "has no usable address";

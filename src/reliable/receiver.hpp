@@ -75,8 +75,8 @@ class Receiver {
   void piggyback(wire::DataHeader& header, Time now) const;
   void on_piggybacked();
 
-  // Writes an acknowledgement, and returns its length. In less than kSafeDatagram bytes it may
-  // leave out the last ranges, which the peer then sends again.
+  // Returns the length. In less than kSafeDatagram bytes it may leave out the last ranges, which
+  // the peer then sends again.
   size_t write_ack(uint64_t connection, Bytes into, Time now);
 
   void trim();

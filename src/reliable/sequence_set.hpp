@@ -23,7 +23,6 @@ class SequenceSet {
   uint64_t floor() const { return floor_; }
   std::span<const Run> runs() const { return runs_; }
 
-  // One past the highest member.
   uint64_t ceiling() const { return runs_.empty() ? floor_ : runs_.back().end; }
 
   void insert(Run run) {

@@ -59,7 +59,6 @@ class CompletionStream {
     int code;
   };
 
-  CompletionStream() = default;
   ~CompletionStream();
 
   bool empty() const { return entries.empty() && !has_spilled(); }

@@ -66,7 +66,7 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   // The session and the transfers outlive the channel.
   void drop_channel();
 
-  // The connector's state between channels. Null while there is none.
+  // The connector's state between channels, or null.
   Reconnect* reconnect() const { return reconnect_.get(); }
   Reconnect& begin_reconnect(ReconnectTimers& timers);
   void end_reconnect();
@@ -85,7 +85,7 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   bool died() const { return died_; }
   bool try_mark_dead();
 
-  // The address table's index for this peer. `look_up` runs only when `generation` has changed.
+  // Caches the address table's index. `look_up` runs only when `generation` has changed.
   template <class LookUp>
   fi_addr_t index(uint64_t generation, LookUp look_up) {
     if (index_generation_ != generation) [[unlikely]] {

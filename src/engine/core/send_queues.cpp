@@ -1,4 +1,3 @@
-// Peer's send queues.
 #include <algorithm>
 
 #include "engine/core/peer.hpp"

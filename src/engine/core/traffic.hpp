@@ -1,4 +1,4 @@
-// Counters for `weft top` and FI_WEFT_STATS.
+// For `weft top` and FI_WEFT_STATS.
 #pragma once
 
 #include <algorithm>

@@ -52,7 +52,7 @@ class WorkerState {
     router_ = {};
   }
 
-  // Whether a link may reach device memory without staging it.
+  // Whether a link may reach device memory unstaged.
   bool peer_to_peer() const { return peer_to_peer_; }
   void allow_peer_to_peer(bool allowed) { peer_to_peer_ = allowed; }
 

@@ -15,7 +15,7 @@
 
 namespace weft::engine {
 
-// The source is only compared.
+// The source is never dereferenced.
 struct MatchKey {
   uint64_t tag;
   const void* source;

@@ -26,7 +26,7 @@ namespace weft::engine {
 
 class Connector {
  public:
-  // Called when the peer counts as lost. Returns whether that made any receive fail.
+  // Called when the peer counts as lost. True if that failed any receive.
   using OnLoss = std::function<bool(Peer&, CloseCause, const Failure&)>;
 
   // `resumes` is false where the end of a channel is the end of the caller's connection.

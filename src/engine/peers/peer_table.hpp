@@ -39,7 +39,7 @@ class PeerTable {
     return peer.index(table_->generation(), [&] { return look_up_index(peer); });
   }
 
-  // The same, uncached, and whether or not sources are reported.
+  // Uncached, and whether or not sources are reported.
   [[gnu::noinline]] fi_addr_t look_up_index(const Peer& peer) const;
 
   void forget(size_t index);

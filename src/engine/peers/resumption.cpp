@@ -198,7 +198,7 @@ void Connector::close(Peer& peer, CloseCause cause) {
 }
 
 // `received` is how far the peer says that it got, and `dropped` whether it lacks more than the
-// link handed back. Returns whether data was lost.
+// link handed back. True if data was lost.
 bool Connector::give_up(Peer& peer, const Failure& failure, std::optional<uint32_t> received,
                         bool dropped) {
   const Session::Unacknowledged frames = peer.session().unacknowledged(received);

@@ -58,7 +58,7 @@ class RmaTarget {
   }
   void release_remote_data();
 
-  // For when the whole payload is here.
+  // Once the whole payload is here.
   void finish_write(Peer& peer, const wire::AccessFrame& frame, const CheckedRange& checked);
   void finish_atomic(Peer& peer, const wire::AccessFrame& frame, const CheckedRange& checked,
                      ConstBytes operands);

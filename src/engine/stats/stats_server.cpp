@@ -1,7 +1,6 @@
 #include "engine/stats/stats_server.hpp"
 
 #include <fmt/core.h>
-#include <sys/socket.h>
 #include <tsl/robin_map.h>
 #include <unistd.h>
 

@@ -49,7 +49,7 @@ class PacketChannel : public Channel,
   void close(CloseCause cause, const wire::FinalState& final_state) final;
   void on_timer(Time due);
 
-  // The second form leaves for later whatever would call the engine.
+  // The second leaves for later any pending work that would call the engine.
   virtual void serve() = 0;
   virtual void serve_without_callbacks() {}
 
@@ -92,7 +92,7 @@ class PacketChannel : public Channel,
   virtual CloseAttempt close_attempt(size_t /*tries_so_far*/) const { return {}; }
   virtual void on_final_ack(uint32_t /*acknowledged*/) {}
 
-  // The last network error, to explain a time-out. May be empty.
+  // To explain a time-out. May be empty.
   virtual std::string last_error_text() const = 0;
 
   // Takes a packet that is not for an open channel's traffic. False if the packet is malformed.

@@ -24,7 +24,6 @@ namespace weft::link::shm {
 
 class ShmChannel;
 
-// List tags.
 struct PollTag;  // active, or else parked behind a doorbell bit
 struct RecheckTag;
 struct BlockedTag;

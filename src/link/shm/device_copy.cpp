@@ -183,7 +183,7 @@ void DeviceCopy::withdraw(LocalExport& entry) {
   if (entry.key != 0) own_[std::exchange(entry.key, 0) % own_.size()].key = 0;
 }
 
-// Returns whether any export or mapping is left.
+// True if any export or mapping is left.
 bool DeviceCopy::sweep() {
   bool exporting = false;
   for (LocalExport& entry : exports_) {

@@ -22,7 +22,6 @@ namespace weft::link::shm {
 
 class DeviceCopy;
 
-// List tags.
 struct CopyingTag;
 struct HoldingTag;
 

@@ -54,7 +54,6 @@ class RingWriter : public RingEnd {
  public:
   using RingEnd::RingEnd;
 
-  // Room for the body of the next record, or none.
   Bytes reserve(size_t least, size_t most) {
     if (record_size(most) > std::min(free_bytes(), until_end())) [[unlikely]] {
       return reserve_when_tight(least, most);
@@ -125,7 +124,7 @@ class RingReader : public RingEnd {
 
   void prefetch() const { __builtin_prefetch(record_at(position_ + kLookAhead)); }
 
-  // Lets the writer reuse what has been passed.
+  // Lets the writer reuse what was passed.
   void release() { ring_->read_position.store(position_, std::memory_order_release); }
 };
 

@@ -17,7 +17,7 @@ size_t affinity(const wire::Address& left, const wire::Address& right) {
                              left.host.begin());
 }
 
-// Where each route leads, for a peer whose first interface is at `first`.
+// One for each route. `first` is the peer's first interface.
 std::vector<wire::SocketAddress> destinations(const std::vector<LinkInterface>& interfaces,
                                               const wire::SocketAddress& first,
                                               const wire::TransportParameters& peer) {

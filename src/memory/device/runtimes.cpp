@@ -35,7 +35,7 @@ void add_runtime(size_t index, void* handle) {
   if (runtimes[index].compare_exchange_strong(none, runtime.get())) std::ignore = runtime.release();
 }
 
-// Opens the first loaded library whose file name starts with `prefix`. Null if there is none.
+// The first loaded library whose file name starts with `prefix`, or null.
 void* open_loaded(std::string_view prefix) {
   struct Search {
     std::string_view prefix;

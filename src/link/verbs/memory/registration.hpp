@@ -52,7 +52,7 @@ class Registrations {
   // `access` has IBV_ACCESS_* bits. Empty if registration fails, and then the log says why.
   PinnedRange pin(ConstBytes memory, unsigned access);
 
-  // Unpins memory that the caller has freed.
+  // Unpins freed memory.
   void collect(Time now) {
     cache_.collect();
     device_regions_.sweep(cache_, now);

@@ -56,7 +56,7 @@ class DatagramQp {
   bool idle() const { return free_count_ == send_slots_.size(); }
   std::span<SendSlot> send_slots() { return send_slots_; }
 
-  // The slot that `send` will take. There must be a free slot.
+  // The slot that `send` will take, which must exist.
   SendSlot& next_slot() const { return *free_[free_count_ - 1]; }
 
   SendSlot& send(const DatagramAddress& to, size_t size, uint32_t imm_data) {
@@ -91,7 +91,7 @@ class DatagramQp {
     return {reinterpret_cast<const std::byte*>(request.sg_list->addr), completion.byte_len};
   }
 
-  // Posts the receive buffers again, once there are enough to be worth a doorbell.
+  // Waits until there are enough to be worth a doorbell.
   void repost_receives() {
     if (consumed_count_ >= kRepostBatch && (!stopped_ || restart())) post_receives();
   }

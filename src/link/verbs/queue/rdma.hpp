@@ -30,7 +30,6 @@ struct VerbsStats {
   uint64_t pairs_evicted = 0;
 };
 
-// RDMA work requests posted at a time.
 inline constexpr size_t kMostCopiesPerChannel = 16;
 
 // The queue pair of a channel's copies.
