@@ -37,6 +37,7 @@ class ShmConnection final : public ShmChannel, public ListNode<RedialTag>, priva
   ShmConnection(ShmShared& shared, ControlShared& control, Descriptor socket,
                 const wire::Name& peer, const wire::SessionState& session);
 
+  // Accepts.
   ShmConnection(ShmShared& shared, ControlShared& control, Descriptor socket);
 
   void close(CloseCause cause, const wire::FinalState& final_state) override;
