@@ -1,8 +1,8 @@
 // fi_av(3) and fi_cm(3): address vectors, endpoint names, and how endpoints come to talk.
 #include <cstring>
 
-#include "behaviour/rig/census.hpp"
 #include "behaviour/rig/fixture.hpp"
+#include "behaviour/rig/resource_usage.hpp"
 
 namespace weft::behaviour {
 namespace {

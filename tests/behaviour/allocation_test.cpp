@@ -10,8 +10,8 @@
 #include <set>
 #include <utility>
 
-#include "behaviour/rig/census.hpp"
 #include "behaviour/rig/fixture.hpp"
+#include "behaviour/rig/resource_usage.hpp"
 
 namespace {
 
@@ -73,7 +73,7 @@ RUN_ON(links_that_keep_order, Allocation);
 
 // Unlike the rig's waits, this allocates nothing itself.
 void take_entry(const Queue& queue) {
-  const Clock::time_point deadline = Clock::now() + kPatience;
+  const Clock::time_point deadline = Clock::now() + kWaitTimeout;
   fi_cq_tagged_entry entry;
   ssize_t result = 0;
   while ((result = fi_cq_read(queue.cq, &entry, 1)) == -FI_EAGAIN && Clock::now() < deadline) {

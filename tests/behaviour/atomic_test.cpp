@@ -4,8 +4,8 @@
 #include <complex>
 #include <numeric>
 
-#include "behaviour/rig/crew.hpp"
 #include "behaviour/rig/fixture.hpp"
+#include "behaviour/rig/thread_group.hpp"
 
 namespace weft::behaviour {
 namespace {
@@ -296,11 +296,12 @@ TEST_F(Contention, InitiatorsOnEveryLinkAndThroughSeveralEndpointsGetDistinctTic
       {&local, &target}, {&remote, &target}, {&second, &second}, {&third, &third}};
   const Buffer tickets = Buffer::blank(8 * each * kThreads);
   {
-    Crew crew;
+    ThreadGroup threads;
     for (size_t i = 0; i < kThreads; ++i) {
       const Endpoint* from = routes[i].first;
       const fi_addr_t to = from->insert(routes[i].second->address());
-      crew.start([=] { take_tickets(*from, to, region, tickets.slice(8 * each * i, 8 * each)); });
+      threads.start(
+          [=] { take_tickets(*from, to, region, tickets.slice(8 * each * i, 8 * each)); });
     }
   }
   drive_queues();

@@ -3,9 +3,9 @@
 #include <numeric>
 #include <random>
 
-#include "behaviour/rig/census.hpp"
 #include "behaviour/rig/fixture.hpp"
 #include "behaviour/rig/process.hpp"
+#include "behaviour/rig/resource_usage.hpp"
 
 namespace weft::behaviour {
 namespace {
@@ -67,16 +67,16 @@ TEST_P(Budgets, WaitingSendsDoNotFillTheTransmitQueue) {
 }
 
 // In a process of its own, whose heap has no free memory from earlier cases.
-const Role kWaitingSender("waiting sender", [](Line& parent) {
+const Role kWaitingSender("waiting sender", [](ControlSocket& parent) {
   const Node node({.selective = true, .counters = true});
-  const fi_addr_t to = parent.meet(node);
-  const uint64_t count = parent.hear();
+  const fi_addr_t to = parent.exchange_addresses(node);
+  const uint64_t count = parent.receive_value();
   const Buffer message = Buffer::blank(2 * kKiB);
   const size_t before = resident_bytes();
   for (size_t i = 0; i < count; ++i) node.send(message, to, {.flags = FI_MATCH_COMPLETE});
   const std::vector<char> later(100 * kKiB);  // or free would shrink the heap by itself
   const size_t growth = resident_bytes() - before;
-  parent.tell();
+  parent.send_value();
   await_count(node.counters.send, count);
   wait_until("the memory to return", [&] { return resident_bytes() < before + growth * 2 / 3; });
 });
@@ -87,9 +87,9 @@ TEST_F(LocalBudgets, TheMemoryOfWaitingSendsGoesBackToTheSystem) {
   constexpr uint64_t kCount = 60'000;
   const Node& node = add({.selective = true, .counters = true});
   Process sender(kWaitingSender);
-  sender.meet(node);
-  sender.tell(kCount);
-  sender.serve();
+  sender.exchange_addresses(node);
+  sender.send_value(kCount);
+  sender.receive_with_progress();
   const Buffer room = Buffer::blank(2 * kKiB);
   for (size_t i = 0; i < kCount; ++i) node.receive(room);
   await_count(node.counters.receive, kCount);
@@ -112,10 +112,10 @@ TEST_P(Budgets, InjectsPastTheLimitKeepTheirBytesAndTheirOrder) {
   }
 }
 
-const Role kFlooder("flooder", [](Line& parent) {
+const Role kFlooder("flooder", [](ControlSocket& parent) {
   const Node node;
-  const fi_addr_t to = parent.meet(node);
-  const Buffer message = Buffer::blank(parent.hear());
+  const fi_addr_t to = parent.exchange_addresses(node);
+  const Buffer message = Buffer::blank(parent.receive_value());
   uint64_t count = 0;
   // The receiver can be slow for a while without being full.
   for (Clock::time_point last = Clock::now(); Clock::now() - last < 500ms && count < 1'000'000;) {
@@ -124,8 +124,8 @@ const Role kFlooder("flooder", [](Line& parent) {
     last = Clock::now();
   }
   EXPECT_LT(allocated_bytes(), 64 * kMiB);
-  parent.tell(count);
-  parent.serve();
+  parent.send_value(count);
+  parent.receive_with_progress();
 });
 
 TEST_P(Budgets, AFloodOfInjectsIsHeldBackAndBlocksNoOtherPeer) {
@@ -134,9 +134,9 @@ TEST_P(Budgets, AFloodOfInjectsIsHeldBackAndBlocksNoOtherPeer) {
     const Node& node = add();
     const size_t before = allocated_bytes();
     Process flooder(kFlooder);
-    flooder.meet(node);
-    flooder.tell(size);
-    const uint64_t count = flooder.serve();
+    flooder.exchange_addresses(node);
+    flooder.send_value(size);
+    const uint64_t count = flooder.receive_with_progress();
     EXPECT_LT(allocated_bytes(), before + 3 * 12 * kMiB) << count << " messages";
 
     const Node& other = add();
@@ -152,7 +152,7 @@ TEST_P(Budgets, AFloodOfInjectsIsHeldBackAndBlocksNoOtherPeer) {
     }
     drop(other);
     wait_until("the memory to return", [&] { return allocated_bytes() < before + 8 * kMiB; });
-    flooder.tell();
+    flooder.send_value();
     EXPECT_TRUE(flooder.succeeds());
   }
 }
@@ -163,7 +163,7 @@ TEST_P(Budgets, ThePeerSendLimitHoldsBackOnePeerOnly) {
   open();
   const Operation waiting{.flags = FI_MATCH_COMPLETE};
   for (size_t i = 0; i < kLimit; ++i) a->send({}, to_b, waiting);
-  drive_for(kMoment);
+  drive_for(kShortWait);
   EXPECT_EQ(a->try_send({}, to_b, waiting), -FI_EAGAIN);
 
   const Node& other = add();
@@ -181,9 +181,9 @@ TEST_P(Budgets, ThePeerSendLimitHoldsBackOnePeerOnly) {
 constexpr size_t kClientsPerProcess = 50;
 
 // Each client calls once. Nine in ten then close, and the rest are still open for the kill.
-const Role kClients("clients", [](Line& parent) {
+const Role kClients("clients", [](ControlSocket& parent) {
   Node node;
-  const fi_addr_t server = parent.meet(node);
+  const fi_addr_t server = parent.exchange_addresses(node);
   for (size_t i = 0; i < kClientsPerProcess; ++i) {
     const Endpoint client = Endpoint::open(node, node);
     const Address own = client.address();
@@ -195,8 +195,8 @@ const Role kClients("clients", [](Line& parent) {
     client.received();
     if (i % 10 != 0) check(node.close(&client.ep->fid), "closing a client");
   }
-  parent.tell();
-  parent.hear();
+  parent.send_value();
+  parent.receive_value();
 });
 
 // A link keeps a few of its send buffers. Without this, it would allocate the last of them whenever
@@ -217,7 +217,7 @@ TEST_P(Budgets, ShortLivedClientsLeaveNothingBehind) {
   const Buffer request = Buffer::blank(sizeof(Address));
   const auto serve_one_process = [&] {
     Process clients(kClients);
-    server.remove(clients.meet(server));
+    server.remove(clients.exchange_addresses(server));
     for (size_t i = 0; i < kClientsPerProcess; ++i) {
       server.receive(request);
       server.received();
@@ -227,7 +227,7 @@ TEST_P(Budgets, ShortLivedClientsLeaveNothingBehind) {
       server.inject({}, client);
       server.remove(client);
     }
-    clients.serve();
+    clients.receive_with_progress();
   };
   fill_send_pool(server, add());
   const size_t descriptors = open_descriptors();
@@ -251,13 +251,13 @@ constexpr size_t kFirstIdlePeers = 8;
 constexpr size_t kMoreIdlePeers = 128;  // the tables have then just doubled
 
 // Each of its endpoints sends a burst, takes one back, and stays.
-const Role kIdlePeers("idle peers", [](Line& parent) {
+const Role kIdlePeers("idle peers", [](ControlSocket& parent) {
   Node node;
-  const fi_addr_t server = parent.meet(node);
+  const fi_addr_t server = parent.exchange_addresses(node);
   const Buffer room = Buffer::blank(128 * kKiB);
-  while (parent.hear() != 0) {
+  while (parent.receive_value() != 0) {
     const Endpoint client = Endpoint::open(node, node);
-    parent.tell(client.address());
+    parent.send_value(client.address());
     for (int i = 0; i < 20; ++i) client.send(room.first(100), server, {.flags = FI_MATCH_COMPLETE});
     client.send(room, server);
     client.transmits->successes(21);
@@ -282,11 +282,11 @@ TEST_P(RemoteBudgets, AnIdleConnectedPeerCostsAtMostTwoKibibytes) {
   const Node& server = add();
   const Buffer room = Buffer::blank(128 * kKiB);
   Process peers(kIdlePeers);
-  peers.meet(server);
+  peers.exchange_addresses(server);
   const auto serve = [&](size_t count) {
     for (size_t i = 0; i < count; ++i) {
-      peers.tell(1);
-      const fi_addr_t to = server.insert(peers.hear_address());
+      peers.send_value(1);
+      const fi_addr_t to = server.insert(peers.receive_address());
       for (int message = 0; message < 21; ++message) server.receive(room);
       server.receives->successes(21);
       server.send(room, to);

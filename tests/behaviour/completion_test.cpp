@@ -250,9 +250,9 @@ TEST_P(CompletionLevels, AStoppedPeerDelaysThoseThatDependOnIt) {
   client.transmits->successes(GetParam().network ? 4 : 3);
 }
 
-const Role kDiesAfterTransmit("dies after transmit", [](Line& parent) {
+const Role kDiesAfterTransmit("dies after transmit", [](ControlSocket& parent) {
   const Node node;
-  const fi_addr_t to = parent.meet(node);
+  const fi_addr_t to = parent.exchange_addresses(node);
   for (uint64_t i = 0; i < 20; ++i) {
     node.send(Buffer::patterned(3000, i), to, {.flags = FI_TRANSMIT_COMPLETE});
   }
@@ -263,7 +263,7 @@ const Role kDiesAfterTransmit("dies after transmit", [](Line& parent) {
 TEST_P(CompletionLevels, TransmitCompleteMessagesOutliveTheirSender) {
   const Node& receiver = add();
   Process sender(kDiesAfterTransmit);
-  sender.meet(receiver);
+  sender.exchange_addresses(receiver);
   ASSERT_FALSE(sender.succeeds());
   for (uint64_t i = 0; i < 20; ++i) {
     const Buffer room = Buffer::blank(3000);

@@ -39,7 +39,8 @@ struct Side : Domain {
   Event next_event() const {
     Event event;
     alignas(fi_eq_cm_entry) std::array<char, 1024> room{};
-    const ssize_t size = fi_eq_sread(events, &event.type, room.data(), room.size(), kPatienceMs, 0);
+    const ssize_t size =
+        fi_eq_sread(events, &event.type, room.data(), room.size(), kWaitTimeoutMs, 0);
     if (size == -FI_EAVAIL) {
       fi_eq_err_entry entry{};
       check(fi_eq_readerr(events, &entry, 0), "fi_eq_readerr");
@@ -178,7 +179,7 @@ TEST_P(Connections, AClosedPortIsAnErrorThatNamesIt) {
   const VacantPort vacant;
   ASSERT_EQ(fi_connect(active.ep, &vacant.address(), nullptr, 0), 0);
   const Event answered = client->next_event();
-  EXPECT_EQ(answered.error, GetParam().tells_of_death ? FI_ECONNREFUSED : FI_ETIMEDOUT);
+  EXPECT_EQ(answered.error, GetParam().detects_peer_death ? FI_ECONNREFUSED : FI_ETIMEDOUT);
   EXPECT_NE(answered.text.find(vacant.address().text()), std::string::npos) << answered.text;
 }
 
@@ -187,7 +188,7 @@ TEST_P(Connections, AClientAdmitsNoOtherPeerWhileItConnects) {
   const Node& stranger = add();
   stranger.send(Buffer::of({1}), stranger.insert(active.address()),
                 {.flags = FI_DELIVERY_COMPLETE});
-  EXPECT_TRUE(stranger.transmits->stays_empty(5 * kMoment));
+  EXPECT_TRUE(stranger.transmits->stays_empty(5 * kShortWait));
   accepted = server->open_endpoint(asked.info.get());
   check(fi_accept(accepted.ep, nullptr, 0), "fi_accept");
   ASSERT_EQ(client->next_event().type, FI_CONNECTED);

@@ -74,7 +74,7 @@ TEST_P(UdpDatagrams, ArePlainUdpAndWaitForAReceive) {
   const int stranger = socket(to.any.sa_family, SOCK_DGRAM, 0);
   ASSERT_EQ(sendto(stranger, "0123456789", 10, 0, &to.any, to.size()), 10);
   ::close(stranger);
-  drive_for(kMoment);
+  drive_for(kShortWait);
   node.receive(Buffer::blank(4), kUntagged);
   const Completion cut = node.receives->failure();
   EXPECT_EQ(cut.error, FI_ETRUNC);

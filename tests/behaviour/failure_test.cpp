@@ -94,7 +94,7 @@ TEST_P(Deadlines, AFullQueueTowardADeadPeerGivesErrorsInPlaceOfEagain) {
   const VacantPort vacated(victim.address().port());
 
   // Nothing but the refused calls drives the endpoint, as in Open MPI's loop.
-  const Clock::time_point deadline = Clock::now() + kPatience;
+  const Clock::time_point deadline = Clock::now() + kWaitTimeout;
   while (node.try_send({}, victim.index, waiting) == -FI_EAGAIN) ASSERT_LT(Clock::now(), deadline);
   for (size_t i = 0; i <= kLimit; ++i) {
     EXPECT_TRUE(node.transmits->failure().mentions(victim.address().text()));
@@ -111,19 +111,19 @@ TEST_P(Deadlines, ADeathThatTheKernelKnowsOfIsReportedOnAQuietConnection) {
   EXPECT_TRUE(node.receives->failure().mentions(victim.address().text()));
 }
 
-const Role kOffersLargeMessages("offers large messages", [](Line& parent) {
+const Role kOffersLargeMessages("offers large messages", [](ControlSocket& parent) {
   const Node node;
-  const fi_addr_t to = parent.meet(node);
+  const fi_addr_t to = parent.exchange_addresses(node);
   const Buffer message = Buffer::patterned(8 * kMiB);
   for (const uint64_t tag : {1, 2}) node.send(message, to, {.tag = tag});
-  if (parent.serve() == 1) std::exit(0);
+  if (parent.receive_with_progress() == 1) std::exit(0);
 });
 
 TEST_P(Failures, AReceiveWhosePayloadDiedWithItsSenderFails) {
   configure("UNEXPECTED_LIMIT", "1 MiB");
   const Node& node = add();
   Process sender(kOffersLargeMessages);
-  sender.meet(node);
+  sender.exchange_addresses(node);
   fi_context claim;
   const auto claim_id = reinterpret_cast<uintptr_t>(&claim);
   node.await_message({.id = claim_id, .tag = 2, .flags = FI_CLAIM});
@@ -145,10 +145,10 @@ TEST_P(Failures, ADirectedReceiveFailsWhenItsPeerExitsButNotWhenItOnlyCloses) {
   const Node& node = add();
   for (const bool exits : {false, true}) {
     Process peer(kOffersLargeMessages);
-    const fi_addr_t from = peer.meet(node);
+    const fi_addr_t from = peer.exchange_addresses(node);
     node.await_message({.tag = 2, .from = from});
     node.receive({}, {.id = from, .tag = 3, .from = from});
-    peer.tell(exits ? 1 : 0);
+    peer.send_value(exits ? 1 : 0);
     ASSERT_TRUE(peer.succeeds());
     if (exits) {
       const Completion failure = node.receives->failure();
@@ -194,13 +194,13 @@ TEST_P(Restarts, APeerRestartedOnItsAddressGetsNothingStaleAndWorks) {
   EXPECT_EQ(client.peek({.tag = kEchoTag}).error, FI_ENOMSG);
 }
 
-const Role kGreeter("greeter", [](Line& parent) {
-  const Node node({.port = static_cast<uint16_t>(parent.hear())});
-  const fi_addr_t to = parent.meet(node);
-  node.send(Buffer::of({parent.hear()}), to, kDelivered);
+const Role kGreeter("greeter", [](ControlSocket& parent) {
+  const Node node({.port = static_cast<uint16_t>(parent.receive_value())});
+  const fi_addr_t to = parent.exchange_addresses(node);
+  node.send(Buffer::of({parent.receive_value()}), to, kDelivered);
   node.sent();
-  parent.tell();
-  parent.hear();
+  parent.send_value();
+  parent.receive_value();
 });
 
 TEST_P(Restarts, ASuccessorMaySpeakFirst) {
@@ -208,11 +208,11 @@ TEST_P(Restarts, ASuccessorMaySpeakFirst) {
   uint16_t port = 0;
   for (uint64_t generation = 0; generation < 3; ++generation) {
     Process peer(kGreeter);
-    peer.tell(port);
-    const fi_addr_t from = peer.meet(node);
+    peer.send_value(port);
+    const fi_addr_t from = peer.exchange_addresses(node);
     port = peer.address().port();
-    peer.tell(generation);
-    peer.serve();
+    peer.send_value(generation);
+    peer.receive_with_progress();
     const Buffer room = Buffer::blank(8);
     node.receive(room);
     EXPECT_EQ(node.received().source, from);
@@ -255,13 +255,13 @@ TEST_P(LocalSilence, AStoppedPeerIsNotDead) {
 using RemoteSilence = LinkFixture;
 RUN_ON(network_links, RemoteSilence);
 
-const Role kSleeper("sleeper", [](Line& parent) {
+const Role kSleeper("sleeper", [](ControlSocket& parent) {
   const Node node;
-  parent.meet(node);
-  parent.hear();
+  parent.exchange_addresses(node);
+  parent.receive_value();
   node.receive(Buffer::blank(kMiB));
   node.received();
-  parent.hear();
+  parent.receive_value();
 });
 
 // The stopped peer's failure shows that a whole time-out has passed.
@@ -269,23 +269,24 @@ TEST_P(RemoteSilence, APeerThatMakesNoCallsOutlivesOneThatIsStopped) {
   configure("PEER_TIMEOUT", "1s");
   const Node& node = add();
   Process idle(kSleeper);
-  node.send(Buffer::patterned(kMiB), idle.meet(node), {.id = 1, .flags = FI_MATCH_COMPLETE});
+  node.send(Buffer::patterned(kMiB), idle.exchange_addresses(node),
+            {.id = 1, .flags = FI_MATCH_COMPLETE});
   Server stopped(node);
   stopped.stop();
   node.send({}, stopped.index, {.id = 2, .flags = FI_DELIVERY_COMPLETE});
   EXPECT_EQ(node.transmits->failure().id, 2U);
   stopped.kill();
-  idle.tell();
+  idle.send_value();
   EXPECT_EQ(node.sent().id, 1U);
-  idle.tell();
+  idle.send_value();
   EXPECT_TRUE(idle.succeeds());
 }
 
 // Has a send waiting for its match, and tells the parent how it ended.
-const Role kAwaitsAMatch("awaits a match", [](Line& parent) {
+const Role kAwaitsAMatch("awaits a match", [](ControlSocket& parent) {
   const Node node;
-  node.send({}, parent.meet(node), {.flags = FI_MATCH_COMPLETE});
-  parent.tell(node.transmits->next().error);
+  node.send({}, parent.exchange_addresses(node), {.flags = FI_MATCH_COMPLETE});
+  parent.send_value(node.transmits->next().error);
 });
 
 TEST_P(RemoteSilence, AStoppedPeerIsGivenUpAndGetsAnErrorWhenItResumes) {
@@ -293,7 +294,7 @@ TEST_P(RemoteSilence, AStoppedPeerIsGivenUpAndGetsAnErrorWhenItResumes) {
   const Node& node = add();
   configure("PEER_TIMEOUT", "0");
   Process peer(kAwaitsAMatch);
-  const fi_addr_t to = peer.meet(node);
+  const fi_addr_t to = peer.exchange_addresses(node);
   node.await_message({});
   peer.stop();
   node.send({}, to, kDelivered);
@@ -303,7 +304,7 @@ TEST_P(RemoteSilence, AStoppedPeerIsGivenUpAndGetsAnErrorWhenItResumes) {
   EXPECT_TRUE(failure.mentions("FI_WEFT_PEER_TIMEOUT"));
 
   peer.resume();
-  EXPECT_NE(peer.serve(), 0u);
+  EXPECT_NE(peer.receive_with_progress(), 0u);
   EXPECT_TRUE(peer.succeeds());
 }
 

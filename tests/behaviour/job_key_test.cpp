@@ -55,7 +55,8 @@ TEST_P(JobKeys, ARankReadsALostInjectAsTheFailureOfItsQueue) {
     rank.inject({}, rank.insert(add().address()));
     fi_cq_tagged_entry entry{};
     ssize_t result = -FI_EAGAIN;
-    for (const auto end = Clock::now() + kPatience; result == -FI_EAGAIN && Clock::now() < end;) {
+    for (const auto end = Clock::now() + kWaitTimeout;
+         result == -FI_EAGAIN && Clock::now() < end;) {
       result = fi_cq_read(rank.transmits->cq, &entry, 1);
     }
     EXPECT_EQ(result, -FI_EKEYREJECTED);

@@ -10,9 +10,9 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "behaviour/rig/census.hpp"
 #include "behaviour/rig/fixture.hpp"
 #include "behaviour/rig/process.hpp"
+#include "behaviour/rig/resource_usage.hpp"
 
 namespace weft::behaviour {
 namespace {
@@ -41,30 +41,30 @@ void expect_burst(const Endpoint& receiver) {
   }
 }
 
-const Role kSendsThenBlocks("sends then blocks", [](Line& parent) {
+const Role kSendsThenBlocks("sends then blocks", [](ControlSocket& parent) {
   // With one core for both, the progress thread runs only while the caller sleeps.
   cpu_set_t one_core;
   CPU_ZERO(&one_core);
   CPU_SET(sched_getcpu(), &one_core);
   ASSERT_EQ(sched_setaffinity(0, sizeof one_core, &one_core), 0);
   const Node node;
-  const fi_addr_t to = parent.meet(node);
+  const fi_addr_t to = parent.exchange_addresses(node);
   send_burst(node, to);
   node.send(Buffer::patterned(4 * kMiB), to);
-  parent.hear();
+  parent.receive_value();
   node.sent();
 });
 
 TEST_P(Lifetime, ASenderThatBlocksStillDelivers) {
   const Node& receiver = add();
   Process sender(kSendsThenBlocks);
-  sender.meet(receiver);
+  sender.exchange_addresses(receiver);
   expect_burst(receiver);
   const Buffer room = Buffer::blank(4 * kMiB);
   receiver.receive(room);
   receiver.received();
   EXPECT_TRUE(room.has_pattern());
-  sender.tell();
+  sender.send_value();
   EXPECT_TRUE(sender.succeeds());
 }
 
@@ -76,9 +76,9 @@ TEST_P(Lifetime, ASenderThatClosesAtOnceStillDelivers) {
   expect_burst(*b);
 }
 
-const Role kSendsThenExits("sends then exits", [](Line& parent) {
+const Role kSendsThenExits("sends then exits", [](ControlSocket& parent) {
   const Node node;
-  send_burst(node, parent.meet(node));
+  send_burst(node, parent.exchange_addresses(node));
   std::exit(0);
 });
 
@@ -86,7 +86,7 @@ TEST_P(Lifetime, ASenderThatExitsWithItsEndpointOpenStillDelivers) {
   configure("LINGER", "60s");
   const Node& receiver = add();
   Process sender(kSendsThenExits);
-  sender.meet(receiver);
+  sender.exchange_addresses(receiver);
   EXPECT_TRUE(sender.succeeds());
   expect_burst(receiver);
 }
@@ -101,7 +101,7 @@ TEST_P(Lifetime, ClosingDoesNotWaitForEverForAStoppedPeer) {
   send_burst(client, server.index);
   const Clock::time_point start = Clock::now();
   drop(client);
-  EXPECT_LT(Clock::now() - start, kPatience);
+  EXPECT_LT(Clock::now() - start, kWaitTimeout);
 }
 
 TEST_P(Lifetime, ClosingDiscardsUnfinishedOperationsAndFailsThoseOfThePeer) {
@@ -150,9 +150,9 @@ int wait_for(pid_t child) {
   return status;
 }
 
-const Role kForks("forks", [](Line& parent) {
+const Role kForks("forks", [](ControlSocket& parent) {
   const Node node;
-  const fi_addr_t to = parent.meet(node);
+  const fi_addr_t to = parent.exchange_addresses(node);
   const std::function<int()> ways[] = {[] { return std::system("exit 0"); },
                                        [] { return pclose(popen("exit 0", "r")); },
                                        [] {
@@ -179,7 +179,7 @@ TEST_P(Lifetime, ChildrenThatExitOrCleanUpDoNotTouchTheParentsEndpoint) {
   const Node& receiver = add();
   Process peer(kForks);
   const Buffer room = Buffer::blank(kMiB);
-  receiver.receive(room, {.id = 1, .tag = 1, .from = peer.meet(receiver)});
+  receiver.receive(room, {.id = 1, .tag = 1, .from = peer.exchange_addresses(receiver)});
   EXPECT_EQ(receiver.received().id, 1u);
   EXPECT_TRUE(room.has_pattern());
   for (int i = 0; i < 4; ++i) expect_burst(receiver);
@@ -187,13 +187,13 @@ TEST_P(Lifetime, ChildrenThatExitOrCleanUpDoNotTouchTheParentsEndpoint) {
   EXPECT_TRUE(peer.succeeds());
 }
 
-const Role kLeavesAChild("leaves a child", [](Line& parent) {
+const Role kLeavesAChild("leaves a child", [](ControlSocket& parent) {
   const Node node;
-  node.send({}, parent.meet(node), {.flags = FI_DELIVERY_COMPLETE});
+  node.send({}, parent.exchange_addresses(node), {.flags = FI_DELIVERY_COMPLETE});
   node.sent();
   if (fork() == 0) {
-    // Lives until the case closes the line.
-    parent.tell();
+    // Lives until the case closes the control socket.
+    parent.send_value();
     char byte = 0;
     _exit(static_cast<int>(read(STDIN_FILENO, &byte, 1)));
   }
@@ -204,8 +204,8 @@ TEST_P(Lifetime, AChildDoesNotHideItsParentsDeath) {
   avoid_peer_timeout();
   const Node& node = add();
   Process peer(kLeavesAChild);
-  const fi_addr_t to = peer.meet(node);
-  peer.serve();
+  const fi_addr_t to = peer.exchange_addresses(node);
+  peer.receive_with_progress();
   peer.kill();
   const VacantPort vacated(peer.address().port());
   node.send({}, to, {.flags = FI_DELIVERY_COMPLETE});
@@ -222,7 +222,7 @@ std::vector<void (*)(int)> signal_handlers() {
   return handlers;
 }
 
-const Role kWatchesSignals("watches signals", [](Line&) {
+const Role kWatchesSignals("watches signals", [](ControlSocket&) {
   const auto before = signal_handlers();
   const Node sender;
   const Node receiver;
@@ -235,7 +235,7 @@ const Role kWatchesSignals("watches signals", [](Line&) {
   sigaddset(&signals, SIGUSR1);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   kill(getpid(), SIGUSR1);
-  drive_for(kMoment);
+  drive_for(kShortWait);
   int taken = 0;
   EXPECT_EQ(sigwait(&signals, &taken), 0);
 });
@@ -266,7 +266,7 @@ void deny_cross_process_copies() {
   ASSERT_EQ(process_vm_readv(getpid(), nullptr, 0, nullptr, 0, 0), -1);
 }
 
-const Role kConfined("confined", [](Line&) {
+const Role kConfined("confined", [](ControlSocket&) {
   const auto move_large_data = [](const Node& client, const Server& server) {
     EXPECT_TRUE(server.echoes(client, kServedSize));
     const Buffer room = Buffer::blank(kServedSize);

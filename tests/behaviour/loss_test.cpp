@@ -52,9 +52,9 @@ TEST_P(UnreadMessages, GiveOneEntryAndOneLineWhenTheirPeerIsKilled) {
 }
 
 // Takes numbered messages until one receive fails, and tells how many it took.
-const Role kCounter("counter", [](Line& parent) {
+const Role kCounter("counter", [](ControlSocket& parent) {
   const Node node;
-  const fi_addr_t sender = parent.meet(node);
+  const fi_addr_t sender = parent.exchange_addresses(node);
   // An EFA device has no room left for the close, so there it shows as the sender's death.
   const fi_addr_t from = current_link().name == std::string_view("efa") ? sender : FI_ADDR_UNSPEC;
   const Buffer room = Buffer::blank(kKiB);
@@ -63,7 +63,7 @@ const Role kCounter("counter", [](Line& parent) {
     const Completion entry = node.receives->next();
     if (entry.error != 0) {
       EXPECT_TRUE(entry.mentions(parent.address().text()));
-      return parent.tell(count);
+      return parent.send_value(count);
     }
     ASSERT_EQ(entry.tag, count);
   }
@@ -74,7 +74,7 @@ TEST_P(Losses, ALingerThatRunsOutGivesBothSidesAnEntryAfterAPrefix) {
   configure("UDP_BUFFER", "1 MiB");
   Node& node = add();
   Process receiver(kCounter);
-  const fi_addr_t to = receiver.meet(node);
+  const fi_addr_t to = receiver.exchange_addresses(node);
   node.send({}, to, {.flags = FI_MATCH_COMPLETE});
   node.sent();
   receiver.stop();
@@ -87,7 +87,7 @@ TEST_P(Losses, ALingerThatRunsOutGivesBothSidesAnEntryAfterAPrefix) {
   ASSERT_EQ(closed, 0);
   EXPECT_TRUE(node.transmits->failure().mentions("FI_WEFT_LINGER"));
   receiver.resume();
-  EXPECT_LT(receiver.hear(), kFlood);
+  EXPECT_LT(receiver.receive_value(), kFlood);
   EXPECT_TRUE(receiver.succeeds());
 }
 
@@ -95,12 +95,12 @@ TEST_P(Losses, ALingerThatRunsOutInTheFirstDialReachesThePeer) {
   configure("LINGER", "10ms");
   const Node& node = add();
   Process receiver(kCounter);
-  const fi_addr_t to = receiver.meet(node);
+  const fi_addr_t to = receiver.exchange_addresses(node);
   receiver.stop();
   node.inject({}, to);
   drop(node);
   receiver.resume();
-  EXPECT_EQ(receiver.hear(), 0U);
+  EXPECT_EQ(receiver.receive_value(), 0U);
   EXPECT_TRUE(receiver.succeeds());
 }
 

@@ -9,7 +9,7 @@
 int main(int count, char** arguments) {
   setenv("FI_PROVIDER_PATH", WEFT_PROVIDER_PATH, 1);
   setenv("FI_PROVIDER", "weft", 1);
-  if (const std::optional<int> status = weft::behaviour::play_role(count, arguments)) {
+  if (const std::optional<int> status = weft::behaviour::run_role(count, arguments)) {
     return *status;
   }
   testing::InitGoogleTest(&count, arguments);

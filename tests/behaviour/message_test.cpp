@@ -317,7 +317,7 @@ TEST_P(Messages, MayBeLongerThanFourGibibytes) {
   sender.send(source.all(), sender.insert(receiver.address()));
   EXPECT_EQ(receiver.await_message({}).size, HugeMapping::kSize);
   receiver.receive(destination.all());
-  const Completion got = receiver.receives->next(4 * kPatience);
+  const Completion got = receiver.receives->next(4 * kWaitTimeout);
   ASSERT_EQ(got.error, 0) << got.text;
   EXPECT_EQ(got.size, HugeMapping::kSize);
   sender.sent();

@@ -209,7 +209,7 @@ TEST_F(EndpointOptions, SharedMemoryCanBeForbidden) {
 }
 
 // libfabric reads its log level once, so this needs a process of its own.
-const Role kBadSettings("bad settings", [](Line&) {
+const Role kBadSettings("bad settings", [](ControlSocket&) {
   setenv("FI_LOG_LEVEL", "warn", 1);
   const char* const cases[][3] = {{"LINKS", "shm,pigeon", "shm, verbs and udp"},
                                   {"UNEXPECTED_LIMIT", "lots", "64 KiB"},

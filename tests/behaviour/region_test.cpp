@@ -260,15 +260,15 @@ TEST_P(Regions, ClosingOneUnderATransferEndsAllAccess) {
   }
 }
 
-const Role kEndlessWriter("endless writer", [](Line& parent) {
+const Role kEndlessWriter("endless writer", [](ControlSocket& parent) {
   const Node node;
-  const fi_addr_t to = parent.meet(node);
-  const Remote target = parent.hear_remote();
+  const fi_addr_t to = parent.exchange_addresses(node);
+  const Remote target = parent.receive_remote();
   const Buffer source = Buffer::patterned(8 * kMiB);
   int error = 0;
   for (int i = 0; i < 100'000 && error == 0; ++i) {
     node.write(source, to, target, kDelivered);
-    if (i == 1) parent.tell();
+    if (i == 1) parent.send_value();
     error = node.transmits->next().error;
   }
   EXPECT_EQ(error, FI_EACCES);
@@ -280,11 +280,11 @@ RUN_ON(links_between_endpoints, Revocation);
 TEST_P(Revocation, DoesNotWaitForAStoppedInitiator) {
   Node& target = add();
   Process writer(kEndlessWriter);
-  writer.meet(target);
+  writer.exchange_addresses(target);
   const Buffer memory = Buffer::blank(8 * kMiB);
   const Region region = target.expose(memory);
-  writer.tell(region);
-  writer.serve();
+  writer.send_value(region);
+  writer.receive_with_progress();
   drive_for(1ms);
   writer.stop();
   ASSERT_EQ(target.close(&region.mr->fid), 0);

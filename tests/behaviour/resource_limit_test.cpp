@@ -20,12 +20,12 @@ void set_limit(int resource, rlim_t value) {
   ASSERT_EQ(setrlimit(resource, &limit), 0);
 }
 
-const Role kSmallFiles("small files", [](Line& parent) {
+const Role kSmallFiles("small files", [](ControlSocket& parent) {
   set_limit(RLIMIT_FSIZE, kMiB);
   const Node node;
   const Node other;
   EXPECT_TRUE(delivers(node, node.insert(other.address()), other, kMiB));
-  parent.meet(node);
+  parent.exchange_addresses(node);
   node.receive({});
   node.received();
 });
@@ -33,20 +33,20 @@ const Role kSmallFiles("small files", [](Line& parent) {
 TEST_F(ResourceLimits, AFileSizeLimitSendsLocalPeersToTheNetwork) {
   const Node& node = add();
   Process limited(kSmallFiles);
-  node.send({}, limited.meet(node), {.flags = FI_DELIVERY_COMPLETE});
+  node.send({}, limited.exchange_addresses(node), {.flags = FI_DELIVERY_COMPLETE});
   node.sent();
   EXPECT_TRUE(limited.succeeds());
 }
 
 constexpr size_t kManyPeers = 24;
 
-const Role kFewDescriptors("few descriptors", [](Line& parent) {
+const Role kFewDescriptors("few descriptors", [](ControlSocket& parent) {
   const Node node;
   const int lowest_free = dup(STDIN_FILENO);
   close(lowest_free);
   set_limit(RLIMIT_NOFILE, lowest_free + 16);
   for (size_t i = 0; i < kManyPeers; ++i) {
-    const fi_addr_t peer = parent.meet(node);
+    const fi_addr_t peer = parent.exchange_addresses(node);
     if (i % 2 == 0) {
       node.send(Buffer::patterned(kMiB), peer);
       node.sent();
@@ -64,7 +64,7 @@ TEST_F(ResourceLimits, PeersLeaveTheProgramDescriptorsOfItsOwn) {
   Process limited(kFewDescriptors);
   for (size_t i = 0; i < kManyPeers; ++i) {
     const Endpoint endpoint = Endpoint::open(node, node);
-    const fi_addr_t peer = limited.meet(endpoint);
+    const fi_addr_t peer = limited.exchange_addresses(endpoint);
     if (i % 2 == 0) {
       endpoint.receive(Buffer::blank(kMiB));
       endpoint.received();
@@ -78,20 +78,20 @@ TEST_F(ResourceLimits, PeersLeaveTheProgramDescriptorsOfItsOwn) {
 
 // UBSan opens a pipe to check the type of an exception, and reports a fault if it cannot.
 #ifndef WEFT_SANITIZED
-const Role kLastDescriptors("last descriptors", [](Line& parent) {
+const Role kLastDescriptors("last descriptors", [](ControlSocket& parent) {
   Node node;
   const int lowest_free = dup(STDIN_FILENO);
   close(lowest_free);
-  set_limit(RLIMIT_NOFILE, lowest_free + parent.hear());
+  set_limit(RLIMIT_NOFILE, lowest_free + parent.receive_value());
   std::optional<Endpoint> endpoint;
   try {
     endpoint = Endpoint::open(node, node);
   } catch (const std::exception&) {
-    parent.tell(0);
+    parent.send_value(0);
   }
   if (endpoint) {
-    parent.tell(1);
-    parent.meet(*endpoint);
+    parent.send_value(1);
+    parent.exchange_addresses(*endpoint);
     endpoint->receive({});
     endpoint->received();
   }
@@ -103,10 +103,10 @@ TEST_F(ResourceLimits, AnEndpointThatCouldOpenIsReachedWithNoDescriptorLeft) {
   size_t opened = 0;
   for (uint64_t room = 1; opened < 5 && room < 32; ++room) {
     Process limited(kLastDescriptors);
-    limited.tell(room);
-    if (limited.hear() != 0) {
+    limited.send_value(room);
+    if (limited.receive_value() != 0) {
       ++opened;
-      node.send({}, limited.meet(node), {.flags = FI_DELIVERY_COMPLETE});
+      node.send({}, limited.exchange_addresses(node), {.flags = FI_DELIVERY_COMPLETE});
       node.sent();
     }
     EXPECT_TRUE(limited.succeeds()) << room << " descriptors";
@@ -116,7 +116,7 @@ TEST_F(ResourceLimits, AnEndpointThatCouldOpenIsReachedWithNoDescriptorLeft) {
 #endif
 
 // ulimit -u does not bind root. A stack that cannot be mapped fails with the same error.
-const Role kNoThreads("no threads", [](Line& /*parent*/) {
+const Role kNoThreads("no threads", [](ControlSocket& /*parent*/) {
   const Node node({.enabled = false});
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <csignal>
 
-#include "behaviour/rig/crew.hpp"
 #include "behaviour/rig/fixture.hpp"
+#include "behaviour/rig/thread_group.hpp"
 
 namespace weft::behaviour {
 namespace {
@@ -72,16 +72,16 @@ TEST_F(Events, ASignalEndsAWait) {
   const Clock::time_point start = Clock::now();
   {
     std::atomic<bool> returned = false;
-    Crew crew;
-    crew.start([&, waiter = pthread_self()] {
-      for (; !returned; std::this_thread::sleep_for(kMoment)) pthread_kill(waiter, SIGUSR1);
+    ThreadGroup threads;
+    threads.start([&, waiter = pthread_self()] {
+      for (; !returned; std::this_thread::sleep_for(kShortWait)) pthread_kill(waiter, SIGUSR1);
     });
     fi_eq_entry entry{};
     uint32_t type = 0;
-    EXPECT_EQ(fi_eq_sread(events, &type, &entry, sizeof entry, kPatienceMs, 0), -FI_EAGAIN);
+    EXPECT_EQ(fi_eq_sread(events, &type, &entry, sizeof entry, kWaitTimeoutMs, 0), -FI_EAGAIN);
     returned = true;
   }
-  EXPECT_LT(Clock::now() - start, kPatience);
+  EXPECT_LT(Clock::now() - start, kWaitTimeout);
   sigaction(SIGUSR1, &before, nullptr);
 }
 
@@ -100,7 +100,7 @@ TEST_F(Events, ACounterWithNoWaitObjectCanBeWaitedOn) {
   b->receive(Buffer::blank(8));
   EXPECT_EQ(fi_cntr_wait(b->counters.receive, 1, 1), -FI_ETIMEDOUT);
   a->inject(Buffer::patterned(8), to_b);
-  EXPECT_EQ(fi_cntr_wait(b->counters.receive, 1, kPatienceMs), 0);
+  EXPECT_EQ(fi_cntr_wait(b->counters.receive, 1, kWaitTimeoutMs), 0);
 }
 
 using Sets = LinkFixture;
@@ -129,12 +129,12 @@ TEST_P(Sets, AWaitSetWakesForAnyOfItsMembers) {
   const fi_addr_t to = sender.insert(receiver.address());
   const Buffer message = Buffer::patterned(8);
   {
-    Crew crew;
-    crew.start([&] {
-      std::this_thread::sleep_for(kMoment);
+    ThreadGroup threads;
+    threads.start([&] {
+      std::this_thread::sleep_for(kShortWait);
       sender.inject(message, to);
     });
-    EXPECT_EQ(fi_wait(set, kPatienceMs), 0);
+    EXPECT_EQ(fi_wait(set, kWaitTimeoutMs), 0);
   }
   EXPECT_EQ(fi_cntr_read(counter), 1U);
 

@@ -1,10 +1,10 @@
 // Threading models, progress models, scalable endpoints, and objects that endpoints share.
 #include <atomic>
 
-#include "behaviour/rig/census.hpp"
-#include "behaviour/rig/crew.hpp"
 #include "behaviour/rig/fixture.hpp"
 #include "behaviour/rig/process.hpp"
+#include "behaviour/rig/resource_usage.hpp"
+#include "behaviour/rig/thread_group.hpp"
 
 namespace weft::behaviour {
 namespace {
@@ -61,9 +61,9 @@ TEST_P(Threads, ManyMayUseOneEndpointAndItsQueuesAtOnce) {
     return ended == 2 * total;
   };
   {
-    Crew crew;
+    ThreadGroup threads;
     for (uint64_t thread = 0; thread < kThreads; ++thread) {
-      crew.start([&, thread] {
+      threads.start([&, thread] {
         for (size_t id = thread * each; id < (thread + 1) * each; ++id) {
           a->send(Buffer::patterned(rooms[id].size(), id), to_b, {.id = id, .tag = thread});
           b->receive(rooms[id], {.id = id, .tag = thread});
@@ -85,8 +85,8 @@ TEST_P(Threads, AddressesRegionsAndEndpointsMayComeAndGoDuringTraffic) {
   open({.threading = FI_THREAD_SAFE});
   const Region steady = b->expose(Buffer::patterned(64));
   std::atomic<bool> done = false;
-  Crew crew;
-  crew.start([&] {
+  ThreadGroup threads;
+  threads.start([&] {
     const Buffer memory = Buffer::blank(8);
     for (uint16_t i = 1; !done && i < 1000; ++i) {
       // Below the ports that the kernel hands out, and never sent to.
@@ -124,8 +124,8 @@ TEST_P(Threads, EndpointsWithTheirOwnQueuesNeedNoLockFromTheCaller) {
   // One progress thread for the domain. ThreadSanitizer starts a thread of its own with the first
   // other.
   EXPECT_LE(running_threads(), before + 2);
-  Crew crew;
-  for (const auto& job : jobs) crew.start(job);
+  ThreadGroup threads;
+  for (const auto& job : jobs) threads.start(job);
 }
 
 using Sharing = LinkFixture;
@@ -160,12 +160,12 @@ TEST_P(Sharing, EndpointsMayShareAQueueAVectorAndACounterAndCloseOneByOne) {
   EXPECT_EQ(hub.close(&queue->cq->fid), 0);
 }
 
-const Role kPassiveTarget("passive target", [](Line& parent) {
+const Role kPassiveTarget("passive target", [](ControlSocket& parent) {
   Node node({.progress = FI_PROGRESS_AUTO});
   EXPECT_EQ(node.info->domain_attr->data_progress, FI_PROGRESS_AUTO);
-  parent.meet(node);
-  parent.tell(node.expose(Buffer::blank(kMiB)));
-  parent.hear();
+  parent.exchange_addresses(node);
+  parent.send_value(node.expose(Buffer::blank(kMiB)));
+  parent.receive_value();
 });
 
 using AutomaticProgress = LinkFixture;
@@ -174,8 +174,8 @@ RUN_ON(links_between_endpoints, AutomaticProgress);
 TEST_P(AutomaticProgress, ATargetThatNeverCallsStillServes) {
   const Node& node = add();
   Process target(kPassiveTarget);
-  const fi_addr_t to = target.meet(node);
-  const Remote region = target.hear_remote();
+  const fi_addr_t to = target.exchange_addresses(node);
+  const Remote region = target.receive_remote();
   const Buffer room = Buffer::blank(kMiB);
   node.write(Buffer::patterned(kMiB), to, region, {.flags = FI_DELIVERY_COMPLETE});
   node.sent();
@@ -189,7 +189,7 @@ TEST_P(AutomaticProgress, ATargetThatNeverCallsStillServes) {
     node.sent();
     ASSERT_EQ(old.words()[0], room.first(8).words()[0] + i);
   }
-  target.tell();
+  target.send_value();
   EXPECT_TRUE(target.succeeds());
 }
 
@@ -319,9 +319,9 @@ TEST_P(ScalableEndpoints, RemoteAccessIsReportedAtTheContextThatItNames) {
 }
 
 TEST_P(ScalableEndpoints, EachLaneMayHaveItsOwnThread) {
-  Crew crew;
+  ThreadGroup threads;
   for (int i = 0; i < Scalable::kLanes; ++i) {
-    crew.start([this, i] { stream(near->out[i], lane(i), far->in[i], 200); });
+    threads.start([this, i] { stream(near->out[i], lane(i), far->in[i], 200); });
   }
 }
 
@@ -369,10 +369,10 @@ TEST_P(ScalableEndpoints, RefuseContextsThatDoNotExistAndCloseLast) {
   EXPECT_TRUE(delivers(near->out[0], lane(1), far->in[1]));
 }
 
-const Role kSendsFromItsSecondContext("sends from its second context", [](Line& parent) {
+const Role kSendsFromItsSecondContext("sends from its second context", [](ControlSocket& parent) {
   const Scalable own;
-  own.out[1].send({}, parent.meet(own.whole));
-  parent.serve();
+  own.out[1].send({}, parent.exchange_addresses(own.whole));
+  parent.receive_with_progress();
 });
 
 using ScalablePeers = LinkFixture;
@@ -382,7 +382,7 @@ TEST_P(ScalablePeers, ADirectedReceiveFailsAtADeathThatOnlyAFurtherContextShows)
   avoid_peer_timeout();
   const Scalable own;
   Process victim(kSendsFromItsSecondContext);
-  const fi_addr_t from = victim.meet(own.whole);
+  const fi_addr_t from = victim.exchange_addresses(own.whole);
   own.in[0].await_message({.from = from});
   own.in[0].receive({}, {.id = 1, .tag = 1, .from = from});
   // A dial that is still under way must not pass for a sign of life.

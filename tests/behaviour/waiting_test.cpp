@@ -6,10 +6,10 @@
 #include <atomic>
 #include <random>
 
-#include "behaviour/rig/census.hpp"
-#include "behaviour/rig/crew.hpp"
 #include "behaviour/rig/fixture.hpp"
 #include "behaviour/rig/process.hpp"
+#include "behaviour/rig/resource_usage.hpp"
+#include "behaviour/rig/thread_group.hpp"
 
 namespace weft::behaviour {
 namespace {
@@ -25,13 +25,13 @@ int descriptor_of(fid* object) {
 // Sleeps on the object's descriptor, as fi_poll(3) describes, until `done`.
 void sleep_until(const Domain& owner, fid* object, const std::function<bool()>& done) {
   pollfd watched{.fd = descriptor_of(object), .events = POLLIN};
-  const Clock::time_point deadline = Clock::now() + kPatience;
+  const Clock::time_point deadline = Clock::now() + kWaitTimeout;
   while (!done()) {
     check(Clock::now() < deadline ? 0 : -FI_ETIMEDOUT, "waiting on a descriptor");
     const int result = fi_trywait(owner.fabric, &object, 1);
     if (result == -FI_EAGAIN) continue;
     check(result, "fi_trywait");
-    check(poll(&watched, 1, kPatienceMs) == 0 ? -FI_ETIMEDOUT : 0, "poll");
+    check(poll(&watched, 1, kWaitTimeoutMs) == 0 ? -FI_ETIMEDOUT : 0, "poll");
   }
 }
 
@@ -41,14 +41,14 @@ void block_for_receive(WaitMethod method, const Node& node, uint64_t count) {
   fi_cq_tagged_entry entry;
   const Clock::time_point start = Clock::now();
   if (method == WaitMethod::kRead) {
-    check(fi_cq_sread(cq, &entry, 1, nullptr, kPatienceMs), "fi_cq_sread");
+    check(fi_cq_sread(cq, &entry, 1, nullptr, kWaitTimeoutMs), "fi_cq_sread");
   } else if (method == WaitMethod::kDescriptor) {
     sleep_until(node, &cq->fid, [&] { return fi_cq_read(cq, &entry, 1) == 1; });
   } else {
-    check(fi_cntr_wait(node.counters.receive, count, kPatienceMs), "fi_cntr_wait");
+    check(fi_cntr_wait(node.counters.receive, count, kWaitTimeoutMs), "fi_cntr_wait");
     node.received();
   }
-  check(Clock::now() - start < kPatience ? 0 : -FI_ETIMEDOUT,
+  check(Clock::now() - start < kWaitTimeout ? 0 : -FI_ETIMEDOUT,
         "a wait that slept through its event");
 }
 
@@ -62,14 +62,14 @@ TEST_P(Waiting, EveryWaitObjectWakesABlockedReader) {
     open({.threading = FI_THREAD_SAFE, .wait = wait});
     const Buffer room = Buffer::blank(kMiB);
     b->receive(room, {.id = 3});
-    Crew crew;
-    crew.start([&] {
-      std::this_thread::sleep_for(kMoment);
+    ThreadGroup threads;
+    threads.start([&] {
+      std::this_thread::sleep_for(kShortWait);
       a->send(Buffer::patterned(kMiB), to_b);
     });
     fi_cq_tagged_entry entries[2];
     fi_addr_t sources[2];
-    ASSERT_EQ(fi_cq_sreadfrom(b->receives->cq, entries, 2, sources, nullptr, kPatienceMs), 1);
+    ASSERT_EQ(fi_cq_sreadfrom(b->receives->cq, entries, 2, sources, nullptr, kWaitTimeoutMs), 1);
     EXPECT_EQ(entries[0].op_context, context(3));
     EXPECT_EQ(sources[0], to_a);
     EXPECT_TRUE(room.has_pattern());
@@ -93,8 +93,8 @@ TEST_P(Waiting, NoWakeUpIsLostInAPingPong) {
       if (a != b) a->receive({});
     }
     std::minstd_rand random(1);
-    Crew crew;
-    crew.start([&] {
+    ThreadGroup threads;
+    threads.start([&] {
       std::minstd_rand own_random(2);
       for (uint64_t i = 1; i <= rounds; ++i) {
         if (a != b) block_for_receive(method, *b, i);
@@ -114,8 +114,8 @@ TEST_P(Waiting, ALargeTransferFinishesWhileBothSidesSleep) {
   const Buffer room = Buffer::blank(16 * kMiB);
   b->receive(room);
   a->send(Buffer::patterned(room.size()), to_b, {.flags = FI_DELIVERY_COMPLETE});
-  Crew crew;
-  crew.start([&] {
+  ThreadGroup threads;
+  threads.start([&] {
     fid_cntr* counter = a->counters.send;
     sleep_until(*a, &counter->fid, [&] { return fi_cntr_read(counter) == 1; });
   });
@@ -126,12 +126,12 @@ TEST_P(Waiting, ALargeTransferFinishesWhileBothSidesSleep) {
 TEST_P(Waiting, AnErrorEndsAWait) {
   open(kBlocking);
   b->receive({});
-  Crew crew;
-  crew.start([&] {
+  ThreadGroup threads;
+  threads.start([&] {
     fi_cq_tagged_entry entry;
-    EXPECT_EQ(fi_cq_sread(b->receives->cq, &entry, 1, nullptr, kPatienceMs), -FI_EAVAIL);
+    EXPECT_EQ(fi_cq_sread(b->receives->cq, &entry, 1, nullptr, kWaitTimeoutMs), -FI_EAVAIL);
   });
-  std::this_thread::sleep_for(kMoment);
+  std::this_thread::sleep_for(kShortWait);
   a->inject(Buffer::patterned(8), to_b);
 }
 
@@ -169,19 +169,19 @@ TEST_F(Waits, ASignalEndsOneWhetherItComesBeforeOrDuring) {
   for (const fi_threading threading : {FI_THREAD_SAFE, FI_THREAD_DOMAIN}) {
     const Node& node = add({.threading = threading, .wait = FI_WAIT_UNSPEC});
     for (const bool before : {true, false}) {
-      Crew crew;
+      ThreadGroup threads;
       if (before) {
         EXPECT_EQ(fi_cq_signal(node.receives->cq), 0);
       } else {
-        crew.start([&] {
-          std::this_thread::sleep_for(kMoment);
+        threads.start([&] {
+          std::this_thread::sleep_for(kShortWait);
           EXPECT_EQ(fi_cq_signal(node.receives->cq), 0);
         });
       }
       const Clock::time_point start = Clock::now();
       fi_cq_tagged_entry entry;
-      EXPECT_EQ(fi_cq_sread(node.receives->cq, &entry, 1, nullptr, kPatienceMs), -FI_EAGAIN);
-      EXPECT_LT(Clock::now() - start, kPatience);
+      EXPECT_EQ(fi_cq_sread(node.receives->cq, &entry, 1, nullptr, kWaitTimeoutMs), -FI_EAGAIN);
+      EXPECT_LT(Clock::now() - start, kWaitTimeout);
     }
   }
 }
@@ -190,27 +190,27 @@ TEST_F(Waits, AnotherThreadsChangeToACounterEndsThem) {
   fid_cntr* counter = add(kBlocking).open_counter();
   const Clock::time_point start = Clock::now();
   {
-    Crew crew;
+    ThreadGroup threads;
     for (const uint64_t threshold : {1, 2, 3}) {
-      crew.start([=] { EXPECT_EQ(fi_cntr_wait(counter, threshold, kPatienceMs), 0); });
+      threads.start([=] { EXPECT_EQ(fi_cntr_wait(counter, threshold, kWaitTimeoutMs), 0); });
     }
     for (int i = 0; i < 3; ++i) {
-      std::this_thread::sleep_for(kMoment);
+      std::this_thread::sleep_for(kShortWait);
       fi_cntr_add(counter, 1);
     }
   }
   // Only an error during the wait is sure to end it, so errors keep coming until one has.
   std::atomic<bool> returned = false;
-  Crew crew;
-  crew.start([&] {
-    EXPECT_EQ(fi_cntr_wait(counter, 4, kPatienceMs), -FI_EAVAIL);
+  ThreadGroup threads;
+  threads.start([&] {
+    EXPECT_EQ(fi_cntr_wait(counter, 4, kWaitTimeoutMs), -FI_EAVAIL);
     returned = true;
   });
   while (!returned) {
-    std::this_thread::sleep_for(kMoment);
+    std::this_thread::sleep_for(kShortWait);
     fi_cntr_adderr(counter, 1);
   }
-  EXPECT_LT(Clock::now() - start, kPatience);
+  EXPECT_LT(Clock::now() - start, kWaitTimeout);
 }
 
 using BlockedProcess = LinkFixture;

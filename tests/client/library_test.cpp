@@ -205,7 +205,7 @@ TEST(Closing, TheLastMessagesAreConfirmed) {
     Transport far(options());
     far.context().on(0, [](const Message&) {});
     near.context().post(near.add_peer(far.context().address()), 0);
-    ASSERT_EQ(far.context().progress_for(kPatience), 1);
+    ASSERT_EQ(far.context().progress_for(kWaitTimeout), 1);
   }
   near.context().flush();
 }
@@ -470,7 +470,7 @@ size_t allocated_bytes() {
 // other single step changes the heap by so much.
 bool await_long_buffer(Transport& server, bool wanted) {
   const auto enough = static_cast<ssize_t>(Victim::kLongMessage * 5 / 8);
-  for (const Time end = Clock::now() + kPatience; Clock::now() < end;) {
+  for (const Time end = Clock::now() + kWaitTimeout; Clock::now() < end;) {
     const size_t before = allocated_bytes();
     server.context().progress();
     const auto growth = static_cast<ssize_t>(allocated_bytes() - before);

@@ -153,7 +153,7 @@ TEST(Messages, AHandlerCanAnswerASenderThatItNeverAdded) {
     ++answers;
   });
   for (int i = 1; i <= 1000; ++i) sides.context.post(sides.peer, 1, view(i));
-  while (answers < 1000) ASSERT_NE(sides.context.progress_for(kPatience), 0);
+  while (answers < 1000) ASSERT_NE(sides.context.progress_for(kWaitTimeout), 0);
   EXPECT_EQ(sum, 1000 * 1001);
 }
 
@@ -202,7 +202,7 @@ TEST(Messages, AHandlerThatThrowsFailsItsMessageAndNoOtherWait) {
   context.get(sides.remote, 0, fetched);
   context.flush(sides.peer);
   EXPECT_THROW(context.flush(), std::range_error);
-  EXPECT_THROW(context.progress_for(kPatience), std::range_error);
+  EXPECT_THROW(context.progress_for(kWaitTimeout), std::range_error);
   context.progress();
 }
 
@@ -228,7 +228,7 @@ TEST(Messages, ASlowReceiverHoldsItsSenderBack) {
     sides.context.post(sides.peer, 0);
     ASSERT_LE(sent - handled, 10);
   }
-  ASSERT_TRUE(sides.context.flush_for(sides.peer, kPatience));
+  ASSERT_TRUE(sides.context.flush_for(sides.peer, kWaitTimeout));
   EXPECT_EQ(handled, 200);
 }
 
@@ -282,7 +282,7 @@ TEST(Peers, ASenderThatIsRemovedLosesAndRepeatsNoMessage) {
 TEST(Peers, ADeadPeerFailsWhatWaitsOnIt) {
   const Data bulk(100 * kKiB);
   Options settings = options();
-  settings.peer_timeout = on_weft() ? kPatience : 3s;
+  settings.peer_timeout = on_weft() ? kWaitTimeout : 3s;
   Transport transport(settings);
   Context& context = transport.context();
   Victim victim(transport);

@@ -35,18 +35,19 @@ LOOK:
 enum Order : uint64_t { kQuit, kKept, kFresh, kPooled, kMapped, kManaged, kSetWord };
 
 // For each order from the parent, sends memory of that sort, filled with the next pattern.
-const Role kSender("sends CUDA memory", [](Line& parent) {
+const Role kSender("sends CUDA memory", [](ControlSocket& parent) {
   device::Device& gpu = enter_first_gpu();
   const Node node;
-  const fi_addr_t to = parent.meet(node);
+  const fi_addr_t to = parent.exchange_addresses(node);
   std::optional<Allocated> own(std::in_place, gpu, Kind::kDevice, kSize);
-  for (uint64_t order = parent.serve(); order != kQuit; order = parent.serve()) {
+  for (uint64_t order = parent.receive_with_progress(); order != kQuit;
+       order = parent.receive_with_progress()) {
     if (order == kFresh) own.emplace(gpu, Kind::kDevice, kSize);
     if (order == kManaged) own.emplace(gpu, Kind::kShared, kSize);
     const Buffer bytes = order == kPooled   ? pool_memory(kSize)
                          : order == kMapped ? map_memory()
                                             : *own;
-    bytes.fill(parent.hear());
+    bytes.fill(parent.receive_value());
     node.send(order == kSetWord ? bytes.first(8) : bytes, to);
     node.sent();
   }
@@ -59,18 +60,18 @@ class CudaPrograms : public OnCuda<LinkFixture> {
     gpu = &enter_first_gpu();
     node = &add();
     sender.emplace(kSender);
-    sender->meet(*node);
+    sender->exchange_addresses(*node);
   }
   void TearDown() override {
-    sender->tell(kQuit);
+    sender->send_value(kQuit);
     EXPECT_TRUE(sender->succeeds());
     OnCuda::TearDown();
   }
 
   testing::AssertionResult receives(Order order, Buffer room) {
     node->receive(room);
-    sender->tell(order);
-    sender->tell(++seed);
+    sender->send_value(order);
+    sender->send_value(++seed);
     node->received();
     return room.has_pattern(seed);
   }

@@ -23,7 +23,7 @@ enum Order : uint64_t {
 constexpr size_t kMany = 200;
 
 // Obeys orders, each with a seed, and answers once it has started.
-const Role kSource("source", [](Line& parent) {
+const Role kSource("source", [](ControlSocket& parent) {
   const Brand& brand = *std::find_if(std::begin(kBrands), std::end(kBrands), [](const Brand& one) {
     return one.iface == current_runtime()->iface();
   });
@@ -31,11 +31,11 @@ const Role kSource("source", [](Line& parent) {
   device::Device& gpu = current_runtime()->device({});
   std::optional<Allocated> memory(std::in_place, gpu, device::Kind::kDevice, kSkip + kSize);
   std::optional<Node> node(std::in_place);
-  const fi_addr_t to = parent.meet(*node);
+  const fi_addr_t to = parent.exchange_addresses(*node);
   bool pooled = false;
   for (uint64_t order = kSend; order != kClose;) {
-    order = parent.serve();
-    const uint64_t seed = parent.hear();
+    order = parent.receive_with_progress();
+    const uint64_t seed = parent.receive_value();
     if (order == kSendAnother) {
       const void* address = memory->data();
       memory.emplace(gpu, device::Kind::kDevice, kSkip + kSize);
@@ -48,13 +48,14 @@ const Role kSource("source", [](Line& parent) {
     if (order == kClose) node.reset();
     const Buffer bytes = memory->from(kSkip);
     bytes.fill(seed);
-    if (order == kExpose) parent.tell(node->expose(bytes));
-    if (order == kWrite) node->write(bytes, to, parent.hear_remote(), {.flags = FI_REMOTE_CQ_DATA});
+    if (order == kExpose) parent.send_value(node->expose(bytes));
+    if (order == kWrite)
+      node->write(bytes, to, parent.receive_remote(), {.flags = FI_REMOTE_CQ_DATA});
     if (order == kSend || order == kSendAnother) node->send(bytes, to);
     for (size_t i = 0; order == kSendMany && i < kMany; ++i) {
       node->send(Buffer::patterned(40 * kKiB, i), to, {.tag = i});
     }
-    parent.tell();
+    parent.send_value();
   }
 });
 
@@ -67,28 +68,28 @@ class BetweenGpus : public DeviceFixture {
               0);
     ASSERT_EQ(fi_enable(node->ep), 0);
     source.emplace(kSource);
-    from = source->meet(*node);
+    from = source->exchange_addresses(*node);
     room = Buffer::blank(kSkip + kSize).from(kSkip);
     copies_before_ = driver.count(standin::kCopyBetweenDevices);
     opens_before_ = driver.count(GetParam().open_handle);
   }
 
   void ask(Order order, uint64_t seed = 0) {
-    source->tell(order);
-    source->tell(seed);
+    source->send_value(order);
+    source->send_value(seed);
   }
 
   testing::AssertionResult receives(Order order, uint64_t seed) {
     node->receive(room);
     ask(order, seed);
-    source->serve();
+    source->receive_with_progress();
     node->received();
     return room.has_pattern(seed);
   }
 
   void finish() {
     ask(kClose);
-    source->serve();
+    source->receive_with_progress();
     EXPECT_TRUE(source->succeeds());
   }
 
@@ -113,14 +114,14 @@ TEST_P(BetweenGpus, MessagesWritesAndReadsAreOneCopyThroughOneMapping) {
   EXPECT_TRUE(receives(kSend, 1));
 
   ask(kWrite, 2);
-  source->tell(node->expose(room));
-  source->serve();
+  source->send_value(node->expose(room));
+  source->receive_with_progress();
   node->received();
   EXPECT_TRUE(room.has_pattern(2));
 
   ask(kExpose, 3);
-  const Remote region = source->hear_remote();
-  source->serve();
+  const Remote region = source->receive_remote();
+  source->receive_with_progress();
   node->read(room, from, region);
   node->sent();
   EXPECT_TRUE(room.has_pattern(3));
@@ -137,7 +138,7 @@ TEST_P(BetweenGpus, AMappingIsClosedOnlyOnceItsMemoryIsFreed) {
   if (GetParam().iface == FI_HMEM_CUDA) std::this_thread::sleep_for(1200ms);  // two sweeps
   EXPECT_EQ(driver.open_imports(), 1U);
   ask(kFree);
-  source->serve();
+  source->receive_with_progress();
   wait_until("the mapping to be closed", [&] { return driver.open_imports() == 0; });
   finish();
 }
@@ -153,7 +154,7 @@ TEST_P(BetweenGpus, ANewAllocationAtTheOldAddressIsMappedAnew) {
   // In Level Zero these are neighbours with one id.
   if (GetParam().iface == FI_HMEM_ZE) {
     ask(kUsePool);
-    source->serve();
+    source->receive_with_progress();
     for (const uint64_t seed : {4, 5, 6}) EXPECT_TRUE(receives(kSendAnother, seed));
     EXPECT_EQ(direct_copies(), 6U);
   }
@@ -172,7 +173,7 @@ TEST_P(BetweenGpus, WhateverFailsIsStaged) {
   EXPECT_EQ(direct_copies(), 1U);
 
   ask(kRefuseExport);
-  source->serve();
+  source->receive_with_progress();
   EXPECT_TRUE(receives(kSendAnother, 3));
   EXPECT_EQ(direct_copies(), 1U);
   finish();
@@ -195,7 +196,7 @@ TEST_P(BetweenGpus, NotWherePeerToPeerIsDisabled) {
 TEST_P(BetweenGpus, MoreBuffersAtOnceThanSlotsOrCopyStreams) {
   start();
   ask(kSendMany);
-  source->serve();
+  source->receive_with_progress();
   node->await_message({.tag = kMany - 1});
   const Buffer rooms = Buffer::blank(kMany * 40 * kKiB);
   const auto room_of = [&](size_t i) { return rooms.slice(i * 40 * kKiB, 40 * kKiB); };
@@ -211,13 +212,13 @@ TEST_P(BetweenGpus, ACopyUnderWayIsNotReportedNorBelievedOnceItsSourceHasClosed)
   driver.refuse(standin::kCopyIsDue);
   node->receive(room);
   ask(kSend, 1);
-  source->serve();
+  source->receive_with_progress();
   wait_until("the copy to start", [&] { return direct_copies() == 1; });
   EXPECT_TRUE(node->receives->stays_empty());
 
   // The source closes its endpoint, and then uses the buffer for something else.
   ask(kClose, 2);
-  source->hear();
+  source->receive_value();
   driver.refuse(standin::kCopyIsDue, 0);
   EXPECT_EQ(node->receives->failure().error, FI_ECONNRESET);
   EXPECT_TRUE(source->succeeds());

@@ -13,7 +13,7 @@ int main(int count, char** arguments) try {
   if (const char* runtime = std::getenv("WEFT_TEST_MEMORY"); runtime != nullptr && *runtime != 0) {
     const weft::behaviour::StandIn inherited(runtime);
   }
-  if (const std::optional<int> status = weft::behaviour::play_role(count, arguments)) {
+  if (const std::optional<int> status = weft::behaviour::run_role(count, arguments)) {
     return *status;
   }
   testing::InitGoogleTest(&count, arguments);

@@ -51,32 +51,33 @@ std::atomic<bool> progress_stuck = false;
 
 // Exposes device memory, and makes no more calls. The progress thread's first copy then runs
 // `on_abort`.
-void await_abort(Line& parent, void (*on_abort)(int)) {
+void await_abort(ControlSocket& parent, void (*on_abort)(int)) {
   StandIn driver("cuda");
   select_memory("cuda");
   Node node;
-  parent.meet(node);
+  parent.exchange_addresses(node);
   const Region region = node.expose(Buffer::blank(8));
   std::signal(SIGABRT, on_abort);
   driver.refuse(standin::kSurvival, 1);
-  parent.tell(region);
-  for (int waited = 0; waited < kPatienceMs && !progress_stuck; ++waited) {
+  parent.send_value(region);
+  for (int waited = 0; waited < kWaitTimeoutMs && !progress_stuck; ++waited) {
     std::this_thread::sleep_for(1ms);
   }
   std::exit(progress_stuck ? 0 : 1);
 }
 
 // Exits from a signal handler, as does libinfinipath, which Debian's libfabric loads.
-const Role kExitsOnProgressThread("exits on the progress thread", [](Line& parent) {
+const Role kExitsOnProgressThread("exits on the progress thread", [](ControlSocket& parent) {
   await_abort(parent, [](int) { std::exit(0); });
 });
 
-const Role kExitsBesideProgressThread("exits beside the progress thread", [](Line& parent) {
-  await_abort(parent, [](int) {
-    progress_stuck = true;
-    std::this_thread::sleep_for(2 * kPatience);
-  });
-});
+const Role kExitsBesideProgressThread("exits beside the progress thread",
+                                      [](ControlSocket& parent) {
+                                        await_abort(parent, [](int) {
+                                          progress_stuck = true;
+                                          std::this_thread::sleep_for(2 * kWaitTimeout);
+                                        });
+                                      });
 
 class FailingDriver : public LinkFixture {
  protected:
@@ -84,8 +85,8 @@ class FailingDriver : public LinkFixture {
     configure("LINGER", "10ms");
     const Node& node = add();
     Process target(role);
-    const fi_addr_t to = target.meet(node);
-    node.write(Buffer::patterned(8), to, target.hear_remote());
+    const fi_addr_t to = target.exchange_addresses(node);
+    node.write(Buffer::patterned(8), to, target.receive_remote());
     return target.succeeds();
   }
 };

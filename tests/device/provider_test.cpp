@@ -286,12 +286,12 @@ TEST_P(Staged, AFailedCopyIsReportedAndLosesNoOperation) {
   a->transmits->failure();
 
   for (const size_t size : {8 * kKiB, kMiB}) {
-    ASSERT_TRUE(hears_of_loss(*a, to_b, *b));
+    ASSERT_TRUE(reports_loss(*a, to_b, *b));
     driver.refuse(GetParam().start_copy, 1);
     a->write(there.first(size), to_b, b->expose(here));
     EXPECT_TRUE(a->transmits->failure().mentions(call));
   }
-  EXPECT_TRUE(hears_of_loss(*a, to_b, *b));
+  EXPECT_TRUE(reports_loss(*a, to_b, *b));
   EXPECT_TRUE(delivers(*a, to_b, *b, kMiB));
 }
 
@@ -348,7 +348,7 @@ bool has_loaded_a_runtime() {
   });
 }
 
-const Role kLoadsLate("loads late", [](Line&) {
+const Role kLoadsLate("loads late", [](ControlSocket&) {
   Node sender(kWithHmem);
   const Node receiver(kWithHmem);
   const fi_addr_t to = sender.insert(receiver.address());

@@ -16,10 +16,10 @@ constexpr size_t kWhole = 512 * kKiB;
 constexpr size_t kStart = 4 * kKiB + 24;
 constexpr size_t kPart = 300 * kKiB;
 
-const Role kVisitor("visits a dmabuf", [](Line& parent) {
+const Role kVisitor("visits a dmabuf", [](ControlSocket& parent) {
   const Node node;
-  const fi_addr_t to = parent.meet(node);
-  const Remote region = parent.hear_remote();
+  const fi_addr_t to = parent.exchange_addresses(node);
+  const Remote region = parent.receive_remote();
   const Buffer room = Buffer::blank(kPart);
   node.read(room, to, region);
   node.sent();
@@ -53,8 +53,8 @@ TEST_P(Udmabuf, IsWrittenAndReadByAPeer) {
   const Buffer bytes = Buffer::patterned(kPart, 1);
   ASSERT_EQ(pwrite(pages.get(), bytes.data(), kPart, kStart), ssize_t{kPart});
   Process visitor(kVisitor);
-  visitor.meet(node);
-  visitor.tell(region);
+  visitor.exchange_addresses(node);
+  visitor.send_value(region);
   EXPECT_TRUE(visitor.succeeds());
   ASSERT_EQ(pread(pages.get(), bytes.data(), kPart, kStart), ssize_t{kPart});
   EXPECT_TRUE(bytes.has_pattern(2));

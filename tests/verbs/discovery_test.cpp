@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "behaviour/rig/census.hpp"
+#include "behaviour/rig/resource_usage.hpp"
 #include "verbs/support.hpp"
 
 namespace weft::behaviour {
@@ -79,7 +79,7 @@ TEST_P(VerbsDiscovery, TheNicIsDescribedAndSizesTheDatagrams) {
   EXPECT_EQ(nic.link_attr->state, FI_LINK_UP);
   EXPECT_GT(nic.link_attr->speed, 0U);
   EXPECT_EQ(found->ep_attr->protocol, FI_PROTO_IB_UD);
-  const bool efa = GetParam().tells_of_death;
+  const bool efa = GetParam().detects_peer_death;
   EXPECT_EQ(found->ep_attr->max_msg_size, nic.link_attr->mtu - (efa ? 40 : 0));
   EXPECT_EQ(found->tx_attr->size, 256U);
   if (!efa) return;

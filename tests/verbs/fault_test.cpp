@@ -9,8 +9,8 @@
 
 #include <cstdlib>
 
-#include "behaviour/rig/census.hpp"
 #include "behaviour/rig/process.hpp"
+#include "behaviour/rig/resource_usage.hpp"
 #include "rigs/efa_model/efa_model.h"
 #include "rigs/faulty_verbs/faulty_verbs.h"
 #include "verbs/support.hpp"
@@ -147,7 +147,7 @@ TEST_P(VerbsFaults, APortThatGoesDownIsNamedAndServesAgainWhenItIsBack) {
   EXPECT_TRUE(logged("its port is down"));
   wait_until("the device's event", [] { return has_logged(" has gone down"); });
   set_port(true);
-  EXPECT_TRUE(hears_of_loss(*a, to_b, *b));
+  EXPECT_TRUE(reports_loss(*a, to_b, *b));
   EXPECT_TRUE(delivers(*a, to_b, *b));
 }
 
@@ -194,7 +194,7 @@ using DeviceCalls = VerbsFixture;
 RUN_WITH_DEVICE(links_with_faults, DeviceCalls);
 
 TEST_P(DeviceCalls, MayEachFailAndNothingLeaks) {
-  const bool efa = GetParam().tells_of_death;
+  const bool efa = GetParam().detects_peer_death;
 #define EITHER(name) \
   (efa ? EFA_MODEL_FUNCTION(efa_model_##name) : FAULTY_VERBS_FUNCTION(faulty_verbs_##name))
   const auto fail_call = EITHER(fail_call);
@@ -365,7 +365,7 @@ TEST_P(EfaFaults, DeadHostsLeaveBuffersForThoseThatLive) {
       ++dead.verbs.queue_pair;
       a->send({}, a->insert(dead));
     }
-    drive_for(5 * kMoment);
+    drive_for(5 * kShortWait);
   };
   dial_the_dead(8);
   const Node& dialled = add();
@@ -389,7 +389,7 @@ TEST_P(EfaFaults, AFrameThatTheDeviceGivesUpIsSentAgain) {
   constexpr int kUnreachable = 15;
   open();
   flush();
-  drive_for(kMoment);
+  drive_for(kShortWait);
   EFA_MODEL_FUNCTION(efa_model_fail_send)(1, kUnreachable);
   for (const uint64_t tag : {1, 2}) a->inject({}, to_b, tag);
   for (const uint64_t tag : {1, 2}) {
@@ -464,11 +464,11 @@ TEST_P(EfaFaults, PeersOfOneGidShareAHandleAndAFullTableIsNamed) {
   hub.send({}, to);
   EXPECT_TRUE(hub.transmits->failure().mentions("the device's table is full"));
   drop(*peers.back());
-  EXPECT_TRUE(hears_of_loss(hub, to, late));
+  EXPECT_TRUE(reports_loss(hub, to, late));
   EXPECT_TRUE(delivers(hub, to, late));
 }
 
-const Role kContained("contained", [](Line& /*parent*/) {
+const Role kContained("contained", [](ControlSocket& /*parent*/) {
   const rlimit low{64 * kKiB, 64 * kKiB};
   ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &low), 0);
   ASSERT_EQ(unshare(CLONE_NEWUSER), 0);  // which grants every capability, within it

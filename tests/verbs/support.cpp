@@ -49,11 +49,11 @@ std::vector<Link> verbs_links_if(bool (*wanted)(const Link&)) {
 }  // namespace
 
 std::vector<Link> efa_model_links() {
-  return verbs_links_if([](const Link& link) { return link.tells_of_death && on_model(); });
+  return verbs_links_if([](const Link& link) { return link.detects_peer_death && on_model(); });
 }
 
 std::vector<Link> ud_links() {
-  return verbs_links_if([](const Link& link) { return !link.tells_of_death; });
+  return verbs_links_if([](const Link& link) { return !link.detects_peer_death; });
 }
 
 std::vector<Link> faulty_ud_links() {
@@ -66,7 +66,7 @@ std::vector<Link> links_with_faults() {
 }
 
 std::vector<Link> links_with_two_devices() {
-  return verbs_links_if([](const Link& link) { return !link.tells_of_death || on_model(); });
+  return verbs_links_if([](const Link& link) { return !link.detects_peer_death || on_model(); });
 }
 
 std::string second_device() {

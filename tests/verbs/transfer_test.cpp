@@ -145,7 +145,7 @@ TEST_P(VerbsTransfers, AStoppedReceiverHoldsUpOnlyItself) {
   server.resume();
   EXPECT_TRUE(server.echoes(*a));  // which is behind them all
   // On UD it is credit that holds the sender back.
-  EXPECT_EQ(close_and_count(*a).at("not_ready") != 0, GetParam().tells_of_death);
+  EXPECT_EQ(close_and_count(*a).at("not_ready") != 0, GetParam().detects_peer_death);
 }
 
 using RcQueuePairs = VerbsFixture;

@@ -147,8 +147,8 @@ testing::AssertionResult delivers(const Endpoint& sender, fi_addr_t to, const En
   return room.has_pattern(size);
 }
 
-testing::AssertionResult hears_of_loss(const Endpoint& sender, fi_addr_t to,
-                                       const Endpoint& receiver) {
+testing::AssertionResult reports_loss(const Endpoint& sender, fi_addr_t to,
+                                      const Endpoint& receiver) {
   sender.send({}, to, {.flags = FI_DELIVERY_COMPLETE});
   sender.sent();
   const Completion failure = receiver.receives->failure();
@@ -158,7 +158,7 @@ testing::AssertionResult hears_of_loss(const Endpoint& sender, fi_addr_t to,
 }
 
 uint64_t await_count(fid_cntr* counter, uint64_t value) {
-  // Patience is for each step: a long count may be slow, as on a busy GPU, but must not stall.
+  // The time-out is per step: a long count may be slow, as on a busy GPU, but must not stall.
   for (uint64_t seen = 0; (seen = fi_cntr_read(counter)) < value;) {
     wait_until("a counter", [&] { return fi_cntr_read(counter) > seen; });
   }

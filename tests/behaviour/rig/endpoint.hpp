@@ -89,8 +89,8 @@ testing::AssertionResult delivers(const Endpoint& sender, fi_addr_t to, const En
 
 // After the sender has given up data: the receiver, which has no receive posted, gets one error
 // entry before the next message.
-testing::AssertionResult hears_of_loss(const Endpoint& sender, fi_addr_t to,
-                                       const Endpoint& receiver);
+testing::AssertionResult reports_loss(const Endpoint& sender, fi_addr_t to,
+                                      const Endpoint& receiver);
 
 // Waits until the counter has reached `value`, and returns what it reads then.
 uint64_t await_count(fid_cntr* counter, uint64_t value);

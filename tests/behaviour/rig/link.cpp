@@ -19,7 +19,7 @@ constexpr Link kUd{.name = "ud",
                    .allowed = "verbs",
                    .network = true,
                    .device_variable = "WEFT_TEST_UD",
-                   .tells_of_death = false};
+                   .detects_peer_death = false};
 
 std::vector<Link> with_verbs(std::vector<Link> links) {
   for (const Link& link : {kEfa, kUd}) {
@@ -100,7 +100,7 @@ void configure(const std::string& name, const std::string& value) {
 }
 
 void avoid_peer_timeout() {
-  configure("PEER_TIMEOUT", current.tells_of_death ? "0" : "3s");
+  configure("PEER_TIMEOUT", current.detects_peer_death ? "0" : "3s");
 }
 
 size_t scaled(size_t quick, size_t full) {

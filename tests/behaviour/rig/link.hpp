@@ -18,7 +18,7 @@ struct Link {
   bool self = false;                      // one endpoint plays both parts
   bool network = false;                   // the peer is known only by its packets
   const char* device_variable = nullptr;  // of a verbs link: where the device's name comes from
-  bool tells_of_death = true;             // the kernel or the device does, with no time-out
+  bool detects_peer_death = true;         // the kernel or the device does, with no time-out
 
   bool verbs() const { return device_variable != nullptr; }
   const char* interface() const;  // FI_WEFT_IFACE
@@ -55,7 +55,7 @@ void select_link(const Link& link);
 // Sets FI_WEFT_<name> for the domains and processes made from here to the end of the case.
 void configure(const std::string& name, const std::string& value);
 
-// Leaves it to the kernel or the device to tell of a death, on the links where one of them does.
+// Leaves it to the kernel or the device to report a dead peer, on the links where one can.
 void avoid_peer_timeout();
 
 // `full` when WEFT_TEST_FULL=1, else `quick`.

@@ -24,19 +24,19 @@ constexpr uintptr_t kEchoBack = 0xec40'0002;
 using AddressWords = std::array<uint64_t, 4>;
 static_assert(sizeof(AddressWords) >= sizeof(Address));
 
-std::map<std::string_view, Role::Play>& roles() {
-  static std::map<std::string_view, Role::Play> known;
+std::map<std::string_view, Role::Main>& roles() {
+  static std::map<std::string_view, Role::Main> known;
   return known;
 }
 
-void serve_echoes(Line& parent) {
-  Node node({.port = static_cast<uint16_t>(parent.hear())});
-  const fi_addr_t client = parent.meet(node);
+void serve_echoes(ControlSocket& parent) {
+  Node node({.port = static_cast<uint16_t>(parent.receive_value())});
+  const fi_addr_t client = parent.exchange_addresses(node);
   const Buffer room = Buffer::blank(kServedSize);
   node.receive(room, {.tag = kEchoTag});
-  parent.tell(node.expose(Buffer::blank(kServedSize)));
+  parent.send_value(node.expose(Buffer::blank(kServedSize)));
 
-  pollfd line{.fd = STDIN_FILENO, .events = POLLIN};
+  pollfd control{.fd = STDIN_FILENO, .events = POLLIN};
   const auto dismissed = [&] {
     if (const std::optional<Completion> got = node.receives->poll()) {
       check(-got->error, "the server's receive");
@@ -44,47 +44,47 @@ void serve_echoes(Line& parent) {
       node.sent();
       node.receive(room, {.tag = kEchoTag});
     }
-    return poll(&line, 1, 0) > 0;
+    return poll(&control, 1, 0) > 0;
   };
-  wait_until("the end of the case", dismissed, 5 * kPatience);
+  wait_until("the end of the case", dismissed, 5 * kWaitTimeout);
 }
 
 }  // namespace
 
 const Role kServer("server", serve_echoes);
 
-void Line::tell(uint64_t word) const {
+void ControlSocket::send_value(uint64_t word) const {
   if (::send(socket_, &word, sizeof word, MSG_NOSIGNAL) != sizeof word) {
     throw std::runtime_error("the other process is gone");
   }
 }
 
-void Line::tell(Remote remote) const {
-  tell(remote.address);
-  tell(remote.key);
+void ControlSocket::send_value(Remote remote) const {
+  send_value(remote.address);
+  send_value(remote.key);
 }
 
-void Line::tell(const Address& address) const {
+void ControlSocket::send_value(const Address& address) const {
   AddressWords words{};
   std::memcpy(words.data(), &address, sizeof address);
-  for (const uint64_t word : words) tell(word);
+  for (const uint64_t word : words) send_value(word);
 }
 
-Address Line::hear_address() const {
+Address ControlSocket::receive_address() const {
   AddressWords words;
-  for (uint64_t& word : words) word = hear();
+  for (uint64_t& word : words) word = receive_value();
   Address address;
   std::memcpy(&address.v6, words.data(), sizeof address);
   return address;
 }
 
-bool Line::readable(int milliseconds) const {
-  pollfd line{.fd = socket_, .events = POLLIN};
-  return TEMP_FAILURE_RETRY(poll(&line, 1, milliseconds)) > 0;
+bool ControlSocket::readable(int milliseconds) const {
+  pollfd control{.fd = socket_, .events = POLLIN};
+  return TEMP_FAILURE_RETRY(poll(&control, 1, milliseconds)) > 0;
 }
 
-uint64_t Line::hear() const {
-  if (!readable(kPatienceMs)) throw std::runtime_error("the other process says nothing");
+uint64_t ControlSocket::receive_value() const {
+  if (!readable(kWaitTimeoutMs)) throw std::runtime_error("the other process says nothing");
   uint64_t word = 0;
   if (recv(socket_, &word, sizeof word, MSG_WAITALL) != sizeof word) {
     throw std::runtime_error("the other process is gone");
@@ -92,33 +92,33 @@ uint64_t Line::hear() const {
   return word;
 }
 
-Remote Line::hear_remote() const {
-  const uint64_t address = hear();
-  return {address, hear()};
+Remote ControlSocket::receive_remote() const {
+  const uint64_t address = receive_value();
+  return {address, receive_value()};
 }
 
-uint64_t Line::serve() const {
+uint64_t ControlSocket::receive_with_progress() const {
   wait_until("the other process", [&] { return readable(0); });
-  return hear();
+  return receive_value();
 }
 
-fi_addr_t Line::meet(const Endpoint& mine) {
-  tell(mine.address());
-  other_ = hear_address();
+fi_addr_t ControlSocket::exchange_addresses(const Endpoint& mine) {
+  send_value(mine.address());
+  other_ = receive_address();
   return mine.insert(other_);
 }
 
-Role::Role(const char* role_name, Play play) : name(role_name) {
-  roles()[name] = play;
+Role::Role(const char* role_name, Main role_main) : name(role_name) {
+  roles()[name] = role_main;
 }
 
-std::optional<int> play_role(int count, char** arguments) {
+std::optional<int> run_role(int count, char** arguments) {
   if (count != 4 || arguments[1] != kPeerOption) return std::nullopt;
-  // A stopped peer would not notice that the line has closed.
+  // A stopped peer would not notice that the control socket has closed.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   adopt_link(arguments[3]);
   try {
-    Line parent(STDIN_FILENO);
+    ControlSocket parent(STDIN_FILENO);
     roles().at(arguments[2])(parent);
   } catch (const std::exception& error) {
     ADD_FAILURE() << "peer '" << arguments[2] << "': " << error.what();
@@ -126,7 +126,7 @@ std::optional<int> play_role(int count, char** arguments) {
   return testing::Test::HasFailure() ? 1 : 0;
 }
 
-Process::Process(const Role& role) : Line(-1) {
+Process::Process(const Role& role) : ControlSocket(-1) {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
     throw std::system_error(errno, std::generic_category(), "socketpair");
@@ -187,9 +187,9 @@ testing::AssertionResult Process::succeeds() {
 }
 
 Server::Server(const Endpoint& client, uint16_t port) : Process(kServer) {
-  tell(port);
-  index = meet(client);
-  region = hear_remote();
+  send_value(port);
+  index = exchange_addresses(client);
+  region = receive_remote();
 }
 
 testing::AssertionResult Server::echoes(const Endpoint& client, size_t size) const {

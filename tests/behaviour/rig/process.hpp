@@ -1,8 +1,8 @@
 // Peers in processes of their own, for cases that stop, kill or end one.
 //
 // A peer is this program executed again, which is safe under the sanitizers where a fork of a
-// process with threads is not. It inherits the link and the settings, plays one Role, and exits
-// with 0 unless an expectation failed. The two sides talk over a Line, outside libfabric.
+// process with threads is not. It inherits the link and the settings, runs one Role, and exits
+// with 0 unless an expectation failed. The two sides talk over a ControlSocket, outside libfabric.
 #pragma once
 
 #include <sys/types.h>
@@ -11,24 +11,24 @@
 
 namespace weft::behaviour {
 
-class Line {
+class ControlSocket {
  public:
-  explicit Line(int socket) : socket_(socket) {}
+  explicit ControlSocket(int socket) : socket_(socket) {}
 
-  void tell(uint64_t word = 0) const;
-  void tell(Remote remote) const;
-  void tell(const Address& address) const;
+  void send_value(uint64_t word = 0) const;
+  void send_value(Remote remote) const;
+  void send_value(const Address& address) const;
 
   // These block without a call to libfabric.
-  uint64_t hear() const;
-  Remote hear_remote() const;
-  Address hear_address() const;
+  uint64_t receive_value() const;
+  Remote receive_remote() const;
+  Address receive_address() const;
 
   // Drives this thread's queues while it waits.
-  uint64_t serve() const;
+  uint64_t receive_with_progress() const;
 
   // Swaps addresses with the other side, which must call this too, and inserts the other's.
-  fi_addr_t meet(const Endpoint& mine);
+  fi_addr_t exchange_addresses(const Endpoint& mine);
   const Address& address() const { return other_; }
 
  protected:
@@ -42,23 +42,23 @@ class Line {
 
 // Define these at namespace scope, so that every process knows them.
 struct Role {
-  using Play = void (*)(Line& parent);
-  Role(const char* role_name, Play play);
+  using Main = void (*)(ControlSocket& parent);
+  Role(const char* role_name, Main role_main);
 
   const char* name;
 };
 
-// Plays the role if these are a peer's arguments, and returns its exit status.
-std::optional<int> play_role(int count, char** arguments);
+// Runs the role if these are a peer's arguments, and returns its exit status.
+std::optional<int> run_role(int count, char** arguments);
 
-// Opens an endpoint, meets the parent, tells it of a blank region of kServedSize bytes, and sends
-// back each message with kEchoTag until the parent tells it anything. It first hears the port to
-// take, or 0.
+// Receives the port to take (or 0), opens an endpoint, exchanges addresses, and sends the key of a
+// blank region of kServedSize bytes. Then echoes each message with kEchoTag until the parent
+// sends any value.
 extern const Role kServer;
 inline constexpr size_t kServedSize = 2 * kMiB;
 inline constexpr uint64_t kEchoTag = 0xec40;
 
-class Process : public Line {
+class Process : public ControlSocket {
  public:
   explicit Process(const Role& role);
   ~Process();
@@ -80,7 +80,7 @@ class Process : public Line {
   pid_t id_ = 0;
 };
 
-// A process that plays kServer to `client`.
+// A process that runs kServer for `client`.
 struct Server : Process {
   explicit Server(const Endpoint& client, uint16_t port = 0);
 

@@ -53,11 +53,11 @@ void drive_queues() {
 void drive_for(Clock::duration time) {
   const Clock::time_point end = Clock::now() + time;
   wait_until(
-      "a pause", [&] { return Clock::now() >= end; }, time + kPatience);
+      "a pause", [&] { return Clock::now() >= end; }, time + kWaitTimeout);
 }
 
-void wait_until(const char* what, const std::function<bool()>& done, Clock::duration patience) {
-  const Clock::time_point deadline = Clock::now() + patience;
+void wait_until(const char* what, const std::function<bool()>& done, Clock::duration timeout) {
+  const Clock::time_point deadline = Clock::now() + timeout;
   for (size_t turn = 1; !done(); ++turn) {
     if (Clock::now() > deadline) throw std::runtime_error(std::string("gave up on ") + what);
     drive_queues();
@@ -111,14 +111,14 @@ std::optional<Completion> Queue::poll() {
   return entry;
 }
 
-Completion Queue::next(Clock::duration patience) {
+Completion Queue::next(Clock::duration timeout) {
   Completion result;
   const auto arrived = [&] {
     std::optional<Completion> entry = poll();
     if (entry) result = std::move(*entry);
     return entry.has_value();
   };
-  wait_until("a completion", arrived, patience);
+  wait_until("a completion", arrived, timeout);
   return result;
 }
 

@@ -1,7 +1,7 @@
 // Completion queues, and waiting.
 //
 // Every wait drives all the queues that the waiting thread opened, so one thread can play both
-// ends of a transfer. A wait that runs out of patience throws, which fails the case.
+// ends of a transfer. A wait that times out throws, which fails the case.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -18,11 +18,11 @@ namespace weft::behaviour {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-inline constexpr std::chrono::milliseconds kPatience = 60s;
-inline constexpr int kPatienceMs = kPatience.count();
+inline constexpr std::chrono::milliseconds kWaitTimeout = 60s;
+inline constexpr int kWaitTimeoutMs = kWaitTimeout.count();
 
 // How long a case watches for something that must not happen.
-inline constexpr std::chrono::milliseconds kMoment = 10ms;
+inline constexpr std::chrono::milliseconds kShortWait = 10ms;
 
 // Throws if `result` is a libfabric error.
 void check(ssize_t result, const char* call);
@@ -30,7 +30,7 @@ void check(ssize_t result, const char* call);
 void drive_queues();
 void drive_for(Clock::duration time);
 void wait_until(const char* what, const std::function<bool()>& done,
-                Clock::duration patience = kPatience);
+                Clock::duration timeout = kWaitTimeout);
 
 // Repeats `call` while it returns -FI_EAGAIN, and throws if it then fails.
 void post(const std::function<ssize_t()>& call);
@@ -64,7 +64,7 @@ class Queue {
   Queue& operator=(const Queue&) = delete;
 
   std::optional<Completion> poll();
-  Completion next(Clock::duration patience = kPatience);
+  Completion next(Clock::duration timeout = kWaitTimeout);
 
   // Entries that come before the one with this id are kept for later calls.
   Completion take(uintptr_t id);
@@ -74,7 +74,7 @@ class Queue {
   Completion failure();
   void successes(size_t count);
 
-  testing::AssertionResult stays_empty(Clock::duration time = kMoment);
+  testing::AssertionResult stays_empty(Clock::duration time = kShortWait);
 
   fid_cq* const cq;
 

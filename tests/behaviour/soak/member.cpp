@@ -13,8 +13,8 @@
 #include <stdexcept>
 #include <thread>
 
-#include "behaviour/rig/census.hpp"
 #include "behaviour/rig/link.hpp"
+#include "behaviour/rig/resource_usage.hpp"
 
 namespace weft::behaviour::soak {
 namespace {
@@ -62,7 +62,7 @@ Address address_of(size_t seat) {
   return address;
 }
 
-struct Census {
+struct ResourceUsage {
   size_t bytes = allocated_bytes();
   size_t descriptors = open_descriptors();
   size_t mappings = shared_mappings().size();
@@ -87,16 +87,16 @@ class Member {
   }
 
   // Returns at the first order that ends the work.
-  uint64_t work(const Line& parent) {
-    for (pollfd line{.fd = STDIN_FILENO, .events = POLLIN};;) {
+  uint64_t work(const ControlSocket& parent) {
+    for (pollfd control{.fd = STDIN_FILENO, .events = POLLIN};;) {
       const size_t to = (seat_ + 1 + below(kSeats - 1)) % kSeats;
       for (size_t count = 1 + below(6); count > 0 && !free_.empty(); --count) start_something(to);
       // Now and then the member stops polling, so that the progress thread takes over and messages
       // are unexpected.
       if (below(200) == 0) std::this_thread::sleep_for(below(150) * 1ms);
       serve_for(below(2 * kMeanPauseMs + 1) * 1ms);
-      if (poll(&line, 1, 0) <= 0) continue;
-      const uint64_t order = parent.hear();
+      if (poll(&control, 1, 0) <= 0) continue;
+      const uint64_t order = parent.receive_value();
       if (order == kLongCut) outage_until_ = Clock::time_point::max();
       if (order == kHealed) outage_until_ = Clock::now() + kAftermath;
       if (order > kHealed) return order;
@@ -117,11 +117,11 @@ class Member {
 
   // The allowances are for pools, paths and the living peers, and do not grow with the soak's
   // length.
-  void expect_no_leak(const Census& start) {
+  void expect_no_leak(const ResourceUsage& start) {
     const Clock::time_point deadline = Clock::now() + 15s;
     // Links give back their buffers after about a second of quiet.
     for (serve_for(1200ms);; serve_for(100ms)) {
-      const Census now;
+      const ResourceUsage now;
       const bool flat = now.bytes <= start.bytes + kMiB &&
                         now.descriptors <= start.descriptors + 32 &&
                         now.mappings <= start.mappings + 1 + 2 * (kSeats / 2 - 1);
@@ -370,26 +370,26 @@ void enter_host_of(size_t seat) {
   close(host);
 }
 
-void take_part(Line& parent, size_t seat) {
+void take_part(ControlSocket& parent, size_t seat) {
   enter_host_of(seat);
-  Member member(seat, parent.hear());
-  const Census start;
-  parent.tell();
-  parent.hear();
+  Member member(seat, parent.receive_value());
+  const ResourceUsage start;
+  parent.send_value();
+  parent.receive_value();
   const uint64_t order = member.work(parent);
   if (order == kExit) std::exit(0);
   if (order == kClose) return;
   member.finish();
-  parent.tell(member.successes);
-  parent.tell(member.errors);
-  parent.hear();
+  parent.send_value(member.successes);
+  parent.send_value(member.errors);
+  parent.receive_value();
   member.expect_no_leak(start);
 }
 
 }  // namespace
 
-const Role kMember("soak member", [](Line& parent) {
-  const size_t seat = parent.hear();
+const Role kMember("soak member", [](ControlSocket& parent) {
+  const size_t seat = parent.receive_value();
   try {
     take_part(parent, seat);
   } catch (const std::exception& error) {

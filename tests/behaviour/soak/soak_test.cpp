@@ -60,13 +60,13 @@ class Soak : public LinkFixture {
 
   void seat_member(size_t seat) {
     const Process& member = members.at(seat).emplace(kMember);
-    member.tell(seat);
-    member.tell(seed + ++lives);
+    member.send_value(seat);
+    member.send_value(seed + ++lives);
   }
 
   // A member that has found a fault is gone, and cannot be told anything.
   void tell_all(uint64_t word) {
-    for (const auto& member : members) member->tell(word);
+    for (const auto& member : members) member->send_value(word);
   }
 
   static void lose(int permille) {
@@ -91,8 +91,8 @@ class Soak : public LinkFixture {
   void replace(size_t seat) {
     if (below(2) == 0) pause();
     seat_member(seat);
-    members.at(seat)->hear();
-    members.at(seat)->tell();
+    members.at(seat)->receive_value();
+    members.at(seat)->send_value();
   }
 
   void kill(size_t seat) {
@@ -108,7 +108,7 @@ class Soak : public LinkFixture {
 
   void dismiss_and_replace(Order how) {
     const size_t seat = some_mortal();
-    members.at(seat)->tell(how);
+    members.at(seat)->send_value(how);
     ASSERT_TRUE(members.at(seat)->succeeds());
     replace(seat);
   }
@@ -134,7 +134,7 @@ TEST_P(Soak, MixedTrafficOutlivesLossCutsAndDeaths) {
   std::printf("WEFT_TEST_SEED=%s\n", std::to_string(seed).c_str());
   std::fflush(stdout);
   for (size_t seat = 0; seat < kSeats; ++seat) seat_member(seat);
-  for (const auto& member : members) member->hear();
+  for (const auto& member : members) member->receive_value();
   tell_all(kCarryOn);
 
   std::vector<std::function<void()>> faults = {
@@ -163,8 +163,8 @@ TEST_P(Soak, MixedTrafficOutlivesLossCutsAndDeaths) {
   uint64_t successes = 0;
   uint64_t errors = 0;
   for (const auto& member : members) {
-    successes += member->hear();
-    errors += member->hear();
+    successes += member->receive_value();
+    errors += member->receive_value();
   }
   tell_all(kCarryOn);
   for (auto& member : members) EXPECT_TRUE(member->succeeds());

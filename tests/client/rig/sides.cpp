@@ -123,7 +123,7 @@ Sides::Sides(const Options& settings, size_t size)
 
 // The flush leaves the far side nothing to confirm when it closes.
 Sides::~Sides() {
-  EXPECT_NO_THROW(EXPECT_TRUE(context.flush_for(kPatience)));
+  EXPECT_NO_THROW(EXPECT_TRUE(context.flush_for(kWaitTimeout)));
   far.stop();
 }
 
@@ -162,7 +162,7 @@ int Victim::serve() {
   print_bytes(transport.context().address());
   print_bytes(region.handle());
   std::cerr << "serving\n";
-  for (const Time end = Clock::now() + kPatience; Clock::now() < end;) {
+  for (const Time end = Clock::now() + kWaitTimeout; Clock::now() < end;) {
     transport.context().progress();
     std::this_thread::sleep_for(100us);
   }

@@ -19,7 +19,7 @@ namespace weft::library_test {
 
 using Data = std::vector<std::byte>;
 
-inline constexpr Duration kPatience = 60s;
+inline constexpr Duration kWaitTimeout = 60s;
 
 const std::string& provider();
 bool on_weft();

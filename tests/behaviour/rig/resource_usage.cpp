@@ -1,4 +1,4 @@
-#include "behaviour/rig/census.hpp"
+#include "behaviour/rig/resource_usage.hpp"
 
 #include <dirent.h>
 #include <malloc.h>

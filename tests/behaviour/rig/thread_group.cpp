@@ -1,14 +1,14 @@
-#include "behaviour/rig/crew.hpp"
+#include "behaviour/rig/thread_group.hpp"
 
 #include <gtest/gtest.h>
 
 namespace weft::behaviour {
 
-Crew::~Crew() {
+ThreadGroup::~ThreadGroup() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-void Crew::start(std::function<void()> work) {
+void ThreadGroup::start(std::function<void()> work) {
   threads_.emplace_back([task = std::move(work)] {
     try {
       task();

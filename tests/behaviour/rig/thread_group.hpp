@@ -8,9 +8,9 @@ namespace weft::behaviour {
 
 // Threads that are joined at the end of the scope. An exception in one fails the case.
 // They drive no queues but those that they read or open.
-class Crew {
+class ThreadGroup {
  public:
-  ~Crew();
+  ~ThreadGroup();
   void start(std::function<void()> work);
 
  private:
