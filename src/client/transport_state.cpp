@@ -36,7 +36,7 @@ Limits limits_of(const OpenDomain& domain, const Options& options) {
           .scalable_endpoint = domain.scalable(),
           .contexts = options.contexts,
           .queue_depth = options.queue_depth,
-          .transfer_piece = one_sided ? RmaIo::piece_size(domain) : 0,
+          .transfer_piece = one_sided ? RmaIo::chunk_size(domain) : 0,
           .message_piece = two_sided ? FrameIo::largest_payload(domain) : 0};
 }
 
@@ -95,7 +95,7 @@ std::unique_ptr<TransportState> TransportState::open_here(const Options& options
 
   auto state = std::make_unique<TransportState>(nic.info, options);
   state->nic_reason_ = std::move(nic.reason);
-  state->start_workers(options);
+  state->open_contexts(options);
   return state;
 } catch (const ofi::CallError& error) {
   fail_call(error.code(), error.action);
@@ -113,14 +113,14 @@ TransportState::TransportState(const fi_info& info, const Options& options)
 
 // Buffers stay registered while an endpoint may use them, unless they are bound to it.
 TransportState::~TransportState() {
-  for (const std::unique_ptr<ContextState>& worker : workers_) worker->linger();
+  for (const std::unique_ptr<ContextState>& context : contexts_) context->linger();
   if (domain_.requires_mr(FI_MR_ENDPOINT)) registrar_->close();
   domain_.close_endpoints();
-  workers_.clear();
+  contexts_.clear();
   registrar_->close();
 }
 
-void TransportState::start_workers(const Options& options) {
+void TransportState::open_contexts(const Options& options) {
   for (size_t index = 0; index < options.contexts; ++index) {
     const AddressRecord address{.transport = id_,
                                 .context = static_cast<uint8_t>(index),
@@ -129,27 +129,27 @@ void TransportState::start_workers(const Options& options) {
                                 .format = domain_.info().addr_format,
                                 .provider = domain_.provider(),
                                 .name = domain_.endpoints()[index].name};
-    workers_.push_back(std::make_unique<ContextState>(domain_, index, options, address.encode(),
-                                                      peers_, *registrar_));
-    workers_.back()->open();
+    contexts_.push_back(std::make_unique<ContextState>(domain_, index, options, address.encode(),
+                                                       peers_, *registrar_));
+    contexts_.back()->open();
   }
 }
 
 std::vector<std::byte> TransportState::addresses() const {
   std::vector<std::byte> all;
-  for (const std::unique_ptr<ContextState>& worker : workers_) {
-    const ConstBytes address = worker->own_address();
+  for (const std::unique_ptr<ContextState>& context : contexts_) {
+    const ConstBytes address = context->own_address();
     all.insert(all.end(), address.begin(), address.end());
   }
   return all;
 }
 
-ContextState& TransportState::worker(size_t index) {
-  if (index >= workers_.size()) {
+ContextState& TransportState::context(size_t index) {
+  if (index >= contexts_.size()) {
     fail(Code::kInvalidArgument, "there is no context {}: the transport has {}", index,
-         workers_.size());
+         contexts_.size());
   }
-  return *workers_[index];
+  return *contexts_[index];
 }
 
 Peer TransportState::peer_of_rank(uint32_t rank, size_t context) {

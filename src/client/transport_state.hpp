@@ -18,7 +18,7 @@ class TransportState {
   TransportState(const fi_info& info, const Options& options);
   ~TransportState();
 
-  ContextState& worker(size_t index);
+  ContextState& context(size_t index);
   PeerRegistry& peers() { return peers_; }
   Peer peer_of_rank(uint32_t rank, size_t context);
   Region register_memory(Buffer memory, Access access, Caching caching);
@@ -32,7 +32,7 @@ class TransportState {
  private:
   static std::unique_ptr<TransportState> open_here(const Options& options,
                                                    topology::Process process);
-  void start_workers(const Options& options);
+  void open_contexts(const Options& options);
   std::vector<std::byte> addresses() const;
 
   uint64_t id_;
@@ -42,7 +42,7 @@ class TransportState {
   std::string nic_reason_;
   std::shared_ptr<Registrar> registrar_;
   PeerRegistry peers_;
-  std::vector<std::unique_ptr<ContextState>> workers_;
+  std::vector<std::unique_ptr<ContextState>> contexts_;
 
   std::shared_ptr<Launcher> launcher_;
   std::string address_key_;

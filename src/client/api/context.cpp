@@ -24,8 +24,8 @@ Request Context::get(const RemoteRegion& from, size_t offset, const Buffer& dest
 
 Request Context::atomic(Atomic kind, const RemoteRegion& region, size_t offset, size_t size,
                         uint64_t value, uint64_t expected) {
-  using Type = client::RequestState::Type;
-  constexpr std::array kTypes{Type::kAdd, Type::kFetchAdd, Type::kSwap, Type::kCompareSwap};
+  using enum client::RequestType;
+  constexpr std::array kTypes{kAdd, kFetchAdd, kSwap, kCompareSwap};
   return ContextState::of(*this).start_atomic(kTypes[static_cast<size_t>(kind)], region, offset,
                                               size, value, expected);
 }

@@ -17,17 +17,17 @@ using Gathered = std::vector<std::vector<std::byte>>;
 // The other ranks wait in `collective`, so it runs even if the flush throws.
 template <class Collective>
 void flush_then(Context& context, Collective collective) {
-  client::ContextState& worker = client::ContextState::of(context);
-  worker.check_not_dispatching();
+  client::ContextState& state = client::ContextState::of(context);
+  state.check_not_dispatching();
   std::exception_ptr failure;
   try {
     context.flush();
   } catch (...) {
     failure = std::current_exception();
   }
-  collective([&worker] { worker.advance_for(kFencePollInterval); });
+  collective([&state] { state.advance_for(kFencePollInterval); });
   if (failure) std::rethrow_exception(failure);
-  worker.rethrow();
+  state.rethrow();
 }
 
 Gathered gather(Launcher& launcher, ConstBuffer mine, const Launcher::Idle& idle) {

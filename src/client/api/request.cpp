@@ -6,10 +6,10 @@ namespace weft {
 namespace {
 
 // Whether the operation is complete. Throws if it failed.
-bool outcome(client::RequestState& operation) {
-  if (operation.status.ok()) return operation.done;
-  operation.reported = true;
-  throw Exception(operation.status.code(), operation.status.message());
+bool outcome(client::RequestState& request) {
+  if (request.status.ok()) return request.done;
+  request.reported = true;
+  throw Exception(request.status.code(), request.status.message());
 }
 
 }  // namespace
@@ -21,22 +21,22 @@ void Request::wait() {
 
 bool Request::wait_for(Timeout timeout) {
   if (operation_ == nullptr) return true;
-  if (!operation_->done) operation_->owner->worker().await(*operation_, timeout.length());
+  if (!operation_->done) operation_->owner->context().await(*operation_, timeout.length());
   return operation_ == nullptr || outcome(*operation_);
 }
 
 bool Request::test() {
   if (operation_ == nullptr) return true;
-  if (!operation_->done && !operation_->owner->worker().dispatching()) {
-    operation_->owner->worker().advance();
+  if (!operation_->done && !operation_->owner->context().dispatching()) {
+    operation_->owner->context().advance();
   }
   return operation_ == nullptr || outcome(*operation_);
 }
 
 void Request::set_callback(std::function<void(const Status&, uint64_t)> callback) {
   if (operation_ == nullptr) client::fail(Code::kInvalidArgument, "the request is empty");
-  client::RequestState& operation = *std::exchange(operation_, nullptr);
-  operation.owner->set_callback(operation, std::move(callback));
+  client::RequestState& request = *std::exchange(operation_, nullptr);
+  request.owner->set_callback(request, std::move(callback));
 }
 
 uint64_t Request::fetched() const {

@@ -28,7 +28,7 @@ client::TransportState& Transport::state() const {
 }
 
 Context& Transport::context(size_t index) {
-  return state().worker(index);
+  return state().context(index);
 }
 
 Peer Transport::add_peer(ConstBytes address) {

@@ -18,7 +18,6 @@ class AmReceiver {
  public:
   using Handler = std::function<void(const Message&)>;
 
-  // What handlers throw is added to `thrown`.
   AmReceiver(const OpenDomain& domain, uint64_t transport, Duration peer_timeout, FrameIo& frames,
              RouteTable& routes, ExceptionQueue& exceptions)
       : transport_(transport),
@@ -35,7 +34,7 @@ class AmReceiver {
 
   // Called once for all the frames of a poll.
   void send_confirmations() {
-    while (RxStream* flow = to_confirm_.pop_front()) answer(*flow, AmOpcode::kConfirm);
+    while (RxStream* stream = to_confirm_.pop_front()) answer(*stream, AmOpcode::kConfirm);
   }
   void confirm_everything();
 
@@ -44,7 +43,7 @@ class AmReceiver {
   void sweep(Duration elapsed);
 
   // The provider has finished with that stream's kPing. `error` is 0 or positive.
-  void ping_sent(uint64_t stream, int error);
+  void ping_sent(uint64_t id, int error);
 
  private:
   struct RxStream : ListNode<> {
@@ -67,21 +66,21 @@ class AmReceiver {
     size_t missing = 0;
   };
 
-  RxStream* find(uint64_t stream);
-  RxStream& find_or_add(uint64_t stream);
-  void on_numbered(RxStream& flow, const AmHeader& header, ConstBytes payload);
-  void keep_early(RxStream& flow, const AmHeader& header, ConstBytes payload);
-  void consume(RxStream& flow, const AmHeader& header, ConstBytes payload);
-  void join(RxStream& flow, const AmHeader& header, ConstBytes payload);
-  void deliver(RxStream& flow, HandlerId id, ConstBytes data);
+  RxStream* find(uint64_t id);
+  RxStream& find_or_add(uint64_t id);
+  void on_numbered(RxStream& stream, const AmHeader& header, ConstBytes payload);
+  void keep_early(RxStream& stream, const AmHeader& header, ConstBytes payload);
+  void consume(RxStream& stream, const AmHeader& header, ConstBytes payload);
+  void join(RxStream& stream, const AmHeader& header, ConstBytes payload);
+  void deliver(RxStream& stream, HandlerId id, ConstBytes data);
   void on_hello(const AmHeader& header, ConstBytes payload);
   void on_probe(const AmHeader& header, ConstBytes address);
-  void find_sender(RxStream& flow, ConstBytes address);
-  void reveal_sender(RxStream& flow);
-  bool abandoned(RxStream& flow, Duration elapsed);
-  void confirm_soon(RxStream& flow);
-  void answer(RxStream& flow, AmOpcode kind);
-  void end(RxStream& flow, std::optional<AmOpcode> final_answer);
+  void find_sender(RxStream& stream, ConstBytes address);
+  void reveal_sender(RxStream& stream);
+  bool abandoned(RxStream& stream, Duration elapsed);
+  void confirm_soon(RxStream& stream);
+  void answer(RxStream& stream, AmOpcode kind);
+  void end(RxStream& stream, std::optional<AmOpcode> final_answer);
 
   uint64_t transport_;  // this transport's id
   bool delivery_proves_life_;
@@ -93,7 +92,7 @@ class AmReceiver {
   std::vector<std::unique_ptr<Handler>> handlers_;
   const Handler* running_ = nullptr;
   std::unique_ptr<Handler> replaced_while_running_;
-  tsl::robin_map<uint64_t, std::unique_ptr<RxStream>> flows_;
+  tsl::robin_map<uint64_t, std::unique_ptr<RxStream>> streams_;
   RxStream* latest_ = nullptr;
   List<RxStream> to_confirm_;
 };

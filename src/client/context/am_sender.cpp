@@ -8,17 +8,17 @@ namespace weft::client {
 namespace {
 
 // Bounds the buffers that a peer which has stopped can tie up.
-constexpr uint32_t kMostWithProvider = 32;
+constexpr uint32_t kMostInFlight = 32;
 
 }  // namespace
 
 AmSender::AmSender(const OpenDomain& domain, ConstBytes own_address, FrameIo& frames,
-                   Operations& operations, RouteTable& routes)
+                   RequestPool& requests, RouteTable& routes)
     : hello_(sizeof(uint64_t) + own_address.size()),
       largest_payload_(FrameIo::largest_payload(domain)),
       delivery_proves_life_(domain.is_weft()),
       frames_(frames),
-      operations_(operations),
+      requests_(requests),
       routes_(routes) {
   copy_bytes(&hello_[sizeof(uint64_t)], own_address.data(), own_address.size());
 }
@@ -89,11 +89,11 @@ void AmSender::retry(PeerRoute& route) {
                                                            const RequestState* message,
                                                            ConstBytes payload, bool is_last) {
   PeerRoute::Stream& stream = route.stream;
-  if (stream.sent - stream.confirmed >= kFrameWindow || stream.with_provider >= kMostWithProvider ||
+  if (stream.sent - stream.confirmed >= kFrameWindow || stream.in_flight >= kMostInFlight ||
       stream.error != 0) [[unlikely]] {
     return false;
   }
-  const bool awaited = is_last && message->type == RequestState::Type::kSend;
+  const bool awaited = is_last && message->type == RequestType::kSend;
   const AmHeader header{.stream = stream.id,
                         .sequence = stream.sent,
                         .handler = message != nullptr ? message->handler : uint16_t{0},
@@ -151,14 +151,13 @@ void AmSender::on_answer(const AmHeader& header) {
     if (message.end_sequence - before > gained) break;
     const bool is_meant = message.end_sequence == header.sequence;
     if (is_meant && header.kind == AmOpcode::kNoHandler) {
-      operations_.finish(message, Code::kUnknownHandler, "the peer has no handler with that id");
+      requests_.finish(message, Code::kUnknownHandler, "the peer has no handler with that id");
     } else if (is_meant && header.kind == AmOpcode::kNoMemory) {
-      operations_.finish(message, Code::kNoResources,
-                         "the peer has no memory for a message so long");
+      requests_.finish(message, Code::kNoResources, "the peer has no memory for a message so long");
     } else if (is_meant && header.kind == AmOpcode::kThrew) {
-      operations_.finish(message, Code::kHandlerFailed, "the peer's handler threw an exception");
+      requests_.finish(message, Code::kHandlerFailed, "the peer's handler threw an exception");
     } else {
-      operations_.finish(message);
+      requests_.finish(message);
     }
   }
   if (header.kind == AmOpcode::kRestart) restart(route);
@@ -179,7 +178,7 @@ void AmSender::frame_sent(uint64_t stream, int error) {
   const auto found = streams_.find(stream);
   if (found == streams_.end()) return;
   PeerRoute& route = *found->second;
-  --route.stream.with_provider;
+  --route.stream.in_flight;
   if (error != 0) {
     route.stream.error = error;
   } else if (delivery_proves_life_) {
@@ -189,7 +188,7 @@ void AmSender::frame_sent(uint64_t stream, int error) {
 
 void AmSender::probe(PeerRoute& route) {
   const PeerRoute::Stream& stream = route.stream;
-  if (!route.has_messages() || !stream.hello_sent || stream.with_provider != 0) return;
+  if (!route.has_messages() || !stream.hello_sent || stream.in_flight != 0) return;
   const int result = frames_.send_from_buffer(route, {stream.id, stream.sent, 0, AmOpcode::kProbe},
                                               hello_for(route), true,
                                               delivery_proves_life_ ? FI_DELIVERY_COMPLETE : 0);
@@ -197,8 +196,8 @@ void AmSender::probe(PeerRoute& route) {
 }
 
 void AmSender::fail_all(PeerRoute& route, Code code, std::string_view reason) {
-  for (RequestState& message : route.sent_messages) operations_.finish(message, code, reason);
-  for (RequestState& message : route.waiting_messages) operations_.finish(message, code, reason);
+  for (RequestState& message : route.sent_messages) requests_.finish(message, code, reason);
+  for (RequestState& message : route.waiting_messages) requests_.finish(message, code, reason);
   forget_stream(route);
 }
 

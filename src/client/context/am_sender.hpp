@@ -10,8 +10,8 @@ namespace weft::client {
 
 class AmSender {
  public:
-  AmSender(const OpenDomain& domain, ConstBytes own_address, FrameIo& frames,
-           Operations& operations, RouteTable& routes);
+  AmSender(const OpenDomain& domain, ConstBytes own_address, FrameIo& frames, RequestPool& requests,
+           RouteTable& routes);
 
   void start(RequestState& message);
   void retry(PeerRoute& route);
@@ -49,7 +49,7 @@ class AmSender {
   size_t largest_payload_;
   bool delivery_proves_life_;
   FrameIo& frames_;
-  Operations& operations_;
+  RequestPool& requests_;
   RouteTable& routes_;
   tsl::robin_map<uint64_t, PeerRoute*> streams_;
   List<PeerRoute, SendingRoute> sending_;  // every route that has messages, and some that had

@@ -34,10 +34,10 @@ ContextState::ContextState(const OpenDomain& domain, size_t index, const Options
       registrar_(registrar),
       plain_buffers_(!registrar.needs_local_mr() && !registrar.device_memory()),
       routes_(peers),
-      operations_(new Operations(*this, registrar, index, one_sided_)),
-      rma_(domain, domain.endpoints()[index], *operations_, routes_),
+      requests_(new RequestPool(*this, registrar, index, one_sided_)),
+      rma_(domain, domain.endpoints()[index], *requests_, routes_),
       frames_(domain, index, registrar, routes_),
-      sender_(domain, address_, frames_, *operations_, routes_),
+      sender_(domain, address_, frames_, *requests_, routes_),
       receiver_(domain, AddressRecord::decode(address_).transport, peer_timeout_, frames_, routes_,
                 exceptions_) {}
 
@@ -99,14 +99,14 @@ inline void ContextState::check_access(const RemoteRegion& region, size_t offset
   return registrar_.acquire(span_of(local), right, location, Caching::kLocalOnly);
 }
 
-[[gnu::always_inline]] inline RequestState& ContextState::start_transfer(RequestState::Type type,
+[[gnu::always_inline]] inline RequestState& ContextState::start_transfer(RequestType type,
                                                                          const RemoteRegion& region,
                                                                          size_t offset,
                                                                          const ConstBuffer& local) {
-  const bool is_put = type == RequestState::Type::kPut;
+  const bool is_put = type == RequestType::kPut;
   check_buffer(local);
   check_access(region, offset, local.size(), is_put ? Access::kRemoteWrite : Access::kRemoteRead);
-  // While `admit` waits, a handler may destroy the caller's `region`.
+  // While route_with_room waits, a handler may destroy the caller's `region`.
   const uint64_t address = region.base_ + offset;
   const uint64_t key = region.key_;
   PeerRoute& route = route_with_room(region.peer_);
@@ -114,7 +114,7 @@ inline void ContextState::check_access(const RemoteRegion& region, size_t offset
   MrRef mr =
       plain_buffers_ ? MrRef() : register_local(local, is_put ? FI_WRITE : FI_READ, on_device);
 
-  RequestState& transfer = operations_->start(type, route, local.size());
+  RequestState& transfer = requests_->start(type, route, local.size());
   transfer.remote_address = address;
   transfer.key = key;
   auto* const callers = const_cast<std::byte*>(local.data());
@@ -133,7 +133,7 @@ inline void ContextState::check_access(const RemoteRegion& region, size_t offset
     }
   }
   if (local.size() == 0) [[unlikely]] {
-    operations_->finish(transfer);
+    requests_->finish(transfer);
   } else {
     rma_.start(transfer);
   }
@@ -141,16 +141,16 @@ inline void ContextState::check_access(const RemoteRegion& region, size_t offset
 }
 
 Request ContextState::start_put(const RemoteRegion& to, size_t offset, const ConstBuffer& source) {
-  return Request(start_transfer(RequestState::Type::kPut, to, offset, source));
+  return Request(start_transfer(RequestType::kPut, to, offset, source));
 }
 
 Request ContextState::start_get(const RemoteRegion& from, size_t offset,
                                 const Buffer& destination) {
-  return Request(start_transfer(RequestState::Type::kGet, from, offset, destination));
+  return Request(start_transfer(RequestType::kGet, from, offset, destination));
 }
 
-Request ContextState::start_atomic(RequestState::Type type, const RemoteRegion& region,
-                                   size_t offset, size_t size, uint64_t value, uint64_t expected) {
+Request ContextState::start_atomic(RequestType type, const RemoteRegion& region, size_t offset,
+                                   size_t size, uint64_t value, uint64_t expected) {
   check_access(region, offset, size, Access::kRemoteReadWrite);
   if (((region.misalignment_ + offset) & (size - 1)) != 0) {
     fail(Code::kInvalidArgument,
@@ -158,7 +158,7 @@ Request ContextState::start_atomic(RequestState::Type type, const RemoteRegion& 
   }
   const uint64_t address = region.base_ + offset;
   const uint64_t key = region.key_;
-  RequestState& atomic = operations_->start(type, route_with_room(region.peer_), size);
+  RequestState& atomic = requests_->start(type, route_with_room(region.peer_), size);
   atomic.remote_address = address;
   atomic.key = key;
   const auto place = [&](size_t where, uint64_t word) {
@@ -171,8 +171,8 @@ Request ContextState::start_atomic(RequestState::Type type, const RemoteRegion& 
   return Request(atomic);
 }
 
-[[gnu::always_inline]] inline RequestState& ContextState::start_message(RequestState::Type type,
-                                                                        Peer to, HandlerId id,
+[[gnu::always_inline]] inline RequestState& ContextState::start_message(RequestType type, Peer to,
+                                                                        HandlerId id,
                                                                         const ConstBuffer& data) {
   check_buffer(data);
   if (!two_sided_) [[unlikely]]
@@ -185,19 +185,19 @@ Request ContextState::start_atomic(RequestState::Type type, const RemoteRegion& 
          route.record->label);
   }
 
-  RequestState& message = operations_->start(type, route, data.size());
+  RequestState& message = requests_->start(type, route, data.size());
   message.handler = id;
   if (data.size() <= kCopiedSize) {
     message.data = message.own_bytes.data();
     copy_bytes(message.data, data.data(), data.size());
-  } else if (type == RequestState::Type::kSend) {
+  } else if (type == RequestType::kSend) {
     message.data = const_cast<std::byte*>(data.data());
   } else {
     message.needs_cleanup = true;
     try {
       message.long_copy.assign(data.data(), data.data() + data.size());
     } catch (...) {
-      operations_->finish(message);
+      requests_->finish(message);
       throw;
     }
     message.data = message.long_copy.data();
@@ -207,11 +207,11 @@ Request ContextState::start_atomic(RequestState::Type type, const RemoteRegion& 
 }
 
 Request ContextState::start_send(Peer to, HandlerId id, const ConstBuffer& data) {
-  return Request(start_message(RequestState::Type::kSend, to, id, data));
+  return Request(start_message(RequestType::kSend, to, id, data));
 }
 
 void ContextState::start_post(Peer to, HandlerId id, const ConstBuffer& data) {
-  start_message(RequestState::Type::kPost, to, id, data);
+  start_message(RequestType::kPost, to, id, data);
 }
 
 void ContextState::set_handler(HandlerId id, AmReceiver::Handler handler) {

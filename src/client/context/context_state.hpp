@@ -1,4 +1,4 @@
-// The implementation of Context. worker.cpp starts operations, and progress.cpp ends them.
+// The implementation of Context. context_state.cpp starts requests; progress.cpp completes them.
 #pragma once
 
 #include <rdma/fi_eq.h>
@@ -30,8 +30,8 @@ class ContextState final : public Context {
 
   Request start_put(const RemoteRegion& to, size_t offset, const ConstBuffer& source);
   Request start_get(const RemoteRegion& from, size_t offset, const Buffer& destination);
-  Request start_atomic(RequestState::Type type, const RemoteRegion& region, size_t offset,
-                       size_t size, uint64_t value, uint64_t expected);
+  Request start_atomic(RequestType type, const RemoteRegion& region, size_t offset, size_t size,
+                       uint64_t value, uint64_t expected);
   Request start_send(Peer to, HandlerId id, const ConstBuffer& data);
   void start_post(Peer to, HandlerId id, const ConstBuffer& data);
   void set_handler(HandlerId id, AmReceiver::Handler handler);
@@ -43,7 +43,7 @@ class ContextState final : public Context {
   size_t poll_for(Duration timeout);
 
   // These return false when the time is up.
-  bool await(const RequestState& operation, Duration timeout);
+  bool await(const RequestState& request, Duration timeout);
   bool await_all(Duration timeout);
   bool await_all(Peer peer, Duration timeout);
 
@@ -59,11 +59,10 @@ class ContextState final : public Context {
   static constexpr size_t kBatch = 32;
 
   void check_access(const RemoteRegion& region, size_t offset, size_t size, Access needed) const;
-  RequestState& start_transfer(RequestState::Type type, const RemoteRegion& region, size_t offset,
+  RequestState& start_transfer(RequestType type, const RemoteRegion& region, size_t offset,
                                const ConstBuffer& local);
   MrRef register_local(const ConstBuffer& local, uint64_t right, bool& on_device);
-  RequestState& start_message(RequestState::Type type, Peer to, HandlerId id,
-                              const ConstBuffer& data);
+  RequestState& start_message(RequestType type, Peer to, HandlerId id, const ConstBuffer& data);
   PeerRoute& route_with_room(Peer peer);
   PeerRoute& await_room(Peer peer);
 
@@ -104,7 +103,7 @@ class ContextState final : public Context {
   size_t handled_entries_ = 0;
 
   RouteTable routes_;
-  std::unique_ptr<Operations, Operations::Close> operations_;
+  std::unique_ptr<RequestPool, RequestPool::Close> requests_;
   RmaIo rma_;
   FrameIo frames_;
   AmSender sender_;

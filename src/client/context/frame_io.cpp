@@ -58,7 +58,7 @@ void FrameIo::open_receives() {
     return static_cast<int>(result);
   }
   ++sending_;
-  route.stream.with_provider += counted ? 1 : 0;
+  route.stream.in_flight += counted ? 1 : 0;
   return 0;
 }
 

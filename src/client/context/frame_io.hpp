@@ -11,7 +11,7 @@ namespace weft::client {
 struct FrameBuffer : OpContext, ListNode<> {
   static constexpr size_t kCapacity = 16 * kKiB;  // the most that ofi_rxm sends eagerly
 
-  uint64_t stream = 0;  // the stream whose `with_provider` counts this frame, or 0
+  uint64_t stream = 0;  // the stream whose `in_flight` counts this frame, or 0
   alignas(16) std::array<std::byte, kCapacity> bytes;
 };
 
@@ -24,7 +24,7 @@ class FrameIo {
   void open_receives();
 
   // Returns 0, or libfabric's negative error. With `counted`, a frame that is too long to inject
-  // counts in its stream's `with_provider`.
+  // counts in its stream's `in_flight`.
   [[gnu::always_inline]] int send(PeerRoute& route, AmHeader header, ConstBytes payload,
                                   bool counted) {
     const size_t size = sizeof header + payload.size();

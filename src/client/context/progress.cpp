@@ -107,8 +107,8 @@ bool ContextState::step(int sleep_ms) {
   if (!routes_.backlog().empty()) retry_backlog();
   if (--steps_until_clock_ == 0) [[unlikely]]
     run_timers();
-  if (operations_->has_callbacks()) {
-    callbacks_run_ += operations_->run_callbacks(exceptions_);
+  if (requests_->has_callbacks()) {
+    callbacks_run_ += requests_->run_callbacks(exceptions_);
     busy = true;
   }
   return busy;
@@ -142,7 +142,7 @@ void ContextState::check_routes(Time now) {
   bool any_posted = false;
   routes_.for_each([&](const PeerRoute& route) { any_posted |= !route.posted_accesses.empty(); });
 
-  // Only routes that the sweep saw as removed may go, and another thread can remove one any time.
+  // Only routes that the sweep saw as removed may go: another thread can remove one at any time.
   std::vector<PeerRoute*> removed;
   routes_.for_each([&](PeerRoute& route) {
     check_route(route, elapsed, any_posted);
@@ -166,7 +166,7 @@ void ContextState::check_route(PeerRoute& route, Duration elapsed, bool any_post
   // Weft fails a dead peer's accesses by itself. While an access is posted, frames may be queued
   // behind it or lack room, so silence does not count toward the time-out.
   if (domain_.is_weft() &&
-      (!route.posted_accesses.empty() || (any_posted && route.stream.with_provider == 0))) {
+      (!route.posted_accesses.empty() || (any_posted && route.stream.in_flight == 0))) {
     if (std::exchange(route.silence, {}) != Duration()) sender_.probe(route);
   } else if (peer_timeout_ != Duration() && route.silence >= peer_timeout_) {
     const std::string reason = fmt::format(
@@ -228,18 +228,18 @@ void ContextState::advance_for(Duration timeout) {
   wait(timeout, [] { return false; });
 }
 
-bool ContextState::await(const RequestState& operation, Duration timeout) {
-  return wait(timeout, [&] { return operation.done; });
+bool ContextState::await(const RequestState& request, Duration timeout) {
+  return wait(timeout, [&] { return request.done; });
 }
 
 bool ContextState::await_all(Duration timeout) {
   const bool done = wait(timeout, [&] {
     sender_.ask_all_to_confirm();
-    return operations_->unfinished() == 0 && !operations_->has_callbacks();
+    return requests_->unfinished() == 0 && !requests_->has_callbacks();
   });
   if (!done) return false;
   rethrow();
-  operations_->report_failures();
+  requests_->report_failures();
   return true;
 }
 
@@ -247,9 +247,9 @@ bool ContextState::await_all(Peer peer, Duration timeout) {
   const bool done = wait(timeout, [&] {
     PeerRoute* route = routes_.existing(peer);
     if (route != nullptr) sender_.ask_to_confirm(*route);
-    return (route == nullptr || route->unfinished == 0) && !operations_->has_callbacks();
+    return (route == nullptr || route->unfinished == 0) && !requests_->has_callbacks();
   });
-  if (done) operations_->report_failures(peer);
+  if (done) requests_->report_failures(peer);
   return done;
 }
 

@@ -1,4 +1,4 @@
-// An operation is recycled once it is done, no Request holds it, its callback has run,
+// A request is recycled once it is done, no Request holds it, its callback has run,
 // and the provider has let go of it.
 #pragma once
 
@@ -12,10 +12,11 @@
 
 namespace weft::client {
 
-class Operations;
+class RequestPool;
+
+enum class RequestType : uint8_t { kAdd, kFetchAdd, kSwap, kCompareSwap, kPut, kGet, kSend, kPost };
 
 struct RequestState : OpContext, ListNode<> {
-  enum class Type : uint8_t { kAdd, kFetchAdd, kSwap, kCompareSwap, kPut, kGet, kSend, kPost };
   using Callback = std::function<void(const Status&, uint64_t)>;
 
   // Where an atomic's words are in `own_bytes`.
@@ -23,17 +24,17 @@ struct RequestState : OpContext, ListNode<> {
   static constexpr size_t kExpected = 8;
   static constexpr size_t kResult = 16;
 
-  Type type = Type::kPut;
+  RequestType type = RequestType::kPut;
   bool done = true;
   bool held = false;
-  bool with_provider = false;
+  bool posted = false;
   bool needs_cleanup = false;  // one of the last four members is in use
   bool reported = false;
   bool begun = false;  // a long message's size has been sent
   uint16_t handler = 0;
   uint32_t end_sequence = 0;  // the count of its stream's frames after its last
 
-  Operations* owner = nullptr;
+  RequestPool* owner = nullptr;
   PeerRoute* route = nullptr;  // until it is done
   Peer peer;
 
@@ -54,59 +55,58 @@ struct RequestState : OpContext, ListNode<> {
   uint64_t fetched() const;
 };
 
-// One context's operations. It outlives the context for as long as Requests do.
-class Operations {
+// One context's requests. The pool outlives the context for as long as Requests do.
+class RequestPool {
  public:
   struct Close {
-    void operator()(Operations* operations) const { operations->close(); }
+    void operator()(RequestPool* requests) const { requests->close(); }
   };
 
-  Operations(ContextState& worker, Registrar& registrar, size_t context, bool one_sided);
+  RequestPool(ContextState& context, Registrar& registrar, size_t index, bool one_sided);
 
-  ContextState& worker() const { return *worker_; }  // only for an operation that is not done
+  ContextState& context() const { return *context_; }  // only for a request that is not done
   size_t unfinished() const { return unfinished_; }
   bool has_callbacks() const { return !callbacks_.empty(); }
 
-  RequestState& start(RequestState::Type type, PeerRoute& route, size_t size) {
-    RequestState& operation = pool_.take();
-    operation.type = type;
-    operation.held = type != RequestState::Type::kPost;
-    operation.done = operation.begun = false;
-    operation.owner = this;
-    operation.route = &route;
-    operation.peer = route.peer;
-    operation.size = size;
-    operation.progress = 0;
+  RequestState& start(RequestType type, PeerRoute& route, size_t size) {
+    RequestState& request = pool_.take();
+    request.type = type;
+    request.held = type != RequestType::kPost;
+    request.done = request.begun = false;
+    request.owner = this;
+    request.route = &route;
+    request.peer = route.peer;
+    request.size = size;
+    request.progress = 0;
     route.heard |= route.unfinished++ == 0;
     ++unfinished_;
-    return operation;
+    return request;
   }
 
-  void finish(RequestState& operation) {
-    operation.unlink();
-    operation.done = true;
-    --operation.route->unfinished;
+  void finish(RequestState& request) {
+    request.unlink();
+    request.done = true;
+    --request.route->unfinished;
     --unfinished_;
-    if (operation.needs_cleanup) [[unlikely]]
-      return finish_slow(operation);
-    if (!operation.held) pool_.give(operation);
+    if (request.needs_cleanup) [[unlikely]]
+      return finish_slow(request);
+    if (!request.held) pool_.give(request);
   }
 
-  [[gnu::cold]] void finish(RequestState& operation, Code code, std::string_view reason);
+  [[gnu::cold]] void finish(RequestState& request, Code code, std::string_view reason);
 
-  // The provider has returned an operation that had already been failed.
-  void on_late_completion(RequestState& operation);
+  // The provider has returned a request that had already been failed.
+  void on_late_completion(RequestState& request);
 
-  // For Request.
-  void release(RequestState& operation) {
-    operation.held = false;
-    if (operation.needs_cleanup) [[unlikely]]
-      return release_slow(operation);
-    if (operation.done) pool_.give(operation);
+  void release(RequestState& request) {
+    request.held = false;
+    if (request.needs_cleanup) [[unlikely]]
+      return release_slow(request);
+    if (request.done) pool_.give(request);
   }
-  void set_callback(RequestState& operation, RequestState::Callback callback);
+  void set_callback(RequestState& request, RequestState::Callback callback);
 
-  // Runs the callbacks that are due, and returns how many. What they throw is added to `thrown`.
+  // Runs the callbacks that are due, and returns how many.
   size_t run_callbacks(ExceptionQueue& exceptions);
 
   // Throw for the failures that nobody has been told of, and forget them.
@@ -119,13 +119,13 @@ class Operations {
     size_t count = 0;
   };
 
-  void finish_slow(RequestState& operation);
-  void release_slow(RequestState& operation);
-  void recycle(RequestState& operation);
-  void remember_failure(RequestState& operation) noexcept;
+  void finish_slow(RequestState& request);
+  void release_slow(RequestState& request);
+  void recycle(RequestState& request);
+  void remember_failure(RequestState& request) noexcept;
   void close();
 
-  ContextState* worker_;  // null once closed
+  ContextState* context_;  // null once closed
   Pool<RequestState> pool_;
   size_t unfinished_ = 0;
   size_t held_after_close_ = 0;

@@ -10,23 +10,23 @@ namespace {
 
 constexpr uint64_t kAtTarget = FI_COMPLETION | FI_DELIVERY_COMPLETE;
 
-// Each piece is a sign of life, so it has to take less than the time-out even on a slow link.
+// Each chunk is a sign of life, so it has to take less than the time-out even on a slow link.
 // Besides, several providers that state no limit fail near 2 GiB.
-constexpr size_t kLargestPiece = 8 * kMiB;
+constexpr size_t kLargestChunk = 8 * kMiB;
 
 }  // namespace
 
-RmaIo::RmaIo(const OpenDomain& domain, const TxRx& endpoint, Operations& operations,
+RmaIo::RmaIo(const OpenDomain& domain, const TxRx& endpoint, RequestPool& requests,
              RouteTable& routes)
     : endpoint_(endpoint.transmit),
-      piece_size_(piece_size(domain)),
+      chunk_size_(chunk_size(domain)),
       provider_gives_up_(domain.is_weft()),
-      operations_(operations),
+      requests_(requests),
       routes_(routes) {}
 
-size_t RmaIo::piece_size(const OpenDomain& domain) {
+size_t RmaIo::chunk_size(const OpenDomain& domain) {
   const size_t limit = domain.info().ep_attr->max_msg_size;
-  return domain.is_weft() ? limit : std::min(limit, kLargestPiece);
+  return domain.is_weft() ? limit : std::min(limit, kLargestChunk);
 }
 
 void RmaIo::retry(PeerRoute& route) {
@@ -34,94 +34,92 @@ void RmaIo::retry(PeerRoute& route) {
   }
 }
 
-bool RmaIo::post(RequestState& operation) {
-  const bool is_transfer = operation.type >= RequestState::Type::kPut;
-  const ssize_t result = is_transfer ? post_transfer(operation) : post_atomic(operation);
+bool RmaIo::post(RequestState& request) {
+  const bool is_transfer = request.type >= RequestType::kPut;
+  const ssize_t result = is_transfer ? post_transfer(request) : post_atomic(request);
   if (result == 0) [[likely]] {
-    operation.with_provider = true;
-    operation.unlink();
-    operation.route->posted_accesses.push_back(operation);
+    request.posted = true;
+    request.unlink();
+    request.route->posted_accesses.push_back(request);
     return true;
   }
   if (result == -FI_EAGAIN) return false;
   const auto error = static_cast<int>(-result);
-  operations_.finish(operation, code_of(error), reason_for(error));
+  requests_.finish(request, code_of(error), reason_for(error));
   return true;
 }
 
-ssize_t RmaIo::post_transfer(RequestState& operation) const {
-  const size_t size = std::min(operation.size - operation.progress, piece_size_);
-  const iovec local{operation.data + operation.progress, size};
-  const fi_rma_iov remote{operation.remote_address + operation.progress, size, operation.key};
+ssize_t RmaIo::post_transfer(RequestState& request) const {
+  const size_t size = std::min(request.size - request.progress, chunk_size_);
+  const iovec local{request.data + request.progress, size};
+  const fi_rma_iov remote{request.remote_address + request.progress, size, request.key};
   const fi_msg_rma message{.msg_iov = &local,
-                           .desc = &operation.data_descriptor,
+                           .desc = &request.data_descriptor,
                            .iov_count = 1,
-                           .addr = operation.route->destination,
+                           .addr = request.route->destination,
                            .rma_iov = &remote,
                            .rma_iov_count = 1,
-                           .context = static_cast<OpContext*>(&operation)};
-  return operation.type == RequestState::Type::kPut
-             ? fi_writemsg(endpoint_, &message, kAtTarget)
-             : fi_readmsg(endpoint_, &message, FI_COMPLETION);
+                           .context = static_cast<OpContext*>(&request)};
+  return request.type == RequestType::kPut ? fi_writemsg(endpoint_, &message, kAtTarget)
+                                           : fi_readmsg(endpoint_, &message, FI_COMPLETION);
 }
 
-ssize_t RmaIo::post_atomic(RequestState& operation) const {
-  const fi_ioc operand{&operation.own_bytes[RequestState::kOperand], 1};
-  const fi_ioc expected{&operation.own_bytes[RequestState::kExpected], 1};
-  fi_ioc result{&operation.own_bytes[RequestState::kResult], 1};
-  const fi_rma_ioc remote{operation.remote_address, 1, operation.key};
-  void** descriptor = &operation.descriptor;
+ssize_t RmaIo::post_atomic(RequestState& request) const {
+  const fi_ioc operand{&request.own_bytes[RequestState::kOperand], 1};
+  const fi_ioc expected{&request.own_bytes[RequestState::kExpected], 1};
+  fi_ioc result{&request.own_bytes[RequestState::kResult], 1};
+  const fi_rma_ioc remote{request.remote_address, 1, request.key};
+  void** descriptor = &request.descriptor;
   fi_msg_atomic message{.msg_iov = &operand,
                         .desc = descriptor,
                         .iov_count = 1,
-                        .addr = operation.route->destination,
+                        .addr = request.route->destination,
                         .rma_iov = &remote,
                         .rma_iov_count = 1,
-                        .datatype = operation.size == 4 ? FI_UINT32 : FI_UINT64,
+                        .datatype = request.size == 4 ? FI_UINT32 : FI_UINT64,
                         .op = FI_SUM,
-                        .context = static_cast<OpContext*>(&operation)};
-  if (operation.type == RequestState::Type::kAdd)
-    return fi_atomicmsg(endpoint_, &message, kAtTarget);
-  if (operation.type == RequestState::Type::kCompareSwap) {
+                        .context = static_cast<OpContext*>(&request)};
+  if (request.type == RequestType::kAdd) return fi_atomicmsg(endpoint_, &message, kAtTarget);
+  if (request.type == RequestType::kCompareSwap) {
     message.op = FI_CSWAP;
     return fi_compare_atomicmsg(endpoint_, &message, &expected, descriptor, 1, &result, descriptor,
                                 1, kAtTarget);
   }
-  if (operation.type == RequestState::Type::kSwap) message.op = FI_ATOMIC_WRITE;
+  if (request.type == RequestType::kSwap) message.op = FI_ATOMIC_WRITE;
   return fi_fetch_atomicmsg(endpoint_, &message, &result, descriptor, 1, kAtTarget);
 }
 
-void RmaIo::completed(RequestState& operation) {
-  operation.with_provider = false;
-  if (operation.done) [[unlikely]]
-    return operations_.on_late_completion(operation);
-  operation.route->heard = true;
-  if (operation.size - operation.progress > piece_size_) [[unlikely]] {
-    operation.progress += piece_size_;
-    operation.unlink();
-    return start(operation);
+void RmaIo::completed(RequestState& request) {
+  request.posted = false;
+  if (request.done) [[unlikely]]
+    return requests_.on_late_completion(request);
+  request.route->heard = true;
+  if (request.size - request.progress > chunk_size_) [[unlikely]] {
+    request.progress += chunk_size_;
+    request.unlink();
+    return start(request);
   }
-  if (operation.type == RequestState::Type::kGet && operation.copy_to != nullptr) {
-    copy_bytes(operation.copy_to, operation.data, operation.size);
+  if (request.type == RequestType::kGet && request.copy_to != nullptr) {
+    copy_bytes(request.copy_to, request.data, request.size);
   }
-  operations_.finish(operation);
+  requests_.finish(request);
 }
 
-void RmaIo::failed(RequestState& operation, int error, std::string_view reason) {
-  operation.with_provider = false;
-  if (operation.done) return operations_.on_late_completion(operation);
-  operations_.finish(operation, code_of(error), reason);
+void RmaIo::failed(RequestState& request, int error, std::string_view reason) {
+  request.posted = false;
+  if (request.done) return requests_.on_late_completion(request);
+  requests_.finish(request, code_of(error), reason);
 }
 
 // libfabric cannot take an operation back. Weft fails a dead peer's by itself. Other providers
 // may keep them for ever, so they fail here, and are recycled if the provider returns them.
 void RmaIo::fail_all(PeerRoute& route, std::string_view reason) {
-  for (RequestState& operation : route.waiting_accesses) {
-    operations_.finish(operation, Code::kPeerLost, reason);
+  for (RequestState& request : route.waiting_accesses) {
+    requests_.finish(request, Code::kPeerLost, reason);
   }
   if (provider_gives_up_) return;
-  for (RequestState& operation : route.posted_accesses) {
-    operations_.finish(operation, Code::kPeerLost, reason);
+  for (RequestState& request : route.posted_accesses) {
+    requests_.finish(request, Code::kPeerLost, reason);
   }
 }
 

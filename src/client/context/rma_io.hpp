@@ -1,4 +1,4 @@
-// Hands puts, gets and atomics to the provider. A long transfer goes a piece at a time.
+// Hands puts, gets and atomics to the provider. A long transfer goes a chunk at a time.
 #pragma once
 
 #include "client/context/request_state.hpp"
@@ -7,36 +7,36 @@ namespace weft::client {
 
 class RmaIo {
  public:
-  RmaIo(const OpenDomain& domain, const TxRx& endpoint, Operations& operations, RouteTable& routes);
+  RmaIo(const OpenDomain& domain, const TxRx& endpoint, RequestPool& requests, RouteTable& routes);
 
-  static size_t piece_size(const OpenDomain& domain);
+  static size_t chunk_size(const OpenDomain& domain);
 
-  void start(RequestState& operation) {
-    PeerRoute& route = *operation.route;
-    if (!route.waiting_accesses.empty() || !post(operation)) [[unlikely]] {
-      route.waiting_accesses.push_back(operation);
+  void start(RequestState& request) {
+    PeerRoute& route = *request.route;
+    if (!route.waiting_accesses.empty() || !post(request)) [[unlikely]] {
+      route.waiting_accesses.push_back(request);
       routes_.note_backlog(route);
     }
   }
 
   void retry(PeerRoute& route);
 
-  void completed(RequestState& operation);
-  void failed(RequestState& operation, int error, std::string_view reason);
+  void completed(RequestState& request);
+  void failed(RequestState& request, int error, std::string_view reason);
 
   // Fails the accesses of a peer that has been silent for too long.
   void fail_all(PeerRoute& route, std::string_view reason);
 
  private:
   // False if the provider has no room now.
-  bool post(RequestState& operation);
-  ssize_t post_transfer(RequestState& operation) const;
-  ssize_t post_atomic(RequestState& operation) const;
+  bool post(RequestState& request);
+  ssize_t post_transfer(RequestState& request) const;
+  ssize_t post_atomic(RequestState& request) const;
 
   fid_ep* endpoint_;
-  size_t piece_size_;
+  size_t chunk_size_;
   bool provider_gives_up_;
-  Operations& operations_;
+  RequestPool& requests_;
   RouteTable& routes_;
 };
 

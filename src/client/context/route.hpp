@@ -17,7 +17,7 @@ struct RequestState;
 struct BackloggedRoute;
 struct SendingRoute;
 
-// All that one context keeps for one peer. An unfinished operation stands in one of its four lists.
+// All that one context keeps for one peer. An unfinished request stands in one of its four lists.
 struct PeerRoute : ListNode<BackloggedRoute>, ListNode<SendingRoute> {
   Peer peer;
   fi_addr_t destination = FI_ADDR_NOTAVAIL;
@@ -37,7 +37,7 @@ struct PeerRoute : ListNode<BackloggedRoute>, ListNode<SendingRoute> {
     uint32_t sent = 0;
     uint32_t confirmed = 0;
     uint32_t asked = 0;
-    uint32_t with_provider = 0;  // frames
+    uint32_t in_flight = 0;  // frames that the provider has not completed
     bool hello_sent = false;
     int error = 0;  // acted on later, since the peer's last confirmation may still be unread
   } stream;
@@ -54,7 +54,7 @@ class RouteTable {
  public:
   explicit RouteTable(PeerRegistry& peers) : peers_(peers) {}
 
-  // Null if there is none. The route of a removed peer lasts until its operations end.
+  // Null if there is none. The route of a removed peer lasts until its requests end.
   PeerRoute* existing(Peer peer) const {
     const size_t slot = PeerRegistry::slot_of(peer);
     PeerRoute* route = slot < by_slot_.size() ? by_slot_[slot].get() : nullptr;

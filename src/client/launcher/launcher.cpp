@@ -156,15 +156,15 @@ void Launcher::fence(bool with_data, const Idle& idle) {
   check_pmix(started, "meet the other ranks");
 
   // A fence cannot be left half-way, so a failure to progress has to wait.
-  std::exception_ptr exceptions;
+  std::exception_ptr failure;
   while (outcome == kPending) {
     try {
       idle();
     } catch (...) {
-      if (!exceptions) exceptions = std::current_exception();
+      if (!failure) failure = std::current_exception();
     }
   }
-  if (exceptions) std::rethrow_exception(exceptions);
+  if (failure) std::rethrow_exception(failure);
   check_pmix(outcome, "meet the other ranks");
 }
 

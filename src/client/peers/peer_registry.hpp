@@ -26,7 +26,7 @@ struct PeerRecord {
   size_t holds = 0;
 };
 
-// A transport's peers. Any thread may use it. A removed peer keeps its slot, and its place in the
+// A transport's peers. Thread-safe. A removed peer keeps its slot, and its place in the
 // address vector, until every context has dropped its record.
 class PeerRegistry {
  public:
