@@ -1,4 +1,3 @@
-// The implementation of Transport.
 #pragma once
 
 #include <map>

@@ -27,7 +27,6 @@ InfoPtr try_get_info(const fi_info* hints, const InfoQuery& query = {});  // nul
 
 std::vector<const fi_info*> entries_of(const InfoPtr& list);
 
-// Those that `keep` accepts, each as a copy of its own.
 std::vector<InfoPtr> copy_entries(const InfoPtr& list, auto keep) {
   std::vector<InfoPtr> copies;
   for (const fi_info* entry : entries_of(list)) {

@@ -1,4 +1,4 @@
-// What libfabric sees of the plug-in.
+// The plug-in's entry point.
 #include <fmt/core.h>
 #include <rdma/providers/fi_log.h>
 #include <rdma/providers/fi_prov.h>

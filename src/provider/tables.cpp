@@ -12,7 +12,6 @@
 namespace weft::provider {
 namespace {
 
-// A table with a refusal in every slot.
 template <class Table, size_t... Slot>
 constexpr Table refusals(std::index_sequence<Slot...> /*slots*/) {
   return {sizeof(Table), (static_cast<void>(Slot), kUnsupported)...};

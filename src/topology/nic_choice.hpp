@@ -37,8 +37,8 @@ struct Process {
   std::optional<uint32_t> package_rank;
   std::span<const CpuSet> local_bindings;  // by local rank; may be empty
 
-  std::vector<DeviceDistance> distances;  // may be empty
-  std::optional<PciAddress> gpu;          // to be near this, rather than near the binding
+  std::vector<DeviceDistance> distances;
+  std::optional<PciAddress> gpu;  // to be near this, rather than near the binding
 };
 
 struct NicChoice {

@@ -26,7 +26,6 @@ std::optional<size_t> decode_cpu(const std::string& body) {
   return cpu < 0 ? std::nullopt : std::optional<size_t>(cpu);
 }
 
-// Turns the clock readings of a test's timed batches into figures.
 class Samples {
  public:
   explicit Samples(const Test& test) : test_(test) {}

@@ -1,4 +1,3 @@
-// Asking libfabric for a provider.
 #pragma once
 
 #include <string>

@@ -4,7 +4,7 @@
 
 namespace weft::cli::bench {
 
-// Waits for one coordinator and lends it a worker until it is done. Throws Error if the run fails.
+// Waits for one coordinator and relays its requests to a worker. Throws Error if the run fails.
 void listen_and_relay(const BenchOptions& options);
 
 }  // namespace weft::cli::bench

@@ -12,7 +12,6 @@
 namespace weft::cli::bench {
 
 struct BenchOptions {
-  // What to measure.
   Strings providers;
   std::set<std::pair<TestOp, Metric>> tests;
   std::set<size_t> sizes;
@@ -21,7 +20,6 @@ struct BenchOptions {
   bool check_all = false;
   MemoryChoice memory;
 
-  // Where.
   bool listen = false;
   std::string host;  // empty: fork a peer
   std::string bind;
@@ -32,7 +30,6 @@ struct BenchOptions {
 
   bool json = false;
 
-  // The command-line options that fill this object.
   std::vector<Option> bind_to_command_line();
 
   // Rejects contradictions with UsageError, and fills in the lists that were not given.

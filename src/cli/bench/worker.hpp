@@ -8,7 +8,7 @@
 
 namespace weft::cli::bench {
 
-// Forks a process that obeys the requests of protocol.hpp, with its endpoints at the numeric
+// Forks a process that serves the requests of protocol.hpp, with its endpoints at the numeric
 // address `host`, and pinned to `cpu` if there is one.
 std::unique_ptr<FramedSocket> start_worker(std::string name, const std::string& host,
                                            std::optional<size_t> cpu);

@@ -7,8 +7,7 @@
 
 namespace weft::cli::bench {
 
-// The coordinator's two workers: a forked initiator, and a target that is forked or on another
-// host.
+// A forked initiator, and a target that is forked or on another host.
 class WorkerPair {
  public:
   using Bodies = std::array<std::string, 2>;  // the initiator's, then the target's

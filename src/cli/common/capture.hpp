@@ -1,4 +1,3 @@
-// Runs other programs for what they print.
 #pragma once
 
 #include "base/time.hpp"

@@ -1,4 +1,4 @@
-// What a subcommand is, and the option values that several take. cli/commands.hpp lists them all.
+// Subcommands and their options. cli/commands.hpp lists the subcommands.
 #pragma once
 
 #include <functional>
@@ -14,7 +14,7 @@ inline constexpr int kExitSuccess = 0;
 inline constexpr int kExitFailure = 1;
 inline constexpr int kExitUsage = 2;
 
-// A command line that cannot be obeyed. Any other exception ends the command with kExitFailure.
+// An invalid command line. Any other exception ends the command with kExitFailure.
 class UsageError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -40,7 +40,7 @@ auto into(auto& field, auto parse) {
   return [&field, parse](Text text) { field = parse(text); };
 }
 
-// Its options store their values in the subcommand's own static variable, where `run` reads them.
+// The options store their values in a static variable of the subcommand, which `run` reads.
 struct Command {
   std::string name;
   std::string summary;

@@ -1,4 +1,3 @@
-// What this copy of Weft is, and where its parts are.
 #pragma once
 
 #include <string>
@@ -11,7 +10,7 @@ std::string weft_version();
 
 std::string libfabric_version();  // of the loaded library, such as "1.17"
 
-std::string version_line();  // for --version
+std::string version_line();
 
 // In the folder where it belongs, given where this command is. The file may be missing.
 std::string plugin_file();

@@ -12,7 +12,7 @@ enum class Location : uint32_t { kMalloc, kHost, kDevice, kShared, kUdmabuf };
 
 const char* name_of(Location location);
 
-// Plain numbers, since it travels to a bench's peer.
+// Plain numbers, since weft bench sends it to its peer.
 struct MemoryChoice {
   static constexpr uint32_t kUnset = UINT32_MAX;
 

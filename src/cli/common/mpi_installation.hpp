@@ -1,4 +1,3 @@
-// The MPI library behind a launcher.
 #pragma once
 
 #include <string>
@@ -16,9 +15,9 @@ struct MpiInstallation {
   enum class Kind { kUnknown, kOpenMpi, kMpich };
 
   Kind kind = Kind::kUnknown;
-  std::string name;       // such as "Open MPI 4.1.4"
-  std::string fault;      // why it cannot use Weft, as "lacks btl/ofi"; empty if it can
-  std::string fix;        // for that
+  std::string name;   // such as "Open MPI 4.1.4"
+  std::string fault;  // why it cannot use Weft, as "lacks btl/ofi"; empty if it can
+  std::string fix;
   std::string libfabric;  // the shared library that it loads; empty if it loads none
 };
 

@@ -1,4 +1,3 @@
-// The command's queries of libfabric.
 #pragma once
 
 #include "ofi/info.hpp"

@@ -19,7 +19,6 @@ struct TcpAddress {
 // An empty `host` is every address of this host, and port 0 is any free one.
 Descriptor tcp_listen(const std::string& host, uint16_t port);
 
-// Waits for as long as it takes.
 Descriptor tcp_accept(const Descriptor& listener);
 
 // Listens, prints the address on standard error, and accepts one connection.

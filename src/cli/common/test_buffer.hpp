@@ -1,4 +1,3 @@
-// A buffer of the kind that the command line chose, and its registration with any provider.
 #pragma once
 
 #include "base/bytes.hpp"
@@ -35,12 +34,11 @@ class TestBuffer {
     const char* call = "fi_mr_regattr";              // for the error's text
   };
 
-  // `entry` is the domain's. Binds the region to `endpoint` if that needs it. Throws
-  // ofi::CallError.
+  // `entry` is the domain's. Binds to `endpoint` under FI_MR_ENDPOINT. Throws ofi::CallError.
   ofi::Fid<fid_mr> register_with(fid_domain* domain, const fi_info& entry, fid_ep* endpoint,
                                  const Request& request) const;
 
-  // What a peer calls the first byte.
+  // The RMA address of the first byte.
   uint64_t rma_address(const fi_info& entry) const {
     return (entry.domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0 ? reinterpret_cast<uintptr_t>(data_)
                                                                : 0;

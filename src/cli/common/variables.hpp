@@ -1,4 +1,3 @@
-// Reading the environment.
 #pragma once
 
 #include "base/settings.hpp"

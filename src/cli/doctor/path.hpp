@@ -37,7 +37,7 @@ struct HostInfo {
   bool rdma() const { return !ipv6() && address_format != FI_SOCKADDR_IN; }
 };
 
-// How a reliable message from one side fared.
+// The outcome of one reliable send.
 struct SendResult {
   int32_t error = 0;
   FixedString<252> cause;

@@ -21,8 +21,8 @@ struct ProbeResult {
   bool reaches() const { return largest != 0; }
 };
 
-// Each side calls one of these, and both get the result. `entry` is
-// for FI_EP_DGRAM. No probe is longer than `most`.
+// Each side calls one of these, and both get the result. `entry` is for FI_EP_DGRAM.
+// No probe is longer than `most`.
 ProbeResult send_probes(ControlConnection& connection, const fi_info& entry, size_t most);
 ProbeResult echo_probes(ControlConnection& connection, const fi_info& entry);
 

@@ -22,7 +22,6 @@ struct Hint {
   std::string text() const { return option + " " + value; }
 };
 
-// Each use of these options adds to `hints`.
 std::vector<Option> hint_options(std::vector<Hint>& hints);
 
 }  // namespace weft::cli::info

@@ -19,7 +19,6 @@ namespace {
 constexpr Duration kStepTimeout = 10s;
 constexpr size_t kLongestTransfer = 4 * kMiB;
 
-// Repeats `attempt` while it gives -FI_EAGAIN.
 template <class Call>
 ssize_t retry(const char* action, Call call) {
   const Time deadline = Clock::now() + kStepTimeout;

@@ -8,7 +8,6 @@
 namespace weft::cli::mr_reg {
 namespace {
 
-// The module's one request.
 constexpr unsigned long kRegistryIoctl = 1;
 struct RegistryRequest {
   enum Operation : uint32_t { kAdd = 0, kRemoveByDescriptor = 2 };

@@ -1,4 +1,3 @@
-// What weft mr-reg found, for people and for scripts.
 #pragma once
 
 #include <rdma/fabric.h>
@@ -12,7 +11,7 @@
 
 namespace weft::cli::mr_reg {
 
-// One registration.
+// One attempt to register.
 struct Attempt {
   const char* by;
   std::string unavailable;  // why it could not be tried

@@ -43,7 +43,6 @@ void select_in_open_mpi(Launch& launch, const McaParameters& parameters,
 void forward_variables(Launch& launch, const McaParameters& parameters);
 void record_additions(Launch& launch);
 
-// Prints the path that the launch's MPI would take, and why.
 void explain(const Launch& launch);
 
 }  // namespace weft::cli::run

@@ -1,4 +1,4 @@
-// Finds this user's endpoints in this network namespace, and asks each how it is doing.
+// Finds this user's endpoints in this network namespace, and asks each for a snapshot.
 #pragma once
 
 #include <optional>

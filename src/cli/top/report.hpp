@@ -1,4 +1,3 @@
-// Prints the `shown` endpoints for people, for scripts or for Prometheus.
 #pragma once
 
 #include "cli/common/text.hpp"

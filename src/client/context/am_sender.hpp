@@ -16,7 +16,7 @@ class AmSender {
   void start(RequestState& message);
   void retry(PeerRoute& route);
 
-  // Have peers confirm now what they would otherwise confirm only with later messages.
+  // Ask peers to confirm now, without waiting for later messages.
   void ask_to_confirm(PeerRoute& route);
   void ask_all_to_confirm();
 

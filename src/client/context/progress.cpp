@@ -126,7 +126,7 @@ void ContextState::retry_backlog() {
   }
 }
 
-// A program that polls seldom has the clock read every time, so that its time-outs are not late.
+// If the program polls seldom, every poll reads the clock, so that time-outs are not late.
 [[gnu::noinline]] void ContextState::run_timers() {
   const Time now = Clock::now();
   steps_until_clock_ = now - std::exchange(last_clock_, now) < 1ms ? kStepsPerClock : 1;
@@ -134,7 +134,7 @@ void ContextState::retry_backlog() {
 }
 
 void ContextState::check_routes(Time now) {
-  // Time that the program spent elsewhere is not held against its peers.
+  // Time that the program spent elsewhere does not count as a peer's silence.
   const Duration elapsed = std::min<Duration>(now - last_check_, 2 * kCheckInterval);
   last_check_ = now;
   next_check_ = now + kCheckInterval;

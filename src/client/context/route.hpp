@@ -17,7 +17,7 @@ struct RequestState;
 struct BackloggedRoute;
 struct SendingRoute;
 
-// All that one context keeps for one peer. An unfinished request stands in one of its four lists.
+// A context's state for one peer. An unfinished request is in one of its four lists.
 struct PeerRoute : ListNode<BackloggedRoute>, ListNode<SendingRoute> {
   Peer peer;
   fi_addr_t destination = FI_ADDR_NOTAVAIL;

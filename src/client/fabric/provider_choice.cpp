@@ -93,7 +93,6 @@ ofi::InfoPtr hints_for(const Options& options, const std::string& provider) {
   return hints;
 }
 
-// The entries whose provider's name `keep` accepts.
 InfoList query(const ofi::InfoPtr& hints, auto keep) try {
   return ofi::copy_entries(ofi::get_info(hints.get()), [&](const fi_info& entry) {
     return keep(entry.fabric_attr->prov_name);

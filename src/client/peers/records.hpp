@@ -25,7 +25,7 @@ struct AddressRecord {
 
 struct HandleRecord {
   uint64_t transport = 0;
-  uint64_t base = 0;  // what peers call its first byte
+  uint64_t base = 0;  // the RMA address of its first byte
   uint64_t size = 0;
   uint8_t access = 0;
   uint8_t misalignment = 0;    // its real address modulo 8
@@ -35,7 +35,7 @@ struct HandleRecord {
   static HandleRecord decode(ConstBytes bytes);  // throws Exception
 };
 
-// Takes the first of several records that stand one after another.
+// Takes the first of several consecutive records.
 ConstBytes take_record(ConstBytes& records);
 
 }  // namespace weft::client

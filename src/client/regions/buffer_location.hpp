@@ -8,7 +8,6 @@
 
 namespace weft::client {
 
-// Whether a buffer is in host memory, or else on which device.
 struct BufferLocation {
   fi_hmem_iface iface = FI_HMEM_SYSTEM;
   int device = 0;

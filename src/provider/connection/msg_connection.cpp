@@ -41,9 +41,9 @@ int MsgConnection::accept(const void* data, size_t size) {
   const CmMessage answer = CmMessage::make(CmMessage::Type::kAccept, data, size, group_.address());
   {
     const ControlLock locked(worker().lock());
-    // Dialling is how we would learn that the client has gone meanwhile.
+    // Connecting reveals a client that has gone meanwhile.
     worker().connect_to(remote_);
-    // Post the event before the client hears, or its next request could overtake it.
+    // Post the event before answering, or the client's next request could overtake it.
     on_connected({});
   }
   pending_->answer(answer);

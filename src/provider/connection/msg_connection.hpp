@@ -42,7 +42,7 @@ class MsgConnection final : private Worker::ConnectionHandler {
   std::optional<wire::Address> listener_address_;
   State state_ = State::kIdle;
   wire::Address peer_address_;  // as the caller knows it
-  wire::Name remote_;           // whom the next notice or message comes from
+  wire::Name remote_;           // the source of the next notice or message
 };
 
 }  // namespace weft::provider

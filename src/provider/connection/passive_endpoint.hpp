@@ -60,7 +60,7 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep>,
   int bind(struct fid* other, uint64_t flags);
   int control(int command, void* argument);
 
-  // The request's handle is void afterwards.
+  // The request's handle is invalid afterwards.
   PendingAccept take(const ConnectionRequest& request);
 
   // Frees the address for an active endpoint. Throws Error if this one listens.

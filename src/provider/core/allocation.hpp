@@ -35,7 +35,7 @@ struct FreeInfo {
 };
 using InfoPointer = std::unique_ptr<fi_info, FreeInfo>;
 
-// Of null, a blank one. Only libfabric knows how large its structures are in the running version.
+// Null gives a blank fi_info. Only the running libfabric knows the sizes of its structures.
 inline InfoPointer copy_info(const fi_info* original) {
   InfoPointer info(fi_dupinfo(original));
   if (!info) throw std::bad_alloc();

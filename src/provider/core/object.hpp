@@ -1,4 +1,4 @@
-// What every fi_* object has: its fid, a count of the objects that depend on it, and a safe close.
+// The base of every fi_* object: its fid, a reference count, and a safe close.
 #pragma once
 
 #include <rdma/fabric.h>

@@ -8,7 +8,6 @@ namespace weft::provider {
 
 namespace {
 
-// Throws Error for a kind of wait object that Weft does not offer.
 fi_wait_obj check_wait_object(const fi_wait_obj& asked) {
   switch (load<unsigned>(&asked)) {
     case FI_WAIT_UNSPEC:
@@ -24,7 +23,6 @@ fi_wait_obj check_wait_object(const fi_wait_obj& asked) {
   }
 }
 
-// FI_GETWAIT and FI_GETWAITOBJ.
 int control_wait_object(const WaitObject* wait_object, fi_wait_obj kind, int command,
                         void* argument) {
   if (command != FI_GETWAIT && command != FI_GETWAITOBJ) return -FI_ENOSYS;

@@ -17,11 +17,11 @@ using engine::Worker;
 
 class WaitSet;
 
-// What queues and counters have in common: reading one progresses the workers bound to it, and it
-// can be slept on.
+// A queue or counter: reading it progresses the workers bound to it, and a thread can sleep on it.
 class Waitable {
  public:
-  // Counted. Returns the stream to which the worker writes its completions for this object.
+  // Reference-counted. Returns the stream to which the worker writes its completions for this
+  // object.
   engine::CompletionStream& attach(Worker& worker);
   void detach(Worker& worker);
 
@@ -62,7 +62,7 @@ class Waitable {
   }
 
   std::vector<std::unique_ptr<Source>> sources_;
-  engine::BiasedLock lock_;  // guards that list
+  engine::BiasedLock lock_;  // guards sources_
 
  private:
   fi_wait_obj kind_;

@@ -9,7 +9,7 @@
 
 namespace weft::provider {
 
-// The workers that a control call has to tell of a change. Thread-safe.
+// The workers that a control call must notify. Thread-safe.
 class WorkerList {
  public:
   void add(Worker& worker) {

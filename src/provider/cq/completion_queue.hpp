@@ -22,7 +22,7 @@ class CompletionQueue final : public Object<CompletionQueue, fid_cq>, public Wai
   bool poll();
 
  private:
-  // Calls `take(stream)` on each source, under its worker's lock, until that returns true.
+  // Calls `take(source)` on each source, under its worker's lock, until that returns true.
   template <class Take>
   void visit_streams(Take take);
 
@@ -54,7 +54,7 @@ class CompletionQueue final : public Object<CompletionQueue, fid_cq>, public Wai
   // process that an MPI launcher started, the read of a queue in either's format fails with that
   // entry's error instead, and MPI aborts.
   const bool needs_contexts_;
-  size_t first_source_ = 0;  // takes turns, so that a busy endpoint cannot hide the others
+  size_t first_source_ = 0;  // rotates, so that a busy endpoint cannot hide the others
   std::string last_error_;
   std::atomic<uint64_t> signals_ = 0;
   std::atomic<bool> signal_pending_ = false;

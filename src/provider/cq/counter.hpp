@@ -14,8 +14,7 @@ class Counter final : public Object<Counter, fid_cntr>, public Waitable {
   Domain& domain() const { return *domain_; }
   engine::CounterValues& values() { return values_; }
 
-  // Whether either value has changed since the last call of that method. The second is for poll
-  // sets.
+  // Whether either value has changed since the same method last ran. `poll` is for poll sets.
   bool is_ready() override { return changed_since(told_to_waiters_); }
   bool poll() { return changed_since(told_to_pollers_); }
 

@@ -1,4 +1,3 @@
-// Poll sets and fi_trywait.
 #pragma once
 
 #include <mutex>

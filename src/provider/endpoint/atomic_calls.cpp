@@ -16,7 +16,6 @@ struct Elements {
   size_t count = 0;
 };
 
-// The arguments of any atomic call.
 struct AtomicCall {
   AtomicForm form;
   fi_msg_atomic message;

@@ -23,7 +23,6 @@ extern fi_ops_atomic atomic_calls;
 int query_atomic(Domain& domain, fi_datatype datatype, fi_op op, fi_atomic_attr* attr,
                  uint64_t flags);
 
-// Logs the reason, and returns the negative code.
 [[gnu::cold, gnu::noinline]] inline int refuse(int code, const char* reason) {
   log::warn("refused a call: {}", reason);
   return -code;
@@ -76,7 +75,6 @@ int take_ranges(const Message& message, size_t size, size_t unit, RemoteRanges& 
   return left == 0 ? 0 : refuse(FI_EINVAL, "remote segments shorter than the local buffer");
 }
 
-// Where a transmit call's flags come from.
 struct FlagSource {
   enum Kind : uint8_t { kDefaults, kCall, kInject } kind;
   uint64_t flags = 0;  // the call's own, or those that its form implies

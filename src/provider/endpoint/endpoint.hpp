@@ -10,11 +10,10 @@
 
 namespace weft::provider {
 
-// What data calls are made on: a plain endpoint, one half of a scalable endpoint's context, or an
-// alias of either. Bindings are collected, and take effect when it is enabled.
+// A plain endpoint, a scalable endpoint's transmit or receive context, or an alias of either.
+// Bindings take effect at fi_enable.
 class Endpoint final : public Object<Endpoint, fid_ep> {
  public:
-  // What data calls need to know of the transmit or the receive side.
   struct Side {
     Worker* worker = nullptr;    // null until enabled
     uint64_t default_flags = 0;  // for calls that take none

@@ -20,7 +20,6 @@ inline int family_of(const wire::Address& address) {
   return address.verbs() ? kVerbsFamily : address.family();
 }
 
-// "IPv4", "IPv6" or "verbs".
 const char* kind_text(const wire::Address& address);
 
 // A verbs address with only this GID. Empty unless `node` is one in numbers.

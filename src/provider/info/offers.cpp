@@ -76,7 +76,7 @@ constexpr Offer connected(Offer offer) {
   return offer;
 }
 
-// Its sizes are cut to each interface's MTU.
+// fit_datagrams cuts the sizes to each interface's MTU.
 constexpr Offer datagram(Offer offer) {
   offer.domain_suffix = kDatagramDomainSuffix;
   offer.caps = FI_MSG | FI_SEND | FI_RECV | FI_SOURCE | FI_MULTI_RECV | FI_HMEM | kReach;

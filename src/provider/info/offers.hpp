@@ -22,11 +22,11 @@ inline constexpr uint64_t kMessages = FI_MSG | FI_TAGGED;
 inline constexpr uint64_t kOneSided = FI_RMA | FI_ATOMIC;
 inline constexpr uint64_t kOperations = kMessages | kOneSided;
 
-// Adds what leaving things out implies: all `offered` operations, and each one's every direction.
+// No operation means all that are `offered`, and no direction means every direction.
 uint64_t with_implied_caps(uint64_t caps, uint64_t offered = kOperations);
 
 inline constexpr std::string_view kDatagramDomainSuffix = "-dgrm";
-inline constexpr std::string_view kRdmaDomainSuffix = "-rdm";  // where an offer has none
+inline constexpr std::string_view kRdmaDomainSuffix = "-rdm";  // if the offer has no suffix
 
 // For callers that offer FI_MSG_PREFIX. UDP needs none, so it is the size that RDMA devices need.
 inline constexpr size_t kDatagramPrefix = 40;

@@ -61,7 +61,6 @@ std::optional<std::string> read_name(const char* hint, const Handle* handle, con
   return open->name();
 }
 
-// One address of one interface, as a candidate.
 struct LocalAddress {
   InterfaceChoice choice;
   const net::InterfaceAddress* address;

@@ -28,7 +28,7 @@ class RegionMemory {
   // Whether the region is the whole address space, in which any byte may be a device's.
   bool whole_space() const { return whole_space_; }
 
-  // Where a buffer that the caller says is in this region is. Empty if the region cannot tell.
+  // The engine's pointer for a buffer in this region. Empty if the region cannot tell.
   std::optional<void*> locate(const iovec& buffer) const;
 
  private:

@@ -10,7 +10,7 @@ namespace weft::provider {
 
 void keep_closed_port(const wire::Address& address) noexcept;
 
-// Takes out the address on that host that was kept last.
+// Removes and returns the latest address on that host.
 std::optional<wire::Address> take_closed_port(const wire::Address& host);
 
 }  // namespace weft::provider

@@ -11,7 +11,6 @@
 
 namespace weft::provider {
 
-// What an endpoint may do with device memory.
 struct DevicePolicy {
   bool takes_device_memory = false;        // FI_HMEM, of the endpoint or of its domain
   int peer_to_peer = FI_HMEM_P2P_ENABLED;  // FI_OPT_FI_HMEM_P2P
