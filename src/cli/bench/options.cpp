@@ -4,7 +4,7 @@
 #include <sched.h>
 
 #include "base/parse.hpp"
-#include "cli/common/installation.hpp"
+#include "ofi/plugin.hpp"
 
 namespace weft::cli::bench {
 namespace {

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
-#include "base/bytes.hpp"
 #include "cli/bench/protocol.hpp"
 
 namespace weft::cli::bench {

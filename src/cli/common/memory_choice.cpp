@@ -18,7 +18,7 @@ const char* name_of(Location location) {
 
 Option MemoryChoice::location_option() {
   return {"-m,--memory", "KIND", "malloc, host, device, shared or udmabuf (default: malloc)",
-          [this](const std::string& text) {
+          [this](Text text) {
             for (size_t index = 0; index < kLocationNames.size(); ++index) {
               if (!equal_ignoring_case(trim(text), kLocationNames[index])) continue;
               location = static_cast<Location>(index);
@@ -30,7 +30,7 @@ Option MemoryChoice::location_option() {
 
 Option MemoryChoice::iface_option() {
   return {"--iface", "RUNTIME", "The GPU runtime: cuda, ze or rocr (default: the first found)",
-          [this](const std::string& text) {
+          [this](Text text) {
             for (const memory::device::Vendor& vendor : memory::device::kVendors) {
               if (!equal_ignoring_case(trim(text), vendor.word)) continue;
               iface = vendor.iface;

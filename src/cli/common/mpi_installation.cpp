@@ -11,7 +11,6 @@
 #include "base/settings.hpp"
 #include "cli/common/capture.hpp"
 #include "cli/common/text.hpp"
-#include "cli/common/variables.hpp"
 
 namespace weft::cli {
 namespace {

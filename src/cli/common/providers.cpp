@@ -17,7 +17,6 @@
 #include "cli/common/installation.hpp"
 #include "cli/common/tcp.hpp"
 #include "cli/common/text.hpp"
-#include "cli/common/variables.hpp"
 
 namespace weft::cli {
 namespace {

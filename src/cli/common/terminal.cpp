@@ -4,17 +4,15 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <cstdlib>
-
 #include "base/error.hpp"
+#include "base/settings.hpp"
 #include "cli/common/command.hpp"
 
 namespace weft::cli {
 namespace {
 
 bool is_terminal(std::FILE* stream) {
-  const char* kind = std::getenv("TERM");
-  return isatty(fileno(stream)) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
+  return isatty(fileno(stream)) == 1 && get_env("TERM") != "dumb";
 }
 
 void print_diagnostic(Style style, std::string_view label, std::string_view cause) {
@@ -26,10 +24,7 @@ void print_diagnostic(Style style, std::string_view label, std::string_view caus
 }  // namespace
 
 std::string styled(std::FILE* stream, Style style, std::string_view text) {
-  const char* no_colour = std::getenv("NO_COLOR");
-  if (!is_terminal(stream) || (no_colour != nullptr && *no_colour != '\0')) {
-    return std::string(text);
-  }
+  if (!is_terminal(stream) || !get_env("NO_COLOR").empty()) return std::string(text);
   return fmt::format("\033[{}m{}\033[0m", static_cast<int>(style), text);
 }
 

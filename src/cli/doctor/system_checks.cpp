@@ -1,7 +1,6 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "base/bytes.hpp"
 #include "base/files.hpp"
 #include "cli/common/child.hpp"
 #include "cli/common/text.hpp"

@@ -16,7 +16,7 @@ namespace weft::cli::info {
 namespace {
 
 std::string failure_of(const std::vector<ProviderMatch>& matches) {
-  if (std::ranges::any_of(matches, std::mem_fn(&ProviderMatch::fits))) return {};
+  if (std::ranges::any_of(matches, &ProviderMatch::fits)) return {};
   if (matches.size() > 1) return "no provider fits these hints";
   return fmt::format("{} does not fit: {}", matches.front().provider, matches.front().reason);
 }

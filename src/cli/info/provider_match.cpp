@@ -9,7 +9,6 @@
 #include "base/settings.hpp"
 #include "cli/common/installation.hpp"
 #include "cli/common/providers.hpp"
-#include "cli/common/variables.hpp"
 
 namespace weft::cli::info {
 namespace {

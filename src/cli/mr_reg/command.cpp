@@ -89,8 +89,7 @@ int run() {
   const auto failed =
       std::ranges::find_if(steps, [](const Attempt& step) { return !step.error.empty(); });
   const std::string error = failed != steps.end() ? failed->error : "";
-  const MrReport report{tester.info(), buffer,        args.memory.location,
-                        args.size,     args.registry, steps};
+  const MrReport report{tester.info(), buffer, args.memory.location, args.registry, steps};
   args.json ? print_json(report, error) : print_text(report);
   return conclude(error);
 }

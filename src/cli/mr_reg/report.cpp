@@ -26,7 +26,7 @@ void print_text(const MrReport& report) {
   for (const Attempt& step : report.steps) {
     std::string line = step.unavailable.empty() ? "" : "unavailable: " + step.unavailable;
     if (step.key) {
-      line = fmt::format("key {:#x}, length {}, {:.1f} us{}", *step.key, report.size,
+      line = fmt::format("key {:#x}, length {}, {:.1f} us{}", *step.key, report.buffer.size(),
                          static_cast<double>(step.time.count()) / 1e3,
                          step.verified ? ", verified" : "");
     }
@@ -42,7 +42,7 @@ void print_json(const MrReport& report, const std::string& error) {
                          {"reason", Json::or_null(step.unavailable)},
                          {"error", Json::or_null(step.error)},
                          {"key", step.key ? Json(fmt::format("{:#x}", *step.key)) : Json()},
-                         {"size_bytes", report.size},
+                         {"size_bytes", report.buffer.size()},
                          {"time_ns", step.key ? Json(step.time.count()) : Json()},
                          {"verified", step.verified}});
   };

@@ -25,7 +25,6 @@ struct MrReport {
   const fi_info& info;
   const TestBuffer& buffer;
   Location location;
-  size_t size;
   bool in_registry;
   std::span<const Attempt> steps;
 };

@@ -7,8 +7,8 @@
 
 #include "base/error.hpp"
 #include "base/parse.hpp"
-#include "cli/common/installation.hpp"
 #include "cli/nic/plan.hpp"
+#include "ofi/plugin.hpp"
 
 namespace weft::cli::nic {
 namespace {

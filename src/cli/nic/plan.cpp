@@ -8,7 +8,6 @@
 #include <map>
 
 #include "base/error.hpp"
-#include "cli/common/installation.hpp"
 #include "cli/common/providers.hpp"
 #include "cli/common/text.hpp"
 

@@ -5,7 +5,6 @@
 #include "base/settings.hpp"
 #include "cli/common/mpi_installation.hpp"
 #include "cli/common/text.hpp"
-#include "cli/common/variables.hpp"
 #include "cli/run/launch.hpp"
 
 namespace weft::cli::run {

@@ -8,9 +8,7 @@
 
 #include "base/parse.hpp"
 #include "base/random.hpp"
-#include "base/settings.hpp"
 #include "cli/common/mpi_installation.hpp"
-#include "cli/common/variables.hpp"
 
 namespace weft::cli::run {
 

@@ -6,7 +6,6 @@
 #include "base/files.hpp"
 #include "base/parse.hpp"
 #include "base/settings.hpp"
-#include "cli/common/variables.hpp"
 
 namespace weft::cli::run {
 namespace {
@@ -31,6 +30,13 @@ std::string unquoted(std::string_view text) {
   const bool quoted =
       text.size() >= 2 && text.front() == text.back() && (text[0] == '"' || text[0] == '\'');
   return std::string(quoted ? text.substr(1, text.size() - 2) : text);
+}
+
+std::optional<std::string> first_of(const auto& lines, const std::string& name) {
+  for (const auto& [key, value] : lines) {
+    if (key == name) return value;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -92,13 +98,6 @@ std::optional<std::string> McaParameters::find(const std::string& name) const {
 
 std::optional<std::string> McaParameters::in_override_file(const std::string& name) const {
   return first_of(overrides_, name);
-}
-
-std::optional<std::string> McaParameters::first_of(const Lines& lines, const std::string& name) {
-  for (const auto& [key, value] : lines) {
-    if (key == name) return value;
-  }
-  return std::nullopt;
 }
 
 }  // namespace weft::cli::run

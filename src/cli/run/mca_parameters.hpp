@@ -28,7 +28,6 @@ class McaParameters {
  private:
   using Lines = std::vector<std::pair<std::string, std::string>>;
 
-  static std::optional<std::string> first_of(const Lines& lines, const std::string& name);
   void read(const std::string& file);
 
   Strings& program_;

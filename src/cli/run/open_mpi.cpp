@@ -5,10 +5,9 @@
 
 #include "base/parse.hpp"
 #include "base/settings.hpp"
-#include "cli/common/installation.hpp"
 #include "cli/common/text.hpp"
-#include "cli/common/variables.hpp"
 #include "cli/run/launch.hpp"
+#include "ofi/plugin.hpp"
 
 namespace weft::cli::run {
 namespace {

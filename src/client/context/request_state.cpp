@@ -67,9 +67,7 @@ void RequestPool::recycle(RequestState& request) {
   if (!request.status.ok() && !request.reported) remember_failure(request);
   if (request.posted) return;
   request.status = {};
-  if (request.long_copy.capacity() > kLongestKeptCopy) {
-    request.long_copy = std::vector<std::byte>();
-  }
+  if (request.long_copy.capacity() > kLongestKeptCopy) request.long_copy = std::vector<std::byte>();
   request.needs_cleanup = false;
   pool_.give(request);
 }

@@ -54,9 +54,7 @@ SelectedNic choose_nic(std::span<const ofi::InfoPtr> entries, const Options& opt
 
   std::vector<const fi_info*> candidates;
   for (const ofi::InfoPtr& info : entries) candidates.push_back(info.get());
-  if (!std::ranges::all_of(candidates, is_loopback)) {
-    std::erase_if(candidates, is_loopback);
-  }
+  if (!std::ranges::all_of(candidates, is_loopback)) std::erase_if(candidates, is_loopback);
   std::vector<topology::Nic> nics;
   nics.reserve(candidates.size());
   for (const fi_info* info : candidates) nics.push_back(topology::nic_of(*info));

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "base/parse.hpp"
+#include "base/settings.hpp"
 #include "client/failure.hpp"
 #include "ofi/plugin.hpp"
 
@@ -17,11 +18,6 @@ using ofi::kWeft;
 using InfoList = std::vector<ofi::InfoPtr>;
 
 constexpr const char* kPathVariable = "FI_PROVIDER_PATH";
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 // The folder of the plug-in that was installed with this library.
 std::string own_folder() {
@@ -34,7 +30,7 @@ bool has_plugin(const std::string& folder) {
 
 // Must come before any call that starts libfabric.
 void add_plugin_to_path() {
-  if (variable(kPathVariable).empty() && has_plugin(own_folder()) &&
+  if (get_env(kPathVariable).empty() && has_plugin(own_folder()) &&
       !has_plugin(ofi::plugin_folder_beside(ofi::libfabric_file()))) {
     setenv(kPathVariable, ofi::search_path_with(own_folder()).c_str(), 1);
   }
@@ -43,7 +39,7 @@ void add_plugin_to_path() {
 [[noreturn]] void fail_without_plugin() {
   const std::string ours = own_folder();
   const std::string file = ours + ofi::kPluginName;
-  const std::string path = variable(kPathVariable);
+  const std::string path = get_env(kPathVariable);
   if (!has_plugin(ours)) {
     fail(Code::kNoProvider, "libfabric has not loaded Weft, and there is no {}", file);
   }
@@ -136,13 +132,13 @@ InfoList entries_without(const Options& options, const std::vector<std::string>&
 }
 
 bool filter_hides_weft() {
-  const std::string filter = variable("FI_PROVIDER");
+  const std::string filter = get_env("FI_PROVIDER");
   const bool negated = filter.starts_with('^');
   return !filter.empty() && listed(split_list(filter.substr(negated ? 1 : 0)), kWeft) == negated;
 }
 
 [[noreturn]] void fail_to_find(const Options& options, const std::string& which) {
-  const std::string filter = variable("FI_PROVIDER");
+  const std::string filter = get_env("FI_PROVIDER");
   const char* need = options.mode == Mode::kOneSided   ? "put, get and atomics"
                      : options.mode == Mode::kTwoSided ? "messages"
                                                        : "put, get, atomics and messages";
@@ -170,9 +166,7 @@ InfoList first_provider(const Options& options) {
   if (!included.empty()) {
     fail_to_find(options, fmt::format("named '{}'", by_default ? kWeft : options.include));
   }
-  if (InfoList entries = entries_without(options, excluded); !entries.empty()) {
-    return entries;
-  }
+  if (InfoList entries = entries_without(options, excluded); !entries.empty()) return entries;
   fail_to_find(options, excluded.empty() ? "at all" : fmt::format("but '{}'", options.exclude));
 }
 

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/settings.hpp"
 #include "memory/monitor.hpp"
 #include "ofi/info.hpp"
 
@@ -112,8 +113,7 @@ fi_ops_mem_monitor ExportedMonitor::calls_{
 }  // namespace
 
 void export_monitor() {
-  const char* chosen = std::getenv("FI_MR_CACHE_MONITOR");
-  if (chosen == nullptr || *chosen == '\0') ExportedMonitor::instance().offer();
+  if (get_env("FI_MR_CACHE_MONITOR").empty()) ExportedMonitor::instance().offer();
 }
 
 }  // namespace weft::client

@@ -18,7 +18,7 @@ class EventQueue final : public Object<EventQueue, fid_eq>, public Waitable {
   EventQueue(Fabric& fabric, const fi_eq_attr& attr, void* context);
   ~EventQueue();
 
-  int control(int command, void* argument) { return control_waiting(command, argument); }
+  using Waitable::control;
 
   void post(uint32_t type, const fi_eq_entry& entry);
   void post_connection(uint32_t type, struct fid& endpoint, ConstBytes data, InfoPointer info = {});

@@ -18,7 +18,7 @@ void WaitObject::arm() {
 void WaitObject::watch(int fd) {
   const std::lock_guard lock(mutex_);
   watched_.reserve(watched_.size() + 1);
-  if (std::count(watched_.begin(), watched_.end(), fd) == 0) poller_.add(fd, nullptr);
+  if (std::ranges::count(watched_, fd) == 0) poller_.add(fd, nullptr);
   watched_.push_back(fd);
   // A sleeping thread has not prepared the new worker for sleep.
   wakeup_.notify();
@@ -26,8 +26,8 @@ void WaitObject::watch(int fd) {
 
 void WaitObject::unwatch(int fd) {
   const std::lock_guard lock(mutex_);
-  watched_.erase(std::find(watched_.begin(), watched_.end(), fd));
-  if (std::count(watched_.begin(), watched_.end(), fd) == 0) poller_.remove(fd, nullptr);
+  watched_.erase(std::ranges::find(watched_, fd));
+  if (std::ranges::count(watched_, fd) == 0) poller_.remove(fd, nullptr);
 }
 
 void WaitObject::start_round(bool led) {

@@ -59,7 +59,7 @@ void Waitable::leave_wait_set() {
   if (set_ != nullptr) set_->remove(*this);
 }
 
-int Waitable::control_waiting(int command, void* argument) const {
+int Waitable::control(int command, void* argument) const {
   return control_wait_object(wait_object_, kind_, command, argument);
 }
 
@@ -68,8 +68,7 @@ engine::CompletionStream& Waitable::attach(Worker& worker) {
   std::erase_if(sources_, [](const auto& source) {
     return source->worker == nullptr && source->stream.empty();
   });
-  auto found = std::find_if(sources_.begin(), sources_.end(),
-                            [&](const auto& source) { return source->worker == &worker; });
+  auto found = std::ranges::find(sources_, &worker, &Source::worker);
   if (found == sources_.end()) {
     auto source = std::make_unique<Source>();
     source->worker = &worker;
@@ -86,8 +85,7 @@ engine::CompletionStream& Waitable::attach(Worker& worker) {
 
 void Waitable::detach(Worker& worker) {
   const ControlLock locked(lock_);
-  const auto found = std::find_if(sources_.begin(), sources_.end(),
-                                  [&](const auto& source) { return source->worker == &worker; });
+  const auto found = std::ranges::find(sources_, &worker, &Source::worker);
   if (found == sources_.end()) return;  // its attach ran out of memory
   Source& source = **found;
   if (--source.bindings != 0) return;
@@ -109,7 +107,7 @@ bool Waitable::progress() {
 
 bool Waitable::prepare_to_sleep() {
   const std::lock_guard reading(lock_);
-  return std::all_of(sources_.begin(), sources_.end(), [](const auto& source) {
+  return std::ranges::all_of(sources_, [](const auto& source) {
     if (source->worker == nullptr) return true;
     const Worker::DataPathLock locked(*source->worker);
     source->worker->expect_sleepers();
@@ -142,14 +140,12 @@ void WaitSet::remove(Waitable& member) {
 
 bool WaitSet::is_ready() {
   const std::lock_guard lock(mutex_);
-  return std::any_of(members_.begin(), members_.end(),
-                     [](Waitable* member) { return member->is_ready(); });
+  return std::ranges::any_of(members_, &Waitable::is_ready);
 }
 
 bool WaitSet::prepare_to_sleep() {
   const std::lock_guard lock(mutex_);
-  return std::all_of(members_.begin(), members_.end(),
-                     [](Waitable* member) { return member->prepare_to_sleep(); });
+  return std::ranges::all_of(members_, &Waitable::prepare_to_sleep);
 }
 
 int WaitSet::wait(int milliseconds) {

@@ -31,6 +31,8 @@ class Waitable {
   // False if a worker has work already.
   bool prepare_to_sleep();
 
+  // FI_GETWAIT and FI_GETWAITOBJ.
+  int control(int command, void* argument) const;
   // Null for FI_WAIT_NONE.
   WaitObject* wait_object() const { return wait_object_; }
 
@@ -49,9 +51,6 @@ class Waitable {
   // The derived class calls these last when it is made, and first when it is destroyed.
   void join_wait_set();
   void leave_wait_set();
-
-  // FI_GETWAIT and FI_GETWAITOBJ.
-  int control_waiting(int command, void* argument) const;
 
   // Returns whether anything moved.
   bool progress();

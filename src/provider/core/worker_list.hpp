@@ -33,7 +33,7 @@ class WorkerList {
 
   void remove_reader(Waitable& reader) {
     const std::lock_guard lock(mutex_);
-    readers_.erase(std::find(readers_.begin(), readers_.end(), &reader));
+    readers_.erase(std::ranges::find(readers_, &reader));
     for (Worker* worker : workers_) reader.detach(*worker);
   }
 

@@ -13,7 +13,7 @@ class CompletionQueue final : public Object<CompletionQueue, fid_cq>, public Wai
   CompletionQueue(Domain& domain, fi_cq_attr& attr, void* context);
   ~CompletionQueue();
 
-  int control(int command, void* argument) { return control_waiting(command, argument); }
+  using Waitable::control;
 
   Domain& domain() const { return *domain_; }
   bool is_ready() override { return poll() || take_signal(); }

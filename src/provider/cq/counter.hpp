@@ -9,7 +9,7 @@ class Counter final : public Object<Counter, fid_cntr>, public Waitable {
   Counter(Domain& domain, const fi_cntr_attr& attr, void* context);
   ~Counter();
 
-  int control(int command, void* argument) { return control_waiting(command, argument); }
+  using Waitable::control;
 
   Domain& domain() const { return *domain_; }
   engine::CounterValues& values() { return values_; }

@@ -31,9 +31,7 @@ int PollSet::poll(void** contexts, int count) {
   {
     const std::lock_guard lock(mutex_);
     for (const Member& member : members_) {
-      if (found < count && member.is_ready()) {
-        contexts[found++] = member.handle->context;
-      }
+      if (found < count && member.is_ready()) contexts[found++] = member.handle->context;
     }
     // With too little room, each member still gets its turn.
     if (found != 0 && found == count) {
@@ -49,10 +47,7 @@ int PollSet::add(struct fid* member, uint64_t flags) {
   Member entry{member, Ref(CompletionQueue::from(member)), Ref(Counter::from(member))};
   if (!entry.queue && !entry.counter) return -FI_EINVAL;
   const std::lock_guard lock(mutex_);
-  if (std::any_of(members_.begin(), members_.end(),
-                  [&](const Member& other) { return other.handle == member; })) {
-    return -FI_EALREADY;
-  }
+  if (std::ranges::count(members_, member, &Member::handle) != 0) return -FI_EALREADY;
   members_.push_back(std::move(entry));
   return 0;
 }

@@ -142,7 +142,7 @@ std::vector<wire::Address> resolve_all(const char* node, const char* service, in
                             query.service, gai_strerror(status == 0 ? EAI_FAMILY : status)));
   }
   // A name server may rotate its answers, and a name must give the same address every time.
-  std::sort(found.begin(), found.end(), [](const wire::Address& left, const wire::Address& right) {
+  std::ranges::sort(found, [](const wire::Address& left, const wire::Address& right) {
     return std::tuple(left.kind, left.loopback(), left.host) <
            std::tuple(right.kind, right.loopback(), right.host);
   });

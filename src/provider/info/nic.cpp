@@ -94,8 +94,8 @@ std::string nic_text(const fid_nic& nic) {
   string("bus_type", on_pci ? "FI_BUS_PCI" : "FI_BUS_UNKNOWN");
   if (on_pci) {
     const fi_pci_attr& pci = nic.bus_attr->attr.pci;
-    field("pci_address", fmt::format("{:04x}:{:02x}:{:02x}.{:x}", pci.domain_id, pci.bus_id,
-                                     pci.device_id, pci.function_id));
+    field("pci_address",
+          PciAddress{pci.domain_id, pci.bus_id, pci.device_id, pci.function_id}.text());
   }
   section("fi_link_attr");
   string("address", nic.link_attr->address);

@@ -200,11 +200,8 @@ std::vector<InterfaceChoice> select_interfaces(const AddressHints& wanted,
   std::vector<InterfaceChoice> choices;
   for (const bool routed : {true, false}) {
     for (const LocalAddress& candidate : candidates) {
-      const auto same_interface = [&](const InterfaceChoice& earlier) {
-        return earlier.interface == candidate.choice.interface;
-      };
-      if (candidate.routed == routed &&
-          std::none_of(choices.begin(), choices.end(), same_interface)) {
+      if (candidate.routed == routed && std::ranges::count(choices, candidate.choice.interface,
+                                                           &InterfaceChoice::interface) == 0) {
         choices.push_back(candidate.choice);
       }
     }
