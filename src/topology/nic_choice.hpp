@@ -46,7 +46,7 @@ struct NicChoice {
 
   size_t index = 0;  // into the list of NICs
   Rule rule = Rule::kOnlyOne;
-  std::string reason;  // for people
+  std::string reason;
 };
 
 // Null if the machine's description lacks the NIC.

@@ -14,8 +14,6 @@ namespace weft::cli {
 class Child final : public FramedSocket {
  public:
   Child(std::string name, const std::function<void(FramedSocket& parent)>& body);
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
   ~Child() override;
 
   bool ends_within(Duration timeout);

@@ -17,7 +17,7 @@ class Json {
  public:
   using Member = std::pair<const char*, Json>;
 
-  Json();  // null
+  Json();
   Json(bool value);
   Json(double value);
   Json(int64_t value);

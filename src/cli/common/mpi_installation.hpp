@@ -4,7 +4,7 @@
 
 namespace weft::cli {
 
-// Whether the program's name is that of an MPI's launcher, such as mpirun or mpiexec.hydra.
+// By name alone, such as mpirun or mpiexec.hydra.
 bool is_mpi_launcher(const std::string& program);
 
 // The file that a shell would run for `program` if that is an MPI's launcher, or else for mpiexec

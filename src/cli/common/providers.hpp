@@ -23,7 +23,7 @@ ofi::InfoPtr find_entries(const fi_info& hints, const char* source = nullptr,
 ofi::InfoPtr first_entry(const ofi::InfoPtr& list, const std::string& provider,
                          const std::string& domain = {});
 
-// Whether FI_PROVIDER lets libfabric show this provider.
+// The filter is FI_PROVIDER.
 bool allowed_by_filter(const std::string& provider);
 
 // Throws Error unless this copy's plug-in can be loaded.

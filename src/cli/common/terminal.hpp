@@ -11,7 +11,7 @@ namespace weft::cli {
 // The values are the terminal's codes.
 enum class Style { kBold = 1, kDim = 2, kRed = 31, kGreen = 32, kYellow = 33 };
 
-// `text` in that style if `stream` is a terminal and NO_COLOR is not set, or else as it is.
+// Plain `text` if `stream` is no terminal, or NO_COLOR is set.
 std::string styled(std::FILE* stream, Style style, std::string_view text);
 
 // One line on standard error.

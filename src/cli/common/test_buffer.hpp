@@ -11,8 +11,6 @@ class TestBuffer {
  public:
   // Throws Error.
   TestBuffer(const MemoryChoice& choice, size_t size);
-  TestBuffer(const TestBuffer&) = delete;
-  TestBuffer& operator=(const TestBuffer&) = delete;
   ~TestBuffer();
 
   std::byte* data() const { return data_; }

@@ -10,7 +10,6 @@
 
 namespace weft::cli::doctor {
 
-// Text of a fixed size, to be a field of a message.
 template <size_t Size>
 class FixedString {
  public:

@@ -17,7 +17,6 @@ struct PathOptions {
   Duration timeout = 5s;
 };
 
-// What each side says of itself.
 struct HostInfo {
   FixedString<32> weft_version;
   FixedString<64> address;  // of the interface that is tested, or beside an RDMA device the host's

@@ -11,8 +11,6 @@ class RegistryEntry {
  public:
   // Throws Error.
   explicit RegistryEntry(const TestBuffer& buffer);
-  RegistryEntry(const RegistryEntry&) = delete;
-  RegistryEntry& operator=(const RegistryEntry&) = delete;
   ~RegistryEntry();
 
  private:

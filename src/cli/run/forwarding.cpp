@@ -1,4 +1,4 @@
-// Has every FI_* variable, and each secret, reach remote ranks.
+// Forwards the FI_* variables and the secrets to remote ranks.
 #include <fmt/core.h>
 #include <unistd.h>
 

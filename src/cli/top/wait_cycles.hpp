@@ -1,4 +1,4 @@
-// Processes that wait for each other, and so for ever.
+// Deadlocks between processes.
 #pragma once
 
 #include <vector>

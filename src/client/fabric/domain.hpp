@@ -1,4 +1,3 @@
-// The libfabric objects of one transport.
 #pragma once
 
 #include <string>

@@ -90,10 +90,6 @@ uint32_t Launcher::rank() const {
   return self_->rank;
 }
 
-void Launcher::barrier(const Idle& idle) {
-  fence(false, idle);
-}
-
 // Even a fence without data is needed: after it, a look-up waits only for the launcher's daemons,
 // and never for a rank that may itself be waiting for this one.
 std::string Launcher::share(ConstBytes mine, Delivery delivery, const Idle& idle) {

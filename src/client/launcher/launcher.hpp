@@ -21,8 +21,6 @@ class Launcher {
 
   Launcher();
   ~Launcher();
-  Launcher(const Launcher&) = delete;
-  Launcher& operator=(const Launcher&) = delete;
 
   uint32_t rank() const;
   uint32_t size() const { return size_; }
@@ -34,7 +32,7 @@ class Launcher {
   };
 
   // Collective. `share` returns the key under which `look_up` then finds each rank's bytes.
-  void barrier(const Idle& idle);
+  void barrier(const Idle& idle) { fence(false, idle); }
   std::string share(ConstBytes mine, Delivery delivery, const Idle& idle = {});
   std::vector<std::byte> look_up(uint32_t rank, const std::string& key) const;
 

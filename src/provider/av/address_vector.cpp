@@ -75,10 +75,6 @@ void AddressVector::attach(Worker& worker) {
   worker.peers().use_addresses(&table_, context_bits_);
 }
 
-void AddressVector::detach(Worker& worker) {
-  workers_.remove(worker);
-}
-
 template <class AddressAt>
 int AddressVector::insert_each(size_t count, fi_addr_t* results, uint64_t flags, void* context,
                                AddressAt address_at) {
@@ -127,11 +123,6 @@ int AddressVector::insert(const void* addresses, size_t count, fi_addr_t* result
     }
     return *address;
   });
-}
-
-int AddressVector::insert_service(const char* node, const char* service, fi_addr_t* result,
-                                  uint64_t flags, void* context) {
-  return insert_symmetric(node, 1, service, 1, result, flags, context);
 }
 
 int AddressVector::insert_symmetric(const char* node, size_t node_count, const char* service,

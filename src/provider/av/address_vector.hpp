@@ -18,13 +18,15 @@ class AddressVector final : public Object<AddressVector, fid_av> {
 
   // An attached worker uses the addresses, and is told of removals.
   void attach(Worker& worker);
-  void detach(Worker& worker);
+  void detach(Worker& worker) { workers_.remove(worker); }
 
  private:
   int insert(const void* addresses, size_t count, fi_addr_t* results, uint64_t flags,
              void* context);
   int insert_service(const char* node, const char* service, fi_addr_t* result, uint64_t flags,
-                     void* context);
+                     void* context) {
+    return insert_symmetric(node, 1, service, 1, result, flags, context);
+  }
   int insert_symmetric(const char* node, size_t node_count, const char* service,
                        size_t service_count, fi_addr_t* results, uint64_t flags, void* context);
   int remove(fi_addr_t* addresses, size_t count, uint64_t flags);

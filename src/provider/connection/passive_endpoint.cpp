@@ -119,10 +119,6 @@ wire::Address PassiveEndpoint::give_up_address() {
   return address_;
 }
 
-int PassiveEndpoint::get_name(void* address, size_t* size) {
-  return report_address(address_, address, size);
-}
-
 int PassiveEndpoint::set_name(void* address, size_t size) {
   if (!listener_) return -FI_EOPBADSTATE;
   const int status = listener_->group.set_name(address, size);

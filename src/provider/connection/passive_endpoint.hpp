@@ -73,7 +73,7 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep>,
 
   int listen();
   int reject(struct fid* handle, const void* data, size_t size);
-  int get_name(void* address, size_t* size);
+  int get_name(void* address, size_t* size) { return report_address(address_, address, size); }
   int set_name(void* address, size_t size);
   int get_option(int level, int name, void* value, size_t* size);
 

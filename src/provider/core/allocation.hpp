@@ -25,7 +25,6 @@ T* c_new() {
   return static_cast<T*>(c_copy(&zero, sizeof zero));
 }
 
-// Null stays null.
 inline char* c_string(const char* text) {
   return text == nullptr ? nullptr : static_cast<char*>(c_copy(text, std::strlen(text) + 1));
 }

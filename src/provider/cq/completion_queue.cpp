@@ -138,11 +138,6 @@ ssize_t CompletionQueue::announce_failure(engine::CompletionStream& stream) cons
   return -stream.take_failure().second.code;
 }
 
-template <class Entry>
-ssize_t CompletionQueue::read(void* entries, size_t count) {
-  return read_from<Entry>(entries, count, nullptr);
-}
-
 // A threshold is only a hint, so the condition is not looked at.
 template <class Entry>
 ssize_t CompletionQueue::wait_from(void* entries, size_t count, fi_addr_t* sources,
@@ -155,12 +150,6 @@ ssize_t CompletionQueue::wait_from(void* entries, size_t count, fi_addr_t* sourc
     return result != -FI_EAGAIN || take_signal() || signals_.load() != signals_before;
   });
   return result;
-}
-
-template <class Entry>
-ssize_t CompletionQueue::wait_and_read(void* entries, size_t count, const void* condition,
-                                       int milliseconds) {
-  return wait_from<Entry>(entries, count, nullptr, condition, milliseconds);
 }
 
 bool CompletionQueue::has_entries() {

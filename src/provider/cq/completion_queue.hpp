@@ -29,12 +29,16 @@ class CompletionQueue final : public Object<CompletionQueue, fid_cq>, public Wai
   template <class Entry>
   ssize_t read_from(void* entries, size_t count, fi_addr_t* sources);
   template <class Entry>
-  ssize_t read(void* entries, size_t count);
+  ssize_t read(void* entries, size_t count) {
+    return read_from<Entry>(entries, count, nullptr);
+  }
   template <class Entry>
   ssize_t wait_from(void* entries, size_t count, fi_addr_t* sources, const void* condition,
                     int milliseconds);
   template <class Entry>
-  ssize_t wait_and_read(void* entries, size_t count, const void* condition, int milliseconds);
+  ssize_t wait_and_read(void* entries, size_t count, const void* condition, int milliseconds) {
+    return wait_from<Entry>(entries, count, nullptr, condition, milliseconds);
+  }
 
   [[gnu::cold, gnu::noinline]] ssize_t announce_failure(engine::CompletionStream& stream) const;
   ssize_t read_error(fi_cq_err_entry* entry, uint64_t flags);

@@ -281,11 +281,6 @@ ssize_t Endpoint::cancel(void* context) {
   return 0;
 }
 
-int Endpoint::get_option(int level, int name, void* value, size_t* size) {
-  return provider::get_option(group_->type(), group_->device_policy, multi_receive_minimum_, level,
-                              name, value, size);
-}
-
 int Endpoint::set_option(int level, int name, const void* value, size_t size) {
   const int status =
       provider::set_option(*group_, multi_receive_minimum_, level, name, value, size);
@@ -309,14 +304,6 @@ int Endpoint::connect(const void* address, const void* data, size_t size) {
 int Endpoint::accept(const void* data, size_t size) {
   enable();
   return connection_->accept(data, size);
-}
-
-int Endpoint::shut_down(uint64_t flags) {
-  return flags != 0 ? -FI_EBADFLAGS : connection_->shut_down();
-}
-
-int Endpoint::set_name(void* address, size_t size) {
-  return own_group_ ? group_->set_name(address, size) : -FI_EINVAL;
 }
 
 }  // namespace weft::provider

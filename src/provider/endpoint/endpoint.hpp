@@ -60,15 +60,20 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   int make_alias(const struct fi_alias* alias);
 
   ssize_t cancel(void* context);
-  int get_option(int level, int name, void* value, size_t* size);
+  int get_option(int level, int name, void* value, size_t* size) {
+    return provider::get_option(group_->type(), group_->device_policy, multi_receive_minimum_,
+                                level, name, value, size);
+  }
   int set_option(int level, int name, const void* value, size_t size);
   int get_name(void* address, size_t* size);
-  int set_name(void* address, size_t size);
+  int set_name(void* address, size_t size) {
+    return own_group_ ? group_->set_name(address, size) : -FI_EINVAL;
+  }
 
   int get_peer(void* address, size_t* size) { return connection_->get_peer(address, size); }
   int connect(const void* address, const void* data, size_t size);
   int accept(const void* data, size_t size);
-  int shut_down(uint64_t flags);
+  int shut_down(uint64_t flags) { return flags != 0 ? -FI_EBADFLAGS : connection_->shut_down(); }
 
   static fi_ops_ep ops_;
   static fi_ops_cm naming_ops_;

@@ -1,4 +1,3 @@
-// fi_rma(3).
 #include "provider/endpoint/calls.hpp"
 
 namespace weft::provider {
@@ -63,6 +62,13 @@ ssize_t access_segments(fid_ep* handle, uint64_t direction, memory::Segments loc
                          context, flags);
 }
 
+template <uint64_t Direction, class Void>
+ssize_t access_single(fid_ep* handle, Void* buffer, size_t size, void* descriptor, fi_addr_t peer,
+                      uint64_t address, uint64_t key, void* context) {
+  return access_buffer(handle, Direction, buffer, size, descriptor, peer, address, key, 0, context,
+                       kDefaults);
+}
+
 template <uint64_t Direction>
 ssize_t access_vector(fid_ep* handle, const iovec* segments, void** descriptors, size_t count,
                       fi_addr_t peer, uint64_t address, uint64_t key, void* context) {
@@ -80,20 +86,10 @@ ssize_t access_message(fid_ep* handle, const fi_msg_rma* message, uint64_t flags
 
 constinit fi_ops_rma rma_calls{
     .size = sizeof(fi_ops_rma),
-    .read =
-        [](fid_ep* handle, void* buffer, size_t size, void* descriptor, fi_addr_t peer,
-           uint64_t address, uint64_t key, void* context) {
-          return access_buffer(handle, FI_READ, buffer, size, descriptor, peer, address, key, 0,
-                               context, kDefaults);
-        },
+    .read = access_single<FI_READ, void>,
     .readv = access_vector<FI_READ>,
     .readmsg = access_message<FI_READ>,
-    .write =
-        [](fid_ep* handle, const void* buffer, size_t size, void* descriptor, fi_addr_t peer,
-           uint64_t address, uint64_t key, void* context) {
-          return access_buffer(handle, FI_WRITE, buffer, size, descriptor, peer, address, key, 0,
-                               context, kDefaults);
-        },
+    .write = access_single<FI_WRITE, const void>,
     .writev = access_vector<FI_WRITE>,
     .writemsg = access_message<FI_WRITE>,
     .inject =

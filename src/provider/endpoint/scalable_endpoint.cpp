@@ -47,13 +47,4 @@ void ScalableEndpoint::release_context(size_t index, uint64_t direction) {
   half(direction).open[index] = false;
 }
 
-int ScalableEndpoint::get_option(int level, int name, void* value, size_t* size) {
-  return provider::get_option(group_.type(), group_.device_policy, multi_receive_minimum_, level,
-                              name, value, size);
-}
-
-int ScalableEndpoint::set_option(int level, int name, const void* value, size_t size) {
-  return provider::set_option(group_, multi_receive_minimum_, level, name, value, size);
-}
-
 }  // namespace weft::provider

@@ -16,8 +16,13 @@ class ScalableEndpoint final : public Object<ScalableEndpoint, fid_ep> {
   int bind(struct fid* other, uint64_t /*flags*/) { return group_.bind(other); }
   // Peers are answered once the first context is enabled, which needs the address vector.
   int control(int command, void* /*argument*/) { return command == FI_ENABLE ? 0 : -FI_ENOSYS; }
-  int get_option(int level, int name, void* value, size_t* size);
-  int set_option(int level, int name, const void* value, size_t size);
+  int get_option(int level, int name, void* value, size_t* size) {
+    return provider::get_option(group_.type(), group_.device_policy, multi_receive_minimum_, level,
+                                name, value, size);
+  }
+  int set_option(int level, int name, const void* value, size_t size) {
+    return provider::set_option(group_, multi_receive_minimum_, level, name, value, size);
+  }
   int get_name(void* address, size_t* size) {
     return report_address(group_.address(), address, size);
   }

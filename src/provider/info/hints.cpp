@@ -42,7 +42,6 @@ std::string bits_text(uint64_t bits, fi_type type) {
   return names.empty() ? fmt::format("{:#x}", bits) : fmt::format("{} ({:#x})", names, bits);
 }
 
-// Remembers the first comparison that fails.
 class Comparison {
  public:
   void fail(const char* name, const std::string& asked, const std::string& offered) {

@@ -1,4 +1,3 @@
-// fi_getinfo, and the check of an fi_info that comes back to open an object.
 #pragma once
 
 #include <rdma/fabric.h>

@@ -1,5 +1,4 @@
-// Where an endpoint could be: which interfaces and addresses fit the names and addresses that
-// fi_getinfo was given.
+// Which interfaces and addresses fit the names and addresses given to fi_getinfo.
 //
 // An interface gives one entry for each endpoint type, however many addresses it has, because
 // aws-ofi-nccl counts entries as NICs and Open MPI deals them out to ranks, which must all end up

@@ -1,4 +1,3 @@
-// fi_getopt and fi_setopt, for plain and scalable endpoints alike.
 #pragma once
 
 #include "provider/workers/worker_group.hpp"

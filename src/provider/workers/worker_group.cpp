@@ -87,10 +87,6 @@ WorkerGroup::~WorkerGroup() {
   }
 }
 
-void WorkerGroup::open_workers(const wire::Address& address, size_t count) {
-  workers_ = Worker::open_contexts(options_, domain_->regions(), address, count);
-}
-
 int WorkerGroup::bind(struct fid* other) {
   const std::lock_guard lock(mutex_);
   if (AddressVector* addresses = AddressVector::from(other)) {

@@ -55,7 +55,9 @@ class WorkerGroup {
   bool caller_reports_losses = false;
 
  private:
-  void open_workers(const wire::Address& address, size_t count);
+  void open_workers(const wire::Address& address, size_t count) {
+    workers_ = Worker::open_contexts(options_, domain_->regions(), address, count);
+  }
 
   Ref<Domain> domain_;
   Ref<AddressVector> addresses_;
@@ -71,7 +73,6 @@ class WorkerGroup {
 // The capabilities of an fi_info, with those that its domain or its omissions imply.
 uint64_t effective_caps(const Domain& domain, uint64_t caps);
 
-// FI_EP_RDM unless the info says otherwise.
 fi_ep_type endpoint_type(const fi_info& info);
 
 // The connection calls of an endpoint that has a name and no connection.
