@@ -54,8 +54,7 @@ bool DirectCopy::copy(const wire::RemoteBuffer& buffer, ConstBytes local, Call c
   ssize_t copied = 0;
   if (peers_->revocations.load() + 1 == buffer.key) {
     const iovec own_side{const_cast<std::byte*>(local.data()), local.size()};
-    copied =
-        call(peer_, &own_side, 1, reinterpret_cast<const iovec*>(&peers_->address), 1, 0);
+    copied = call(peer_, &own_side, 1, reinterpret_cast<const iovec*>(&peers_->address), 1, 0);
   }
   const int error = copied < 0 ? errno : 0;
   ++peers_->copies;
