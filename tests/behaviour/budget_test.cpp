@@ -112,6 +112,15 @@ TEST_P(Budgets, InjectsPastTheLimitKeepTheirBytesAndTheirOrder) {
   }
 }
 
+// A flood from device memory in an emulated machine can outlast the wait for one value.
+constexpr uint64_t kStillWorking = UINT64_MAX;
+
+uint64_t await_result(ControlSocket& other) {
+  uint64_t value = kStillWorking;
+  while (value == kStillWorking) value = other.receive_with_progress();
+  return value;
+}
+
 const Role kFlooder("flooder", [](ControlSocket& parent) {
   const Node node;
   const fi_addr_t to = parent.exchange_addresses(node);
@@ -120,12 +129,12 @@ const Role kFlooder("flooder", [](ControlSocket& parent) {
   // The receiver can be slow for a while without being full.
   for (Clock::time_point last = Clock::now(); Clock::now() - last < 500ms && count < 1'000'000;) {
     if (fi_tinject(node.ep, message.data(), message.size(), to, count) != 0) continue;
-    ++count;
+    if (++count % 10'000 == 0) parent.send_value(kStillWorking);
     last = Clock::now();
   }
   EXPECT_LT(allocated_bytes(), 64 * kMiB);
   parent.send_value(count);
-  parent.receive_with_progress();
+  await_result(parent);
 });
 
 TEST_P(Budgets, AFloodOfInjectsIsHeldBackAndBlocksNoOtherPeer) {
@@ -136,7 +145,7 @@ TEST_P(Budgets, AFloodOfInjectsIsHeldBackAndBlocksNoOtherPeer) {
     Process flooder(kFlooder);
     flooder.exchange_addresses(node);
     flooder.send_value(size);
-    const uint64_t count = flooder.receive_with_progress();
+    const uint64_t count = await_result(flooder);
     EXPECT_LT(allocated_bytes(), before + 3 * 12 * kMiB) << count << " messages";
 
     const Node& other = add();
@@ -149,6 +158,7 @@ TEST_P(Budgets, AFloodOfInjectsIsHeldBackAndBlocksNoOtherPeer) {
       const uint64_t end = std::min(first + 1000, count);
       for (uint64_t tag = first; tag < end; ++tag) node.receive(room, {.tag = tag});
       node.receives->successes(end - first);
+      if (end % 10'000 == 0) flooder.send_value(kStillWorking);
     }
     drop(other);
     wait_until("the memory to return", [&] { return allocated_bytes() < before + 8 * kMiB; });
