@@ -84,6 +84,7 @@ class WEFT_API Context {
   }
 
   template <Word T>
+  // NOLINTNEXTLINE(bugprone-exception-escape): this is an atomic operation, and no std::swap
   Fetch<T> swap(const RemoteRegion& region, std::size_t offset, std::type_identity_t<T> value) {
     return Fetch<T>(atomic(Atomic::kSwap, region, offset, sizeof(T), value, 0));
   }

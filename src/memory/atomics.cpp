@@ -134,9 +134,11 @@ void apply_lock_free(const Datatype& type, unsigned op, const Element& element) 
     old = __atomic_fetch_add(word, load<Word>(element.operand), __ATOMIC_SEQ_CST);
   } else if (op == FI_ATOMIC_WRITE) {
     old = __atomic_exchange_n(word, load<Word>(element.operand), __ATOMIC_SEQ_CST);
+  } else if (op == FI_ATOMIC_READ) {
+    old = __atomic_load_n(word, __ATOMIC_SEQ_CST);
   } else {
     old = __atomic_load_n(word, __ATOMIC_SEQ_CST);
-    while (op != FI_ATOMIC_READ) {
+    for (;;) {
       Word next = old;
       auto* value = reinterpret_cast<std::byte*>(&next);
       if (!type.combine(op, value, element.operand, element.compare) ||

@@ -126,10 +126,9 @@ TEST(Interfaces, ABadNameListsTheUsableOnes) {
             "FI_WEFT_IFACE names 'eth9', which does not exist, and '10.99.0.0/16', which no "
             "interface has" +
                 usable);
+  const std::string reason = "', which has an MTU of 575, below the 576 that Weft needs" + usable;
   for (const std::string entry : {"narrow", "10.5.0.0/24"}) {
-    EXPECT_THAT(chosen({entry}),
-                testing::EndsWith(
-                    entry + "', which has an MTU of 575, below the 576 that Weft needs" + usable));
+    EXPECT_THAT(chosen({entry}), testing::EndsWith(entry + reason));
   }
   EXPECT_EQ(chosen({"lo", "^l*"}), "FI_WEFT_IFACE names 'lo', which it also excludes" + usable);
   EXPECT_EQ(chosen({"^*"}), "FI_WEFT_IFACE excludes every interface" + usable);

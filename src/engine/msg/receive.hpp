@@ -54,6 +54,7 @@ class Receives {
   static constexpr size_t kDefaultMultiReceiveMinimum = 64;
 
   Receives(WorkerState& shared, PeerTable& peers) : shared_(shared), peers_(peers) {}
+  // NOLINTNEXTLINE(bugprone-exception-escape): emptying a hash map allocates nothing
   ~Receives() { drop_all(); }
 
   Receive& make(const OpRequest& request, Peer* source, uint64_t ignore) {
