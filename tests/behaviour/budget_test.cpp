@@ -246,15 +246,20 @@ TEST_P(Budgets, ShortLivedClientsLeaveNothingBehind) {
   drive_for(100ms);
   const size_t bytes = allocated_bytes();
 
-  for (size_t i = 0; i < scaled(200, 10'000); i += kClientsPerProcess) serve_one_process();
   // The allowances are for what a link keeps for its busiest peers, and do not grow with the count.
   const auto flat = [&] {
     return open_descriptors() <= descriptors + 16 && shared_mappings().size() <= mappings + 1 &&
            allocated_bytes() <= bytes + 32 * kKiB;
   };
-  EXPECT_NO_THROW(wait_until("flat counts", flat))
-      << "descriptors " << descriptors << " to " << open_descriptors() << ", mappings " << mappings
-      << " to " << shared_mappings().size() << ", bytes " << bytes << " to " << allocated_bytes();
+  // Hash tables keep the size of their peak, and a killed client takes a second to be noticed. So
+  // the clients come in rounds, or the peak would depend on the machine's speed.
+  for (size_t round = 0; round < scaled(1, 20); ++round) {
+    for (size_t i = 0; i < scaled(200, 500); i += kClientsPerProcess) serve_one_process();
+    ASSERT_NO_THROW(wait_until("flat counts", flat))
+        << "descriptors " << descriptors << " to " << open_descriptors() << ", mappings "
+        << mappings << " to " << shared_mappings().size() << ", bytes " << bytes << " to "
+        << allocated_bytes();
+  }
 }
 
 constexpr size_t kFirstIdlePeers = 8;
