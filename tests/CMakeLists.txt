@@ -37,7 +37,9 @@ add_dependencies(behaviour_test weft-fi)
 target_compile_definitions(behaviour_test PRIVATE WEFT_PROVIDER_PATH="$<TARGET_FILE_DIR:weft-fi>")
 foreach(link shm udp4 udp6_plain self)
   add_test(NAME behaviour.${link} COMMAND behaviour_test --gtest_filter=*/${link} --gtest_brief=1)
-  set_tests_properties(behaviour.${link} PROPERTIES LABELS behaviour TIMEOUT 900)
+  # Freed blocks in malloc's thread caches would count as in use, and look like a leak.
+  set_tests_properties(behaviour.${link} PROPERTIES LABELS behaviour TIMEOUT 900
+    ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
 endforeach()
 
 # The device suite uses the same rig.
