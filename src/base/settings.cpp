@@ -104,8 +104,8 @@ constexpr Setting kTable[] = {
      "The UDP ports to use, for a firewall. Allow two for each endpoint on an interface.",
      parse_port_range},
     {"PEER_TIMEOUT", "10s", kDurationForms,
-     "How long a remote peer may make no progress before it is given up; 0 means never. "
-     "Unset, it is 15min for the ranks of an MPI job under weft run.",
+     "How long a peer may make no progress before it is given up; 0 means never. Unset, it is "
+     "15min for the ranks of an MPI job under weft run, and a local peer is never given up.",
      parse_peer_timeout},
     {"RUN", "no", kBooleanForms,
      "Set by weft run. Each lost peer is named on standard error, and the ranks of an MPI job "
@@ -209,7 +209,9 @@ Settings Settings::from_environment() {
   } else if (settings.launched) {
     settings.set_key(settings.job_key);
   }
-  if (settings.is_mpi_rank() && !is_set("FI_WEFT_PEER_TIMEOUT")) {
+  if (is_set("FI_WEFT_PEER_TIMEOUT")) {
+    settings.local_timeout = settings.peer_timeout;
+  } else if (settings.is_mpi_rank()) {
     settings.peer_timeout = kRankTimeout;
     settings.dial_timeout = kRankDialTimeout;
   }

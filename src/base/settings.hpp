@@ -31,6 +31,8 @@ struct Settings {
   PortRange port_range;
   Duration peer_timeout{};  // zero: never
   Duration dial_timeout{};  // the same, for a peer that has never answered
+  // The same for a local peer, whose death the kernel reports. Zero unless the user has set one.
+  Duration local_timeout{};
   Duration linger{};
   size_t unexpected_limit{};
   size_t peer_send_limit{};

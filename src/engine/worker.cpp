@@ -275,9 +275,16 @@ void Worker::on_connected(link::Channel& channel, const wire::SessionState& stat
   log::info("{} reaches {} over {}", name_, peer.name(), peer.traits().name);
 }
 
-void Worker::on_connect_abandoned(const wire::Name& name) {
+void Worker::on_connect_abandoned(const wire::Name& name, uint64_t incarnation,
+                                  bool authenticated) {
   if (handler_ != nullptr || name.context >= kMaxContexts) return;
-  losses_.report_inbound(peers_.find(name));
+  Peer& peer = peers_.find(name);
+  // Anyone can forge an unauthenticated packet, so it must name a peer that is known here.
+  const bool known = peer.connected() ? incarnation == peer.session().peer_incarnation()
+                                      : peers_.look_up_index(peer) != FI_ADDR_NOTAVAIL;
+  if (!authenticated && !known)
+    return log::info("ignored an abandoned dial from {}, which shows no key", name);
+  losses_.report_inbound(peer);
 }
 
 void Worker::on_stalled(link::Channel& channel, std::string_view trouble) {

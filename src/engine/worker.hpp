@@ -173,7 +173,8 @@ class Worker final : private link::Host, private ProgressThread::Client {
                                                        const wire::Name& name,
                                                        const wire::SessionState& state) override;
   void on_connected(link::Channel& channel, const wire::SessionState& state) override;
-  void on_connect_abandoned(const wire::Name& name) override;
+  void on_connect_abandoned(const wire::Name& name, uint64_t incarnation,
+                            bool authenticated) override;
   void on_stalled(link::Channel& channel, std::string_view trouble) override;
   void on_writable(link::Channel& channel) override;
   void on_frame(link::Channel& channel, ConstBytes frame) override;

@@ -57,6 +57,14 @@ struct CloseInfo {
   std::optional<wire::FinalState> final_state;  // if the peer closed the channel
 };
 
+// `last_error` may be empty.
+inline CloseInfo timed_out(Duration timeout, std::string_view last_error) {
+  return {
+      CloseCause::kTimedOut,
+      ErrorText::format("did not answer for {:g} s (FI_WEFT_PEER_TIMEOUT){}{}", timeout / 1.0s,
+                        last_error.empty() ? "" : "; the last network error was: ", last_error)};
+}
+
 // A silence this long is worth telling the engine about.
 inline constexpr Duration kLongStall = 10s;
 
@@ -171,7 +179,9 @@ class Host {
   virtual void on_connected(Channel& channel, const wire::SessionState& state) = 0;
 
   // A peer that passed the handshake's checks has closed before it was accepted, with data for us.
-  virtual void on_connect_abandoned(const wire::Name& /*peer*/) {}
+  // Unless it is `authenticated`, by a key or by the kernel, the news may be forged.
+  virtual void on_connect_abandoned(const wire::Name& /*peer*/, uint64_t /*incarnation*/,
+                                    bool /*authenticated*/) {}
 
   // The channel is newly open, whichever side asked, or has room again after a failed reserve.
   virtual void on_writable(Channel& channel) = 0;
@@ -206,8 +216,9 @@ class Link {
 
   const LinkTraits& traits() const { return traits_; }
 
-  // on_connected or on_closed follows. A remote peer gets `timeout` to answer, or for ever if that
-  // is zero. Null if this link cannot reach the peer, so that the next may try. Throws Error.
+  // on_connected or on_closed follows. The peer gets `timeout` to answer, or for ever if that is
+  // zero or if the link can tell that it lives. Null if this link cannot reach the peer, so that
+  // the next may try. Throws Error.
   virtual Channel* connect(const wire::Name& peer, const wire::SessionState& state,
                            Duration timeout) = 0;
 

@@ -239,8 +239,8 @@ TEST_P(Restarts, AReopenedEndpointIsReachedThroughTheSameIndex) {
 using LocalSilence = LinkFixture;
 RUN_ON(local_links, LocalSilence);
 
-TEST_P(LocalSilence, AStoppedPeerIsNotDead) {
-  configure("PEER_TIMEOUT", "1ms");
+TEST_P(LocalSilence, AStoppedPeerIsNotDeadUnlessATimeOutIsSet) {
+  configure("PEER_TIMEOUT", "");
   const Node& client = add();
   const Server server(client);
   ASSERT_TRUE(server.echoes(client));
@@ -252,8 +252,8 @@ TEST_P(LocalSilence, AStoppedPeerIsNotDead) {
   EXPECT_TRUE(server.echoes(client));
 }
 
-using RemoteSilence = LinkFixture;
-RUN_ON(network_links, RemoteSilence);
+using Silence = LinkFixture;
+RUN_ON(links_between_endpoints, Silence);
 
 const Role kSleeper("sleeper", [](ControlSocket& parent) {
   const Node node;
@@ -265,7 +265,7 @@ const Role kSleeper("sleeper", [](ControlSocket& parent) {
 });
 
 // The stopped peer's failure shows that a whole time-out has passed.
-TEST_P(RemoteSilence, APeerThatMakesNoCallsOutlivesOneThatIsStopped) {
+TEST_P(Silence, APeerThatMakesNoCallsOutlivesOneThatIsStopped) {
   configure("PEER_TIMEOUT", "1s");
   const Node& node = add();
   Process idle(kSleeper);
@@ -289,7 +289,7 @@ const Role kAwaitsAMatch("awaits a match", [](ControlSocket& parent) {
   parent.send_value(node.transmits->next().error);
 });
 
-TEST_P(RemoteSilence, AStoppedPeerIsGivenUpAndGetsAnErrorWhenItResumes) {
+TEST_P(Silence, AStoppedPeerIsGivenUpAndGetsAnErrorWhenItResumes) {
   configure("PEER_TIMEOUT", "1s");
   const Node& node = add();
   configure("PEER_TIMEOUT", "0");
@@ -306,6 +306,18 @@ TEST_P(RemoteSilence, AStoppedPeerIsGivenUpAndGetsAnErrorWhenItResumes) {
   peer.resume();
   EXPECT_NE(peer.receive_with_progress(), 0u);
   EXPECT_TRUE(peer.succeeds());
+}
+
+TEST_P(Silence, AStoppedPeerIsGivenUpThoughItHasReadEverything) {
+  configure("PEER_TIMEOUT", "500ms");
+  const Node& node = add();
+  const Server server(node);
+  ASSERT_TRUE(server.echoes(node));
+  node.receive({}, {.from = server.index});
+  server.stop();
+  EXPECT_EQ(node.receives->failure().error, FI_ETIMEDOUT);
+  server.resume();
+  EXPECT_TRUE(server.echoes(node));
 }
 
 class Keys : public LinkFixture {

@@ -57,7 +57,10 @@ class UdpHost final : public link::Host {
                                                        const wire::Name& peer,
                                                        const wire::SessionState& state) override;
   void on_connected(link::Channel& /*channel*/, const wire::SessionState& /*state*/) override {}
-  void on_connect_abandoned(const wire::Name& peer) override { abandoned.push_back(peer); }
+  void on_connect_abandoned(const wire::Name& peer, uint64_t /*incarnation*/,
+                            bool /*authenticated*/) override {
+    abandoned.push_back(peer);
+  }
   void on_writable(link::Channel& channel) override;
   void on_frame(link::Channel& channel, ConstBytes frame) override;
   void on_closed(link::Channel& channel, const link::CloseInfo& close_info) override;

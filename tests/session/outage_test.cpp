@@ -295,6 +295,25 @@ TEST_F(Outage, AnAbandonedDialWithAnotherKeyFailsNothing) {
   EXPECT_THAT(b->entries, IsEmpty());
 }
 
+// With no key, the packet could have been forged by anyone.
+TEST_F(Outage, AStrangersAbandonedDialCountsOnlyWithAKey) {
+  for (const std::string key : {"", "sesame"}) {
+    Settings settings = Settings::defaults();
+    settings.auth_key = key;
+    start(settings);
+    b->remove_peers_address();
+    b->receive(1);
+    b->stop();
+    a->inject(1);
+    a->close();
+    run_for(6s);
+    b->resume();
+    run_for(1min);
+    EXPECT_THAT(b->failures(), SizeIs(key.empty() ? 0 : 1));
+    b->kill();
+  }
+}
+
 TEST_F(Outage, AStoppedPeerThatHasEverythingLosesNothingByALinger) {
   connect();
   b->stop();

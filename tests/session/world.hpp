@@ -39,6 +39,8 @@ class Process {
   void receive(uintptr_t id, bool directed = false);
   bool read(uintptr_t id, size_t size);
 
+  void remove_peers_address() { table_.remove(0); }
+
   void stop() { stopped_ = true; }
   void resume();
   void close(link::CloseCause cause = link::CloseCause::kClosed);

@@ -54,10 +54,11 @@ bool on_hello(PacketShared& shared, ChannelTable& channels, const UnknownSender&
   if (context_port == 0) return refuse(sender, header, wire::Refusal::kNoSuchContext);
 
   if (hello->abandoned != 0) {
-    if (!shared.credentials.proven_key(*hello)) return false;
+    const std::optional<KeyKind> key = shared.credentials.proven_key(*hello);
+    if (!key) return false;
     reset(sender, id);
     if (hello->to == shared.name) {
-      shared.report_abandoned(*hello);
+      shared.report_abandoned(*hello, *key);
     } else {
       PacketChannel& channel = channels.add(shared.clock_and_random.random());
       channel.guarded(

@@ -35,6 +35,7 @@ Credentials::Credentials(const Secret& cookie_secret, std::string_view key,
     : cookie_secret_(cookie_secret),
       keys_{hash<Secret>(key.data(), key.size(), nullptr),
             hash<Secret>(job_key.data(), job_key.size(), nullptr)},
+      has_own_key_(!key.empty()),
       has_job_key_(!job_key.empty()) {}
 
 wire::Digest Credentials::cookie_digest(const wire::Hello& hello, const wire::Address& source,

@@ -25,6 +25,7 @@ class Credentials {
   wire::Digest proof(const wire::Accept& accept, KeyKind key = KeyKind::kOwn) const;
 
   bool has_job_key() const { return has_job_key_; }
+  bool is_secret(KeyKind key) const { return key == KeyKind::kJob || has_own_key_; }
 
   // The key that the packet's sender has shown, if it is one of ours.
   template <class Packet>
@@ -41,6 +42,7 @@ class Credentials {
 
   Secret cookie_secret_;
   std::array<Secret, 2> keys_;  // by KeyKind
+  bool has_own_key_;
   bool has_job_key_;
 };
 

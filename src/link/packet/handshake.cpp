@@ -179,9 +179,9 @@ bool PacketChannel::on_repeated_hello(ConstBytes packet) {
   if (!accepted_state_) return true;
   if (hello->abandoned == 0) {
     send_accept();
-  } else if (shared_.credentials.proven_key(*hello)) {
+  } else if (const auto key = shared_.credentials.proven_key(*hello)) {
     end({CloseCause::kClosed, "closed its endpoint"});
-    shared_.report_abandoned(*hello);
+    shared_.report_abandoned(*hello, *key);
   }
   return true;
 }

@@ -46,10 +46,7 @@ void PacketChannel::on_timer(Time due) {
 }
 
 void PacketChannel::time_out(Duration timeout) {
-  const std::string last = last_error_text();
-  end({CloseCause::kTimedOut,
-       ErrorText::format("did not answer for {:g} s (FI_WEFT_PEER_TIMEOUT){}{}", timeout / 1.0s,
-                         last.empty() ? "" : "; the last network error was: ", last)});
+  end(timed_out(timeout, last_error_text()));
 }
 
 void PacketChannel::check_stall(Time last_progress) {

@@ -49,13 +49,13 @@ void PacketShared::set_address(const wire::Address& bound) {
   context_ports->ports[name.context] = bound.context_port() + 1;
 }
 
-void PacketShared::report_abandoned(const wire::Hello& hello) {
+void PacketShared::report_abandoned(const wire::Hello& hello, KeyKind key) {
   for (size_t i = 0; i < abandoned_ids_.size(); ++i) {
     if (abandoned_ids_[i] == hello.header.connection) return;
   }
   if (abandoned_ids_.size() == kMostAbandonedIds) abandoned_ids_.pop_front();
   abandoned_ids_.push_back(hello.header.connection);
-  host.on_connect_abandoned(hello.from);
+  host.on_connect_abandoned(hello.from, hello.session.incarnation, credentials.is_secret(key));
 }
 
 }  // namespace weft::link::packet

@@ -38,7 +38,7 @@ struct PacketShared {
   virtual wire::TransportParameters local_parameters() const = 0;
 
   // Tells the engine of an abandoned hello that has shown the key: once, however often it comes.
-  void report_abandoned(const wire::Hello& hello);
+  void report_abandoned(const wire::Hello& hello, KeyKind key);
 
   Link& link;
   Host& host;

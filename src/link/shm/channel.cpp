@@ -217,6 +217,13 @@ void ShmChannel::wake_peer() {
   }
 }
 
+bool ShmChannel::peer_has_run() {
+  const uint64_t heartbeat = peer_segment_->heartbeat.load(std::memory_order_relaxed);
+  if (std::exchange(peer_heartbeat_, heartbeat) != heartbeat) return true;
+  wake_peer();
+  return false;
+}
+
 bool ShmChannel::deliver() {
   // After a quiet spell the caller probably waits for just this frame, and looking for another
   // would be a cache miss on its way.

@@ -104,6 +104,9 @@ class ShmChannel : public Channel,
   void stop(bool peer_gone);
   bool has_loans() const { return !loans_.empty(); }
 
+  // Whether the peer has run since the last call. If not, it is woken in case it only sleeps.
+  bool peer_has_run();
+
   ShmShared& shared_;
   Descriptor socket_;
 
@@ -131,6 +134,7 @@ class ShmChannel : public Channel,
   bool open_ = false;
   bool dialled_ = false;
   uint64_t blocked_at_ = 0;  // the read position when reserve last failed
+  uint64_t peer_heartbeat_ = 0;
   RingQueue<Loan> loans_;
   uint8_t chunks_filled_ = 0;
   uint8_t chunks_drained_ = 0;

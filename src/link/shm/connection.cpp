@@ -21,6 +21,8 @@ const char* explain(CloseCause cause) {
       return "its process ended with the endpoint open";
     case kRefused:
       return "nothing listens there any more";
+    case kReset:
+      return "it gave up the connection while this process was stopped";
     case kWrongKey:
       return kKeysDiffer;
     case kWrongVersion:
@@ -41,14 +43,17 @@ Mapped<T> map_received(const Descriptor& memory) {
 }  // namespace
 
 ShmConnection::ShmConnection(ShmShared& shared, ControlShared& control, Descriptor socket,
-                             const wire::Name& peer, const wire::SessionState& session)
+                             const wire::Name& peer, const wire::SessionState& session,
+                             Duration timeout)
     : ShmChannel(shared),
       control_(control),
       peer_(peer),
       session_(session),
+      timeout_(timeout),
       state_(State::kDialling) {
   socket_ = std::move(socket);
   send_hello();
+  control_.watched.push_back(*this);
 }
 
 ShmConnection::ShmConnection(ShmShared& shared, ControlShared& control, Descriptor socket)
@@ -141,10 +146,13 @@ void ShmConnection::on_handshake_message(const ReceivedMessage& received) {
         shared_.host.on_connect_request(control_.link, *this, peer_, received.message.session);
     if (!answer) return finish(true);
     send_message(socket_, {.type = Type::kOpen, .session = *answer});
+    control_.watched.push_back(*this);
   } else {
     shared_.host.on_connected(*this, received.message.session);
   }
   state_ = State::kOpen;
+  timeout_ = control_.timeout;
+  silence_.on_heard(Clock::now());
   control_.activate(*this);
   shared_.host.on_writable(*this);
 }
@@ -188,7 +196,18 @@ void ShmConnection::on_peer_close(CloseCause cause,
   if (cause > CloseCause::kLocalFailure) cause = CloseCause::kViolation;
   if (known_to_host) return shared_.host.on_closed(*this, {cause, explain(cause), final_state});
   const bool lost_data = final_state && final_state->loss != wire::FinalState::Loss::kNone;
-  if (lost_data && peer_.address.complete()) shared_.host.on_connect_abandoned(peer_);
+  if (lost_data && peer_.address.complete()) shared_.host.on_connect_abandoned(peer_, 0, true);
+}
+
+void ShmConnection::check_peer(Time due, Time now) {
+  if (state_ == State::kOpen && peer_has_run()) silence_.on_heard(now);
+  if (silence_.expired(due, now, timeout_)) {
+    close(CloseCause::kReset, {});  // which tells the peer that this endpoint is still there
+    return shared_.host.on_closed(*this, timed_out(timeout_, {}));
+  }
+  const bool stalled = now - silence_.heard() >= kLongStall;
+  if (!std::exchange(stalled_, stalled) && stalled)
+    shared_.host.on_stalled(*this, "it is on this host, and seems to be stopped");
 }
 
 void ShmConnection::fail(const CloseInfo& close_info) {
@@ -202,6 +221,7 @@ void ShmConnection::close(CloseCause cause, const wire::FinalState& final_state)
   if (socket_)
     send_message(socket_, {.type = Type::kClose, .cause = cause, .final_state = final_state});
   stop(false);
+  ListNode<WatchTag>::unlink();
   if (!has_loans()) return finish(false);
   state_ = State::kDraining;
   shutdown(socket_.get(), SHUT_WR);
@@ -212,6 +232,7 @@ void ShmConnection::finish(bool peer_gone) {
   stop(peer_gone);
   drop_socket();
   ListNode<RedialTag>::unlink();
+  ListNode<WatchTag>::unlink();
   control_.finished.push_back(this);
 }
 

@@ -14,11 +14,13 @@
 #include <vector>
 
 #include "link/shm/channel.hpp"
+#include "reliable/idle_timeout.hpp"
 
 namespace weft::link::shm {
 
 class ShmConnection;
 struct RedialTag;
+struct WatchTag;
 
 struct ControlShared {
   Link& link;
@@ -26,16 +28,21 @@ struct ControlShared {
   const std::string key;
   const std::string job_key;
   std::function<void(ShmChannel&)> activate;  // makes the link poll a channel that has opened
+  const Duration timeout;                     // zero: never
   List<ShmConnection, RedialTag> redialling;
+  List<ShmConnection, WatchTag> watched;  // those that the engine knows
   std::vector<const ShmConnection*>
       finished;  // freed by the next run_timers, when no call uses them
 };
 
-class ShmConnection final : public ShmChannel, public ListNode<RedialTag>, private Watcher {
+class ShmConnection final : public ShmChannel,
+                            public ListNode<RedialTag>,
+                            public ListNode<WatchTag>,
+                            private Watcher {
  public:
   // Dials. `socket` is connected to `peer`, or is empty if the connect has to be tried again.
   ShmConnection(ShmShared& shared, ControlShared& control, Descriptor socket,
-                const wire::Name& peer, const wire::SessionState& session);
+                const wire::Name& peer, const wire::SessionState& session, Duration timeout);
 
   // Accepts.
   ShmConnection(ShmShared& shared, ControlShared& control, Descriptor socket);
@@ -44,6 +51,9 @@ class ShmConnection final : public ShmChannel, public ListNode<RedialTag>, priva
 
   // Ends the channel from this side, and tells the engine.
   void fail(const CloseInfo& close_info);
+
+  // Reports a peer that is stopped, or gives it up. `due` is when this check was meant to run.
+  void check_peer(Time due, Time now);
 
   void redial();
 
@@ -71,6 +81,9 @@ class ShmConnection final : public ShmChannel, public ListNode<RedialTag>, priva
   ControlShared& control_;
   wire::Name peer_;
   wire::SessionState session_;  // what a dialler tells the listener
+  reliable::IdleTimeout silence_{Clock::now()};
+  Duration timeout_{};
+  bool stalled_ = false;
   State state_;
   KeyKind key_ = KeyKind::kOwn;
 };

@@ -92,6 +92,7 @@ struct EndpointSegment {
   alignas(kApart) std::atomic<uint64_t> doorbell;  // which groups of rings have woken up
   std::atomic<uint32_t> asleep;                    // the owner also needs a byte on the socket
 
+  alignas(kApart) std::atomic<uint64_t> heartbeat;  // changes whenever the owner runs its timers
   // For large frames to any peer, so that memory does not grow with their number.
   alignas(kApart) std::array<std::array<std::byte, kChunkSize>, kChunkCount> chunks;
 };

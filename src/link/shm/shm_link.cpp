@@ -26,6 +26,11 @@ constexpr Duration kRecheckDelay = 1ms;
 
 constexpr int kMostAcceptsAtOnce = 16;
 
+// A peer that only sleeps is woken by one check, and seen to have run by the next.
+Duration check_interval_for(Duration timeout) {
+  return timeout == 0s ? 1s : std::clamp<Duration>(timeout / 8, 1ms, 1s);
+}
+
 Descriptor copy_of(const Descriptor& original) {
   return Descriptor::open([&] { return fcntl(original.get(), F_DUPFD_CLOEXEC, 0); });
 }
@@ -41,8 +46,14 @@ ShmLink::ShmLink(Host& host, const wire::Name& name, const Settings& settings,
     : Link(kTraits),
       shared_{.host = host, .direct_copies = settings.shm_direct},
       has_fallback_(has_fallback),
-      control_{*this, name, settings.auth_key, settings.job_key,
-               [this](ShmChannel& channel) { activate(channel); }},
+      check_interval_(check_interval_for(settings.local_timeout)),
+      next_check_(settings.local_timeout != 0s || settings.is_mpi_rank() ? Time() : kNever),
+      control_{*this,
+               name,
+               settings.auth_key,
+               settings.job_key,
+               [this](ShmChannel& channel) { activate(channel); },
+               settings.local_timeout},
       reservation_(std::move(reservation)),
       listener_(listen_as(name)),
       spare_(copy_of(listener_)) {
@@ -64,11 +75,12 @@ ShmConnection& ShmLink::add_connection(Args&&... args) {
 }
 
 Channel* ShmLink::connect(const wire::Name& peer, const wire::SessionState& state,
-                          Duration /*timeout*/) {
+                          Duration timeout) {
   ConnectResult attempt = connect_to(peer);
   if (!attempt.socket && !attempt.busy) return nullptr;
   if (has_fallback_ && attempt.socket) require_headroom(attempt.socket);
-  return &add_connection(std::move(attempt.socket), peer, state);
+  return &add_connection(std::move(attempt.socket), peer, state,
+                         control_.timeout == 0s ? 0s : timeout);
 }
 
 void ShmLink::on_ready(uint32_t /*events*/) {
@@ -175,7 +187,18 @@ bool ShmLink::unblock_writers() {
   return any;
 }
 
+void ShmLink::check_peers(Time now) {
+  const Time due = std::exchange(next_check_, now + check_interval_);
+  List<ShmConnection, WatchTag> unchecked;
+  unchecked.splice(control_.watched);
+  while (ShmConnection* connection = unchecked.pop_front()) {
+    control_.watched.push_back(*connection);
+    connection->check_peer(due, now);
+  }
+}
+
 void ShmLink::run_timers(Time now) {
+  if (shared_.segment) shared_.segment->heartbeat.store(++heartbeat_, std::memory_order_relaxed);
   if (std::exchange(asleep_, false)) shared_.segment->asleep.store(0, std::memory_order_relaxed);
 
   while (!recheck_.empty() && recheck_.front().recheck_at <= now) {
@@ -191,6 +214,7 @@ void ShmLink::run_timers(Time now) {
   }
 
   shared_.device_work.run_timers(now);
+  if (now >= next_check_) check_peers(now);
   while (!control_.redialling.empty() && control_.redialling.front().redial_at <= now) {
     control_.redialling.pop_front()->redial();
   }
@@ -202,6 +226,7 @@ void ShmLink::run_timers(Time now) {
 Time ShmLink::prepare_to_sleep(Time now) {
   Time deadline = control_.redialling.empty() ? kNever : control_.redialling.front().redial_at;
   deadline = std::min(deadline, shared_.device_work.next_deadline(now));
+  if (!control_.watched.empty()) deadline = std::min(deadline, next_check_);
   if (!control_.finished.empty()) return now;
   if (!busy()) return deadline;
 

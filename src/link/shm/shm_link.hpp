@@ -39,16 +39,20 @@ class ShmLink final : public Link, private Watcher {
   void activate_readable(unsigned bit);
   void on_doorbell();
   bool unblock_writers();
+  void check_peers(Time now);
 
   ShmShared shared_;
   List<ShmChannel, PollTag> active_;
   std::array<List<ShmChannel, PollTag>, kDoorbellBits> parked_;
   List<ShmChannel, RecheckTag> recheck_;  // parked lately, soonest recheck first
+  uint64_t heartbeat_ = 0;
   unsigned next_bit_ = 0;
   unsigned next_sweep_ = 0;
   bool asleep_ = false;
 
   const bool has_fallback_;
+  const Duration check_interval_;
+  Time next_check_;  // kNever if a stopped peer is neither reported nor given up
   ControlShared control_;
   Descriptor reservation_;
   Descriptor listener_;
