@@ -35,6 +35,7 @@ struct Settings {
   Duration local_timeout{};
   Duration linger{};
   size_t unexpected_limit{};
+  bool stops_senders = true;  // at that limit; otherwise they only keep their payloads
   size_t peer_send_limit{};
   Choice shm_direct{};
   bool udp_offload{};
@@ -54,6 +55,7 @@ struct Settings {
   // may spawn or serve ranks, so it accepts peers with this key or with none.
   std::string job_key;
 
+  bool mpi_tags{};  // the front end is pml/weft, whose tags weft top can read
   bool launched{};  // an MPI launcher started this process
   std::optional<uint32_t> rank;
 
@@ -88,6 +90,10 @@ bool started_by_launcher();
 
 // weft run sets Open MPI's osc_rdma_priority to this, and the plug-in checks for that value.
 inline constexpr const char* kOscRdmaLowPriority = "9";
+
+// weft run sets Open MPI's pml to this where the user has named none. It selects pml/ob1, and the
+// comma tells hook/weft that it may select pml/weft instead.
+inline constexpr const char* kDefaultPml = "ob1,";
 
 // A process's rank, from the launcher's variables. `variable` reads one of them.
 std::optional<uint32_t> rank_in(const std::function<std::string(const char*)>& variable);

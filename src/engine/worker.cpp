@@ -135,6 +135,15 @@ int Worker::receive_slow(fi_addr_t source, const OpRequest& request, uint64_t ig
   return 0;
 }
 
+std::optional<Envelope> Worker::probe(fi_addr_t address, uint64_t tag, uint64_t ignore,
+                                      void* claim) {
+  Peer* source = address == FI_ADDR_UNSPEC ? nullptr : &peers_.find(address)->origin();
+  UnexpectedMessage* message = inbox_.unexpected().find(true, {{tag, source}, ignore});
+  if (message == nullptr) return std::nullopt;
+  if (claim != nullptr) inbox_.unexpected().claim(*message, claim);
+  return message->envelope();
+}
+
 void Worker::connect_to(const wire::Name& peer) {
   connector_.connect(peers_.find(peer));
   // Perhaps no caller polls, and the progress thread sleeps until the deadline that it last saw.
@@ -380,6 +389,11 @@ void Worker::close_direction(uint64_t direction, Time deadline) {
   }
   // The progress thread may still be asleep with an old deadline.
   timer_.expire_by(shared_.now());
+}
+
+void Worker::drain(Time deadline) {
+  progress_until(deadline, [this] { return drained(); });
+  timer_.expire_by(shared_.now());  // the progress thread may be asleep with an old deadline
 }
 
 void Worker::drain_and_close(CloseCause cause, Time deadline) {

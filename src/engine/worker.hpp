@@ -92,6 +92,13 @@ class Worker final : private link::Host, private ProgressThread::Client {
       return 0;
     return send_slow(peer, address, request);
   }
+  // True if the message has left, or else nothing is done. There is no completion, so the caller
+  // needs no state for it.
+  bool try_send(fi_addr_t address, const OpRequest& request) {
+    Peer* peer = peers_.find(address);
+    return peer != nullptr && try_write_message(*peer, request);
+  }
+
   int rma(fi_addr_t address, const RmaRequest& request) {
     Peer* peer = peers_.find(address);
     if (peer != nullptr && try_short_rma(*peer, request)) [[likely]]
@@ -108,6 +115,10 @@ class Worker final : private link::Host, private ProgressThread::Client {
     inbox_.post(request, source == nullptr ? nullptr : &source->origin(), ignore);
     return 0;
   }
+
+  // FI_PEEK with no completion and no progress. A `claim` sets the message aside for the FI_CLAIM
+  // receive that has it as its context.
+  std::optional<Envelope> probe(fi_addr_t address, uint64_t tag, uint64_t ignore, void* claim);
 
   // For FI_EP_MSG connections.
   void connect_to(const wire::Name& peer);
@@ -155,8 +166,10 @@ class Worker final : private link::Host, private ProgressThread::Client {
   // FI_RECV. A connection that is still using one is drained, and then ended.
   void close_direction(uint64_t direction, Time deadline);
 
-  // Delivers the operations whose buffers the caller has got back, until the deadline at most, and
-  // closes every connection. Unfinished operations end without completions.
+  // Delivers the operations whose buffers the caller has got back, until the deadline at most.
+  void drain(Time deadline);
+
+  // The same, and then closes every connection. Unfinished operations end without completions.
   void drain_and_close(CloseCause cause, Time deadline);
 
   // The steps of drain_and_close, for a caller that does not block. The second follows each

@@ -147,6 +147,10 @@ class Channel {
     return CopyMethod::kFrames;
   }
 
+  // Whether the peer is not polling, so that it would be slow to answer a CTS for `source`, and
+  // `read` can do without it.
+  virtual bool source_is_away(const wire::RemoteBuffer& /*source*/) { return false; }
+
   // Copies of any size, from or to a buffer that the peer exposed. A write is done once the peer
   // has the bytes. No two copies that are under way have the same ticket.
   virtual CopyStatus read(const wire::RemoteBuffer& /*from*/, Bytes /*into*/, uint32_t /*ticket*/) {

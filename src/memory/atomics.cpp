@@ -49,7 +49,8 @@ void store_value(std::byte* to, T value) {
 // Applies `op` to the private copy of one element at `value`, and says whether to write it back.
 // Sums and products are worked out in Wide, which for integers is unsigned so that they wrap.
 template <class T, uint32_t Ops, class Wide>
-bool combine(unsigned op, std::byte* value, const std::byte* operand, const std::byte* compare) {
+[[gnu::always_inline]] inline bool combine(unsigned op, std::byte* value, const std::byte* operand,
+                                           const std::byte* compare) {
   const T old = load<T>(value);
   const T given = load<T>(operand);
   const T other = compare == nullptr ? T{} : load<T>(compare);
@@ -87,15 +88,28 @@ bool combine(unsigned op, std::byte* value, const std::byte* operand, const std:
   return replace_if(op == FI_ATOMIC_WRITE);
 }
 
+// The operation is a constant in the first loop, so that the compiler can vectorize it.
+template <class T, uint32_t Ops, class Wide>
+void combine_all(unsigned op, std::byte* values, const std::byte* operands, size_t size) {
+  if (op == FI_SUM) {
+    for (size_t i = 0; i < size; i += sizeof(T))
+      combine<T, Ops, Wide>(FI_SUM, values + i, operands + i, nullptr);
+    return;
+  }
+  for (size_t i = 0; i < size; i += sizeof(T))
+    combine<T, Ops, Wide>(op, values + i, operands + i, nullptr);
+}
+
 struct Datatype {
   size_t size;
   uint32_t ops;
   bool (*combine)(unsigned op, std::byte* value, const std::byte* operand,
                   const std::byte* compare);
+  void (*combine_all)(unsigned op, std::byte* values, const std::byte* operands, size_t size);
 };
 
 template <class T, uint32_t Ops, class Wide = T>
-constexpr Datatype kDatatype{sizeof(T), Ops, combine<T, Ops, Wide>};
+constexpr Datatype kDatatype{sizeof(T), Ops, combine<T, Ops, Wide>, combine_all<T, Ops, Wide>};
 
 // Indexed by fi_datatype.
 constexpr std::array kDatatypes{
@@ -217,6 +231,20 @@ void apply_atomic(unsigned datatype, unsigned op, std::byte* target, const std::
            .operand = op == FI_ATOMIC_READ ? nullptr : operand + offset,
            .compare = compares ? compare + offset : nullptr,
            .result = result == nullptr ? nullptr : result + offset});
+  }
+}
+
+void apply_unshared(unsigned datatype, unsigned op, std::byte* target, const std::byte* operand,
+                    const std::byte* compare, std::byte* result, size_t count) {
+  if (compare != nullptr)
+    return apply_atomic(datatype, op, target, operand, compare, result, count);
+  const Datatype& type = kDatatypes[datatype];
+  const size_t size = count * type.size;
+  if (result != nullptr) std::memcpy(result, target, size);
+  if (op == FI_ATOMIC_WRITE) {
+    std::memcpy(target, operand, size);
+  } else if (op != FI_ATOMIC_READ) {
+    type.combine_all(op, target, operand, size);
   }
 }
 

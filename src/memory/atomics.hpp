@@ -29,4 +29,9 @@ bool atomic_valid(AtomicForm form, unsigned datatype, unsigned op);
 void apply_atomic(unsigned datatype, unsigned op, std::byte* target, const std::byte* operand,
                   const std::byte* compare, std::byte* result, size_t count);
 
+// The same, and many times faster, for a target that no other thread changes meanwhile. `result`
+// overlaps nothing.
+void apply_unshared(unsigned datatype, unsigned op, std::byte* target, const std::byte* operand,
+                    const std::byte* compare, std::byte* result, size_t count);
+
 }  // namespace weft::memory

@@ -26,6 +26,7 @@ void copy_piece(std::byte* to, const std::byte* from, size_t size, const std::by
 }  // namespace
 
 void gather_long(Segments from, size_t offset, Bytes to) {
+  if (PackedBuffer* packed = PackedBuffer::behind(from)) return packed->pack(offset, to);
   for_each_piece(from, offset, to.size(), [&](Bytes piece, size_t done) {
     if (device::is_tagged(piece.data())) [[unlikely]]
       return device::download(to.subspan(done, piece.size()), piece.data());
@@ -34,6 +35,7 @@ void gather_long(Segments from, size_t offset, Bytes to) {
 }
 
 void scatter_long(Segments to, size_t offset, ConstBytes from) {
+  if (PackedBuffer* packed = PackedBuffer::behind(to)) return packed->unpack(offset, from);
   for_each_piece(to, offset, from.size(), [&](Bytes piece, size_t done) {
     if (device::is_tagged(piece.data())) [[unlikely]]
       return device::upload(piece.data(), from.subspan(done, piece.size()));

@@ -19,6 +19,36 @@ namespace weft::memory {
 
 using Segments = std::span<const iovec>;
 
+// A buffer whose layout only its owner knows, such as an MPI datatype's. A message's bytes are
+// packed straight into frames and unpacked from them: mostly in order, and on any thread.
+class PackedBuffer {
+ public:
+  PackedBuffer(const PackedBuffer&) = delete;
+  PackedBuffer& operator=(const PackedBuffer&) = delete;
+
+  // What stands for the buffer in a send or a receive. Only gather and scatter can reach its bytes.
+  Segments segments() const { return segments_; }
+
+  // Null for ordinary segments.
+  static PackedBuffer* behind(Segments segments) {
+    const bool marked = segments.size() == 2 && segments[0].iov_base == &marker;
+    return marked ? static_cast<PackedBuffer*>(segments[1].iov_base) : nullptr;
+  }
+
+  virtual void pack(size_t offset, Bytes to) = 0;
+  virtual void unpack(size_t offset, ConstBytes from) = 0;
+
+ protected:
+  PackedBuffer() = default;
+  ~PackedBuffer() = default;
+  void set_size(size_t size) { segments_[1].iov_len = size; }
+
+ private:
+  static inline std::byte marker;  // no caller has this address
+
+  std::array<iovec, 2> segments_{{{&marker, 0}, {this, 0}}};
+};
+
 // Calls `copy(piece, done)` for each piece of the `size` bytes at `offset`.
 template <class Copy>
 void for_each_piece(Segments segments, size_t offset, size_t size, Copy copy) {

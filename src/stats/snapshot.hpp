@@ -34,17 +34,25 @@ struct TransferCount {
   }
 };
 
+// pml/weft acknowledges synchronous sends in this context. Those of communicators are below it, or
+// have the top bit set.
+inline constexpr uint32_t kAcknowledgementContext = 1 << 20;
+
 // An operation of the caller's that has not completed.
 struct PendingOperation {
   enum class Kind : uint16_t { kNone, kSend, kReceive, kWrite, kRead, kAtomic };
 
   Kind kind = Kind::kNone;
   uint8_t tagged = 0;
-  uint8_t begun = 0;  // its first frame has left; of a receive, a message has matched it
-  uint32_t reserved = 0;
+  uint8_t begun = 0;     // its first frame has left; of a receive, a message has matched it
+  uint16_t any_tag = 0;  // a receive that ignores some of the tag's bits
+  uint16_t mpi = 0;      // the tag is a communicator's context, and then an MPI tag
   uint64_t tag = 0;
   uint64_t size = 0;
   Duration age{};
+
+  uint32_t communicator() const { return static_cast<uint32_t>(tag >> 32); }
+  int32_t mpi_tag() const { return static_cast<int32_t>(tag); }
 };
 
 struct CacheStats {

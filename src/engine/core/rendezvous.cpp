@@ -12,6 +12,9 @@ constexpr size_t kLeastDirect = 32 * kKiB;
 
 constexpr size_t kPage = 4 * kKiB;
 
+// A sink that reads alone looks for the source again after this much.
+constexpr size_t kReadAlone = 512 * kKiB;
+
 // Empty unless the bytes are in one piece.
 Bytes contiguous(memory::Segments memory, size_t offset, size_t size) {
   if (memory.size() != 1) return {};
@@ -85,30 +88,40 @@ void RendezvousSource::send_write_done(size_t size) {
 
 void RendezvousSink::start(wire::Token source_token, const wire::RemoteBuffer& source,
                            memory::Segments memory, size_t offset, size_t size, bool rma_write) {
-  link::Channel& channel = *peer().channel();
   source_token_ = source_token;
   memory_ = contiguous(memory, offset, size);
   read_from_ = size;
-  const CopyMethod method = source && worth_exposing(peer(), memory_)
-                                ? channel.choose_copy_method(source, memory_, rma_write)
-                                : CopyMethod::kFrames;
-  if (method == CopyMethod::kSourceWrites || method == CopyMethod::kHalves) {
-    expose(memory_, link::CopyRole::kSink);
-  }
-  if (method != CopyMethod::kSinkReads) {
-    const bool halves = method == CopyMethod::kHalves && exposed_;
-    send_cts(halves ? size / 2 / kPage * kPage : size, exposed_);
-    if (!halves) return;
-  }
-  source_ = source;
+  if (worth_exposing(peer(), memory_)) source_ = source;
+  alone_ = source_ && !rma_write && !memory::device::is_tagged(memory_.data()) &&
+           peer().channel()->source_is_away(source_);
   // Read later: more RTS frames may be right behind, and their source should get each CTS first.
-  peer().send_bulk_later(owner_);
+  if (alone_ || share_with_source(rma_write)) peer().send_bulk_later(owner_);
+}
+
+// Sends a CTS for the source's part of what is not read yet. True if a part is left to read.
+bool RendezvousSink::share_with_source(bool rma_write) {
+  const ConstBytes unread = memory_.first(std::min(memory_.size(), read_from_));
+  const CopyMethod method = source_ && worth_exposing(peer(), unread)
+                                ? peer().channel()->choose_copy_method(source_, unread, rma_write)
+                                : CopyMethod::kFrames;
+  if (method == CopyMethod::kSinkReads) return true;
+  if (method != CopyMethod::kFrames) expose(unread, link::CopyRole::kSink);
+  const bool halves = method == CopyMethod::kHalves && exposed_;
+  send_cts(halves ? read_from_ / 2 / kPage * kPage : read_from_, exposed_);
+  return halves;
 }
 
 bool RendezvousSink::transmit() {
   while (source_ && read_from_ > requested_) {
-    // The sink reads everything only where a device copies, which needs no quota.
-    const size_t size = requested_ == 0 ? read_from_ : peer().take_quota(read_from_ - requested_);
+    if (alone_ && !peer().channel()->source_is_away(source_)) {
+      alone_ = false;
+      share_with_source(false);
+      continue;
+    }
+    // Unless it is alone, the sink reads everything only where a device copies, with no quota.
+    size_t size = read_from_ - requested_;
+    if (alone_ || requested_ != 0)
+      size = peer().take_quota(alone_ ? std::min(size, kReadAlone) : size);
     if (size == 0) return false;
     const size_t offset = read_from_ - size;
     const CopyStatus copy =

@@ -6,6 +6,8 @@
 // has a remote buffer, the source writes to it and sends kWriteDone. Whatever cannot be copied
 // directly travels as kData frames: the source just carries on that way, and the sink sends a
 // further CTS for what it meant to read. An exposed source buffer is kept until the sink replies.
+//
+// While the source is not polling, the sink holds its CTS back and reads alone.
 #pragma once
 
 #include "engine/core/peer.hpp"
@@ -109,12 +111,14 @@ class RendezvousSink : public RendezvousSide, public ByteCounter {
   void stop_copying() { source_ = {}; }
 
  private:
+  bool share_with_source(bool rma_write);
   void send_cts(size_t end, const wire::RemoteBuffer& remote = {});
   void revoke();
   void count_read(size_t size);
 
   wire::Token source_token_ = 0;
   bool revoked_ = false;
+  bool alone_ = false;
   wire::RemoteBuffer source_;
   Bytes memory_;
   size_t requested_ = 0;

@@ -19,7 +19,8 @@ Backpressure::Backpressure(WorkerState& shared)
               "limit on unexpected messages.") {}
 
 void Backpressure::throttle(Peer& sender) noexcept {
-  const bool stop = budget_.exceeded() && sender.flow().unexpected_bytes() > kAllowancePerPeer;
+  const bool stop = budget_.exceeded() && shared_.settings().stops_senders &&
+                    sender.flow().unexpected_bytes() > kAllowancePerPeer;
   const Throttle level = stop ? Throttle::kNoMessages : Throttle::kRtsOnly;
   if (level <= sender.throttle()) return;
   if (stop) budget_.start_throttling(shared_.recently());

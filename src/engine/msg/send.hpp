@@ -18,25 +18,32 @@ inline bool send_needs_reply(const Peer& peer, uint64_t flags) {
          ((flags & FI_COMPLETION) != 0 || peer.shared().router().counts(FI_SEND));
 }
 
-// False, with nothing done, if the message must be queued.
-inline bool try_short_send(Peer& peer, const OpRequest& request) {
-  // Once a frame is committed the call must not fail, whether that is here or in queue_send.
-  if ((request.flags & FI_COMPLETION) != 0) peer.shared().router().make_room(FI_SEND);
-  const size_t frame_size = sizeof(wire::MessageFrame) + request.size;
+// These two return false, with nothing done, if the message must be queued.
+inline bool try_write_message(Peer& peer, const OpRequest& request) {
   if (!peer.clear_to_send()) return false;
-  if ((request.flags & (FI_FENCE | FI_MATCH_COMPLETE)) != 0) return false;
-  if (send_needs_reply(peer, request.flags)) return false;
-
+  const size_t frame_size = sizeof(wire::MessageFrame) + request.size;
   const Bytes room = peer.reserve_whole(frame_size);
   if (room.empty()) return false;
+  // The payload goes first, since a local reader polls the headers' cache line and would take it
+  // back between two writes.
+  memory::gather(request.buffer, 0, {room.data() + sizeof(wire::MessageFrame), request.size});
   // Field by field: a frame built on the stack would be copied with loads that cannot be forwarded.
   std::byte* next =
       store(room.data(), peer.next_header(wire::Opcode::kMessage, frame_flags(request.flags)));
-  next = store(store(next, request.tag), request.data);
-  memory::gather(request.buffer, 0, {next, request.size});
+  store(store(next, request.tag), request.data);
   peer.commit(frame_size);
   peer.push_or_defer();
   peer.traffic().sent.add(request.size);
+  return true;
+}
+
+inline bool try_short_send(Peer& peer, const OpRequest& request) {
+  // Once a frame is committed the call must not fail, whether that is here or in queue_send.
+  if ((request.flags & FI_COMPLETION) != 0) peer.shared().router().make_room(FI_SEND);
+  if (!peer.clear_to_send() || (request.flags & (FI_FENCE | FI_MATCH_COMPLETE)) != 0 ||
+      send_needs_reply(peer, request.flags) || !try_write_message(peer, request)) {
+    return false;
+  }
   peer.shared().router().succeed({.context = request.context, .flags = request.flags & kKindFlags},
                                  (request.flags & FI_COMPLETION) != 0);
   return true;

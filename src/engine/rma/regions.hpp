@@ -19,6 +19,7 @@ struct RmaRegion {
   uint64_t base = 0;    // the address by which peers know its first byte
   memory::SegmentList<kMaxSegments> memory;
   bool whole_space = false;  // it spans the address space, and so any device's memory too
+  bool unshared = false;     // its atomics need be atomic only against those of the same worker
   std::atomic<CounterValues*> write_counter = nullptr;
 };
 

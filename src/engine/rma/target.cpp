@@ -383,10 +383,12 @@ void RmaTarget::finish_atomic(Peer& peer, const wire::AccessFrame& frame,
 void RmaTarget::apply_atomic(Peer& peer, const wire::AccessFrame& frame,
                              const CheckedRange& checked, ConstBytes operands, Bytes result) {
   const size_t per_element = operands_per_element(frame);
+  const bool unshared = checked.region_count == 1 && checked.regions[0]->unshared;
+  const auto apply_on_host = unshared ? memory::apply_unshared : memory::apply_atomic;
   size_t done = 0;
   for (const iovec& piece : checked.memory.segments()) {
-    const auto apply = memory::device::is_tagged(piece.iov_base) ? memory::device::apply_atomic
-                                                                 : memory::apply_atomic;
+    const auto apply =
+        memory::device::is_tagged(piece.iov_base) ? memory::device::apply_atomic : apply_on_host;
     apply(frame.datatype, frame.operation, static_cast<std::byte*>(piece.iov_base),
           per_element >= 1 ? &operands[done] : nullptr,
           per_element == 2 ? &operands[checked.size + done] : nullptr,

@@ -59,6 +59,7 @@ void keep_if_older(PendingOperation& oldest, const Receive& receive, Time now) {
   if (oldest.kind != PendingOperation::Kind::kNone && oldest.age >= now - receive.since) return;
   oldest = {.kind = PendingOperation::Kind::kReceive,
             .tagged = (receive.flags & FI_TAGGED) != 0,
+            .any_tag = receive.pattern().ignore != 0,
             .tag = receive.pattern().key.tag,
             .size = receive.buffer.size(),
             .age = now - receive.since};
@@ -141,6 +142,8 @@ Snapshot StatsServer::take_snapshot() {
   inbox_.unexpected().for_each([&](const UnexpectedMessage& message) {
     ++snapshot.peers[places.at(message.key().source)].unexpected_messages;
   });
+  snapshot.endpoint.oldest.mpi = shared_.settings().mpi_tags;
+  for (PeerSnapshot& peer : snapshot.peers) peer.oldest.mpi = shared_.settings().mpi_tags;
   return snapshot;
 }
 

@@ -18,6 +18,12 @@ constexpr size_t kLinesChargedPerFrame = 32;
 // One long chunk in this many is timed. An odd period avoids timing the same chunk of each message.
 constexpr uint8_t kTimedChunk = 15;
 
+// A sender that means to wait for its sends polls this soon after it has posted the first.
+constexpr Duration kFirstPollDue = 5us;
+
+// A polling peer's heartbeat is younger than this.
+constexpr Duration kStaleHeartbeat = 500us;
+
 using enum RecordHeader::Kind;
 
 bool is_timed(uint8_t& count, size_t size) {
@@ -117,7 +123,8 @@ void ShmChannel::lend_chunk(size_t size) {
   if (loans_.empty()) shared_.borrowers.push_back(*this);
   loans_.push_back({writer_.position(), reserved_chunk_});
   if (filling_since_ == kNever || size == 0) return;
-  filling_.add(Clock::now() - filling_since_, size);
+  shared_.set_heartbeat(Clock::now());
+  filling_.add(shared_.last_heartbeat - filling_since_, size);
   writer_.ring().filling_cost.store(filling_.get(), std::memory_order_relaxed);
 }
 
@@ -146,7 +153,8 @@ void ShmChannel::deliver_chunk(ConstBytes frame) {
   if (!is_timed(chunks_drained_, frame.size())) return shared_.host.on_frame(*this, frame);
   const Time start = Clock::now();
   shared_.host.on_frame(*this, frame);
-  chooser_.draining.add(Clock::now() - start, frame.size());
+  shared_.set_heartbeat(Clock::now());
+  chooser_.draining.add(shared_.last_heartbeat - start, frame.size());
 }
 
 CopyMethod ShmChannel::choose_copy_method(const wire::RemoteBuffer& source, ConstBytes sink,
@@ -163,11 +171,28 @@ CopyMethod ShmChannel::choose_copy_method(const wire::RemoteBuffer& source, Cons
   return direct ? CopyMethod::kHalves : CopyMethod::kFrames;
 }
 
+bool ShmChannel::source_is_away(const wire::RemoteBuffer& source) {
+  if (!direct_.works() || DeviceCopy::is_device_buffer(source)) return false;
+  const Time start = Clock::now();
+  Time heartbeat;
+  do {
+    heartbeat = Time(Duration(peer_segment_->heartbeat.load(std::memory_order_relaxed)));
+  } while (heartbeat == Time() && !peer_was_away_ && Clock::now() < start + kFirstPollDue);
+  return peer_was_away_ = heartbeat < start - kStaleHeartbeat;
+}
+
 CopyStatus ShmChannel::read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) {
   if (DeviceCopy::is_device_buffer(from)) return device_copy().read(from, into, ticket);
   const Time start = Clock::now();
   if (!direct_.read(from, into)) return CopyStatus::kFailed;
-  chooser_.reading.add(Clock::now() - start, into.size());
+  shared_.set_heartbeat(Clock::now());
+  chooser_.reading.add(shared_.last_heartbeat - start, into.size());
+  return CopyStatus::kDone;
+}
+
+CopyStatus ShmChannel::write(const wire::RemoteBuffer& to, ConstBytes from, uint32_t /*ticket*/) {
+  if (!direct_.write(to, from)) return CopyStatus::kFailed;
+  shared_.set_heartbeat(Clock::now());
   return CopyStatus::kDone;
 }
 
@@ -181,7 +206,9 @@ DeviceCopy& ShmChannel::device_copy() {
   return *device_copy_;
 }
 
-wire::RemoteBuffer ShmChannel::expose_buffer(ConstBytes memory, CopyRole /*role*/) {
+wire::RemoteBuffer ShmChannel::expose_buffer(ConstBytes memory, CopyRole role) {
+  if (role == CopyRole::kSource && !std::exchange(shared_.heartbeat_cleared, true))
+    shared_.segment->heartbeat.store(0, std::memory_order_relaxed);
   if (!memory::device::is_tagged(memory.data())) return direct_.expose_buffer(memory);
   if (shared_.direct_copies == Settings::Choice::kNo) return {};
   return device_copy().expose_buffer(memory);

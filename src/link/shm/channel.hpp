@@ -33,6 +33,11 @@ struct ShmShared {
   // Makes the segment at the first call: a job that has no local peers never pays for it.
   const Descriptor& segment_memory();
 
+  void set_heartbeat(Time time) {
+    last_heartbeat = time;
+    segment->heartbeat.store(time.time_since_epoch().count(), std::memory_order_relaxed);
+  }
+
   Host& host;
   Mapped<EndpointSegment> segment;
   std::vector<uint32_t> free_chunks;  // the last one used comes next, as it is still in the cache
@@ -41,6 +46,8 @@ struct ShmShared {
   Settings::Choice direct_copies = Settings::Choice::kNo;
   DeviceWork device_work;
   Descriptor segment_fd;
+  Time last_heartbeat;
+  bool heartbeat_cleared = false;
 };
 
 class ShmChannel : public Channel,
@@ -61,10 +68,9 @@ class ShmChannel : public Channel,
   void revoke_buffers() final;
   CopyMethod choose_copy_method(const wire::RemoteBuffer& source, ConstBytes sink,
                                 bool rma_write) final;
+  bool source_is_away(const wire::RemoteBuffer& source) final;
   CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) final;
-  CopyStatus write(const wire::RemoteBuffer& to, ConstBytes from, uint32_t /*ticket*/) final {
-    return direct_.write(to, from) ? CopyStatus::kDone : CopyStatus::kFailed;
-  }
+  CopyStatus write(const wire::RemoteBuffer& to, ConstBytes from, uint32_t ticket) final;
 
   bool started() const { return open_; }
   bool readable() const { return reader_.readable(); }
@@ -133,6 +139,7 @@ class ShmChannel : public Channel,
   uint32_t reserved_chunk_ = kNoChunk;
   bool open_ = false;
   bool dialled_ = false;
+  bool peer_was_away_ = false;
   uint64_t blocked_at_ = 0;  // the read position when reserve last failed
   uint64_t peer_heartbeat_ = 0;
   RingQueue<Loan> loans_;

@@ -21,6 +21,8 @@ class DirectCopy {
   // `socket` leads to the peer, and must outlive this.
   DirectCopy(CmaGuard& own, CmaGuard& peers, const Descriptor& socket);
 
+  bool works() const { return peer_ != 0; }
+
   wire::RemoteBuffer expose_buffer(ConstBytes memory);
   void revoke_buffers();
   bool read(const wire::RemoteBuffer& from, Bytes into);

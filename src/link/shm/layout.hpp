@@ -92,7 +92,9 @@ struct EndpointSegment {
   alignas(kApart) std::atomic<uint64_t> doorbell;  // which groups of rings have woken up
   std::atomic<uint32_t> asleep;                    // the owner also needs a byte on the socket
 
-  alignas(kApart) std::atomic<uint64_t> heartbeat;  // changes whenever the owner runs its timers
+  // The time, in nanoseconds, at which the owner was last seen to poll. Zero from when it exposes a
+  // source buffer until its next poll.
+  alignas(kApart) std::atomic<uint64_t> heartbeat;
   // For large frames to any peer, so that memory does not grow with their number.
   alignas(kApart) std::array<std::array<std::byte, kChunkSize>, kChunkCount> chunks;
 };

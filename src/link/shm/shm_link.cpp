@@ -155,6 +155,10 @@ void ShmLink::on_doorbell() {
 }
 
 bool ShmLink::poll() {
+  if (shared_.heartbeat_cleared) [[unlikely]] {
+    shared_.heartbeat_cleared = false;
+    shared_.set_heartbeat(Clock::now());
+  }
   if (shared_.segment->doorbell.load(std::memory_order_relaxed) != 0) [[unlikely]]
     on_doorbell();
   bool moved = false;
@@ -198,7 +202,7 @@ void ShmLink::check_peers(Time now) {
 }
 
 void ShmLink::run_timers(Time now) {
-  if (shared_.segment) shared_.segment->heartbeat.store(++heartbeat_, std::memory_order_relaxed);
+  if (shared_.segment) shared_.set_heartbeat(now);
   if (std::exchange(asleep_, false)) shared_.segment->asleep.store(0, std::memory_order_relaxed);
 
   while (!recheck_.empty() && recheck_.front().recheck_at <= now) {

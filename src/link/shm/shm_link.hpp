@@ -45,7 +45,6 @@ class ShmLink final : public Link, private Watcher {
   List<ShmChannel, PollTag> active_;
   std::array<List<ShmChannel, PollTag>, kDoorbellBits> parked_;
   List<ShmChannel, RecheckTag> recheck_;  // parked lately, soonest recheck first
-  uint64_t heartbeat_ = 0;
   unsigned next_bit_ = 0;
   unsigned next_sweep_ = 0;
   bool asleep_ = false;
