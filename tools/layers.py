@@ -26,6 +26,8 @@ ALLOWED = {layer: set(LAYERS[: place + 1]) for place, layer in enumerate(LAYERS)
     part: {"base", "stats", "memory", "include", *BESIDE[: place + 1]}
     for place, part in enumerate(BESIDE)
 }
+# A second front end on the engine.
+ALLOWED["ompi"] = ALLOWED["engine"] | {"topology", "ompi"}
 
 
 def part_of(file: Path) -> str:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "ofi/plugin.hpp"
@@ -17,5 +18,9 @@ std::string plugin_file();
 
 // A value for FI_PROVIDER_PATH that starts with that folder.
 std::string provider_path();
+
+// A value for Open MPI's mca_base_component_path that adds hook/weft to the `given` one. Empty if
+// this Weft was built without components for Open MPI.
+std::string component_path(const std::optional<std::string>& given = {});
 
 }  // namespace weft::cli

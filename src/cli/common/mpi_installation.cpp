@@ -10,6 +10,7 @@
 #include "base/parse.hpp"
 #include "base/settings.hpp"
 #include "cli/common/capture.hpp"
+#include "cli/common/installation.hpp"
 #include "cli/common/text.hpp"
 
 namespace weft::cli {
@@ -29,6 +30,12 @@ std::string value_in(const std::string& text, const std::string& key) {
 Captured run_tool(const fs::path& tool, const Strings& arguments = {}) {
   if (access(tool.c_str(), X_OK) != 0) return {};
   Strings command = {"env", "LD_DEBUG=files", tool};
+  // So that hook/weft chooses as it would in a rank.
+  if (const std::string path = component_path(); !path.empty()) {
+    command.insert(command.begin() + 1,
+                   {"OMPI_MCA_mca_base_component_path=" + path,
+                    fmt::format("OMPI_MCA_pml={}", kDefaultPml), "OMPI_MCA_osc=^ucx"});
+  }
   command.insert(command.end(), arguments.begin(), arguments.end());
   Captured result = capture_all({command}, 30s).front();
   if (!result.in_time) throw Error(ETIMEDOUT, tool.string() + " does not end");
@@ -47,6 +54,7 @@ std::string libfabric_in(const std::string& loader_log) {
 MpiInstallation describe_open_mpi(const Captured& listing) {
   MpiInstallation mpi{.kind = MpiInstallation::Kind::kOpenMpi,
                       .name = "Open MPI " + value_in(listing.output, "ompi:version:full:"),
+                      .has_components = listing.output.find("mca:pml:weft:") != std::string::npos,
                       .libfabric = libfabric_in(listing.errors)};
   if (listing.output.find("mca:btl:ofi:") == std::string::npos) {
     mpi.fault = "lacks btl/ofi";

@@ -18,7 +18,8 @@ struct MpiInstallation {
   std::string name;   // such as "Open MPI 4.1.4"
   std::string fault;  // why it cannot use Weft, as "lacks btl/ofi"; empty if it can
   std::string fix;
-  std::string libfabric;  // the shared library that it loads; empty if it loads none
+  bool has_components = false;  // pml/weft and osc/weft were built for it
+  std::string libfabric;        // the shared library that it loads; empty if it loads none
 };
 
 // Runs the MPI's own tool for its configuration, and so forks. Throws Error.

@@ -26,6 +26,7 @@ Finding check_mpi() {
   const MpiInstallation mpi = inspect_mpi(launcher);
   if (mpi.kind == MpiInstallation::Kind::kUnknown)
     return {kSkipped, launcher + " is neither Open MPI's nor MPICH's"};
+  if (mpi.has_components) return {kOk, mpi.name + " has pml/weft, and needs no libfabric"};
   if (!mpi.fault.empty()) return {kWarning, mpi.name + " " + mpi.fault, mpi.fix};
   if (mpi.libfabric.empty()) {
     return {kWarning,

@@ -11,6 +11,17 @@ void print_row(std::string_view subject, std::string_view text) {
   fmt::print("{:10} {}\n", subject, printable(text));
 }
 
+std::string open_mpi_path(const Launch& launch, const MpiInstallation& mpi) {
+  const std::string& otherwise = launch.open_mpi_path;
+  if (!launch.component_obstacle.empty())
+    return fmt::format("{}. Not pml/weft, since {}", otherwise, launch.component_obstacle);
+  if (!launch.offers_components) return otherwise;
+  if (mpi.has_components) return "pml/weft and osc/weft, which were built for this Open MPI";
+  if (mpi.kind != MpiInstallation::Kind::kOpenMpi)
+    return "pml/weft if that was built for it, or else " + otherwise;
+  return otherwise + ". Not pml/weft, since that was not built for this Open MPI";
+}
+
 }  // namespace
 
 void explain(const Launch& launch) {
@@ -27,13 +38,13 @@ void explain(const Launch& launch) {
 
   // A script, or srun, may start either MPI.
   const auto print_path = [&](Kind kind, std::string_view name, const std::string& path) {
-    if (mpi.kind == kind && !mpi.fault.empty()) {
+    if (mpi.kind == kind && !mpi.fault.empty() && !mpi.has_components) {
       print_row(name, fmt::format("none: it {}; {}", mpi.fault, mpi.fix));
     } else if (mpi.kind == kind || mpi.kind == Kind::kUnknown || !named) {
       print_row(name, path);
     }
   };
-  print_path(Kind::kOpenMpi, "Open MPI", launch.open_mpi_path);
+  print_path(Kind::kOpenMpi, "Open MPI", open_mpi_path(launch, mpi));
   print_path(Kind::kMpich, "MPICH", launch.mpich_path);
   if (!launch.key_source.empty()) print_row("key", launch.key_source);
 }

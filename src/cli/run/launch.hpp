@@ -28,6 +28,8 @@ struct Launch {
 
   // For --explain: what is chosen, and why.
   std::string open_mpi_path;
+  bool offers_components = false;  // pml/weft and osc/weft, in place of that path
+  std::string component_obstacle;  // what rules them out, if the user can change that
   std::string mpich_path;
   std::string key_source;
 

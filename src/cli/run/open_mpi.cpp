@@ -5,6 +5,7 @@
 
 #include "base/parse.hpp"
 #include "base/settings.hpp"
+#include "cli/common/installation.hpp"
 #include "cli/common/text.hpp"
 #include "cli/run/launch.hpp"
 #include "ofi/plugin.hpp"
@@ -51,6 +52,7 @@ class ComponentSelector {
     select_mtl();
     select_btls();
     select_osc();
+    offer_components();
     check_override("pml", pml_);
     check_override(pml_ == "cm" ? "mtl" : "btl", "ofi");
   }
@@ -99,7 +101,7 @@ class ComponentSelector {
     const ComponentList choice = users_choice("pml");
     // btl/ofi needs RMA and atomics, and refuses ofi_rxm, so most other providers fail there.
     const bool weft = provider_ == ofi::kWeft;
-    if (weft && choice.allows("ob1")) {
+    if (weft && (choice.allows("ob1") || choice.allows("weft"))) {
       pml_ = "ob1";
       launch_.open_mpi_path =
           "pml/ob1 over btl/ofi on weft, since pml/cm gives wrong results for some MPI calls";
@@ -111,8 +113,12 @@ class ComponentSelector {
     } else {
       return keep_users_choice("pml");
     }
-    set("pml", pml_);
-    if (std::string* given = parameters_.on_command_line("pml")) *given = pml_;
+    std::string value = pml_;
+    if (pml_ == "ob1" && choice.allows("weft")) value = choice.allows("ob1") ? kDefaultPml : "weft";
+    // An enclosing weft run may have passed this on, on a command line.
+    if (pml_ == "ob1" && users_setting("pml").ends_with(kDefaultPml)) value = kDefaultPml;
+    set("pml", value);
+    if (std::string* given = parameters_.on_command_line("pml")) *given = value;
     // A script's --mca may still allow both, and then pml/cm has the priority of its mtl.
     if (pml_ == "ob1") set_default("mtl_ofi_priority", "1");
   }
@@ -155,6 +161,24 @@ class ComponentSelector {
     // 5 has no osc/pt2pt. In both, a window that MPI allocates within a host goes to osc/sm.
     set_default("osc_rdma_priority", kOscRdmaLowPriority);
     set_default("osc_rdma_btls", "ofi");
+  }
+
+  // Each rank takes pml/weft in place of all the above, if that was built for its Open MPI.
+  void offer_components() {
+    const std::string name = "mca_base_component_path";
+    const std::string path = component_path(parameters_.find(name));
+    if (path.empty() || pml_ != "ob1") return;
+    if (launch_.variables["OMPI_MCA_pml"] == "ob1") {
+      launch_.component_obstacle = "you have set " + users_setting("pml");
+    } else if (!users_choice("osc").excludes()) {
+      launch_.component_obstacle = "you have set " + users_setting("osc");
+    } else if (parameters_.in_override_file("pml") || parameters_.in_override_file("btl")) {
+      launch_.component_obstacle = "openmpi-mca-params-override.conf sets pml or btl";
+    } else {
+      launch_.offers_components = true;
+      set(name, path);
+      if (std::string* given = parameters_.on_command_line(name)) *given = path;
+    }
   }
 
   // FI_PROVIDER hides every other provider, so it is enough that the lists let this one through.

@@ -11,9 +11,12 @@ Json json_of(const PendingOperation& pending) {
   if (pending.kind == PendingOperation::Kind::kNone) return {};
   // As text: many readers of JSON keep only 53 bits of a number.
   const std::string tag = pending.tagged != 0 ? fmt::format("{:#x}", pending.tag) : "";
+  const bool mpi = pending.tagged != 0 && pending.mpi != 0;
   return Json::object({{"operation", name_of(pending.kind)},
                        {"size_bytes", pending.size},
                        {"tag", Json::or_null(tag)},
+                       {"communicator", mpi ? pending.communicator() : Json()},
+                       {"mpi_tag", mpi && pending.any_tag == 0 ? pending.mpi_tag() : Json()},
                        {"begun", pending.begun != 0},
                        {"age_ns", pending.age.count()}});
 }

@@ -44,6 +44,8 @@ PendingOperation read_pending(const JsonInput& pending) {
   return {.kind = named(pending.at("operation"), PendingOperation::Kind::kAtomic),
           .tagged = !tag.empty(),
           .begun = pending.at("begun").get<bool>(),
+          .any_tag = field_or<int64_t>(pending, "mpi_tag", INT64_MAX) == INT64_MAX,
+          .mpi = field_or<int64_t>(pending, "communicator", -1) >= 0,
           .tag = std::strtoull(tag.c_str(), nullptr, 16),
           .size = pending.at("size_bytes"),
           .age = Duration(pending.at("age_ns").get<int64_t>())};

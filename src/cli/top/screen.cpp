@@ -56,12 +56,22 @@ std::string peer_text(const Endpoints& all, const PeerView& peer) {
   return fmt::format("{} (AV index {})", text, peer.index);
 }
 
+std::string tag_text(const PendingOperation& pending) {
+  if (pending.tagged == 0) return {};
+  if (pending.mpi == 0) return fmt::format(" tag {:#x}", pending.tag);
+  const uint32_t comm = pending.communicator();
+  if (comm == kAcknowledgementContext) return " for MPI_Ssend";
+  const std::string where = comm == 0 ? "MPI_COMM_WORLD" : fmt::format("communicator {}", comm);
+  if (pending.any_tag != 0) return " any tag in " + where;
+  if (pending.mpi_tag() < 0) return " of a collective in " + where;
+  return fmt::format(" tag {} in {}", pending.mpi_tag(), where);
+}
+
 Table::Cell pending_cell(const PendingOperation& pending) {
   if (pending.kind == PendingOperation::Kind::kNone) return "-";
   const bool queued = pending.kind != PendingOperation::Kind::kReceive && pending.begun == 0;
   return {fmt::format("{} {}{}, {}{}", name_of(pending.kind), format_size(pending.size),
-                      pending.tagged != 0 ? fmt::format(" tag {:#x}", pending.tag) : "",
-                      queued ? "queued " : "", format_duration(pending.age)),
+                      tag_text(pending), queued ? "queued " : "", format_duration(pending.age)),
           pending.age >= kLongWait ? std::optional(Style::kYellow) : std::nullopt};
 }
 

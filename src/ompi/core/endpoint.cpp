@@ -1,0 +1,166 @@
+#include "ompi/core/endpoint.hpp"
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/parse.hpp"
+#include "ompi/core/guard.hpp"
+#include "ompi/core/nic.hpp"
+
+namespace weft::ompi {
+namespace {
+
+// FI_LOG_LEVEL means what it does for the plug-in.
+bool log_enabled(log::Level level) {
+  const std::string wanted = get_env("FI_LOG_LEVEL");
+  return equal_ignoring_case(wanted, "info") || equal_ignoring_case(wanted, "debug") ||
+         (level == log::Level::kWarn && !wanted.empty());
+}
+
+constexpr log::Sink kStandardError{
+    log_enabled, [](log::Level /*level*/, const std::string& line) { log::alert("{}", line); }};
+
+// MPI has no way to refuse a nonblocking send, so only a limit that the user has set may delay one.
+Settings rank_settings() {
+  Settings settings = Settings::from_environment();
+  settings.mpi_tags = true;
+  settings.stops_senders = !trim(get_env("FI_WEFT_UNEXPECTED_LIMIT")).empty();
+  if (trim(get_env("FI_WEFT_PEER_SEND_LIMIT")).empty()) settings.peer_send_limit = SIZE_MAX;
+  return settings;
+}
+
+[[gnu::destructor]] void deliver_at_exit() {
+  try {
+    engine::drain_at_exit();
+  } catch (const std::exception&) {
+    error_of_exception();
+  }
+}
+
+}  // namespace
+
+Endpoint::Endpoint(const mca_base_component_t& component, const Settings& settings, bool threaded)
+    : component_(component),
+      linger_(settings.linger),
+      worker_(std::make_unique<engine::Worker>(
+          engine::Worker::Options{.links = options_on_nearest_nic(settings),
+                                  .one_caller_at_a_time = !threaded},
+          regions_)) {
+  worker_->peers().use_addresses(&addresses_, 0);
+  worker_->router().set_callback(on_completion, this);
+  worker_->start(thread_);
+}
+
+void Endpoint::open(const mca_base_component_t& component, bool threaded) {
+  log::set_sink(&kStandardError);
+  if (instance == nullptr) instance = new Endpoint(component, rank_settings(), threaded);
+  const wire::Address& address = instance->worker_->name().address;
+  int result = 0;
+#if OMPI_MAJOR_VERSION >= 5
+  OPAL_MODEX_SEND(result, PMIX_GLOBAL, &component, &address, sizeof address);
+#else
+  OPAL_MODEX_SEND(result, OPAL_PMIX_GLOBAL, &component, &address, sizeof address);
+#endif
+  if (result != 0) throw Error(EIO, "the launcher does not take this rank's address");
+}
+
+void Endpoint::close(bool session_may_follow) {
+  const engine::ClosePermit permit;
+  if (instance == nullptr || !permit.granted()) return;
+  instance->with_worker([&](engine::Worker& worker) {
+    const Time deadline = Clock::now() + instance->linger_;
+    if (session_may_follow) return worker.drain(deadline);
+    worker.drain_and_close(link::CloseCause::kClosed, deadline);
+  });
+  if (!session_may_follow) delete std::exchange(instance, nullptr);
+}
+
+fi_addr_t Endpoint::address_of(const ompi_proc_t& process) {
+  const opal_process_name_t& name = process.super.proc_name;
+  const std::lock_guard lock(known_mutex_);
+  const auto known = known_.find({name.jobid, name.vpid});
+  if (known != known_.end()) return known->second;
+
+  wire::Address address = worker_->name().address;
+  if (&process != ompi_proc_local()) {
+    void* bytes = nullptr;
+    size_t size = 0;
+    int result = 0;
+    OPAL_MODEX_RECV(result, &component_, &name, &bytes, &size);
+    const std::unique_ptr<void, decltype(&std::free)> owned(bytes, std::free);
+    if (result != 0 || size != sizeof address) {
+      throw Error(
+          EHOSTUNREACH,
+          fmt::format("rank {} does not use pml/weft. Give every host the same Weft and the "
+                      "same Open MPI, or set OMPI_MCA_pml=ob1.",
+                      name.vpid));
+    }
+    address = load<wire::Address>(bytes);
+  }
+  return known_[{name.jobid, name.vpid}] = addresses_.insert(address);
+}
+
+void Endpoint::on_completion(void* self, const engine::Completion& completion,
+                             const engine::Failure* failure) noexcept {
+  auto& endpoint = *static_cast<Endpoint*>(self);
+  if (failure != nullptr && !endpoint.accepts_failure(*failure)) [[unlikely]]
+    return;
+  auto& operation = *static_cast<Completable*>(completion.context);
+  operation.error_ = failure == nullptr ? 0 : failure->code;
+  operation.size_ = completion.size;
+  operation.tag_ = completion.tag;
+  operation.data_ = completion.data;
+  if (--operation.parts_ != 0) return;
+  operation.next_ = nullptr;
+  *std::exchange(endpoint.completed_end_, &operation.next_) = &operation;
+}
+
+// Any other failure ends the job, as under pml/ob1: a collective could not recover from it.
+bool Endpoint::accepts_failure(const engine::Failure& failure) noexcept {
+  if (failure.code == FI_ETRUNC || failure.code == FI_ECANCELED) return true;
+  if (!std::exchange(failed_, true)) failure_ = failure.text;
+  return false;
+}
+
+void abort_job(const char* cause) {
+  ompi_rte_abort(MPI_ERR_OTHER, const_cast<char*>("weft: ending the job: %s"), cause);
+  std::abort();
+}
+
+void Endpoint::on_refusal(int refusal) {
+  if (refusal != -FI_EAGAIN) throw Error(-refusal, "Weft's endpoint has closed");
+  if (get().with_worker([](engine::Worker&) { return get().failed_; }))
+    abort_job(get().failure_.c_str());
+  engine::back_off(false);
+}
+
+[[gnu::flatten]] bool Endpoint::progress() noexcept {
+  bool moved = true;
+  bool failed = false;
+  Completable* completed = with_worker([&](engine::Worker& worker) {
+    try {
+      if (completed_ == nullptr) moved = worker.progress();
+    } catch (const std::exception& error) {
+      log::warn("progress will be tried again after: {}", error.what());
+    }
+    failed = failed_;
+    completed_end_ = &completed_;
+    return std::exchange(completed_, nullptr);
+  });
+  if (failed) [[unlikely]]
+    abort_job(failure_.c_str());
+  while (completed != nullptr) std::exchange(completed, completed->next_)->finish();
+  engine::back_off(moved);
+  return moved;
+}
+
+void Endpoint::add_region(engine::RmaRegion& region) {
+  region.key = next_key_++;
+  regions_.add(region);
+}
+
+void Endpoint::remove_region(const engine::RmaRegion& region) {
+  regions_.remove(region);
+  with_worker([&](engine::Worker& worker) { worker.target().revoke(region); });
+}
+
+}  // namespace weft::ompi

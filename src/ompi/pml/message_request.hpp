@@ -1,0 +1,90 @@
+#pragma once
+
+#include <memory>
+
+#include "ompi/core/communicator.hpp"
+#include "ompi/core/datatype.hpp"
+#include "ompi/core/request.hpp"
+
+namespace weft::ompi {
+
+inline constexpr uint64_t kSendFlags = FI_SEND | FI_TAGGED | FI_REMOTE_CQ_DATA;
+inline constexpr uint64_t kReceiveFlags = FI_RECV | FI_TAGGED | FI_COMPLETION;
+
+// The arguments of a send or a receive.
+struct Message {
+  TypedBuffer buffer;
+  int peer;
+  int tag;
+  ompi_communicator_t* comm;
+};
+
+inline void fill_status(ompi_status_public_t& status, uint64_t tag, uint64_t data, size_t size) {
+  status.MPI_SOURCE = static_cast<int>(data);
+  status.MPI_TAG = static_cast<int>(tag);
+  status._ucount = size;
+}
+
+// A send or a receive that has not finished within its call.
+//
+// A synchronous send travels as any other, with an id. The receiver sends that id back once it has
+// the message, so a short one costs one round trip.
+class MessageRequest final : public PooledRequest<MessageRequest> {
+ public:
+  enum class Kind : uint8_t { kSend, kSynchronousSend, kBufferedSend, kReceive, kMatchedReceive };
+
+  MessageRequest();
+
+  static MessageRequest& make(Kind kind, const Message& message, bool persistent = false) {
+    MessageRequest& request = PooledRequest::make(persistent);
+    request.kind_ = kind;
+    request.message_ = message;
+    request.req_mpi_object.comm = message.comm;
+    OBJ_RETAIN(message.comm);
+    retain(message.buffer.type);
+    return request;
+  }
+
+  // For a matched receive, which is made by the probe that claims its message.
+  void set_buffer(const TypedBuffer& buffer) {
+    retain(buffer.type);
+    release(std::exchange(message_.buffer, buffer).type);
+  }
+
+  void* context() { return static_cast<Completable*>(this); }
+
+  // A failure completes the request with its error.
+  void start() noexcept;
+
+  void finish() override;
+
+  void clear() {
+    release(message_.buffer.type);
+    OBJ_RELEASE(message_.comm);
+  }
+
+ private:
+  // What only a strided or a device buffer needs.
+  struct Indirect {
+    DatatypePacker packer;
+    TypedBuffer staged_for;  // the receive's buffer on a device, if `staging` stands in for it
+    std::vector<std::byte> staging;
+  };
+
+  bool receives() const { return kind_ >= Kind::kReceive; }
+  memory::Segments prepare_payload(iovec& piece);
+  [[gnu::noinline]] memory::Segments prepare_indirect(const TypedBuffer& buffer, iovec& piece);
+  void post_receive();
+  [[gnu::noinline]] void post_send();
+  [[gnu::noinline]] void post_buffered_send();
+  [[gnu::noinline]] int finish_slowly() noexcept;
+  void cancel();
+
+  Kind kind_{};
+  bool staged_ = false;
+  bool owns_attached_buffer_ = false;  // its message lies in the buffer of MPI_Buffer_attach
+  Message message_{};
+  std::unique_ptr<Indirect> indirect_;
+};
+
+}  // namespace weft::ompi
