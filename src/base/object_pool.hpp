@@ -54,20 +54,16 @@ class ObjectPool {
   // Raw blocks of 1 to kMaxSize bytes. They come from operator new.
   void* take(size_t size) {
     FreeList& list = lists_[(size - 1) / kStep];
-    if (list.top == nullptr) {
-      void* block = ::operator new(rounded(size));
-      allocated_ += rounded(size);
-      return block;
-    }
+    if (list.top == nullptr) [[unlikely]]
+      return allocate(size);
     --list.count;
     return std::exchange(list.top, list.top->next);
   }
 
   void give(void* block, size_t size) {
     FreeList& list = lists_[(size - 1) / kStep];
-    if (list.count < kMaxKept) return push(list, block);
-    disown(size);
-    ::operator delete(block);
+    if (!kReuseMemory || list.count >= kMaxKept) return deallocate(block, size);
+    push(list, block);
   }
 
   // Stops counting a block that its holder will delete.
@@ -78,7 +74,7 @@ class ObjectPool {
 
  private:
   static constexpr size_t kStep = 64;
-  static constexpr size_t kMaxKept = kReuseMemory ? 4096 : 0;
+  static constexpr size_t kMaxKept = 4096;
 
   struct Block {
     Block* next;
@@ -89,6 +85,17 @@ class ObjectPool {
   };
 
   static size_t rounded(size_t size) { return (size + kStep - 1) / kStep * kStep; }
+
+  [[gnu::noinline]] void* allocate(size_t size) {
+    void* block = ::operator new(rounded(size));
+    allocated_ += rounded(size);
+    return block;
+  }
+
+  [[gnu::cold, gnu::noinline]] void deallocate(void* block, size_t size) {
+    disown(size);
+    ::operator delete(block);
+  }
 
   static void push(FreeList& list, void* block) {
     ++list.count;

@@ -309,7 +309,7 @@ void Worker::on_writable(link::Channel& channel) {
   guarded(peer, [&] { peer.transmit(); });
 }
 
-void Worker::on_frame(link::Channel& channel, ConstBytes frame) {
+[[gnu::flatten]] void Worker::on_frame(link::Channel& channel, ConstBytes frame) {
   Peer& peer = peer_of(channel);
   tsan_on_arrival(name_);
   guarded(peer, [&] { dispatcher_.on_frame(peer, frame); });

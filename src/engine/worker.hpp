@@ -95,7 +95,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
   // True if the message has left, or else nothing is done. There is no completion, so the caller
   // needs no state for it.
   bool try_send(fi_addr_t address, const OpRequest& request) {
-    Peer* peer = peers_.find(address);
+    Peer* peer = peers_.find_known(address);
     return peer != nullptr && try_write_message(*peer, request);
   }
 
@@ -106,14 +106,17 @@ class Worker final : private link::Host, private ProgressThread::Client {
     return rma_slow(peer, address, request);
   }
   int receive(fi_addr_t address, const OpRequest& request, uint64_t ignore) {
-    Peer* source = address == FI_ADDR_UNSPEC ? nullptr : peers_.find(address);
-    const bool ordinary =
-        (request.flags & (FI_PEEK | FI_CLAIM)) == 0 && !shared_.closing() &&
-        (source == nullptr ? address == FI_ADDR_UNSPEC : !source->origin().died());
-    if (!ordinary) [[unlikely]]
-      return receive_slow(address, request, ignore);
-    inbox_.post(request, source == nullptr ? nullptr : &source->origin(), ignore);
-    return 0;
+    return try_receive(address, request, ignore) ? 0 : receive_slow(address, request, ignore);
+  }
+
+  // False, with nothing done, unless it is an ordinary receive from a peer that is known.
+  bool try_receive(fi_addr_t address, const OpRequest& request, uint64_t ignore) {
+    Peer* source = peers_.find_known(address);
+    const bool ordinary = (request.flags & (FI_PEEK | FI_CLAIM)) == 0 && !shared_.closing() &&
+                          (source == nullptr ? address == FI_ADDR_UNSPEC : !source->died());
+    if (ordinary) [[likely]]
+      inbox_.post(request, source, ignore);
+    return ordinary;
   }
 
   // FI_PEEK with no completion and no progress. A `claim` sets the message aside for the FI_CLAIM
@@ -208,7 +211,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
   bool on_loss(Peer& peer, CloseCause cause, const Failure& failure);
   template <class Step>
   void guarded(Peer& peer, Step step);
-  [[gnu::cold]] void on_exception(Peer& peer);
+  [[gnu::cold, gnu::noinline]] void on_exception(Peer& peer);
   [[gnu::cold]] void on_caller_back();
   [[gnu::cold]] void catch_up() noexcept;
   bool run_timers();

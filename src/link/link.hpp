@@ -71,7 +71,7 @@ inline constexpr Duration kLongStall = 10s;
 struct LinkTraits {
   std::string_view name;
   bool ordered;          // in order and exactly once; such a session ends with its channel
-  bool commit_delivers;  // a committed frame is with the peer, whatever happens here afterwards
+  bool commit_delivers;  // a committed frame needs no push, and is with the peer from then on
   size_t eager_limit;    // the longest message worth sending before its receive is known
   bool device_copies;    // its reads and writes cost no processor time, so they need not take turns
   size_t whole_frame = kGuaranteedFrame;  // the longest that reserve can be asked for in one piece
@@ -160,6 +160,9 @@ class Channel {
                            uint32_t /*ticket*/) {
     return CopyStatus::kFailed;
   }
+
+  // Whether the room that was reserved last is best filled with non-temporal stores.
+  bool wants_streaming_stores = false;
 
   void* owner = nullptr;  // the engine's Peer
 

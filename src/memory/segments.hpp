@@ -77,7 +77,7 @@ inline bool on_device(Segments segments) {
 // Below this, a copy to or from a buffer of one segment is done in line.
 inline constexpr size_t kShortCopy = 8 * kCacheLine;
 
-void gather_long(Segments from, size_t offset, Bytes to);
+[[gnu::noinline]] void gather_long(Segments from, size_t offset, Bytes to);
 void scatter_long(Segments to, size_t offset, ConstBytes from);
 
 // Fills `to` with the bytes of `from` that start at `offset`. They must exist.
@@ -101,6 +101,12 @@ class SegmentList {
  public:
   SegmentList() {}  // NOLINT(modernize-use-equals-default): that would zero the unused pieces
   explicit SegmentList(Segments segments) {
+    if (segments.size() == 1) [[likely]] {
+      pieces_[0] = {segments[0].iov_base, segments[0].iov_len};
+      count_ = 1;
+      size_ = segments[0].iov_len;
+      return;
+    }
     for (const iovec& segment : segments) add(segment);
   }
 

@@ -133,8 +133,13 @@ class CompletionRouter {
   }
 
   void succeed(const Completion& completion, bool with_entry) {
-    if (with_entry) add_entry(completion);
-    count(completion.flags);
+    succeed(completion.flags, completion, with_entry);
+  }
+
+  // For a caller whose `direction` is a constant, which saves finding it among the flags.
+  void succeed(uint64_t direction, const Completion& completion, bool with_entry) {
+    if (with_entry) add_entry(direction, completion);
+    count(direction);
   }
 
   // A failure always has an entry, even if success would have had none.
@@ -147,8 +152,10 @@ class CompletionRouter {
     return stream != nullptr && !stream->make_room_for_failure();
   }
 
-  void add_entry(const Completion& completion) {
-    if (CompletionStream* stream = route(completion.flags).stream) [[likely]] {
+  void add_entry(const Completion& completion) { add_entry(completion.flags, completion); }
+
+  void add_entry(uint64_t direction, const Completion& completion) {
+    if (CompletionStream* stream = route(direction).stream) {
       copy(completion, stream->entries.append());
       if (stream->wakeup != nullptr) stream->wakeup->notify();
     } else if (callback_ != nullptr) {

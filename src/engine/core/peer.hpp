@@ -184,7 +184,7 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   // For a call that may no longer fail.
   void push_or_defer() {
     try {
-      channel_->push();
+      if (!traits_->commit_delivers) channel_->push();
     } catch (const std::bad_alloc&) {
       transmit_later();  // the link still has the frame
     }

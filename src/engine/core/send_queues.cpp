@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "engine/core/peer.hpp"
+#include "memory/streaming_copy.hpp"
 
 namespace weft::engine {
 namespace {
@@ -126,7 +127,12 @@ bool Peer::write_payload(Transfer& sender, wire::Token token, memory::Segments s
     if (room.empty()) return false;
     // Gather first: it may fail, and must not use up a sequence number.
     const Bytes payload = room.subspan(sizeof(wire::DataFrame));
-    sender.staging.gather(source, offset, payload, end);
+    if (channel_->wants_streaming_stores && source.size() == 1 && !memory::on_device(source)) {
+      memory::copy_streaming(payload.data(), static_cast<std::byte*>(source[0].iov_base) + offset,
+                             payload.size());
+    } else {
+      sender.staging.gather(source, offset, payload, end);
+    }
     const wire::Opcode opcode = token == 0 ? wire::Opcode::kMore : wire::Opcode::kData;
     store(room.data(), wire::DataFrame::make(next_header(opcode, flags), token, offset));
     commit(room.size());

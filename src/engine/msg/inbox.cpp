@@ -85,8 +85,13 @@ void Inbox::report_seen(const OpRequest& request, UnexpectedMessage& message) {
 }
 
 [[gnu::flatten]] void Inbox::on_message(Peer& sender, ConstBytes frame) {
-  const auto head = wire::take<wire::MessageFrame>(frame);
-  Envelope envelope = envelope_of(head.header, head.tag, head.data, frame.size());
+  // Field by field: a copy of the whole head would be read back with loads that cannot be
+  // forwarded.
+  const auto header = wire::take<wire::FrameHeader>(frame);
+  if (frame.size() < 2 * sizeof(uint64_t)) wire::violation("a frame shorter than its header");
+  const auto tag = wire::take<uint64_t>(frame);
+  const auto data = wire::take<uint64_t>(frame);
+  Envelope envelope = envelope_of(header, tag, data, frame.size());
   envelope.flags &= wire::kTagged | wire::kHasData;
   on_whole(sender, envelope, frame, true);
 }
@@ -114,6 +119,8 @@ void Inbox::place_or_keep(Peer& sender, Receive* receive, Envelope envelope, Con
 void Inbox::on_begin(Peer& sender, ConstBytes frame) {
   const auto head = wire::take<wire::EnvelopeFrame>(frame);
   const Envelope envelope = envelope_of(head.header, head.tag, head.data, head.size);
+  if (frame.size() == envelope.size && !envelope.wants_reply())
+    return on_whole(sender, envelope, frame, true);
   Receive* receive = receives_.find(sender, envelope);
   if (receive == nullptr) return unexpected_.add_eager(sender, envelope, head.token, frame);
   make_room();

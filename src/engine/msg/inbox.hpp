@@ -46,7 +46,7 @@ class Inbox {
   [[gnu::noinline]] void place_or_keep(Peer& sender, Receive* receive, Envelope envelope,
                                        ConstBytes payload);
   void make_room();
-  void match_waiting(Receive& receive);
+  [[gnu::noinline]] void match_waiting(Receive& receive);
   bool hand_over(UnexpectedMessage& message, Receive& receive);
   void report_seen(const OpRequest& request, UnexpectedMessage& message);
 

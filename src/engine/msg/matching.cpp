@@ -8,6 +8,8 @@
 namespace weft::engine {
 namespace {
 
+constexpr size_t kShortScan = 8;
+
 // The oldest of the items at the list's end for which `is_new` holds. Null if there is none.
 template <class T, class IsNew>
 T* first_unindexed(const List<T, T>& list, IsNew is_new) {
@@ -47,13 +49,18 @@ void HashIndex::add(Entry& entry, uint64_t hash, void* owner) {
 }
 
 Posted* PostedQueue::search(MatchKey key) {
+  Posted* next = &all_.front();
+  for (size_t tried = 0; tried < kShortScan; ++tried) {
+    next = all_.after(*next);
+    if (next == nullptr || next->pattern_.fits(key)) return next;
+  }
   index_new_entries();
   Posted* oldest = nullptr;
   for (const auto& [mask, count] : masks_) {
     for (const HashIndex::Entry& entry : index_.chain(mask.hash(key))) {
       auto* posted = static_cast<Posted*>(entry.owner);
       if (!posted->pattern_.fits(key)) continue;
-      if (oldest == nullptr || posted->age_ < oldest->age_) oldest = posted;
+      if (oldest == nullptr || posted->entries_->age < oldest->entries_->age) oldest = posted;
       break;
     }
   }
@@ -61,18 +68,20 @@ Posted* PostedQueue::search(MatchKey key) {
 }
 
 void PostedQueue::index_new_entries() {
-  index_.reserve(size_);
-  Posted* posted = first_unindexed(all_, [](const Posted& item) { return !item.entry_.linked(); });
+  Posted* posted = first_unindexed(all_, [](const Posted& item) { return !item.entries_; });
   for (; posted != nullptr; posted = all_.after(*posted)) {
     const MatchMask mask = posted->pattern_.mask();
+    index_.reserve(indexed_ + 1);
     ++masks_[mask];
-    index_.add(posted->entry_, mask.hash(posted->pattern_.key), posted);
+    ++indexed_;
+    index_.add(posted->entries_.emplace(next_age_++).by_key, mask.hash(posted->pattern_.key),
+               posted);
   }
 }
 
 void PostedQueue::unindex(Posted& posted) {
-  posted.entry_.unlink();
-  posted.context_entry_.unlink();
+  posted.entries_.reset();
+  --indexed_;
   const auto in_use = masks_.find(posted.pattern_.mask());
   if (--in_use.value() == 0) masks_.erase(posted.pattern_.mask());
   // A search visits every bucket, so the room of many masks must not stay.
@@ -84,11 +93,11 @@ Posted* PostedQueue::find_context(void* context) {
   if (all_.front().context_ == context) return &all_.front();
   const auto hash = [](const void* value) { return mix(reinterpret_cast<uintptr_t>(value)); };
   index_new_entries();
-  contexts_.reserve(size_);
+  contexts_.reserve(indexed_);
   Posted* posted =
-      first_unindexed(all_, [](const Posted& item) { return !item.context_entry_.linked(); });
+      first_unindexed(all_, [](const Posted& item) { return !item.entries_->by_context.linked(); });
   for (; posted != nullptr; posted = all_.after(*posted)) {
-    contexts_.add(posted->context_entry_, hash(posted->context_), posted);
+    contexts_.add(posted->entries_->by_context, hash(posted->context_), posted);
   }
   for (const HashIndex::Entry& entry : contexts_.chain(hash(context))) {
     if (static_cast<Posted*>(entry.owner)->context_ == context)

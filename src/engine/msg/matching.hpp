@@ -1,15 +1,16 @@
 // Which receive takes which message: always the oldest that fits.
 //
-// The posted queue is here, and unexpected_queue.hpp has the other. Both try their oldest entry
-// first, so traffic that arrives in the order it was asked for is never hashed. Only a miss there
-// builds indexes, and they keep a search independent of how many other entries wait. Ignore masks
-// rule out one table keyed by tag, so a key is hashed once for each MatchMask in use.
+// The posted queue is here, and unexpected_queue.hpp has the other. Both try their oldest
+// entries first, so traffic that arrives in the order it was asked for is never hashed. Only a miss
+// there builds indexes, and they keep a search independent of how many other entries wait. Ignore
+// masks rule out one table keyed by tag, so a key is hashed once for each MatchMask in use.
 #pragma once
 
 #include <tsl/robin_map.h>
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "base/list.hpp"
 
@@ -73,25 +74,28 @@ class Posted : public ListNode<Posted> {
 
  private:
   friend class PostedQueue;
+  // Most receives never get these.
+  struct Entries {
+    explicit Entries(uint64_t its_age) : age(its_age) {}
+
+    uint64_t age;
+    HashIndex::Entry by_key;
+    HashIndex::Entry by_context;
+  };
+
   MatchPattern pattern_;
   void* context_;
-  uint64_t age_;
-  HashIndex::Entry entry_;
-  HashIndex::Entry context_entry_;  // linked only while `entry_` is
+  std::optional<Entries> entries_;
 };
 
 class PostedQueue {
  public:
-  void add(Posted& posted) {
-    posted.age_ = next_age_++;
-    all_.push_back(posted);
-    ++size_;
-  }
+  void add(Posted& posted) { all_.push_back(posted); }
 
   void remove(Posted& posted) {
-    if (posted.entry_.linked()) unindex(posted);
+    if (posted.entries_) [[unlikely]]
+      unindex(posted);
     posted.unlink();
-    --size_;
   }
 
   Posted* find(const MatchKey& key) {
@@ -111,7 +115,7 @@ class PostedQueue {
   [[gnu::noinline]] void unindex(Posted& posted);
 
   List<Posted, Posted> all_;  // those in either index come first
-  size_t size_ = 0;
+  size_t indexed_ = 0;
   uint64_t next_age_ = 0;
   HashIndex index_;
   HashIndex contexts_;

@@ -64,9 +64,9 @@ void Receives::put_and_finish(const Placement& placement, Peer& sender, const En
 void Receives::fill(Receive& receive, Peer& sender, const Envelope& envelope, ConstBytes payload) {
   memory::scatter(receive.buffer.segments(), 0, payload);
   sender.traffic().received.add(payload.size());
-  shared_.router().succeed(describe(receive.context(), sender, envelope),
+  shared_.router().succeed(FI_RECV, describe(receive.context(), sender, envelope),
                            (receive.flags & FI_COMPLETION) != 0);
-  unpost(receive);
+  queue(envelope.tagged()).remove(receive);
   shared_.object_pool().destroy(receive);
 }
 

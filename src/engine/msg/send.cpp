@@ -113,7 +113,10 @@ class Send final : public Operation {
     const wire::Token own_token = rendezvous || wants_reply_ ? token() : 0;
 
     const size_t head = sizeof(wire::EnvelopeFrame) + (rendezvous ? sizeof remote : 0);
-    const Bytes room = begin(head, rendezvous ? 0 : payload_.size());
+    // A local receiver matches a long message while its payload is being copied.
+    const bool alone =
+        rendezvous || (peer().traits().ordered && payload_.size() > peer().traits().whole_frame);
+    const Bytes room = begin(head, alone ? 0 : payload_.size());
     if (room.empty()) return false;
     const uint8_t flags = frame_flags(flags_) | (wants_reply_ ? wire::kWantsReply : 0) |
                           (outlives_close() ? wire::kCopied : 0);

@@ -44,7 +44,8 @@ inline bool try_short_send(Peer& peer, const OpRequest& request) {
       send_needs_reply(peer, request.flags) || !try_write_message(peer, request)) {
     return false;
   }
-  peer.shared().router().succeed({.context = request.context, .flags = request.flags & kKindFlags},
+  peer.shared().router().succeed(FI_SEND,
+                                 {.context = request.context, .flags = request.flags & kKindFlags},
                                  (request.flags & FI_COMPLETION) != 0);
   return true;
 }

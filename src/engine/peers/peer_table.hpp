@@ -25,10 +25,14 @@ class PeerTable {
 
   // Null if the address table has no such entry.
   Peer* find(fi_addr_t address) {
-    if (address < slots_.size() && slots_[address]) [[likely]] {
-      return slots_[address].get();
-    }
+    if (Peer* peer = find_known(address)) [[likely]]
+      return peer;
     return look_up(address);
+  }
+
+  // Only an origin that `find` has returned before.
+  Peer* find_known(fi_addr_t address) const {
+    return address < slots_.size() ? slots_[address].get() : nullptr;
   }
 
   Peer& find(const wire::Name& name);

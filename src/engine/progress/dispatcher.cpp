@@ -5,13 +5,13 @@ namespace weft::engine {
 using wire::Opcode;
 
 void Dispatcher::on_frame(Peer& peer, ConstBytes frame) {
-  ConstBytes rest = frame;
-  const auto header = wire::take<wire::FrameHeader>(rest);
-  if (!peer.traits().ordered) return apply_in_turn(peer, header, frame);
-  if (header.opcode == Opcode::kMessage && peer.inflow() == nullptr) [[likely]] {
+  if (frame.size() < sizeof(wire::FrameHeader)) wire::violation("a frame shorter than its header");
+  if (!peer.traits().ordered)
+    return apply_in_turn(peer, load<wire::FrameHeader>(frame.data()), frame);
+  const auto opcode = load<Opcode>(frame.data());
+  if (opcode == Opcode::kMessage && peer.inflow() == nullptr) [[likely]]
     return inbox_.on_message(peer, frame);
-  }
-  apply(peer, header.opcode, frame);
+  apply(peer, opcode, frame);
 }
 
 void Dispatcher::on_copied(Peer& peer, wire::Token token, bool done) {

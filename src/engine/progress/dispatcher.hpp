@@ -28,7 +28,7 @@ class Dispatcher {
 
  private:
   [[gnu::noinline]] void apply_in_turn(Peer& peer, wire::FrameHeader header, ConstBytes frame);
-  void apply(Peer& peer, wire::Opcode opcode, ConstBytes frame);
+  [[gnu::noinline]] void apply(Peer& peer, wire::Opcode opcode, ConstBytes frame);
   void apply_control(Peer& peer, const wire::ControlFrame& frame);
   void on_peer_closing(Peer& peer, bool payload_cut_short);
   Transfer* find_transfer(const Peer& peer, wire::Token token) const;

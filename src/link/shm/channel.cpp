@@ -9,7 +9,13 @@ namespace {
 
 // Chunks for one channel: enough to keep both sides copying, and few enough to stay in the writer's
 // cache. The limit also keeps a stopped peer from holding them all.
-constexpr size_t kMostLoans = 16;
+constexpr size_t kMostLoans = 6;
+constexpr size_t kFewLoans = 4;
+
+constexpr size_t kSmallPiece = 8 * kKiB;
+
+// A writer that waits for room hears of it after this much is read.
+constexpr size_t kReleaseEvery = kRingSize / 8;
 
 // One poll's share, in cache lines, so that a busy peer does not keep us from the others.
 constexpr size_t kDeliveryBudget = 4096;
@@ -26,8 +32,17 @@ constexpr Duration kStaleHeartbeat = 500us;
 
 using enum RecordHeader::Kind;
 
+// The reader cannot start on a chunk before it is full. So unless it is behind, a short payload
+// goes in small pieces, which let both sides copy at once.
+size_t piece_of(size_t most, bool reader_is_behind) {
+  const size_t payload =
+      reader_is_behind ? most : std::max(most / 8 / kSmallPiece, size_t{1}) * kSmallPiece;
+  const size_t piece = sizeof(wire::DataFrame) + payload;
+  return std::min(most < piece + kSmallPiece / 2 ? most : piece, kChunkSize);
+}
+
 bool is_timed(uint8_t& count, size_t size) {
-  if (size < kChunkSize / 4 || ++count < kTimedChunk) return false;
+  if (size < kSmallPiece || ++count < kTimedChunk) return false;
   count = 0;
   return true;
 }
@@ -84,11 +99,14 @@ Bytes ShmChannel::reserve(size_t least, size_t most) {
 
 Bytes ShmChannel::reserve_large(size_t least, size_t most) {
   std::vector<uint32_t>& free_chunks = shared_.free_chunks;
-  if (!loans_.empty()) take_back_chunks();
+  if (loans_.size() >= kFewLoans) take_back_chunks();  // which costs a cache miss
   if (free_chunks.empty()) {
     for (ShmChannel& borrower : shared_.borrowers) borrower.take_back_chunks();
   }
-  if (free_chunks.empty() && loans_.empty()) return reserve(least, kLongestInline);
+  if (free_chunks.empty() && loans_.empty()) {
+    const Bytes room = writer_.reserve(least, std::max(least, kLongestInline));
+    return room.empty() ? block() : room;
+  }
   if (free_chunks.empty() || loans_.size() == kMostLoans) return block();
 
   const Bytes body = writer_.reserve(sizeof reserved_chunk_, sizeof reserved_chunk_);
@@ -96,8 +114,11 @@ Bytes ShmChannel::reserve_large(size_t least, size_t most) {
   loans_.make_room();
   reserved_chunk_ = free_chunks.back();
   store(body.data(), reserved_chunk_);
-  filling_since_ = is_timed(chunks_filled_, most) ? Clock::now() : kNever;
-  return Bytes(shared_.segment->chunks[reserved_chunk_]).first(std::min(most, kChunkSize));
+  const size_t size = piece_of(most, loans_.size() >= kFewLoans);
+  const bool timed = is_timed(chunks_filled_, size);
+  wants_streaming_stores = size >= kSmallPiece && filling_.choose_streaming(timed);
+  filling_since_ = timed ? Clock::now() : kNever;
+  return shared_.segment->frame_in(reserved_chunk_, size);
 }
 
 Bytes ShmChannel::block() {
@@ -120,11 +141,12 @@ void ShmChannel::commit(size_t size) {
 void ShmChannel::lend_chunk(size_t size) {
   writer_.publish(kChunk, size, sizeof reserved_chunk_);
   shared_.free_chunks.pop_back();
+  const bool streamed = std::exchange(wants_streaming_stores, false);
   if (loans_.empty()) shared_.borrowers.push_back(*this);
   loans_.push_back({writer_.position(), reserved_chunk_});
   if (filling_since_ == kNever || size == 0) return;
   shared_.set_heartbeat(Clock::now());
-  filling_.add(shared_.last_heartbeat - filling_since_, size);
+  filling_.add(streamed, shared_.last_heartbeat - filling_since_, size);
   writer_.ring().filling_cost.store(filling_.get(), std::memory_order_relaxed);
 }
 
@@ -141,7 +163,7 @@ void ShmChannel::for_each_unacknowledged(const std::function<void(ConstBytes)>& 
       visit(body.first(header.size));
       unread.pass(header.size);
     } else if (header.kind == kChunk && header.size <= kChunkSize && chunk < kChunkCount) {
-      visit(ConstBytes(shared_.segment->chunks[chunk]).first(header.size));
+      visit(shared_.segment->frame_in(chunk, header.size));
       unread.pass(sizeof chunk);
     } else {
       unread.pass(body.size());
@@ -256,17 +278,21 @@ bool ShmChannel::deliver() {
   // would be a cache miss on its way.
   const size_t budget = std::exchange(streaming, true) ? kDeliveryBudget : 1;
   size_t spent = 0;
+  uint64_t release_at = reader_.position() + kReleaseEvery;
   while (spent < budget) {
     const RecordHeader header = reader_.peek();
     if (!reader_.is_next(header)) break;
     const ConstBytes body = reader_.body();
     if (header.kind == kInline && header.size <= body.size()) [[likely]] {
+      // The misses of a long record, and of a backlog, can overlap.
+      if (spent != 0 || header.size > kCacheLine - sizeof header)
+        reader_.prefetch(spent != 0 ? kLookAhead : std::min(record_size(header.size), kLookAhead));
       shared_.host.on_frame(*this, body.first(header.size));
       reader_.pass(header.size);
     } else if (header.kind == kChunk && header.size <= kChunkSize) {
       const auto chunk = load<uint32_t>(body.data());
       if (chunk >= kChunkCount) return false;
-      deliver_chunk(ConstBytes(peer_segment_->chunks[chunk]).first(header.size));
+      deliver_chunk(peer_segment_->frame_in(chunk, header.size));
       reader_.pass(sizeof chunk);
       if (open_) release();
     } else if (header.kind == kSkip) {
@@ -275,8 +301,10 @@ bool ShmChannel::deliver() {
       return false;
     }
     if (!open_) return true;
-    // A backlog's cache misses can overlap.
-    if (spent != 0) reader_.prefetch();
+    if (reader_.position() >= release_at) [[unlikely]] {
+      release();
+      release_at += kReleaseEvery;
+    }
     spent += kLinesChargedPerFrame + header.size / kCacheLine;
   }
   had_traffic = true;

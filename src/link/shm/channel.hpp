@@ -146,7 +146,7 @@ class ShmChannel : public Channel,
   uint8_t chunks_filled_ = 0;
   uint8_t chunks_drained_ = 0;
   Time filling_since_ = kNever;  // if the reserved chunk is being timed
-  CopyCost filling_;
+  FillingCosts filling_;
   CopyMethodChooser chooser_;
   DirectCopy direct_;
   Mapped<ChannelSegment> rings_;

@@ -10,6 +10,7 @@
 
 #include "base/bytes.hpp"
 #include "base/time.hpp"
+#include "memory/streaming_copy.hpp"
 
 namespace weft::link::shm {
 
@@ -35,6 +36,34 @@ class CopyCost {
   static constexpr uint64_t kHighest = 1'000'000'000;
 
   uint32_t cost_ = 0;
+};
+
+// What a writer pays to fill its chunks. Ordinary stores must take each line back from the reader's
+// cache, which between distant cores is several times slower than streaming the bytes to memory.
+class FillingCosts {
+ public:
+  uint32_t get() const { return streams() ? streaming_.get() : ordinary_.get(); }
+
+  // Some of the timed chunks try the other way.
+  bool choose_streaming(bool timed) {
+    return memory::kHasStreamingStores && streams() != (timed && ++timed_ % kTrialEvery == 0);
+  }
+
+  void add(bool streamed, Duration took, size_t size) {
+    (streamed ? streaming_ : ordinary_).add(took, size);
+  }
+
+ private:
+  static constexpr unsigned kTrialEvery = 4;
+
+  // The reader then has to fetch from memory, so streaming must win by far.
+  bool streams() const {
+    return streaming_.get() != 0 && 7 * uint64_t{streaming_.get()} < 4 * uint64_t{ordinary_.get()};
+  }
+
+  CopyCost ordinary_;
+  CopyCost streaming_;
+  uint8_t timed_ = 0;
 };
 
 class CopyMethodChooser {

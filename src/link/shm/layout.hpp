@@ -8,13 +8,17 @@
 #include <cstdint>
 
 #include "base/bytes.hpp"
+#include "wire/frame.hpp"
 
 namespace weft::link::shm {
 
 inline constexpr size_t kRingSize = 64 * kKiB;
 inline constexpr size_t kLongestInline = 4 * kKiB + 2 * kCacheLine;  // a longer frame takes a chunk
+// A chunk's frame starts here, so that the payload behind a DataFrame starts a cache line.
+inline constexpr size_t kChunkOffset = kCacheLine - sizeof(wire::DataFrame);
 // A header, and 32 KiB of payload. Between distant cores, half that moves a quarter less.
-inline constexpr size_t kChunkSize = 32 * kKiB + kCacheLine;
+inline constexpr size_t kChunkSize = sizeof(wire::DataFrame) + 32 * kKiB;
+inline constexpr size_t kLongestWhole = 8 * kKiB + kCacheLine;  // a longer payload goes in pieces
 inline constexpr size_t kChunkCount = 64;
 inline constexpr unsigned kDoorbellBits = 64;
 
@@ -96,7 +100,11 @@ struct EndpointSegment {
   // source buffer until its next poll.
   alignas(kApart) std::atomic<uint64_t> heartbeat;
   // For large frames to any peer, so that memory does not grow with their number.
-  alignas(kApart) std::array<std::array<std::byte, kChunkSize>, kChunkCount> chunks;
+  alignas(kApart) std::array<std::array<std::byte, kChunkOffset + kChunkSize>, kChunkCount> chunks;
+
+  Bytes frame_in(size_t chunk, size_t size) {
+    return Bytes(chunks[chunk]).subspan(kChunkOffset, size);
+  }
 };
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free);

@@ -20,7 +20,10 @@ constexpr size_t record_size(size_t body) {
 }
 
 // Far enough ahead that the reader is not polling the line, and that a miss is over in time.
-inline constexpr size_t kLookAhead = 4 * kCacheLine;
+inline constexpr size_t kLookAhead = 12 * kCacheLine;
+
+// A processor fetches the rest of a longer record by itself.
+inline constexpr size_t kMostPrefetched = 8 * kCacheLine;
 
 inline void prefetch_for_writing(const std::byte* line) {
 #ifdef __x86_64__
@@ -87,7 +90,8 @@ class RingWriter : public RingEnd {
     }
     header_at(position_).store(std::bit_cast<uint64_t>(header), std::memory_order_release);
     position_ = next;
-    prefetch_for_writing(record_at(next + kLookAhead));
+    for (size_t line = 0; line < std::min(size, kMostPrefetched); line += kCacheLine)
+      prefetch_for_writing(record_at(next + kLookAhead - line));
   }
 
   [[gnu::noinline]] Bytes reserve_when_tight(size_t least, size_t most) {
@@ -122,10 +126,18 @@ class RingReader : public RingEnd {
 
   void pass(size_t body_size) { position_ += record_size(body_size); }
 
-  void prefetch() const { __builtin_prefetch(record_at(position_ + kLookAhead)); }
+  // Starts to fetch the lines up to `ahead` bytes on, unless that is done.
+  void prefetch(size_t ahead) {
+    prefetched_ = std::max(prefetched_, position_ + kCacheLine);
+    for (; prefetched_ < position_ + ahead; prefetched_ += kCacheLine)
+      __builtin_prefetch(record_at(prefetched_));
+  }
 
   // Lets the writer reuse what was passed.
   void release() { ring_->read_position.store(position_, std::memory_order_release); }
+
+ private:
+  uint64_t prefetched_ = 0;
 };
 
 }  // namespace weft::link::shm

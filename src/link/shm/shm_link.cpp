@@ -17,7 +17,7 @@ constexpr LinkTraits kTraits{.name = "shm",
                              .ordered = true,
                              .commit_delivers = true,
                              .eager_limit = 32 * kKiB,
-                             .whole_frame = kLongestInline};
+                             .whole_frame = kLongestWhole};
 
 constexpr Duration kParkAfter = 500us;
 

@@ -18,6 +18,8 @@ inline constexpr uint64_t kAcknowledgements = uint64_t{kAcknowledgementContext} 
 // What Weft keeps for a communicator.
 class Communicator {
  public:
+  static constexpr fi_addr_t kUnknown = UINT32_MAX;
+
   // Throws Error.
   explicit Communicator(ompi_communicator_t& comm);
   Communicator(const Communicator&) = delete;
@@ -35,10 +37,18 @@ class Communicator {
   // The negative tags are Open MPI's own, and MPI_ANY_TAG does not match them.
   static uint64_t ignored_bits(int mpi_tag) { return mpi_tag == MPI_ANY_TAG ? INT32_MAX : 0; }
 
+  // These two give kUnknown before the first call to `address` for that rank.
+  fi_addr_t known_address(int rank) const {
+    return addresses_[static_cast<size_t>(rank)].load(std::memory_order_acquire) - 1;
+  }
+  fi_addr_t known_source(int rank) const {
+    return rank == MPI_ANY_SOURCE ? FI_ADDR_UNSPEC : known_address(rank);
+  }
+
   // Both throw Error. Call them under no lock.
   fi_addr_t address(int rank) {
-    const uint32_t known = addresses_[static_cast<size_t>(rank)].load(std::memory_order_acquire);
-    return known != 0 ? known - 1 : look_up(rank);
+    const fi_addr_t known = known_address(rank);
+    return known != kUnknown ? known : look_up(rank);
   }
   fi_addr_t source(int rank) { return rank == MPI_ANY_SOURCE ? FI_ADDR_UNSPEC : address(rank); }
 

@@ -32,6 +32,12 @@ struct TypedBuffer {
            size() == 0;
   }
 
+  // Whether it is known at little cost to be in one piece, and in host memory.
+  bool is_plain() const {
+    constexpr unsigned kNoGaps = OPAL_DATATYPE_FLAG_CONTIGUOUS | OPAL_DATATYPE_FLAG_NO_GAPS;
+    return (type->super.flags & kNoGaps) == kNoGaps && !memory::device::may_be_present();
+  }
+
   // With its address tagged if it is in device memory. Throws Error.
   TypedBuffer located() const {
     if (!memory::device::may_be_present()) [[likely]]

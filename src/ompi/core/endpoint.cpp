@@ -41,19 +41,17 @@ Settings rank_settings() {
 Endpoint::Endpoint(const mca_base_component_t& component, const Settings& settings, bool threaded)
     : component_(component),
       linger_(settings.linger),
-      worker_(std::make_unique<engine::Worker>(
-          engine::Worker::Options{.links = options_on_nearest_nic(settings),
-                                  .one_caller_at_a_time = !threaded},
-          regions_)) {
-  worker_->peers().use_addresses(&addresses_, 0);
-  worker_->router().set_callback(on_completion, this);
-  worker_->start(thread_);
+      worker_({.links = options_on_nearest_nic(settings), .one_caller_at_a_time = !threaded},
+              regions_) {
+  worker_.peers().use_addresses(&addresses_, 0);
+  worker_.router().set_callback(on_completion, this);
+  worker_.start(thread_);
 }
 
 void Endpoint::open(const mca_base_component_t& component, bool threaded) {
   log::set_sink(&kStandardError);
   if (instance == nullptr) instance = new Endpoint(component, rank_settings(), threaded);
-  const wire::Address& address = instance->worker_->name().address;
+  const wire::Address& address = instance->worker_.name().address;
   int result = 0;
 #if OMPI_MAJOR_VERSION >= 5
   OPAL_MODEX_SEND(result, PMIX_GLOBAL, &component, &address, sizeof address);
@@ -80,7 +78,7 @@ fi_addr_t Endpoint::address_of(const ompi_proc_t& process) {
   const auto known = known_.find({name.jobid, name.vpid});
   if (known != known_.end()) return known->second;
 
-  wire::Address address = worker_->name().address;
+  wire::Address address = worker_.name().address;
   if (&process != ompi_proc_local()) {
     void* bytes = nullptr;
     size_t size = 0;
@@ -102,23 +100,28 @@ fi_addr_t Endpoint::address_of(const ompi_proc_t& process) {
 void Endpoint::on_completion(void* self, const engine::Completion& completion,
                              const engine::Failure* failure) noexcept {
   auto& endpoint = *static_cast<Endpoint*>(self);
-  if (failure != nullptr && !endpoint.accepts_failure(*failure)) [[unlikely]]
-    return;
+  if (failure != nullptr) [[unlikely]]
+    return endpoint.on_failure(completion, *failure);
+  endpoint.record(completion, 0);
+}
+
+void Endpoint::record(const engine::Completion& completion, int error) {
   auto& operation = *static_cast<Completable*>(completion.context);
-  operation.error_ = failure == nullptr ? 0 : failure->code;
+  operation.error_ = error;
   operation.size_ = completion.size;
   operation.tag_ = completion.tag;
   operation.data_ = completion.data;
   if (--operation.parts_ != 0) return;
   operation.next_ = nullptr;
-  *std::exchange(endpoint.completed_end_, &operation.next_) = &operation;
+  *std::exchange(completed_end_, &operation.next_) = &operation;
 }
 
 // Any other failure ends the job, as under pml/ob1: a collective could not recover from it.
-bool Endpoint::accepts_failure(const engine::Failure& failure) noexcept {
-  if (failure.code == FI_ETRUNC || failure.code == FI_ECANCELED) return true;
+void Endpoint::on_failure(const engine::Completion& completion,
+                          const engine::Failure& failure) noexcept {
+  if (failure.code == FI_ETRUNC || failure.code == FI_ECANCELED)
+    return record(completion, failure.code);
   if (!std::exchange(failed_, true)) failure_ = failure.text;
-  return false;
 }
 
 void abort_job(const char* cause) {
@@ -133,12 +136,13 @@ void Endpoint::on_refusal(int refusal) {
   engine::back_off(false);
 }
 
-[[gnu::flatten]] bool Endpoint::progress() noexcept {
+[[gnu::flatten, gnu::noinline]] bool Endpoint::progress(unsigned polls) noexcept {
   bool moved = true;
   bool failed = false;
   Completable* completed = with_worker([&](engine::Worker& worker) {
     try {
-      if (completed_ == nullptr) moved = worker.progress();
+      moved = completed_ != nullptr;
+      while (!moved && polls-- != 0) moved = worker.progress();
     } catch (const std::exception& error) {
       log::warn("progress will be tried again after: {}", error.what());
     }

@@ -58,8 +58,8 @@ class Endpoint {
   // Returns `call(worker)`, made under the worker's lock.
   template <class Call>
   auto with_worker(Call call) {
-    const engine::Worker::DataPathLock locked(*worker_);
-    return call(*worker_);
+    const engine::Worker::DataPathLock locked(worker_);
+    return call(worker_);
   }
 
   // The same for a call that posts an operation. It is repeated while the peer's queue is full.
@@ -78,8 +78,8 @@ class Endpoint {
     }
   }
 
-  // Polls, and finishes what has completed. True if anything moved.
-  bool progress() noexcept;
+  // Polls until anything moves, or so often, and finishes what has completed. True if anything did.
+  bool progress(unsigned polls = 1) noexcept;
 
   // Waits as Open MPI does, but looks at the rest of Open MPI less often.
   template <class Condition>
@@ -88,7 +88,7 @@ class Endpoint {
       if (polls % kPollsPerOpalProgress == 0) {
         opal_progress();
       } else {
-        progress();
+        progress(opal_using_threads() ? 1 : kPollsPerWait);
       }
     }
   }
@@ -97,14 +97,17 @@ class Endpoint {
   void remove_region(const engine::RmaRegion& region);
 
  private:
-  static constexpr unsigned kPollsPerOpalProgress = 16;
+  static constexpr unsigned kPollsPerOpalProgress = 8;
+  static constexpr unsigned kPollsPerWait = 4;
 
   Endpoint(const mca_base_component_t& component, const Settings& settings, bool threaded);
 
   static void on_completion(void* self, const engine::Completion& completion,
                             const engine::Failure* failure) noexcept;
   [[gnu::noinline]] static void on_refusal(int refusal);
-  [[gnu::noinline]] bool accepts_failure(const engine::Failure& failure) noexcept;
+  [[gnu::noinline]] void on_failure(const engine::Completion& completion,
+                                    const engine::Failure& failure) noexcept;
+  void record(const engine::Completion& completion, int error);
 
   static inline Endpoint* instance = nullptr;
 
@@ -121,7 +124,7 @@ class Endpoint {
   std::mutex known_mutex_;
   std::map<std::pair<uint32_t, uint32_t>, fi_addr_t> known_;  // by job and rank
   engine::ProgressThread thread_;
-  std::unique_ptr<engine::Worker> worker_;
+  engine::Worker worker_;
   engine::DrainAtExit drain_at_exit_{thread_, linger_};
 };
 

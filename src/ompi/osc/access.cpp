@@ -156,7 +156,7 @@ void Access::finish() {
   complete(MPI_SUCCESS);
 }
 
-void Access::clear() {
+void Access::let_go() {
   if (staged_result_) release(unpack_to_.type);
   staged_operand_.reset();
   staged_result_.reset();

@@ -46,7 +46,7 @@ class Access final : public PooledRequest<Access> {
                   const LocalBuffers& local);
 
   void finish() override;
-  void clear();
+  void let_go();
 
  private:
   // Where the packed bytes of each of the local buffers lie. Null for one that is not used.

@@ -141,10 +141,17 @@ void MessageRequest::post_buffered_send() {
 void MessageRequest::finish() {
   if (receives()) fill_status(req_status, tag_, data_, size_);
   const bool simple = error_ == 0 && data_ >> 32 == 0 && !staged_ && !owns_attached_buffer_;
-  complete(simple ? MPI_SUCCESS : finish_slowly());
+  if (!simple) [[unlikely]]
+    return finish_slowly();
+  complete(MPI_SUCCESS);
 }
 
-int MessageRequest::finish_slowly() noexcept {
+void MessageRequest::finish_slowly() {
+  complete(settle());
+}
+
+// Returns the request's error.
+int MessageRequest::settle() noexcept {
   if (std::exchange(owns_attached_buffer_, false))
     mca_pml_base_bsend_request_free(message_.buffer.first_byte());
   const std::vector<std::byte> staging =
@@ -156,7 +163,8 @@ int MessageRequest::finish_slowly() noexcept {
   }
   try {
     if (const uint64_t id = data_ >> 32; id != 0) {
-      const fi_addr_t sender = Communicator::of(*message_.comm).address(req_status.MPI_SOURCE);
+      const fi_addr_t sender =
+          Communicator::of(*req_mpi_object.comm).address(req_status.MPI_SOURCE);
       Endpoint::get().post_or_abort([&](engine::Worker& worker) {
         return worker.send(sender, {.flags = FI_SEND | FI_TAGGED, .tag = kAcknowledgements | id});
       });
@@ -166,6 +174,16 @@ int MessageRequest::finish_slowly() noexcept {
     return error_of_exception();
   }
   return error_ == FI_ETRUNC ? MPI_ERR_TRUNCATE : MPI_SUCCESS;
+}
+
+void MessageRequest::let_go_slowly() {
+  if (!plain_) release(message_.buffer.type);
+  OBJ_RELEASE(req_mpi_object.comm);
+}
+
+void MessageRequest::abandon() {
+  complete(MPI_SUCCESS);
+  drop_reference();
 }
 
 // As under pml/ob1, a send cannot be cancelled.

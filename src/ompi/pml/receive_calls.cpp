@@ -12,20 +12,32 @@ void irecv_init(void* address, size_t count, ompi_datatype_t* type, int from, in
   *result = &MessageRequest::make(kReceive, {{address, count, type}, from, tag, comm}, true);
 }
 
-[[gnu::flatten]] void irecv(void* address, size_t count, ompi_datatype_t* type, int from, int tag,
-                            ompi_communicator_t* comm, ompi_request_t** result) {
+[[gnu::noinline]] MessageRequest& start_any_receive(void* address, size_t count,
+                                                    ompi_datatype_t* type, int from, int tag,
+                                                    ompi_communicator_t* comm) {
   MessageRequest& request =
       MessageRequest::make(kReceive, {{address, count, type}, from, tag, comm});
-  *result = &request;
   request.start();
+  return request;
+}
+
+[[gnu::always_inline]] inline MessageRequest& start_receive(void* address, size_t count,
+                                                            ompi_datatype_t* type, int from,
+                                                            int tag, ompi_communicator_t* comm) {
+  if (auto* request = MessageRequest::try_plain_receive({{address, count, type}, from, tag, comm}))
+      [[likely]]
+    return *request;
+  return start_any_receive(address, count, type, from, tag, comm);
+}
+
+[[gnu::flatten]] void irecv(void* address, size_t count, ompi_datatype_t* type, int from, int tag,
+                            ompi_communicator_t* comm, ompi_request_t** result) {
+  *result = &start_receive(address, count, type, from, tag, comm);
 }
 
 [[gnu::flatten]] void recv(void* address, size_t count, ompi_datatype_t* type, int from, int tag,
                            ompi_communicator_t* comm, ompi_status_public_t* status) {
-  MessageRequest& request =
-      MessageRequest::make(kReceive, {{address, count, type}, from, tag, comm});
-  request.start();
-  request.wait_and_free(status);
+  start_receive(address, count, type, from, tag, comm).wait_and_free(status);
 }
 
 // Polls only if nothing has come yet. A `claim` is the context of the receive that gets the

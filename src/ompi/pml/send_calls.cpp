@@ -13,58 +13,76 @@ MessageRequest::Kind kind_of(SendMode mode) {
   return mode == MCA_PML_BASE_SEND_BUFFERED ? kBufferedSend : kSend;
 }
 
-// True if the message has left, or has been copied to wait. It then needs no request. Copying may
-// block, since the copies have a limit.
-template <bool MayBlock>
-bool send_at_once(const Message& message, SendMode mode) {
-  if (mode == MCA_PML_BASE_SEND_SYNCHRONOUS || !message.buffer.contiguous() ||
-      is_revoked(*message.comm) || message.buffer.located().on_device()) {
-    return false;
-  }
-  Communicator& communicator = Communicator::of(*message.comm);
-  const fi_addr_t to = communicator.address(message.peer);
-  const iovec piece = message.buffer.as_one_piece();
-  const engine::OpRequest send{.buffer = {&piece, 1},
-                               .size = piece.iov_len,
-                               .flags = kSendFlags | FI_INJECT,
-                               .data = static_cast<uint32_t>(message.comm->c_my_rank),
-                               .tag = communicator.tag(message.tag)};
-  if (MayBlock && send.size <= engine::kMaxInject && mode != MCA_PML_BASE_SEND_BUFFERED) {
-    Endpoint::get().post([&](engine::Worker& worker) { return worker.send(to, send); });
-    return true;
-  }
-  return Endpoint::get().with_worker(
-      [&](engine::Worker& worker) { return worker.try_send(to, send); });
+engine::OpRequest request_for(const Message& message, const iovec& piece, uint64_t flags) {
+  return {.buffer = {&piece, 1},
+          .size = piece.iov_len,
+          .flags = kSendFlags | flags,
+          .data = static_cast<uint32_t>(message.comm->c_my_rank),
+          .tag = Communicator::of(*message.comm).tag(message.tag)};
 }
 
-[[gnu::noinline]] MessageRequest& start_send(const Message& message, SendMode mode) {
+// True if the message has left, so that it needs no request. Its buffer is one piece of host
+// memory.
+bool try_send(const Message& message, SendMode mode) {
+  if (mode == MCA_PML_BASE_SEND_SYNCHRONOUS || is_revoked(*message.comm)) return false;
+  const fi_addr_t to = Communicator::of(*message.comm).known_address(message.peer);
+  const iovec piece = message.buffer.as_one_piece();
+  return Endpoint::get().with_worker(
+      [&](engine::Worker& worker) { return worker.try_send(to, request_for(message, piece, 0)); });
+}
+
+bool is_one_piece_on_host(const TypedBuffer& buffer) {
+  return buffer.contiguous() && !buffer.located().on_device();
+}
+
+MessageRequest& start_send(const Message& message, SendMode mode) {
   MessageRequest& request = MessageRequest::make(kind_of(mode), message);
   request.start();
   return request;
 }
 
-// A buffered send that finds no room fails at once, and not in its wait.
-void fail_early(MessageRequest& request) {
+// A short message that must wait is copied, and the call returns. That may block, as the copies
+// have a limit, so a nonblocking send cannot do the same.
+[[gnu::noinline]] void send_any(const void* address, size_t count, ompi_datatype_t* type, int to,
+                                int tag, SendMode mode, ompi_communicator_t* comm) {
+  const Message message{{address, count, type}, to, tag, comm};
+  if (kind_of(mode) != MessageRequest::Kind::kSend || message.buffer.size() > engine::kMaxInject ||
+      is_revoked(*comm) || !is_one_piece_on_host(message.buffer)) {
+    return start_send(message, mode).wait_and_free();
+  }
+  const fi_addr_t peer = Communicator::of(*comm).address(to);
+  const iovec piece = message.buffer.as_one_piece();
+  Endpoint::get().post([&](engine::Worker& worker) {
+    return worker.send(peer, request_for(message, piece, FI_INJECT));
+  });
+}
+
+[[gnu::noinline]] ompi_request_t* isend_any(const void* address, size_t count,
+                                            ompi_datatype_t* type, int to, int tag, SendMode mode,
+                                            ompi_communicator_t* comm) {
+  const Message message{{address, count, type}, to, tag, comm};
+  if (!message.buffer.is_plain() && is_one_piece_on_host(message.buffer) && try_send(message, mode))
+    return finished_send();
+  MessageRequest& request = start_send(message, mode);
+  // A buffered send that finds no room fails at once, and not in its wait.
   if (REQUEST_COMPLETE(&request) && request.req_status.MPI_ERROR == MPI_ERR_BUFFER)
     request.wait_and_free();
+  return &request;
 }
 
 [[gnu::flatten]] void send(const void* address, size_t count, ompi_datatype_t* type, int to,
                            int tag, SendMode mode, ompi_communicator_t* comm) {
-  if (!send_at_once<true>({{address, count, type}, to, tag, comm}, mode))
-    start_send({{address, count, type}, to, tag, comm}, mode).wait_and_free();
+  const Message message{{address, count, type}, to, tag, comm};
+  if (!message.buffer.is_plain() || !try_send(message, mode)) [[unlikely]]
+    send_any(address, count, type, to, tag, mode, comm);
 }
 
 [[gnu::flatten]] void isend(const void* address, size_t count, ompi_datatype_t* type, int to,
                             int tag, SendMode mode, ompi_communicator_t* comm,
                             ompi_request_t** result) {
-  if (send_at_once<false>({{address, count, type}, to, tag, comm}, mode)) {
-    *result = finished_send();
-    return;
-  }
-  MessageRequest& request = start_send({{address, count, type}, to, tag, comm}, mode);
-  fail_early(request);
-  *result = &request;
+  const Message message{{address, count, type}, to, tag, comm};
+  const bool sent = message.buffer.is_plain() && try_send(message, mode);
+  *result = sent ? finished_send() : isend_any(address, count, type, to, tag, mode, comm);
 }
 
 void isend_init(const void* address, size_t count, ompi_datatype_t* type, int to, int tag,
