@@ -10,7 +10,8 @@ those ratios, with the least and the greatest. Those marked * need root, for two
   floors             a cache line and memcpy; with root, bare UDP and GSO too
   rma                reads, writes and fetch-add beside messages, on shm and on UDP
   idle, queues       latency among idle peers, and behind long queues
-  crowd, memory      16 ranks on 2 cores; the memory of 64 ranks
+  collectives, crowd barrier, allreduce and all-to-all on 2 cores, with 2 ranks and with 16
+  memory             of 64 ranks
   startup            from fi_getinfo to the first message
   loss*, tuned-tcp*  tail latency and bandwidth by loss rate; the same beside TCP with rto_min 1ms
   links*, incast*, rival*, retransmit*
@@ -21,6 +22,9 @@ The first four take --tests, each as NAME:SIZE:
   latency            half a round trip
   rate, bandwidth    one way, each message in its own buffer
   duplex             both ways at once (MPI)
+  strided, strided-duplex
+                     the same two, from and to every other word (MPI)
+  overlap            the delay of an MPI_Isend while its sender computes (MPI)
   posted, unexpected latency behind 10,000 receives or messages (MPI)
   flush              the delay of a burst's last message while its sender computes for 20 ms (MPI)
   read, write, fetch-add (libfabric)
@@ -40,7 +44,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from harness import congestion, floors, growth, markdown, speed
+from harness import congestion, floors, growth, local, markdown, speed
 from harness.places import PLACES, Case
 from harness.results import KIB, MIB, Results, Table
 from harness.rig import Rig, keep_cpus_awake
@@ -54,14 +58,17 @@ def list_parts(arguments: argparse.Namespace) -> dict[str, Part]:
     headline = partial(speed.measure_headline, cases=cases)
     sweep = partial(speed.measure_sweep, sizes=arguments.sizes)
     return {
-        **{where: partial(headline, where=where) for where in PLACES},
+        "local": partial(local.measure_headline, cases=cases),
+        **{where: partial(headline, where=where) for where in ("fabric", "network")},
         "jumbo": partial(headline, where="network", mtu=9000),
-        **{f"sweep-{where}": partial(sweep, where=where) for where in PLACES},
+        "sweep-local": partial(local.measure_sweep, sizes=arguments.sizes),
+        **{f"sweep-{where}": partial(sweep, where=where) for where in ("fabric", "network")},
         "floors": floors.measure_floors,
         "rma": floors.measure_rma,
         "idle": growth.measure_idle,
         "queues": growth.measure_queues,
-        "crowd": growth.measure_crowd,
+        "collectives": partial(local.measure_collectives, ranks=2),
+        "crowd": partial(local.measure_collectives, ranks=16),
         "memory": growth.measure_memory,
         "startup": growth.measure_startup,
         "loss": partial(speed.measure_loss, percents=arguments.loss),
@@ -197,8 +204,6 @@ def print_block(name: str, text: str) -> None:
 
 def main() -> None:
     arguments = parse_arguments()
-    # Only on this path does Weft carry the messages within a host. "ob1,cm" gives the default one.
-    os.environ.setdefault("OMPI_MCA_pml", "cm")
     failed: list[str] = []
     if arguments.saved:
         results = Results.read(arguments.saved)

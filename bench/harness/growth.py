@@ -1,16 +1,14 @@
 """Costs that must not grow with what is idle, or with the size of the job."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from harness.places import LOCAL, WEFT, Case
-from harness.results import KIB, Row, Table, format_size
-from harness.rig import Rig, json_lines, time_limit
-from mpi_rig import JobFailed, mca, run_job
+from harness.results import Row, Table
+from harness.rig import Rig, json_lines
+from mpi_rig import JobFailed
 
 IDLE_TARGET = 1.25
-CROWD_SIZES = [8, 4 * KIB, 64 * KIB]
 
 
 def run_scale(
@@ -41,29 +39,6 @@ def measure_queues(rig: Rig) -> Iterator[Table]:
         }
         rows.append(Row(f"10,000 {label}", "p50 µs", True, rounds, IDLE_TARGET))
     yield Table("queues", "8 B latency, MPI", rows)
-
-
-def measure_crowd(rig: Rig) -> Iterator[Table]:
-    seconds = rig.time(0.3)
-    cpus = sorted(os.sched_getaffinity(0))[:2]
-    pinned = ["taskset", "-c", ",".join(map(str, cpus))]
-    program = [*pinned, rig.mpi.program("mpi_crowd"), str(seconds), *map(str, CROWD_SIZES)]
-
-    def run(name: str) -> dict[int, float]:
-        transport = LOCAL.transports[name]
-        # Open MPI yields by itself only where the whole machine has fewer cores than ranks.
-        job = [*transport.options, *mca(mpi_yield_when_idle="1"), *program]
-        command = transport.launch(rig, rig.mpi.on_one_host(rig.net_if_any, 16, job))
-        output = run_job(command, time_limit(seconds * len(CROWD_SIZES)))
-        return {row["size"]: row["mean"] for row in json_lines(output)}
-
-    found, notes = rig.take_turns(rig.choose(LOCAL.transports, ["ob1/sm"]), 3, run)
-    rows = []
-    for size in CROWD_SIZES:
-        rounds = {name: [turn[size] for turn in turns] for name, turns in found.items()}
-        target = 1 if len(rounds) > 1 else None
-        rows.append(Row(f"{format_size(size)} all-to-all", "µs", True, rounds, target))
-    yield Table("crowd", f"16 ranks on {len(cpus)} cores", rows, notes)
 
 
 def measure_memory(rig: Rig) -> Iterator[Table]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from harness.rig import Rig, core_of, json_lines, time_limit
-from mpi_rig import JobFailed, mca, run_job
+from mpi_rig import JobFailed, Mpi, mca, run_job
 
 
 class Case(NamedTuple):
@@ -23,9 +23,20 @@ class Transport:
     provider: str | None = None  # of libfabric
     options: Sequence[str] = ()  # for mpirun
     settings: Mapping[str, str] = field(default_factory=dict)
+    on_system_mpi: bool = False  # and not on Open MPI 5 from conda-forge, which has no pml/weft
+
+    def mpi(self, rig: Rig) -> Mpi:
+        return Mpi.find(rig.mpi.build, "openmpi4") if self.on_system_mpi else rig.mpi
 
     def launch(self, rig: Rig, mpirun: Sequence[str]) -> list[str]:
         return [*(rig.mpi.weft_run(self.provider) if self.provider else []), *mpirun]
+
+    def on_two_cores(self, rig: Rig, program: Sequence[str]) -> list[str]:
+        first, second = ([*core_of(side), *program] for side in (0, 1))
+        # The variables of -x hold for one program only.
+        exports = self.options[self.options.index("-x") :] if "-x" in self.options else []
+        job = [*self.options, *first, ":", "-n", "1", *exports, *second]
+        return self.launch(rig, self.mpi(rig).on_one_host(rig.net_if_any, 1, job))
 
 
 @dataclass(frozen=True)
@@ -43,9 +54,9 @@ def ucx(transports: str) -> Transport:
     return Transport(options=[*choice, "-x", f"UCX_TLS={transports}"])
 
 
-def mpi_bench(rig: Rig, cases: Sequence[Case], seconds: float) -> list[str]:
+def mpi_bench(mpi: Mpi, cases: Sequence[Case], seconds: float) -> list[str]:
     words = [("fresh" if case.fresh else "hot", f"{case.test}:{case.size}") for case in cases]
-    return [rig.mpi.program("mpi_bench"), str(seconds), *(word for two in words for word in two)]
+    return [mpi.program("mpi_bench"), str(seconds), *(word for two in words for word in two)]
 
 
 def run_mpi(command: Sequence[str], seconds: float) -> Turn:
@@ -54,19 +65,13 @@ def run_mpi(command: Sequence[str], seconds: float) -> Turn:
 
 
 def run_local(rig: Rig, transport: Transport, cases: Sequence[Case], seconds: float) -> Turn:
-    first, second = ([*core_of(side), *mpi_bench(rig, cases, seconds)] for side in (0, 1))
-    # The variables of -x hold for one program only.
-    exports = (
-        transport.options[transport.options.index("-x") :] if "-x" in transport.options else []
-    )
-    job = [*transport.options, *first, ":", "-n", "1", *exports, *second]
-    command = transport.launch(rig, rig.mpi.on_one_host(rig.net_if_any, 1, job))
+    command = transport.on_two_cores(rig, mpi_bench(transport.mpi(rig), cases, seconds))
     return run_mpi(command, seconds * len(cases))
 
 
 def run_network(rig: Rig, transport: Transport, cases: Sequence[Case], seconds: float) -> Turn:
-    job = [*transport.options, *mpi_bench(rig, cases, seconds)]
-    command = transport.launch(rig, rig.mpi.on_two_hosts(rig.net, 2, job))
+    job = [*transport.options, *mpi_bench(transport.mpi(rig), cases, seconds)]
+    command = transport.launch(rig, transport.mpi(rig).on_two_hosts(rig.net, 2, job))
     return run_mpi(command, seconds * len(cases))
 
 
@@ -105,23 +110,25 @@ def run_fabric(rig: Rig, transport: Transport, cases: Sequence[Case], seconds: f
     return turn
 
 
-WEFT = Transport("weft")
-MPI_TESTS = ("latency", "rate", "bandwidth", "duplex", "flush", "posted", "unexpected")
+WEFT = Transport("weft", on_system_mpi=True)
+MPI_TESTS = ["latency", "rate", "bandwidth", "duplex", "strided", "strided-duplex"]
+MPI_TESTS += ["flush", "overlap", "posted", "unexpected"]
+
+OB1 = mca(pml="ob1", btl="vader,self")
+NO_DIRECT_COPY = mca(btl_vader_single_copy_mechanism="none")
 
 # A peer's direct copy wins at some sizes and its two-copy path ("copy") at others, so both run.
 LOCAL = Place(
     "one host, MPI",
     {
         "weft": WEFT,
-        "ob1/sm": Transport(options=mca(pml="ob1", btl="sm,self")),
-        "ob1/sm/copy": Transport(options=mca(pml="ob1", btl="sm,self", smsc="^cma,knem,xpmem")),
+        "ob1/sm": Transport(options=OB1, on_system_mpi=True),
+        "ob1/sm/copy": Transport(options=OB1 + NO_DIRECT_COPY, on_system_mpi=True),
         "ucx": ucx("sm,self"),
         "ucx/copy": ucx("posix,self"),
-        "ofi/tcp": Transport("tcp"),
     },
     run_local,
     MPI_TESTS,
-    outclassed=["ofi/tcp"],
 )
 
 FABRIC = Place(

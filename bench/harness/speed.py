@@ -15,7 +15,6 @@ HEADLINE = [
     Case("bandwidth", MIB),
 ]
 HEADLINE_TARGETS = {
-    "local": [1.0, 1.2, 2, 2],
     "fabric": [0.8, 2, 2, 2],
     "network": [0.8, 10, 1.5, 1.15],
 }
@@ -24,7 +23,8 @@ SWEEP_TARGET = 0.9
 SWEEP_TESTS = {"latency": "latency", "bandwidth": "one way", "duplex": "both ways"}
 LOSS_PERCENTS = [0, 0.1, 1, 3]
 
-DELAYS = {"latency", "flush", "posted", "unexpected", "fetch-add"}
+DELAYS = {"latency", "flush", "posted", "unexpected", "fetch-add", "overlap"}
+DELAYS |= {"barrier", "allreduce", "alltoall"}
 
 
 @dataclass(frozen=True)
