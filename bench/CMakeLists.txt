@@ -1,7 +1,7 @@
 # Vectorized, so that writing and checking fresh payloads does not hide the transport.
 set_source_files_properties(mpi_bench.c PROPERTIES COMPILE_OPTIONS -O3)
 weft_mpi_program(mpi_bench SOURCES mpi_bench.c placement.c requests.c)
-weft_mpi_program(mpi_crowd MPIS openmpi4 openmpi5 SOURCES mpi_crowd.c placement.c requests.c)
+weft_mpi_program(mpi_crowd MPIS openmpi openmpi5 SOURCES mpi_crowd.c placement.c requests.c)
 
 add_library(bench_support STATIC node.cpp support.c)
 target_compile_definitions(bench_support PUBLIC _GNU_SOURCE)
@@ -17,7 +17,7 @@ foreach(name floor scale stream)
 endforeach()
 # Its start-up figure must include the loading of the C++ library, as a program in C pays for that.
 target_link_options(scale PRIVATE -static-libstdc++ -static-libgcc)
-foreach(mpi openmpi4 openmpi5)
+foreach(mpi openmpi openmpi5)
   if(${mpi} IN_LIST WEFT_MPIS)
     add_dependencies(bench_programs mpi_bench_${mpi} mpi_crowd_${mpi})
   endif()

@@ -23,7 +23,7 @@ if(NOT WEFT_SANITIZE)
   find_program(WEFT_MPIRUN NAMES mpirun.openmpi mpirun)
   pkg_check_modules(openmpi QUIET IMPORTED_TARGET ompi-c)
   if(WEFT_MPIRUN AND openmpi_FOUND)
-    weft_add_mpi(openmpi4 ${WEFT_MPIRUN} PkgConfig::openmpi)
+    weft_add_mpi(openmpi ${WEFT_MPIRUN} PkgConfig::openmpi)
   endif()
 
   foreach(name openmpi5 mpich)

@@ -1,4 +1,4 @@
-weft_mpi_program(demo MPIS openmpi4 SOURCES demo.c)
+weft_mpi_program(demo MPIS openmpi SOURCES demo.c)
 
 foreach(example hello_put hash_table block_transfer)
   add_executable(${example} ${example}.cpp)

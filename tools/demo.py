@@ -45,18 +45,7 @@ def show(title: str, plain: Figures, weft: Figures) -> None:
 
 def compare_on_one_host(mpi: Mpi, net: Testnet | None) -> None:
     mpirun = mpi.on_one_host(net, 2, [mpi.program("demo")])
-    plain = measure(mpirun)
-    show(
-        "One host. Both use Open MPI's own shared memory, so expect no gain.",
-        plain,
-        measure([*mpi.weft_run(), *mpirun]),
-    )
-    show(
-        "One host, with OMPI_MCA_pml=cm for weft run. Weft's shared memory carries the messages,\n"
-        "but Open MPI gets some calls wrong on this path: see docs/mpi/run.md.",
-        plain,
-        measure([*mpi.weft_run(), *mpirun], {"OMPI_MCA_pml": "cm"}),
-    )
+    show("One host.", measure(mpirun), measure([*mpi.weft_run(), *mpirun]))
 
 
 def compare_on_two_hosts(mpi: Mpi, net: Testnet) -> None:
@@ -70,7 +59,7 @@ def compare_on_two_hosts(mpi: Mpi, net: Testnet) -> None:
 
 
 def main() -> None:
-    mpi = Mpi.find(Path(sys.argv[1]), "openmpi4")
+    mpi = Mpi.find(Path(sys.argv[1]), "openmpi")
     hosts: Testnet | CannotRun
     try:
         hosts = Testnet.enter()

@@ -176,7 +176,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev suite", description=__doc__)
     add = parser.add_argument
     add("folder", type=Path, metavar="DIR")
-    add("--mpi", choices=["openmpi4", "openmpi5", "mpich"], default="openmpi4")
+    add("--mpi", choices=["openmpi", "openmpi5", "mpich"], default="openmpi")
     add("--hosts", type=int, choices=[1, 2], help="(default: one, and then two)")
     add("--only", default="", metavar="PATTERN", help="the programs or modules to run")
     add("--python", default=sys.executable, help="one that has mpi4py; PYTHONPATH is passed on")

@@ -181,7 +181,8 @@ def measure_on_wires(rig: Rig, part: str) -> Iterator[Table]:
 
 def measure_retransmission(rig: Rig) -> Iterator[Table]:
     seconds = rig.time(0.5)
-    program = [rig.mpi.program("mpi_crowd"), str(seconds), "8", "16384", "1048576"]
+    tests = [f"alltoall:{size}" for size in (8, 16384, 1048576)]
+    program = [rig.mpi.program("mpi_crowd"), str(seconds), *tests]
     job = rig.mpi.weft_run() + rig.mpi.on_two_hosts(rig.net, 8, program)
     rows = []
     for buffer in ("4 MiB", "208 KiB"):

@@ -26,7 +26,7 @@ class Transport:
     on_system_mpi: bool = False  # and not on Open MPI 5 from conda-forge, which has no pml/weft
 
     def mpi(self, rig: Rig) -> Mpi:
-        return Mpi.find(rig.mpi.build, "openmpi4") if self.on_system_mpi else rig.mpi
+        return Mpi.find(rig.mpi.build, "openmpi") if self.on_system_mpi else rig.mpi
 
     def launch(self, rig: Rig, mpirun: Sequence[str]) -> list[str]:
         return [*(rig.mpi.weft_run(self.provider) if self.provider else []), *mpirun]

@@ -46,15 +46,18 @@ class RunMpi : public testing::Test {
 };
 
 TEST_F(RunMpi, ChoosesOb1UnlessTheUserNamesAnotherOrTheProviderCannotCarryIt) {
-  EXPECT_EQ(seen("OMPI_MCA_pml"), "ob1");
-  EXPECT_EQ(seen("OMPI_MCA_pml", {"OMPI_MCA_pml=^ucx"}), "ob1");
+  // The comma lets hook/weft take pml/weft instead.
+  EXPECT_EQ(seen("OMPI_MCA_pml"), "ob1,");
+  EXPECT_EQ(seen("OMPI_MCA_pml", {"OMPI_MCA_pml=^ucx"}), "ob1,");
+  EXPECT_EQ(seen("OMPI_MCA_pml", {"OMPI_MCA_pml=ob1"}), "ob1");
+  EXPECT_EQ(seen("OMPI_MCA_pml", {"OMPI_MCA_pml=^weft"}), "ob1");
   EXPECT_EQ(seen("OMPI_MCA_pml", {"OMPI_MCA_pml=cm"}), "cm");
   EXPECT_EQ(run({"-p", "tcp", "printenv", "OMPI_MCA_pml"}).out, "cm\n");
   const Outcome kept = run({"printenv", "OMPI_MCA_pml"}, {"OMPI_MCA_pml=ucx"});
   EXPECT_EQ(kept.out, "ucx\n");
   EXPECT_TRUE(holds(kept.err, "warning: keeping your OMPI_MCA_pml=ucx")) << kept.err;
   EXPECT_EQ(seen("OMPI_MCA_osc", {"OMPI_MCA_pml=ucx"}), "");
-  EXPECT_EQ(run({"echo", "--mca", "pml", "^ucx"}).out, "--mca pml ob1\n");
+  EXPECT_EQ(run({"echo", "--mca", "pml", "^ucx"}).out, "--mca pml ob1,\n");
   EXPECT_EQ(seen("OMPI_MCA_osc", {"OMPI_MCA_osc=^ucx,pt2pt"}), "^ucx");
   EXPECT_EQ(seen("MPIR_CVAR_NOLOCAL"), "");
 }
@@ -109,7 +112,7 @@ TEST_F(RunMpi, ForwardsThemWhereMpichIsToldToPassOnNothing) {
 
 TEST_F(RunMpi, DoesNotTakeAnOuterRunsChoicesForTheUsers) {
   const Outcome inner = run({"-p", "tcp", WEFT_COMMAND, "run", "printenv", "OMPI_MCA_pml"});
-  EXPECT_EQ(inner.out + inner.err, "ob1\n");
+  EXPECT_EQ(inner.out + inner.err, "ob1,\n");
   EXPECT_EQ(run({WEFT_COMMAND, "run", "-p", "tcp", "printenv", "OMPI_MCA_pml"}).out, "cm\n");
   EXPECT_EQ(run({"env", "OMPI_MCA_pml=cm", WEFT_COMMAND, "run", "printenv", "OMPI_MCA_pml"}).out,
             "cm\n");

@@ -47,7 +47,7 @@ if(NOT WEFT_SANITIZE)
 
   find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
   set(driver ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/run_programs.py ${PROJECT_BINARY_DIR})
-  foreach(case openmpi4 block_transfer installed)
+  foreach(case openmpi block_transfer installed)
     client_test(${case} programs ${driver} ${case})
   endforeach()
   client_test(openmpi5 compat ${driver} openmpi5)

@@ -130,7 +130,7 @@ def installed(net: Testnet, build: Path, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=lambda text: Path(text).resolve())
-    parser.add_argument("case", choices=["openmpi4", "openmpi5", "block_transfer", "installed"])
+    parser.add_argument("case", choices=["openmpi", "openmpi5", "block_transfer", "installed"])
     arguments = parser.parse_args()
     net = Testnet.enter()
     with tempfile.TemporaryDirectory(dir=arguments.build) as folder:

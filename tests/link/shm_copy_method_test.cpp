@@ -58,5 +58,25 @@ TEST_F(ShmCopyMethod, OneLostCoreChangesNothing) {
   EXPECT_LT(chooser.draining.get(), chooser.reading.get() / 2);
 }
 
+// The share of many chunks that are filled with streaming stores.
+double streamed_share(FillingCosts& costs, Duration ordinary, Duration streaming) {
+  constexpr int kChunks = 20000;
+  int streamed = 0;
+  for (int i = 0; i < kChunks; ++i) {
+    const bool timed = i % 15 == 0;
+    const bool streams = costs.choose_streaming(timed);
+    if (timed) costs.add(streams, streams ? streaming : ordinary, 32 * kKiB);
+    streamed += streams ? 1 : 0;
+  }
+  return 1.0 * streamed / kChunks;
+}
+
+TEST(ShmFilling, StreamsOnlyWhileThatIsFarCheaper) {
+  FillingCosts costs;
+  EXPECT_LT(streamed_share(costs, 2us, 1500ns), 0.05);
+  EXPECT_NEAR(streamed_share(costs, 6us, 2us), memory::kHasStreamingStores ? 1 : 0, 0.1);
+  EXPECT_LT(streamed_share(costs, 1us, 2us), 0.1);
+}
+
 }  // namespace
 }  // namespace weft::link::shm

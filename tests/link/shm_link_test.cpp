@@ -42,7 +42,7 @@ class ShmHost final : public Host {
   // Returns how many of the longest frames there was room for.
   size_t fill(char value) const {
     size_t count = 0;
-    for (Bytes room; (room = channel->reserve(1, kChunkSize)).size() == kChunkSize; ++count) {
+    for (Bytes room; (room = channel->reserve(1, kMiB)).size() == kChunkSize; ++count) {
       std::memset(room.data(), value, room.size());
       channel->commit(room.size());
     }
@@ -113,15 +113,17 @@ class Shm : public testing::Test {
   std::list<ShmHost> hosts_;
 };
 
+constexpr size_t kRoundsThatWouldUseUpTheChunks = 2 * kChunkCount / kMostLoans + 2;
+
 TEST_F(Shm, ChunksLentAtACloseComeBackOnceThePeerIsDoneWithThem) {
   ShmHost& writer = add();
   ShmHost& other = add();
-  for (size_t round = 0; round < 8; ++round) {
+  for (size_t round = 0; round < kRoundsThatWouldUseUpTheChunks; ++round) {
     ShmHost& reader = add();
     join(writer, reader);
     reader.stopped = true;
     const size_t lent = writer.fill('a');
-    ASSERT_GE(lent, kChunkCount / 4) << "round " << round;
+    ASSERT_EQ(lent, kMostLoans) << "round " << round;
     writer.channel->close(CloseCause::kClosed, {});
 
     // The reader has yet to read them, so this must not write over them.
@@ -143,9 +145,9 @@ TEST_F(Shm, ChunksLentAtACloseComeBackOnceThePeerIsDoneWithThem) {
 TEST_F(Shm, TwoSidesThatCloseWithChunksLentDoNotWaitForEachOther) {
   ShmHost& left = add();
   ShmHost& right = add();
-  for (size_t round = 0; round < 8; ++round) {
+  for (size_t round = 0; round < kRoundsThatWouldUseUpTheChunks; ++round) {
     join(left, right);
-    for (const ShmHost* side : {&left, &right}) ASSERT_GE(side->fill('a'), kChunkCount / 4);
+    for (const ShmHost* side : {&left, &right}) ASSERT_EQ(side->fill('a'), kMostLoans);
     for (const ShmHost* side : {&left, &right}) side->channel->close(CloseCause::kClosed, {});
   }
   run_until([&] { return !left.link.busy() && !right.link.busy(); });

@@ -194,5 +194,29 @@ TEST(Atomics, ThreadsLoseNoUpdate) {
   EXPECT_EQ(shared_with_cpu, 4U * kRounds);
 }
 
+TEST(Atomics, AnUnsharedTargetGetsTheSameResults) {
+  constexpr size_t kCount = 19;
+  using Array = std::array<std::byte, kCount * sizeof(Value)>;
+  for (unsigned datatype = FI_INT8; datatype <= FI_LONG_DOUBLE_COMPLEX; ++datatype) {
+    const size_t size = atomic_size(datatype);
+    alignas(32) Array start{};
+    Array operands{};
+    for (size_t i = 0; i < kCount; ++i) {
+      std::memcpy(&start[i * size], encode(datatype, int(i % 5)).data(), size);
+      std::memcpy(&operands[i * size], encode(datatype, int(i % 3)).data(), size);
+    }
+    for (unsigned op = FI_MIN; op <= FI_ATOMIC_WRITE; ++op) {
+      if (!atomic_valid(AtomicForm::kFetch, datatype, op)) continue;
+      alignas(32) Array shared = start;
+      alignas(32) Array unshared = start;
+      Array before{};
+      apply_atomic(datatype, op, shared.data(), operands.data(), nullptr, nullptr, kCount);
+      apply_unshared(datatype, op, unshared.data(), operands.data(), nullptr, before.data(),
+                     kCount);
+      EXPECT_TRUE(unshared == shared && before == start) << "datatype " << datatype << " op " << op;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace weft::memory

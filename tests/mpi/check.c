@@ -26,6 +26,8 @@ static const struct {
     {"collectives", kCollectiveCases},
     {"semantics", kSemanticsCases},
     {"one_sided", kOneSidedCases},
+    {"datatypes", kDatatypeCases},
+    {"device", kDeviceCases},
     {"threads", kThreadCases},
     {"flood", kFloodCases},
     {"huge", kHugeCases},
@@ -151,13 +153,12 @@ static void find_neighbours(void) {
   for (int other = 0; other < ranks; ++other) on_this_host[other] = strcmp(hosts[other], host) == 0;
 }
 
-// Whether this process maps shared memory of Weft's, which exists only between connected peers.
-static bool maps_weft_memory(void) {
+static bool maps_file(const char* name) {
   FILE* maps = fopen("/proc/self/maps", "re");
   CHECK(maps != NULL);
   char line[1024];
   bool found = false;
-  while (!found && fgets(line, sizeof line, maps)) found = strstr(line, "/memfd:weft") != NULL;
+  while (!found && fgets(line, sizeof line, maps)) found = strstr(line, name) != NULL;
   fclose(maps);
   return found;
 }
@@ -180,12 +181,16 @@ static void run_case(const Case* one) {
 }
 
 static void report(void) {
-  const unsigned long long mine[] = {local_payload, remote_payload, maps_weft_memory()};
-  unsigned long long sums[3];
-  MPI_Reduce(mine, sums, 3, MPI_UNSIGNED_LONG_LONG, MPI_SUM, 0, MPI_COMM_WORLD);
+  // Weft's shared memory exists only between connected peers.
+  const unsigned long long mine[] = {local_payload, remote_payload, maps_file("/memfd:weft"),
+                                     maps_file("/mca_pml_weft.so")};
+  unsigned long long sums[4];
+  MPI_Reduce(mine, sums, 4, MPI_UNSIGNED_LONG_LONG, MPI_SUM, 0, MPI_COMM_WORLD);
   if (rank != 0) return;
-  printf("{\"local_payload\": %llu, \"remote_payload\": %llu, \"ranks_on_weft_shm\": %llu}\n",
-         sums[0], sums[1], sums[2]);
+  printf(
+      "{\"local_payload\": %llu, \"remote_payload\": %llu, \"ranks_on_weft_shm\": %llu, "
+      "\"ranks_on_pml_weft\": %llu}\n",
+      sums[0], sums[1], sums[2], sums[3]);
 }
 
 int main(int argc, char** argv) {

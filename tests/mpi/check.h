@@ -19,6 +19,8 @@ extern const Case kProbeCases[];
 extern const Case kCollectiveCases[];
 extern const Case kSemanticsCases[];
 extern const Case kOneSidedCases[];
+extern const Case kDatatypeCases[];
+extern const Case kDeviceCases[];
 extern const Case kThreadCases[];
 extern const Case kFloodCases[];
 extern const Case kHugeCases[];

@@ -14,24 +14,26 @@ from pathlib import Path
 
 from mpi_rig import CannotRun, Count, JobFailed, Mpi, Testnet, exit_as_test, run_job
 
-MPIS = ["openmpi4", "openmpi5", "mpich"]
+MPIS = ["openmpi", "openmpi5", "mpich"]
 
 
 @dataclass(frozen=True)
 class Place:
     hosts: int
     loss_percent: int = 0
-    direct: bool = False  # Weft matches the messages, those within a host too
+    pml: str = ""  # as the user names it; "cm" also has MPICH leave local messages to Weft
 
 
 PLACES = {
     "one_host": Place(1),
     "two_hosts": Place(2),
-    "one_host_direct": Place(1, direct=True),
-    "two_hosts_direct": Place(2, direct=True),
+    "one_host_direct": Place(1, pml="cm"),
+    "two_hosts_direct": Place(2, pml="cm"),
     "loss1": Place(2, loss_percent=1),
     "loss10": Place(2, loss_percent=10),
 }
+# Where pml/weft is the default, these keep the path of other Open MPI builds tested.
+OB1_PLACES = {"one_host_ob1": Place(1, pml="ob1"), "two_hosts_ob1": Place(2, pml="ob1")}
 
 
 @dataclass(frozen=True)
@@ -40,23 +42,33 @@ class Workload:
     quick: Sequence[str]  # PLACE.RANKS
     full: Sequence[str] = tuple(f"{place}.{ranks}" for place in PLACES for ranks in (2, 8))
     mpis: Sequence[str] = tuple(MPIS)
+    on_ob1: Sequence[str] = ()
 
 
 PAIRS = ["one_host_direct.2", "two_hosts.2"]
+OB1_PAIRS = ["one_host_ob1.2", "two_hosts_ob1.2"]
 WORKLOADS = {
     "messages": Workload(
         ["point_to_point", "probes", "collectives"],
         [*PAIRS, "one_host.2", "one_host_direct.8", "two_hosts_direct.2", "two_hosts.8"]
         + ["loss1.8", "loss10.2"],
+        on_ob1=OB1_PAIRS,
     ),
-    "semantics": Workload(["semantics", "probes"], ["one_host.2", "two_hosts.4"], full=[]),
-    "one_sided": Workload(["one_sided"], [*PAIRS, "one_host.2", "two_hosts.4"]),
+    "semantics": Workload(
+        ["semantics", "probes"], ["one_host.2", "two_hosts.4"], full=[], on_ob1=["two_hosts_ob1.4"]
+    ),
+    "one_sided": Workload(
+        ["one_sided"], [*PAIRS, "one_host.2", "two_hosts.4"], on_ob1=[*OB1_PAIRS, "two_hosts_ob1.4"]
+    ),
     "threaded_windows": Workload(
-        ["one_sided", "threads"], ["one_host.2"], full=[], mpis=["openmpi4"]
+        ["one_sided", "threads"], ["one_host.2"], ["two_hosts.2"], ["openmpi"], ["one_host_ob1.2"]
     ),
+    "datatypes": Workload(["datatypes"], ["one_host.2", "loss1.2"], ["two_hosts.4"], ["openmpi"]),
+    "device": Workload(["device"], ["one_host.2", "two_hosts.2"], [], ["openmpi"]),
     "threads": Workload(["threads"], PAIRS, full=["one_host_direct.4", "two_hosts.4", "loss10.2"]),
-    "flood": Workload(["flood"], PAIRS, full=["two_hosts_direct.2", "loss1.2"]),
+    "flood": Workload(["flood"], [*PAIRS, "one_host.2"], full=["two_hosts_direct.2", "loss1.2"]),
     "huge": Workload(["huge"], [], full=PAIRS, mpis=["openmpi5"]),
+    "huge_on_component": Workload(["huge"], [], full=["one_host.2"], mpis=["openmpi"]),
 }
 
 
@@ -70,34 +82,42 @@ class Job:
     @staticmethod
     def parse(name: str) -> "Job":
         mpi, workload, place, ranks = name.split(".")
-        if mpi not in MPIS or workload not in WORKLOADS or place not in PLACES:
+        places = PLACES | OB1_PLACES
+        if mpi not in MPIS or workload not in WORKLOADS or place not in places:
             raise ValueError(name)
-        return Job(mpi, workload, PLACES[place], int(ranks))
+        return Job(mpi, workload, places[place], int(ranks))
 
     def settings(self) -> dict[str, str]:
         # A rank that only spins starves a peer on its core. MPICH can only sleep instead.
         threaded = "threads" in WORKLOADS[self.workload].groups
         crowded = threaded or self.ranks > len(os.sched_getaffinity(0))
-        direct = {"OMPI_MCA_pml": "cm", "MPIR_CVAR_NOLOCAL": "1"} if self.place.direct else {}
+        named = {"OMPI_MCA_pml": self.place.pml} if self.place.pml else {}
         return {
             "OMPI_MCA_mpi_yield_when_idle": "1",
             "MPIR_CVAR_ENABLE_HEAVY_YIELD": str(int(crowded)),
-            **direct,
+            "MPIR_CVAR_NOLOCAL": str(int(self.place.pml == "cm")),
+            **named,
         }
 
-    def cases_that_mpi_fails(self) -> Iterator[str]:
+    def pml(self, mpi: Mpi) -> str:
+        """The one that must carry the job. MPICH has none."""
+        default = "weft" if mpi.has_components else "ob1" if mpi.is_open_mpi else ""
+        return self.place.pml or default
+
+    def cases_that_mpi_fails(self, mpi: Mpi) -> Iterator[str]:
         """Faults of the MPI library itself, which show without Weft too."""
-        if self.mpi.startswith("openmpi") and not self.place.direct:
+        if self.pml(mpi) == "ob1":
             yield "large_truncation"  # ob1 reads the whole message into the short buffer
-        if self.mpi == "openmpi4" and self.place.direct:
+        if self.pml(mpi) == "cm" and mpi.is_open_mpi_4:
             yield "matched_probe_of_synchronous_send"  # mtl/ofi never acknowledges the send
 
 
 def job_names(which: str) -> Iterator[str]:
     for mpi, (name, workload) in itertools.product(MPIS, WORKLOADS.items()):
         rest = [shape for shape in workload.full if shape not in workload.quick]
+        quick = [*workload.quick, *(workload.on_ob1 if mpi == "openmpi" else [])]
         if mpi in workload.mpis:
-            shapes = workload.quick if which == "quick" else rest
+            shapes = quick if which == "quick" else rest
             yield from (f"{mpi}.{name}.{shape}" for shape in shapes)
 
 
@@ -106,9 +126,11 @@ def require(condition: bool, complaint: str) -> None:
         raise JobFailed(complaint)
 
 
-def check_route(job: Job, report: dict[str, int], counters: dict[str, Count]) -> None:
+def check_route(job: Job, pml: str, report: dict[str, int], counters: dict[str, Count]) -> None:
     local, remote = report["local_payload"], report["remote_payload"]
-    if job.place.direct and job.ranks > job.place.hosts:
+    expected = job.ranks if pml == "weft" else 0
+    require(report["ranks_on_pml_weft"] == expected, f"not {expected} ranks had pml/weft")
+    if pml in ("weft", "cm") and job.ranks > job.place.hosts:
         require(report["ranks_on_weft_shm"] == job.ranks, "not all ranks used Weft's shared memory")
     if job.place.hosts == 1:
         require(local > 0 and remote == 0, "the payload did not stay on one host")
@@ -139,10 +161,12 @@ def run(job: Job, arguments: argparse.Namespace) -> None:
     mpi = Mpi.find(arguments.build, job.mpi)
     net = enter_testnet(job.place)
     workload = WORKLOADS[job.workload]
+    standins = f"LD_LIBRARY_PATH={mpi.build}/tests/rigs/gpu"
     program = [
+        *(["env", standins] if "device" in workload.groups else []),
         mpi.program("check"),
         *workload.groups,
-        *(f"-{case}" for case in [*job.cases_that_mpi_fails(), *arguments.without]),
+        *(f"-{case}" for case in [*job.cases_that_mpi_fails(mpi), *arguments.without]),
     ]
     if net and job.place.hosts == 2:
         launch = mpi.on_two_hosts(net, job.ranks, program)
@@ -155,7 +179,7 @@ def run(job: Job, arguments: argparse.Namespace) -> None:
     print(output, *(f"{name}: {count}" for name, count in sorted(counters.items())), sep="\n")
     reports = [line for line in output.splitlines() if line.startswith('{"local_payload"')]
     require(len(reports) == 1, "the job did not print its report")
-    check_route(job, json.loads(reports[0]), counters)
+    check_route(job, job.pml(mpi), json.loads(reports[0]), counters)
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 // Calls that some of the MPI libraries' own components get wrong, which `weft run` must avoid.
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "check.h"
 
@@ -43,6 +44,103 @@ static void restarted_buffered_send(void) {
   free(room);
 }
 
+// No receive is posted until every send has returned.
+static void buffered_sends(void) {
+  int size = kMiB;
+  void* room = allocate(size);
+  MPI_Buffer_attach(room, size);
+  for (int round = 0; round < 2; ++round) {
+    for (int tag = 0; tag < kProtocolSizeCount; ++tag) {
+      void* payload = make_payload(kProtocolSizes[tag], tag);
+      MPI_Bsend(payload, (int)kProtocolSizes[tag], MPI_BYTE, partner, tag, MPI_COMM_WORLD);
+      memset(payload, 0, kProtocolSizes[tag]);
+      free(payload);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (int tag = 0; tag < kProtocolSizeCount; ++tag) {
+      receive_payload(kProtocolSizes[tag], partner, tag);
+    }
+  }
+  MPI_Buffer_detach(&room, &size);
+  free(room);
+}
+
+static void restarted_requests(void) {
+  for (int i = 0; i < kProtocolSizeCount; ++i) {
+    const int size = (int)kProtocolSizes[i];
+    void* out = allocate(size);
+    void* in = allocate(size);
+    MPI_Request requests[2];
+    MPI_Recv_init(in, size, MPI_BYTE, partner, 0, MPI_COMM_WORLD, &requests[0]);
+    (leads ? MPI_Ssend_init : MPI_Send_init)(out, size, MPI_BYTE, partner, 0, MPI_COMM_WORLD,
+                                             &requests[1]);
+    for (int round = 0; round < 3; ++round) {
+      fill(out, size, rank, round);
+      MPI_Startall(2, requests);
+      wait_all(2, requests);
+      verify(in, size, partner, round);
+    }
+    for (int side = 0; side < 2; ++side) MPI_Request_free(&requests[side]);
+    free(out);
+    free(in);
+  }
+}
+
+// The operations go on, though the program has freed their requests and their communicator.
+static void freed_requests(void) {
+  const int size = (int)kProtocolSizes[kProtocolSizeCount - 1];
+  void* out = make_payload(size, 0);
+  void* in = allocate(size);
+  MPI_Comm copy;
+  MPI_Request send;
+  MPI_Request receive;
+  MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+  MPI_Irecv(in, size, MPI_BYTE, partner, 0, copy, &receive);
+  MPI_Issend(out, size, MPI_BYTE, partner, 0, copy, &send);
+  MPI_Request_free(&send);
+  MPI_Comm_free(&copy);
+  MPI_Wait(&receive, MPI_STATUS_IGNORE);
+  verify(in, size, partner, 0);
+  MPI_Barrier(MPI_COMM_WORLD);
+  free(out);
+  free(in);
+}
+
+static void highest_tag(void) {
+  int* highest = NULL;
+  int found = 0;
+  MPI_Status status;
+  MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, (void*)&highest, &found);
+  CHECK(found);
+  MPI_Sendrecv(NULL, 0, MPI_BYTE, partner, *highest, NULL, 0, MPI_BYTE, partner, MPI_ANY_TAG,
+               MPI_COMM_WORLD, &status);
+  check_status(&status, partner, *highest, 0);
+}
+
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+static void partitioned_message(void) {
+  enum { kParts = 4, kPartSize = 40 * kKiB, kSize = kParts * kPartSize };
+  void* buffer = allocate(kSize);
+  MPI_Request request;
+  if (leads) {
+    MPI_Psend_init(buffer, kParts, kPartSize, MPI_BYTE, partner, 0, MPI_COMM_WORLD, MPI_INFO_NULL,
+                   &request);
+  } else {
+    MPI_Precv_init(buffer, kParts, kPartSize, MPI_BYTE, partner, 0, MPI_COMM_WORLD, MPI_INFO_NULL,
+                   &request);
+  }
+  for (int round = 0; round < 2; ++round) {
+    fill(buffer, kSize, rank, round);
+    MPI_Start(&request);
+    for (int part = kParts - 1; part >= 0 && leads; --part) MPI_Pready(part, request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    if (!leads) verify(buffer, kSize, partner, round);
+  }
+  MPI_Request_free(&request);
+  free(buffer);
+}
+#endif
+
 static void ranks_of_a_host_share_memory(void) {
   MPI_Comm host;
   MPI_Win window;
@@ -72,6 +170,13 @@ static void revoked_communicator(void) {
 const Case kSemanticsCases[] = {
     {"matched_receive_into_strided_type", matched_receive_into_strided_type},
     {"restarted_buffered_send", restarted_buffered_send},
+    {"buffered_sends", buffered_sends},
+    {"restarted_requests", restarted_requests},
+    {"freed_requests", freed_requests},
+    {"highest_tag", highest_tag},
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+    {"partitioned_message", partitioned_message},
+#endif
     {"ranks_of_a_host_share_memory", ranks_of_a_host_share_memory},
 #if defined(OPEN_MPI) && OMPI_MAJOR_VERSION >= 5
     {"revoked_communicator", revoked_communicator},

@@ -103,13 +103,24 @@ class Mpi:
     def find(build: Path, name: str) -> "Mpi":
         record = build / "mpi" / name / "launcher"
         if not record.exists():
-            remedy = "./dev test" if name == "openmpi4" else "./dev test compat"
+            remedy = "./dev test" if name == "openmpi" else "./dev test compat"
             raise CannotRun(f"{name} was not there when {build} was configured; {remedy} gets it")
         return Mpi(build.resolve(), name, record.read_text().strip())
 
     @property
     def is_open_mpi(self) -> bool:
         return self.name.startswith("openmpi")
+
+    @property
+    def has_components(self) -> bool:
+        """pml/weft and osc/weft. They need headers that conda-forge's Open MPI lacks."""
+        return self.name == "openmpi"
+
+    @property
+    def is_open_mpi_4(self) -> bool:
+        return self.is_open_mpi and " 4." in subprocess.check_output(
+            [self.launcher, "-V"], text=True
+        )
 
     def program(self, name: str) -> str:
         return str(self.build / "mpi" / self.name / name)

@@ -40,9 +40,9 @@ endforeach()
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 set(mpi_job ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/mpi_job.py --build ${PROJECT_BINARY_DIR})
 set(workloads point_to_point collectives one_sided)
-on_model(read.openmpi4 read COMMAND efa-model -- ${mpi_job} openmpi4 ${workloads})
-on_model(none.openmpi4 none
-  COMMAND efa-model -- ${mpi_job} openmpi4 ${workloads} --no-rdma)
+on_model(read.openmpi read COMMAND efa-model -- ${mpi_job} openmpi ${workloads})
+on_model(none.openmpi none
+  COMMAND efa-model -- ${mpi_job} openmpi ${workloads} --no-rdma)
 # Only Open MPI 5 is sure to spread unbound ranks over the devices.
 on_model(write.openmpi5 write COMMAND efa-model -- ${mpi_job} openmpi5 ${workloads} --devices 2)
 set_tests_properties(verbs.efa.write.openmpi5 PROPERTIES LABELS "verbs;compat")

@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
         *mca(btl="ofi,self"),
         *["env", *settings, "FI_LOG_PROV=weft", mpi.program("check")],
         *arguments.cases,
-        f"-{LEFT_OUT}",
+        *([] if mpi.has_components else [f"-{LEFT_OUT}"]),
     ]
     command = mpi.weft_run() + mpi.on_one_host(None, arguments.ranks, program)
     print(shlex.join(command), flush=True)
@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("mpi", choices=["openmpi4", "openmpi5"])
+    parser.add_argument("mpi", choices=["openmpi", "openmpi5"])
     parser.add_argument("cases", nargs="+", help="groups or cases of tests/mpi")
     parser.add_argument("--build", type=Path, default=Path("build/release"))
     parser.add_argument("--ranks", type=int, default=2)

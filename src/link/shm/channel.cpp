@@ -7,9 +7,7 @@
 namespace weft::link::shm {
 namespace {
 
-// Chunks for one channel: enough to keep both sides copying, and few enough to stay in the writer's
-// cache. The limit also keeps a stopped peer from holding them all.
-constexpr size_t kMostLoans = 6;
+// With fewer chunks than this lent, the reader is keeping up.
 constexpr size_t kFewLoans = 4;
 
 constexpr size_t kSmallPiece = 8 * kKiB;

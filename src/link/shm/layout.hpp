@@ -20,6 +20,9 @@ inline constexpr size_t kChunkOffset = kCacheLine - sizeof(wire::DataFrame);
 inline constexpr size_t kChunkSize = sizeof(wire::DataFrame) + 32 * kKiB;
 inline constexpr size_t kLongestWhole = 8 * kKiB + kCacheLine;  // a longer payload goes in pieces
 inline constexpr size_t kChunkCount = 64;
+// Chunks for one channel: enough to keep both sides copying, and few enough to stay in the writer's
+// cache. The limit also keeps a stopped peer from holding them all.
+inline constexpr size_t kMostLoans = 6;
 inline constexpr unsigned kDoorbellBits = 64;
 
 // Some processors fetch cache lines in pairs.

@@ -1,6 +1,7 @@
 // Processes that meet in one of MPI's ways, and each add their 1 to a sum that rank 0 prints.
 //
-//   meet world [COMMAND]     the ranks of one launch; each first runs the shell command
+//   meet world [COMMAND]     the ranks of one launch; each first runs the shell command,
+//                            while it waits for a message with tag 42
 //   meet spawn [HOST]        these and two more that they spawn
 //   meet sessions            the ranks of one launch, in two sessions one after the other
 //   meet accept|connect FILE two launches, through the port that is named in the file
@@ -70,6 +71,14 @@ static void count_in_session(void) {
 }
 #endif
 
+static void run_while_waiting(const char* command) {
+  MPI_Request request;
+  MPI_Irecv(NULL, 0, MPI_BYTE, MPI_ANY_SOURCE, 42, MPI_COMM_WORLD, &request);
+  if (system(command) != 0) MPI_Abort(MPI_COMM_WORLD, 2);
+  MPI_Cancel(&request);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
 int main(int argc, char** argv) {
   const char* way = argv[1];
 #if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
@@ -85,7 +94,7 @@ int main(int argc, char** argv) {
   } else if (strcmp(way, "world") != 0) {
     join(strcmp(way, "accept") == 0, argv[2]);
   } else {
-    if (argc > 2 && system(argv[2]) != 0) MPI_Abort(MPI_COMM_WORLD, 2);
+    if (argc > 2) run_while_waiting(argv[2]);
     count(MPI_COMM_WORLD);
   }
   MPI_Finalize();

@@ -103,7 +103,7 @@ def site_settings(site: Site) -> None:
     file.write_text("mtl_ofi_provider_exclude = psm3\nbtl = self,vader\nmca_base_env_list = A=1\n")
     for options in ([], mca(pml="cm")):
         expect(OVER_UDP, site.meet("world", 'test "$A" = 1', options=options))
-    if site.mpi.name == "openmpi4":  # 5 refuses this list by itself
+    if site.mpi.is_open_mpi_4:  # 5 refuses this list by itself
         file.write_text("mca_base_env_list = NOT_SET\n")
         expect(OVER_UDP, site.meet("world"))
     file.write_text("btl_ofi_provider_include = psm2\nbtl_ofi_mode = 0\npml = ucx\n")
@@ -126,9 +126,27 @@ def head_node(site: Site) -> None:
         expect(OVER_UDP, site.meet("world", FI_WEFT_IFACE=value, **own))
 
 
+def top(site: Site) -> None:
+    command = f"{site.mpi.weft_run()[0]} top --timeout 30"
+    output = site.meet("world", f"{command} --once; {command} --json")
+    expect("tag 42 in MPI_COMM_WORLD", output)
+    expect(r'"communicator": 0,\s+"mpi_tag": 42', output)
+
+
+def different_hosts(site: Site) -> None:
+    """One rank has no pml/weft, as if its host had another build of Open MPI."""
+    script = f"[ $PMIX_RANK = 0 ] || export OMPI_MCA_pml=ob1; {site.mpi.program('meet')} world"
+    job = site.mpi.on_two_hosts(site.net, 2, ["sh", "-c", script])
+    output = failure_of(lambda: site.launch(job))
+    expect("selected pml weft|does not use pml/weft", output)
+    if re.search("Segmentation|did not end", output):
+        raise JobFailed(output)
+
+
 CASES = {
     case.__name__: case
     for case in (keys, spawning, sessions, two_launches, site_settings, head_node)
+    + (top, different_hosts)
 }
 
 
