@@ -62,10 +62,12 @@ TEST_F(ShmCopyMethod, OneLostCoreChangesNothing) {
 double streamed_share(FillingCosts& costs, Duration ordinary, Duration streaming) {
   constexpr int kChunks = 20000;
   int streamed = 0;
+  int last_streamed = 0;  // a chunk that was streamed is in no cache
   for (int i = 0; i < kChunks; ++i) {
-    const bool timed = i % 15 == 0;
-    const bool streams = costs.choose_streaming(timed);
-    if (timed) costs.add(streams, streams ? streaming : ordinary, 32 * kKiB);
+    const bool streams = costs.choose_streaming();
+    if (streams) last_streamed = i;
+    const Duration cached = i - last_streamed > 6 ? ordinary : 3 * streaming;
+    if (i % 15 == 0) costs.add(streams, streams ? streaming : cached, 32 * kKiB);
     streamed += streams ? 1 : 0;
   }
   return 1.0 * streamed / kChunks;

@@ -182,13 +182,18 @@ static void run_case(const Case* one) {
 
 static void report(void) {
   // Weft's shared memory exists only between connected peers.
-  const unsigned long long mine[] = {local_payload, remote_payload, maps_file("/memfd:weft"),
+  for (int shift = 1; shift < ranks; ++shift) {
+    MPI_Sendrecv(NULL, 0, MPI_BYTE, (rank + shift) % ranks, 0, NULL, 0, MPI_BYTE,
+                 (rank + ranks - shift) % ranks, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  }
+  const bool off_shm = ranks_on_this_host() > 1 && !maps_file("/memfd:weft");
+  const unsigned long long mine[] = {local_payload, remote_payload, off_shm,
                                      maps_file("/mca_pml_weft.so")};
   unsigned long long sums[4];
   MPI_Reduce(mine, sums, 4, MPI_UNSIGNED_LONG_LONG, MPI_SUM, 0, MPI_COMM_WORLD);
   if (rank != 0) return;
   printf(
-      "{\"local_payload\": %llu, \"remote_payload\": %llu, \"ranks_on_weft_shm\": %llu, "
+      "{\"local_payload\": %llu, \"remote_payload\": %llu, \"ranks_off_weft_shm\": %llu, "
       "\"ranks_on_pml_weft\": %llu}\n",
       sums[0], sums[1], sums[2], sums[3]);
 }

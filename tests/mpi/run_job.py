@@ -108,7 +108,7 @@ class Job:
         """Faults of the MPI library itself, which show without Weft too."""
         if self.pml(mpi) == "ob1":
             yield "large_truncation"  # ob1 reads the whole message into the short buffer
-        if self.pml(mpi) == "cm" and mpi.is_open_mpi_4:
+        if self.pml(mpi) == "cm" and mpi.is_open_mpi_version("4."):
             yield "matched_probe_of_synchronous_send"  # mtl/ofi never acknowledges the send
 
 
@@ -130,8 +130,8 @@ def check_route(job: Job, pml: str, report: dict[str, int], counters: dict[str, 
     local, remote = report["local_payload"], report["remote_payload"]
     expected = job.ranks if pml == "weft" else 0
     require(report["ranks_on_pml_weft"] == expected, f"not {expected} ranks had pml/weft")
-    if pml in ("weft", "cm") and job.ranks > job.place.hosts:
-        require(report["ranks_on_weft_shm"] == job.ranks, "not all ranks used Weft's shared memory")
+    if pml in ("weft", "cm"):
+        require(report["ranks_off_weft_shm"] == 0, "not all ranks used Weft's shared memory")
     if job.place.hosts == 1:
         require(local > 0 and remote == 0, "the payload did not stay on one host")
     else:
@@ -161,6 +161,8 @@ def run(job: Job, arguments: argparse.Namespace) -> None:
     mpi = Mpi.find(arguments.build, job.mpi)
     net = enter_testnet(job.place)
     workload = WORKLOADS[job.workload]
+    if job.pml(mpi) == "cm" and "one_sided" in workload.groups and mpi.is_open_mpi_version("5.0.7"):
+        raise CannotRun("under pml/cm, Open MPI 5.0.7 makes no window, without Weft too")
     standins = f"LD_LIBRARY_PATH={mpi.build}/tests/rigs/gpu"
     program = [
         *(["env", standins] if "device" in workload.groups else []),

@@ -116,11 +116,9 @@ class Mpi:
         """pml/weft and osc/weft. They need headers that conda-forge's Open MPI lacks."""
         return self.name == "openmpi"
 
-    @property
-    def is_open_mpi_4(self) -> bool:
-        return self.is_open_mpi and " 4." in subprocess.check_output(
-            [self.launcher, "-V"], text=True
-        )
+    def is_open_mpi_version(self, start: str) -> bool:
+        command = [self.launcher, "--version"]
+        return self.is_open_mpi and f" {start}" in subprocess.check_output(command, text=True)
 
     def program(self, name: str) -> str:
         return str(self.build / "mpi" / self.name / name)

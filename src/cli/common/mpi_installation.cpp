@@ -33,7 +33,7 @@ Captured run_tool(const fs::path& tool, const Strings& arguments = {}) {
   // So that hook/weft chooses as it would in a rank.
   if (const std::string path = component_path(); !path.empty()) {
     command.insert(command.begin() + 1,
-                   {"OMPI_MCA_mca_base_component_path=" + path,
+                   {"OMPI_MCA_opal_mca_base_component_path=" + path,
                     fmt::format("OMPI_MCA_pml={}", kDefaultPml), "OMPI_MCA_osc=^ucx"});
   }
   command.insert(command.end(), arguments.begin(), arguments.end());

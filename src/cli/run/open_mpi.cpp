@@ -165,8 +165,11 @@ class ComponentSelector {
 
   // Each rank takes pml/weft in place of all the above, if that was built for its Open MPI.
   void offer_components() {
-    const std::string name = "mca_base_component_path";
-    const std::string path = component_path(parameters_.find(name));
+    // The long name outranks the short one, which PMIx would also take for its own path.
+    const std::string name = "opal_mca_base_component_path";
+    const std::optional<std::string> given = parameters_.find(name);
+    const std::string path =
+        component_path(given ? given : parameters_.find("mca_base_component_path"));
     if (path.empty() || pml_ != "ob1") return;
     if (launch_.variables["OMPI_MCA_pml"] == "ob1") {
       launch_.component_obstacle = "you have set " + users_setting("pml");
@@ -177,7 +180,7 @@ class ComponentSelector {
     } else {
       launch_.offers_components = true;
       set(name, path);
-      if (std::string* given = parameters_.on_command_line(name)) *given = path;
+      if (std::string* option = parameters_.on_command_line(name)) *option = path;
     }
   }
 

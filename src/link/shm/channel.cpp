@@ -113,9 +113,8 @@ Bytes ShmChannel::reserve_large(size_t least, size_t most) {
   reserved_chunk_ = free_chunks.back();
   store(body.data(), reserved_chunk_);
   const size_t size = piece_of(most, loans_.size() >= kFewLoans);
-  const bool timed = is_timed(chunks_filled_, size);
-  wants_streaming_stores = size >= kSmallPiece && filling_.choose_streaming(timed);
-  filling_since_ = timed ? Clock::now() : kNever;
+  wants_streaming_stores = size >= kSmallPiece && filling_.choose_streaming();
+  filling_since_ = is_timed(chunks_filled_, size) ? Clock::now() : kNever;
   return shared_.segment->frame_in(reserved_chunk_, size);
 }
 

@@ -44,17 +44,22 @@ class FillingCosts {
  public:
   uint32_t get() const { return streams() ? streaming_.get() : ordinary_.get(); }
 
-  // Some of the timed chunks try the other way.
-  bool choose_streaming(bool timed) {
-    return memory::kHasStreamingStores && streams() != (timed && ++timed_ % kTrialEvery == 0);
-  }
+  bool choose_streaming() const { return memory::kHasStreamingStores && streams() != on_trial_; }
 
+  // A trial of the other way lasts until the next sample. One chunk would not do, since ordinary
+  // stores are slow in lines that were last streamed.
   void add(bool streamed, Duration took, size_t size) {
     (streamed ? streaming_ : ordinary_).add(took, size);
+    const unsigned wait = streams() ? kOrdinaryTrialAfter : kStreamingTrialAfter;
+    on_trial_ = ++samples_ > (streaming_.get() == 0 ? kFirstTrialAfter : wait);
+    if (on_trial_) samples_ = 0;
   }
 
  private:
-  static constexpr unsigned kTrialEvery = 4;
+  // In samples. Only the cost of ordinary stores changes as threads move.
+  static constexpr unsigned kFirstTrialAfter = 4;
+  static constexpr unsigned kOrdinaryTrialAfter = 32;
+  static constexpr unsigned kStreamingTrialAfter = 200;
 
   // The reader then has to fetch from memory, so streaming must win by far.
   bool streams() const {
@@ -63,7 +68,8 @@ class FillingCosts {
 
   CopyCost ordinary_;
   CopyCost streaming_;
-  uint8_t timed_ = 0;
+  uint8_t samples_ = 0;  // since the last trial
+  bool on_trial_ = false;
 };
 
 class CopyMethodChooser {

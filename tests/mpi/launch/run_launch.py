@@ -57,7 +57,10 @@ def keys(site: Site) -> None:
     found = re.findall(r"key=(\w{32})", output)
     if len(found) != 2 or output.count(found[0]) != 2:
         raise JobFailed(f"{output}the key did not reach both ranks, or shows elsewhere")
-    expect("^2 have met", site.meet("world", FI_WEFT_AUTH_KEY="c2VzYW1l=="))
+    quiet = site.meet("world", FI_WEFT_AUTH_KEY="c2VzYW1l==", FI_WEFT_STATS="0")
+    expect("^2 have met", quiet)
+    if re.search("component|MCA", quiet):
+        raise JobFailed(f"{quiet}the MPI complains about the settings of weft run")
 
 
 def spawning(site: Site) -> None:
@@ -103,7 +106,7 @@ def site_settings(site: Site) -> None:
     file.write_text("mtl_ofi_provider_exclude = psm3\nbtl = self,vader\nmca_base_env_list = A=1\n")
     for options in ([], mca(pml="cm")):
         expect(OVER_UDP, site.meet("world", 'test "$A" = 1', options=options))
-    if site.mpi.is_open_mpi_4:  # 5 refuses this list by itself
+    if site.mpi.is_open_mpi_version("4."):  # 5 refuses this list by itself
         file.write_text("mca_base_env_list = NOT_SET\n")
         expect(OVER_UDP, site.meet("world"))
     file.write_text("btl_ofi_provider_include = psm2\nbtl_ofi_mode = 0\npml = ucx\n")
