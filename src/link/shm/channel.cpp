@@ -7,9 +7,6 @@
 namespace weft::link::shm {
 namespace {
 
-// With fewer chunks than this lent, the reader is keeping up.
-constexpr size_t kFewLoans = 4;
-
 constexpr size_t kSmallPiece = 8 * kKiB;
 
 // A writer that waits for room hears of it after this much is read.
@@ -30,13 +27,12 @@ constexpr Duration kStaleHeartbeat = 500us;
 
 using enum RecordHeader::Kind;
 
-// The reader cannot start on a chunk before it is full. So unless it is behind, a short payload
-// goes in small pieces, which let both sides copy at once.
-size_t piece_of(size_t most, bool reader_is_behind) {
-  const size_t payload =
-      reader_is_behind ? most : std::max(most / 8 / kSmallPiece, size_t{1}) * kSmallPiece;
-  const size_t piece = sizeof(wire::DataFrame) + payload;
-  return std::min(most < piece + kSmallPiece / 2 ? most : piece, kChunkSize);
+// The reader cannot start on a chunk before it is full. So an idle one gets a payload that would
+// fit one chunk in two, which lets both sides copy at once.
+size_t piece_of(size_t most, bool reader_is_idle) {
+  const size_t half = most / 2 / kSmallPiece * kSmallPiece;
+  if (reader_is_idle && half != 0 && most <= kChunkSize) return sizeof(wire::DataFrame) + half;
+  return std::min(most, kChunkSize);
 }
 
 bool is_timed(uint8_t& count, size_t size) {
@@ -97,7 +93,7 @@ Bytes ShmChannel::reserve(size_t least, size_t most) {
 
 Bytes ShmChannel::reserve_large(size_t least, size_t most) {
   std::vector<uint32_t>& free_chunks = shared_.free_chunks;
-  if (loans_.size() >= kFewLoans) take_back_chunks();  // which costs a cache miss
+  if (!loans_.empty()) take_back_chunks();
   if (free_chunks.empty()) {
     for (ShmChannel& borrower : shared_.borrowers) borrower.take_back_chunks();
   }
@@ -112,7 +108,7 @@ Bytes ShmChannel::reserve_large(size_t least, size_t most) {
   loans_.make_room();
   reserved_chunk_ = free_chunks.back();
   store(body.data(), reserved_chunk_);
-  const size_t size = piece_of(most, loans_.size() >= kFewLoans);
+  const size_t size = piece_of(most, loans_.empty());
   wants_streaming_stores = size >= kSmallPiece && filling_.choose_streaming();
   filling_since_ = is_timed(chunks_filled_, size) ? Clock::now() : kNever;
   return shared_.segment->frame_in(reserved_chunk_, size);
