@@ -37,7 +37,7 @@ inline bool try_write_message(Peer& peer, const OpRequest& request) {
   return true;
 }
 
-inline bool try_short_send(Peer& peer, const OpRequest& request) {
+[[gnu::always_inline]] inline bool try_short_send(Peer& peer, const OpRequest& request) {
   // Once a frame is committed the call must not fail, whether that is here or in queue_send.
   if ((request.flags & FI_COMPLETION) != 0) peer.shared().router().make_room(FI_SEND);
   if (!peer.clear_to_send() || (request.flags & (FI_FENCE | FI_MATCH_COMPLETE)) != 0 ||

@@ -278,8 +278,11 @@ bool ShmChannel::deliver() {
     const ConstBytes body = reader_.body();
     if (header.kind == kInline && header.size <= body.size()) [[likely]] {
       // The misses of a long record, and of a backlog, can overlap.
-      if (spent != 0 || header.size > kCacheLine - sizeof header)
-        reader_.prefetch(spent != 0 ? kLookAhead : std::min(record_size(header.size), kLookAhead));
+      if (spent != 0) {
+        reader_.prefetch(kLookAhead);
+      } else if (header.size > kCacheLine - sizeof header) {
+        reader_.prefetch(std::min(record_size(header.size), kLookAhead));
+      }
       shared_.host.on_frame(*this, body.first(header.size));
       reader_.pass(header.size);
     } else if (header.kind == kChunk && header.size <= kChunkSize) {

@@ -90,7 +90,9 @@ class RingWriter : public RingEnd {
     }
     header_at(position_).store(std::bit_cast<uint64_t>(header), std::memory_order_release);
     position_ = next;
-    for (size_t line = 0; line < std::min(size, kMostPrefetched); line += kCacheLine)
+    prefetch_for_writing(record_at(next + kLookAhead));
+    if (size == kCacheLine) return;
+    for (size_t line = kCacheLine; line < std::min(size, kMostPrefetched); line += kCacheLine)
       prefetch_for_writing(record_at(next + kLookAhead - line));
   }
 
