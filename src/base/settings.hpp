@@ -35,7 +35,7 @@ struct Settings {
   Duration local_timeout{};
   Duration linger{};
   size_t unexpected_limit{};
-  bool stops_senders = true;  // at that limit; otherwise they only keep their payloads
+  bool stops_senders = true;  // at that limit; otherwise they only keep their longer payloads
   size_t peer_send_limit{};
   Choice shm_direct{};
   bool udp_offload{};

@@ -144,6 +144,11 @@ std::optional<Envelope> Worker::probe(fi_addr_t address, uint64_t tag, uint64_t 
   return message->envelope();
 }
 
+void Worker::discard(uint64_t tag, uint64_t ignore) {
+  while (UnexpectedMessage* message = inbox_.unexpected().find(true, {{tag, nullptr}, ignore}))
+    inbox_.unexpected().discard(*message);
+}
+
 void Worker::connect_to(const wire::Name& peer) {
   connector_.connect(peers_.find(peer));
   // Perhaps no caller polls, and the progress thread sleeps until the deadline that it last saw.

@@ -123,6 +123,9 @@ class Worker final : private link::Host, private ProgressThread::Client {
   // receive that has it as its context.
   std::optional<Envelope> probe(fi_addr_t address, uint64_t tag, uint64_t ignore, void* claim);
 
+  // Drops every tagged message that waits for a receive, and fits.
+  void discard(uint64_t tag, uint64_t ignore);
+
   // For FI_EP_MSG connections.
   void connect_to(const wire::Name& peer);
   void send_notice(const wire::Name& peer, ConstBytes body);

@@ -28,8 +28,10 @@ static const struct {
     {"one_sided", kOneSidedCases},
     {"datatypes", kDatatypeCases},
     {"device", kDeviceCases},
+    {"mistakes", kMistakeCases},
     {"threads", kThreadCases},
     {"flood", kFloodCases},
+    {"backlog", kBacklogCases},
     {"huge", kHugeCases},
 };
 

@@ -21,8 +21,10 @@ extern const Case kSemanticsCases[];
 extern const Case kOneSidedCases[];
 extern const Case kDatatypeCases[];
 extern const Case kDeviceCases[];
+extern const Case kMistakeCases[];
 extern const Case kThreadCases[];
 extern const Case kFloodCases[];
+extern const Case kBacklogCases[];
 extern const Case kHugeCases[];
 
 extern int rank;

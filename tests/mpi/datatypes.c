@@ -200,27 +200,9 @@ static void accumulated_pairs(void) {
   }
 }
 
-static void access_outside_a_window(void) {
-  int memory[4] = {0};
-  const int values[2] = {1, 1};
-  int error_class = MPI_SUCCESS;
-  MPI_Win window;
-  MPI_Win_create(memory, 3 * sizeof(int), sizeof(int), MPI_INFO_NULL, MPI_COMM_WORLD, &window);
-  MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
-  MPI_Error_class(MPI_Put(values, 1, MPI_INT, partner, 0, 1, MPI_INT, window), &error_class);
-  CHECK(error_class == MPI_ERR_RMA_SYNC);
-  MPI_Win_fence(0, window);
-  MPI_Error_class(MPI_Put(values, 2, MPI_INT, partner, 2, 2, MPI_INT, window), &error_class);
-  CHECK(error_class == MPI_ERR_RMA_RANGE);
-  MPI_Win_fence(0, window);
-  MPI_Win_free(&window);
-  for (int i = 0; i < 4; ++i) CHECK(memory[i] == 0);
-}
-
 const Case kDatatypeCases[] = {
     {"messages", messages},
     {"windows", windows},
     {"accumulated_pairs", accumulated_pairs},
-    {"access_outside_a_window", access_outside_a_window},
     {NULL, NULL},
 };

@@ -56,6 +56,23 @@ static void sends_before_any_receive(void) {
   free(flood);
 }
 
+// Under pml/weft, as under pml/ob1, none of them waits for its receive.
+static void short_sends_before_any_receive(void) {
+  enum { kSize = 2 * kKiB, kCount = 30000 };
+  char* flood = make_flood();
+  for (size_t i = 0; i < kCount && rank == 0; ++i) {
+    MPI_Send(flood + i * kFloodStep, kSize, MPI_BYTE, partner, 0, MPI_COMM_WORLD);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  for (size_t i = 0; i < kCount && partner == 0; ++i) {
+    char got[kSize];
+    MPI_Recv(got, kSize, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    CHECK(memcmp(got, flood + i * kFloodStep, kSize) == 0);
+    tally(kSize, 0);
+  }
+  free(flood);
+}
+
 static void message_beyond_4_gib(void) {
   if (rank != 0 && partner != 0) return;
   const size_t size = ((size_t)4 << 30) + kMiB;
@@ -72,4 +89,6 @@ static void message_beyond_4_gib(void) {
 }
 
 const Case kFloodCases[] = {{"sends_before_any_receive", sends_before_any_receive}, {NULL, NULL}};
+const Case kBacklogCases[] = {{"short_sends_before_any_receive", short_sends_before_any_receive},
+                              {NULL, NULL}};
 const Case kHugeCases[] = {{"message_beyond_4_gib", message_beyond_4_gib}, {NULL, NULL}};

@@ -63,10 +63,13 @@ WORKLOADS = {
     "threaded_windows": Workload(
         ["one_sided", "threads"], ["one_host.2"], ["two_hosts.2"], ["openmpi"], ["one_host_ob1.2"]
     ),
-    "datatypes": Workload(["datatypes"], ["one_host.2", "loss1.2"], ["two_hosts.4"], ["openmpi"]),
+    "datatypes": Workload(
+        ["datatypes", "mistakes"], ["one_host.2", "loss1.2"], ["two_hosts.4"], ["openmpi"]
+    ),
     "device": Workload(["device"], ["one_host.2", "two_hosts.2"], [], ["openmpi"]),
     "threads": Workload(["threads"], PAIRS, full=["one_host_direct.4", "two_hosts.4", "loss10.2"]),
     "flood": Workload(["flood"], [*PAIRS, "one_host.2"], full=["two_hosts_direct.2", "loss1.2"]),
+    "backlog": Workload(["backlog"], ["one_host.2", "two_hosts.2"], [], ["openmpi"]),
     "huge": Workload(["huge"], [], full=PAIRS, mpis=["openmpi5"]),
     "huge_on_component": Workload(["huge"], [], full=["one_host.2"], mpis=["openmpi"]),
 }

@@ -173,7 +173,7 @@ class ComponentSelector {
     if (path.empty() || pml_ != "ob1") return;
     if (launch_.variables["OMPI_MCA_pml"] == "ob1") {
       launch_.component_obstacle = "you have set " + users_setting("pml");
-    } else if (!users_choice("osc").excludes()) {
+    } else if (!users_choice("osc").allows("weft")) {
       launch_.component_obstacle = "you have set " + users_setting("osc");
     } else if (parameters_.in_override_file("pml") || parameters_.in_override_file("btl")) {
       launch_.component_obstacle = "openmpi-mca-params-override.conf sets pml or btl";
@@ -182,6 +182,8 @@ class ComponentSelector {
       set(name, path);
       if (std::string* option = parameters_.on_command_line(name)) *option = path;
     }
+    if (launch_.variables["OMPI_MCA_pml"] == "weft" && !launch_.offers_components)
+      launch_.warnings.push_back("Open MPI will not find pml/weft: " + launch_.component_obstacle);
   }
 
   // FI_PROVIDER hides every other provider, so it is enough that the lists let this one through.

@@ -8,6 +8,11 @@ namespace {
 // An RTS for less than this would take as much of the receiver's memory as the message itself.
 constexpr size_t kMinThrottledRts = 64;
 
+// The same where the receiver's memory has no firm limit. Each payload that waits here costs a
+// round trip with a sender that may be computing by then, so a long backlog would drain very
+// slowly.
+constexpr size_t kMinUnstoppedRts = 4 * kKiB + 1;
+
 class Send final : public Operation {
  public:
   Send(Peer& peer, const OpRequest& request) : Operation(peer, request), tag_(request.tag) {
@@ -101,9 +106,10 @@ class Send final : public Operation {
     const wire::Throttle allowed =
         shared().closing() ? wire::Throttle::kAnything : peer().allowed();
     if (allowed == wire::Throttle::kNoMessages) return false;
-    const bool rendezvous =
-        payload_.size() > peer().traits().eager_limit || (flags_ & FI_MATCH_COMPLETE) != 0 ||
-        (allowed == wire::Throttle::kRtsOnly && payload_.size() >= kMinThrottledRts);
+    const size_t min_rts = shared().settings().stops_senders ? kMinThrottledRts : kMinUnstoppedRts;
+    const bool rendezvous = payload_.size() > peer().traits().eager_limit ||
+                            (flags_ & FI_MATCH_COMPLETE) != 0 ||
+                            (allowed == wire::Throttle::kRtsOnly && payload_.size() >= min_rts);
     const wire::RemoteBuffer remote =
         rendezvous ? source_.expose_buffer(payload_.segments(), payload_.size())
                    : wire::RemoteBuffer{};

@@ -1,5 +1,7 @@
 #include "ompi/core/endpoint.hpp"
 
+#include <thread>
+
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/parse.hpp"
@@ -8,6 +10,8 @@
 
 namespace weft::ompi {
 namespace {
+
+constexpr Duration kLauncherNoticesWithin = 2s;
 
 // FI_LOG_LEVEL means what it does for the plug-in.
 bool log_enabled(log::Level level) {
@@ -41,6 +45,7 @@ Settings rank_settings() {
 Endpoint::Endpoint(const mca_base_component_t& component, const Settings& settings, bool threaded)
     : component_(component),
       linger_(settings.linger),
+      threaded_(threaded),
       worker_({.links = options_on_nearest_nic(settings), .one_caller_at_a_time = !threaded},
               regions_) {
   worker_.peers().use_addresses(&addresses_, 0);
@@ -125,7 +130,10 @@ void Endpoint::on_failure(const engine::Completion& completion,
 }
 
 void abort_job(const char* cause) {
-  ompi_rte_abort(MPI_ERR_OTHER, const_cast<char*>("weft: ending the job: %s"), cause);
+  log::alert("ending the job: {}", cause);
+  // If a rank has died, the launcher should report that one, and end with its status.
+  std::this_thread::sleep_for(kLauncherNoticesWithin);
+  ompi_rte_abort(MPI_ERR_OTHER, nullptr);
   std::abort();
 }
 

@@ -58,6 +58,12 @@ class Endpoint {
   // Returns `call(worker)`, made under the worker's lock.
   template <class Call>
   auto with_worker(Call call) {
+#if OMPI_MAJOR_VERSION >= 5
+    // A session may ask for MPI_THREAD_MULTIPLE after the worker was opened for one thread.
+    std::unique_lock turn(callers_mutex_, std::defer_lock);
+    if (opal_using_threads() && !threaded_) [[unlikely]]
+      turn.lock();
+#endif
     const engine::Worker::DataPathLock locked(worker_);
     return call(worker_);
   }
@@ -118,6 +124,8 @@ class Endpoint {
 
   const mca_base_component_t& component_;
   const Duration linger_;
+  const bool threaded_;
+  std::mutex callers_mutex_;
   engine::RegionTable regions_;
   std::atomic<uint64_t> next_key_ = 1;
   engine::AddressTable addresses_;

@@ -21,6 +21,8 @@
 namespace weft::ompi {
 namespace {
 
+constexpr const char* kOtherOscs = ",rdma,pt2pt,ucx";
+
 struct Library {
   std::string path;
   std::string build_id;  // in hexadecimal
@@ -75,7 +77,9 @@ std::string variable(const char* name) {
 // Whether the launch has left the choice to Weft, or has named it.
 bool may_select() {
   const std::string pml = variable("OMPI_MCA_pml");
-  return (pml == kDefaultPml || pml == "weft") && variable("OMPI_MCA_osc").starts_with('^');
+  const std::string osc = variable("OMPI_MCA_osc");
+  const bool osc_named = osc.find("weft") != std::string::npos;
+  return (pml == kDefaultPml || pml == "weft") && osc.starts_with('^') != osc_named;
 }
 
 int select_components() {
@@ -98,8 +102,9 @@ int select_components() {
   // Unlike adding a variable, replacing one is safe while other threads read the environment.
   setenv("OMPI_MCA_pml", "weft", 1);
   setenv("OMPI_MCA_btl", "self", 1);
-  if (const std::string osc = variable("OMPI_MCA_osc"); !osc.ends_with(",rdma,pt2pt"))
-    setenv("OMPI_MCA_osc", (osc + ",rdma,pt2pt").c_str(), 1);
+  const std::string osc = variable("OMPI_MCA_osc");
+  if (osc.starts_with('^') && !osc.ends_with(kOtherOscs))
+    setenv("OMPI_MCA_osc", (osc + kOtherOscs).c_str(), 1);
   return 0;
 }
 

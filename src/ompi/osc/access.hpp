@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdma/fi_domain.h>
+
 #include <memory>
 
 #include "memory/atomics.hpp"

@@ -156,6 +156,9 @@ void add_epoch_calls(ompi_osc_base_module_t& calls) {
 
 template <int32_t Outstanding::*Level>
 int flush(int rank, ompi_win_t* handle) {
+  // Open MPI checks the rank in every other call.
+  if (rank == MPI_PROC_NULL) return MPI_SUCCESS;
+  if (static_cast<size_t>(rank) >= window_of(handle).size()) return MPI_ERR_RANK;
   const Outstanding& outstanding = window_of(handle).target(rank).outstanding;
   return on_epochs(handle, [&](Epochs& epochs) { epochs.flush(outstanding.*Level); });
 }

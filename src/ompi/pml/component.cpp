@@ -18,9 +18,13 @@ void add_comm(ompi_communicator_t* comm) {
   comm->c_pml_comm = reinterpret_cast<mca_pml_comm_t*>(new Communicator(*comm));
 }
 
-int del_comm(ompi_communicator_t* comm) {
-  delete reinterpret_cast<Communicator*>(std::exchange(comm->c_pml_comm, nullptr));
-  return 0;
+// The next communicator may get the same context, and must not get this one's messages.
+void del_comm(ompi_communicator_t* comm) {
+  const std::unique_ptr<Communicator> own(
+      reinterpret_cast<Communicator*>(std::exchange(comm->c_pml_comm, nullptr)));
+  if (own == nullptr || !Endpoint::is_open()) return;
+  Endpoint::get().with_worker(
+      [&](engine::Worker& worker) { worker.discard(own->tag(0), UINT32_MAX); });
 }
 
 #if OPAL_ENABLE_FT_MPI
@@ -38,7 +42,7 @@ int poll_endpoint() {
   return Endpoint::is_open() && Endpoint::get().progress() ? 1 : 0;
 }
 
-// As opposed to MPI_Init. Sessions may follow each other, with different thread levels.
+// As opposed to MPI_Init. Sessions may follow each other.
 bool in_session() {
   return ompi_mpi_state == OMPI_MPI_STATE_NOT_INITIALIZED;
 }
@@ -50,7 +54,7 @@ mca_pml_base_module_t make_module() {
   module.pml_enable = [](bool /*enable*/) { return 0; };
   module.pml_progress = poll_endpoint;
   module.pml_add_comm = Guarded<add_comm>::call;
-  module.pml_del_comm = del_comm;
+  module.pml_del_comm = Guarded<del_comm>::call;
   module.pml_start = [](size_t count, ompi_request_t** requests) {
     return count == 0 ? 0 : requests[0]->req_start(count, requests);
   };
@@ -71,7 +75,7 @@ mca_pml_base_module_t make_module() {
 mca_pml_base_module_t* initialize(int* priority, bool /*progress_threads*/, bool threaded) {
   static mca_pml_base_module_t module = make_module();
   try {
-    Endpoint::open(mca_pml_weft_component.pmlm_version, threaded || in_session());
+    Endpoint::open(mca_pml_weft_component.pmlm_version, threaded);
   } catch (const std::exception&) {
     error_of_exception();
     return nullptr;

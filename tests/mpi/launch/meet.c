@@ -2,10 +2,13 @@
 //
 //   meet world [COMMAND]     the ranks of one launch; each first runs the shell command,
 //                            while it waits for a message with tag 42
+//   meet exit                those, but the last exits with 42 while the others wait for it
 //   meet spawn [HOST]        these and two more that they spawn
 //   meet sessions            the ranks of one launch, in two sessions one after the other
+//   meet threads             those, on the threads of a session that follows a plain MPI_Init
 //   meet accept|connect FILE two launches, through the port that is named in the file
 #include <mpi.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,13 +60,42 @@ static void join(int accepts, const char* path) {
 }
 
 #if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
-static void count_in_session(void) {
+enum { kThreads = 3 };
+
+static void* reduce_often(void* communicator) {
+  for (int round = 0; round < 3000; ++round) {
+    int highest = -1;
+    MPI_Allreduce(&round, &highest, 1, MPI_INT, MPI_MAX, *(MPI_Comm*)communicator);
+    if (highest != round) MPI_Abort(MPI_COMM_WORLD, 3);
+  }
+  return NULL;
+}
+
+static void reduce_on_threads(MPI_Comm all) {
+  MPI_Comm copies[kThreads];
+  pthread_t threads[kThreads];
+  for (int i = 0; i < kThreads; ++i) MPI_Comm_dup(all, &copies[i]);
+  for (int i = 0; i < kThreads; ++i) pthread_create(&threads[i], NULL, reduce_often, &copies[i]);
+  for (int i = 0; i < kThreads; ++i) pthread_join(threads[i], NULL);
+  for (int i = 0; i < kThreads; ++i) MPI_Comm_free(&copies[i]);
+}
+
+static void count_in_session(int threaded) {
+  MPI_Info info = MPI_INFO_NULL;
+  if (threaded) {
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "thread_level", "MPI_THREAD_MULTIPLE");
+  }
   MPI_Session session;
   MPI_Group group;
   MPI_Comm all;
-  MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+  MPI_Session_init(info, MPI_ERRORS_ARE_FATAL, &session);
   MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
   MPI_Comm_create_from_group(group, "meet", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &all);
+  if (threaded) {
+    reduce_on_threads(all);
+    MPI_Info_free(&info);
+  }
   count(all);
   MPI_Comm_free(&all);
   MPI_Group_free(&group);
@@ -79,18 +111,35 @@ static void run_while_waiting(const char* command) {
   MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
+static void exit_while_others_wait(void) {
+  int rank = 0;
+  int ranks = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  count(MPI_COMM_WORLD);
+  if (rank == ranks - 1) exit(42);
+  count(MPI_COMM_WORLD);
+}
+
 int main(int argc, char** argv) {
   const char* way = argv[1];
 #if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
   if (strcmp(way, "sessions") == 0) {
-    count_in_session();
-    count_in_session();
+    count_in_session(0);
+    count_in_session(0);
     return 0;
+  }
+  if (strcmp(way, "threads") == 0) {
+    MPI_Init(&argc, &argv);
+    count_in_session(1);
+    return MPI_Finalize();
   }
 #endif
   MPI_Init(&argc, &argv);
   if (strcmp(way, "spawn") == 0) {
     spawn(argv[0], argv[2]);
+  } else if (strcmp(way, "exit") == 0) {
+    exit_while_others_wait();
   } else if (strcmp(way, "world") != 0) {
     join(strcmp(way, "accept") == 0, argv[2]);
   } else {

@@ -78,6 +78,9 @@ def spawning(site: Site) -> None:
 
 def sessions(site: Site) -> None:
     expect(r"^2 have met[\s\S]*^2 have met", site.meet("sessions"))
+    if site.mpi.has_components:
+        job = site.mpi.on_one_host(site.net, 2, [site.mpi.program("meet"), "threads"])
+        expect("^2 have met", site.launch(job))
 
 
 def two_launches(site: Site) -> None:
@@ -136,6 +139,18 @@ def top(site: Site) -> None:
     expect(r'"communicator": 0,\s+"mpi_tag": 42', output)
 
 
+def named_components(site: Site) -> None:
+    for osc, pml_weft in (("weft", 2), ("^sm", 2), ("^weft", 0)):
+        job = site.mpi.on_two_hosts(site.net, 2, [site.mpi.program("check"), "one_sided"])
+        expect(f'"ranks_on_pml_weft": {pml_weft}', site.launch(job, OMPI_MCA_osc=osc))
+
+
+def dying_rank(site: Site) -> None:
+    """The job ends with that rank's status, and not with that of one that notices."""
+    job = site.mpi.on_one_host(site.net, 2, [site.mpi.program("meet"), "exit"])
+    expect("ended with status 42", failure_of(lambda: site.launch(job)))
+
+
 def different_hosts(site: Site) -> None:
     """One rank has no pml/weft, as if its host had another build of Open MPI."""
     script = f"[ $PMIX_RANK = 0 ] || export OMPI_MCA_pml=ob1; {site.mpi.program('meet')} world"
@@ -149,7 +164,7 @@ def different_hosts(site: Site) -> None:
 CASES = {
     case.__name__: case
     for case in (keys, spawning, sessions, two_launches, site_settings, head_node)
-    + (top, different_hosts)
+    + (top, named_components, dying_rank, different_hosts)
 }
 
 
