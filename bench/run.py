@@ -7,6 +7,7 @@ those ratios, with the least and the greatest. Those marked * need root, for two
   network*, jumbo*   the same between two hosts, at MTU 1500 and 9000
   sweep-local, sweep-fabric, sweep-network*
                      1 B to 64 MiB, with hot and fresh buffers; through MPI also both ways at once
+  instructions       of a local MPI message, by callgrind
   floors             a cache line and memcpy; with root, bare UDP and GSO too
   rma                reads, writes and fetch-add beside messages, on shm and on UDP
   idle, queues       latency among idle peers, and behind long queues
@@ -44,7 +45,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from harness import congestion, floors, growth, local, markdown, speed
+from harness import congestion, floors, growth, instructions, local, markdown, speed
 from harness.places import PLACES, Case
 from harness.results import KIB, MIB, Results, Table
 from harness.rig import Rig, keep_cpus_awake
@@ -63,6 +64,7 @@ def list_parts(arguments: argparse.Namespace) -> dict[str, Part]:
         "jumbo": partial(headline, where="network", mtu=9000),
         "sweep-local": partial(local.measure_sweep, sizes=arguments.sizes),
         **{f"sweep-{where}": partial(sweep, where=where) for where in ("fabric", "network")},
+        "instructions": instructions.measure_instructions,
         "floors": floors.measure_floors,
         "rma": floors.measure_rma,
         "idle": growth.measure_idle,
