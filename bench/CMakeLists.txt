@@ -3,6 +3,7 @@ set_source_files_properties(mpi_bench.c PROPERTIES COMPILE_OPTIONS -O3)
 weft_mpi_program(mpi_bench SOURCES mpi_bench.c placement.c requests.c)
 weft_mpi_program(mpi_crowd MPIS openmpi openmpi5 SOURCES mpi_crowd.c placement.c requests.c)
 weft_mpi_program(mpi_count MPIS openmpi openmpi5 SOURCES mpi_count.c)
+weft_mpi_program(mpi_mixed MPIS openmpi openmpi5 SOURCES mpi_mixed.c)
 
 add_library(bench_support STATIC node.cpp support.c)
 target_compile_definitions(bench_support PUBLIC _GNU_SOURCE)
@@ -20,7 +21,8 @@ endforeach()
 target_link_options(scale PRIVATE -static-libstdc++ -static-libgcc)
 foreach(mpi openmpi openmpi5)
   if(${mpi} IN_LIST WEFT_MPIS)
-    add_dependencies(bench_programs mpi_bench_${mpi} mpi_crowd_${mpi} mpi_count_${mpi})
+    add_dependencies(bench_programs mpi_bench_${mpi} mpi_crowd_${mpi} mpi_count_${mpi}
+                     mpi_mixed_${mpi})
   endif()
 endforeach()
 

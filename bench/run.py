@@ -11,6 +11,7 @@ those ratios, with the least and the greatest. Those marked * need root, for two
   floors             a cache line and memcpy; with root, bare UDP and GSO too
   rma                reads, writes and fetch-add beside messages, on shm and on UDP
   idle, queues       latency among idle peers, and behind long queues
+  mixed*             local latency while the ranks also talk to a second host
   collectives, crowd barrier, allreduce and all-to-all on 2 cores, with 2 ranks and with 16
   memory             of 64 ranks
   startup            from fi_getinfo to the first message
@@ -69,6 +70,7 @@ def list_parts(arguments: argparse.Namespace) -> dict[str, Part]:
         "rma": floors.measure_rma,
         "idle": growth.measure_idle,
         "queues": growth.measure_queues,
+        "mixed": growth.measure_mixed,
         "collectives": partial(local.measure_collectives, ranks=2),
         "crowd": partial(local.measure_collectives, ranks=16),
         "memory": growth.measure_memory,

@@ -5,8 +5,8 @@ from typing import Any
 
 from harness.places import LOCAL, WEFT, Case
 from harness.results import Row, Table
-from harness.rig import Rig, json_lines
-from mpi_rig import JobFailed
+from harness.rig import Rig, core_of, json_lines, time_limit
+from mpi_rig import JobFailed, run_job
 
 IDLE_TARGET = 1.25
 
@@ -39,6 +39,17 @@ def measure_queues(rig: Rig) -> Iterator[Table]:
         }
         rows.append(Row(f"10,000 {label}", "p50 µs", True, rounds, IDLE_TARGET))
     yield Table("queues", "8 B latency, MPI", rows)
+
+
+def measure_mixed(rig: Rig) -> Iterator[Table]:
+    mpi, rounds, seconds = WEFT.mpi(rig), rig.rounds or 40, rig.time(0.01)
+    cpu = f"$((OMPI_COMM_WORLD_RANK == 0 ? {core_of(0)[-1]} : {core_of(1)[-1]}))"
+    job = ["sh", "-c", f'exec taskset -c {cpu} "$0" {rounds} {seconds}', mpi.program("mpi_mixed")]
+    command = WEFT.launch(rig, mpi.on_two_hosts(rig.net, 3, job))
+    turns = json_lines(run_job(command, time_limit(2 * rounds * seconds)))
+    figures = {name: [turn[name] for turn in turns] for name in ("with", "without")}
+    row = Row("a message to another host every 0.5 ms", "p50 µs", True, figures, IDLE_TARGET)
+    yield Table("mixed", "8 B latency on one host, MPI", [row])
 
 
 def measure_memory(rig: Rig) -> Iterator[Table]:

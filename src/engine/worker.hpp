@@ -141,7 +141,9 @@ class Worker final : private link::Host, private ProgressThread::Client {
       if (--polls_until_timers_ <= 0) [[unlikely]]
         moved = run_timers();
       for (const auto& link : links_) {
-        if (link->busy()) moved |= link->poll();
+        if (!link->busy()) continue;
+        if (moved) link->on_other_traffic();
+        moved |= link->poll();
       }
     }
     if (moved) polls_until_timers_ -= kWeightOfBusyPoll;

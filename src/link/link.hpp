@@ -235,6 +235,9 @@ class Link {
   // Sends what is held, and delivers a bounded amount of input. True if anything moved.
   virtual bool poll() = 0;
 
+  // Another link has just moved something. One whose polls are slow may leave out the next few.
+  virtual void on_other_traffic() {}
+
   // Timers and idle channels. Called, busy or not, about every 50 µs while someone polls, and
   // first thing after a sleep.
   virtual void run_timers(Time now) = 0;

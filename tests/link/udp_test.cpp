@@ -112,6 +112,26 @@ TEST_F(Udp, PacksFramesThatFollowCloseBehind) {
   EXPECT_LE(left.link.statistics().sent_datagrams, 510 - close_behind / 2);
 }
 
+TEST_F(Udp, OtherTrafficPutsReadsOffButNotForLong) {
+  UdpHost& right = add();
+  auto [out, in] = join(add(), right);
+  transfer(out, in, 8, 8);
+  while (right.link.poll()) continue;
+  const uint64_t before = in.received_frames;
+  out.send(8, 8);
+  out.host->step();
+  pollfd socket{.fd = right.epoll.fd(), .events = POLLIN};
+  right.link.prepare_to_sleep(Clock::now());
+  ASSERT_EQ(poll(&socket, 1, 10'000), 1);
+  int polls = 0;
+  for (; in.received_frames == before && polls < 1000; ++polls) {
+    right.link.on_other_traffic();
+    right.link.poll();
+  }
+  EXPECT_GT(polls, 4);
+  EXPECT_LT(polls, 32);
+}
+
 TEST_F(Udp, APauseEndsThePacking) {
   UdpHost& left = add();
   auto [out, in] = join(left, add());

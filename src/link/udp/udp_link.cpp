@@ -28,6 +28,11 @@ constexpr Duration kFresh = 20us;
 constexpr Duration kIdlePerSkip = 50us;
 constexpr Duration kIdle = 2ms;
 
+// A read takes as long as a local round trip. So after one that found nothing, each of the next
+// kMostDeferrals local messages puts the next read off by kPollsPerDeferral.
+constexpr size_t kMostDeferrals = 16;
+constexpr size_t kPollsPerDeferral = 128;
+
 // Changing the epoll set costs about as much as this many polls.
 constexpr size_t kPollsBeforeUnwatching = 64;
 
@@ -133,10 +138,20 @@ bool UdpLink::poll() {
       moved |= read(polled, kReadBudget);
     }
   }
+  deferrals_left_ = moved ? 0 : kMostDeferrals;
   if (moved) return true;  // the caller should not wait for the timers too
   channels_.run_timers();
   on_empty_poll();
   return false;
+}
+
+void UdpLink::on_other_traffic() {
+  if (deferrals_left_ == 0) {
+    polls_to_skip_ = 0;
+    return;
+  }
+  --deferrals_left_;
+  polls_to_skip_ = kPollsPerDeferral;
 }
 
 void UdpLink::run_timers(Time time) {

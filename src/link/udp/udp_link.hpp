@@ -1,7 +1,8 @@
 // The link between hosts: reliable, unordered frames over UDP. docs/internals/udp.md describes it.
 //
-// poll reads only the hot socket, where frames last came, and less often the longer it is idle. The
-// others, and all of them once the link is idle, are read when the poller reports them.
+// poll reads only the hot socket, where frames last came, and less often the longer it is idle, or
+// while local messages keep coming. The others, and all of them once the link is idle, are read
+// when the poller reports them.
 #pragma once
 
 #include <array>
@@ -31,6 +32,7 @@ class UdpLink final : public Link, private packet::PacketShared {
     return channels_.connect(peer, state, timeout);
   }
   bool poll() override;
+  void on_other_traffic() override;
   void run_timers(Time time) override;
   Time prepare_to_sleep(Time time) override;
   bool closes_finished() const override { return closing_channels == 0; }
@@ -55,7 +57,8 @@ class UdpLink final : public Link, private packet::PacketShared {
   std::vector<net::NetworkInterface> host_interfaces_;  // read for the first advice
   PolledSocket* hot_;
   size_t polls_to_skip_ = 0;
-  size_t polls_awake_ = 0;  // since the engine last slept
+  size_t deferrals_left_ = 0;  // until the next read
+  size_t polls_awake_ = 0;     // since the engine last slept
   ForkGeneration fork_generation_;
   std::unique_ptr<std::array<std::byte, 64 * kKiB>> buffer_;
 };
