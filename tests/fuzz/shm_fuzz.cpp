@@ -50,11 +50,12 @@ struct BareChannel final : ShmChannel {
 
 }  // namespace
 
-// The input is the two control words, then a 4-byte record description and a chunk index at a time.
+// The input is the two control words, then a 4-byte record description and a ChunkPlace at a time.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (size < 16) return 0;
   CheckingHost host;
-  ShmShared shared{host, map<EndpointSegment>(make_memory(sizeof(EndpointSegment))), {0, 1, 2}};
+  ShmShared shared{host, map<EndpointSegment>(make_memory(sizeof(EndpointSegment)))};
+  for (uint16_t chunk = 0; chunk < 3; ++chunk) shared.free_chunks.give_back({chunk, 0});
   Mapped<EndpointSegment> peer_segment = map<EndpointSegment>(make_memory(sizeof(EndpointSegment)));
   Mapped<ChannelSegment> rings = map<ChannelSegment>(make_memory(sizeof(ChannelSegment)));
   Ring& inbound = rings->from_listener;

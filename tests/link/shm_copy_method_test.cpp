@@ -60,14 +60,14 @@ TEST_F(ShmCopyMethod, OneLostCoreChangesNothing) {
 
 // The share of many chunks that are filled with streaming stores.
 double streamed_share(FillingCosts& costs, Duration ordinary, Duration streaming) {
-  constexpr int kChunks = 20000;
+  constexpr size_t kChunks = 60000;
   int streamed = 0;
-  int last_streamed = 0;  // a chunk that was streamed is in no cache
-  for (int i = 0; i < kChunks; ++i) {
+  size_t last_streamed = 0;  // a chunk that was streamed is in no cache
+  for (size_t i = 0; i < kChunks; ++i) {
     const bool streams = costs.choose_streaming();
     if (streams) last_streamed = i;
-    const Duration cached = i - last_streamed > 6 ? ordinary : 3 * streaming;
-    if (i % 15 == 0) costs.add(streams, streams ? streaming : cached, 32 * kKiB);
+    const Duration cached = i - last_streamed > kChunkCount ? ordinary : 3 * streaming;
+    if (i % kTimedChunk == 0) costs.add(streams, streams ? streaming : cached, 32 * kKiB);
     streamed += streams ? 1 : 0;
   }
   return 1.0 * streamed / kChunks;

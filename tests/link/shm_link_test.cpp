@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <list>
+#include <set>
 
 #include "base/unix_socket.hpp"
 #include "link/udp_rig.hpp"
@@ -112,6 +113,21 @@ class Shm : public testing::Test {
  private:
   std::list<ShmHost> hosts_;
 };
+
+TEST(ShmChunks, ShortFramesUseEveryLineInTurn) {
+  constexpr size_t kFrame = sizeof(wire::DataFrame) + 6 * kKiB;
+  FreeChunks chunks;
+  chunks.fill();
+  std::set<std::pair<uint16_t, uint16_t>> places;
+  for (size_t i = 0; i < 20 * kChunkCount; ++i) {
+    const ChunkPlace place = chunks.peek(kFrame);
+    ASSERT_TRUE(place.holds(kFrame));
+    places.emplace(place.chunk, place.line);
+    chunks.give_back(chunks.take(kFrame));
+  }
+  EXPECT_EQ(places.size(), 5 * kChunkCount);
+  EXPECT_EQ(chunks.peek(kChunkSize).line, 0);
+}
 
 constexpr size_t kRoundsThatWouldUseUpTheChunks = 2 * kChunkCount / kMostLoans + 2;
 

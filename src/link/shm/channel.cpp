@@ -1,7 +1,5 @@
 #include "link/shm/channel.hpp"
 
-#include <numeric>
-
 #include "base/unix_socket.hpp"
 
 namespace weft::link::shm {
@@ -15,9 +13,6 @@ constexpr size_t kReleaseEvery = kRingSize / 8;
 // One poll's share, in cache lines, so that a busy peer does not keep us from the others.
 constexpr size_t kDeliveryBudget = 4096;
 constexpr size_t kLinesChargedPerFrame = 32;
-
-// One long chunk in this many is timed. An odd period avoids timing the same chunk of each message.
-constexpr uint8_t kTimedChunk = 15;
 
 // A sender that means to wait for its sends polls this soon after it has posted the first.
 constexpr Duration kFirstPollDue = 5us;
@@ -46,8 +41,7 @@ bool is_timed(uint8_t& count, size_t size) {
 const Descriptor& ShmShared::segment_memory() {
   if (segment_fd) return segment_fd;
   Descriptor memory = make_memory(sizeof(EndpointSegment));
-  free_chunks.resize(kChunkCount);
-  std::iota(free_chunks.rbegin(), free_chunks.rend(), 0);
+  free_chunks.fill();
   segment = map<EndpointSegment>(memory);
   segment_fd = std::move(memory);
   return segment_fd;
@@ -75,7 +69,7 @@ void ShmChannel::stop(bool peer_gone) {
   if (!peer_gone) direct_.revoke_buffers();
   if (device_copy_) device_copy_->stop();
   for (; peer_gone && !loans_.empty(); loans_.pop_front()) {
-    shared_.free_chunks.push_back(loans_.front().chunk);
+    shared_.free_chunks.give_back(loans_.front().place);
   }
   open_ = false;
   ListNode<PollTag>::unlink();
@@ -85,14 +79,14 @@ void ShmChannel::stop(bool peer_gone) {
 }
 
 Bytes ShmChannel::reserve(size_t least, size_t most) {
-  reserved_chunk_ = kNoChunk;
+  chunk_reserved_ = false;
   if (most > kLongestInline) return reserve_large(least, most);
   const Bytes room = writer_.reserve(least, most);
   return room.empty() ? block() : room;
 }
 
 Bytes ShmChannel::reserve_large(size_t least, size_t most) {
-  std::vector<uint32_t>& free_chunks = shared_.free_chunks;
+  FreeChunks& free_chunks = shared_.free_chunks;
   if (!loans_.empty()) take_back_chunks();
   if (free_chunks.empty()) {
     for (ShmChannel& borrower : shared_.borrowers) borrower.take_back_chunks();
@@ -103,15 +97,16 @@ Bytes ShmChannel::reserve_large(size_t least, size_t most) {
   }
   if (free_chunks.empty() || loans_.size() == kMostLoans) return block();
 
-  const Bytes body = writer_.reserve(sizeof reserved_chunk_, sizeof reserved_chunk_);
+  const Bytes body = writer_.reserve(sizeof(ChunkPlace), sizeof(ChunkPlace));
   if (body.empty()) return block();
   loans_.make_room();
-  reserved_chunk_ = free_chunks.back();
-  store(body.data(), reserved_chunk_);
+  chunk_reserved_ = true;
   const size_t size = piece_of(most, loans_.empty());
+  const ChunkPlace place = free_chunks.peek(size);
+  store(body.data(), place);
   wants_streaming_stores = size >= kSmallPiece && filling_.choose_streaming();
   filling_since_ = is_timed(chunks_filled_, size) ? Clock::now() : kNever;
-  return shared_.segment->frame_in(reserved_chunk_, size);
+  return shared_.segment->frame_at(place, size);
 }
 
 Bytes ShmChannel::block() {
@@ -121,7 +116,7 @@ Bytes ShmChannel::block() {
 }
 
 void ShmChannel::commit(size_t size) {
-  if (reserved_chunk_ == kNoChunk) [[likely]] {
+  if (!chunk_reserved_) [[likely]] {
     writer_.publish(kInline, size, size);
   } else {
     lend_chunk(size);
@@ -132,11 +127,10 @@ void ShmChannel::commit(size_t size) {
 }
 
 void ShmChannel::lend_chunk(size_t size) {
-  writer_.publish(kChunk, size, sizeof reserved_chunk_);
-  shared_.free_chunks.pop_back();
+  writer_.publish(kChunk, size, sizeof(ChunkPlace));
   const bool streamed = std::exchange(wants_streaming_stores, false);
   if (loans_.empty()) shared_.borrowers.push_back(*this);
-  loans_.push_back({writer_.position(), reserved_chunk_});
+  loans_.push_back({writer_.position(), shared_.free_chunks.take(size)});
   if (filling_since_ == kNever || size == 0) return;
   shared_.set_heartbeat(Clock::now());
   filling_.add(streamed, shared_.last_heartbeat - filling_since_, size);
@@ -151,13 +145,13 @@ void ShmChannel::for_each_unacknowledged(const std::function<void(ConstBytes)>& 
   while (unread.position() < writer_.position()) {
     const RecordHeader header = unread.peek();
     const ConstBytes body = unread.body();
-    const auto chunk = load<uint32_t>(body.data());
+    const auto place = load<ChunkPlace>(body.data());
     if (header.kind == kInline && header.size <= body.size()) {
       visit(body.first(header.size));
       unread.pass(header.size);
-    } else if (header.kind == kChunk && header.size <= kChunkSize && chunk < kChunkCount) {
-      visit(shared_.segment->frame_in(chunk, header.size));
-      unread.pass(sizeof chunk);
+    } else if (header.kind == kChunk && place.holds(header.size)) {
+      visit(shared_.segment->frame_at(place, header.size));
+      unread.pass(sizeof place);
     } else {
       unread.pass(body.size());
     }
@@ -241,7 +235,7 @@ void ShmChannel::revoke_buffers() {
 void ShmChannel::take_back_chunks() {
   writer_.refresh();
   for (; !loans_.empty() && loans_.front().until <= writer_.read_position(); loans_.pop_front()) {
-    shared_.free_chunks.push_back(loans_.front().chunk);
+    shared_.free_chunks.give_back(loans_.front().place);
   }
   if (loans_.empty()) ListNode<BorrowerTag>::unlink();
 }
@@ -285,11 +279,11 @@ bool ShmChannel::deliver() {
       }
       shared_.host.on_frame(*this, body.first(header.size));
       reader_.pass(header.size);
-    } else if (header.kind == kChunk && header.size <= kChunkSize) {
-      const auto chunk = load<uint32_t>(body.data());
-      if (chunk >= kChunkCount) return false;
-      deliver_chunk(peer_segment_->frame_in(chunk, header.size));
-      reader_.pass(sizeof chunk);
+    } else if (header.kind == kChunk) {
+      const auto place = load<ChunkPlace>(body.data());
+      if (!place.holds(header.size)) return false;
+      deliver_chunk(peer_segment_->frame_at(place, header.size));
+      reader_.pass(sizeof place);
       if (open_) release();
     } else if (header.kind == kSkip) {
       reader_.pass(body.size());

@@ -7,7 +7,6 @@
 #pragma once
 
 #include <memory>
-#include <vector>
 
 #include "base/list.hpp"
 #include "base/ring_queue.hpp"
@@ -17,6 +16,7 @@
 #include "link/shm/copy_method_chooser.hpp"
 #include "link/shm/device_copy.hpp"
 #include "link/shm/direct_copy.hpp"
+#include "link/shm/free_chunks.hpp"
 #include "link/shm/ring.hpp"
 #include "link/shm/segment.hpp"
 
@@ -40,7 +40,7 @@ struct ShmShared {
 
   Host& host;
   Mapped<EndpointSegment> segment;
-  std::vector<uint32_t> free_chunks;  // the last one used comes next, as it is still in the cache
+  FreeChunks free_chunks;
   List<ShmChannel, BorrowerTag> borrowers;
   List<ShmChannel, BlockedTag> blocked;  // are owed an on_writable
   Settings::Choice direct_copies = Settings::Choice::kNo;
@@ -117,11 +117,9 @@ class ShmChannel : public Channel,
   Descriptor socket_;
 
  private:
-  static constexpr uint32_t kNoChunk = UINT32_MAX;
-
   struct Loan {
     uint64_t until;  // the read position at which the chunk is free
-    uint32_t chunk;
+    ChunkPlace place;
   };
 
   Bytes reserve_large(size_t least, size_t most);
@@ -136,7 +134,7 @@ class ShmChannel : public Channel,
 
   RingWriter writer_;
   RingReader reader_;
-  uint32_t reserved_chunk_ = kNoChunk;
+  bool chunk_reserved_ = false;
   bool open_ = false;
   bool dialled_ = false;
   bool peer_was_away_ = false;

@@ -10,9 +10,13 @@
 
 #include "base/bytes.hpp"
 #include "base/time.hpp"
+#include "link/shm/layout.hpp"
 #include "memory/streaming_copy.hpp"
 
 namespace weft::link::shm {
+
+// One long chunk in this many is timed. An odd period avoids timing the same chunk of each message.
+inline constexpr uint8_t kTimedChunk = 15;
 
 // Nanoseconds to copy a mebibyte. Zero until it is known.
 class CopyCost {
@@ -46,20 +50,25 @@ class FillingCosts {
 
   bool choose_streaming() const { return memory::kHasStreamingStores && streams() != on_trial_; }
 
-  // A trial of the other way lasts until the next sample. One chunk would not do, since ordinary
-  // stores are slow in lines that were last streamed.
+  // `size` is that of one chunk, of those that the sample stands for.
   void add(bool streamed, Duration took, size_t size) {
+    // Ordinary stores are slow in lines that are new or were last streamed, so their first lap of
+    // the chunks says nothing.
+    cached_ = streamed ? 0 : std::min(cached_ + size * kTimedChunk, 2 * kLap);
+    if (!streamed && cached_ < kLap) return;
     (streamed ? streaming_ : ordinary_).add(took, size);
-    const unsigned wait = streams() ? kOrdinaryTrialAfter : kStreamingTrialAfter;
-    on_trial_ = ++samples_ > (streaming_.get() == 0 ? kFirstTrialAfter : wait);
+    on_trial_ = ++samples_ > samples_between_trials();
     if (on_trial_) samples_ = 0;
   }
 
  private:
-  // In samples. Only the cost of ordinary stores changes as threads move.
-  static constexpr unsigned kFirstTrialAfter = 4;
-  static constexpr unsigned kOrdinaryTrialAfter = 32;
-  static constexpr unsigned kStreamingTrialAfter = 200;
+  static constexpr size_t kLap = kChunkCount * kChunkSize;
+
+  // Only the cost of ordinary stores changes as threads move. A dearer trial is rarer.
+  uint64_t samples_between_trials() const {
+    if (streaming_.get() == 0) return 4;
+    return streams() ? 32 * uint64_t{ordinary_.get()} / streaming_.get() : 200;
+  }
 
   // The reader then has to fetch from memory, so streaming must win by far.
   bool streams() const {
@@ -68,8 +77,9 @@ class FillingCosts {
 
   CopyCost ordinary_;
   CopyCost streaming_;
-  uint8_t samples_ = 0;  // since the last trial
-  bool on_trial_ = false;
+  size_t cached_ = 0;      // bytes of ordinary stores in a row
+  uint32_t samples_ = 0;   // since the last trial
+  bool on_trial_ = false;  // of the other way, until its next sample
 };
 
 class CopyMethodChooser {

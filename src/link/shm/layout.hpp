@@ -20,19 +20,29 @@ inline constexpr size_t kChunkOffset = kCacheLine - sizeof(wire::DataFrame);
 inline constexpr size_t kChunkSize = sizeof(wire::DataFrame) + 32 * kKiB;
 inline constexpr size_t kLongestWhole = 8 * kKiB + kCacheLine;  // a longer payload goes in pieces
 inline constexpr size_t kChunkCount = 64;
-// Chunks for one channel: enough to keep both sides copying, and few enough to stay in the writer's
-// cache. The limit also keeps a stopped peer from holding them all.
+// Chunks for one channel: enough to keep both sides copying. The limit keeps a stopped peer from
+// holding them all.
 inline constexpr size_t kMostLoans = 6;
 inline constexpr unsigned kDoorbellBits = 64;
 
 // Some processors fetch cache lines in pairs.
 inline constexpr size_t kApart = 2 * kCacheLine;
 
+// Where a frame lies in the writer's chunks: this many cache lines after kChunkOffset.
+struct ChunkPlace {
+  uint16_t chunk;
+  uint16_t line;
+
+  bool holds(size_t size) const {
+    return chunk < kChunkCount && line * kCacheLine + size <= kChunkSize;
+  }
+};
+
 // Starts on a cache line, so that a small frame and the word that announces it travel together.
 struct RecordHeader {
   enum class Kind : uint16_t {
     kInline = 1,  // the frame follows
-    kChunk,       // a 32-bit index follows: the frame is in that chunk of the writer's segment
+    kChunk,       // a ChunkPlace follows
     kSkip,        // the next record is at the start of the ring
   };
 
@@ -105,8 +115,8 @@ struct EndpointSegment {
   // For large frames to any peer, so that memory does not grow with their number.
   alignas(kApart) std::array<std::array<std::byte, kChunkOffset + kChunkSize>, kChunkCount> chunks;
 
-  Bytes frame_in(size_t chunk, size_t size) {
-    return Bytes(chunks[chunk]).subspan(kChunkOffset, size);
+  Bytes frame_at(ChunkPlace place, size_t size) {
+    return Bytes(chunks[place.chunk]).subspan(kChunkOffset + place.line * kCacheLine, size);
   }
 };
 
