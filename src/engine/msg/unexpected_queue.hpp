@@ -91,7 +91,8 @@ class UnexpectedQueue {
 
   Entry* find(const MatchPattern& pattern) {
     if (size_ == 0) return nullptr;
-    return pattern.fits(slots_[first_]->key()) ? slots_[first_] : search(pattern);
+    if (pattern.fits(slots_[first_]->key())) return slots_[first_];
+    return size_ == 1 ? nullptr : search(pattern);
   }
 
   // `visit` may not add or remove.
