@@ -80,22 +80,25 @@ void ShmChannel::stop(bool peer_gone) {
 
 Bytes ShmChannel::reserve(size_t least, size_t most) {
   chunk_reserved_ = false;
-  if (most > kLongestInline) return reserve_large(least, most);
+  if (most > kFastestInline) return reserve_large(least, most);
   const Bytes room = writer_.reserve(least, most);
   return room.empty() ? block() : room;
 }
 
 Bytes ShmChannel::reserve_large(size_t least, size_t most) {
   FreeChunks& free_chunks = shared_.free_chunks;
-  if (!loans_.empty()) take_back_chunks();
+  const bool fits_ring = most <= kLongestInline;
+  const size_t most_loans = fits_ring ? kMostShortLoans : kMostLoans;
+  // Looking is a cache miss, which a short frame puts off.
+  if (loans_.size() >= (fits_ring ? most_loans : 1)) take_back_chunks();
   if (free_chunks.empty()) {
     for (ShmChannel& borrower : shared_.borrowers) borrower.take_back_chunks();
   }
-  if (free_chunks.empty() && loans_.empty()) {
-    const Bytes room = writer_.reserve(least, std::max(least, kLongestInline));
+  if (free_chunks.empty() || loans_.size() >= most_loans) {
+    if (!fits_ring && !loans_.empty()) return block();
+    const Bytes room = writer_.reserve(least, std::max(least, std::min(most, kLongestInline)));
     return room.empty() ? block() : room;
   }
-  if (free_chunks.empty() || loans_.size() == kMostLoans) return block();
 
   const Bytes body = writer_.reserve(sizeof(ChunkPlace), sizeof(ChunkPlace));
   if (body.empty()) return block();

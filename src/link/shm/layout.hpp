@@ -13,7 +13,10 @@
 namespace weft::link::shm {
 
 inline constexpr size_t kRingSize = 64 * kKiB;
-inline constexpr size_t kLongestInline = 4 * kKiB + 2 * kCacheLine;  // a longer frame takes a chunk
+// A frame longer than the first takes a chunk if one is at hand, and longer than the second it
+// must.
+inline constexpr size_t kFastestInline = 2 * kKiB + 2 * kCacheLine;
+inline constexpr size_t kLongestInline = 4 * kKiB + 2 * kCacheLine;
 // A chunk's frame starts here, so that the payload behind a DataFrame starts a cache line.
 inline constexpr size_t kChunkOffset = kCacheLine - sizeof(wire::DataFrame);
 // A header, and 32 KiB of payload. Between distant cores, half that moves a quarter less.
@@ -23,6 +26,7 @@ inline constexpr size_t kChunkCount = 64;
 // Chunks for one channel: enough to keep both sides copying. The limit keeps a stopped peer from
 // holding them all.
 inline constexpr size_t kMostLoans = 6;
+inline constexpr size_t kMostShortLoans = 16;  // for frames that the ring could take too
 inline constexpr unsigned kDoorbellBits = 64;
 
 // Some processors fetch cache lines in pairs.
