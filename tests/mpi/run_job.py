@@ -68,7 +68,9 @@ WORKLOADS = {
     ),
     "device": Workload(["device"], ["one_host.2", "two_hosts.2"], [], ["openmpi"]),
     "threads": Workload(["threads"], PAIRS, full=["one_host_direct.4", "two_hosts.4", "loss10.2"]),
-    "flood": Workload(["flood"], [*PAIRS, "one_host.2"], full=["two_hosts_direct.2", "loss1.2"]),
+    "flood": Workload(["flood"], PAIRS, full=["two_hosts_direct.2", "loss1.2"]),
+    # Open MPI 5's own shared memory leaks without bound on this, with or without Weft.
+    "local_flood": Workload(["flood"], ["one_host.2"], [], ["openmpi", "mpich"]),
     "backlog": Workload(["backlog"], ["one_host.2", "two_hosts.2"], [], ["openmpi"]),
     "huge": Workload(["huge"], [], full=PAIRS, mpis=["openmpi5"]),
     "huge_on_component": Workload(["huge"], [], full=["one_host.2"], mpis=["openmpi"]),
