@@ -51,11 +51,11 @@ LossRecovery::LossRecovery(LinkState& state, PacketIo& io, const NegotiatedParam
       last_progress_(now) {}
 
 void LossRecovery::on_sent(Path& path, const SentBatch& batch) {
+  Route& route = paths_.route_of(path);
+  route.congestion->on_sent(batch.cost, route.in_flight, batch.sent);
   path.batches.push_back(batch);
   busy_paths_ |= 1U << paths_.index_of(path);
-  Route& route = paths_.route_of(path);
   route.in_flight += batch.cost;
-  route.congestion.on_sent(batch.cost, batch.sent);
   in_flight_ += batch.cost;
   last_data_ = batch.sent;
   // A trickle of new data must not put off for ever the probes that look for a working path.
@@ -91,7 +91,7 @@ void LossRecovery::on_ack(uint64_t base, const wire::Ack& ack, const RxInfo& rx)
   }
   if (after_silence && answered != nullptr) paths_.make_best(*answered);
   if (after_search && !searching()) send_path_probe(paths_.best(), ack.fixed.header.path, rx.now);
-  on_duplicates(ack.fixed.duplicates);
+  on_duplicates(ack.fixed.duplicates, rx.now);
 }
 
 void LossRecovery::on_progress(Time now) {
@@ -130,12 +130,12 @@ bool LossRecovery::on_path_ack(const wire::PathAck& path_ack, const RxInfo& rx) 
       paths_.on_round_trip(*path, network, rx.now);
     }
   }
-  if (path_ack.marked != 0) congestion.on_marked(size_t{path_ack.marked} * datagram_size_, rx.now);
+  if (path_ack.marked != 0) congestion->on_marked(size_t{path_ack.marked} * datagram_size_, rx.now);
   return true;
 }
 
 // A duplicate at the peer means that something we took for lost was only late.
-void LossRecovery::on_duplicates(uint16_t count) {
+void LossRecovery::on_duplicates(uint16_t count, Time now) {
   const auto fresh = static_cast<int16_t>(count - duplicates_);
   if (fresh <= 0) return;
   duplicates_ = count;
@@ -144,7 +144,7 @@ void LossRecovery::on_duplicates(uint16_t count) {
   reorder_wait_ = std::min(reorder_wait_ + round_trip / 4 + 5us, 4 * round_trip + 100us);
   unconfirmed_losses_ -= std::min<uint32_t>(unconfirmed_losses_, fresh);
   if (unconfirmed_losses_ != 0) return;
-  for (Route& route : paths_.routes()) route.congestion.undo();
+  for (Route& route : paths_.routes()) route.congestion->undo(now);
 }
 
 void LossRecovery::process_acks(Time now) {
@@ -161,8 +161,9 @@ void LossRecovery::process_acks(Path& path, Time now) {
     const Run run{batch.sequence, batch.sequence + batch.count};
     if (const size_t arrived = acknowledged_.present(run); arrived != 0) {
       const size_t in_flight = route.in_flight;
+      const Time sent = batch.sent;
       route.mtu.on_delivered(batch.stride);
-      route.congestion.on_delivered(retire(path, arrived), in_flight);
+      route.congestion->on_delivered(retire(path, arrived), in_flight, sent, now);
       path.strikes = 0;
     } else if (path.acked_past(batch.number) && now >= path_deadline(path)) {
       on_lost(path, std::min<size_t>(acknowledged_.absent(run), path.first_unacked - batch.number),
@@ -201,7 +202,7 @@ void LossRecovery::on_lost(Path& path, size_t count, Time now) {
   lost_.push_back({batch.sequence, batch.sequence + count});
   Route& route = paths_.route_of(path);
   route.mtu.on_lost(batch.stride);
-  route.congestion.on_lost(retire(path, count), batch.sent, now);
+  route.congestion->on_lost(retire(path, count), batch.sent, now);
   // By now the peer would have reported the earlier losses as duplicates, had they been spurious.
   if (now - last_loss_ > 4 * answer_time()) {
     if (unconfirmed_losses_ != 0) reorder_wait_ -= reorder_wait_ / 8;
@@ -265,8 +266,11 @@ Time LossRecovery::silence_deadline() const {
 Time LossRecovery::path_deadline(const Path& path) const {
   const SentBatch& oldest = path.batches[0];
   if (path.acked_past(oldest.number)) {
-    if (reorder_wait_ < 1us) return oldest.sent;
-    return oldest.sent + path.round_trip.smoothed() + reorder_wait_;
+    // On a long path, finding out that it reorders costs more than RFC 9002's wait does.
+    const Duration round_trip = path.round_trip.smoothed();
+    const Duration wait =
+        std::max<Duration>(reorder_wait_, round_trip >= kLongRoundTrip ? round_trip / 8 : 0s);
+    return wait < 1us ? oldest.sent : oldest.sent + round_trip + wait;
   }
   if (newest_answered_ <= waiting_since(path)) return kNever;
   const int doublings = std::clamp(path.strikes + 1 - kStrikesToFail, 0, 8);

@@ -89,7 +89,7 @@ class LossRecovery {
   // Once probes are this far apart, they ask to be answered on every path.
   static constexpr Duration kSearchAfter = 16ms;
 
-  void on_duplicates(uint16_t count);
+  void on_duplicates(uint16_t count, Time now);
   void on_progress(Time now);
   void process_acks(Path& path, Time now);
   size_t retire(Path& path, size_t count);

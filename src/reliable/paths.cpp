@@ -98,7 +98,7 @@ void Paths::add_lanes() {
 }
 
 void Paths::trim() {
-  for (Route& route : routes_) route.congestion.on_idle();
+  for (Route& route : routes_) route.congestion->on_idle();
   for (Path& path : paths_) path.batches = {};
   const size_t first_lane = wire::route_of(best().id);
   if (!paths_[first_lane].healthy()) return;  // the path that works would be forgotten

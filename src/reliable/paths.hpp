@@ -17,7 +17,7 @@
 
 #include "base/ring_queue.hpp"
 #include "base/time.hpp"
-#include "reliable/congestion.hpp"
+#include "reliable/congestion/selection.hpp"
 #include "reliable/link_state.hpp"
 #include "reliable/mtu_search.hpp"
 #include "reliable/round_trip.hpp"

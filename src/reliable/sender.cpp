@@ -26,7 +26,7 @@ Sender::Sender(LinkState& state, PacketIo& io, Receiver& receiver,
       initial_credit_(negotiated.credit) {}
 
 size_t Sender::burst(const Route& route) const {
-  const size_t wanted = std::min(route.congestion.burst(), (credit_ + on_wire_) / 3);
+  const size_t wanted = std::min(route.congestion->burst(), (credit_ + on_wire_) / 3);
   return std::clamp<size_t>(wanted, recovery_.datagram_size(), kMaxBatchBytes);
 }
 
@@ -34,14 +34,14 @@ bool Sender::has_room(const Route& route) const {
   if (recovery_.in_flight() == 0) return true;
   const size_t size = burst(route);
   return recovery_.in_flight() + size <= credit_ + on_wire_ &&
-         (route.in_flight == 0 || route.in_flight + size / 2 <= route.congestion.window());
+         (route.in_flight == 0 || route.in_flight + size / 2 <= route.congestion->window());
 }
 
 size_t Sender::choose_route(Time now) const {
   if (now < stalled_until_) return kNoRoute;
   const auto routes = paths().routes();
   const auto ready = [&](size_t route) {
-    return now >= routes[route].congestion.next_send_time() && has_room(routes[route]);
+    return now >= routes[route].congestion->next_send_time() && has_room(routes[route]);
   };
   if (!spraying_) {
     const size_t route = wire::route_of(paths().best().id);
@@ -63,7 +63,7 @@ Time Sender::paced_until() const {
     const bool allowed =
         spraying_ ? paths().usable(route) : route == wire::route_of(paths().best().id);
     if (allowed && has_room(routes[route])) {
-      earliest = std::min(earliest, routes[route].congestion.next_send_time());
+      earliest = std::min(earliest, routes[route].congestion->next_send_time());
     }
   }
   return std::max(earliest, stalled_until_);
@@ -106,13 +106,13 @@ void Sender::flush(Time now, bool more) {
   Path& path = choose_path(route_, now);
   Route& route = paths().route_of(path);
   since_urgent_ = std::min(since_urgent_, recovery_.in_flight()) + datagrams.size + kSendCost;
-  const size_t allowed = std::min({route.congestion.window(), credit_ + on_wire_, kCacheFriendly});
+  const size_t allowed = std::min({route.congestion->window(), credit_ + on_wire_, kCacheFriendly});
   const bool urgent = 4 * since_urgent_ >= allowed && (more || 2 * since_urgent_ >= allowed);
   if (urgent) since_urgent_ = 0;
   try {
     if (more || datagrams.count > 1) {
       recovery_.probe_mtu(path, now);
-      if (route.congestion.take_rtt_probe_due()) recovery_.probe(path, now);
+      if (route.congestion->take_rtt_probe_due()) recovery_.probe(path, now);
     }
     // What is too long for the path is left to resend, which fragments it.
     if (datagrams.stride > recovery_.datagram_size() || !send(path, datagrams, urgent, now))
@@ -122,7 +122,7 @@ void Sender::flush(Time now, bool more) {
     throw;
   }
   recovery_.probe_down_paths(now);
-  if (!more) return;
+  if (!more) return route.congestion->on_app_limited(route.in_flight);
   paths().add_lanes();
   spraying_ = true;
 }
@@ -232,7 +232,7 @@ void Sender::after_ack(Time now) {
   if (recovery_.in_flight() > credit_ / 2) {
     double on_wire = 0;
     for (const Route& route : paths().routes()) {
-      on_wire += static_cast<double>(route.in_flight) * route.congestion.wire_share();
+      on_wire += static_cast<double>(route.in_flight) * route.congestion->wire_share();
     }
     on_wire_ = static_cast<size_t>(on_wire);
   }

@@ -1,4 +1,5 @@
 // Sharing bottlenecks and choosing paths. Rates and times are simulated, and so exact.
+#include "reliable/congestion/delay.hpp"
 #include "reliable/simulator.hpp"
 
 namespace weft::test {
@@ -84,8 +85,9 @@ TEST_P(Queue, NeitherStarvesBesideCubic) {
 
   cubic.stopped = true;
   network.run_for(1500ms);
-  EXPECT_EQ(sender.connection.paths().routes()[0].congestion.mode(),
-            reliable::Congestion::Mode::kYielding);
+  const auto& controller = *sender.connection.paths().routes()[0].congestion;
+  EXPECT_EQ(dynamic_cast<const reliable::DelayController&>(controller).mode(),
+            reliable::DelayController::Mode::kYielding);
   EXPECT_GT(measure(200ms).total, 0.85);
 }
 
@@ -126,7 +128,7 @@ TEST_F(Bottleneck, AQueueShorterThanTheTargetIsNotFlooded) {
 
 TEST(Congestion, LossCountsOnlyWithAQueueAndCanBeUndone) {
   Time now{1h};
-  reliable::Congestion congestion(20us, now);
+  reliable::DelayController congestion(20us, now);
   const auto lose_at = [&](Duration round_trip) {
     for (int i = 0; i < 20; ++i) congestion.on_round_trip(round_trip, round_trip, now += 100us);
     congestion.on_lost(1500, now - round_trip, now);
@@ -136,7 +138,7 @@ TEST(Congestion, LossCountsOnlyWithAQueueAndCanBeUndone) {
   EXPECT_EQ(congestion.window(), window);
   lose_at(150us);
   EXPECT_LT(congestion.window(), window * 4 / 5);
-  congestion.undo();
+  congestion.undo(now);
   EXPECT_EQ(congestion.window(), window);
 }
 

@@ -58,8 +58,9 @@ void Network::forward(const std::shared_ptr<Packet>& packet, size_t hop, bool ma
   for (int copies = chance(cable.duplication) ? 2 : 1; copies > 0; --copies) {
     if (chance(cable.loss)) continue;
     const Duration jitter(random() % (cable.jitter.count() + 1));
-    at(cable.free_at + cable.delay + jitter,
-       [this, packet, hop, marked] { forward(packet, hop + 1, marked); });
+    cable.last_arrival = std::max(cable.free_at + cable.delay + jitter,
+                                  cable.reorders ? Time{} : cable.last_arrival);
+    at(cable.last_arrival, [this, packet, hop, marked] { forward(packet, hop + 1, marked); });
   }
 }
 

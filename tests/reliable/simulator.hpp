@@ -26,10 +26,12 @@ struct Cable {
   size_t longest_datagram = wire::kMaxDatagram;
   double loss = 0;
   double duplication = 0;
-  Duration jitter{};  // reorders
+  Duration jitter{};
+  bool reorders = true;  // by its jitter. If not, a packet waits for those before it.
   bool cut = false;
 
   Time free_at{};
+  Time last_arrival{};
   uint64_t carried_bytes = 0;
   uint64_t carried_packets = 0;
   uint64_t overflows = 0;

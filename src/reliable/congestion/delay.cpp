@@ -1,4 +1,4 @@
-#include "reliable/congestion.hpp"
+#include "reliable/congestion/delay.hpp"
 
 #include <algorithm>
 #include <limits>
@@ -7,20 +7,6 @@
 
 namespace weft::reliable {
 namespace {
-
-constexpr double nanoseconds(Duration duration) {
-  return static_cast<double>(duration.count());
-}
-
-constexpr Duration duration(double nanoseconds) {
-  return Duration(static_cast<Duration::rep>(nanoseconds));
-}
-
-constexpr double kPacket = 1500;  // the unit of growth, whatever the MTU
-constexpr double kFirstWindow = 32 * kKiB;
-constexpr double kLeastWindow = kPacket / 8;
-constexpr double kSmallWindow = 4 * kPacket;
-constexpr double kMostWindow = 256 * kMiB;
 
 // The target is this and 1/32 of the least round trip. Loss can lower it to a tenth of that.
 constexpr double kTargetDelay = nanoseconds(200us);
@@ -33,9 +19,6 @@ constexpr double kBackOff = 0.7;
 
 // Loss beyond this is taken for congestion even with no queue in sight, as behind a policer.
 constexpr double kHeavyLoss = 0.3;
-
-// With kBackOff, a little more than 0.5 a round trip matches CUBIC on a short path (RFC 9438).
-constexpr double kCompetingGrowth = 0.6 * kPacket;
 
 // A competitor that has backed off twice holds half of what it did. If it never backs off, claiming
 // ends after a few losses.
@@ -53,7 +36,7 @@ constexpr double kPacingSlack = nanoseconds(100us);
 
 }  // namespace
 
-Congestion::Congestion(Duration round_trip, Time now)
+DelayController::DelayController(Duration round_trip, Time now)
     : window_(kFirstWindow),
       base_(std::numeric_limits<double>::infinity()),
       period_base_(base_),
@@ -62,33 +45,33 @@ Congestion::Congestion(Duration round_trip, Time now)
       last_network_(base_),
       period_end_(now + kBasePeriod) {}
 
-double Congestion::full_target() const {
+double DelayController::full_target() const {
   return kTargetDelay + (measured_ ? base_ / 32 : 0);
 }
 
 // A burst delays its own last packet, in the sender's kernel if nowhere else.
-double Congestion::least_target() const {
+double DelayController::least_target() const {
   return kMinTargetScale * full_target() + kBurstTimePerByte * std::min(window_ / 3, 64.0 * kKiB);
 }
 
-double Congestion::target() const {
+double DelayController::target() const {
   return std::max(full_target() * target_scale_, least_target());
 }
 
 // A burst that took longer than the target to drain would be taken for a queue.
-size_t Congestion::burst() const {
+size_t DelayController::burst() const {
   const double drains_in_time = window_ * target() / (2 * total_);
   return static_cast<size_t>(std::min(window_ / 3, std::max(drains_in_time, 2 * kPacket)));
 }
 
-void Congestion::on_sent(size_t bytes, Time now) {
+void DelayController::on_sent(size_t bytes, size_t /*in_flight*/, Time now) {
   if (!measured_) return;
   const double allowed = static_cast<double>(window()) * (1.25 + ramp_gain_);
   next_send_ = std::max(next_send_, now - duration(kPacingSlack)) +
                duration(static_cast<double>(bytes) * total_ / allowed);
 }
 
-void Congestion::on_round_trip(Duration network, Duration total, Time now) {
+void DelayController::on_round_trip(Duration network, Duration total, Time now) {
   const double sample = std::max(nanoseconds(network), 1.0);
   const double weight = measured_ ? 0.125 : 1;
   measured_ = true;
@@ -105,7 +88,7 @@ void Congestion::on_round_trip(Duration network, Duration total, Time now) {
   pause_if_due(now);
 }
 
-void Congestion::track_base(double network, Time now) {
+void DelayController::track_base(double network, Time now) {
   if (now >= period_end_) {
     base_ = period_base_;
     period_base_ = network;
@@ -116,7 +99,7 @@ void Congestion::track_base(double network, Time now) {
   base_ = std::min(base_, network);
 }
 
-void Congestion::choose_mode(Time now) {
+void DelayController::choose_mode(Time now) {
   if (mode_ == Mode::kYielding) return detect_competitor(now);
   const bool after_pause = now > resumed_ && now < resumed_ + duration(total_);
   // A least round trip that has just fallen was measured behind the competitor, and may still be.
@@ -131,7 +114,7 @@ void Congestion::choose_mode(Time now) {
   }
 }
 
-void Congestion::detect_competitor(Time now) {
+void DelayController::detect_competitor(Time now) {
   // Senders that all yield keep the delay below this, however many they are.
   if (network_ - base_ < 2 * full_target()) {
     queue_high_since_ = kNever;
@@ -153,7 +136,7 @@ void Congestion::detect_competitor(Time now) {
 }
 
 // We do not back off while claiming, so a queue that shrinks is the competitor's doing.
-void Congestion::watch_claim() {
+void DelayController::watch_claim() {
   // A window this small cannot be what has lengthened the queue.
   if (window_ < 8 * kSmallWindow) claim_.round_trip = std::max(claim_.round_trip, network_);
   if (network_ >= 2 * claim_.round_trip) mode_ = Mode::kCompeting;
@@ -165,7 +148,7 @@ void Congestion::watch_claim() {
   }
 }
 
-void Congestion::pause_if_due(Time now) {
+void DelayController::pause_if_due(Time now) {
   const double usual_delay = network_ - base_;
   if (std::max(delay_, usual_delay) < 0.75 * full_target()) return;
   Duration interval = kCompetitorMemory;
@@ -183,7 +166,7 @@ void Congestion::pause_if_due(Time now) {
   resumed_ = next_send_;
 }
 
-void Congestion::on_delivered(size_t bytes, size_t in_flight) {
+void DelayController::on_delivered(size_t bytes, size_t in_flight, Time /*sent*/, Time /*now*/) {
   const auto delivered = static_cast<double>(bytes);
   loss_rate_ -= loss_rate_ / 64;
   if (!measured_) return;
@@ -203,7 +186,7 @@ void Congestion::on_delivered(size_t bytes, size_t in_flight) {
   if (growth < 0 || 4 * static_cast<double>(in_flight) >= window_) resize(window_ + growth);
 }
 
-double Congestion::yielding_growth(double bytes) {
+double DelayController::yielding_growth(double bytes) {
   const double rounds = std::min(bytes / window_, 1.0);
   target_scale_ = std::min(target_scale_ + rounds / kRoundsToRecover, 1.0);
   const double goal = target();
@@ -220,7 +203,7 @@ double Congestion::yielding_growth(double bytes) {
   return rounds * (gain * window_ + std::min(constant, window_));
 }
 
-void Congestion::on_marked(size_t bytes, Time now) {
+void DelayController::on_marked(size_t bytes, Time now) {
   if (now - backed_off_ > duration(network_)) {
     back_off(now);
     undo_window_ = 0;
@@ -230,14 +213,14 @@ void Congestion::on_marked(size_t bytes, Time now) {
   ramp_gain_ = bytes_since_queue_ = 0;
 }
 
-void Congestion::on_lost(size_t bytes, Time sent, Time now) {
+void DelayController::on_lost(size_t bytes, Time sent, Time now) {
   // A batch that is lost whole is one event; a stretch that is large for the window counts more.
   const double weight = std::clamp(static_cast<double>(bytes) / window_ / 16, 1.0 / 64, 1.0 / 32);
   loss_rate_ += (1 - loss_rate_) * weight;
   if (sent > backed_off_) back_off(now);
 }
 
-void Congestion::back_off(Time now) {
+void DelayController::back_off(Time now) {
   backed_off_ = now;
   undo_window_ = window_;
   undo_target_scale_ = target_scale_;
@@ -260,14 +243,14 @@ void Congestion::back_off(Time now) {
   resize(window_ * (heavy ? 0.5 : std::max(1 - excess, kBackOff)));
 }
 
-void Congestion::undo() {
+void DelayController::undo(Time /*now*/) {
   if (undo_window_ == 0) return;
   window_ = std::max(window_, undo_window_);
   target_scale_ = std::max(target_scale_, undo_target_scale_);
   loss_rate_ = undo_window_ = 0;
 }
 
-void Congestion::on_idle() {
+void DelayController::on_idle() {
   if (window_ > 4 * kFirstWindow) window_ = 4 * kFirstWindow;
   window_ = std::max(window_, kFirstWindow);
   mode_ = Mode::kYielding;
@@ -276,7 +259,7 @@ void Congestion::on_idle() {
   loss_rate_ = 0;
 }
 
-void Congestion::resize(double window) {
+void DelayController::resize(double window) {
   window_ = std::clamp(window, kLeastWindow, kMostWindow);
 }
 

@@ -1,4 +1,5 @@
-// How much one route may have in flight, and how fast it may go out.
+// Congestion control for short paths. Like Swift (Kumar et al., SIGCOMM 2020), it holds the queue
+// at a target delay.
 //
 // The signal is queueing delay: the network's share of a round trip, less the least that has been
 // seen. Time that a packet spent waiting in either host is not part of it.
@@ -19,45 +20,36 @@
 #include <cstdint>
 #include <utility>
 
-#include "base/time.hpp"
+#include "reliable/congestion/controller.hpp"
 
 namespace weft::reliable {
 
-class Congestion {
+class DelayController final : public CongestionController {
  public:
   enum class Mode : uint8_t { kYielding, kClaiming, kCompeting };
 
-  Congestion(Duration round_trip, Time now);
+  DelayController(Duration round_trip, Time now);
 
   Mode mode() const { return mode_; }
-  size_t window() const { return static_cast<size_t>(window_); }
-
-  size_t burst() const;
-
-  Time next_send_time() const { return next_send_; }
-
-  // The share of the bytes in flight that is on the wire, not waiting in a queue or a host.
-  double wire_share() const { return base_ < total_ ? base_ / total_ : 1; }
-
-  // True once after each pause. A short packet sent then finds the queue at its emptiest.
-  bool take_rtt_probe_due() { return std::exchange(rtt_probe_due_, false); }
-
-  void on_sent(size_t bytes, Time now);
-
-  // `total` includes the time spent in both hosts, and `network` does not.
-  void on_round_trip(Duration network, Duration total, Time now);
-
-  // `in_flight` still includes these bytes.
-  void on_delivered(size_t bytes, size_t in_flight);
-  void on_marked(size_t bytes, Time now);
-  void on_lost(size_t bytes, Time sent, Time now);
-
-  // Undoes the last back-off, whose losses turned out to be spurious.
-  void undo();
-
-  void on_idle();
+  size_t window() const override { return static_cast<size_t>(window_); }
+  size_t burst() const override;
+  double wire_share() const override { return base_ < total_ ? base_ / total_ : 1; }
+  bool take_rtt_probe_due() override { return std::exchange(rtt_probe_due_, false); }
+  void on_sent(size_t bytes, size_t in_flight, Time now) override;
+  void on_round_trip(Duration network, Duration total, Time now) override;
+  void on_delivered(size_t bytes, size_t in_flight, Time sent, Time now) override;
+  void on_marked(size_t bytes, Time now) override;
+  void on_lost(size_t bytes, Time sent, Time now) override;
+  void undo(Time now) override;
+  void on_idle() override;
 
  private:
+  static constexpr double kLeastWindow = kPacket / 8;
+  static constexpr double kSmallWindow = 4 * kPacket;
+
+  // With kBackOff, a little more than 0.5 a round trip matches CUBIC on a short path (RFC 9438).
+  static constexpr double kCompetingGrowth = 0.6 * kPacket;
+
   struct Claim {
     double round_trip;  // when claiming began
     double peak_round_trip;
@@ -95,7 +87,6 @@ class Congestion {
   double undo_window_ = 0;
   double undo_target_scale_ = 0;
   Claim claim_{};
-  Time next_send_{};
   Time backed_off_{};
   Time period_end_;
   Time queue_high_since_ = kNever;

@@ -1,0 +1,40 @@
+#include "reliable/congestion/selection.hpp"
+
+#include <algorithm>
+
+#include "reliable/congestion/bbr.hpp"
+#include "reliable/congestion/delay.hpp"
+
+namespace weft::reliable {
+namespace {
+
+// A short path looks long behind a queue. The delay controller empties its own queue within the
+// first of these times. A path that has been short has most likely not changed, but met a rival.
+constexpr Duration kToProveLong = 15ms;
+constexpr Duration kToProveChanged = 10s;
+
+}  // namespace
+
+Congestion::Congestion(Duration round_trip, Time now)
+    : controller_(std::make_unique<DelayController>(round_trip, now)),
+      algorithm_(Algorithm::kDelay) {}
+
+Congestion::Congestion(size_t fixed_window)
+    : controller_(std::make_unique<FixedWindow>(fixed_window)), algorithm_(Algorithm::kFixed) {}
+
+void Congestion::on_round_trip(Duration network, Duration total, Time now) {
+  if (network < kLongRoundTrip) {
+    if (algorithm_ == Algorithm::kBbr) *this = Congestion(total, now);
+    long_since_ = kNever;
+    was_short_ = true;
+  } else if (algorithm_ == Algorithm::kDelay) {
+    long_since_ = std::min(long_since_, now);
+    if (now - long_since_ >= (was_short_ ? kToProveChanged : kToProveLong)) {
+      controller_ = std::make_unique<Bbr>(controller_->window(), total, now);
+      algorithm_ = Algorithm::kBbr;
+    }
+  }
+  controller_->on_round_trip(network, total, now);
+}
+
+}  // namespace weft::reliable
