@@ -16,6 +16,10 @@ those ratios, with the least and the greatest. Those marked * need root, for two
   memory             of 64 ranks
   startup            from fi_getinfo to the first message
   loss*, tuned-tcp*  tail latency and bandwidth by loss rate; the same beside TCP with rto_min 1ms
+  offloads*          two hosts whose NICs segment both TCP and UDP, only TCP, or neither
+  paths*             0.1 to 100 ms with jitter, reordering or loss, beside CUBIC and BBR
+  fan-in, all-to-all*
+                     6,000 peers into one; the first and later rounds of 128 ranks
   links*, incast*, rival*, retransmit*
                      two links and a cut; 8 senders; beside a CUBIC flow; 8 ranks on 2 cores
 
@@ -46,7 +50,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from harness import congestion, floors, growth, instructions, local, markdown, speed
+from harness import congestion, floors, growth, instructions, local, markdown, networks, speed
 from harness.places import PLACES, Case
 from harness.results import KIB, MIB, Results, Table
 from harness.rig import Rig, keep_cpus_awake
@@ -78,6 +82,10 @@ def list_parts(arguments: argparse.Namespace) -> dict[str, Part]:
         "loss": partial(speed.measure_loss, percents=arguments.loss),
         "tuned-tcp": speed.measure_tuned_tcp,
         **{name: partial(congestion.measure_on_wires, part=name) for name in congestion.WIRED},
+        "offloads": networks.measure_offloads,
+        "paths": networks.measure_paths,
+        "fan-in": networks.measure_fan_in,
+        "all-to-all": networks.measure_all_to_all,
         "retransmit": congestion.measure_retransmission,
     }
 
@@ -107,6 +115,7 @@ def parse_cases(text: str) -> list[Case]:
 
 def parse_peers(text: str) -> list[str]:
     known = sorted({name for place in PLACES.values() for name in place.transports} - {"weft"})
+    known += ["bbr", "cubic"]
     peers = [] if text == "none" else text.split(",")
     if unknown := set(peers) - set(known):
         raise argparse.ArgumentTypeError(f"no {', '.join(unknown)} among {', '.join(known)}")

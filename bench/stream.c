@@ -2,10 +2,10 @@
 // these can share few cores.
 //
 //   stream send PROVIDER HOST PEER       until the receiver has gone
-//   stream receive PROVIDER HOST SECONDS
+//   stream receive PROVIDER HOST SECONDS [WARM_UP_SECONDS]
 //
-// The receiver measures from a second after the first message, and prints one line of JSON: the
-// bytes from each sender, and the longest time with no message.
+// The receiver measures from a second, or as given, after the first message, and prints one line of
+// JSON: the bytes from each sender, and the longest time with no message.
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -25,7 +25,6 @@ enum {
 };
 
 static const char kPort[] = "19876";
-static const double kWarmUpSeconds = 1;
 
 // The first word names the sender. Every 64th of the others counts the sender's messages.
 typedef struct {
@@ -74,7 +73,7 @@ static bool is_whole(const Message* message) {
   return true;
 }
 
-static void receive_all(double seconds) {
+static void receive_all(double seconds, double warm_up) {
   Sender senders[kMaxSenders] = {0};
   for (size_t i = 0; i < kReceives; ++i) post(&messages[i]);
   puts("ready");
@@ -91,7 +90,7 @@ static void receive_all(double seconds) {
     }
     sender->id = message->words[0];
     const double time = now();
-    if (start == 0) start = time + kWarmUpSeconds;
+    if (start == 0) start = time + warm_up;
     if (time >= start) {
       sender->measured_bytes += sizeof *message;
       if (time - last > longest_gap) longest_gap = time - last;
@@ -110,8 +109,11 @@ static void receive_all(double seconds) {
 
 int main(int argc, char** argv) {
   const bool sends = argc == 5 && strcmp(argv[1], "send") == 0;
-  if (!sends && (argc != 5 || strcmp(argv[1], "receive") != 0 || strtod(argv[4], NULL) <= 0)) {
-    fputs("usage: stream send PROVIDER HOST PEER | stream receive PROVIDER HOST SECONDS\n", stderr);
+  if (!sends &&
+      (argc < 5 || argc > 6 || strcmp(argv[1], "receive") != 0 || strtod(argv[4], NULL) <= 0)) {
+    fputs(
+        "usage: stream send PROVIDER HOST PEER | stream receive PROVIDER HOST SECONDS [WARM_UP]\n",
+        stderr);
     return 2;
   }
   node = open_node(argv[2], argv[3], sends ? NULL : kPort, FI_WAIT_UNSPEC);
@@ -119,7 +121,7 @@ int main(int argc, char** argv) {
   if (sends) {
     send_all(argv[4]);
   } else {
-    receive_all(strtod(argv[4], NULL));
+    receive_all(strtod(argv[4], NULL), argc == 6 ? strtod(argv[5], NULL) : 1);
   }
   check(fi_close(&endpoint->fid), "closing the endpoint");
   close_node(&node);

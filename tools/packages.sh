@@ -8,7 +8,7 @@ product_packages=(g++ cmake ninja-build pkg-config libfabric-dev libsodium-dev r
 test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev libfabric-bin mandoc
   liburing-dev valgrind)
 mpi_packages=(openmpi-bin libopenmpi-dev python3)
-rig_packages=(iproute2 nftables python3)
+rig_packages=(ethtool iproute2 nftables python3)
 slurm_packages=(slurmctld slurmd slurm-client munge)
 guest_packages=(qemu-system-x86 cpio xz-utils iproute2 ibverbs-providers ibverbs-utils)
 packaging_packages=(dpkg-dev file libopenmpi-dev)

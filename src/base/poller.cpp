@@ -27,6 +27,11 @@ void Poller::add(int fd, Watcher* watcher) {
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) throw_errno("watching a descriptor");
 }
 
+void Poller::watch_output(int fd, Watcher* watcher, bool wanted) {
+  epoll_event event{.events = wanted ? EPOLLIN | EPOLLOUT : EPOLLIN, .data = {.ptr = watcher}};
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event) != 0) throw_errno("watching a descriptor");
+}
+
 void Poller::remove(int fd, const Watcher* watcher) {
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
   if (watcher == nullptr) return;

@@ -30,6 +30,9 @@ class Poller {
   // Throws Error. With a null watcher the descriptor only wakes those who wait.
   void add(int fd, Watcher* watcher);
 
+  // Whether a descriptor that was added is also ready when it can be written to. Throws Error.
+  void watch_output(int fd, Watcher* watcher, bool wanted);
+
   // Safe within on_ready: events already fetched for `watcher` are forgotten.
   void remove(int fd, const Watcher* watcher);
 

@@ -46,19 +46,21 @@ std::optional<Settings::Choice> parse_choice(std::string_view text) {
 }
 
 bool parse_links(std::string_view text, Settings& into) {
-  into.use_shm = into.use_udp = into.use_verbs = false;
+  into.use_shm = into.use_udp = into.use_tcp = into.use_verbs = false;
   for (const std::string& name : split_list(text)) {
     if (equal_ignoring_case(name, "shm")) {
       into.use_shm = true;
     } else if (equal_ignoring_case(name, "udp")) {
       into.use_udp = true;
+    } else if (equal_ignoring_case(name, "tcp")) {
+      into.use_tcp = true;
     } else if (equal_ignoring_case(name, "verbs")) {
       into.use_verbs = true;
     } else {
       return false;
     }
   }
-  return into.use_shm || into.use_udp || into.use_verbs;
+  return into.use_shm || into.use_ip() || into.use_verbs;
 }
 
 bool parse_interfaces(std::string_view text, Settings& into) {
@@ -75,6 +77,22 @@ bool parse_port_range(std::string_view text, Settings& into) {
   if (!first || !last || *first == 0 || *first > *last || *last > UINT16_MAX) return false;
   into.port_range = {static_cast<uint16_t>(*first), static_cast<uint16_t>(*last)};
   return true;
+}
+
+// The names are those of RFC 2474, 2597 and 3246.
+std::optional<size_t> parse_dscp(std::string_view text) {
+  for (size_t code = 0; code < 64; ++code) {
+    const size_t precedence = code / 8;
+    const size_t drop = code % 8 / 2;
+    const auto is = [&](const std::string& name) { return equal_ignoring_case(trim(text), name); };
+    if (parse_count(text) == code || is(fmt::format("{:#04x}", code)) || (code == 46 && is("EF")) ||
+        (code % 8 == 0 && is(fmt::format("CS{}", precedence))) ||
+        (code % 2 == 0 && drop != 0 && precedence >= 1 && precedence <= 4 &&
+         is(fmt::format("AF{}{}", precedence, drop)))) {
+      return code;
+    }
+  }
+  return std::nullopt;
 }
 
 bool parse_mr_cache(std::string_view text, Settings& into) {
@@ -94,14 +112,14 @@ bool parse_key(std::string_view text, Settings& into) {
 }
 
 constexpr Setting kTable[] = {
-    {"LINKS", "shm,verbs,udp", "a list of shm, verbs and udp",
+    {"LINKS", "shm,verbs,udp,tcp", "a list of shm, verbs, udp and tcp",
      "The links that an endpoint may use.", parse_links},
     {"IFACE", "all", "all, or a list such as eth0,eth1 or eth* or 10.0.0.0/24 or ^docker0",
      "The interfaces and RDMA devices to offer, by name, pattern, address or subnet. UDP "
      "traffic spreads over all those named.",
      parse_interfaces},
     {"PORT_RANGE", "any", "any, or ports from 1 to 65535, the lower first, such as 50000-50999",
-     "The UDP ports to use, for a firewall. Allow two for each endpoint on an interface.",
+     "The UDP and TCP ports to use, for a firewall. Allow two for each endpoint on an interface.",
      parse_port_range},
     {"PEER_TIMEOUT", "10s", kDurationForms,
      "How long a peer may make no progress before it is given up; 0 means never. Unset, it is "
@@ -135,6 +153,16 @@ constexpr Setting kTable[] = {
     {"UDP_PATHS", "8", "a whole number from 1 to 16",
      "Source ports, on each interface, that a large transfer is spread over.",
      parse_bounded<&Settings::udp_paths, parse_count, 1, 16>},
+    {"TCP_BULK", "auto", "auto; 1, yes, true or on; 0, no, false or off",
+     "Whether large transfers go by TCP where UDP works too. With auto, whenever that measures "
+     "faster.",
+     parse_field<&Settings::tcp_bulk, parse_choice>},
+    {"TCP_CONNECTIONS", "256", "a whole number from 2 to 65536",
+     "TCP connections of one endpoint, past which the least recently used goes.",
+     parse_bounded<&Settings::tcp_connections, parse_count, 2, 65536>},
+    {"DSCP", "0", "a whole number from 0 to 63, or a class such as CS3, AF41 or EF",
+     "The differentiated services code point of UDP and TCP packets.",
+     parse_field<&Settings::dscp, parse_dscp>},
     {"MR_CACHE", "yes", "relaxed; 1, yes, true or on; 0, no, false or off",
      "Whether to keep memory registered with an RDMA device for later transfers.", parse_mr_cache},
     {"MR_CACHE_MAX_COUNT", "4096", "a whole number",

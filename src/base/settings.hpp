@@ -26,6 +26,7 @@ struct Settings {
   enum class Choice : uint8_t { kNo, kYes, kAuto };
   bool use_shm{};
   bool use_udp{};
+  bool use_tcp{};
   bool use_verbs{};
   std::vector<std::string> interfaces;  // empty: any
   PortRange port_range;
@@ -41,6 +42,9 @@ struct Settings {
   bool udp_offload{};
   size_t udp_buffer{};
   size_t udp_paths{};
+  Choice tcp_bulk{};
+  size_t tcp_connections{};
+  size_t dscp{};
   size_t verbs_queue{};
   size_t verbs_connections{};
   bool mr_cache{};
@@ -58,6 +62,8 @@ struct Settings {
   bool mpi_tags{};  // the front end is pml/weft, whose tags weft top can read
   bool launched{};  // an MPI launcher started this process
   std::optional<uint32_t> rank;
+
+  bool use_ip() const { return use_udp || use_tcp; }
 
   void set_key(std::string key) {
     auth_key = std::move(key);

@@ -286,7 +286,8 @@ std::optional<wire::SessionState> Worker::on_connect_request(link::Link& link,
 void Worker::on_connected(link::Channel& channel, const wire::SessionState& state) {
   Peer& peer = peer_of(channel);
   connector_.on_connected(peer, state);
-  log::info("{} reaches {} over {}", name_, peer.name(), peer.traits().name);
+  const std::string_view link = channel.stats().link;
+  log::info("{} reaches {} over {}", name_, peer.name(), link.empty() ? peer.traits().name : link);
 }
 
 void Worker::on_connect_abandoned(const wire::Name& name, uint64_t incarnation,
@@ -338,7 +339,7 @@ void Worker::on_exception(Peer& peer) {
 }
 
 void Worker::on_closed(link::Channel& channel, const CloseInfo& info) {
-  peer_of(channel).traffic().retransmitted_bytes += channel.stats().retransmitted_bytes;
+  peer_of(channel).traffic().add(channel.stats());
   connector_.on_closed(peer_of(channel), info);
 }
 

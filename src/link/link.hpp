@@ -98,6 +98,9 @@ enum class CopyStatus : uint8_t {
 struct ChannelStats {
   Duration round_trip{};
   uint64_t retransmitted_bytes = 0;
+  // What it uses now, for everything and for large transfers, if not what the link is named for.
+  std::string_view link{};
+  std::string_view bulk_link{};
 };
 
 class Channel {
@@ -126,6 +129,9 @@ class Channel {
 
   // Tells the peer why, and drops what is not delivered. Also gives up a connect.
   virtual void close(CloseCause cause, const wire::FinalState& final_state) = 0;
+
+  // Whether a message past the link's eager limit is still better sent at once on this channel.
+  virtual bool sends_eagerly(size_t /*size*/) const { return false; }
 
   virtual ChannelStats stats() const { return {}; }
 

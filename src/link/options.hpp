@@ -27,6 +27,7 @@ struct LinkOptions {
   std::vector<LinkInterface> interfaces;  // the first has the endpoint's own address
   uint16_t context = 0;
   std::shared_ptr<ContextPorts> context_ports;  // null for a plain endpoint
+  bool wildcard = false;  // it listens on every interface, though the first gives it its address
   Settings settings;
   ClockAndRandom clock_and_random;
   std::shared_ptr<verbs::VerbsDevice> device;  // null unless the address is a verbs address

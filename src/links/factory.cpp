@@ -13,7 +13,7 @@
 namespace weft::links {
 namespace {
 
-// An endpoint without the UDP link still needs an address that no other can have.
+// An endpoint without a network link still needs an address that no other can have.
 Descriptor reserve_port(wire::Address& address, PortRange range) {
   Descriptor holder = link::datagram::bind_udp(address, range);
   // Connected to itself, it has the kernel refuse everyone else, who would otherwise time out.
@@ -41,7 +41,7 @@ wire::Name open_links(link::Host& host, const link::LinkOptions& options, LinkLi
     auto opened = open_verbs_link(host, options);
     name = opened->name;
     network = std::move(opened);
-  } else if (settings.use_udp) {
+  } else if (settings.use_ip()) {
     auto opened = std::make_unique<link::udp::UdpLink>(host, options);
     name = opened->name();
     network = std::move(opened);
@@ -64,7 +64,7 @@ wire::Name open_links(link::Host& host, const link::LinkOptions& options, LinkLi
 }
 
 void forbid_shared_memory(link::LinkOptions& options) {
-  if (!options.settings.use_udp && !options.device)
+  if (!options.settings.use_ip() && !options.device)
     throw Error(EOPNOTSUPP, "FI_WEFT_LINKS allows only shared memory");
   options.settings.use_shm = false;
 }

@@ -55,12 +55,12 @@ std::vector<net::NetworkInterface> offered_interfaces(const Settings& settings) 
   }
   const auto networks = std::stable_partition(chosen.begin(), chosen.end(),
                                               [](const auto& one) { return one.rdma.has_value(); });
-  if (settings.use_udp || !settings.use_verbs) return chosen;
+  if (settings.use_ip() || !settings.use_verbs) return chosen;
   if (networks != chosen.begin()) return {chosen.begin(), networks};
   const std::string why =
       included.empty() ? joined_obstacles(found) : "FI_WEFT_IFACE names no RDMA device";
   if (!settings.use_shm) throw Error(ENODEV, "FI_WEFT_LINKS allows only verbs, but " + why);
-  log::warn("no other host can be reached: FI_WEFT_LINKS leaves out udp, and {}", why);
+  log::warn("no other host can be reached: FI_WEFT_LINKS leaves out udp and tcp, and {}", why);
   return chosen;
 }
 

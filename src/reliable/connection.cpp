@@ -84,9 +84,10 @@ bool Connection::receive_path_probe(ConstBytes packet, const RxInfo& rx) {
 
 // The answer is short, since its length may be what kept the earlier ones from arriving.
 void Connection::answer_on_every_path(Time now) {
-  const wire::PathId usual = receiver_.start_path_search();
+  const wire::PathId usual = usual_ack_path(now);
+  receiver_.start_path_search(usual);
   std::array<std::byte, wire::kMinDatagram> packet;
-  const size_t length = receiver_.write_ack(id_, packet, now);
+  const size_t length = receiver_.write_ack(id_, usual, packet, now);
   const auto answer_on = [&](wire::PathId path) {
     store(&packet[offsetof(wire::PacketHeader, path)], path);
     io_.transmit(path, {packet.data(), length}, length);
@@ -99,6 +100,7 @@ void Connection::answer_on_every_path(Time now) {
       if (wire::path_id(route, lane) != usual) answer_on(wire::path_id(route, lane));
     }
   }
+  if (paths().stream_open() && usual != wire::PathId::kStream) answer_on(wire::PathId::kStream);
 }
 
 bool Connection::on_refused(wire::PathId path, Time now) {
@@ -148,9 +150,27 @@ void Connection::advance(Time now) {
   if (sender_.has_lost()) sender_.resend(now);
   if (now < receiver_.ack_due()) return;
   std::array<std::byte, wire::kSafeDatagram> packet;
-  const size_t length = receiver_.write_ack(id_, packet, now);
-  io_.transmit(receiver_.reply_path(), {packet.data(), length}, length);
+  const wire::PathId found = receiver_.found_path();
+  const wire::PathId path = found != wire::PathId::kNone ? found : usual_ack_path(now);
+  const size_t length = receiver_.write_ack(id_, path, packet, now);
+  io_.transmit(path, {packet.data(), length}, length);
   ++state_.statistics.acks;
+  if (paths().on_stream()) sender_.recovery().probe_down_paths(now);
+}
+
+// Acknowledgements spread over the lanes as the data does, once those are proven. Lane 0 is the
+// socket that the peer sends to, so a firewall takes its packets for replies.
+wire::PathId Connection::usual_ack_path(Time now) {
+  const wire::PathId wanted = receiver_.arrival_path();
+  if (wire::lane_of(wanted) == 0) return wanted;
+  LossRecovery& recovery = sender_.recovery();
+  // A peer that only probes its lanes has shown no need of ours.
+  if (last_type_ >= wire::PacketType::kData) {
+    recovery.add_lanes(now);
+    recovery.probe_down_paths(now);
+  }
+  const Path* path = recovery.paths().find(wanted);
+  return path != nullptr && path->healthy() ? wanted : wire::path_id(wire::route_of(wanted), 0);
 }
 
 // The side that has been probed waits a little longer, so that only one of the two keeps probing.
@@ -170,8 +190,9 @@ bool Connection::on_timer(Time due, Time now) {
   if (timeout_.expired(due, now, state_.peer_timeout)) return false;
   sender_.recovery().on_timer(now);
   if (now >= keep_alive_due()) sender_.recovery().ping(now, kKeepAliveRetry);
-  if (now - sender_.recovery().last_data() > kIdle) sender_.trim();
-  if (now - last_frame_ > kIdle) {
+  const bool receiving = now - last_frame_ <= kIdle;
+  if (now - sender_.recovery().last_data() > kIdle) sender_.trim(!receiving);
+  if (!receiving) {
     receiver_.trim();
     reassembly_.clear();
   }

@@ -62,6 +62,7 @@ class Connection {
   bool on_timer(Time due, Time now);
   bool heard() const { return last_type_ != wire::PacketType{}; }
   Time last_progress() const { return timeout_.heard(); }
+  Time last_ack() const { return sender_.recovery().last_progress(); }
 
   // Whether several probes in a row have gone unanswered, so that the host may be down.
   bool unresponsive() const { return sender_.recovery().searching(); }
@@ -71,6 +72,14 @@ class Connection {
 
   // ICMP says that nothing listens at the end of this path. True if the peer is gone.
   bool on_refused(wire::PathId path, Time now);
+  bool refused() const { return sender_.recovery().refused(); }
+
+  // The link's TCP connection to the peer has opened or closed. See Paths.
+  void on_stream_opened(bool as_best, Time now) {
+    sender_.recovery().on_stream_opened(as_best, now);
+  }
+  void on_stream_closed(Time now) { sender_.recovery().on_stream_closed(now); }
+  void prefer_stream(bool preferred) { sender_.recovery().paths().prefer_stream(preferred); }
 
   // For the Close packet, which the owner sends and reads.
   uint32_t acknowledged() const { return receiver_.acknowledged(); }
@@ -84,6 +93,7 @@ class Connection {
   }
 
   bool drained() const { return sender_.drained(); }
+  uint64_t delivered_bytes() const { return sender_.recovery().delivered_bytes(); }
   Duration answer_time() const { return sender_.recovery().answer_time(); }
   Duration round_trip() const { return paths().best().round_trip.smoothed(); }
   uint64_t retransmitted_bytes() const { return sender_.retransmitted_bytes(); }
@@ -95,6 +105,7 @@ class Connection {
   void deliver(ConstBytes frames);
   bool receive_path_probe(ConstBytes packet, const RxInfo& rx);
   void answer_on_every_path(Time now);
+  wire::PathId usual_ack_path(Time now);
   Time keep_alive_due() const;
 
   LinkState& state_;

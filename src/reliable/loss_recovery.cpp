@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <utility>
 
 namespace weft::reliable {
 namespace {
@@ -52,9 +53,10 @@ LossRecovery::LossRecovery(LinkState& state, PacketIo& io, const NegotiatedParam
 
 void LossRecovery::on_sent(Path& path, const SentBatch& batch) {
   Route& route = paths_.route_of(path);
+  route.congestion.before_sending(batch.sent);
   route.congestion->on_sent(batch.cost, route.in_flight, batch.sent);
   path.batches.push_back(batch);
-  busy_paths_ |= 1U << paths_.index_of(path);
+  busy_paths_ |= uint64_t{1} << paths_.index_of(path);
   route.in_flight += batch.cost;
   in_flight_ += batch.cost;
   last_data_ = batch.sent;
@@ -89,7 +91,10 @@ void LossRecovery::on_ack(uint64_t base, const wire::Ack& ack, const RxInfo& rx)
     if (!on_path_ack(path_ack, rx)) continue;
     if (answered == nullptr || path->probed_at > answered->probed_at) answered = path;
   }
-  if (after_silence && answered != nullptr) paths_.make_best(*answered);
+  if (after_silence && answered != nullptr) {
+    paths_.make_best(*answered);
+    if (paths_.on_stream()) probe_soon(rx.now);
+  }
   if (after_search && !searching()) send_path_probe(paths_.best(), ack.fixed.header.path, rx.now);
   on_duplicates(ack.fixed.duplicates, rx.now);
 }
@@ -111,11 +116,12 @@ bool LossRecovery::on_path_ack(const wire::PathAck& path_ack, const RxInfo& rx) 
     return false;
   path->first_unacked = path_ack.number + 1;
   on_progress(rx.now);
-  if (!path->healthy()) {
+  if (!path->healthy() && paths_.may_have(path->id)) {
     path->strikes = 0;
     path->down = false;
+    path->proven = true;
   }
-  if (!paths_.best().healthy()) paths_.review_best(*path);
+  if (!paths_.best().healthy() || paths_.on_stream()) paths_.review_best(*path);
 
   Congestion& congestion = paths_.route_of(*path).congestion;
   const Time sent = sent_time(*path, path_ack.number);
@@ -130,6 +136,10 @@ bool LossRecovery::on_path_ack(const wire::PathAck& path_ack, const RxInfo& rx) 
       paths_.on_round_trip(*path, network, rx.now);
     }
   }
+  // One stop of the peer's must not slow the recovery of the next loss, so a sample is bounded.
+  const Duration delay =
+      std::clamp<Duration>(path_ack.delay * 1us - kAckDelay, 0s, 4 * peer_delay_ + 2 * kAckDelay);
+  peer_delay_ += (delay - peer_delay_) / 8;
   if (path_ack.marked != 0) congestion->on_marked(size_t{path_ack.marked} * datagram_size_, rx.now);
   return true;
 }
@@ -141,37 +151,59 @@ void LossRecovery::on_duplicates(uint16_t count, Time now) {
   duplicates_ = count;
   if (unconfirmed_losses_ == 0) return;  // the network duplicated them
   const Duration round_trip = paths_.best().round_trip.smoothed();
-  reorder_wait_ = std::min(reorder_wait_ + round_trip / 4 + 5us, 4 * round_trip + 100us);
+  // The duplicates of one round trip were all sent under the same wait.
+  if (now - reorder_wait_grown_ >= round_trip) {
+    reorder_wait_grown_ = now;
+    reorder_wait_ = std::min(reorder_wait_ + round_trip / 4 + 5us, 4 * round_trip + 100us);
+  }
   unconfirmed_losses_ -= std::min<uint32_t>(unconfirmed_losses_, fresh);
   if (unconfirmed_losses_ != 0) return;
   for (Route& route : paths_.routes()) route.congestion->undo(now);
 }
 
 void LossRecovery::process_acks(Time now) {
-  for (uint32_t left = busy_paths_; left != 0; left &= left - 1) {
-    process_acks(paths_.all()[std::countr_zero(left)], now);
+  for (uint64_t left = busy_paths_; left != 0; left &= left - 1) {
+    process_acks(paths_.at(std::countr_zero(left)), now);
   }
   datagram_size_ = static_cast<uint16_t>(paths_.datagram_size());
 }
 
 void LossRecovery::process_acks(Path& path, Time now) {
-  Route& route = paths_.route_of(path);
   while (!path.batches.empty()) {
-    const SentBatch& batch = path.batches.front();
-    const Run run{batch.sequence, batch.sequence + batch.count};
-    if (const size_t arrived = acknowledged_.present(run); arrived != 0) {
-      const size_t in_flight = route.in_flight;
-      const Time sent = batch.sent;
-      route.mtu.on_delivered(batch.stride);
-      route.congestion->on_delivered(retire(path, arrived), in_flight, sent, now);
-      path.strikes = 0;
-    } else if (path.acked_past(batch.number) && now >= path_deadline(path)) {
-      on_lost(path, std::min<size_t>(acknowledged_.absent(run), path.first_unacked - batch.number),
-              now);
-    } else {
+    const SentBatch batch = path.batches.front();
+    if (const size_t arrived = acknowledged_.present(batch.run()); arrived != 0) {
+      on_delivered(path, batch, retire(path, arrived), now);
+    } else if (!path.acked_past(batch.number)) {
       break;
+    } else if (now >= path_deadline(path)) {
+      const size_t absent = acknowledged_.absent(batch.run());
+      on_lost(path, std::min<size_t>(absent, path.first_unacked - batch.number), now);
+    } else {
+      return credit_behind_gap(path, now);
     }
   }
+}
+
+// While the oldest batch may be only late, those that have passed it must not hold the window.
+void LossRecovery::credit_behind_gap(Path& path, Time now) {
+  for (size_t i = 1; i < path.batches.size() && path.acked_past(path.batches[i].number); ++i) {
+    SentBatch& batch = path.batches[i];
+    if (batch.cost == 0 || acknowledged_.present(batch.run()) != batch.count) continue;
+    const size_t cost = std::exchange(batch.cost, 0);
+    paths_.route_of(path).in_flight -= cost;
+    in_flight_ -= cost;
+    on_delivered(path, batch, cost, now);
+  }
+}
+
+// `cost` has just been taken out of flight.
+void LossRecovery::on_delivered(Path& path, const SentBatch& batch, size_t cost, Time now) {
+  if (cost == 0) return;
+  Route& route = paths_.route_of(path);
+  route.mtu.on_delivered(batch.stride);
+  route.congestion->on_delivered(cost, route.in_flight + cost, batch.sent, now);
+  delivered_bytes_ += cost;
+  path.strikes = 0;
 }
 
 // Takes the first `count` datagrams of the path's oldest batch out of flight. Returns their cost.
@@ -180,7 +212,7 @@ size_t LossRecovery::retire(Path& path, size_t count) {
   size_t cost = batch.cost;
   if (count == batch.count) {
     path.batches.pop_front();
-    if (path.batches.empty()) busy_paths_ &= ~(1U << paths_.index_of(path));
+    if (path.batches.empty()) busy_paths_ &= ~(uint64_t{1} << paths_.index_of(path));
   } else {
     cost = count * batch.stride;
     batch.sequence += count;
@@ -212,16 +244,20 @@ void LossRecovery::on_lost(Path& path, size_t count, Time now) {
   unconfirmed_losses_ += static_cast<uint32_t>(count);
 }
 
+void LossRecovery::lose_all(Path& path) {
+  while (!path.batches.empty()) {
+    const SentBatch& batch = path.batches.front();
+    lost_.push_back(batch.run());
+    retire(path, batch.count);
+  }
+}
+
 void LossRecovery::fail(Path& path, Time now) {
   if (!path.down) ++state_.statistics.path_failures;
   path.down = true;
-  while (!path.batches.empty()) {
-    const SentBatch& batch = path.batches.front();
-    lost_.push_back({batch.sequence, batch.sequence + batch.count});
-    retire(path, batch.count);
-  }
+  lose_all(path);
   // The whole interface may be gone. Its idle lanes show that they work before they carry more.
-  const bool suspect_route = paths_.routes().size() > 1;
+  const bool suspect_route = paths_.routes().size() > 1 || paths_.stream_open();
   for (Path& other : paths_.all()) {
     if (suspect_route && wire::route_of(other.id) == wire::route_of(path.id) &&
         other.batches.empty() && !other.down) {
@@ -230,13 +266,41 @@ void LossRecovery::fail(Path& path, Time now) {
     }
   }
   for (const Path& other : paths_.all()) paths_.review_best(other);
+  if (paths_.stream_open()) paths_.review_best(*paths_.stream());
+  probe_soon(now + answer_time());
+}
+
+void LossRecovery::probe_soon(Time when) {
   down_probe_rounds_ = 0;
-  next_down_probe_ = std::min(next_down_probe_, now + answer_time());
+  next_down_probe_ = std::min(next_down_probe_, when);
+}
+
+void LossRecovery::on_stream_opened(bool as_best, Time now) {
+  Path& stream = paths_.set_stream_open(true);
+  lose_all(stream);
+  if (as_best) {
+    paths_.make_best(stream);
+    probe_soon(now);
+  }
+  if (waiting()) probe(stream, now);
+}
+
+void LossRecovery::on_stream_closed(Time now) {
+  lose_all(paths_.set_stream_open(false));
+  if (paths_.on_stream()) probe_soon(now);
 }
 
 bool LossRecovery::on_refused(wire::PathId id, Time now) {
-  if (paths_.find(id) == nullptr) return false;
-  paths_.add_lanes();
+  if (paths_.on_stream() != (id == wire::PathId::kStream) || paths_.find(id) == nullptr)
+    return false;
+  if (paths_.on_stream()) {
+    refusals_ = 1;
+    pinging_ = true;
+    quiet_since_ = now;
+    silence_wait_ = kRefusedWait;
+    return true;
+  }
+  add_lanes(now);
   Path* path = paths_.find(id);
   // One path may be filtered, so the others are probed too.
   if (!path->down && refusals_ < UINT8_MAX) ++refusals_;
@@ -279,15 +343,15 @@ Time LossRecovery::path_deadline(const Path& path) const {
 
 Time LossRecovery::deadline() const {
   Time earliest = silence_deadline();
-  for (uint32_t left = busy_paths_; left != 0; left &= left - 1) {
-    earliest = std::min(earliest, path_deadline(paths_.all()[std::countr_zero(left)]));
+  for (uint64_t left = busy_paths_; left != 0; left &= left - 1) {
+    earliest = std::min(earliest, path_deadline(paths_.at(std::countr_zero(left))));
   }
   return earliest;
 }
 
 void LossRecovery::on_timer(Time now) {
-  for (uint32_t left = busy_paths_; left != 0; left &= left - 1) {
-    Path& path = paths_.all()[std::countr_zero(left)];
+  for (uint64_t left = busy_paths_; left != 0; left &= left - 1) {
+    Path& path = paths_.at(std::countr_zero(left));
     if (path.batches.empty() || now < path_deadline(path)) continue;
     if (path.acked_past(path.batches.front().number)) {
       process_acks(path, now);
@@ -326,17 +390,17 @@ void LossRecovery::on_silence(Time now) {
 
   size_t oldest = paths_.index_of(paths_.best());
   Time since = kNever;
-  for (uint32_t left = busy_paths_; left != 0; left &= left - 1) {
+  for (uint64_t left = busy_paths_; left != 0; left &= left - 1) {
     const size_t index = std::countr_zero(left);
-    if (waiting_since(paths_.all()[index]) >= since) continue;
-    since = waiting_since(paths_.all()[index]);
+    if (waiting_since(paths_.at(index)) >= since) continue;
+    since = waiting_since(paths_.at(index));
     oldest = index;
   }
   // An answer on another path tells a dead path from an absent peer.
-  const bool suspect = paths_.all()[oldest].strikes != 0 || silent_probes_ > kProbesOnSamePath;
+  const bool suspect = paths_.at(oldest).strikes != 0 || silent_probes_ > kProbesOnSamePath;
   const bool tries_another = refusals_ != 0 || (suspect && silent_probes_ % 2 == 1);
-  if (tries_another) paths_.add_lanes();
-  Path& path = tries_another ? choose_alternative(paths_.all()[oldest]) : paths_.all()[oldest];
+  if (tries_another) add_lanes(now);
+  Path& path = tries_another ? choose_alternative(paths_.at(oldest)) : paths_.at(oldest);
   if (searching()) {
     send_path_probe(path, wire::PathId::kNone, now);
   } else {
@@ -368,6 +432,7 @@ void LossRecovery::ping(Time now, Duration wait) {
   quiet_since_ = now;
   silence_wait_ = wait;
   probe(paths_.best(), now);
+  if (paths_.on_stream()) probe_down_paths(now);
 }
 
 void LossRecovery::probe_mtu(Path& path, Time now) {
@@ -386,8 +451,13 @@ void LossRecovery::probe_mtu(Path& path, Time now) {
 void LossRecovery::send_down_probes(Time now) {
   bool any = false;
   for (Path& path : paths_.all()) {
-    if (!path.down) continue;
-    probe(path, now);
+    if (!path.down && path.proven) continue;
+    // A peer that is silent, or whose port is closed, would prove nothing.
+    if (path.down || (silent_probes_ == 0 && refusals_ == 0)) probe(path, now);
+    any = true;
+  }
+  if (paths_.stream_open() && paths_.stream()->down) {
+    probe(*paths_.stream(), now);
     any = true;
   }
   next_down_probe_ =
@@ -395,9 +465,10 @@ void LossRecovery::send_down_probes(Time now) {
   if (down_probe_rounds_ < kMostDownProbeDoublings) ++down_probe_rounds_;
 }
 
-bool LossRecovery::trim() {
+bool LossRecovery::trim(bool lanes_too) {
   if (busy_paths_ != 0 || silent_probes_ != 0 || !lost_.empty()) return false;
   paths_.trim();
+  if (lanes_too) paths_.remove_lanes();
   acknowledged_.trim();
   lost_ = {};
   reorder_wait_ = 0s;

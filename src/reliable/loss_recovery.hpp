@@ -9,6 +9,7 @@
 //   reorder    a path that has been seen to reorder gets a little longer before evidence counts.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -33,10 +34,13 @@ class LossRecovery {
   const Paths& paths() const { return paths_; }
   const SequenceSet& acknowledged() const { return acknowledged_; }
   size_t in_flight() const { return in_flight_; }
+  uint64_t delivered_bytes() const { return delivered_bytes_; }
   uint16_t datagram_size() const { return datagram_size_; }
   Time last_data() const { return last_data_; }
   Time last_progress() const { return last_progress_; }
-  Duration answer_time() const { return paths_.best().round_trip.bound() + kAckDelay; }
+  Duration answer_time() const {
+    return paths_.best().round_trip.bound() + kAckDelay + 3 * peer_delay_;
+  }
   bool waiting() const { return busy_paths_ != 0 || pinging_; }
   bool searching() const {
     return silent_probes_ > kProbesOnSamePath && silence_wait_ >= kSearchAfter;
@@ -67,6 +71,15 @@ class LossRecovery {
   bool on_refused(wire::PathId id, Time now);
   bool refused() const { return refusals_ != 0; }
 
+  // What was in flight on an earlier stream is lost. With `as_best`, the stream carries everything.
+  void on_stream_opened(bool as_best, Time now);
+  void on_stream_closed(Time now);
+
+  // They carry data once they have answered a probe.
+  void add_lanes(Time now) {
+    if (paths_.add_lanes()) probe_soon(now);
+  }
+
   void probe(Path& path, Time now);
   void ping(Time now,
             Duration wait);  // probes until answered, the second time after `wait` or more
@@ -79,9 +92,10 @@ class LossRecovery {
   void on_timer(Time now);
 
   // Frees memory. False if the connection is not idle.
-  bool trim();
+  bool trim(bool lanes_too);
 
  private:
+  void probe_soon(Time when);
   void send_down_probes(Time now);
   // This many probes go on the waiting path. After that, every second probe tries another path.
   static constexpr int kProbesOnSamePath = 4;
@@ -92,8 +106,11 @@ class LossRecovery {
   void on_duplicates(uint16_t count, Time now);
   void on_progress(Time now);
   void process_acks(Path& path, Time now);
+  void credit_behind_gap(Path& path, Time now);
+  void on_delivered(Path& path, const SentBatch& batch, size_t cost, Time now);
   size_t retire(Path& path, size_t count);
   void on_lost(Path& path, size_t count, Time now);
+  void lose_all(Path& path);
   void fail(Path& path, Time now);
   Time silence_deadline() const;
   Time path_deadline(const Path& path) const;
@@ -110,17 +127,20 @@ class LossRecovery {
   SequenceSet acknowledged_;
   RingQueue<Run> lost_;
   size_t in_flight_ = 0;
+  uint64_t delivered_bytes_ = 0;
 
   Time last_data_;
   Time quiet_since_;        // the last packet sent, or the last progress
   Time last_progress_;      // the last acknowledgement of anything new
   Time newest_answered_{};  // when the latest packet with a PathAck was sent
   Time last_loss_{};
-  Time next_down_probe_{};   // when to probe paths that are down
+  Time reorder_wait_grown_{};
+  Time next_down_probe_{};   // when to probe paths that are down or unproven
   Duration silence_wait_{};  // zero until a probe goes unanswered
   Duration reorder_wait_{};
+  Duration peer_delay_{};  // how long packets wait at a busy peer, smoothed
 
-  uint32_t busy_paths_ = 0;          // a bit for each path with batches in flight
+  uint64_t busy_paths_ = 0;          // a bit for each path with batches in flight
   uint32_t unconfirmed_losses_ = 0;  // recent, and not shown to be spurious
   uint16_t duplicates_ = 0;
   uint16_t datagram_size_ = wire::kSafeDatagram;

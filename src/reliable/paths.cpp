@@ -5,6 +5,8 @@
 namespace weft::reliable {
 namespace {
 
+constexpr size_t kStreamWindow = 4 * kMiB;
+
 // Slower by more than timing noise explains.
 bool much_slower(Duration slow, Duration fast) {
   return slow > fast + std::max<Duration>(fast / 2, 50us);
@@ -14,7 +16,7 @@ bool much_slower(Duration slow, Duration fast) {
 
 Paths::Paths(const NegotiatedParameters& negotiated, size_t lanes, Time now)
     : numbers_taken_(negotiated.first_sequence),
-      lanes_(static_cast<uint8_t>(std::min(lanes, wire::kMaxPaths / negotiated.routes))) {
+      lanes_(static_cast<uint8_t>(std::min(lanes, kStreamIndex / negotiated.routes))) {
   routes_.reserve(negotiated.routes);
   paths_.reserve(negotiated.routes);
   for (size_t route = 0; route < negotiated.routes; ++route) {
@@ -23,6 +25,19 @@ Paths::Paths(const NegotiatedParameters& negotiated, size_t lanes, Time now)
     paths_.emplace_back(wire::path_id(route, 0), numbers_taken_, negotiated.round_trip);
     paths_.back().down = route != 0;
   }
+  paths_[0].proven = true;  // by the handshake
+}
+
+Path& Paths::set_stream_open(bool open) {
+  if (!stream_) {
+    stream_ = std::make_unique<Stream>(
+        Stream{{Congestion(kStreamWindow), MtuSearch(wire::kMaxDatagram)},
+               Path(wire::PathId::kStream, numbers_taken_, best().round_trip.smoothed())});
+  }
+  stream_->open = stream_->path.proven = open;
+  stream_->path.down = !open;
+  stream_->path.strikes = 0;
+  return stream_->path;
 }
 
 bool Paths::usable(size_t route) const {
@@ -56,16 +71,18 @@ Path& Paths::next_lane(size_t route, Time now) {
 }
 
 Path& Paths::next_alternative(const Path& other) {
-  for (int tried = 0; tried < 2; ++tried) {
-    last_alternative_ = static_cast<uint8_t>((last_alternative_ + 1U) % paths_.size());
-    if (&paths_[last_alternative_] != &other) break;
-  }
-  return paths_[last_alternative_];
+  const size_t count = paths_.size() + (stream_open() ? 1 : 0);
+  const auto next = [&]() -> Path& {
+    last_alternative_ = static_cast<uint8_t>((last_alternative_ + 1U) % count);
+    return last_alternative_ == paths_.size() ? stream_->path : paths_[last_alternative_];
+  };
+  Path& path = next();
+  return &path != &other ? path : next();
 }
 
 void Paths::on_round_trip(Path& path, Duration sample, Time now) {
   path.round_trip.add(sample);
-  if (paths_.size() == 1) return;
+  if (paths_.size() == 1 || &path == stream()) return;
   Duration sum{};
   Duration::rep siblings = 0;
   for (size_t index = wire::route_of(path.id); index < paths_.size(); index += routes_.size()) {
@@ -73,21 +90,31 @@ void Paths::on_round_trip(Path& path, Duration sample, Time now) {
     sum += paths_[index].round_trip.smoothed();
     ++siblings;
   }
-  if (siblings != 0 && sample > sum / siblings * 5 / 4 + 10us) path.skip_until = now + 4 * sample;
+  const Duration usual = siblings != 0 ? sum / siblings : sample;
+  // A lane rests until its own queue has drained. One that is far slower has a longer way.
+  if (sample > usual * 5 / 4 + 10us)
+    path.skip_until = now + (sample - usual) * (sample > 2 * usual + 500us ? 6 : 1);
   review_best(path);
 }
 
 void Paths::review_best(const Path& candidate) {
   if (!candidate.healthy()) return;
-  if (!best().healthy() ||
-      much_slower(best().round_trip.smoothed(), candidate.round_trip.smoothed())) {
-    make_best(candidate);
-  }
+  const bool better = &candidate == stream() ? best().down
+                                             : on_stream() || !best().healthy() ||
+                                                   much_slower(best().round_trip.smoothed(),
+                                                               candidate.round_trip.smoothed());
+  if (better) make_best(candidate);
 }
 
-void Paths::add_lanes() {
+void Paths::make_best(const Path& path) {
+  best_ = static_cast<uint8_t>(index_of(path));
+  if (!on_stream()) return;
+  for (Path& other : paths_) other.proven = false;  // so that probes find out when one works again
+}
+
+bool Paths::add_lanes() {
   const size_t count = lanes_ * routes_.size();
-  if (paths_.size() == count) return;
+  if (paths_.size() == count) return false;
   paths_.reserve(count);
   for (size_t index = paths_.size(); index < count; ++index) {
     const size_t route = index % routes_.size();
@@ -95,14 +122,21 @@ void Paths::add_lanes() {
                         paths_[route].round_trip.smoothed());
     paths_.back().down = paths_[route].down;
   }
+  return true;
 }
 
 void Paths::trim() {
-  for (Route& route : routes_) route.congestion->on_idle();
+  for (Route& route : routes_) route.congestion.on_idle();
   for (Path& path : paths_) path.batches = {};
-  const size_t first_lane = wire::route_of(best().id);
-  if (!paths_[first_lane].healthy()) return;  // the path that works would be forgotten
-  best_ = static_cast<uint8_t>(first_lane);
+  if (!on_stream() && !stream_open()) stream_.reset();
+}
+
+void Paths::remove_lanes() {
+  if (!on_stream()) {
+    const size_t first_lane = wire::route_of(best().id);
+    if (!paths_[first_lane].healthy()) return;  // the path that works would be forgotten
+    best_ = static_cast<uint8_t>(first_lane);
+  }
   paths_.erase(paths_.begin() + static_cast<ptrdiff_t>(routes_.size()), paths_.end());
   paths_.shrink_to_fit();
 }

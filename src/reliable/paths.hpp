@@ -7,11 +7,16 @@
 //   healthy  carries data
 //   skipped  was slower than the route's other paths, and is passed over for a few round trips
 //   suspect  has strikes: it is late although later packets on other paths have been answered
-//   down     carries only probes, until one is answered. Every route but the first starts down.
+//   down     carries only probes, until one is answered
+//   unproven the same, since it is new: a firewall or NAT may not let its source port through
+//
+// The link may add a stream, which is a path over TCP. It is the best path only while no other
+// works, and otherwise carries long batches if the link has found it faster.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -21,6 +26,7 @@
 #include "reliable/link_state.hpp"
 #include "reliable/mtu_search.hpp"
 #include "reliable/round_trip.hpp"
+#include "reliable/sequence_set.hpp"
 #include "wire/packet.hpp"
 
 namespace weft::reliable {
@@ -30,16 +36,18 @@ struct SentBatch {
   uint64_t sequence;
   Time sent;
   uint32_t number;
-  uint32_t cost;  // what they take of the window and the credit
+  uint32_t cost;  // what they take of the window and the credit; zero once all have arrived
   uint16_t count;
   uint16_t stride;
+
+  Run run() const { return {sequence, sequence + count}; }
 };
 
 struct Path {
   Path(wire::PathId path_id, uint32_t first_number, Duration guess)
       : round_trip(guess), next_number(first_number), first_unacked(first_number), id(path_id) {}
 
-  bool healthy() const { return !down && strikes == 0; }
+  bool healthy() const { return proven && !down && strikes == 0; }
 
   // Whether the peer has seen the packet with this number, or a later one.
   bool acked_past(uint32_t number) const {
@@ -57,6 +65,7 @@ struct Path {
   wire::PathId id;
   uint8_t strikes = 0;
   bool down = false;
+  bool proven = false;
 };
 
 struct Route {
@@ -69,30 +78,57 @@ struct Route {
 
 class Paths {
  public:
+  static constexpr size_t kStreamRoute = wire::route_of(wire::PathId::kStream);
+  static constexpr size_t kStreamIndex = wire::kMaxPaths - 1;
+
   Paths(const NegotiatedParameters& negotiated, size_t lanes, Time now);
 
+  // Without the stream.
   std::span<Path> all() { return paths_; }
   std::span<const Path> all() const { return paths_; }
   std::span<Route> routes() { return routes_; }
   std::span<const Route> routes() const { return routes_; }
 
-  Route& route_of(const Path& path) { return routes_[wire::route_of(path.id)]; }
-  size_t index_of(const Path& path) const { return static_cast<size_t>(&path - paths_.data()); }
+  Route& route(size_t index) { return index == kStreamRoute ? stream_->route : routes_[index]; }
+  const Route& route(size_t index) const {
+    return index == kStreamRoute ? stream_->route : routes_[index];
+  }
+  Route& route_of(const Path& path) { return route(wire::route_of(path.id)); }
+
+  Path& at(size_t index) { return index == kStreamIndex ? stream_->path : paths_[index]; }
+  const Path& at(size_t index) const {
+    return index == kStreamIndex ? stream_->path : paths_[index];
+  }
+  size_t index_of(const Path& path) const {
+    return &path == stream() ? kStreamIndex : static_cast<size_t>(&path - paths_.data());
+  }
 
   // Null if there is no such path.
   Path* find(wire::PathId id) {
+    if (id == wire::PathId::kStream) return stream();
     const size_t index = wire::lane_of(id) * routes_.size() + wire::route_of(id);
     return wire::route_of(id) < routes_.size() && index < paths_.size() ? &paths_[index] : nullptr;
   }
 
   // Whether the path exists, or would after add_lanes.
   bool may_have(wire::PathId id) const {
+    if (id == wire::PathId::kStream) return stream_open();
     return wire::route_of(id) < routes_.size() && wire::lane_of(id) < lanes_;
   }
 
   // The path for traffic that is not sprayed over all paths.
-  Path& best() { return paths_[best_]; }
-  const Path& best() const { return paths_[best_]; }
+  Path& best() { return at(best_); }
+  const Path& best() const { return at(best_); }
+
+  // Null if there has been none lately. It outlives its TCP connection, and is then down.
+  Path* stream() const { return stream_ ? &stream_->path : nullptr; }
+  bool stream_open() const { return stream_ && stream_->open; }
+  Path& set_stream_open(bool open);
+  bool on_stream() const { return best_ == kStreamIndex; }
+  void prefer_stream(bool preferred) { prefers_stream_ = preferred; }
+  bool stream_carries_bulk() const {
+    return stream_ && (on_stream() || (prefers_stream_ && stream_->path.healthy()));
+  }
 
   // Whether data may be sent on the route. The best path's route is always usable.
   bool usable(size_t route) const;
@@ -118,21 +154,30 @@ class Paths {
   // Chooses the best path anew if it is not healthy, or if `candidate` is much faster.
   void review_best(const Path& candidate);
 
-  void make_best(const Path& path) { best_ = static_cast<uint8_t>(index_of(path)); }
+  void make_best(const Path& path);
 
-  // Adds the other lanes, which moves every path in memory.
-  void add_lanes();
+  // Adds the other lanes, which moves every path in memory. False if they were there.
+  bool add_lanes();
 
-  // Undoes add_lanes. Nothing may be in flight.
+  // For these two, nothing may be in flight.
+  void remove_lanes();
   void trim();
 
  private:
+  struct Stream {
+    Route route;
+    Path path;
+    bool open = false;
+  };
+
   std::vector<Path> paths_;  // lane 0 of every route, then lane 1, and so on
   std::vector<Route> routes_;
+  std::unique_ptr<Stream> stream_;
   uint32_t numbers_taken_;  // a new path starts here, past any number that its id has had
   uint8_t lanes_;
   uint8_t best_ = 0;
   uint8_t last_alternative_ = 0;
+  bool prefers_stream_ = false;
 };
 
 }  // namespace weft::reliable

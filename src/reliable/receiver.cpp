@@ -9,8 +9,10 @@ uint16_t delay_field(Duration delay) {
 
 }  // namespace
 
-wire::PathId Receiver::usual_path() const {
-  const size_t lane = latest_ != nullptr ? wire::lane_of(latest_->path) : 0;
+wire::PathId Receiver::arrival_path() const {
+  if (latest_ == nullptr) return wire::path_id(route_, 0);
+  if (latest_->path == wire::PathId::kStream) return wire::PathId::kStream;
+  const size_t lane = wire::lane_of(latest_->path);
   return wire::path_id(route_, lane == 0 ? 0 : lane % state_.lanes);
 }
 
@@ -87,7 +89,7 @@ void Receiver::on_piggybacked() {
   ack_wanted_ = ack_limit_ = kNever;
 }
 
-size_t Receiver::write_ack(uint64_t connection, Bytes into, Time now) {
+size_t Receiver::write_ack(uint64_t connection, wire::PathId path, Bytes into, Time now) {
   std::byte* end = into.data() + sizeof(wire::AckHeader);
   uint8_t path_ack_count = 0;
   for (Arrival& arrival : arrivals_) {
@@ -106,7 +108,7 @@ size_t Receiver::write_ack(uint64_t connection, Bytes into, Time now) {
   }
   const auto length = static_cast<size_t>(end - into.data());
   store(into.data(),
-        wire::AckHeader{wire::make_header(connection, wire::PacketType::kAck, length, reply_path()),
+        wire::AckHeader{wire::make_header(connection, wire::PacketType::kAck, length, path),
                         acknowledged(), duplicates_, state_.credit.grant(last_active_),
                         path_ack_count});
   ack_wanted_ = ack_limit_ = kNever;

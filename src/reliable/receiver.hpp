@@ -62,13 +62,14 @@ class Receiver {
 
   Time ack_due() const { return std::min(ack_wanted_, ack_limit_); }
 
-  // The path of the last packet, unless a search has shown that only another works.
-  wire::PathId reply_path() const {
-    return found_path_ != wire::PathId::kNone ? found_path_ : usual_path();
-  }
+  // Our path that matches the one which the last packet came by.
+  wire::PathId arrival_path() const;
 
-  // An answer is about to leave on every path. Returns the one that it would usually take.
-  wire::PathId start_path_search() { return searched_from_ = usual_path(); }
+  // Where a search has shown that the usual path does not work: the one that does. Otherwise kNone.
+  wire::PathId found_path() const { return found_path_; }
+
+  // An answer is about to leave on every path, and not only on the usual one.
+  void start_path_search(wire::PathId usual) { searched_from_ = usual; }
   void on_answer_heard(wire::PathId path);
 
   // Call on_piggybacked once the header is sent.
@@ -77,7 +78,7 @@ class Receiver {
 
   // Returns the length. In less than kSafeDatagram bytes it may leave out the last ranges, which
   // the peer then sends again.
-  size_t write_ack(uint64_t connection, Bytes into, Time now);
+  size_t write_ack(uint64_t connection, wire::PathId path, Bytes into, Time now);
 
   void trim();
 
@@ -95,7 +96,6 @@ class Receiver {
     uint8_t repeats;
   };
 
-  wire::PathId usual_path() const;
   void select(const wire::PacketHeader& header);
   void on_packet_slow(const wire::PacketHeader& header, const RxInfo& rx);
   bool admit_out_of_order(uint64_t sequence);

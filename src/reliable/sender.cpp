@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 namespace weft::reliable {
 namespace {
@@ -11,6 +12,9 @@ namespace {
 constexpr size_t kCacheFriendly = 960 * kKiB;
 
 constexpr Duration kStall = 20us;
+
+// A shorter transfer would be over before further lanes were proven.
+constexpr uint32_t kWorthLanes = 32 * kKiB;
 
 }  // namespace
 
@@ -25,44 +29,58 @@ Sender::Sender(LinkState& state, PacketIo& io, Receiver& receiver,
       credit_(wire::from_credit(negotiated.credit)),
       initial_credit_(negotiated.credit) {}
 
-size_t Sender::burst(const Route& route) const {
-  const size_t wanted = std::min(route.congestion->burst(), (credit_ + on_wire_) / 3);
+size_t Sender::datagram_size(size_t route) const {
+  return route == Paths::kStreamRoute ? wire::kMaxDatagram : recovery_.datagram_size();
+}
+
+size_t Sender::burst(size_t route) const {
+  if (route == Paths::kStreamRoute) return kMaxBatchBytes;
+  const size_t wanted =
+      std::min(paths().route(route).congestion->burst(), (credit_ + on_wire_) / 3);
   return std::clamp<size_t>(wanted, recovery_.datagram_size(), kMaxBatchBytes);
 }
 
-bool Sender::has_room(const Route& route) const {
+// Credit is for the peer's UDP socket, so the stream takes none.
+bool Sender::has_room(size_t index) const {
   if (recovery_.in_flight() == 0) return true;
-  const size_t size = burst(route);
-  return recovery_.in_flight() + size <= credit_ + on_wire_ &&
-         (route.in_flight == 0 || route.in_flight + size / 2 <= route.congestion->window());
+  const Route& route = paths().route(index);
+  const size_t size = burst(index);
+  if (route.in_flight != 0 && route.in_flight + size / 2 > route.congestion->window()) return false;
+  if (index == Paths::kStreamRoute) return true;
+  const size_t streamed =
+      paths().stream() != nullptr ? paths().route(Paths::kStreamRoute).in_flight : 0;
+  return recovery_.in_flight() - streamed + size <= credit_ + on_wire_;
+}
+
+bool Sender::ready(size_t route, Time now) const {
+  return now >= paths().route(route).congestion->next_send_time() && has_room(route);
 }
 
 size_t Sender::choose_route(Time now) const {
   if (now < stalled_until_) return kNoRoute;
-  const auto routes = paths().routes();
-  const auto ready = [&](size_t route) {
-    return now >= routes[route].congestion->next_send_time() && has_room(routes[route]);
-  };
-  if (!spraying_) {
-    const size_t route = wire::route_of(paths().best().id);
-    return ready(route) ? route : kNoRoute;
+  const bool streams = paths().stream_carries_bulk();
+  if (streams || !spraying_) {
+    const size_t route = streams ? Paths::kStreamRoute : wire::route_of(paths().best().id);
+    return ready(route, now) ? route : kNoRoute;
   }
+  const size_t routes = paths().routes().size();
   size_t route = route_;
-  for (size_t tried = 0; tried < routes.size(); ++tried) {
-    route = route + 1 < routes.size() ? route + 1 : 0;
-    if (paths().usable(route) && ready(route)) return route;
+  for (size_t tried = 0; tried < routes; ++tried) {
+    route = route + 1 < routes ? route + 1 : 0;
+    if (paths().usable(route) && ready(route, now)) return route;
   }
   return kNoRoute;
 }
 
 // When choose_route will succeed with no further acknowledgement.
 Time Sender::paced_until() const {
+  if (paths().stream_carries_bulk()) return has_room(Paths::kStreamRoute) ? stalled_until_ : kNever;
   Time earliest = kNever;
   const auto routes = paths().routes();
   for (size_t route = 0; route < routes.size(); ++route) {
     const bool allowed =
         spraying_ ? paths().usable(route) : route == wire::route_of(paths().best().id);
-    if (allowed && has_room(routes[route])) {
+    if (allowed && has_room(route)) {
       earliest = std::min(earliest, routes[route].congestion->next_send_time());
     }
   }
@@ -70,7 +88,9 @@ Time Sender::paced_until() const {
 }
 
 Path& Sender::choose_path(size_t route, Time now) {
-  return spraying_ ? paths().next_lane(route, now) : paths().best();
+  if (route == Paths::kStreamRoute && paths().stream_open()) return *paths().stream();
+  const bool sprays = spraying_ && route != Paths::kStreamRoute && !paths().on_stream();
+  return sprays ? paths().next_lane(route, now) : paths().best();
 }
 
 bool Sender::fits_window() const {
@@ -81,9 +101,10 @@ bool Sender::open(Time now, size_t least) {
   const size_t route = fits_window() && !has_lost() ? choose_route(now) : kNoRoute;
   if (route == kNoRoute) return false;
   route_ = static_cast<uint8_t>(route);
-  const auto size = static_cast<uint32_t>(burst(paths().routes()[route]));
-  const auto stride = static_cast<uint32_t>(
-      std::max<size_t>(recovery_.datagram_size(), least + SendBuffer::kOverhead));
+  paths().route(route).congestion.before_sending(now);
+  const auto size = static_cast<uint32_t>(burst(route));
+  const auto stride =
+      static_cast<uint32_t>(std::max<size_t>(datagram_size(route), least + SendBuffer::kOverhead));
   buffer_.open(stride, std::clamp<size_t>(size / stride, 1, kMaxBatchCount));
   return true;
 }
@@ -103,28 +124,40 @@ void Sender::flush(Time now, bool more) {
     credit_ =
         std::min(credit_, wire::from_credit(initial_credit_));  // other peers have our share now
   }
-  Path& path = choose_path(route_, now);
+  // A lone short datagram is quicker by UDP, and does not wait there behind the stream's bulk.
+  const bool lone = !std::exchange(continues_, more) && !more && datagrams.count == 1;
+  const bool passes_stream = route_ == Paths::kStreamRoute && lone &&
+                             datagrams.size <= recovery_.datagram_size() &&
+                             ready(wire::route_of(paths().best().id), now);
+  Path& path = passes_stream ? paths().best() : choose_path(route_, now);
+  const bool streams = path.id == wire::PathId::kStream;
   Route& route = paths().route_of(path);
   since_urgent_ = std::min(since_urgent_, recovery_.in_flight()) + datagrams.size + kSendCost;
-  const size_t allowed = std::min({route.congestion->window(), credit_ + on_wire_, kCacheFriendly});
+  const size_t allowed =
+      streams ? kCacheFriendly
+              : std::min({route.congestion->window(), credit_ + on_wire_, kCacheFriendly});
   const bool urgent = 4 * since_urgent_ >= allowed && (more || 2 * since_urgent_ >= allowed);
   if (urgent) since_urgent_ = 0;
   try {
-    if (more || datagrams.count > 1) {
+    if (!streams && (more || datagrams.count > 1)) {
       recovery_.probe_mtu(path, now);
       if (route.congestion->take_rtt_probe_due()) recovery_.probe(path, now);
     }
     // What is too long for the path is left to resend, which fragments it.
-    if (datagrams.stride > recovery_.datagram_size() || !send(path, datagrams, urgent, now))
+    if (datagrams.stride > datagram_size(wire::route_of(path.id)) ||
+        !send(path, datagrams, urgent, now))
       recovery_.on_unsent(datagrams.run());
   } catch (...) {
     recovery_.on_unsent(datagrams.run());
     throw;
   }
+  if (!more) route.congestion->on_app_limited(route.in_flight);
+  spraying_ |= more;
+  if (more && !streams) {
+    sprayed_ = std::min(sprayed_ + datagrams.size, kWorthLanes);
+    if (sprayed_ == kWorthLanes) recovery_.add_lanes(now);
+  }
   recovery_.probe_down_paths(now);
-  if (!more) return route.congestion->on_app_limited(route.in_flight);
-  paths().add_lanes();
-  spraying_ = true;
 }
 
 void Sender::resend(Time now) {
@@ -134,12 +167,12 @@ void Sender::resend(Time now) {
     route_ = static_cast<uint8_t>(route);
     Path& path = choose_path(route, now);
     DatagramSpan datagrams = buffer_.find(run);
-    if (std::min<size_t>(datagrams.stride, datagrams.size) > recovery_.datagram_size()) {
+    if (std::min<size_t>(datagrams.stride, datagrams.size) > datagram_size(route)) {
       datagrams = datagrams.slice(0, 1);
       send_fragments(path, datagrams, now);
       recovery_.probe_mtu(path, now);
     } else {
-      const size_t most = burst(paths().routes()[route]) / datagrams.stride;
+      const size_t most = burst(route) / datagrams.stride;
       datagrams = datagrams.slice(0, std::max<size_t>(most, 1));
       if (!send(path, datagrams, true, now)) return;
     }
@@ -247,10 +280,10 @@ Time Sender::deadline() const {
   return std::min(recovery_.deadline(), has_more ? paced_until() : kNever);
 }
 
-void Sender::trim() {
-  if (buffer_.is_open() || !recovery_.trim()) return;
+void Sender::trim(bool lanes_too) {
+  if (buffer_.is_open() || !recovery_.trim(lanes_too)) return;
   buffer_.trim();
-  on_wire_ = 0;
+  on_wire_ = sprayed_ = 0;
 }
 
 }  // namespace weft::reliable

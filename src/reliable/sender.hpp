@@ -61,16 +61,18 @@ class Sender {
     buffer_.for_each_frame(recovery_.acknowledged(), visit);
   }
 
-  void trim();
+  void trim(bool lanes_too);
 
  private:
-  static constexpr size_t kNoRoute = wire::kMaxRoutes;
+  static constexpr size_t kNoRoute = Paths::kStreamRoute + 1;
 
   Paths& paths() { return recovery_.paths(); }
   const Paths& paths() const { return recovery_.paths(); }
   bool fits_window() const;
-  size_t burst(const Route& route) const;
-  bool has_room(const Route& route) const;
+  size_t datagram_size(size_t route) const;
+  size_t burst(size_t route) const;
+  bool has_room(size_t route) const;
+  bool ready(size_t route, Time now) const;
   size_t choose_route(Time now) const;
   Time paced_until() const;
   Path& choose_path(size_t route, Time now);
@@ -92,7 +94,9 @@ class Sender {
 
   Time stalled_until_{};  // set when the link had no room
   wire::Credit initial_credit_;
-  uint8_t route_ = 0;  // of the open batch, or the last one
+  uint8_t route_ = 0;       // of the open batch, or the last one
+  uint32_t sprayed_ = 0;    // bytes since the connection was idle, until it has all its lanes
+  bool continues_ = false;  // the last batch was full
   bool blocked_ = false;
   bool spraying_ = false;
 };

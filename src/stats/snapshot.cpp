@@ -99,7 +99,8 @@ Snapshot receive_snapshot(const Descriptor& socket) {
   if (!read_at(file, kHead, std::as_writable_bytes(std::span(snapshot.peers)))) {
     throw Error(EPROTO, "the snapshot is cut short");
   }
-  for (PeerSnapshot& peer : snapshot.peers) peer.address.back() = peer.link.back() = '\0';
+  for (PeerSnapshot& peer : snapshot.peers)
+    peer.address.back() = peer.link.back() = peer.bulk_link.back() = '\0';
   return snapshot;
 }
 

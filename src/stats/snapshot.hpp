@@ -65,9 +65,10 @@ struct PeerSnapshot {
   static constexpr uint64_t kUnknown = UINT64_MAX;
 
   std::array<char, 72> address{};
-  std::array<char, 16> link{};  // of its last connection
-  uint64_t index = kUnknown;    // in the address vector
-  uint64_t rank = kUnknown;     // from the handshake
+  std::array<char, 16> link{};       // of its last connection
+  std::array<char, 16> bulk_link{};  // of the large transfers that it sends
+  uint64_t index = kUnknown;         // in the address vector
+  uint64_t rank = kUnknown;          // from the handshake
   State state = State::kIdle;
   TransferCount sent;
   TransferCount received;
@@ -81,7 +82,7 @@ struct PeerSnapshot {
 };
 
 struct EndpointSnapshot {
-  static constexpr uint64_t kVersion = 2;
+  static constexpr uint64_t kVersion = 3;
 
   uint64_t version = kVersion;
   Time taken;

@@ -38,7 +38,7 @@ std::optional<Hello> decode_hello(ConstBytes packet) {
 
 std::optional<Refuse> decode_refuse(ConstBytes packet) {
   return decode<Refuse>(packet, [](const Refuse& refuse) {
-    return refuse.reason >= Refusal::kWrongVersion && refuse.reason <= Refusal::kNoSuchContext;
+    return refuse.reason >= Refusal::kWrongVersion && refuse.reason <= Refusal::kSecondName;
   });
 }
 
@@ -99,6 +99,18 @@ std::optional<RcSetup> decode_rc_setup(ConstBytes packet) {
     return setup.step >= RcSetup::Step::kRequest && setup.step <= RcSetup::Step::kInitiatorGone &&
            setup.queue_pair <= kMaxQueuePair;
   });
+}
+
+std::optional<PathCheck> decode_path_check(ConstBytes packet) {
+  return decode<PathCheck>(packet, [](const PathCheck&) { return true; });
+}
+
+std::optional<ReadRequest> decode_read_request(ConstBytes packet) {
+  return decode<ReadRequest>(packet, [](const ReadRequest& request) { return request.size != 0; });
+}
+
+std::optional<ReadData> decode_read_data(ConstBytes packet) {
+  return decode<ReadData>(packet, [](const ReadData& data) { return data.size != 0; });
 }
 
 }  // namespace weft::wire

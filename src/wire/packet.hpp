@@ -24,7 +24,7 @@ inline constexpr size_t kMaxDatagram = 9188;   // fits an MTU of 9216
 
 inline constexpr size_t kMaxRoutes = 8;  // interfaces of one endpoint
 inline constexpr size_t kMaxLanes = 16;  // source ports on one interface
-inline constexpr size_t kMaxPaths = 32;
+inline constexpr size_t kMaxPaths = 33;  // of which one is the stream
 inline constexpr size_t kMaxRanges = 180;
 
 // No datagram is further than this past the first one that is not acknowledged.
@@ -43,11 +43,15 @@ enum class PacketType : uint8_t {
   kData,
   kUrgentData,  // to be acknowledged at once
   kFragment,
-  kRcSetup,  // only on the verbs link
+  kRcSetup,      // only on the verbs link
+  kPathCheck,    // only on the IP link
+  kReadRequest,  // these two only on TCP
+  kReadData,
 };
 
-// A route is one of the sender's interfaces, and a lane one of the source ports there.
-enum class PathId : uint8_t { kFirst = 0, kNone = 0xff };
+// A route is one of the sender's interfaces, and a lane one of the source ports there. The stream
+// is a TCP connection, which counts as a further route with one lane.
+enum class PathId : uint8_t { kFirst = 0, kStream = kMaxRoutes * kMaxLanes, kNone = 0xff };
 
 constexpr PathId path_id(size_t route, size_t lane) {
   return static_cast<PathId>(route * kMaxLanes + lane);
@@ -87,8 +91,12 @@ struct TransportParameters {
   Credit credit;
   uint8_t extra_count;
   std::array<Address, kMaxRoutes - 1> extra_addresses;  // where its other interfaces listen
+  uint16_t port;  // at which this context listens, on its first interface
+  uint8_t uses_udp;
+  uint8_t listens_on_tcp;
+  uint32_t reserved;
 };
-static_assert(sizeof(TransportParameters) == 200);
+static_assert(sizeof(TransportParameters) == 208);
 
 using Digest = std::array<uint8_t, 16>;
 
@@ -110,9 +118,15 @@ struct Hello {
   Cookie cookie;
   Digest proof;  // of all the above, under the key
 };
-static_assert(sizeof(Hello) == 392);
+static_assert(sizeof(Hello) == 400);
 
-enum class Refusal : uint16_t { kWrongVersion = 1, kWrongKey, kWrongName, kNoSuchContext };
+enum class Refusal : uint16_t {
+  kWrongVersion = 1,
+  kWrongKey,
+  kWrongName,
+  kNoSuchContext,
+  kSecondName
+};
 
 // The same in every version.
 struct Refuse {
@@ -139,7 +153,7 @@ struct Accept {
   SessionState session;
   Digest proof;
 };
-static_assert(sizeof(Accept) == 304);
+static_assert(sizeof(Accept) == 312);
 
 enum class CloseReason : uint32_t { kClosed, kExited, kViolation };
 
@@ -233,13 +247,45 @@ struct RcSetup {
 };
 static_assert(sizeof(RcSetup) == 32);
 
+// Shows that a flow works both ways, and that the peer is at its other end. The receiver of a
+// challenge sends it back as the response, on the flow that it came by.
+struct PathCheck {
+  static constexpr uint8_t kFromDialler = 1;  // so that a packet cannot be sent back as it is
+  static constexpr uint8_t kListens = 2;      // its source is where the sender listens
+  static constexpr uint8_t kWantsStream = 4;
+
+  PacketHeader header;
+  uint64_t challenge;  // zero for none, as is the response
+  uint64_t response;
+  uint8_t flags;
+  std::array<uint8_t, 7> reserved;
+  Digest proof;
+};
+static_assert(sizeof(PathCheck) == 56);
+
+// Asks for bytes of a remote buffer.
+struct ReadRequest {
+  PacketHeader header;
+  uint64_t key;
+  uint64_t offset;
+  uint64_t size;
+};
+static_assert(sizeof(ReadRequest) == 40);
+
+// The next `size` bytes of the oldest request follow, beyond the packet's stated length.
+struct ReadData {
+  PacketHeader header;
+  uint64_t size;
+};
+static_assert(sizeof(ReadData) == 24);
+
 // The header of the first packet in `bytes`, if that is all there and of a known type.
 inline std::optional<PacketHeader> decode_header(ConstBytes bytes) {
   if (bytes.size() < sizeof(PacketHeader)) return std::nullopt;
   const auto header = load<PacketHeader>(bytes.data());
   if (header.length < sizeof header || header.length > std::min(bytes.size(), kMaxDatagram) ||
-      header.type < PacketType::kHello || header.type > PacketType::kRcSetup ||
-      route_of(header.path) >= kMaxRoutes) {
+      header.type < PacketType::kHello || header.type > PacketType::kReadData ||
+      header.path > PathId::kStream) {
     return std::nullopt;
   }
   return header;
@@ -292,6 +338,9 @@ std::optional<PathProbe> decode_path_probe(ConstBytes packet);
 std::optional<Ack> decode_ack(ConstBytes packet);
 std::optional<Fragment> decode_fragment(ConstBytes packet);
 std::optional<RcSetup> decode_rc_setup(ConstBytes packet);
+std::optional<PathCheck> decode_path_check(ConstBytes packet);
+std::optional<ReadRequest> decode_read_request(ConstBytes packet);
+std::optional<ReadData> decode_read_data(ConstBytes packet);
 
 constexpr PacketHeader make_header(uint64_t connection, PacketType type, size_t length,
                                    PathId path = PathId::kFirst, uint32_t number = 0) {

@@ -81,11 +81,12 @@ class UdpAdmission : public testing::Test, protected UdpHosts {
 
   UdpHost& host = add();
   link::udp::Socket socket = open_socket();
-  wire::Hello hello{.header = wire::make_header(kId, PacketType::kHello, wire::kMinDatagram),
-                    .version = wire::kVersion,
-                    .from = {socket.address()},
-                    .to = host.link.name(),
-                    .parameters = {.datagram_size = 1472, .credit = wire::to_credit(kMiB)}};
+  wire::Hello hello{
+      .header = wire::make_header(kId, PacketType::kHello, wire::kMinDatagram),
+      .version = wire::kVersion,
+      .from = {socket.address()},
+      .to = host.link.name(),
+      .parameters = {.datagram_size = 1472, .credit = wire::to_credit(kMiB), .uses_udp = 1}};
   size_t last_size = 0;
 };
 
@@ -158,10 +159,7 @@ TEST_F(UdpAdmission, ARepeatedHelloGetsTheSameAccept) {
   EXPECT_EQ(host.connect_requests, 1U);
 }
 
-TEST_F(UdpAdmission, AHelloForAnotherAddressOrVersionIsRefused) {
-  hello.to.address.host[3] ^= 2;
-  send_hello();
-  EXPECT_EQ(receive<wire::Refuse>(PacketType::kRefuse).reason, wire::Refusal::kWrongName);
+TEST_F(UdpAdmission, AHelloForAnotherVersionIsRefused) {
   ++hello.version;
   send_hello();
   const auto refuse = receive<wire::Refuse>(PacketType::kRefuse);
@@ -210,6 +208,32 @@ TEST_F(UdpAdmission, BadDataIsDroppedAndGoodDataMayComeFromAnyPort) {
   EXPECT_EQ(receive<wire::AckHeader>(PacketType::kAck).acknowledged, first + 1);
   ASSERT_TRUE(run_until([&] { return host.link.statistics().duplicate_datagrams == 1; }));
   EXPECT_EQ(host.channels.back().received_frames, 1U);
+}
+
+TEST_F(UdpAdmission, APeerIsFollowedOnlyWithTheKeyAndToWhereItAnswers) {
+  const uint32_t first = shake_hands();
+  link::udp::Socket elsewhere = open_socket();
+  const auto check = [&](uint64_t response, const char* key, link::udp::Socket* from) {
+    wire::PathCheck packet{wire::make_header(kId, PacketType::kPathCheck, sizeof packet), 7,
+                           response, wire::PathCheck::kFromDialler | wire::PathCheck::kListens};
+    packet.proof = link::packet::Credentials({}, key).proof(packet, link::KeyKind::kOwn);
+    send(encode(packet), from);
+  };
+  check(0, "another key", &elsewhere);
+  ASSERT_TRUE(dropped(1));
+  check(0, "", &elsewhere);
+  const auto answer = receive<wire::PathCheck>(PacketType::kPathCheck, &elsewhere);
+  EXPECT_EQ(answer.response, 7U);
+
+  link::udp::Socket third = open_socket();
+  check(answer.challenge, "", &third);
+  check(answer.challenge + 2, "", &elsewhere);
+  send(data(first, first), &elsewhere);
+  EXPECT_EQ(receive<wire::AckHeader>(PacketType::kAck).acknowledged, first + 1);
+
+  check(answer.challenge, "", &elsewhere);
+  send(data(first, first), &elsewhere);
+  EXPECT_EQ(receive<wire::AckHeader>(PacketType::kAck, &elsewhere).acknowledged, first + 1);
 }
 
 // The kernel refuses to segment for a socket that sends no checksums.

@@ -35,7 +35,10 @@ wire::Address address_of(const std::string& host, uint16_t port) {
 }
 
 link::LinkOptions udp_options(const std::string& host, size_t mtu) {
-  return {.interfaces = {{address_of(host), mtu}}, .settings = Settings::defaults()};
+  link::LinkOptions options{.interfaces = {{address_of(host), mtu}},
+                            .settings = Settings::defaults()};
+  options.settings.tcp_bulk = Settings::Choice::kNo;  // or timing would decide what is tested
+  return options;
 }
 
 void TestChannel::send(uint64_t bytes, size_t size) {
@@ -109,6 +112,10 @@ void UdpHost::on_frame(link::Channel& channel, ConstBytes frame) {
   if (tested.throws) throw std::bad_alloc();
   if (tested.echoes) tested.send(frame.size(), frame.size());
   if (tested.closes) std::exchange(tested.channel, nullptr)->close(link::CloseCause::kClosed, {});
+}
+
+void UdpHost::on_copied(link::Channel& channel, uint32_t ticket, bool done) {
+  EXPECT_TRUE(test_channel_of(channel).copies.emplace(ticket, done).second) << "it ended twice";
 }
 
 void UdpHost::on_closed(link::Channel& channel, const link::CloseInfo& close_info) {

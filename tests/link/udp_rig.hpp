@@ -5,6 +5,7 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -36,9 +37,10 @@ struct TestChannel {
   std::vector<bool> seen;
   uint64_t received_frames = 0;
   uint64_t received_bytes = 0;
-  bool echoes = false;  // answers each frame from within the callback
-  bool throws = false;  // as if out of memory
-  bool closes = false;  // closes from within the callback
+  std::map<uint32_t, bool> copies;  // that have ended, by ticket
+  bool echoes = false;              // answers each frame from within the callback
+  bool throws = false;              // as if out of memory
+  bool closes = false;              // closes from within the callback
 
   void send(uint64_t bytes, size_t size = 0);
   void pump();
@@ -64,7 +66,7 @@ class UdpHost final : public link::Host {
   void on_writable(link::Channel& channel) override;
   void on_frame(link::Channel& channel, ConstBytes frame) override;
   void on_closed(link::Channel& channel, const link::CloseInfo& close_info) override;
-  void on_copied(link::Channel& /*channel*/, uint32_t /*ticket*/, bool /*done*/) override {}
+  void on_copied(link::Channel& channel, uint32_t ticket, bool done) override;
   void on_holding() override { ++holds; }
   Poller& poller() override { return epoll; }
 

@@ -347,7 +347,7 @@ TEST_F(Udp, AnIdlePeerCostsLittle) {
   // The engine needs the rest of 2 KiB. Under a sanitizer the count stays at zero.
   const size_t limit = before + 2 * kPeers * (1500 + sizeof(TestChannel));
   EXPECT_TRUE(run_until([&] { return allocated() <= limit; }))
-      << (allocated() - before) / kPeers / 2;
+      << (allocated() - before) / kPeers / 2 - sizeof(TestChannel);
 }
 
 TEST_F(Udp, ASilentPeerTimesOutAndLearnsOfItLater) {

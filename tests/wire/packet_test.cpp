@@ -54,8 +54,8 @@ TEST(Packet, AHeaderMustFitAndBeKnown) {
   EXPECT_FALSE(decodes(PacketType::kProbe, 17, 16));
   EXPECT_FALSE(decodes(PacketType::kData, kMaxDatagram + 1, kMaxDatagram + 1));
   EXPECT_FALSE(decodes(PacketType{0}, 16, 16));
-  EXPECT_FALSE(decodes(PacketType{14}, 16, 16));
-  EXPECT_FALSE(decodes(PacketType::kProbe, 16, 16, 128));
+  EXPECT_FALSE(decodes(PacketType{17}, 16, 16));
+  EXPECT_FALSE(decodes(PacketType::kProbe, 16, 16, 129));
 }
 
 TEST(Packet, FramesEndAtPaddingAndNeverOverrun) {
@@ -81,7 +81,7 @@ TEST(Packet, AckRangesMustAscendWithGaps) {
     EXPECT_FALSE(decode_ack(join(header, PathAck{}, AckRange{1, 3}, bad)));
   }
   EXPECT_FALSE(decode_ack(join(header, PathAck{}, AckRange{0, 3})));
-  EXPECT_FALSE(decode_ack(sized(join(AckHeader{.path_ack_count = 33}), 24 + 33 * sizeof(PathAck))));
+  EXPECT_FALSE(decode_ack(sized(join(AckHeader{.path_ack_count = 34}), 24 + 34 * sizeof(PathAck))));
 }
 
 TEST(Packet, AFragmentMustBeExactlyItsShare) {

@@ -65,8 +65,9 @@ Finding check_interface(const fi_info& chosen, const Settings& settings) {
     return {kWarning, choice + ", which reaches no other host",
             "for jobs on several hosts, bring up an interface and name it in FI_WEFT_IFACE"};
   }
-  if (!on_rdma_device(chosen) && !settings.use_udp) {
-    return {kWarning, choice + ", but FI_WEFT_LINKS leaves out udp, so they reach no other host",
+  if (!on_rdma_device(chosen) && !settings.use_ip()) {
+    return {kWarning,
+            choice + ", but FI_WEFT_LINKS leaves out udp and tcp, so they reach no other host",
             "for jobs on several hosts, unset FI_WEFT_LINKS"};
   }
   if (others.empty()) return {kOk, choice};

@@ -53,8 +53,9 @@ Strings links_of(const fi_info& entry) {
   if (settings.use_shm) links.emplace_back("shm");
   if (on_rdma_device(entry)) {
     links.emplace_back("verbs");
-  } else if (settings.use_udp) {
-    links.emplace_back("udp");
+  } else {
+    if (settings.use_udp) links.emplace_back("udp");
+    if (settings.use_tcp) links.emplace_back("tcp");
   }
   return links;
 }

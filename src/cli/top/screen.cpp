@@ -75,6 +75,12 @@ Table::Cell pending_cell(const PendingOperation& pending) {
           pending.age >= kLongWait ? std::optional(Style::kYellow) : std::nullopt};
 }
 
+// "udp+tcp" if large transfers take the second.
+std::string link_text(const PeerView& peer) {
+  const std::string link = peer.link.data();
+  return peer.bulk_link == peer.link ? link : link + "+" + peer.bulk_link.data();
+}
+
 std::vector<Table::Cell> row_of(const Endpoints& all, const PeerView& peer) {
   const auto rate = [](const std::optional<Rates>& rates, double Rates::*field) {
     return rates ? scaled((*rates).*field) : "-";
@@ -83,7 +89,7 @@ std::vector<Table::Cell> row_of(const Endpoints& all, const PeerView& peer) {
   const bool timed = peer.round_trip > 0s;
   return {peer_text(all, peer),
           connected || (peer.state == PeerSnapshot::State::kIdle && peer.link[0] != '\0')
-              ? peer.link.data()
+              ? link_text(peer)
               : name_of(peer.state),
           rate(peer.sending, &Rates::transfers_per_second),
           rate(peer.sending, &Rates::bytes_per_second),

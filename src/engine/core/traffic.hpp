@@ -5,6 +5,7 @@
 #include <array>
 #include <string_view>
 
+#include "link/link.hpp"
 #include "stats/snapshot.hpp"
 
 namespace weft::engine {
@@ -14,6 +15,11 @@ struct Traffic {
   TransferCount sent;
   TransferCount received;
   uint64_t retransmitted_bytes = 0;  // on connections that have ended
+
+  void add(const link::ChannelStats& channel) {
+    retransmitted_bytes += channel.retransmitted_bytes;
+    if (!channel.link.empty()) link = channel.link;
+  }
 };
 
 // Adding allocates nothing.

@@ -90,6 +90,12 @@ class Send final : public Operation {
   // A sink that reads the whole payload replies without a CTS.
   bool may_be_read() const { return stage_ == Stage::kRendezvous && source_.exposed(); }
 
+  bool fits_eager_limit() const {
+    const size_t size = payload_.size();
+    return size <= peer().traits().eager_limit ||
+           (size <= wire::kMaxEagerPayload && peer().channel()->sends_eagerly(size));
+  }
+
   bool write_withdrawal() {
     const Bytes room = begin(sizeof(wire::EnvelopeFrame) + sizeof(wire::RemoteBuffer), 0);
     if (room.empty()) return false;
@@ -107,8 +113,7 @@ class Send final : public Operation {
         shared().closing() ? wire::Throttle::kAnything : peer().allowed();
     if (allowed == wire::Throttle::kNoMessages) return false;
     const size_t min_rts = shared().settings().stops_senders ? kMinThrottledRts : kMinUnstoppedRts;
-    const bool rendezvous = payload_.size() > peer().traits().eager_limit ||
-                            (flags_ & FI_MATCH_COMPLETE) != 0 ||
+    const bool rendezvous = !fits_eager_limit() || (flags_ & FI_MATCH_COMPLETE) != 0 ||
                             (allowed == wire::Throttle::kRtsOnly && payload_.size() >= min_rts);
     const wire::RemoteBuffer remote =
         rendezvous ? source_.expose_buffer(payload_.segments(), payload_.size())

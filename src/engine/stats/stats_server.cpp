@@ -43,7 +43,8 @@ PeerSnapshot snapshot_of(const Peer& peer, Time now) {
       .queued_operations = peer.flow().waiting(),
       .running_operations = peer.flow().running()};
   set_text(result.address, peer.name().text());
-  set_text(result.link, peer.traffic().link);
+  set_text(result.link, stats.link.empty() ? peer.traffic().link : stats.link);
+  set_text(result.bulk_link, stats.bulk_link.empty() ? result.link.data() : stats.bulk_link);
   for (const Transfer& transfer : peer.transfers()) {
     result.oldest = transfer.pending();
     if (result.oldest.kind == PendingOperation::Kind::kNone) continue;
@@ -160,7 +161,7 @@ void StatsServer::print_summary() {
   TrafficByLink totals = peers_.freed_traffic();
   peers_.for_each([&](const Peer& peer) {
     Traffic traffic = peer.traffic();
-    traffic.retransmitted_bytes += stats_of(peer).retransmitted_bytes;
+    traffic.add(stats_of(peer));
     totals.add(traffic);
   });
   const std::string head = fmt::format("weft: pid {} endpoint {}:", getpid(), name_.text());

@@ -21,21 +21,25 @@ bool refuse(const UnknownSender& sender, const wire::PacketHeader& hello, wire::
 }
 
 void accept_hello(PacketShared& shared, ChannelTable& channels, const wire::Hello& hello,
-                  const wire::Address& source, KeyKind key) {
+                  const UnknownSender& sender, KeyKind key) {
   PacketChannel& channel = channels.add(hello.header.connection);
   std::optional<wire::SessionState> answer;
   try {
-    channel.open_passive(hello, source, key);
+    if (sender.introduce) sender.introduce(channel);
+    channel.open_passive(hello, sender.source, key);
     answer = shared.host.on_connect_request(shared.link, channel, hello.from, hello.session);
   } catch (const std::exception& error) {
     log::warn("{}: cannot take a connection from {}: {}", shared.link.traits().name, hello.from,
               error.what());
   }
-  if (answer) {
-    channel.guarded([&] { channel.accept(*answer); });
-  } else {
-    channels.destroy(channel);
+  shared.has_other_addresses |= hello.to != shared.name;
+  if (answer) return channel.guarded([&] { channel.accept(*answer); });
+  // The engine has one session with each peer, so this dial would be ignored until it timed out.
+  if (shared.has_other_addresses &&
+      channels.any_of([&](const PacketChannel& other) { return other.has_other_name(hello); })) {
+    refuse(sender, hello.header, wire::Refusal::kSecondName);
   }
+  channels.destroy(channel);
 }
 
 bool on_hello(PacketShared& shared, ChannelTable& channels, const UnknownSender& sender,
@@ -46,7 +50,8 @@ bool on_hello(PacketShared& shared, ChannelTable& channels, const UnknownSender&
   if (*version != wire::kVersion) return refuse(sender, header, wire::Refusal::kWrongVersion);
   const auto hello = wire::decode_hello(packet);
   if (!hello) return false;
-  if (hello->to.address != shared.name.address)
+  // An IP endpoint may be dialled through NAT, or at any address of its host.
+  if (shared.name.address.verbs() && hello->to.address != shared.name.address)
     return refuse(sender, header, wire::Refusal::kWrongName);
   const auto& ports = shared.context_ports->ports;
   const uint32_t context_port =
@@ -57,7 +62,7 @@ bool on_hello(PacketShared& shared, ChannelTable& channels, const UnknownSender&
     const std::optional<KeyKind> key = shared.credentials.proven_key(*hello);
     if (!key) return false;
     reset(sender, id);
-    if (hello->to == shared.name) {
+    if (hello->to.context == shared.name.context) {
       shared.report_abandoned(*hello, *key);
     } else {
       PacketChannel& channel = channels.add(shared.clock_and_random.random());
@@ -66,7 +71,7 @@ bool on_hello(PacketShared& shared, ChannelTable& channels, const UnknownSender&
     }
     return true;
   }
-  if (hello->to != shared.name ||
+  if (hello->to.context != shared.name.context ||
       !shared.credentials.has_valid_cookie(*hello, sender.source, shared.now)) {
     sender.reply(bytes_of(wire::CookieReply{
         wire::make_header(id, wire::PacketType::kCookie, sizeof(wire::CookieReply)),
@@ -81,7 +86,7 @@ bool on_hello(PacketShared& shared, ChannelTable& channels, const UnknownSender&
     return refuse(sender, header, wire::Refusal::kWrongKey);
   }
   if (channels.find(id) != nullptr) return false;  // a channel that we dialled has this id
-  accept_hello(shared, channels, *hello, sender.source, *key);
+  accept_hello(shared, channels, *hello, sender, *key);
   return true;
 }
 

@@ -13,6 +13,7 @@ namespace weft::link::packet {
 struct UnknownSender {
   wire::Address source;
   std::function<void(ConstBytes packet)> reply;
+  std::function<void(PacketChannel&)> introduce{};  // if set, sees a channel before it opens
 };
 
 // Returns false for a packet that is malformed or foreign.

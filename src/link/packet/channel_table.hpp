@@ -4,6 +4,7 @@
 
 #include <tsl/robin_map.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <exception>
 #include <functional>
@@ -32,6 +33,12 @@ class ChannelTable {
     return same && header.type != wire::PacketType::kHello ? last_found_ : look_up(header);
   }
   PacketChannel* find(uint64_t id) const;
+
+  template <class Condition>
+  bool any_of(Condition condition) const {
+    return std::any_of(channels_.begin(), channels_.end(),
+                       [&](const auto& entry) { return condition(*entry.second); });
+  }
 
   // True if any frame was sent.
   bool serve_pending();

@@ -70,6 +70,18 @@ wire::Digest Credentials::proof(const wire::Accept& accept, KeyKind key) const {
                             &keys_[static_cast<size_t>(key)]);
 }
 
+wire::Digest Credentials::proof(const wire::PathCheck& check, KeyKind key) const {
+  return hash<wire::Digest>(&check, offsetof(wire::PathCheck, proof),
+                            &keys_[static_cast<size_t>(key)]);
+}
+
+uint64_t Credentials::challenge(uint64_t connection, uint64_t serial,
+                                const wire::Address& flow) const {
+  std::array<std::byte, 2 * sizeof(uint64_t) + sizeof flow> input;
+  store(store(store(input.data(), connection), serial), flow);
+  return load<uint64_t>(hash<wire::Digest>(input.data(), input.size(), &cookie_secret_).data()) | 1;
+}
+
 bool Credentials::equal(const wire::Digest& left, const wire::Digest& right) {
   return crypto_verify_16(left.data(), right.data()) == 0;
 }

@@ -23,6 +23,13 @@ class Credentials {
 
   wire::Digest proof(const wire::Hello& hello, KeyKind key = KeyKind::kOwn) const;
   wire::Digest proof(const wire::Accept& accept, KeyKind key = KeyKind::kOwn) const;
+  wire::Digest proof(const wire::PathCheck& check, KeyKind key) const;
+  bool is_proven(const wire::PathCheck& check, KeyKind key) const {
+    return equal(proof(check, key), check.proof);
+  }
+
+  // Never zero. Only one who receives at `flow` can learn it.
+  uint64_t challenge(uint64_t connection, uint64_t serial, const wire::Address& flow) const;
 
   bool has_job_key() const { return has_job_key_; }
   bool is_secret(KeyKind key) const { return key == KeyKind::kJob || has_own_key_; }

@@ -33,6 +33,9 @@ CloseInfo close_info_for(const wire::Refuse& refuse) {
       return {CloseCause::kWrongKey, kKeysDiffer};
     case wire::Refusal::kWrongName:
       return {CloseCause::kRefused, "the endpoint that answers there has another address"};
+    case wire::Refusal::kSecondName:
+      return {CloseCause::kRefused,
+              "this endpoint is connected to it under another of its addresses: use only one"};
     default:
       return {CloseCause::kRefused, "has no such receive context"};
   }
@@ -114,7 +117,9 @@ bool PacketChannel::on_cookie(ConstBytes packet) {
   wire::Hello& hello = dial_->hello;
   hello.cookie = reply->cookie;
   ++hello.header.number;
-  set_destination(hello.to.address.with_context_port(reply->context_port));
+  // Context 0 is where the hello went, which NAT may have given another port than it knows.
+  if (hello.to.context != 0)
+    set_destination(hello.to.address.with_context_port(reply->context_port));
   // A cookie is for one source port, and the first hello may have left by another than the second.
   // Later cookies wait for the timer, so that a peer which accepts none cannot make us spin.
   if (hello.header.number > 2) return true;
@@ -132,6 +137,8 @@ bool PacketChannel::on_accept(ConstBytes packet) {
     return true;
   }
   first_sequence_ = accept->first_sequence;
+  known_as_ = static_cast<uint32_t>(shared_.name.hash());
+  peer_ = peer_hash(dial_->hello.to, accept->session);
   shared_.timers.cancel(*this);
   become_open(accept->parameters, dial_->hello);
   dial_.reset();
@@ -160,6 +167,8 @@ void PacketChannel::open_passive(const wire::Hello& hello, const wire::Address& 
                                  KeyKind key) {
   passive_ = true;
   key_ = key;
+  known_as_ = static_cast<uint32_t>(hello.to.hash());
+  peer_ = peer_hash(hello.from, hello.session);
   // Random, so that replaying a handshake does not make its old data acceptable.
   first_sequence_ = static_cast<uint32_t>(shared_.clock_and_random.random());
   accepted_state_ = std::make_unique<wire::SessionState>();
@@ -186,13 +195,18 @@ bool PacketChannel::on_repeated_hello(ConstBytes packet) {
   return true;
 }
 
-void PacketChannel::send_accept() {
+std::optional<wire::Accept> PacketChannel::pending_accept() const {
+  if (!is_open() || !accepted_state_) return std::nullopt;
   wire::Accept accept{.header = wire::make_header(id_, wire::PacketType::kAccept, sizeof accept),
                       .first_sequence = first_sequence_,
                       .parameters = shared_.local_parameters(),
                       .session = *accepted_state_};
   accept.proof = shared_.credentials.proof(accept, key_);
-  send(accept);
+  return accept;
+}
+
+void PacketChannel::send_accept() {
+  if (const auto accept = pending_accept()) send(*accept);
 }
 
 void PacketChannel::become_open(const wire::TransportParameters& parameters,

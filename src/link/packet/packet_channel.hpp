@@ -14,6 +14,7 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/list.hpp"
@@ -45,6 +46,12 @@ class PacketChannel : public Channel,
   bool is_passive() const { return passive_; }
   bool is_open() const { return state_ == State::kOpen; }
   bool gone() const { return state_ == State::kGone; }
+
+  // Whether it is open to the sender of this hello, who dialled another address then.
+  bool has_other_name(const wire::Hello& hello) const {
+    return is_open() && peer_ == peer_hash(hello.from, hello.session) &&
+           known_as_ != static_cast<uint32_t>(hello.to.hash());
+  }
 
   void close(CloseCause cause, const wire::FinalState& final_state) final;
   void on_timer(Time due);
@@ -107,6 +114,12 @@ class PacketChannel : public Channel,
     return hello.number != dial_->hello.header.number;
   }
 
+  void send_hello();
+
+  // The Accept, until the peer is known to have it.
+  std::optional<wire::Accept> pending_accept() const;
+  KeyKind key() const { return key_; }
+
   void deliver(ConstBytes frame) final { shared_.host.on_frame(*this, frame); }
   void time_out(Duration timeout);
 
@@ -139,13 +152,16 @@ class PacketChannel : public Channel,
     transmit(path, bytes_of(packet), sizeof packet);
   }
 
+  static uint64_t peer_hash(const wire::Name& peer, const wire::SessionState& session) {
+    return session.incarnation + peer.context;
+  }
+
   // packet_channel.cpp
   bool on_close(const wire::PacketHeader& header, ConstBytes packet);
   void send_close();
 
   // handshake.cpp
   void become_open(const wire::TransportParameters& parameters, const wire::Hello& hello);
-  void send_hello();
   void send_abandoned_hello();
   void send_accept();
   bool on_repeated_hello(ConstBytes packet);
@@ -155,6 +171,8 @@ class PacketChannel : public Channel,
   bool on_accept(ConstBytes packet);
   bool on_refuse(ConstBytes packet);
 
+  uint32_t known_as_ = 0;  // a hash of the name that the peer has for this side
+  uint64_t peer_ = 0;
   bool passive_ = false;  // the peer dialled
   uint8_t closes_sent_ = 0;
   bool stalled_ = false;

@@ -94,6 +94,13 @@ void ReliableChannel::serve_without_callbacks() {
   shared_.timers.fire_by(*this, connection_->deadline());
 }
 
+// On a long path, the round trip of a rendezvous takes longer than a message that fits the window.
+bool ReliableChannel::sends_eagerly(size_t size) const {
+  const reliable::Paths& paths = connection_->paths();
+  return connection_->round_trip() >= reliable::kLongRoundTrip &&
+         size <= paths.route(wire::route_of(paths.best().id)).congestion->window();
+}
+
 void ReliableChannel::verify() {
   if (!is_open()) return;
   connection_->verify(shared_.read_clock());
@@ -110,15 +117,17 @@ void ReliableChannel::on_open_timer(Time due) {
 void ReliableChannel::on_port_unreachable(const wire::PacketHeader& sent) {
   // The port may have opened since it refused a hello.
   if (sent.type == wire::PacketType::kHello) {
-    if (state_ == State::kConnecting && !answered_since(sent)) {
-      end({CloseCause::kRefused, "nothing listens at its port"});
-    }
+    if (state_ == State::kConnecting && !answered_since(sent)) refuse_dial();
   } else if (is_open()) {
-    schedule();
-    if (connection_->on_refused(sent.path, shared_.now)) {
-      end({CloseCause::kRefused,
-           "its port is closed: the process has gone, or a firewall rejects it"});
-    }
+    on_refused(sent.path);
+  }
+}
+
+void ReliableChannel::on_refused(wire::PathId path) {
+  schedule();
+  if (connection_->on_refused(path, shared_.now)) {
+    end({CloseCause::kRefused,
+         "its port is closed: the process has gone, or a firewall rejects it"});
   }
 }
 
@@ -126,8 +135,9 @@ PacketChannel::CloseAttempt ReliableChannel::close_attempt(size_t tries_so_far) 
   const reliable::Paths& paths = connection_->paths();
   const wire::PathId best = paths.best().id;
   const size_t route = (wire::route_of(best) + tries_so_far) % paths.routes().size();
-  return {wire::path_id(route, wire::lane_of(best)), connection_->acknowledged(),
-          connection_->answer_time()};
+  const bool streams = paths.on_stream() || (paths.stream_open() && tries_so_far % 2 == 1);
+  return {streams ? wire::PathId::kStream : wire::path_id(route, wire::lane_of(best)),
+          connection_->acknowledged(), connection_->answer_time()};
 }
 
 }  // namespace weft::link::packet

@@ -20,7 +20,8 @@ class ReliableChannel : public PacketChannel {
   void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) final {
     if (connection_) connection_->for_each_unacknowledged(visit);
   }
-  ChannelStats stats() const final {
+  bool sends_eagerly(size_t size) const final;
+  ChannelStats stats() const override {
     if (!connection_) return {};
     return {connection_->round_trip(), connection_->retransmitted_bytes()};
   }
@@ -42,6 +43,10 @@ class ReliableChannel : public PacketChannel {
 
  protected:
   using PacketChannel::PacketChannel;
+
+  // The host says that this path of an open channel leads to a closed port.
+  void on_refused(wire::PathId path);
+  void refuse_dial() { end({CloseCause::kRefused, "nothing listens at its port"}); }
 
   void connect(size_t routes, const wire::TransportParameters& parameters, Duration round_trip);
 

@@ -55,6 +55,7 @@ struct PacketShared {
   size_t live_channels = 0;
   size_t closing_channels = 0;
   bool in_callback = false;
+  bool has_other_addresses = false;  // a peer has dialled it at one that is not its name
 
  protected:
   // Throws Error.

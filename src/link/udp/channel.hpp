@@ -1,30 +1,145 @@
+// A channel between two hosts. Its packets go by UDP, and by a TCP stream where that is faster or
+// where UDP does not pass.
+//
+//   channel.cpp         which socket a packet leaves by
+//   path_check.cpp      proves new flows, and follows a peer whose address NAT has changed
+//   channel_stream.cpp  when a stream is dialled, and what its end means
+//   channel_bulk.cpp    direct reads over the stream, and the choice of a carrier
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
 
 #include "link/packet/reliable_channel.hpp"
+#include "link/tcp/direct_reads.hpp"
+#include "link/tcp/stream_set.hpp"
+#include "link/udp/carrier_choice.hpp"
 #include "link/udp/socket.hpp"
 #include "link/udp/socket_selector.hpp"
 
 namespace weft::link::udp {
 
-class UdpChannel final : public packet::ReliableChannel {
+// What the channels of one link share.
+struct Carriers {
+  enum class Reach : uint8_t { kUnknown, kUdp, kOnlyTcp };
+
+  SocketSet sockets;
+  tcp::StreamSet streams;
+  const bool use_udp;
+  const bool use_tcp;
+  const Settings::Choice tcp_bulk;
+  Reach last_reach = Reach::kUnknown;  // of the last dial, which is a good guess for the next
+};
+
+class UdpChannel final : public packet::ReliableChannel, private tcp::StreamOwner {
  public:
-  UdpChannel(packet::PacketShared& shared, SocketSet& sockets, uint64_t id)
-      : ReliableChannel(shared, id), selector_(sockets) {}
+  UdpChannel(packet::PacketShared& shared, Carriers& carriers, uint64_t id)
+      : ReliableChannel(shared, id), carriers_(carriers), selector_(carriers.sockets) {}
+  ~UdpChannel() override;
+
+  // Before a passive channel opens: how its hello came.
+  void introduce(const ReceivedDatagram& hello) { selector_.source = hello.destination; }
+  void introduce(tcp::Stream& stream);
+
+  // These two take one whole packet with this channel's id. False if it is malformed or out of
+  // place.
+  bool receive(const wire::PacketHeader& header, ConstBytes packet, const reliable::RxInfo& rx,
+               PolledSocket& polled, const ReceivedDatagram& received) {
+    if (header.type == wire::PacketType::kPathCheck) [[unlikely]]
+      return on_path_check(packet, polled, received);
+    if (header.type == wire::PacketType::kCookie) on_udp_answer();
+    return ReliableChannel::receive(header, packet, rx);
+  }
+  bool receive(const wire::PacketHeader& header, ConstBytes packet, tcp::Stream& stream);
 
   void on_icmp_error(const IcmpError& error);
 
+  void serve() override;
+  void serve_without_callbacks() override;
+  ChannelStats stats() const override;
+
+  wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role) override;
+  void unexpose_buffer(const wire::RemoteBuffer& buffer) override;
+  void revoke_buffers() override;
+  CopyMethod choose_copy_method(const wire::RemoteBuffer& source, ConstBytes sink,
+                                bool rma_write) override;
+  CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) override;
+
  private:
+  // Made when TCP is first needed, so that an idle peer stays small.
+  struct TcpState {
+    tcp::Stream* stream = nullptr;
+    bool proven = false;  // by a handshake or a path check
+    bool has_requests = false;
+    Time next_dial{};
+    Duration dial_wait{};
+    Time give_up_dial = kNever;  // set once ICMP has refused a hello
+    Time reading_since{};
+    tcp::ReadSource source;
+    tcp::ReadSink sink;
+  };
+
+  // channel.cpp
   void set_destination(const wire::Address& context) override;
   void open(const wire::TransportParameters& parameters, Duration round_trip) override;
   bool transmit(wire::PathId path, ConstBytes datagrams, size_t stride) override;
+  bool send_by_udp(wire::PathId path, ConstBytes datagrams, size_t stride);
+  void send_hello_packet(ConstBytes hello);
+  void on_udp_answer();
+  void on_silence();
+  void on_open_timer(Time due) override;
+  void stop() override;
   std::string last_error_text() const override;
 
-  int last_error_ = 0;  // the errno of a send or an ICMP error
+  // path_check.cpp
+  wire::PathCheck make_check(uint64_t challenge, uint64_t response, uint8_t flags) const;
+  std::optional<wire::PathCheck> read_check(ConstBytes packet) const;
+  void check_udp(PolledSocket& from, uint8_t flags = 0);
+  bool on_path_check(ConstBytes packet, PolledSocket& polled, const ReceivedDatagram& received);
+  bool on_path_check(ConstBytes packet, tcp::Stream& stream);
+
+  // channel_stream.cpp
+  TcpState& tcp();
+  bool stream_open() const { return tcp_ && tcp_->proven && !tcp_->stream->closed(); }
+  bool on_stream() const { return connection_ && connection_->paths().on_stream(); }
+  Duration fallback_wait() const;
+  void dial_stream();
+  void back_off_dials();
+  void take_stream(tcp::Stream& stream);
+  void on_stream_proven(bool as_best);
+  void drop_stream();
+  void send_on_stream(ConstBytes packets);
+  bool needs_service() const;
+  void serve_stream();
+  void on_stream_failed(int error, bool established);
+  uint64_t connection_id() const override { return id_; }
+  void on_stream_closed() override;
+
+  // channel_bulk.cpp
+  CarrierChoice::Totals totals() const;
+  void on_long_batch(Duration sending);
+  void review_carrier();
+  void ask_for_stream();
+  bool on_read_request(ConstBytes packet);
+  Time stall_deadline() const;
+  ConstBytes next_part(size_t most) override { return tcp_->source.next_part(most); }
+  void on_part_sent() override { tcp_->source.on_part_sent(); }
+  Bytes place_part(size_t size) override { return tcp_->sink.place_part(size); }
+  void on_part_placed(size_t size) override;
+
+  Carriers& carriers_;
   SocketSelector selector_;
+  std::unique_ptr<TcpState> tcp_;
+  std::unique_ptr<CarrierChoice> choice_;  // once the channel has carried much
+  Time silent_since_{};
+  int last_error_ = 0;  // the errno of a send or an ICMP error
+  uint16_t moves_ = 0;  // of the peer's address
+  bool uses_udp_ = carriers_.use_udp;
+  bool uses_tcp_ = carriers_.use_tcp;  // once it is open, these two tell of both sides
+  bool udp_answered_ = false;
 };
 
 }  // namespace weft::link::udp

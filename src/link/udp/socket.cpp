@@ -28,9 +28,7 @@
 namespace weft::link::udp {
 namespace {
 
-bool set_option(int fd, int level, int name, int value) {
-  return setsockopt(fd, level, name, &value, sizeof value) == 0;
-}
+using net::set_option;
 
 void set_ip_options(int fd, int family) {
   const bool v4 = family == AF_INET;
@@ -42,7 +40,6 @@ void set_ip_options(int fd, int family) {
   // The transport works without any of these, only less well.
   set_option(fd, level, v4 ? IP_RECVERR : IPV6_RECVERR, 1);
   set_option(fd, level, v4 ? IP_RECVTOS : IPV6_RECVTCLASS, 1);
-  set_option(fd, level, v4 ? IP_TOS : IPV6_TCLASS, IPTOS_ECN_ECT0);
   set_option(fd, SOL_SOCKET, SO_TIMESTAMPNS, 1);
 }
 
@@ -65,23 +62,53 @@ bool is(const cmsghdr& header, int level, int type) {
 
 }  // namespace
 
-wire::SocketAddress scoped(const wire::Address& address, unsigned interface) {
-  wire::SocketAddress result = address.to_sockaddr();
-  if (address.family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&result.v6.sin6_addr)) {
-    result.v6.sin6_scope_id = interface;
+// The control messages of a send.
+class Socket::Control {
+ public:
+  Control(int family, const LocalHost* from) {
+    if (from != nullptr && family == AF_INET) {
+      add(IPPROTO_IP, IP_PKTINFO, in_pktinfo{.ipi_spec_dst = load<in_addr>(from->data())});
+    } else if (from != nullptr) {
+      add(IPPROTO_IPV6, IPV6_PKTINFO, in6_pktinfo{.ipi6_addr = load<in6_addr>(from->data())});
+    }
   }
-  return result;
-}
+
+  template <class Value>
+  void add(int level, int type, const Value& value) {
+    store(store(&bytes_[size_], cmsghdr{CMSG_LEN(sizeof value), level, type}), value);
+    size_ += CMSG_SPACE(sizeof value);
+  }
+
+  msghdr message(Destination to, iovec& part) {
+    return {.msg_name = to.address,
+            .msg_namelen = to.size,
+            .msg_iov = &part,
+            .msg_iovlen = 1,
+            .msg_control = bytes_.data(),
+            .msg_controllen = size_};
+  }
+
+ private:
+  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(in6_pktinfo)) + CMSG_SPACE(2)> bytes_{};
+  size_t size_ = 0;
+};
 
 Socket::Socket(const LinkInterface& interface, const Settings& settings, bool pinned,
                net::PortUse use)
     : descriptor_(Descriptor::open([&] {
         return ::socket(interface.address.family(), SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-      })) {
+      })),
+      wildcard_(interface.address.any_host()) {
   if (!descriptor_) throw_errno("creating a UDP socket");
   if (use == net::PortUse::kSending) require_headroom(descriptor_);
   const int family = interface.address.family();
   set_ip_options(fd(), family);
+  net::set_traffic_class(fd(), family, settings.dscp, IPTOS_ECN_ECT0);
+  if (wildcard_ && family == AF_INET) set_option(fd(), IPPROTO_IP, IP_PKTINFO, 1);
+  if (wildcard_ && family == AF_INET6) {
+    set_option(fd(), IPPROTO_IPV6, IPV6_RECVPKTINFO, 1);
+    set_option(fd(), IPPROTO_IPV6, IPV6_V6ONLY, 1);
+  }
   if (pinned) pin(fd(), family, interface.index);
   set_option(fd(), SOL_SOCKET, SO_RCVBUF, static_cast<int>(settings.udp_buffer));
   set_option(fd(), SOL_SOCKET, SO_SNDBUF, static_cast<int>(settings.udp_buffer));
@@ -90,8 +117,8 @@ Socket::Socket(const LinkInterface& interface, const Settings& settings, bool pi
     set_option(fd(), SOL_UDP, UDP_GRO, 1);
   }
 
-  address_ =
-      net::bind_port(fd(), scoped(interface.address, interface.index), settings.port_range, use);
+  address_ = net::bind_port(fd(), net::scoped(interface.address, interface.index),
+                            settings.port_range, use);
 }
 
 size_t Socket::receive_buffer() const {
@@ -123,11 +150,14 @@ void Socket::connect(const wire::SocketAddress& to) {
   connected_ = true;
 }
 
-int Socket::send(const wire::SocketAddress& address, ConstBytes datagrams, size_t stride) {
-  const Destination to =
+int Socket::send(const wire::SocketAddress& address, ConstBytes datagrams, size_t stride,
+                 const LocalHost& from) {
+  Destination to =
       connected_ ? Destination{} : Destination{const_cast<sockaddr*>(&address.any), address.size()};
-  if (datagrams.size() <= stride) return send_one(to, datagrams);
-  if (!segmenting_) return send_each(to, datagrams, stride);
+  if (wildcard_ && from != LocalHost{}) to.from = &from;
+  const bool single = datagrams.size() <= stride;
+  if (single && to.from == nullptr) return send_one(to, datagrams);
+  if (single || !segmenting_) return send_each(to, datagrams, stride);
   const int refusal = send_segmented(to, datagrams, stride);
   if (refusal != EIO && refusal != EINVAL && refusal != EOPNOTSUPP) return refusal;
   // The fault is the offload's only if the same datagrams can go without it.
@@ -148,15 +178,9 @@ int Socket::send_one(Destination to, ConstBytes datagram) {
 
 int Socket::send_segmented(Destination to, ConstBytes datagrams, size_t stride) {
   iovec part{const_cast<std::byte*>(datagrams.data()), datagrams.size()};
-  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(uint16_t))> control{};
-  store(store(control.data(), cmsghdr{CMSG_LEN(sizeof(uint16_t)), SOL_UDP, UDP_SEGMENT}),
-        static_cast<uint16_t>(stride));
-  const msghdr message{.msg_name = to.address,
-                       .msg_namelen = to.size,
-                       .msg_iov = &part,
-                       .msg_iovlen = 1,
-                       .msg_control = control.data(),
-                       .msg_controllen = control.size()};
+  Control control(address_.family(), to.from);
+  control.add(SOL_UDP, UDP_SEGMENT, static_cast<uint16_t>(stride));
+  const msghdr message = control.message(to, part);
   return despite_icmp_errors([&] { return syscall(SYS_sendmsg, fd(), &message, 0); }) < 0 ? errno
                                                                                           : 0;
 }
@@ -164,14 +188,12 @@ int Socket::send_segmented(Destination to, ConstBytes datagrams, size_t stride) 
 int Socket::send_each(Destination to, ConstBytes datagrams, size_t stride) {
   std::array<iovec, reliable::kMaxBatchCount> parts;
   std::array<mmsghdr, reliable::kMaxBatchCount> messages;
+  Control control(address_.family(), to.from);
   size_t count = 0;
   for (size_t offset = 0; offset < datagrams.size(); offset += stride, ++count) {
     parts[count] = {const_cast<std::byte*>(&datagrams[offset]),
                     std::min(stride, datagrams.size() - offset)};
-    messages[count] = {.msg_hdr = {.msg_name = to.address,
-                                   .msg_namelen = to.size,
-                                   .msg_iov = &parts[count],
-                                   .msg_iovlen = 1}};
+    messages[count] = {.msg_hdr = control.message(to, parts[count])};
   }
   for (size_t sent = 0; sent < count;) {
     const long result = despite_icmp_errors(
@@ -184,6 +206,7 @@ int Socket::send_each(Destination to, ConstBytes datagrams, size_t stride) {
 }
 
 bool Socket::receive_quickly(Bytes buffer, ReceivedDatagram& received) {
+  if (wildcard_) return receive(buffer, received);
   socklen_t size = sizeof received.source;
   const long result = despite_icmp_errors([&] {
     return syscall(SYS_recvfrom, fd(), buffer.data(), buffer.size(), 0, &received.source, &size);
@@ -214,6 +237,10 @@ bool Socket::receive(Bytes buffer, ReceivedDatagram& received) {
       received.age = age_of(load<timespec>(CMSG_DATA(item)));
     } else if (is(*item, IPPROTO_IP, IP_TOS) || is(*item, IPPROTO_IPV6, IPV6_TCLASS)) {
       received.marked = IPTOS_ECN(load<uint8_t>(CMSG_DATA(item))) == IPTOS_ECN_CE;
+    } else if (is(*item, IPPROTO_IP, IP_PKTINFO)) {
+      store(received.destination.data(), load<in_pktinfo>(CMSG_DATA(item)).ipi_spec_dst);
+    } else if (is(*item, IPPROTO_IPV6, IPV6_PKTINFO)) {
+      store(received.destination.data(), load<in6_pktinfo>(CMSG_DATA(item)).ipi6_addr);
     }
   }
   return true;

@@ -12,15 +12,20 @@
 #include "base/time.hpp"
 #include "link/options.hpp"
 #include "net/ports.hpp"
+#include "net/socket_options.hpp"
 #include "wire/address.hpp"
 #include "wire/packet.hpp"
 
 namespace weft::link::udp {
 
+// One of this host's addresses, for a socket that is bound to them all. Zeros stand for any.
+using LocalHost = decltype(wire::Address::host);
+
 // One datagram, or several that receive offload has joined.
 struct ReceivedDatagram {
   size_t size = 0;
   wire::SocketAddress source;
+  LocalHost destination{};
   Duration age{};       // since it reached this host
   bool marked = false;  // ECN: congestion experienced
 };
@@ -33,8 +38,8 @@ struct IcmpError {
 
 class Socket {
  public:
-  // Binds. With `pinned`, packets leave by this interface whatever the routing table prefers.
-  // Throws Error.
+  // Binds, perhaps to a wildcard host. With `pinned`, packets leave by this interface whatever the
+  // routing table prefers. Throws Error.
   Socket(const LinkInterface& interface, const Settings& settings, bool pinned,
          net::PortUse use = net::PortUse::kListening);
 
@@ -51,9 +56,10 @@ class Socket {
   void connect(const wire::SocketAddress& to);
 
   // Sends datagrams that lie end to end, each `stride` long but the last. Returns 0 or an errno.
-  int send(const wire::SocketAddress& address, ConstBytes datagrams, size_t stride);
+  int send(const wire::SocketAddress& address, ConstBytes datagrams, size_t stride,
+           const LocalHost& from = {});
 
-  // False if nothing has arrived. The quick form leaves out the age and the ECN mark.
+  // False if nothing has arrived. The quick form may leave out the age and the ECN mark.
   bool receive_quickly(Bytes buffer, ReceivedDatagram& received);
   bool receive(Bytes buffer, ReceivedDatagram& received);
 
@@ -66,7 +72,9 @@ class Socket {
   struct Destination {
     void* address;
     socklen_t size;
+    const LocalHost* from;  // null for the socket's own
   };
+  class Control;
 
   int send_one(Destination to, ConstBytes datagram);
   int send_segmented(Destination to, ConstBytes datagrams, size_t stride);
@@ -78,12 +86,10 @@ class Socket {
 
   Descriptor descriptor_;
   wire::Address address_;
+  bool wildcard_;
   bool connected_ = false;
   bool segmenting_ = false;
   bool has_icmp_errors_ = false;
 };
-
-// With the interface as its scope, if it is a link-local IPv6 address.
-wire::SocketAddress scoped(const wire::Address& address, unsigned interface);
 
 }  // namespace weft::link::udp

@@ -7,6 +7,7 @@ namespace {
 
 // Opening and closing a socket costs about what it saves on this many packets.
 constexpr uint8_t kStreak = 128;
+constexpr uint8_t kChecks = 8;
 constexpr Duration kLongestPause = 100ms;
 
 // A connected socket has a source port of its own, which the network may drop while it carries the
@@ -27,31 +28,40 @@ int SocketSelector::send(wire::PathId path, ConstBytes datagrams, size_t stride,
   if (type == wire::PacketType::kData) {
     last_data_ = now;
     if (std::exchange(streak_path_, path) != path) streak_ = 0;
-    if (++streak_ == kStreak && now >= no_connect_until_) on_streak(path);
+    if (++streak_ == kStreak && now >= no_connect_until_) on_streak(path, now);
   } else if (connected_ != nullptr && type != wire::PacketType::kAck &&
              type != wire::PacketType::kUrgentData) {
     streak_ = 0;
     if (!connected_->watch()) drop_connected();
   }
-  Socket& socket = unresponsive ? sockets_.for_unresponsive(path)
-                   : connected_ != nullptr && path == connected_path_ ? connected_->socket
-                                                                      : sockets_.for_path(path);
-  return socket.send(destinations[wire::route_of(path)], datagrams, stride);
+  Socket& socket = unresponsive                         ? sockets_.for_unresponsive(path)
+                   : proven_ && path == connected_path_ ? connected_->socket
+                                                        : sockets_.for_path(path);
+  return socket.send(destinations[wire::route_of(path)], datagrams, stride, source);
 }
 
-void SocketSelector::on_streak(wire::PathId path) {
+void SocketSelector::on_streak(wire::PathId path, Time now) {
   if (path != connected_path_) drop_connected();
   if (connected_ == nullptr) {
     connected_ = sockets_.open_connected(wire::route_of(path), destinations[wire::route_of(path)]);
     connected_path_ = path;
+    check_due_ = connected_ != nullptr;
+    unproven_streaks_ = 0;
+  } else if (proven_) {
+    connected_->unwatch();
+  } else if (++unproven_streaks_ < kChecks) {
+    check_due_ = true;
+  } else {
+    drop_connected();
+    no_connect_until_ = now + kAfterSilence;
   }
-  if (connected_ != nullptr) connected_->unwatch();
   streak_ = 0;
 }
 
 void SocketSelector::drop_connected() {
   if (connected_ != nullptr) sockets_.release_connected(*std::exchange(connected_, nullptr));
   streak_ = 0;
+  check_due_ = proven_ = false;
 }
 
 }  // namespace weft::link::udp

@@ -42,18 +42,33 @@ void PolledSocket::on_ready(uint32_t events) {
 }
 
 SocketSet::SocketSet(Poller& poller, std::vector<LinkInterface> interfaces,
-                     const Settings& settings)
-    : poller_(poller), interfaces_(std::move(interfaces)), settings_(settings) {
+                     const Settings& settings, bool wildcard)
+    : poller_(poller),
+      interfaces_(std::move(interfaces)),
+      settings_(settings),
+      wildcard_(wildcard) {
   settings_.set_key({});
   for (size_t route = 0; route < routes(); ++route) {
     lanes_.push_back(open(route, net::PortUse::kListening));
-    interfaces_[route].address = lanes_.back()->socket.address();
+    interfaces_[route].address.port = lanes_.back()->socket.address().port;
   }
+}
+
+void SocketSet::rebind() {
+  const uint16_t taken = std::exchange(interfaces_[0].address.port, 0);
+  try {
+    lanes_[0] = open(0, net::PortUse::kListening);
+  } catch (const Error&) {
+    interfaces_[0].address.port = taken;
+    throw;
+  }
+  interfaces_[0].address.port = lanes_[0]->socket.address().port;
 }
 
 std::unique_ptr<PolledSocket> SocketSet::open(size_t route, net::PortUse use) {
   LinkInterface interface = interfaces_[route];
   if (use == net::PortUse::kSending) interface.address.port = 0;
+  if (wildcard_ && route == 0) interface.address.host = {};
   return std::make_unique<PolledSocket>(Socket(interface, settings_, route != 0, use), route,
                                         poller_, ready_);
 }

@@ -1,7 +1,8 @@
 // The sockets of one link, which all its channels share.
 //
 // Each interface has one socket that listens: peers send everything there, and it is lane 0. The
-// other lanes open on first use. They only send, and hear nothing but resets and ICMP errors.
+// other lanes open on first use. They only send, and hear nothing but resets, ICMP errors and
+// answers to path checks.
 //
 // A few channels that send many short datagrams get a connected socket, which stands in for their
 // lane, and saves a tenth of the latency.
@@ -55,8 +56,12 @@ class PolledSocket final : public Watcher, public ListNode<> {
 
 class SocketSet {
  public:
-  // Throws Error.
-  SocketSet(Poller& poller, std::vector<LinkInterface> interfaces, const Settings& settings);
+  // With `wildcard`, the first interface's sockets are bound to every address. Throws Error.
+  SocketSet(Poller& poller, std::vector<LinkInterface> interfaces, const Settings& settings,
+            bool wildcard);
+
+  // Gives the first interface another port. Throws Error.
+  void rebind();
 
   const std::vector<LinkInterface>& interfaces() const { return interfaces_; }
   size_t routes() const { return interfaces_.size(); }
@@ -100,6 +105,7 @@ class SocketSet {
   std::vector<std::unique_ptr<PolledSocket>>
       retired_;            // full overflow sockets, until the next sweep
   unsigned released_ = 0;  // a bit for each connected socket
+  bool wildcard_;
   bool lanes_exhausted_ = false;
 };
 

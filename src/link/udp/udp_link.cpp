@@ -14,7 +14,10 @@
 namespace weft::link::udp {
 namespace {
 
-constexpr LinkTraits kTraits{"udp", false, false, 64 * kKiB};
+constexpr size_t kEagerLimit = 64 * kKiB;
+
+// How often a port is drawn anew because another program has it for TCP.
+constexpr int kPortTries = 16;
 
 // What one call reads from one socket. Each datagram counts as at least kLeastCharge.
 constexpr size_t kReadBudget = 256 * kKiB;
@@ -77,19 +80,44 @@ size_t credit_of(const SocketSet& sockets) {
 }  // namespace
 
 UdpLink::UdpLink(Host& its_host, const LinkOptions& options)
-    : Link(kTraits),
+    : Link({.name = options.settings.use_udp ? "udp" : "tcp", .eager_limit = kEagerLimit}),
       PacketShared(*this, its_host, options),
-      sockets_(host.poller(), checked_interfaces(options), options.settings),
+      carriers_{{host.poller(), checked_interfaces(options), options.settings, options.wildcard},
+                {host.poller(), options.settings},
+                options.settings.use_udp,
+                options.settings.use_tcp,
+                options.settings.tcp_bulk},
       channels_(*this,
                 [this](uint64_t id) {
-                  return std::make_unique<UdpChannel>(static_cast<PacketShared&>(*this), sockets_,
+                  return std::make_unique<UdpChannel>(static_cast<PacketShared&>(*this), carriers_,
                                                       id);
                 }),
-      hot_(&sockets_.listener(0)),
       buffer_(std::make_unique_for_overwrite<std::array<std::byte, 64 * kKiB>>()) {
+  if (carriers_.use_tcp) listen_on_tcp(options);
+  hot_ = &sockets_.listener(0);
+  // Connected to itself, the socket keeps the port, and the kernel sends other callers on to TCP.
+  if (!carriers_.use_udp) hot_->socket.connect(hot_->socket.address().to_sockaddr());
   reliable_state.credit = reliable::CreditShare(credit_of(sockets_));
   reliable_state.lanes = std::clamp<size_t>(options.settings.udp_paths, 1, wire::kMaxLanes);
-  set_address(sockets_.listener(0).socket.address());
+  set_address(sockets_.interfaces()[0].address);
+}
+
+void UdpLink::listen_on_tcp(const LinkOptions& options) {
+  const bool any_port = options.context != 0 || options.interfaces[0].address.port == 0;
+  try {
+    for (int tries = 1;; ++tries) {
+      try {
+        return carriers_.streams.listen(
+            net::scoped(sockets_.listener(0).socket.address(), sockets_.interfaces()[0].index));
+      } catch (const Error& error) {
+        if (error.code() != EADDRINUSE || !any_port || tries == kPortTries) throw;
+      }
+      sockets_.rebind();
+    }
+  } catch (const Error& error) {
+    if (!carriers_.use_udp) throw;
+    log::warn("peers will reach this endpoint only by UDP: {}", error.what());
+  }
 }
 
 UdpLink::~UdpLink() {
@@ -105,7 +133,10 @@ UdpLink::~UdpLink() {
 
 wire::TransportParameters UdpLink::local_parameters() const {
   wire::TransportParameters parameters{.datagram_size = wire::kMaxDatagram,
-                                       .credit = reliable_state.credit.initial()};
+                                       .credit = reliable_state.credit.initial(),
+                                       .port = sockets_.interfaces()[0].address.port,
+                                       .uses_udp = carriers_.use_udp,
+                                       .listens_on_tcp = carriers_.streams.listens()};
   for (const LinkInterface& interface : sockets_.interfaces()) {
     parameters.datagram_size =
         std::min(parameters.datagram_size, static_cast<uint16_t>(datagram_size(interface)));
@@ -131,7 +162,8 @@ bool UdpLink::poll() {
   const CallbackScope scope(*this);
   read_clock();
   bool moved = channels_.serve_pending();
-  moved |= read(*hot_, kReadBudget);
+  if (carriers_.use_udp) moved |= read(*hot_, kReadBudget);
+  moved |= after_streams(carriers_.streams.poll(*this, now));
   for (size_t route = 0; sockets_.routes() > 1 && route < sockets_.routes(); ++route) {
     PolledSocket& polled = sockets_.listener(route);
     if (&polled != hot_ && polled.bulk && now - polled.last_arrival < kIdle) {
@@ -164,6 +196,7 @@ void UdpLink::run_timers(Time time) {
     read(*polled, kReadBudget);
     if (polled->socket.has_icmp_errors()) read_icmp_errors(*polled);
   }
+  after_streams(carriers_.streams.run_timers(*this, now));
   channels_.run_timers();
   sockets_.sweep();
   const Duration idle = now - last_traffic;
@@ -174,7 +207,7 @@ void UdpLink::run_timers(Time time) {
 Time UdpLink::prepare_to_sleep(Time time) {
   polls_awake_ = polls_to_skip_ = 0;
   if (!channels_.prepare_to_sleep(time) || !sockets_.ready().empty()) return now;
-  const Time next = std::max(timers.next(), now);
+  const Time next = std::max(std::min(timers.next(), carriers_.streams.prepare_to_sleep(now)), now);
   if (!hot_->watch()) return std::min<Time>(next, now + 1ms);
   if (reliable_state.blocks.free_count() <= kIdleBlocks) return next;
   return std::min(next, now + 2 * kKeepBlocks);
@@ -220,12 +253,13 @@ void UdpLink::dispatch(PolledSocket& polled, const ReceivedDatagram& received) {
     auto* channel = static_cast<UdpChannel*>(channels_.find(*header));
     bool valid = true;
     if (channel != nullptr) [[likely]] {
-      channel->guarded([&] { valid = channel->receive(*header, packet, rx); });
+      channel->guarded([&] { valid = channel->receive(*header, packet, rx, polled, received); });
     } else {
-      valid = on_unknown_sender(polled, received.source, *header, packet);
+      valid = on_unknown_sender(polled, received, *header, packet);
     }
     if (valid) {
-      frames |= header->type >= wire::PacketType::kData;
+      frames |=
+          header->type >= wire::PacketType::kData && header->type <= wire::PacketType::kFragment;
     } else {
       ++reliable_state.statistics.dropped_datagrams;
     }
@@ -262,12 +296,45 @@ void UdpLink::read_icmp_errors(PolledSocket& polled) {
   channels_.serve_pending();
 }
 
-bool UdpLink::on_unknown_sender(PolledSocket& polled, const wire::SocketAddress& source,
+bool UdpLink::on_unknown_sender(PolledSocket& polled, const ReceivedDatagram& received,
                                 const wire::PacketHeader& header, ConstBytes packet) {
-  const packet::UnknownSender sender{
-      wire::Address::from_sockaddr(&source, source.size()).value_or(wire::Address{}),
-      [&](ConstBytes reply) { polled.socket.send(source, reply, reply.size()); }};
+  const packet::UnknownSender sender{net::address_of(received.source),
+                                     [&](ConstBytes reply) {
+                                       polled.socket.send(received.source, reply, reply.size(),
+                                                          received.destination);
+                                     },
+                                     [&](packet::PacketChannel& channel) {
+                                       static_cast<UdpChannel&>(channel).introduce(received);
+                                     }};
   return packet::admit(*this, channels_, sender, header, packet);
+}
+
+void UdpLink::on_packet(tcp::Stream& stream, const wire::PacketHeader& header, ConstBytes packet) {
+  bool valid = stream.owner == nullptr;
+  if (auto* channel = static_cast<UdpChannel*>(channels_.find(header))) {
+    channel->guarded([&] { valid = channel->receive(header, packet, stream); });
+    // The engine must hear of the opening before the data behind it.
+    if (header.type == wire::PacketType::kAccept) channels_.serve_pending();
+  } else if (valid) {
+    const packet::UnknownSender sender{
+        stream.remote(), [&](ConstBytes reply) { stream.send(reply); },
+        [&](packet::PacketChannel& added) { static_cast<UdpChannel&>(added).introduce(stream); }};
+    // A refusal leaves the stream open, so that it is sure to arrive.
+    if (!packet::admit(*this, channels_, sender, header, packet))
+      ++reliable_state.statistics.dropped_datagrams;
+    channels_.serve_pending();
+  }
+  if (valid) return;
+  ++reliable_state.statistics.dropped_datagrams;
+  stream.close(EPROTO);
+}
+
+bool UdpLink::after_streams(bool moved) {
+  if (moved) {
+    read_clock();
+    note_traffic();
+  }
+  return (!pending.empty() && channels_.serve_pending()) || moved;
 }
 
 }  // namespace weft::link::udp

@@ -1,4 +1,5 @@
-// The link between hosts: reliable, unordered frames over UDP. docs/internals/udp.md describes it.
+// The link between hosts: reliable, unordered frames over UDP, and over TCP where that is
+// faster or UDP does not pass. docs/internals/udp.md describes it.
 //
 // poll reads only the hot socket, where frames last came, and less often the longer it is idle, or
 // while local messages keep coming. The others, and all of them once the link is idle, are read
@@ -12,12 +13,12 @@
 #include <vector>
 
 #include "link/packet/channel_table.hpp"
-#include "link/udp/socket_set.hpp"
+#include "link/udp/channel.hpp"
 #include "net/interfaces.hpp"
 
 namespace weft::link::udp {
 
-class UdpLink final : public Link, private packet::PacketShared {
+class UdpLink final : public Link, private packet::PacketShared, private tcp::PacketReader {
  public:
   // Binds. Throws Error. The engine's poller must outlive the link.
   UdpLink(Host& its_host, const LinkOptions& options);
@@ -49,13 +50,17 @@ class UdpLink final : public Link, private packet::PacketShared {
   void dispatch(PolledSocket& polled, const ReceivedDatagram& received);
   void read_icmp_errors(PolledSocket& polled);
   void on_empty_poll();
-  bool on_unknown_sender(PolledSocket& polled, const wire::SocketAddress& source,
+  bool on_unknown_sender(PolledSocket& polled, const ReceivedDatagram& received,
                          const wire::PacketHeader& header, ConstBytes packet);
+  void listen_on_tcp(const LinkOptions& options);
+  void on_packet(tcp::Stream& stream, const wire::PacketHeader& header, ConstBytes packet) override;
+  bool after_streams(bool moved);
 
-  SocketSet sockets_;
+  Carriers carriers_;
+  SocketSet& sockets_ = carriers_.sockets;
   packet::ChannelTable channels_;
   std::vector<net::NetworkInterface> host_interfaces_;  // read for the first advice
-  PolledSocket* hot_;
+  PolledSocket* hot_ = nullptr;
   size_t polls_to_skip_ = 0;
   size_t deferrals_left_ = 0;  // until the next read
   size_t polls_awake_ = 0;     // since the engine last slept

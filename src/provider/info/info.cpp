@@ -136,6 +136,12 @@ InfoPointer list_entries(uint32_t api_version, const char* node, const char* ser
       fi_info& entry = *entries.emplace_back(std::move(granted));
       entry.rx_attr->total_buffered_recv = settings.unexpected_limit;
       set_interface(entry, choice, hints);
+      // A server that names only its port, and no interface in any way, listens on them all.
+      if (choice.wildcard && offer->endpoint.type == FI_EP_RDM && settings.interfaces.empty() &&
+          !wanted.domain_name && !wanted.fabric_name) {
+        wire::Address{choice.source.kind, choice.source.port}.to_public(entry.src_addr,
+                                                                        entry.src_addrlen);
+      }
     }
   }
   if (entries.empty()) throw Error(FI_ENODATA, reason);

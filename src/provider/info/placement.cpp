@@ -97,6 +97,7 @@ bool take_source(LocalAddress& candidate, const std::vector<Address>& sources) {
     const bool wildcard = source.kind == own.kind && source.any_host();
     if (!wildcard && !candidate.address->covers(source)) continue;
     candidate.choice.source = wildcard ? own.with_port(source.port) : source;
+    candidate.choice.wildcard = wildcard && source.port != 0;
     return true;
   }
   return false;

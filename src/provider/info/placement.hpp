@@ -36,6 +36,7 @@ struct InterfaceChoice {
   std::string domain_name;
   wire::Address source;  // never the wildcard host
   std::optional<wire::Address> destination;
+  bool wildcard = false;  // the source was asked for by its port alone
 };
 
 // The functions below throw Error, with the argument or hint that cannot be met as its text.

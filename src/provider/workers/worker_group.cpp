@@ -27,6 +27,12 @@ wire::Address own_address(const Domain& domain, const void* bytes, size_t size) 
   return address->any_host() ? domain.address().with_port(address->port) : *address;
 }
 
+bool is_wildcard(const Worker::Options& options, const void* bytes, size_t size) {
+  const auto address = wire::Address::from_public(bytes, size).value_or(wire::Address{});
+  return address.any_host() && address.port != 0 && options.type == FI_EP_RDM &&
+         options.links.settings.interfaces.empty();
+}
+
 }  // namespace
 
 int DevicePolicy::effective_peer_to_peer() const {
@@ -55,8 +61,10 @@ WorkerGroup::WorkerGroup(Domain& domain, const fi_info& info, size_t contexts,
   if (attr != nullptr && attr->auth_key != nullptr && attr->auth_key_size != 0) {
     options_.links.settings.set_key({attr->auth_key, attr->auth_key + attr->auth_key_size});
   }
-  if (!address && info.src_addr != nullptr)
+  if (!address && info.src_addr != nullptr) {
     address = own_address(domain, info.src_addr, info.src_addrlen);
+    options_.links.wildcard = is_wildcard(options_, info.src_addr, info.src_addrlen);
+  }
   const wire::Address wanted = address.value_or(domain.address());
   reuses_port_ = options_.links.settings.is_mpi_rank() && !wanted.verbs() && wanted.port == 0;
   if (const auto former = reuses_port_ ? take_closed_port(wanted) : std::nullopt) {
@@ -133,7 +141,9 @@ int WorkerGroup::set_name(const void* address, size_t size) {
     throw Error(FI_EADDRNOTAVAIL,
                 "a verbs address cannot be set: the device chooses its queue pair");
   }
-  if (wanted != worker(0).name().address) open_workers(wanted, workers_.size());
+  if (wanted == worker(0).name().address) return 0;
+  options_.links.wildcard = is_wildcard(options_, address, size);
+  open_workers(wanted, workers_.size());
   return 0;
 }
 

@@ -34,7 +34,7 @@ constexpr double kBurstTime = nanoseconds(1ms);
 constexpr double kQueueFactor = 1.25;
 
 // Random loss is averaged over this many packets, and never taken to be above the second.
-constexpr double kLossMemory = 500;
+constexpr double kLossMemory = 300;
 constexpr double kMostRandomLoss = 0.1;
 
 }  // namespace
@@ -125,7 +125,8 @@ void Bbr::on_delivered(size_t bytes, size_t in_flight, Time sent, Time now) {
   const bool window_full = static_cast<double>(in_flight + burst()) >= window_;
   round_.delivered += delivered;
   if (phase_ == Phase::kProbeRtt) rate_.on_app_limited(in_flight);
-  if (const auto sample = rate_.on_delivered(bytes, sent, now)) on_sample(*sample, now);
+  const auto sample = rate_.on_delivered(bytes, sent, now, duration(min_round_trip_ / 2));
+  if (sample) on_sample(*sample, now);
   track_aggregation(delivered, now);
   if (phase_ == Phase::kUp && window_full && window_ >= long_term_in_flight_) {
     long_term_in_flight_ += up_growth_ * delivered / window_;
@@ -161,7 +162,7 @@ void Bbr::end_round(const DeliveryRate::Sample& sample, Time now) {
     short_term_in_flight_ =
         std::max(round_.volume, kBeta * std::min(short_term_in_flight_, window_));
   }
-  if (!probing() && !has_queue()) {
+  if ((!probing() || !filled_pipe_) && !has_queue()) {
     const double seen = round_.delivered + round_.lost;
     random_loss_ += (std::min(round_.lost / seen, kMostRandomLoss) - random_loss_) *
                     std::min(seen / kPacket / kLossMemory, 0.5);
@@ -260,7 +261,7 @@ void Bbr::on_lost(size_t bytes, Time sent, Time now) {
   if (phase_ == Phase::kStartup && !many) return;
   const bool probed = probing() || sent <= probe_ended_;
   const bool unusual =
-      many && share > kLossThreshold + 2 * (filled_pipe_ ? random_loss_ : kLossThreshold);
+      many && share > kLossThreshold + (filled_pipe_ ? 2 * random_loss_ : kMostRandomLoss);
   const double tolerated = std::max(probed ? kLossThreshold : 0, random_loss_);
   if (unusual || (has_queue() && share > tolerated)) on_congestion(probed, now);
 }

@@ -58,7 +58,7 @@ class CongestionController {
 // For a route that controls congestion by itself, as TCP does. The window only bounds memory.
 class FixedWindow final : public CongestionController {
  public:
-  explicit FixedWindow(size_t window) : window_(window) {}
+  constexpr explicit FixedWindow(size_t window) : window_(window) {}
   size_t window() const override { return window_; }
   size_t burst() const override { return window_; }
 

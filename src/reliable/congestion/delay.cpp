@@ -36,8 +36,8 @@ constexpr double kPacingSlack = nanoseconds(100us);
 
 }  // namespace
 
-DelayController::DelayController(Duration round_trip, Time now)
-    : window_(kFirstWindow),
+DelayController::DelayController(Duration round_trip, Time now, size_t last_window)
+    : window_(std::clamp(static_cast<double>(last_window), kFirstWindow, 4 * kFirstWindow)),
       base_(std::numeric_limits<double>::infinity()),
       period_base_(base_),
       network_(std::max(nanoseconds(round_trip), 1.0)),
@@ -188,7 +188,8 @@ void DelayController::on_delivered(size_t bytes, size_t in_flight, Time /*sent*/
 
 double DelayController::yielding_growth(double bytes) {
   const double rounds = std::min(bytes / window_, 1.0);
-  target_scale_ = std::min(target_scale_ + rounds / kRoundsToRecover, 1.0);
+  // With a window below one packet, several round trips pass for each delivery.
+  target_scale_ = std::min(target_scale_ + bytes / window_ / kRoundsToRecover, 1.0);
   const double goal = target();
   if (delay_ > goal / 2) {
     ramp_gain_ = bytes_since_queue_ = 0;
@@ -248,15 +249,6 @@ void DelayController::undo(Time /*now*/) {
   window_ = std::max(window_, undo_window_);
   target_scale_ = std::max(target_scale_, undo_target_scale_);
   loss_rate_ = undo_window_ = 0;
-}
-
-void DelayController::on_idle() {
-  if (window_ > 4 * kFirstWindow) window_ = 4 * kFirstWindow;
-  window_ = std::max(window_, kFirstWindow);
-  mode_ = Mode::kYielding;
-  queue_high_since_ = kNever;
-  target_scale_ = ramp_gain_ = 1;
-  loss_rate_ = 0;
 }
 
 void DelayController::resize(double window) {

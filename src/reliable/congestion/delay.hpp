@@ -28,7 +28,8 @@ class DelayController final : public CongestionController {
  public:
   enum class Mode : uint8_t { kYielding, kClaiming, kCompeting };
 
-  DelayController(Duration round_trip, Time now);
+  // After an idle time, it starts from a part of the window that it had.
+  DelayController(Duration round_trip, Time now, size_t last_window = 0);
 
   Mode mode() const { return mode_; }
   size_t window() const override { return static_cast<size_t>(window_); }
@@ -41,7 +42,6 @@ class DelayController final : public CongestionController {
   void on_marked(size_t bytes, Time now) override;
   void on_lost(size_t bytes, Time sent, Time now) override;
   void undo(Time now) override;
-  void on_idle() override;
 
  private:
   static constexpr double kLeastWindow = kPacket / 8;

@@ -32,10 +32,12 @@ class DeliveryRate {
 
   void on_app_limited(size_t in_flight) { limited_until_ = delivered_ + in_flight + 1; }
 
-  // Empty if a later batch has been acknowledged already.
-  std::optional<Sample> on_delivered(size_t bytes, Time sent, Time now) {
+  // Empty if a later batch has been acknowledged already. An acknowledgement that comes sooner than
+  // `least` is for an earlier copy of a retransmission, and gives no sample either.
+  std::optional<Sample> on_delivered(size_t bytes, Time sent, Time now, Duration least) {
     delivered_ += bytes;
     delivered_at_ = now;
+    if (now - sent < least) return std::nullopt;
     while (!batches_.empty() && batches_.front().sent < sent) batches_.pop_front();
     if (batches_.empty() || batches_.front().sent != sent) return std::nullopt;
     const Batch& batch = batches_.front();

@@ -15,6 +15,8 @@ constexpr Duration kToProveChanged = 10s;
 
 }  // namespace
 
+constinit FixedWindow Congestion::idle_(32 * kKiB);
+
 Congestion::Congestion(Duration round_trip, Time now)
     : controller_(std::make_unique<DelayController>(round_trip, now)),
       algorithm_(Algorithm::kDelay) {}
@@ -22,7 +24,23 @@ Congestion::Congestion(Duration round_trip, Time now)
 Congestion::Congestion(size_t fixed_window)
     : controller_(std::make_unique<FixedWindow>(fixed_window)), algorithm_(Algorithm::kFixed) {}
 
+void Congestion::on_idle() {
+  if (!controller_) return;
+  controller_->on_idle();
+  if (algorithm_ != Algorithm::kDelay || least_round_trip_ == Duration::max()) return;
+  last_window_ = static_cast<uint32_t>(controller_->window());
+  controller_.reset();
+}
+
+// The first packets may meet another sender's queue, so the least round trip is carried over.
+void Congestion::restart(Time now) {
+  controller_ = std::make_unique<DelayController>(least_round_trip_, now, last_window_);
+  controller_->on_round_trip(least_round_trip_, least_round_trip_, now);
+  least_round_trip_ = Duration::max();
+}
+
 void Congestion::on_round_trip(Duration network, Duration total, Time now) {
+  least_round_trip_ = std::min(least_round_trip_, network);
   if (network < kLongRoundTrip) {
     if (algorithm_ == Algorithm::kBbr) *this = Congestion(total, now);
     long_since_ = kNever;
@@ -30,11 +48,11 @@ void Congestion::on_round_trip(Duration network, Duration total, Time now) {
   } else if (algorithm_ == Algorithm::kDelay) {
     long_since_ = std::min(long_since_, now);
     if (now - long_since_ >= (was_short_ ? kToProveChanged : kToProveLong)) {
-      controller_ = std::make_unique<Bbr>(controller_->window(), total, now);
+      controller_ = std::make_unique<Bbr>((*this)->window(), total, now);
       algorithm_ = Algorithm::kBbr;
     }
   }
-  controller_->on_round_trip(network, total, now);
+  (*this)->on_round_trip(network, total, now);
 }
 
 }  // namespace weft::reliable

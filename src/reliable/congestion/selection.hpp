@@ -21,15 +21,27 @@ class Congestion {
   explicit Congestion(size_t fixed_window);
 
   Algorithm algorithm() const { return algorithm_; }
-  CongestionController* operator->() const { return controller_.get(); }
-  const CongestionController& operator*() const { return *controller_; }
+  CongestionController* operator->() const { return controller_ ? controller_.get() : &idle_; }
+  const CongestionController& operator*() const { return *operator->(); }
+
+  // An idle peer must stay small, so its delay controller is dropped until there is data again.
+  void on_idle();
+  void before_sending(Time now) {
+    if (!controller_) [[unlikely]]
+      restart(now);
+  }
 
   // Takes the place of the controller's own method, and may replace the controller.
   void on_round_trip(Duration network, Duration total, Time now);
 
  private:
+  void restart(Time now);
+
+  static FixedWindow idle_;  // it has no state that changes
   std::unique_ptr<CongestionController> controller_;
-  Time long_since_ = kNever;  // every round trip since then has been long
+  Time long_since_ = kNever;                     // every round trip since then has been long
+  Duration least_round_trip_ = Duration::max();  // since the controller started
+  uint32_t last_window_ = 0;
   Algorithm algorithm_;
   bool was_short_ = false;
 };

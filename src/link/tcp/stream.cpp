@@ -1,0 +1,230 @@
+#include "link/tcp/stream.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/random.hpp"
+
+// Sends and receives go through syscall(), since the C library's wrappers are cancellation points.
+
+namespace weft::link::tcp {
+namespace {
+
+constexpr size_t kPart = kMiB;
+constexpr size_t kBytesPerTurn = kMiB;
+
+// Twice what a channel has in flight, so only a peer that does not read gets there.
+constexpr size_t kMostOutput = 8 * kMiB;
+
+// What is read behind a part, or while one is expected. Of that, a part's start is copied twice.
+constexpr size_t kLookAhead = 512;
+
+iovec iovec_of(ConstBytes bytes) {
+  return {const_cast<std::byte*>(bytes.data()), bytes.size()};
+}
+
+}  // namespace
+
+Stream::Stream(Descriptor socket, const wire::Address& remote, Poller& poller,
+               List<Stream, Ready>& ready, Time now)
+    : last_use(now),
+      last_arrival(now),
+      challenge(random_u64() | 1),
+      socket_(std::move(socket)),
+      poller_(poller),
+      ready_(ready),
+      remote_(remote),
+      opened_(now) {
+  poller_.add(socket_.get(), this);
+}
+
+Stream::~Stream() {
+  if (!closed() && watched_ && !fork_generation_.inherited()) poller_.remove(socket_.get(), this);
+}
+
+void Stream::close(int error) {
+  if (closed()) return;
+  if (watched_ && !fork_generation_.inherited()) poller_.remove(socket_.get(), this);
+  socket_.reset();
+  error_ = error;
+  part_out_ = part_in_ = {};
+  output_ = std::vector<std::byte>();
+  output_sent_ = 0;
+  on_ready(0);  // its set disposes of it from that list
+  if (owner != nullptr) owner->on_stream_closed();
+}
+
+void Stream::on_ready(uint32_t /*events*/) {
+  if (!List<Stream, Ready>::holds(*this)) ready_.push_back(*this);
+}
+
+void Stream::watch_output(bool wanted) {
+  if (closed() || std::exchange(watches_output_, wanted) == wanted || !watched_) return;
+  try {
+    poller_.watch_output(socket_.get(), this, wanted);
+  } catch (const Error& error) {
+    close(error.code());
+  }
+}
+
+void Stream::set_watched(bool watched) {
+  if (closed() || watched == watched_) return;
+  try {
+    if (watched) {
+      poller_.add(socket_.get(), this);
+    } else {
+      poller_.remove(socket_.get(), this);
+    }
+    watched_ = watched;
+    watch_output(std::exchange(watches_output_, false));
+  } catch (const Error& error) {
+    close(error.code());
+  }
+}
+
+bool Stream::has_work() const {
+  pollfd entry{socket_.get(), static_cast<short>(watches_output_ ? POLLIN | POLLOUT : POLLIN)};
+  const timespec no_wait{};
+  return syscall(SYS_ppoll, &entry, 1, &no_wait, nullptr, 0) != 0;
+}
+
+// Returns how many bytes the kernel took.
+size_t Stream::transmit(ConstBytes first, ConstBytes second) {
+  std::array parts{iovec_of(first), iovec_of(second)};
+  const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+  const long sent = syscall(SYS_sendmsg, socket_.get(), &message, MSG_NOSIGNAL);
+  if (sent < 0 && errno != EAGAIN && errno != EINTR) close(errno);
+  const auto taken = static_cast<size_t>(std::max(sent, 0L));
+  established_ |= taken != 0;
+  if (taken != first.size() + second.size()) watch_output(true);
+  return taken;
+}
+
+void Stream::send(ConstBytes packets) {
+  if (closed()) return;
+  if (!has_output()) return queue(packets.subspan(transmit(packets)));
+  queue(packets);
+  if (!watches_output_) write();
+}
+
+void Stream::queue(ConstBytes packets) {
+  if (closed() || packets.empty()) return;
+  if (output_.size() - output_sent_ + packets.size() > kMostOutput) return close(ENOBUFS);
+  if (output_sent_ > output_.size() / 2) {
+    output_.erase(output_.begin(), output_.begin() + static_cast<ptrdiff_t>(output_sent_));
+    output_sent_ = 0;
+  }
+  try {
+    output_.insert(output_.end(), packets.begin(), packets.end());
+  } catch (const std::bad_alloc&) {
+    close(ENOMEM);  // a packet's start may have left
+  }
+}
+
+bool Stream::begin_part() {
+  if (owner == nullptr || (part_out_ = owner->next_part(kPart)).empty()) return false;
+  part_header_ = {wire::make_header(owner->connection_id(), wire::PacketType::kReadData,
+                                    sizeof part_header_, wire::PathId::kStream),
+                  part_out_.size()};
+  header_out_ = bytes_of(part_header_);
+  return true;
+}
+
+bool Stream::write() {
+  size_t moved = 0;
+  while (!closed()) {
+    if (!has_output() && !begin_part()) {
+      watch_output(false);
+      break;
+    }
+    if (moved >= kBytesPerTurn) {
+      watch_output(true);
+      break;
+    }
+    const bool part = !part_out_.empty();
+    const ConstBytes first = part ? header_out_ : ConstBytes(output_).subspan(output_sent_);
+    const size_t wanted = first.size() + part_out_.size();
+    const size_t taken = transmit(first, part_out_);
+    if (closed()) break;
+    moved += taken;
+    if (part) {
+      header_out_ = first.subspan(std::min(taken, first.size()));
+      part_out_ = part_out_.last(std::min(part_out_.size(), wanted - taken));
+      if (part_out_.empty()) owner->on_part_sent();
+    } else {
+      output_sent_ += taken;
+    }
+    if (taken != wanted) break;
+  }
+  return moved != 0;
+}
+
+bool Stream::read(Bytes buffer, PacketReader& reader) {
+  size_t moved = 0;
+  while (!closed() && moved < kBytesPerTurn) {
+    const size_t kept = partial_.size();
+    const bool peeks = !part_in_.empty() || (expects_parts && !data_came_last_ && kept == 0);
+    std::array parts{iovec_of(part_in_),
+                     iovec_of(buffer.subspan(kept, peeks ? kLookAhead : buffer.size() - kept))};
+    msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+    const long result = syscall(SYS_recvmsg, socket_.get(), &message, 0);
+    if (result == 0 || (result < 0 && errno != EAGAIN && errno != EINTR))
+      close(result == 0 ? 0 : errno);
+    if (result <= 0) break;
+    established_ = true;
+    const auto size = static_cast<size_t>(result);
+    moved += size;
+    const size_t placed = std::min(size, part_in_.size());
+    if (placed != 0) on_placed(placed);
+    std::copy(partial_.begin(), partial_.end(), buffer.begin());
+    parse(buffer.first(kept + size - placed), reader);
+    if (size < parts[0].iov_len + parts[1].iov_len) break;
+  }
+  return moved != 0;
+}
+
+void Stream::on_placed(size_t size) {
+  part_in_ = part_in_.subspan(size);
+  owner->on_part_placed(size);
+}
+
+void Stream::parse(ConstBytes input, PacketReader& reader) {
+  while (!closed() && input.size() >= sizeof(wire::PacketHeader)) {
+    const size_t length = load<wire::PacketHeader>(input.data()).length;
+    if (length > input.size() && length <= wire::kMaxDatagram) break;
+    const auto header = wire::decode_header(input);
+    if (!header) return close(EPROTO);
+    const ConstBytes packet = input.first(length);
+    input = input.subspan(length);
+    data_came_last_ =
+        header->type == wire::PacketType::kData || header->type == wire::PacketType::kUrgentData;
+    if (header->type != wire::PacketType::kReadData) {
+      reader.on_packet(*this, *header, packet);
+      continue;
+    }
+    const auto data = wire::decode_read_data(packet);
+    if (data && owner != nullptr) part_in_ = owner->place_part(data->size);
+    if (part_in_.empty()) return close(EPROTO);
+    if (const size_t here = std::min(input.size(), part_in_.size()); here != 0) {
+      std::memcpy(part_in_.data(), input.data(), here);
+      input = input.subspan(here);
+      on_placed(here);
+    }
+  }
+  try {
+    partial_.assign(input.begin(), closed() ? input.begin() : input.end());
+  } catch (const std::bad_alloc&) {
+    close(ENOMEM);
+  }
+}
+
+}  // namespace weft::link::tcp

@@ -1,0 +1,128 @@
+// One non-blocking TCP connection, which carries whole packets and the bytes of direct reads.
+//
+// Packets that the kernel cannot take at once wait in a buffer. A read's bytes go straight from and
+// into the callers' memory, in parts that each follow a ReadData packet, so that packets can pass
+// between them. Any error closes the stream, and its owner finds that out later.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "base/descriptor.hpp"
+#include "base/list.hpp"
+#include "base/poller.hpp"
+#include "base/time.hpp"
+#include "wire/packet.hpp"
+
+namespace weft::link::tcp {
+
+class Stream;
+
+// List tags.
+struct ByUse;
+struct Ready;
+
+class StreamOwner {
+ public:
+  virtual uint64_t connection_id() const = 0;
+
+  // The next part of a read to send, of at most `most` bytes. Empty if there is none.
+  virtual ConstBytes next_part(size_t most) = 0;
+  virtual void on_part_sent() = 0;
+
+  // Where a part that is about to arrive goes. Empty if no read expects it.
+  virtual Bytes place_part(size_t size) = 0;
+  virtual void on_part_placed(size_t size) = 0;
+
+  // May come from within any call on the stream, so it should only take note.
+  virtual void on_stream_closed() = 0;
+
+ protected:
+  ~StreamOwner() = default;
+};
+
+class PacketReader {
+ public:
+  virtual void on_packet(Stream& stream, const wire::PacketHeader& header, ConstBytes packet) = 0;
+
+ protected:
+  ~PacketReader() = default;
+};
+
+class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Ready> {
+ public:
+  // Joins `ready` when the poller reports it. Throws Error.
+  Stream(Descriptor socket, const wire::Address& remote, Poller& poller, List<Stream, Ready>& ready,
+         Time now);
+  ~Stream();
+
+  const wire::Address& remote() const { return remote_; }
+  Time opened() const { return opened_; }
+  bool closed() const { return !socket_; }
+  int error() const { return error_; }  // the errno that closed it, or 0
+
+  // Whether the other host has answered.
+  bool established() const { return established_; }
+
+  // `queue` only buffers, until the next send or write.
+  void send(ConstBytes packets);
+  void queue(ConstBytes packets);
+
+  // Whether it is in the poller. If that has no room, the stream closes.
+  void set_watched(bool watched);
+
+  // Asking takes no lock. A read or write that finds nothing to do would hold up arriving packets.
+  bool has_work() const;
+
+  size_t left_of_part() const { return part_in_.size(); }
+
+  // Each does a bounded amount, and returns true if any byte moved. `buffer` is scratch space.
+  bool write();
+  bool read(Bytes buffer, PacketReader& reader);
+
+  // Afterwards it touches no caller's memory.
+  void close(int error = 0);
+
+  void on_ready(uint32_t events) override;
+
+  StreamOwner* owner = nullptr;
+  Time last_use;
+  Time last_arrival;
+  const uint64_t challenge;  // of its path check
+  bool expects_parts = false;
+  bool retired = false;  // by its set
+
+ private:
+  bool has_output() const { return !part_out_.empty() || output_sent_ != output_.size(); }
+  bool begin_part();
+  size_t transmit(ConstBytes first, ConstBytes second = {});
+  void watch_output(bool wanted);
+  void parse(ConstBytes input, PacketReader& reader);
+  void on_placed(size_t size);
+
+  Descriptor socket_;
+  Poller& poller_;
+  List<Stream, Ready>& ready_;
+  wire::Address remote_;
+  Time opened_;
+
+  std::vector<std::byte> output_;
+  size_t output_sent_ = 0;
+  wire::ReadData part_header_{};
+  ConstBytes header_out_;  // what is left of that
+  ConstBytes part_out_;
+
+  std::vector<std::byte> partial_;  // the start of a packet
+  Bytes part_in_;                   // what is left to fill
+  bool data_came_last_ = false;
+
+  int error_ = 0;
+  bool established_ = false;
+  bool watched_ = true;
+  bool watches_output_ = false;
+  ForkGeneration fork_generation_;
+};
+
+}  // namespace weft::link::tcp

@@ -1,0 +1,105 @@
+#include "link/udp/carrier_choice.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/bytes.hpp"
+
+namespace weft::link::udp {
+namespace {
+
+constexpr uint64_t kWarmUp = 2 * kMiB;
+constexpr uint64_t kSampleBytes = 8 * kMiB;
+constexpr Duration kLongestSample = 30ms;
+constexpr int kSampleRoundTrips = 16;
+
+// TCP holds descriptors and recovers slowly from loss, so it must win by this much.
+constexpr double kMargin = 1.04;
+
+// The time between trials, as multiples of what one loses and of what one takes.
+constexpr int kPerTimeLost = 64;
+constexpr int kPerTimeTaken = 8;
+
+}  // namespace
+
+void CarrierTrials::add(const Usage& usage, bool mixed, Duration round_trip) {
+  if (on_trial_) trial_bytes_ += usage.delivered;
+  if (mixed) return start_sample(false);
+  sample_ = {sample_.delivered + usage.delivered, sample_.retransmitted + usage.retransmitted,
+             sample_.busy + usage.busy, sample_.sending + usage.sending};
+  const Duration least = kSampleRoundTrips * round_trip;
+  const bool enough = sample_.delivered >= (warm_ ? kSampleBytes : kWarmUp);
+  if (usage.delivered == 0 || sample_.busy <= (enough ? least : least + kLongestSample)) return;
+  if (!warm_) return start_sample(true);
+
+  const double rate =
+      static_cast<double>(sample_.delivered) / static_cast<double>(sample_.busy.count());
+  const bool udp_may_be_beaten = uses_tcp() || 10 * sample_.sending >= sample_.busy ||
+                                 10 * sample_.retransmitted >= sample_.delivered;
+  if (on_trial_) {
+    end_trial(rate, udp_may_be_beaten);
+    return start_sample(false);
+  }
+  until_trial_ -= std::min(until_trial_, sample_.busy);
+  if (tcp_is_faster_ && rate < rate_ / 4) until_trial_ = 0s;
+  rate_ = rate_ == 0 ? rate : (rate_ + rate) / 2;
+  on_trial_ = until_trial_ == 0s && udp_may_be_beaten;
+  trial_bytes_ = 0;
+  start_sample(!on_trial_);
+}
+
+void CarrierTrials::end_trial(double rate, bool udp_may_be_beaten) {
+  const double tcp = tcp_is_faster_ ? rate_ : rate;
+  const double udp = tcp_is_faster_ ? rate : rate_;
+  tcp_is_faster_ = udp_may_be_beaten && tcp > kMargin * udp;
+  rate_ = tcp_is_faster_ ? tcp : udp;
+  const auto bytes = static_cast<double>(trial_bytes_);
+  until_trial_ = Duration(std::llround(
+      std::max(kPerTimeLost * std::abs(bytes / tcp - bytes / udp), kPerTimeTaken * bytes / rate_)));
+  on_trial_ = false;
+}
+
+void CarrierTrials::on_tcp_failed(Duration lost) {
+  if (!uses_tcp()) return;
+  if (tcp_is_faster_) rate_ = 0;
+  tcp_is_faster_ = on_trial_ = false;
+  until_trial_ = kPerTimeLost * lost;
+  start_sample(false);
+}
+
+void CarrierTrials::start_sample(bool warm) {
+  sample_ = {};
+  warm_ = warm;
+}
+
+void CarrierChoice::on_batch(Duration sending, Time now) {
+  if (!timing()) updated_ = now;
+  bulk_ = true;
+  sending_ += sending;
+}
+
+void CarrierChoice::on_tcp_failed(Duration lost) {
+  reads_.on_tcp_failed(lost);
+  frames_.on_tcp_failed(lost);
+}
+
+void CarrierChoice::update(const Totals& totals, Time now) {
+  const uint64_t as_frames = totals.delivered - totals_.delivered;
+  if (timing()) {
+    CarrierTrials& trials = in_reads() ? reads_ : frames_;
+    const bool mixed =
+        trials.uses_tcp() ? !totals.stream_open || unexposed_ != 0 : totals_.reads_under_way;
+    trials.add({(bulk_ ? as_frames : 0) + read_, totals.retransmitted - totals_.retransmitted,
+                std::max<Duration>(now - updated_, 0s), sending_},
+               mixed, totals.round_trip);
+  }
+  unexposed_ -= std::min(unexposed_, as_frames);
+  read_ = 0;
+  sending_ = 0s;
+  bulk_ &= totals.frames_under_way;
+  totals_ = totals;
+  updated_ = now;
+}
+
+}  // namespace weft::link::udp

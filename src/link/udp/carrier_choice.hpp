@@ -1,0 +1,90 @@
+// Chooses between UDP and TCP for one channel's large transfers, by timing both at the sender.
+//
+// Which is faster depends on what the NICs offload, on the processors and on loss. TCP is tried
+// only while the hosts limit UDP, or the network drops much of it. Where the network is the limit,
+// TCP could be faster only by filling queues and pushing other senders aside.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/time.hpp"
+
+namespace weft::link::udp {
+
+// Samples of one carrier, and now and then a trial of the other.
+class CarrierTrials {
+ public:
+  struct Usage {
+    uint64_t delivered = 0;  // bytes
+    uint64_t retransmitted = 0;
+    Duration busy{};     // with data under way
+    Duration sending{};  // in the system calls that sent it by UDP
+  };
+
+  bool tcp_is_faster() const { return tcp_is_faster_; }
+  bool uses_tcp() const { return tcp_is_faster_ != on_trial_; }
+
+  // With `mixed`, the other carrier still has a part in this usage, so a sample starts after it.
+  void add(const Usage& usage, bool mixed, Duration round_trip);
+
+  // TCP did not connect, or stalled for this long.
+  void on_tcp_failed(Duration lost);
+
+ private:
+  void end_trial(double rate, bool udp_may_be_beaten);
+  void start_sample(bool warm);
+
+  Usage sample_;
+  uint64_t trial_bytes_ = 0;
+  double rate_ = 0;  // of the faster carrier, in bytes a nanosecond
+  Duration until_trial_{};
+  bool tcp_is_faster_ = false;
+  bool on_trial_ = false;
+  bool warm_ = true;
+};
+
+// Payloads that the sink may read directly cost TCP two copies, and frames cost it four. So the two
+// are timed apart.
+class CarrierChoice {
+ public:
+  struct Totals {
+    uint64_t delivered;
+    uint64_t retransmitted;
+    bool frames_under_way;
+    bool reads_under_way;
+    bool stream_open;
+    Duration round_trip;
+  };
+
+  explicit CarrierChoice(const Totals& totals) : totals_(totals) {}
+
+  bool reads_use_tcp() const { return reads_.uses_tcp(); }
+  bool frames_use_tcp() const { return (in_reads() ? reads_ : frames_).uses_tcp(); }
+  bool tcp_is_faster() const { return reads_.tcp_is_faster() || frames_.tcp_is_faster(); }
+  bool timing() const { return bulk_ || totals_.reads_under_way; }
+
+  // A long batch has left, in a system call of this length if by UDP.
+  void on_batch(Duration sending, Time now);
+
+  // A payload that could have been read will be sent as frames.
+  void on_not_exposed(size_t size) { unexposed_ += size; }
+  void on_read(size_t size) { read_ += size; }
+  void on_tcp_failed(Duration lost);
+
+  void update(const Totals& totals, Time now);
+
+ private:
+  bool in_reads() const { return unexposed_ != 0 || read_ != 0 || totals_.reads_under_way; }
+
+  CarrierTrials reads_;
+  CarrierTrials frames_;
+  Totals totals_;
+  Time updated_{};
+  Duration sending_{};
+  uint64_t unexposed_ = 0;  // bytes that are not delivered yet
+  uint64_t read_ = 0;       // bytes since the last update
+  bool bulk_ = false;       // long batches are under way
+};
+
+}  // namespace weft::link::udp

@@ -1,0 +1,130 @@
+#include <algorithm>
+
+#include "link/udp/channel.hpp"
+#include "memory/device/tagged_pointer.hpp"
+
+namespace weft::link::udp {
+namespace {
+
+constexpr uint64_t kWorthChoosing = kMiB;
+
+// TCP takes 200 ms or more to recover a lost tail. UDP takes over long before that.
+constexpr Duration kStreamStall = 20ms;
+constexpr int kStallRoundTrips = 8;
+
+}  // namespace
+
+CarrierChoice::Totals UdpChannel::totals() const {
+  return {.delivered = connection_->delivered_bytes(),
+          .retransmitted = connection_->retransmitted_bytes(),
+          .frames_under_way = !connection_->drained(),
+          .reads_under_way = tcp_ && tcp_->source.busy(),
+          .stream_open = stream_open(),
+          .round_trip = connection_->round_trip()};
+}
+
+void UdpChannel::on_long_batch(Duration sending) {
+  if (carriers_.tcp_bulk == Settings::Choice::kYes) ask_for_stream();
+  if (carriers_.tcp_bulk != Settings::Choice::kAuto || on_stream()) return;
+  if (!choice_ && connection_->delivered_bytes() >= kWorthChoosing)
+    choice_ = std::make_unique<CarrierChoice>(totals());
+  if (choice_) choice_->on_batch(sending, shared_.now);
+}
+
+void UdpChannel::review_carrier() {
+  if (on_stream()) {
+    choice_.reset();
+    return connection_->prefer_stream(false);
+  }
+  const bool was_timing = choice_->timing();
+  choice_->update(totals(), shared_.now);
+  connection_->prefer_stream(choice_->frames_use_tcp());
+  if (was_timing && (choice_->frames_use_tcp() || choice_->reads_use_tcp())) ask_for_stream();
+}
+
+// The channel's dialler is the side that is known to get through to the other.
+void UdpChannel::ask_for_stream() {
+  if (stream_open() || shared_.now < tcp().next_dial) return;
+  const bool asked_in_vain = tcp_->dial_wait != 0s;
+  if (choice_ && (asked_in_vain || !carriers_.streams.has_spare_place()))
+    choice_->on_tcp_failed(std::max(tcp_->dial_wait, kStreamStall));
+  if (!is_passive() && tcp_->stream == nullptr && carriers_.streams.has_spare_place())
+    return dial_stream();
+  back_off_dials();
+  if (is_passive() && carriers_.streams.has_spare_place())
+    check_udp(selector_.listener(0), wire::PathCheck::kWantsStream);
+}
+
+wire::RemoteBuffer UdpChannel::expose_buffer(ConstBytes memory, CopyRole role) {
+  if (role != CopyRole::kSource || memory::device::is_tagged(memory.data())) return {};
+  const bool wanted = on_stream() || carriers_.tcp_bulk == Settings::Choice::kYes ||
+                      (choice_ && choice_->reads_use_tcp());
+  if (wanted && stream_open()) {
+    carriers_.streams.touch(*tcp_->stream, shared_.now);
+    return tcp_->source.expose(memory);
+  }
+  if (choice_) choice_->on_not_exposed(memory.size());
+  return {};
+}
+
+void UdpChannel::unexpose_buffer(const wire::RemoteBuffer& buffer) {
+  if (!tcp_) return;
+  const auto [size, requested, unsent] = tcp_->source.unexpose(buffer.key);
+  if (!requested) return;
+  if (unsent && stream_open()) tcp_->stream->close();
+  if (!choice_) return;
+  choice_->on_read(size);
+  choice_->update(totals(), shared_.now);
+}
+
+void UdpChannel::revoke_buffers() {
+  if (!tcp_) return;
+  if (stream_open() && (tcp_->source.busy() || tcp_->sink.waiting())) tcp_->stream->close();
+  tcp_->source.revoke();
+}
+
+bool UdpChannel::on_read_request(ConstBytes packet) {
+  const auto request = wire::decode_read_request(packet);
+  if (!request || !tcp_->source.on_request(*request)) return false;
+  if (choice_) choice_->update(totals(), shared_.now);
+  return true;
+}
+
+CopyMethod UdpChannel::choose_copy_method(const wire::RemoteBuffer& /*source*/, ConstBytes sink,
+                                          bool /*rma_write*/) {
+  return stream_open() && !memory::device::is_tagged(sink.data()) ? CopyMethod::kSinkReads
+                                                                  : CopyMethod::kFrames;
+}
+
+CopyStatus UdpChannel::read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) {
+  if (!stream_open()) return CopyStatus::kFailed;
+  const bool first = !tcp_->sink.waiting();
+  tcp_->sink.add(into, ticket);
+  tcp_->stream->expects_parts = tcp_->has_requests = true;
+  const wire::ReadRequest request{
+      wire::make_header(id_, wire::PacketType::kReadRequest, sizeof request, wire::PathId::kStream),
+      from.key, from.address, into.size()};
+  if (first) {
+    tcp_->reading_since = shared_.read_clock();
+    send_on_stream(bytes_of(request));
+  } else {
+    tcp_->stream->queue(bytes_of(request));
+  }
+  shared_.note_traffic();
+  schedule();
+  return CopyStatus::kUnderWay;
+}
+
+void UdpChannel::on_part_placed(size_t size) {
+  tcp_->sink.on_part_placed(size);
+  tcp_->stream->expects_parts = tcp_->sink.waiting();
+  if (tcp_->sink.has_finished()) schedule();
+}
+
+Time UdpChannel::stall_deadline() const {
+  if (!tcp_->sink.waiting() || on_stream()) return kNever;
+  return std::max(tcp_->reading_since, tcp_->stream->last_arrival) + kStreamStall +
+         kStallRoundTrips * connection_->round_trip();
+}
+
+}  // namespace weft::link::udp

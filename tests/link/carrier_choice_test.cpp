@@ -1,0 +1,64 @@
+#include "link/udp/carrier_choice.hpp"
+
+#include <gtest/gtest.h>
+
+#include "base/bytes.hpp"
+
+namespace weft::test {
+namespace {
+
+class CarrierTrials : public testing::Test {
+ protected:
+  struct Network {
+    double udp;  // bytes a nanosecond
+    double tcp;
+    double sending = 0.5;  // UDP's share of the time
+    double loss = 0;
+  };
+
+  // Returns the mean rate.
+  double run(const Network& network, Duration time) {
+    uint64_t bytes = 0;
+    tcp_bytes = 0;
+    for (Duration passed{}; passed < time; bytes += kMiB) {
+      const bool tcp = trials.uses_tcp();
+      const Duration busy(static_cast<int64_t>(kMiB / (tcp ? network.tcp : network.udp)));
+      const auto sending = std::chrono::duration_cast<Duration>(busy * (tcp ? 0 : network.sending));
+      trials.add({kMiB, static_cast<uint64_t>(tcp ? 0 : kMiB * network.loss), busy, sending}, false,
+                 20us);
+      passed += busy;
+      tcp_bytes += tcp ? kMiB : 0;
+    }
+    return static_cast<double>(bytes) / static_cast<double>(time.count());
+  }
+
+  link::udp::CarrierTrials trials;
+  uint64_t tcp_bytes = 0;
+};
+
+TEST_F(CarrierTrials, FindTheFasterAtLittleCostAndFollowAChange) {
+  for (const Network network : {Network{1, 6}, Network{6, 1}, Network{4, 5}, Network{5, 0.1}}) {
+    run(network, 2s);
+    EXPECT_EQ(trials.tcp_is_faster(), network.tcp > network.udp);
+    EXPECT_GT(run(network, 20s), 0.97 * std::max(network.udp, network.tcp));
+  }
+}
+
+TEST_F(CarrierTrials, TcpIsNotTriedWhereTheNetworkIsTheLimitUnlessItDropsUdp) {
+  run({0.1, 0.2, 0.02}, 60s);
+  EXPECT_EQ(tcp_bytes, 0U);
+  run({0.01, 0.2, 0.02, 0.3}, 2s);
+  EXPECT_TRUE(trials.tcp_is_faster());
+}
+
+TEST_F(CarrierTrials, AFailureOfTcpPutsItOffForAWhile) {
+  run({1, 6}, 100ms);
+  trials.on_tcp_failed(20ms);
+  run({1, 6}, 1s);
+  EXPECT_EQ(tcp_bytes, 0U);
+  run({1, 6}, 1s);
+  EXPECT_TRUE(trials.tcp_is_faster());
+}
+
+}  // namespace
+}  // namespace weft::test

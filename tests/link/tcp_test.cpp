@@ -1,0 +1,288 @@
+// The TCP carrier: where UDP does not pass, for large transfers, and when it breaks.
+#include <gmock/gmock.h>
+
+#include <filesystem>
+#include <numeric>
+
+#include "base/error.hpp"
+#include "link/two_namespaces.hpp"
+
+namespace weft::test {
+namespace {
+
+using link::CloseCause;
+using link::CopyRole;
+using link::CopyStatus;
+
+class Tcp : public TwoNamespaces {
+ protected:
+  Tcp() { use_tcp = true; }
+
+  UdpHost& host_with(int side, const std::function<void(Settings&)>& change) {
+    link::LinkOptions options = options_for(side);
+    change(options.settings);
+    return host(side, options);
+  }
+  UdpHost& tcp_only(int side) {
+    return host_with(side, [](Settings& settings) { settings.use_udp = false; });
+  }
+  UdpHost& bulk_by_tcp(int side) {
+    return host_with(side, [](Settings& settings) { settings.tcp_bulk = Settings::Choice::kYes; });
+  }
+
+  static bool on_tcp(const TestChannel& end) { return end.channel->stats().link == "tcp"; }
+
+  void open_stream(TestChannel& from, TestChannel& to) {
+    ASSERT_TRUE(stream_until(from, to, [&] {
+      return from.channel->stats().bulk_link == "tcp" && to.channel->stats().bulk_link == "tcp";
+    }));
+  }
+
+  CloseCause ending_of(TestChannel& tested) {
+    EXPECT_TRUE(run_until([&] { return tested.close_info.has_value(); }));
+    return tested.close_info ? tested.close_info->cause : CloseCause::kLocalFailure;
+  }
+
+  static ptrdiff_t descriptors() {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  }
+};
+
+TEST_F(Tcp, ConnectsWhereUdpIsDroppedOrRejectedInEitherDirection) {
+  for (const char* verdict : {"drop", "reject"}) {
+    for (const int side : {0, 1}) {
+      filter(side, std::string("meta l4proto udp ") + verdict);
+      auto [out, in] = join(host(0), host(1));
+      transfer(out, in, kMiB);
+      transfer(in, out, kMiB);
+      transfer(out, in, 8, 8);
+      out.channel->close(CloseCause::kClosed, {});
+      EXPECT_EQ(ending_of(in), CloseCause::kClosed) << verdict << " on " << side;
+      filter(side, "accept");
+    }
+  }
+}
+
+TEST_F(Tcp, TakesOverWhenUdpStopsAndHandsBackWhenItReturns) {
+  for (const char* verdict : {"drop", "reject"}) {
+    const auto impatient = [](Settings& settings) { settings.peer_timeout = 5s; };
+    auto [out, in] = join(host_with(0, impatient), host_with(1, impatient));
+    out.send(8 * kMiB);
+    for (const int side : {0, 1}) filter(side, std::string("meta l4proto udp ") + verdict);
+    transfer(out, in, 0);
+    transfer(in, out, kMiB);
+    EXPECT_TRUE(on_tcp(out) && on_tcp(in)) << verdict;
+    for (const int side : {0, 1}) filter(side, "accept");
+    EXPECT_TRUE(run_until([&out = out, &in = in] { return !on_tcp(out) && !on_tcp(in); }));
+    transfer(out, in, kMiB);
+  }
+}
+
+TEST_F(Tcp, AnEndpointWithoutUdpMeetsOneWithBothButNotOneWithoutTcp) {
+  UdpHost& both = host(0);
+  UdpHost& only = tcp_only(1);
+  for (auto [from, to] : {std::pair(&both, &only), std::pair(&only, &both)}) {
+    auto [out, in] = join(*from, *to);
+    transfer(out, in, kMiB);
+    EXPECT_TRUE(on_tcp(out) && on_tcp(in));
+  }
+  use_tcp = false;
+  UdpHost& udp = host(0);
+  EXPECT_EQ(ending_of(udp.dial(only.link.name())), CloseCause::kRefused);
+  EXPECT_EQ(ending_of(only.dial(udp.link.name())), CloseCause::kRefused);
+}
+
+TEST_F(Tcp, AClosedPortIsRefusedThoughTcpIsDropped) {
+  filter(1, "meta l4proto tcp drop");
+  EXPECT_EQ(ending_of(host(0).dial({address_of("10.9.1.2", 7000)})), CloseCause::kRefused);
+}
+
+TEST_F(Tcp, FindsAKilledPeerAndARestartedOne) {
+  UdpHost& left = tcp_only(0);
+  for (const CloseCause cause : {CloseCause::kRefused, CloseCause::kReset}) {
+    UdpHost& right = tcp_only(1);
+    auto [out, in] = join(left, right);
+    link::LinkOptions same = options_for(1);
+    same.interfaces[0].address = right.link.name().address;
+    kill(right);
+    if (cause == CloseCause::kReset) host(1, same);
+    EXPECT_EQ(ending_of(out), cause);
+  }
+}
+
+TEST_F(Tcp, BrokenConnectionsLoseNothing) {
+  for (const bool udp : {true, false}) {
+    auto [out, in] = udp ? join(bulk_by_tcp(0), bulk_by_tcp(1)) : join(tcp_only(0), tcp_only(1));
+    filter(1, "meta l4proto tcp numgen random mod 40 0 reject with tcp reset");
+    in.send(8 * kMiB);
+    EXPECT_TRUE(stream_until(
+        out, in, [&out = out] { return out.host->link.statistics().retransmitted_bytes > kMiB; }));
+    transfer(in, out, 0);
+    filter(1, "accept");
+  }
+}
+
+TEST_F(Tcp, LargeTransfersGoByUdpWhereTcpIsDropped) {
+  auto [out, in] = join(bulk_by_tcp(0), bulk_by_tcp(1));
+  open_stream(out, in);
+  filter(1, "meta l4proto tcp drop");
+  transfer(out, in, 8 * kMiB);
+  auto [new_out, new_in] = join(*out.host, *in.host);
+  transfer(new_out, new_in, 8 * kMiB);
+}
+
+TEST_F(Tcp, AServerGetsAStreamThroughTheClientsFirewall) {
+  filter(0, "ct state new drop");
+  auto [out, in] = join(bulk_by_tcp(0), bulk_by_tcp(1));
+  open_stream(in, out);
+}
+
+TEST_F(Tcp, DescriptorsDoNotGrowWithPeers) {
+  constexpr size_t kPeers = 12;
+  UdpHost& server = host_with(1, [](Settings& settings) {
+    settings.use_udp = false;
+    settings.tcp_connections = 4;
+  });
+  std::vector<UdpHost*> clients(kPeers);
+  for (UdpHost*& client : clients) client = &tcp_only(0);
+  const ptrdiff_t before = descriptors();
+  for (UdpHost* client : clients) client->dial(server.link.name()).send(kMiB);
+  ptrdiff_t most = 0;
+  ASSERT_TRUE(run_until([&] {
+    for (TestChannel& in : server.channels) {
+      if (in.sent_bytes + in.bytes_to_send == 0) in.send(kMiB);
+    }
+    most = std::max(most, descriptors() - before);
+    return std::all_of(clients.begin(), clients.end(), [](UdpHost* client) {
+      return client->channels[0].done() && client->channels[0].received_bytes >= kMiB;
+    });
+  }));
+  EXPECT_LE(most, kPeers + 4) << "one for each client, and the server's";
+}
+
+TEST_F(Tcp, AHelloIsRedirectedToItsContext) {
+  link::LinkOptions options = options_for(1);
+  options.settings.use_udp = false;
+  options.context_ports = std::make_shared<link::ContextPorts>();
+  options.interfaces[0].address = host(1, options).link.name().address;
+  options.context = 3;
+  auto [out, in] = join(tcp_only(0), host(1, options));
+  transfer(out, in, kMiB);
+}
+
+TEST_F(Tcp, APortThatAnotherProgramHasForTcpLeavesUdp) {
+  link::LinkOptions options = options_for(1);
+  Poller poller;
+  link::tcp::StreamSet other(poller, options.settings);
+  options.interfaces[0].address.port = 7000;
+  other.listen(options.interfaces[0].address.to_sockaddr());
+  UdpHost& server = host(1, options);
+  auto [out, in] = join(bulk_by_tcp(0), server);
+  transfer(out, in, kMiB);
+  kill(server);
+  options.settings.use_udp = false;
+  EXPECT_THROW(host(1, options), Error);
+}
+
+class TcpRead : public Tcp {
+ protected:
+  void SetUp() override {
+    Tcp::SetUp();
+    if (IsSkipped()) return;
+    auto [out, in] = join(bulk_by_tcp(0), bulk_by_tcp(1));
+    source = &out;
+    sink = &in;
+    open_stream(out, in);
+    std::iota(from.begin(), from.end(), 1);
+  }
+
+  wire::RemoteBuffer expose(std::span<const uint64_t> words) {
+    source->host->enter();
+    return source->channel->expose_buffer(std::as_bytes(words), CopyRole::kSource);
+  }
+
+  void start(const wire::RemoteBuffer& remote, std::span<uint64_t> words, uint32_t ticket) {
+    sink->host->enter();
+    ASSERT_EQ(sink->channel->read(remote, std::as_writable_bytes(words), ticket),
+              CopyStatus::kUnderWay);
+  }
+
+  bool outcome(uint32_t ticket) {
+    EXPECT_TRUE(run_until([&] { return sink->copies.contains(ticket); }));
+    return sink->copies[ticket];
+  }
+
+  TestChannel* source = nullptr;
+  TestChannel* sink = nullptr;
+  std::vector<uint64_t> from = std::vector<uint64_t>(4 * kMiB);  // more than socket buffers hold
+  std::vector<uint64_t> into = std::vector<uint64_t>(from.size());
+};
+
+// Without UDP there is no time-out on a stalled read, which a slow test machine would run into.
+TEST_F(TcpRead, ReadsOfAnySizeArriveWholeBetweenFrames) {
+  auto [out, in] = join(tcp_only(0), tcp_only(1));
+  source = &out;
+  sink = &in;
+  const wire::RemoteBuffer first = expose(from);
+  out.send(8 * kMiB);
+  uint32_t ticket = 0;
+  size_t size = 1;
+  for (; 3 * size < from.size(); size *= 3)
+    start(expose(from) + size * 8, std::span(into).subspan(size, 2 * size), ++ticket);
+  start(first, std::span(into).first(1), ++ticket);
+  for (; ticket != 0; --ticket) EXPECT_TRUE(outcome(ticket));
+  EXPECT_TRUE(std::equal(from.begin(), from.begin() + size, into.begin()));
+  EXPECT_EQ(into[size], 0U);
+  transfer(out, in, 0);
+}
+
+TEST_F(TcpRead, OnlyWhatIsExposedCanBeRead) {
+  uint32_t ticket = 0;
+  const auto fails = [&](const wire::RemoteBuffer& remote, size_t words) {
+    start(remote, std::span(into).first(words), ++ticket);
+    EXPECT_FALSE(outcome(ticket)) << ticket;
+    EXPECT_EQ(into[0], 0U);
+    transfer(*source, *sink, 8, 8);
+    open_stream(*source, *sink);
+  };
+  fails(expose(std::span(from).first(100)), 101);
+  fails(expose(std::span(from).first(100)) + ~uint64_t{7}, 2);
+  const wire::RemoteBuffer gone = expose(from);
+  source->channel->unexpose_buffer(gone);
+  fails(gone, 1);
+  const wire::RemoteBuffer revoked = expose(from);
+  source->channel->revoke_buffers();
+  fails(revoked, 1);
+}
+
+TEST_F(TcpRead, MemoryThatIsTakenBackMidwayIsLeftAlone) {
+  for (const uint32_t way : {1, 2, 3}) {
+    std::fill(into.begin(), into.end(), 0);
+    std::vector<uint64_t> copy = from;
+    const wire::RemoteBuffer remote = expose(copy);
+    start(remote, into, way);
+    ASSERT_TRUE(run_until([&] { return into[0] != 0 || sink->copies.contains(way); }));
+    if (way == 1) source->channel->unexpose_buffer(remote);
+    if (way == 2) source->channel->revoke_buffers();
+    if (way == 3) sink->channel->revoke_buffers();
+    if (way != 3) std::fill(copy.begin(), copy.end(), ~uint64_t{0});
+    const auto untouched = std::count(into.begin(), into.end(), 0);
+    EXPECT_FALSE(outcome(way));
+    EXPECT_EQ(std::count(into.begin(), into.end(), ~uint64_t{0}), 0);
+    if (way == 3) {
+      EXPECT_EQ(std::count(into.begin(), into.end(), 0), untouched);
+    }
+    source->channel->unexpose_buffer(remote);
+    transfer(*source, *sink, 8, 8);
+    open_stream(*source, *sink);
+  }
+}
+
+TEST_F(TcpRead, AStalledReadFailsWhileUdpWorks) {
+  filter(1, "meta l4proto tcp drop");
+  start(expose(from), into, 1);
+  EXPECT_FALSE(outcome(1));
+}
+
+}  // namespace
+}  // namespace weft::test
