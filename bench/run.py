@@ -83,7 +83,7 @@ def list_parts(arguments: argparse.Namespace) -> dict[str, Part]:
         "tuned-tcp": speed.measure_tuned_tcp,
         **{name: partial(congestion.measure_on_wires, part=name) for name in congestion.WIRED},
         "offloads": networks.measure_offloads,
-        "paths": networks.measure_paths,
+        "paths": partial(networks.measure_paths, round_trips=arguments.round_trips),
         "fan-in": networks.measure_fan_in,
         "all-to-all": networks.measure_all_to_all,
         "retransmit": congestion.measure_retransmission,
@@ -122,11 +122,17 @@ def parse_peers(text: str) -> list[str]:
     return peers
 
 
-def parse_percents(text: str) -> list[float]:
+def parse_tenths(text: str) -> list[float]:
     words = text.split(",")
-    if not all(re.fullmatch(r"\d\d?(\.\d)?", word) for word in words):
-        raise argparse.ArgumentTypeError("expected percentages from 0 to 99.9, in steps of 0.1")
+    if not all(re.fullmatch(r"\d{1,3}(\.\d)?", word) for word in words):
+        raise argparse.ArgumentTypeError("expected numbers from 0 to 999.9, in steps of 0.1")
     return sorted(set(map(float, words)))
+
+
+def parse_percents(text: str) -> list[float]:
+    if max(percents := parse_tenths(text)) >= 100:
+        raise argparse.ArgumentTypeError("expected percentages below 100")
+    return percents
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -143,6 +149,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--fresh", action="store_true", help="those tests write and read every byte")
     add("--sizes", type=parse_sizes, default=speed.SWEEP_SIZES, help="of the sweeps, as in 1k,3m")
     add("--loss", type=parse_percents, default=speed.LOSS_PERCENTS, help="percents, as in 0,1")
+    add("--round-trips", type=parse_tenths, default=networks.ROUND_TRIPS, help="of paths, in ms")
     add("--json", type=Path, metavar="FILE", help="for every round's figures (BUILD/bench.json)")
     add("--from", dest="saved", type=Path, nargs="+", metavar="FILE", help="read, and run nothing")
     add("--plots", type=Path, metavar="FOLDER", help="for the SVG plots (BUILD/plots)")

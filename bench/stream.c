@@ -57,7 +57,13 @@ static void send_all(const char* peer_host) {
     if (message == NULL) return;
     message->words[0] = (uint64_t)getpid();
     for (size_t i = 1; i < kMessageWords; i += 64) message->words[i] = count + i;
-    check(fi_send(endpoint, message, sizeof *message, NULL, peer, message), "fi_send");
+    const double deadline = now() + kPatienceMilliseconds / 1e3;
+    ssize_t result = 0;
+    do {
+      if (result != 0) fi_cq_read(node.queue, NULL, 0);  // a provider may refuse while it connects
+      result = fi_send(endpoint, message, sizeof *message, NULL, peer, message);
+    } while (result == -FI_EAGAIN && now() < deadline);
+    check(result, "fi_send");
   }
 }
 

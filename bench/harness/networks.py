@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -100,12 +100,12 @@ def stream_rate(rig: Rig, round_trip: float, stack: str) -> float:
     return float(8e-6 * sum(report["bytes"]) / (report["end"] - report["start"]))
 
 
-def measure_paths(rig: Rig) -> Iterator[Table]:
+def measure_paths(rig: Rig, round_trips: Sequence[float]) -> Iterator[Table]:
     available = Path("/proc/sys/net/ipv4/tcp_available_congestion_control").read_text().split()
     controls = [name for name in ("cubic", "bbr") if name in available]
     stacks = rig.choose(controls, controls)
     rows, notes = [], []
-    for round_trip in ROUND_TRIPS:
+    for round_trip in round_trips:
         for name, trouble in TROUBLES.items():
             with relayed(rig, round_trip, trouble):
                 rates, left_out = rig.take_turns(stacks, 1, partial(stream_rate, rig, round_trip))

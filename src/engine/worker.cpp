@@ -6,6 +6,7 @@
 
 #include "base/log.hpp"
 #include "engine/peers/notice.hpp"
+#include "engine/progress/core_wait.hpp"
 
 namespace weft::engine {
 namespace {
@@ -255,6 +256,7 @@ void Worker::on_caller_back() {
   shared_.refresh_time();
   polls_until_timers_ = timer_period_ = 1;
   if (taken_over_.exchange(false)) {
+    watchdog_.expect_absence(progress_thread_->client_count(), measure_core_wait(shared_.now()));
     watchdog_.feed(shared_.now());
     progress_thread_->wake();
   }

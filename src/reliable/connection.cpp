@@ -31,6 +31,7 @@ Connection::Connection(LinkState& state, PacketIo& io, const NegotiatedParameter
       timeout_(now),
       last_frame_(now) {
   ++state_.connections;
+  state_.credit.note_newcomer(now);
 }
 
 bool Connection::receive(const wire::PacketHeader& header, ConstBytes packet, const RxInfo& rx) {
@@ -176,7 +177,9 @@ wire::PathId Connection::usual_ack_path(Time now) {
 // The side that has been probed waits a little longer, so that only one of the two keeps probing.
 Time Connection::keep_alive_due() const {
   if (sender_.recovery().waiting() || sender_.has_unacknowledged()) return kNever;
-  const Duration interval = keep_alive_interval(state_.connections, state_.peer_timeout);
+  const size_t peers =
+      std::max<size_t>(state_.connections, sender_.recovery().peer_load().connections);
+  const Duration interval = keep_alive_interval(peers, state_.peer_timeout, state_.refusals_end);
   return timeout_.heard() + interval +
          (last_type_ == wire::PacketType::kProbe ? interval / 16 : 0s);
 }

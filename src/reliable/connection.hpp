@@ -67,6 +67,8 @@ class Connection {
   // Whether several probes in a row have gone unanswered, so that the host may be down.
   bool unresponsive() const { return sender_.recovery().searching(); }
 
+  void on_peer_load(uint32_t load) { sender_.recovery().on_peer_load(load); }
+
   // Makes the peer answer soon.
   void verify(Time now) { sender_.recovery().ping(now, 0s); }
 

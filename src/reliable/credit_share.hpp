@@ -24,14 +24,16 @@ class CreditShare {
 
   explicit CreditShare(size_t capacity) : capacity_(capacity) { divide(); }
 
+  // A peer that has just connected is likely to send.
+  void note_newcomer(Time now) {
+    advance(now);
+    ++newcomers_;
+    ++current_newcomers_;
+    divide();
+  }
+
   void note_active(Period& last_active, Time now) {
-    if (now >= period_end_) {
-      const bool adjacent = now < period_end_ + kPeriod;
-      active_ = adjacent ? current_ : 0;
-      period_ += adjacent ? 1 : 2;
-      current_ = 0;
-      period_end_ = now + kPeriod;
-    }
+    advance(now);
     if (last_active == period_) return;
     if (!is_active(last_active)) ++active_;
     ++current_;
@@ -42,6 +44,9 @@ class CreditShare {
   wire::Credit grant(Period last_active) const {
     return is_active(last_active) ? share_ : initial_;
   }
+  size_t senders(Time now) const {
+    return now < period_end_ + kPeriod ? std::max(active_, newcomers_) : 0;
+  }
   wire::Credit initial() const { return initial_; }
 
  private:
@@ -50,16 +55,29 @@ class CreditShare {
 
   bool is_active(Period last_active) const { return period_ - last_active <= 1; }
 
+  void advance(Time now) {
+    if (now < period_end_) return;
+    const bool adjacent = now < period_end_ + kPeriod;
+    active_ = adjacent ? current_ : 0;
+    newcomers_ = adjacent ? current_newcomers_ : 0;
+    period_ += adjacent ? 1 : 2;
+    current_ = current_newcomers_ = 0;
+    period_end_ = now + kPeriod;
+  }
+
   void divide() {
     share_ = wire::to_credit(std::max(capacity_ / std::max<size_t>(active_, 1), kLeast));
-    initial_ = wire::to_credit(std::max(capacity_ / (active_ + kInactiveShares), kLeast));
+    initial_ = wire::to_credit(
+        std::max(capacity_ / std::max(active_ + kInactiveShares, newcomers_), kLeast));
   }
 
   size_t capacity_;
   Time period_end_{};
-  Period period_ = 2;   // so that a new peer, at zero, is inactive
-  size_t active_ = 0;   // in this period or the one before
-  size_t current_ = 0;  // in this period
+  Period period_ = 2;     // so that a new peer, at zero, is inactive
+  size_t active_ = 0;     // in this period or the one before
+  size_t current_ = 0;    // in this period
+  size_t newcomers_ = 0;  // these two likewise
+  size_t current_newcomers_ = 0;
   wire::Credit share_{};
   wire::Credit initial_{};
 };

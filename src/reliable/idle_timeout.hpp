@@ -7,9 +7,11 @@
 namespace weft::reliable {
 
 // The silence after which an idle peer is probed: short enough to meet a closed port within a
-// second, unless the link has so many peers that their probes would be a load.
-inline Duration keep_alive_interval(size_t peers, Duration timeout) {
-  const Duration cheap = std::max<Duration>(300ms, 2ms * static_cast<Duration::rep>(peers));
+// second, unless the link has so many peers that their probes would be a load. Where a closed port
+// ends nothing, the probes only have to keep a firewall's state alive.
+inline Duration keep_alive_interval(size_t peers, Duration timeout, bool refusals_end = true) {
+  const Duration cheap =
+      std::max<Duration>(refusals_end ? 300ms : 5s, 2ms * static_cast<Duration::rep>(peers));
   return timeout == 0s ? cheap : std::min(cheap, timeout / 4);
 }
 

@@ -1,6 +1,8 @@
 // What a connection needs from the link that runs it.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -63,8 +65,16 @@ struct LinkState {
   size_t lanes;
   bool refusals_end = true;  // if not, ICMP errors never end a connection
   size_t connections = 0;
+  Duration peer_delay{};  // how long packets wait at the peers, smoothed over them all
   Statistics statistics{};
   BlockPool blocks{};
+
+  uint32_t load(Time now) const {
+    const auto bounded = [](size_t count) {
+      return static_cast<uint16_t>(std::min<size_t>(count, UINT16_MAX));
+    };
+    return std::bit_cast<uint32_t>(wire::Load{bounded(connections), bounded(credit.senders(now))});
+  }
 };
 
 struct NegotiatedParameters {
@@ -73,7 +83,8 @@ struct NegotiatedParameters {
   size_t routes;
   size_t datagram_size;  // the longest that both ends' interfaces carry
   wire::Credit credit;
-  Duration round_trip;  // a first guess
+  Duration round_trip;    // a first guess
+  Duration peer_delay{};  // how long the handshake had to wait for the peer
 };
 
 }  // namespace weft::reliable

@@ -9,6 +9,7 @@ namespace weft::reliable {
 namespace {
 
 constexpr Duration kLongestSilenceWait = 250ms;
+constexpr Duration kLongestFirstWait = 1s;
 
 // Linux answers six packets with ICMP errors, and then one a second. Probing a closed port this
 // slowly leaves an error for the probe that follows kRefusalTimeout.
@@ -49,7 +50,8 @@ LossRecovery::LossRecovery(LinkState& state, PacketIo& io, const NegotiatedParam
       acknowledged_(first_sequence),
       last_data_(now),
       quiet_since_(now),
-      last_progress_(now) {}
+      last_progress_(now),
+      peer_delay_(std::max(negotiated.peer_delay, state.peer_delay)) {}
 
 void LossRecovery::on_sent(Path& path, const SentBatch& batch) {
   Route& route = paths_.route_of(path);
@@ -77,6 +79,7 @@ Run LossRecovery::next_lost() {
 void LossRecovery::on_ack(uint64_t base, const wire::Ack& ack, const RxInfo& rx) {
   const bool after_silence = silent_probes_ > kProbesOnSamePath;
   const bool after_search = searching();
+  on_peer_load(ack.fixed.header.number);
   acknowledge_below(base, rx.now);
   for (size_t i = 0; i < ack.range_count; ++i) {
     const wire::AckRange range = ack.range(i);
@@ -136,12 +139,19 @@ bool LossRecovery::on_path_ack(const wire::PathAck& path_ack, const RxInfo& rx) 
       paths_.on_round_trip(*path, network, rx.now);
     }
   }
-  // One stop of the peer's must not slow the recovery of the next loss, so a sample is bounded.
-  const Duration delay =
-      std::clamp<Duration>(path_ack.delay * 1us - kAckDelay, 0s, 4 * peer_delay_ + 2 * kAckDelay);
-  peer_delay_ += (delay - peer_delay_) / 8;
+  on_peer_delay(std::max<Duration>(path_ack.delay * 1us - kAckDelay, 0s));
   if (path_ack.marked != 0) congestion->on_marked(size_t{path_ack.marked} * datagram_size_, rx.now);
   return true;
+}
+
+// One stop of a peer must not slow the recovery of the next loss, so each sample is bounded. A
+// delay that the link's other peers have too is believed at once: they are all short of cores.
+void LossRecovery::on_peer_delay(Duration delay) {
+  for (Duration* mean : {&peer_delay_, &state_.peer_delay}) {
+    const Duration change = std::min<Duration>(delay, 4 * *mean + 2 * kAckDelay) - *mean;
+    *mean += change / (*mean > 1ms && mean == &peer_delay_ && delay < *mean / 8 ? 2 : 8);
+  }
+  peer_delay_ = std::max(peer_delay_, std::min(delay, state_.peer_delay));
 }
 
 // A duplicate at the peer means that something we took for lost was only late.
@@ -300,7 +310,7 @@ bool LossRecovery::on_refused(wire::PathId id, Time now) {
     silence_wait_ = kRefusedWait;
     return true;
   }
-  add_lanes(now);
+  paths_.add_lanes();
   Path* path = paths_.find(id);
   // One path may be filtered, so the others are probed too.
   if (!path->down && refusals_ < UINT8_MAX) ++refusals_;
@@ -323,7 +333,7 @@ bool LossRecovery::on_refused(wire::PathId id, Time now) {
 
 Time LossRecovery::silence_deadline() const {
   if (!waiting()) return kNever;
-  return quiet_since_ + std::max(silence_wait_, answer_time());
+  return quiet_since_ + std::max(silence_wait_, std::min(answer_time(), kLongestFirstWait));
 }
 
 // When the oldest batch counts as lost, if the peer has seen past it, or else as overtaken.
@@ -399,7 +409,7 @@ void LossRecovery::on_silence(Time now) {
   // An answer on another path tells a dead path from an absent peer.
   const bool suspect = paths_.at(oldest).strikes != 0 || silent_probes_ > kProbesOnSamePath;
   const bool tries_another = refusals_ != 0 || (suspect && silent_probes_ % 2 == 1);
-  if (tries_another) add_lanes(now);
+  if (tries_another) paths_.add_lanes();
   Path& path = tries_another ? choose_alternative(paths_.at(oldest)) : paths_.at(oldest);
   if (searching()) {
     send_path_probe(path, wire::PathId::kNone, now);
@@ -451,7 +461,7 @@ void LossRecovery::probe_mtu(Path& path, Time now) {
 void LossRecovery::send_down_probes(Time now) {
   bool any = false;
   for (Path& path : paths_.all()) {
-    if (!path.down && path.proven) continue;
+    if (!path.down && (path.proven || (wire::lane_of(path.id) != 0 && !proves_lanes_))) continue;
     // A peer that is silent, or whose port is closed, would prove nothing.
     if (path.down || (silent_probes_ == 0 && refusals_ == 0)) probe(path, now);
     any = true;
@@ -468,7 +478,10 @@ void LossRecovery::send_down_probes(Time now) {
 bool LossRecovery::trim(bool lanes_too) {
   if (busy_paths_ != 0 || silent_probes_ != 0 || !lost_.empty()) return false;
   paths_.trim();
-  if (lanes_too) paths_.remove_lanes();
+  if (lanes_too) {
+    paths_.remove_lanes();
+    proves_lanes_ = false;
+  }
   acknowledged_.trim();
   lost_ = {};
   reorder_wait_ = 0s;

@@ -10,8 +10,10 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "base/ring_queue.hpp"
 #include "base/time.hpp"
@@ -39,8 +41,11 @@ class LossRecovery {
   Time last_data() const { return last_data_; }
   Time last_progress() const { return last_progress_; }
   Duration answer_time() const {
-    return paths_.best().round_trip.bound() + kAckDelay + 3 * peer_delay_;
+    return paths_.best().round_trip.bound() + kAckDelay + 3 * peer_delay_ +
+           kPerSender * std::max(peer_load_.senders - kFewSenders, 0);
   }
+  wire::Load peer_load() const { return peer_load_; }
+  void on_peer_load(uint32_t load) { peer_load_ = std::bit_cast<wire::Load>(load); }
   bool waiting() const { return busy_paths_ != 0 || pinging_; }
   bool searching() const {
     return silent_probes_ > kProbesOnSamePath && silence_wait_ >= kSearchAfter;
@@ -77,7 +82,8 @@ class LossRecovery {
 
   // They carry data once they have answered a probe.
   void add_lanes(Time now) {
-    if (paths_.add_lanes()) probe_soon(now);
+    paths_.add_lanes();
+    if (!std::exchange(proves_lanes_, true)) probe_soon(now);
   }
 
   void probe(Path& path, Time now);
@@ -100,10 +106,15 @@ class LossRecovery {
   // This many probes go on the waiting path. After that, every second probe tries another path.
   static constexpr int kProbesOnSamePath = 4;
 
+  // A packet waits its turn behind those of the peer's other senders.
+  static constexpr int kFewSenders = 8;
+  static constexpr Duration kPerSender = 50us;
+
   // Once probes are this far apart, they ask to be answered on every path.
   static constexpr Duration kSearchAfter = 16ms;
 
   void on_duplicates(uint16_t count, Time now);
+  void on_peer_delay(Duration delay);
   void on_progress(Time now);
   void process_acks(Path& path, Time now);
   void credit_behind_gap(Path& path, Time now);
@@ -142,12 +153,14 @@ class LossRecovery {
 
   uint64_t busy_paths_ = 0;          // a bit for each path with batches in flight
   uint32_t unconfirmed_losses_ = 0;  // recent, and not shown to be spurious
+  wire::Load peer_load_{};
   uint16_t duplicates_ = 0;
   uint16_t datagram_size_ = wire::kSafeDatagram;
   uint8_t silent_probes_ = 0;
   uint8_t refusals_ = 0;
   uint8_t down_probe_rounds_ = 0;
   bool pinging_ = false;
+  bool proves_lanes_ = false;  // they are wanted for data, and not only for a search
 };
 
 }  // namespace weft::reliable

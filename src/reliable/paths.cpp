@@ -112,9 +112,9 @@ void Paths::make_best(const Path& path) {
   for (Path& other : paths_) other.proven = false;  // so that probes find out when one works again
 }
 
-bool Paths::add_lanes() {
+void Paths::add_lanes() {
   const size_t count = lanes_ * routes_.size();
-  if (paths_.size() == count) return false;
+  if (paths_.size() == count) return;
   paths_.reserve(count);
   for (size_t index = paths_.size(); index < count; ++index) {
     const size_t route = index % routes_.size();
@@ -122,7 +122,6 @@ bool Paths::add_lanes() {
                         paths_[route].round_trip.smoothed());
     paths_.back().down = paths_[route].down;
   }
-  return true;
 }
 
 void Paths::trim() {

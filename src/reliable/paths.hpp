@@ -156,8 +156,8 @@ class Paths {
 
   void make_best(const Path& path);
 
-  // Adds the other lanes, which moves every path in memory. False if they were there.
-  bool add_lanes();
+  // Adds the other lanes, which moves every path in memory.
+  void add_lanes();
 
   // For these two, nothing may be in flight.
   void remove_lanes();

@@ -108,9 +108,9 @@ size_t Receiver::write_ack(uint64_t connection, wire::PathId path, Bytes into, T
   }
   const auto length = static_cast<size_t>(end - into.data());
   store(into.data(),
-        wire::AckHeader{wire::make_header(connection, wire::PacketType::kAck, length, path),
-                        acknowledged(), duplicates_, state_.credit.grant(last_active_),
-                        path_ack_count});
+        wire::AckHeader{
+            wire::make_header(connection, wire::PacketType::kAck, length, path, state_.load(now)),
+            acknowledged(), duplicates_, state_.credit.grant(last_active_), path_ack_count});
   ack_wanted_ = ack_limit_ = kNever;
   needs_full_ack_ = false;
   return length;

@@ -13,8 +13,8 @@ constexpr size_t kCacheFriendly = 960 * kKiB;
 
 constexpr Duration kStall = 20us;
 
-// A shorter transfer would be over before further lanes were proven.
-constexpr uint32_t kWorthLanes = 32 * kKiB;
+// A shorter transfer would be over before further lanes, or longer datagrams, were proven.
+constexpr uint32_t kWorthProbing = 32 * kKiB;
 
 }  // namespace
 
@@ -140,7 +140,7 @@ void Sender::flush(Time now, bool more) {
   if (urgent) since_urgent_ = 0;
   try {
     if (!streams && (more || datagrams.count > 1)) {
-      recovery_.probe_mtu(path, now);
+      if (recovery_.delivered_bytes() >= kWorthProbing) recovery_.probe_mtu(path, now);
       if (route.congestion->take_rtt_probe_due()) recovery_.probe(path, now);
     }
     // What is too long for the path is left to resend, which fragments it.
@@ -154,8 +154,8 @@ void Sender::flush(Time now, bool more) {
   if (!more) route.congestion->on_app_limited(route.in_flight);
   spraying_ |= more;
   if (more && !streams) {
-    sprayed_ = std::min(sprayed_ + datagrams.size, kWorthLanes);
-    if (sprayed_ == kWorthLanes) recovery_.add_lanes(now);
+    sprayed_ = std::min(sprayed_ + datagrams.size, kWorthProbing);
+    if (sprayed_ == kWorthProbing) recovery_.add_lanes(now);
   }
   recovery_.probe_down_paths(now);
 }

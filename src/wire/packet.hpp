@@ -76,13 +76,19 @@ constexpr size_t from_credit(Credit credit) {
   return (8 | (code & 7)) << (code >> 3);
 }
 
+// How busy a link is, so that its peers probe it less. It is the number of an Accept or an Ack.
+struct Load {
+  uint16_t connections;
+  uint16_t senders;  // that are filling its buffer now
+};
+
 // Starts every packet, in every version. A Reset has nothing more, and a Probe only padding.
 struct PacketHeader {
   uint64_t connection;
   uint16_t length;  // of the whole packet
   PacketType type;
   PathId path;
-  uint32_t number;  // counts the probes, data and fragments sent on the path
+  uint32_t number;  // counts the probes, data and fragments sent on the path; or a Load
 };
 static_assert(sizeof(PacketHeader) == 16);
 

@@ -44,11 +44,13 @@ void ProgressThread::add(Client& client, int wait_fd, int watchdog_fd) {
   const auto lock = interrupt();
   if (!thread_.joinable() && !stopping_) thread_ = start_thread("weft-progress", [this] { run(); });
   entries_.push_back({&client, wait_fd, watchdog_fd});
+  client_count_ = entries_.size();
 }
 
 void ProgressThread::remove(Client& client) {
   const auto lock = interrupt();
   std::erase_if(entries_, [&](const Entry& entry) { return entry.client == &client; });
+  client_count_ = entries_.size();
 }
 
 void ProgressThread::stop() {
@@ -81,6 +83,8 @@ void ProgressThread::run() {
 Time ProgressThread::serve_ready_entries() {
   if (!watched_.empty() && watched_[0].revents != 0) wakeup_.clear();
   const Time now = Clock::now();
+  std::erase_if(watched_, [](const pollfd& entry) { return entry.revents == 0; });
+  std::ranges::sort(watched_, {}, &pollfd::fd);
   for (Entry& entry : entries_) {
     entry.taken_over = entry.taken_over && entry.client->taken_over();
     if (entry.taken_over ? entry.has_work || is_ready(entry.wait_fd)
@@ -105,8 +109,7 @@ Time ProgressThread::serve_ready_entries() {
 }
 
 bool ProgressThread::is_ready(int fd) const {
-  return std::any_of(watched_.begin(), watched_.end(),
-                     [fd](const pollfd& entry) { return entry.revents != 0 && entry.fd == fd; });
+  return std::ranges::binary_search(watched_, fd, {}, &pollfd::fd);
 }
 
 void ProgressThread::serve(Entry& entry, Time now) {

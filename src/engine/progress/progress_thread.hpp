@@ -37,6 +37,7 @@ class ProgressThread {
   void add(Client& client, int wait_fd, int watchdog_fd);
   void remove(Client& client);
 
+  size_t client_count() const { return client_count_.load(std::memory_order_relaxed); }
   void wake() const { wakeup_.signal(); }
 
   // Drains and closes every worker, though other threads may still be calling. False if the thread
@@ -66,6 +67,7 @@ class ProgressThread {
   static void serve(Entry& entry, Time now);
 
   std::mutex mutex_;  // held by the thread except while it sleeps
+  std::atomic<size_t> client_count_ = 0;
   std::vector<Entry> entries_;
   std::vector<pollfd> watched_;  // used only by the thread
   bool stopping_ = false;

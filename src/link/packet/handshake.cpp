@@ -90,7 +90,9 @@ void PacketChannel::relay(const wire::Address& context, ConstBytes packet) {
 void PacketChannel::retry_hello(Time due) {
   if (dial_->timeout.expired(due, shared_.now, dial_->limit)) return time_out(dial_->limit);
   check_stall(dial_->timeout.heard());
-  dial_->wait = std::min(2 * dial_->wait, kLongestHelloWait);
+  // Diallers that began together would otherwise go on overflowing the peer's socket together.
+  const Duration longest = std::min(2 * dial_->wait, kLongestHelloWait);
+  dial_->wait = longest - longest * static_cast<int>(shared_.clock_and_random.random() % 64) / 256;
   send_hello();
 }
 
@@ -116,6 +118,7 @@ bool PacketChannel::on_cookie(ConstBytes packet) {
   if (!reply) return false;
   wire::Hello& hello = dial_->hello;
   hello.cookie = reply->cookie;
+  dial_->first_cookie = std::min(dial_->first_cookie, shared_.now);
   ++hello.header.number;
   // Context 0 is where the hello went, which NAT may have given another port than it knows.
   if (hello.to.context != 0)
@@ -141,6 +144,7 @@ bool PacketChannel::on_accept(ConstBytes packet) {
   peer_ = peer_hash(dial_->hello.to, accept->session);
   shared_.timers.cancel(*this);
   become_open(accept->parameters, dial_->hello);
+  on_peer_load(accept->header.number);
   dial_.reset();
   shared_.host.on_connected(*this, accept->session);
   return true;
@@ -201,12 +205,19 @@ std::optional<wire::Accept> PacketChannel::pending_accept() const {
                       .first_sequence = first_sequence_,
                       .parameters = shared_.local_parameters(),
                       .session = *accepted_state_};
+  accept.header.number = shared_.reliable_state.load(shared_.now);
   accept.proof = shared_.credentials.proof(accept, key_);
   return accept;
 }
 
 void PacketChannel::send_accept() {
   if (const auto accept = pending_accept()) send(*accept);
+}
+
+Duration PacketChannel::handshake_delay() const {
+  if (!dial_ || dial_->first_cookie == kNever) return 0s;
+  const Duration waited = shared_.now - dial_->first_cookie;
+  return std::clamp<Duration>(waited - kFirstHelloWait, 0s, kLongestHelloWait) / 4;
 }
 
 void PacketChannel::become_open(const wire::TransportParameters& parameters,

@@ -97,6 +97,7 @@ class PacketChannel : public Channel,
   virtual void stop() = 0;
 
   virtual CloseAttempt close_attempt(size_t /*tries_so_far*/) const { return {}; }
+  virtual void on_peer_load(uint32_t /*load*/) {}
   virtual void on_final_ack(uint32_t /*acknowledged*/) {}
 
   // To explain a time-out. May be empty.
@@ -115,6 +116,9 @@ class PacketChannel : public Channel,
   }
 
   void send_hello();
+
+  // While opening: how long a peer that had answered took to accept, if it seems overloaded.
+  Duration handshake_delay() const;
 
   // The Accept, until the peer is known to have it.
   std::optional<wire::Accept> pending_accept() const;
@@ -144,6 +148,7 @@ class PacketChannel : public Channel,
     Time sent;
     Duration wait;
     Duration limit;
+    Time first_cookie = kNever;
     uint32_t first_with_key = 0;  // the number of the first hello that showed `key_`
   };
 

@@ -24,7 +24,8 @@ void ReliableChannel::connect(size_t routes, const wire::TransportParameters& pa
       .routes = routes,
       .datagram_size = std::min(parameters.datagram_size, shared_.local_parameters().datagram_size),
       .credit = parameters.credit,
-      .round_trip = round_trip};
+      .round_trip = round_trip,
+      .peer_delay = handshake_delay()};
   reliable::PacketIo& io = *this;
   connection_ =
       std::make_unique<reliable::Connection>(shared_.reliable_state, io, negotiated, shared_.now);

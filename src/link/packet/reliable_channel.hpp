@@ -59,6 +59,7 @@ class ReliableChannel : public PacketChannel {
  private:
   CloseAttempt close_attempt(size_t tries_so_far) const final;
   bool heard_from_peer() const final { return connection_->heard(); }
+  void on_peer_load(uint32_t load) final { connection_->on_peer_load(load); }
   void on_final_ack(uint32_t acknowledged) final {
     connection_->on_final_ack(acknowledged, shared_.now);
   }

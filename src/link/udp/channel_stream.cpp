@@ -11,7 +11,7 @@ namespace {
 
 // How long UDP may be silent before TCP is tried. Where UDP is known to work, a busy peer is the
 // likelier cause, and more connections would only add to its load.
-constexpr Duration kFallBackAfter = 100ms;
+constexpr Duration kFallBackAfter = 200ms;
 constexpr Duration kFallBackFromKnownAfter = 2s;
 
 constexpr Duration kFirstDialWait = 10ms;

@@ -19,6 +19,7 @@ constexpr double kBackOff = 0.7;
 
 // Loss beyond this is taken for congestion even with no queue in sight, as behind a policer.
 constexpr double kHeavyLoss = 0.3;
+constexpr double kLightLoss = 0.08;
 
 // A competitor that has backed off twice holds half of what it did. If it never backs off, claiming
 // ends after a few losses.
@@ -80,6 +81,7 @@ void DelayController::on_round_trip(Duration network, Duration total, Time now) 
   const double steady = std::max(std::min(sample, last_network_), base_);
   last_network_ = sample;
   delay_ = steady - base_;
+  if (weight < 1) peak_delay_ = std::max(peak_delay_, delay_);
   network_ += (steady - network_) * weight;
   // total_ sets the pace, so it must fall fast after a start that found the peer asleep.
   const double change = std::max(nanoseconds(total), sample) - total_;
@@ -92,6 +94,7 @@ void DelayController::track_base(double network, Time now) {
   if (now >= period_end_) {
     base_ = period_base_;
     period_base_ = network;
+    peak_delay_ = 0;
     period_end_ = now + kBasePeriod;
   }
   if (network < base_ - kTargetDelay / 16) steady_pauses_ = 0;
@@ -218,6 +221,8 @@ void DelayController::on_lost(size_t bytes, Time sent, Time now) {
   // A batch that is lost whole is one event; a stretch that is large for the window counts more.
   const double weight = std::clamp(static_cast<double>(bytes) / window_ / 16, 1.0 / 64, 1.0 / 32);
   loss_rate_ += (1 - loss_rate_) * weight;
+  // A queue that has been twice as long is not full, so the loss is not its doing.
+  if (mode_ == Mode::kYielding && loss_rate_ < kLightLoss && delay_ < peak_delay_ / 2) return;
   if (sent > backed_off_) back_off(now);
 }
 

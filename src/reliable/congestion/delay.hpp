@@ -78,6 +78,7 @@ class DelayController final : public CongestionController {
   double total_;        // smoothed
   double last_network_;
   double delay_ = 0;
+  double peak_delay_ = 0;          // of this period
   double target_scale_ = 1;        // lowered by loss and ECN marks
   double ramp_gain_ = 1;           // the least growth per round trip, while no queue is in sight
   double bytes_since_queue_ = 0;   // delivered
