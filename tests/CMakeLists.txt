@@ -35,7 +35,7 @@ set_tests_properties(Plugin.ExportsOnlyItsEntryPoint PROPERTIES
 weft_test(behaviour USES behaviour_rig PROPERTIES TEST_FILTER "-*/*")
 add_dependencies(behaviour_test weft-fi)
 target_compile_definitions(behaviour_test PRIVATE WEFT_PROVIDER_PATH="$<TARGET_FILE_DIR:weft-fi>")
-foreach(link shm udp4 udp6_plain self)
+foreach(link shm udp4 udp6_plain tcp udp_tcp self)
   add_test(NAME behaviour.${link} COMMAND behaviour_test --gtest_filter=*/${link} --gtest_brief=1)
   # Freed blocks in malloc's thread caches would count as in use, and look like a leak.
   set_tests_properties(behaviour.${link} PROPERTIES LABELS behaviour TIMEOUT 900

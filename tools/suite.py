@@ -121,7 +121,9 @@ class Setting:
             options += ["-x", f"{name}={value}"] if self.mpi.is_open_mpi else ["-genv", name, value]
         launch = place(net, ranks, [*options, *program])
         line = shlex.join((self.mpi.weft_run() if on_weft else []) + launch)
-        settings = {"OMPI_MCA_mpi_yield_when_idle": "1", "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
+        # MPICH's heavy yield sleeps in every wait, which only pays with more ranks than cores.
+        crowded = str(int(ranks > (os.cpu_count() or 1)))
+        settings = {"OMPI_MCA_mpi_yield_when_idle": "1", "MPIR_CVAR_ENABLE_HEAVY_YIELD": crowded}
         with tempfile.TemporaryDirectory() as scratch:
             script = f"cd {scratch} && " + line.replace(net.name, "$TESTNET")
             try:

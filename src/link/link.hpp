@@ -76,6 +76,7 @@ struct LinkTraits {
   bool device_copies;    // its reads and writes cost no processor time, so they need not take turns
   size_t whole_frame = kGuaranteedFrame;  // the longest that reserve can be asked for in one piece
   bool device_acknowledges = false;  // so a frame that the peer has dropped may count as delivered
+  bool reads_in_order = false;       // a channel's reads end in the order in which they began
 };
 
 enum class CopyRole : uint8_t { kSource, kSink };
@@ -120,6 +121,9 @@ class Channel {
 
   // Checks soon whether the channel still lives, since another dialler claims to be this peer.
   virtual void verify() = 0;
+
+  // Of a dial: whether the peer may accept it without another packet from this side.
+  virtual bool may_be_accepted() const { return true; }
 
   // Whether every committed frame is with the peer.
   virtual bool drained() const = 0;

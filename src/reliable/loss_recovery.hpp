@@ -108,7 +108,7 @@ class LossRecovery {
 
   // A packet waits its turn behind those of the peer's other senders.
   static constexpr int kFewSenders = 8;
-  static constexpr Duration kPerSender = 50us;
+  static constexpr Duration kPerSender = 20us;
 
   // Once probes are this far apart, they ask to be answered on every path.
   static constexpr Duration kSearchAfter = 16ms;

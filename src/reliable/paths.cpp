@@ -5,7 +5,9 @@
 namespace weft::reliable {
 namespace {
 
-constexpr size_t kStreamWindow = 4 * kMiB;
+// More than a short path needs would only push the buffers out of the cache.
+constexpr size_t kShortStreamWindow = kMiB;
+constexpr size_t kLongStreamWindow = 4 * kMiB;
 
 // Slower by more than timing noise explains.
 bool much_slower(Duration slow, Duration fast) {
@@ -30,9 +32,11 @@ Paths::Paths(const NegotiatedParameters& negotiated, size_t lanes, Time now)
 
 Path& Paths::set_stream_open(bool open) {
   if (!stream_) {
-    stream_ = std::make_unique<Stream>(
-        Stream{{Congestion(kStreamWindow), MtuSearch(wire::kMaxDatagram)},
-               Path(wire::PathId::kStream, numbers_taken_, best().round_trip.smoothed())});
+    const Duration round_trip = best().round_trip.smoothed();
+    const size_t window = round_trip < kLongRoundTrip ? kShortStreamWindow : kLongStreamWindow;
+    stream_ =
+        std::make_unique<Stream>(Stream{{Congestion(window), MtuSearch(wire::kMaxDatagram)},
+                                        Path(wire::PathId::kStream, numbers_taken_, round_trip)});
   }
   stream_->open = stream_->path.proven = open;
   stream_->path.down = !open;

@@ -33,6 +33,12 @@ TEST(Settings, TakeValuesAsPeopleTypeThem) {
   EXPECT_TRUE(with("FI_WEFT_LINKS", "udp, Shm").use_shm);
   EXPECT_TRUE(with("FI_WEFT_LINKS", "").use_udp);
   EXPECT_EQ(with("FI_WEFT_UNEXPECTED_LIMIT", "64 KiB").unexpected_limit, 65536U);
+  for (const char* text : {"26", " af31 ", "AF31", "0x1A"}) {
+    EXPECT_EQ(with("FI_WEFT_DSCP", text).dscp, 26U) << text;
+  }
+  EXPECT_EQ(with("FI_WEFT_DSCP", "ef").dscp, 46U);
+  EXPECT_EQ(with("FI_WEFT_DSCP", "CS3").dscp, 24U);
+  for (const char* text : {"64", "AF51", "CS8"}) EXPECT_THROW(with("FI_WEFT_DSCP", text), Error);
 }
 
 TEST(Settings, TheJobsKeyIsARanksOnlyOneUnlessTheUserHasSetAnother) {

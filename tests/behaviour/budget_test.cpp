@@ -212,12 +212,14 @@ const Role kClients("clients", [](ControlSocket& parent) {
 // A link keeps a few of its send buffers. Without this, it would allocate the last of them whenever
 // two clients first happen to overlap, which would look like growth.
 void fill_send_pool(const Node& sender, const Node& receiver) {
-  const Buffer message = Buffer::blank(1 * kMiB);
-  const Buffer room = Buffer::blank(1 * kMiB);
-  receiver.receive(room);
-  sender.send(message, sender.insert(receiver.address()));
-  sender.sent();
-  receiver.received();
+  constexpr size_t kCount = 32;
+  const Buffer message = Buffer::blank(32 * kKiB);  // a longer one might be copied directly
+  const Buffer room = Buffer::blank(message.size());
+  const fi_addr_t to = sender.insert(receiver.address());
+  for (size_t i = 0; i < kCount; ++i) receiver.receive(room);
+  for (size_t i = 0; i < kCount; ++i) sender.send(message, to);
+  sender.transmits->successes(kCount);
+  receiver.receives->successes(kCount);
   drive_for(500ms);  // until the rest are given back
 }
 

@@ -211,7 +211,7 @@ TEST_F(EndpointOptions, SharedMemoryCanBeForbidden) {
 // libfabric reads its log level once, so this needs a process of its own.
 const Role kBadSettings("bad settings", [](ControlSocket&) {
   setenv("FI_LOG_LEVEL", "warn", 1);
-  const char* const cases[][3] = {{"LINKS", "shm,pigeon", "shm, verbs and udp"},
+  const char* const cases[][3] = {{"LINKS", "shm,pigeon", "shm, verbs, udp and tcp"},
                                   {"UNEXPECTED_LIMIT", "lots", "64 KiB"},
                                   {"PEER_TIMEOUT", "-1", "500ms"},
                                   {"UDP_OFFLOAD", "maybe", "yes"}};

@@ -239,6 +239,25 @@ TEST_P(Orderings, TheLaterOfTwoWritesStays) {
   }
 }
 
+TEST_P(Orderings, LargeWritesThatFollowEachOtherLandBeforeWhatComesAfter) {
+  constexpr size_t kParts = 8;
+  const size_t part =
+      sizes(FI_ORDER_RMA_WAW | FI_ORDER_SAW, &fi_ep_attr::max_order_waw_size)[2] / kParts;
+  // The first round gives a link the time to set up its direct copies.
+  for (size_t round = 1; round <= 3; ++round) {
+    b->receive({});
+    for (size_t i = 0; i < 2 * kParts; ++i) {
+      a->write(Buffer::patterned(part, round * i), to_b, region + i % kParts * part);
+    }
+    a->inject({}, to_b);
+    b->received();
+    for (size_t i = 0; i < kParts; ++i) {
+      EXPECT_TRUE(memory.slice(i * part, part).has_pattern(round * (kParts + i))) << i;
+    }
+    a->transmits->successes(2 * kParts);
+  }
+}
+
 TEST_P(Orderings, AReadDoesNotSeeALaterWrite) {
   for (const size_t size : sizes(FI_ORDER_RMA_WAR, &fi_ep_attr::max_order_war_size)) {
     // Enough pairs to fill the way back, so that the answers to reads have to wait.

@@ -52,10 +52,13 @@ class Script final : private reliable::PacketIo {
   uint8_t byte() { return input_.ConsumeIntegral<uint8_t>(); }
   uint16_t word() { return input_.ConsumeIntegral<uint16_t>(); }
   uint32_t near() { return kFirst + byte() - 4; }
-  wire::PathId path() { return wire::PathId{static_cast<uint8_t>(byte() & 0x37)}; }
+  wire::PathId path() {
+    const uint8_t bits = byte();
+    return bits >= 0xc0 ? wire::PathId::kStream : wire::PathId{static_cast<uint8_t>(bits & 0x37)};
+  }
 
   bool step() {
-    switch (byte() % 9) {
+    switch (byte() % 11) {
       case 0:
         send();
         break;
@@ -77,6 +80,13 @@ class Script final : private reliable::PacketIo {
         return !connection_.on_refused(path(), now_);
       case 7:
         connection_.verify(now_);
+        break;
+      case 8:
+        connection_.prefer_stream(byte() % 2 == 0);
+        connection_.on_stream_opened(byte() % 2 == 0, now_);
+        break;
+      case 9:
+        if (connection_.paths().stream_open()) connection_.on_stream_closed(now_);
         break;
       default:
         stalls_ = byte() % 4;
@@ -173,6 +183,9 @@ class Script final : private reliable::PacketIo {
     wire::decode_cookie_reply(exact);
     wire::decode_accept(exact);
     wire::decode_close(exact);
+    wire::decode_path_check(exact);
+    wire::decode_read_request(exact);
+    wire::decode_read_data(exact);
     const uint8_t flags = byte();
     connection_.receive(
         *decoded, exact,

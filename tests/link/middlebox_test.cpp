@@ -125,6 +125,28 @@ TEST_F(Middlebox, ASecondAddressOfAConnectedServerIsANamedError) {
   EXPECT_THAT(ending_of(second).detail, testing::HasSubstr("another of its addresses"));
 }
 
+TEST_F(Middlebox, TwoNicsOnOneSubnetWithAStrictReversePathFilter) {
+  shell(spaces[1],
+        "ip link add both type bridge; ip link set both up; for name in one two; do "
+        "ip address flush dev $name; ip link set $name master both; done; "
+        "ip address add 10.9.1.2/24 dev both; ip address add 10.9.1.4/24 dev both");
+  shell(spaces[0],
+        "ip address flush dev two; ip address add 10.9.1.3/24 dev two; "
+        "echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter");
+  link::LinkOptions near = options_for(0, 2);
+  near.interfaces[1].address = address_of("10.9.1.3");
+  link::LinkOptions far = options_for(1, 2);
+  far.interfaces = {{address_of("10.9.1.2"), 1500}, {address_of("10.9.1.4"), 1500}};
+  UdpHost& right = host(1, far);
+  auto [out, in] = join(host(0, near), right);
+  transfer(out, in, kMiB);
+  // Another rank, whose address is on the second NIC.
+  std::swap(near.interfaces[0], near.interfaces[1]);
+  near.settings.peer_timeout = 3s;
+  auto [second_out, second_in] = join(host(0, near), right);
+  transfer(second_out, second_in, kMiB);
+}
+
 TEST_F(Middlebox, EveryPacketHasTheDscp) {
   use_tcp = true;
   const auto marking = [&](int side, bool udp) -> UdpHost& {

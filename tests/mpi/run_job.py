@@ -4,6 +4,7 @@ A job is named MPI.WORKLOAD.PLACE.RANKS, as in openmpi5.messages.two_hosts.8.
 """
 
 import argparse
+import os
 import itertools
 import json
 import os
@@ -31,6 +32,7 @@ PLACES = {
     "two_hosts_direct": Place(2, pml="cm"),
     "loss1": Place(2, loss_percent=1),
     "loss10": Place(2, loss_percent=10),
+    "no_udp": Place(2, loss_percent=100),
 }
 # Where pml/weft is the default, these keep the path of other Open MPI builds tested.
 OB1_PLACES = {"one_host_ob1": Place(1, pml="ob1"), "two_hosts_ob1": Place(2, pml="ob1")}
@@ -51,7 +53,7 @@ WORKLOADS = {
     "messages": Workload(
         ["point_to_point", "probes", "collectives"],
         [*PAIRS, "one_host.2", "one_host_direct.8", "two_hosts_direct.2", "two_hosts.8"]
-        + ["loss1.8", "loss10.2"],
+        + ["loss1.8", "loss10.2", "no_udp.4"],
         on_ob1=OB1_PAIRS,
     ),
     "semantics": Workload(
@@ -141,12 +143,12 @@ def check_route(job: Job, pml: str, report: dict[str, int], counters: dict[str, 
         require(local > 0 and remote == 0, "the payload did not stay on one host")
     else:
         require(remote > 0, "no payload went between the hosts")
-        require(counters["eth0_udp"].size >= remote, "the payload did not cross the veth as UDP")
+        require(counters["marked"].size >= remote, "Weft did not take the payload across the veth")
     if job.place.loss_percent:
         require(counters["dropped"].packets > 0, "no packet was dropped")
     # What is left is the launcher's own traffic.
     others = sum(counters[name].size for name in ("eth0_tcp", "lo_tcp", "lo_udp") if counters)
-    require(others < (local + remote) / 4, "much of the traffic took TCP or loopback")
+    require(others < (local + remote) / 4, "much of the traffic took the MPI's TCP, or loopback")
 
 
 def enter_testnet(place: Place) -> Testnet | None:
@@ -165,6 +167,9 @@ def enter_testnet(place: Place) -> Testnet | None:
 def run(job: Job, arguments: argparse.Namespace) -> None:
     mpi = Mpi.find(arguments.build, job.mpi)
     net = enter_testnet(job.place)
+    os.environ["FI_WEFT_DSCP"] = "CS1"
+    if 0 < job.place.loss_percent < 100:
+        os.environ["FI_WEFT_LINKS"] = "shm,udp"  # or it would avoid the loss
     workload = WORKLOADS[job.workload]
     if job.pml(mpi) == "cm" and "one_sided" in workload.groups and mpi.is_open_mpi_version("5.0.7"):
         raise CannotRun("under pml/cm, Open MPI 5.0.7 makes no window, without Weft too")

@@ -10,7 +10,7 @@ A, B = ADDRESS["a"], ADDRESS["b"]
 
 class Path(DoctorsTest):
     def test_a_sound_path_within_the_ports_that_a_firewall_allows(self) -> None:
-        self.firewall("b", "udp dport != 7000-7001 drop")
+        self.firewall("b", "ct state new th dport != { 7000-7001, 19876 } drop")
         settings = {"FI_WEFT_AUTH_KEY": "sesame", "FI_WEFT_PORT_RANGE": "7000-7001"}
         outcome = self.examine(settings, settings)
         self.assertEqual({check["verdict"] for check in outcome.checks.values()}, {"ok"}, outcome)
@@ -18,16 +18,40 @@ class Path(DoctorsTest):
 
     def test_udp_blocked_one_way(self) -> None:
         self.firewall("b", "meta l4proto udp drop")
-        outcome = self.examine()
+        checks = self.examine().checks
+        self.assertEqual(checks["udp-out"]["verdict"], "warn")
+        self.assertIn("Weft uses TCP", checks["udp-out"]["detail"])
+        self.assertEqual(checks["messages"]["verdict"], "ok")
+        outcome = self.examine({"FI_WEFT_LINKS": "udp"})
         self.assert_fails(outcome, 1, f"UDP is blocked from {A} to {B}")
         self.assertIn(f"on {B}, export FI_WEFT_PORT_RANGE=", outcome.checks["udp-out"]["fix"])
         self.assertEqual(outcome.checks["udp-in"]["verdict"], "ok")
 
     def test_a_firewall_that_lets_in_only_replies(self) -> None:
-        self.firewall("a", "meta l4proto udp ct state new drop")
+        self.firewall("a", "ct state new drop")
         outcome = self.examine()
-        self.assert_fails(outcome, 1, f"UDP is blocked from {B} to {A}")
+        self.assert_fails(outcome, 1, f"from {B} to {A}: Weft works only if {A} sends first")
         self.assertEqual(outcome.checks["udp-out"]["verdict"], "ok")
+
+    def test_tcp_blocked_and_a_nic_that_does_not_segment_udp(self) -> None:
+        offload = "ethtool -K eth0 tx-udp-segmentation"
+        self.change("a", f"{offload} off", f"{offload} on")
+        found = self.examine().checks["segmentation"]
+        self.assertIn(f"by eth0 on {A}: Weft sends large transfers by TCP", found["detail"])
+        self.firewall("b", "ct state new tcp dport != 19876 drop")
+        checks = self.examine().checks
+        self.assertIn(f"TCP is blocked from {A} to {B}: Weft uses UDP", checks["tcp-out"]["detail"])
+        self.assertEqual(checks["segmentation"]["verdict"], "warn")
+        self.assertEqual(checks["messages"]["verdict"], "ok")
+
+    def test_nat(self) -> None:
+        chain = "chain out { type nat hook postrouting priority 100; snat to 10.77.0.9; }"
+        self.change(
+            "a",
+            f"ip address add 10.77.0.9/24 dev eth0; nft 'table ip mapping {{ {chain}; }}'",
+            "nft delete table ip mapping; ip address del 10.77.0.9/24 dev eth0",
+        )
+        self.assertIn(f"{A} is seen as 10.77.0.9", self.examine().checks["nat"]["detail"])
 
     def test_hosts_with_different_mtus(self) -> None:
         self.change("a", "ip link set eth0 mtu 9000", "ip link set eth0 mtu 1500")

@@ -129,6 +129,14 @@ class Top(HostsTest):
             self.assertNotIn("\033", outcome.err)
         self.assert_fails(self.weft("top", "--hosts=-oProxyCommand=x"), 2, "expected host names")
 
+    def test_a_peer_that_only_tcp_reaches_is_shown_so(self) -> None:
+        self.firewall("b", "meta l4proto udp drop")
+        first, second = self.pair("b")
+        order(second, f"recv {MIB} 1")
+        order(first, f"send {MIB} 1", "wait 1 0")
+        (peer,) = self.endpoints()[0]["peers"]
+        self.assertEqual((peer["link"], peer["bulk_link"]), ("tcp", "tcp"))
+
     def test_a_remote_peer_has_rates_a_round_trip_and_retransmits(self) -> None:
         first, second = self.pair("b")
         self.firewall("b", "meta l4proto udp numgen inc mod 7 == 6 drop")

@@ -84,17 +84,19 @@ TEST_F(Placement, NamesSelect) {
   expect_refusal(query, "domain_attr.name: asked lan9, offered 10.2.0.2 (domain wan0");
 }
 
-TEST_F(Placement, ASourceIsAlwaysOneOfTheInterfacesHosts) {
+TEST_F(Placement, ASourceIsOneOfTheInterfacesHostsUnlessOnlyAPortIsNamed) {
   const auto from = [](const char* node, const char* service) {
     return Query{.node = node, .service = service, .flags = FI_SOURCE | FI_NUMERICHOST};
   };
   EXPECT_EQ(entries(from("10.3.0.2", "4000")), "lan0 10.3.0.2:4000");
   EXPECT_EQ(entries(from("127.0.5.5", nullptr)), "lo 127.0.5.5:0");
   EXPECT_EQ(entries(from("fi_sockaddr_in6://[fd01::2]:7", nullptr)), "lan0 [fd01::2]:7");
-  EXPECT_EQ(entries(from("::", "7")), "lan0 [fd01::2]:7, six0 [fd06::2]:7, lo [::1]:7");
+  EXPECT_EQ(entries(from("::", "0")), "lan0 [fd01::2]:0, six0 [fd06::2]:0, lo [::1]:0");
   EXPECT_EQ(entries(from(nullptr, "7")),
-            "wan0 10.2.0.2:7, lan0 10.1.0.2:7, six0 [fd06::2]:7, boxes 172.17.0.1:7, "
-            "lo 127.0.0.1:7");
+            "wan0 0.0.0.0:7, lan0 0.0.0.0:7, six0 [::]:7, boxes 0.0.0.0:7, lo 0.0.0.0:7");
+  Query on_one = from(nullptr, "7");
+  on_one.hints->domain_attr->name = strdup("lan0");
+  EXPECT_EQ(entries(on_one), "lan0 10.1.0.2:7");
   expect_refusal(from("10.1.0.3", "7"), "source address: asked 10.1.0.3, offered 10.2.0.2");
   expect_refusal(from("localhost", "7"), "cannot resolve node 'localhost'");
 }

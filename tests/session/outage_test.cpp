@@ -66,6 +66,22 @@ class Outage : public Simulation {
   Process* b = nullptr;
 };
 
+class OneWayDials : public Outage, public testing::WithParamInterface<size_t> {};
+
+TEST_P(OneWayDials, TheDialThatGetsThroughSurvivesWhicheverNameIsLower) {
+  start();
+  world.admits_hellos.at(GetParam()) = false;
+  for (Process* process : {a, b}) {
+    process->receive(1);
+    process->inject(1);
+  }
+  run_for(100ms);
+  EXPECT_THAT(a->received_numbers(), ElementsAre(1));
+  EXPECT_THAT(b->received_numbers(), ElementsAre(1));
+}
+
+INSTANTIATE_TEST_SUITE_P(, OneWayDials, testing::Values(0, 1), testing::PrintToStringParamName());
+
 TEST_F(Outage, AKilledPeerIsReportedWithinASecondOfQuiet) {
   for (Duration quiet = 0ms; quiet < 700ms; quiet += 50ms) {
     connect();

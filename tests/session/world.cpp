@@ -195,6 +195,8 @@ void World::carry(size_t from, ConstBytes packet, bool bounced) {
 void World::arrive(size_t host, const std::vector<std::byte>& packet, bool bounced) {
   Host& here = hosts_.at(host);
   Process* process = here.process;
+  const bool hello = load<wire::PacketHeader>(packet.data()).type == wire::PacketType::kHello;
+  if (hello && !bounced && !admits_hellos.at(host)) return;
   if (process != nullptr && process->alive() && (bounced || now() >= here.rejects_until)) {
     if (process->socket_.size() == kSocketBuffer) return;
     process->socket_.push_back({address_of(1 - host), packet, now(), bounced});

@@ -93,7 +93,8 @@ class World {
   Time now() const { return network.now(); }
 
   Network network;
-  std::array<Cable*, 2> toward;  // by host
+  std::array<Cable*, 2> toward;                   // by host
+  std::array<bool, 2> admits_hellos{true, true};  // as a host behind NAT does not
 
  private:
   friend Process;

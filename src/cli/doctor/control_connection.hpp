@@ -51,7 +51,7 @@ class ControlConnection {
 
  private:
   // kStep is also the version: change it with any step or message.
-  static constexpr uint32_t kStep = 0x57'44'00'02;
+  static constexpr uint32_t kStep = 0x57'44'00'03;
   static constexpr uint32_t kAbort = 0x57'44'ff'ff;
 
   FramedSocket& channel_;

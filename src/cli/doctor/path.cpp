@@ -5,6 +5,8 @@
 #include "base/settings.hpp"
 #include "cli/common/installation.hpp"
 #include "cli/doctor/endpoint.hpp"
+#include "cli/doctor/offloads.hpp"
+#include "cli/doctor/tcp_probe.hpp"
 
 namespace weft::cli::doctor {
 namespace {
@@ -25,9 +27,14 @@ const fi_info& datagram_entry(const fi_info& reliable) {
   throw Error(ENODATA, "Weft offers no domain " + name);
 }
 
+struct ControlAddresses {
+  std::string own;
+  std::string other;
+};
+
 // `datagram` is null on an RDMA device.
-HostInfo describe(const fi_info& reliable, const fi_info* datagram,
-                  const std::string& control_host) {
+HostInfo describe(const fi_info& reliable, const fi_info* datagram, const ControlAddresses& ends) {
+  const std::string& control_host = ends.own;
   const Settings settings = Settings::from_environment();
   const ofi::InfoPtr at_control = entries_at(control_host);
   const fi_info* control = udp_entry_at(at_control.get(), control_host);
@@ -35,6 +42,7 @@ HostInfo describe(const fi_info& reliable, const fi_info* datagram,
           .address = datagram != nullptr ? host_of(reliable) : control_host,
           .interface = std::string(reliable.domain_attr->name),
           .control_address = control_host,
+          .other_address = ends.other,
           .control_interface = std::string(control != nullptr ? control->domain_attr->name : ""),
           .address_format = reliable.addr_format,
           .wire_version = reliable.ep_attr->protocol_version,
@@ -44,7 +52,9 @@ HostInfo describe(const fi_info& reliable, const fi_info* datagram,
           .first_port = settings.port_range.first,
           .last_port = settings.port_range.last,
           .has_key = !settings.auth_key.empty(),
-          .allows_udp = settings.use_udp};
+          .allows_udp = settings.use_udp,
+          .allows_tcp = settings.use_tcp,
+          .segments_udp = datagram == nullptr || segments_udp(reliable.domain_attr->name)};
 }
 
 // The key is tested by Weft's own handshake, so nothing made from it crosses the control
@@ -64,19 +74,28 @@ std::array<SendResult, 2> exchange_messages(ControlConnection& connection, const
 }
 
 PathReport test_path(ControlConnection& connection, const fi_info& reliable,
-                     const std::string& control_host) {
+                     const ControlAddresses& ends) {
   const fi_info* datagram = on_rdma_device(reliable) ? nullptr : &datagram_entry(reliable);
   PathReport path;
-  path.sides[0] = describe(reliable, datagram, control_host);
+  path.sides[0] = describe(reliable, datagram, ends);
   path.sides[1] = connection.exchange(body_of(path.sides[0])).as<HostInfo>();
   if (!path.can_connect()) return path;
   if (datagram != nullptr) {
     for (const bool outward : {connection.leads(), !connection.leads()}) {
-      path.probes[outward ? 0 : 1] =
-          outward ? send_probes(connection, *datagram, path.longest_datagram())
-                  : echo_probes(connection, *datagram);
+      const size_t from = outward ? 0 : 1;
+      if (path.allows_udp()) {
+        path.probes[from] = outward ? send_probes(connection, *datagram, path.longest_datagram())
+                                    : echo_probes(connection, *datagram);
+      }
+      if (path.allows_tcp()) {
+        const HostInfo& own = path.sides[0];
+        path.tcp_passes[from] =
+            outward
+                ? dial_tcp_probe(connection, own.address.str(), path.sides[1].address.str())
+                : await_tcp_probe(connection, own.address.str(), {own.first_port, own.last_port});
+      }
     }
-    if (!path.open_both_ways()) return path;
+    if (!path.reaches(0) || !path.reaches(1)) return path;
   }
   path.deliveries = exchange_messages(connection, reliable);
   return path;
@@ -92,16 +111,17 @@ PathReport examine_path(const PathOptions& options) {
                           ? tcp_accept_one(options.bind, options.port)
                           : tcp_connect(options.host, options.port, options.bind, options.timeout);
   const std::string control_host = local_address(socket).host;
-  const std::string name = "the doctor at " + remote_address(socket).host;
+  const ControlAddresses ends{control_host, remote_address(socket).host};
+  const std::string name = "the doctor at " + ends.other;
   FramedSocket channel(std::move(socket), name);
   ControlConnection connection(channel, /*leads=*/!options.host.empty(), options.timeout);
   const bool bound = !options.bind.empty() && options.bind != "0.0.0.0" && options.bind != "::";
   try {
     // Test the interface that a job would get, even if the control connection uses another.
-    if (!bound && !is_loopback(control_host)) return test_path(connection, *entries, control_host);
+    if (!bound && !is_loopback(control_host)) return test_path(connection, *entries, ends);
     const ofi::InfoPtr pinned = entries_at(control_host);
     const fi_info* reliable = udp_entry_at(pinned.get(), control_host);
-    if (reliable != nullptr) return test_path(connection, *reliable, control_host);
+    if (reliable != nullptr) return test_path(connection, *reliable, ends);
     throw Error(ENODATA, fmt::format("FI_WEFT_IFACE or FI_WEFT_LINKS leaves out {}", control_host));
   } catch (const Error& error) {
     connection.abort(error.what());

@@ -22,6 +22,7 @@ struct HostInfo {
   FixedString<64> address;  // of the interface that is tested, or beside an RDMA device the host's
   FixedString<64> interface;
   FixedString<64> control_address;
+  FixedString<64> other_address;      // of the other end of the control connection, as seen here
   FixedString<64> control_interface;  // which the control connection takes; empty if unknown
   uint32_t address_format = 0;
   uint32_t wire_version = 0;
@@ -31,6 +32,8 @@ struct HostInfo {
   uint16_t last_port = 0;
   uint16_t has_key = 0;
   uint16_t allows_udp = 0;  // by FI_WEFT_LINKS
+  uint16_t allows_tcp = 0;
+  uint16_t segments_udp = 0;  // the interface does, or it is not known
 
   bool ipv6() const { return address_format == FI_SOCKADDR_IN6; }
   bool rdma() const { return !ipv6() && address_format != FI_SOCKADDR_IN; }
@@ -46,6 +49,7 @@ struct SendResult {
 struct PathReport {
   std::array<HostInfo, 2> sides;
   std::array<ProbeResult, 2> probes;
+  std::array<bool, 2> tcp_passes{};
   std::array<SendResult, 2> deliveries;
 
   bool same_family() const { return sides[0].address_format == sides[1].address_format; }
@@ -54,12 +58,16 @@ struct PathReport {
     return is_loopback(control) || control == sides[1].control_address.str();
   }
   bool is_local_only(const HostInfo& side) const {
-    return !one_host() && !side.rdma() && (side.allows_udp == 0 || is_loopback(side.address.str()));
+    return !one_host() && !side.rdma() &&
+           (side.allows_udp + side.allows_tcp == 0 || is_loopback(side.address.str()));
   }
   bool can_connect() const {
     return same_family() && !is_local_only(sides[0]) && !is_local_only(sides[1]);
   }
-  bool open_both_ways() const { return probes[0].reaches() && probes[1].reaches(); }
+  bool allows_udp() const { return sides[0].allows_udp != 0 && sides[1].allows_udp != 0; }
+  bool allows_tcp() const { return sides[0].allows_tcp != 0 && sides[1].allows_tcp != 0; }
+  bool udp_both_ways() const { return probes[0].reaches() && probes[1].reaches(); }
+  bool reaches(size_t from) const { return probes[from].reaches() || tcp_passes[from]; }
   uint32_t longest_datagram() const {
     return std::min(sides[0].longest_datagram, sides[1].longest_datagram);
   }

@@ -32,21 +32,27 @@ Finding judge_interfaces(const PathReport& path) {
       fmt::format("{} ({}) here, {} ({}) there", here.interface.str(), here.address.str(),
                   there.interface.str(), there.address.str());
   if (here.rdma() != there.rdma()) {
-    return {kFailure, both + ": only one is an RDMA device",
-            "run weft doctor on the host that has none, or export FI_WEFT_LINKS=shm,udp on both"};
+    return {
+        kFailure, both + ": only one is an RDMA device",
+        "run weft doctor on the host that has none, or export FI_WEFT_LINKS=shm,udp,tcp on both"};
   }
   Strings causes;
   Strings fixes;
   for (const HostInfo& side : path.sides) {
     if (!path.is_local_only(side)) continue;
     const std::string host = side.control_address.str();
-    const bool allowed = side.allows_udp != 0;
-    causes.push_back(fmt::format("{} reaches no other host, since {}", host,
-                                 allowed ? "it uses loopback" : "FI_WEFT_LINKS leaves out udp"));
+    const bool allowed = side.allows_udp + side.allows_tcp != 0;
+    causes.push_back(
+        fmt::format("{} reaches no other host, since {}", host,
+                    allowed ? "it uses loopback" : "FI_WEFT_LINKS leaves out udp and tcp"));
     fixes.push_back(
         fmt::format("on {}: unset {}", host, allowed ? "FI_WEFT_IFACE" : "FI_WEFT_LINKS"));
   }
   if (!causes.empty()) return {kFailure, join(causes, "; "), join(fixes, "; ")};
+  if (!here.rdma() && !path.allows_udp() && !path.allows_tcp()) {
+    return {kFailure, both + ": one allows only UDP and the other only TCP",
+            "unset FI_WEFT_LINKS on both hosts"};
+  }
   if (!path.same_family()) {
     return {kFailure, both + ": one has IPv4 and the other IPv6",
             "name interfaces of one network in FI_WEFT_IFACE"};
@@ -67,30 +73,77 @@ std::string other_interface_fix(const PathReport& path) {
   return join(fixes, "; ");
 }
 
-std::string firewall_fix(const HostInfo& from, const HostInfo& to) {
+std::string firewall_fix(const char* protocol, const HostInfo& from, const HostInfo& to) {
   const bool ranged = to.first_port != 0;
   const std::string ports =
       ranged ? fmt::format("{}-{}", to.first_port, to.last_port) : "50000-50999";
   return fmt::format(
-      "on {}, {}let UDP from {} to ports {} through the firewall and any security group",
-      to.address.str(), ranged ? "" : "export FI_WEFT_PORT_RANGE=" + ports + " and ",
+      "on {}, {}let {} from {} to ports {} through the firewall and any security group",
+      to.address.str(), ranged ? "" : "export FI_WEFT_PORT_RANGE=" + ports + " and ", protocol,
       from.address.str(), ports);
 }
 
-Finding judge_reach(const PathReport& path, size_t from) {
+// What follows when one protocol is blocked in this direction.
+std::string consequence(const PathReport& path, size_t from, const std::string& by_the_other) {
+  if (path.reaches(from)) return ": " + by_the_other;
+  if (!path.reaches(1 - from)) return "";
+  return fmt::format(": Weft works only if {} sends first", path.sides[1 - from].address.str());
+}
+
+Finding judge_udp(const PathReport& path, size_t from) {
+  if (!path.allows_udp()) return {kSkipped, "FI_WEFT_LINKS leaves out udp"};
   const ProbeResult& probe = path.probes[from];
   if (probe.reaches()) return {kOk, "UDP passes " + direction(path, from)};
   const std::string refusal = probe.refusal.str();
   std::string fix = other_interface_fix(path);
   if (fix.empty()) {
-    fix = refusal.empty() ? firewall_fix(path.sides[from], path.sides[1 - from])
+    fix = refusal.empty() ? firewall_fix("UDP", path.sides[from], path.sides[1 - from])
                           : fmt::format("on {}, check the routes and the firewall's outgoing rules",
                                         path.sides[from].address.str());
   }
-  return {kFailure,
-          fmt::format("UDP is blocked {}{}", direction(path, from),
-                      refusal.empty() ? "" : " (" + refusal + ")"),
+  return {path.reaches(from) ? kWarning : kFailure,
+          fmt::format("UDP is blocked {}{}{}", direction(path, from),
+                      refusal.empty() ? "" : " (" + refusal + ")",
+                      consequence(path, from, "Weft uses TCP, which recovers slowly from loss")),
           fix};
+}
+
+Finding judge_tcp(const PathReport& path, size_t from) {
+  if (!path.allows_tcp()) return {kSkipped, "FI_WEFT_LINKS leaves out tcp"};
+  if (path.tcp_passes[from]) return {kOk, "TCP passes " + direction(path, from)};
+  const std::string fix = other_interface_fix(path);
+  return {path.reaches(from) ? kWarning : kFailure,
+          fmt::format("TCP is blocked {}{}", direction(path, from),
+                      consequence(path, from, "Weft uses UDP for large transfers too")),
+          fix.empty() ? firewall_fix("TCP", path.sides[from], path.sides[1 - from]) : fix};
+}
+
+Finding judge_nat(const PathReport& path) {
+  Strings mapped;
+  for (const size_t side : {0, 1}) {
+    const std::string own = path.sides[side].control_address.str();
+    const std::string seen = path.sides[1 - side].other_address.str();
+    if (own != seen) mapped.push_back(fmt::format("{} is seen as {}", own, seen));
+  }
+  if (mapped.empty()) return {kOk, "none"};
+  return {kWarning,
+          join(mapped, ", and ") +
+              ": Weft follows a client through NAT, and reaches a server at its mapped address",
+          "for an MPI job, give the hosts a network without NAT, such as docker's --network host"};
+}
+
+Finding judge_segmentation(const PathReport& path) {
+  Strings lacking;
+  for (const HostInfo& side : path.sides) {
+    if (side.segments_udp == 0)
+      lacking.push_back(fmt::format("{} on {}", side.interface.str(), side.address.str()));
+  }
+  if (lacking.empty()) return {kOk, "both interfaces segment UDP"};
+  const std::string detail = "no UDP segmentation by " + join(lacking, " and ");
+  if (path.tcp_passes[0] || path.tcp_passes[1])
+    return {kOk, detail + ": Weft sends large transfers by TCP where that is faster"};
+  return {kWarning, detail + ", and no TCP: large transfers are slow",
+          "let Weft use TCP, or: sudo ethtool -K INTERFACE tx-udp-segmentation on"};
 }
 
 Finding judge_mtu(const PathReport& path) {
@@ -118,7 +171,7 @@ Finding judge_mtu(const PathReport& path) {
             fmt::format("raise the smaller, or on {}: sudo ip link set {} mtu {}",
                         larger.address.str(), larger.interface.str(), smaller)};
   }
-  if (!path.open_both_ways()) return {kSkipped, "needs UDP both ways"};
+  if (!path.udp_both_ways()) return {kSkipped, "needs UDP both ways"};
   return {kOk, fmt::format("{} on both hosts and between them", smaller)};
 }
 
@@ -186,16 +239,21 @@ Findings judge_path(const PathReport& path) {
   if (path.sides[0].rdma()) {
     add("mtu", judge_rdma_mtu(path));
   } else {
-    add("udp-out", judge_reach(path, 0));
-    add("udp-in", judge_reach(path, 1));
+    add("udp-out", judge_udp(path, 0));
+    add("udp-in", judge_udp(path, 1));
+    add("tcp-out", judge_tcp(path, 0));
+    add("tcp-in", judge_tcp(path, 1));
+    add("nat", judge_nat(path));
+    add("segmentation", judge_segmentation(path));
     add("mtu", judge_mtu(path));
-    if (!path.open_both_ways()) {
-      for (const char* check : {"loss", "round-trip", "key", "messages"})
-        add(check, {kSkipped, "needs UDP both ways"});
+    const Finding without_udp{kSkipped, "needs UDP both ways"};
+    add("loss", path.udp_both_ways() ? judge_loss(path) : without_udp);
+    add("round-trip", path.udp_both_ways() ? judge_round_trip(path) : without_udp);
+    if (!path.reaches(0) || !path.reaches(1)) {
+      for (const char* check : {"key", "messages"})
+        add(check, {kSkipped, "needs a way in each direction"});
       return findings;
     }
-    add("loss", judge_loss(path));
-    add("round-trip", judge_round_trip(path));
   }
   const auto [key, messages] = judge_deliveries(path);
   add("key", key);

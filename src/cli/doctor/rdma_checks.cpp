@@ -103,7 +103,7 @@ Finding check_rdma(const fi_info* entries, const Settings& settings) {
   if (std::ranges::none_of(devices, has_active_port)) {
     return unused("no port is active", "check the cable and the subnet manager: rdma link show");
   }
-  return unused(rdma_obstacle(), "mend that, or export FI_WEFT_LINKS=shm,udp to do without");
+  return unused(rdma_obstacle(), "mend that, or export FI_WEFT_LINKS=shm,udp,tcp to do without");
 }
 
 }  // namespace weft::cli::doctor

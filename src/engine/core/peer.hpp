@@ -139,6 +139,7 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   }
   void decline(wire::Token rts) { send_control({{wire::Opcode::kCts}, rts}); }
   void send_operation(Transfer& transfer);
+  Transfer* operation_after(const Transfer& queued) const { return operations_.after(queued); }
   void send_bulk(Transfer& transfer);  // unless it is queued already
   void send_bulk_later(Transfer& transfer);
 

@@ -114,7 +114,8 @@ std::optional<wire::SessionState> Connector::on_connect_request(const wire::Name
     return std::nullopt;
   }
   if (peer.channel() != nullptr) {
-    if (self < peer.name()) return std::nullopt;
+    // Ours may never get through, as to a peer behind NAT.
+    if (self < peer.name() && peer.channel()->may_be_accepted()) return std::nullopt;
     peer.channel()->close(CloseCause::kClosed, {});
   }
   const wire::SessionState own = state_for(peer);

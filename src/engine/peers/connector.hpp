@@ -2,7 +2,8 @@
 // session when a channel ends.
 //
 // connector.cpp dials. A peer that refuses may not be up yet, so the links are tried again for a
-// while. When two sides dial each other at once, the attempt of the lower name survives.
+// while. When two sides dial each other at once, the attempt of the lower name survives, if it has
+// been answered.
 // resumption.cpp handles the end of a channel:
 //
 //   the channel               the session

@@ -5,8 +5,9 @@
 namespace weft::engine {
 namespace {
 
-// A rendezvous write costs a round trip in which nothing else goes to that peer.
+// A rendezvous write costs a round trip in which only more of its kind go to that peer.
 constexpr size_t kMinRendezvousWrite = 128 * kKiB;
+constexpr size_t kMostPipelined = 16;
 
 std::string_view explain(wire::ReplyStatus status) {
   using enum wire::ReplyStatus;
@@ -51,6 +52,8 @@ class RmaOperation final : public Operation {
       destroy();
       throw;
     }
+    // It may be able to join the rendezvous writes ahead of it.
+    if (may_be_pipelined()) peer().transmit_later();
     start();
   }
 
@@ -71,7 +74,9 @@ class RmaOperation final : public Operation {
       return peer().write_payload(*this, 0, payload_.segments(), sent_, payload_.size(),
                                   wire::kWantsReply);
     // A rendezvous write stays at the head of the queue, so that nothing overtakes it.
-    if (source_.has_cts()) source_.transmit(payload_.segments());
+    for (RmaOperation* write = this; write != nullptr; write = start_next_write(*write)) {
+      if (write->source_.has_cts()) write->source_.transmit(write->payload_.segments());
+    }
     return false;
   }
 
@@ -153,6 +158,41 @@ class RmaOperation final : public Operation {
     succeed();
   }
 
+  // Only where the link reads payloads in the order asked, so that writes still land in turn.
+  bool may_be_pipelined() const {
+    return frame_.header.opcode == wire::Opcode::kWrite && frame_.range_count == 1 &&
+           payload_.size() >= kMinRendezvousWrite && peer().connected() &&
+           peer().traits().reads_in_order;
+  }
+
+  bool is_apart_from(const RmaOperation& other) const {
+    const wire::RemoteRange& own = ranges_[0];
+    const wire::RemoteRange& theirs = other.ranges_[0];
+    return own.key == theirs.key &&
+           (own.address < theirs.address ? theirs.address - own.address >= own.size
+                                         : own.address - theirs.address >= theirs.size);
+  }
+
+  // For the head of the queue: the write behind `last`, if that runs or can be started. A failed
+  // read falls back to frames, which may be overtaken, so the writes must not overlap.
+  RmaOperation* start_next_write(const RmaOperation& last) {
+    auto* next = dynamic_cast<RmaOperation*>(peer().operation_after(last));
+    if (next == nullptr || next->begun()) return next;
+    if (!may_be_pipelined() || !next->may_be_pipelined() || next->stays_in_turn_ ||
+        (next->flags_ & (FI_FENCE | FI_REMOTE_CQ_DATA)) != 0) {
+      return nullptr;
+    }
+    size_t ahead = 0;
+    for (const Transfer* write = this; write != next; write = peer().operation_after(*write)) {
+      if (++ahead == kMostPipelined ||
+          !next->is_apart_from(static_cast<const RmaOperation&>(*write)))
+        return nullptr;
+    }
+    next->stays_in_turn_ =
+        !next->source_.expose_buffer(next->payload_.segments(), next->payload_.size());
+    return !next->stays_in_turn_ && next->write_head() ? next : nullptr;
+  }
+
   bool write_head() {
     frame_.token = token();
     const wire::RemoteBuffer remote =
@@ -179,6 +219,7 @@ class RmaOperation final : public Operation {
   RendezvousSink sink_;
   wire::Token source_token_ = 0;
   bool transmitted_ = false;  // the request
+  bool stays_in_turn_ = false;
 };
 
 }  // namespace

@@ -54,6 +54,7 @@ class PacketChannel : public Channel,
   }
 
   void close(CloseCause cause, const wire::FinalState& final_state) final;
+  bool may_be_accepted() const final { return !awaits_cookie(); }
   void on_timer(Time due);
 
   // The second leaves for later any pending work that would call the engine.

@@ -102,7 +102,12 @@ size_t Stream::transmit(ConstBytes first, ConstBytes second) {
   std::array parts{iovec_of(first), iovec_of(second)};
   const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
   const long sent = syscall(SYS_sendmsg, socket_.get(), &message, MSG_NOSIGNAL);
-  if (sent < 0 && errno != EAGAIN && errno != EINTR) close(errno);
+  if (sent < 0 && errno != EAGAIN && errno != EINTR) {
+    error_ = errno;
+    // What the peer sent before it went can still be read, and the read then closes the stream.
+    if (established_) return first.size() + second.size();
+    close(error_);
+  }
   const auto taken = static_cast<size_t>(std::max(sent, 0L));
   established_ |= taken != 0;
   if (taken != first.size() + second.size()) watch_output(true);
@@ -178,7 +183,7 @@ bool Stream::read(Bytes buffer, PacketReader& reader) {
     msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
     const long result = syscall(SYS_recvmsg, socket_.get(), &message, 0);
     if (result == 0 || (result < 0 && errno != EAGAIN && errno != EINTR))
-      close(result == 0 ? 0 : errno);
+      close(result == 0 ? error_ : errno);
     if (result <= 0) break;
     established_ = true;
     const auto size = static_cast<size_t>(result);

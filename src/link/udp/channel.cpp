@@ -94,6 +94,11 @@ bool UdpChannel::transmit(wire::PathId path, ConstBytes datagrams, size_t stride
     return true;
   }
   if (type == wire::PacketType::kPathProbe && unresponsive()) on_silence();
+  // Behind data that the peer does not take, a close would never reach its host.
+  if (type == wire::PacketType::kClose && on_stream() && stream_open() && !drained()) {
+    drop_stream();
+    tcp_->next_dial = {};
+  }
   if (tcp_ && tcp_->stream == nullptr && on_stream()) [[unlikely]]
     dial_stream();
   const bool streams =

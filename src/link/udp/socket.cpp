@@ -1,5 +1,6 @@
 #include "link/udp/socket.hpp"
 
+#include <net/if.h>
 #include <netinet/in.h>
 #include <netinet/ip.h>
 #include <netinet/udp.h>
@@ -17,6 +18,7 @@
 #include <linux/sock_diag.h>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/log.hpp"
 #include "base/resources.hpp"
 #include "reliable/link_state.hpp"
@@ -43,8 +45,20 @@ void set_ip_options(int fd, int family) {
   set_option(fd, SOL_SOCKET, SO_TIMESTAMPNS, 1);
 }
 
+bool has_strict_reverse_path_filter(unsigned interface) {
+  std::array<char, IF_NAMESIZE> name{};
+  if (if_indextoname(interface, name.data()) == nullptr) return false;
+  const auto setting = [](const std::string& of) {
+    return read_line("/proc/sys/net/ipv4/conf/" + of + "/rp_filter");
+  };
+  return std::max(setting("all"), setting(name.data())) == "1";
+}
+
+// Under a strict filter an interface receives only what the routes would send through it. Sending
+// there anyway teaches peers, by ARP, to send where everything is dropped.
 void pin(int fd, int family, unsigned interface) {
   const bool v4 = family == AF_INET;
+  if (v4 && has_strict_reverse_path_filter(interface)) return;
   set_option(fd, v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_UNICAST_IF : IPV6_UNICAST_IF,
              static_cast<int>(htonl(interface)));
 }

@@ -39,7 +39,7 @@ struct IcmpError {
 class Socket {
  public:
   // Binds, perhaps to a wildcard host. With `pinned`, packets leave by this interface whatever the
-  // routing table prefers. Throws Error.
+  // routing table prefers, unless the host would drop the replies. Throws Error.
   Socket(const LinkInterface& interface, const Settings& settings, bool pinned,
          net::PortUse use = net::PortUse::kListening);
 

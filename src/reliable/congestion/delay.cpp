@@ -25,7 +25,7 @@ constexpr double kLightLoss = 0.08;
 // ends after a few losses.
 constexpr double kCompetitorBackoff = 0.85;
 constexpr int kClaimBackoffs = 2;
-constexpr int kClaimLosses = 16;
+constexpr int kClaimLosses = 6;
 
 constexpr Duration kBasePeriod = 30s;
 constexpr Duration kCompetitorMemory = 1s;
@@ -165,7 +165,9 @@ void DelayController::pause_if_due(Time now) {
   rtt_probe_due_ = true;
   if (steady_pauses_ < kMostPauseDoublings) ++steady_pauses_;
   const double hidden_queue = std::min(base_, 4 * full_target());
-  next_send_ = std::max(next_send_, now + duration(std::max(delay_, usual_delay) + hidden_queue));
+  // A long queue has grown since it was measured, and a rest of it would pass for the competitor.
+  const double queue = std::max(delay_, usual_delay) * (mode_ == Mode::kYielding ? 1 : 1.125);
+  next_send_ = std::max(next_send_, now + duration(queue + hidden_queue));
   resumed_ = next_send_;
 }
 

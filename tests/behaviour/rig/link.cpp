@@ -12,6 +12,8 @@ constexpr Link kShm{.name = "shm", .allowed = "shm"};
 constexpr Link kUdp4{.name = "udp4", .allowed = "udp", .network = true};
 constexpr Link kUdp6{
     .name = "udp6_plain", .allowed = "udp", .family = AF_INET6, .offload = false, .network = true};
+constexpr Link kTcp{.name = "tcp", .allowed = "tcp", .network = true};
+constexpr Link kUdpAndTcp{.name = "udp_tcp", .allowed = "udp,tcp", .network = true};
 constexpr Link kSelf{.name = "self", .allowed = "shm,udp", .self = true};
 constexpr Link kEfa{
     .name = "efa", .allowed = "verbs", .network = true, .device_variable = "WEFT_TEST_EFA"};
@@ -41,7 +43,7 @@ std::ostream& operator<<(std::ostream& out, const Link& link) {
 }
 
 std::vector<Link> every_link() {
-  return with_verbs({kShm, kUdp4, kUdp6, kSelf});
+  return with_verbs({kShm, kUdp4, kUdp6, kTcp, kUdpAndTcp, kSelf});
 }
 
 std::vector<Link> links_between_endpoints() {
@@ -49,7 +51,7 @@ std::vector<Link> links_between_endpoints() {
 }
 
 std::vector<Link> network_links() {
-  return with_verbs(udp_links());
+  return with_verbs({kUdp4, kUdp6, kTcp, kUdpAndTcp});
 }
 
 std::vector<Link> local_links() {
@@ -61,7 +63,7 @@ std::vector<Link> verbs_links() {
 }
 
 std::vector<Link> links_with_ports() {
-  return {kShm, kUdp4, kUdp6};
+  return {kShm, kUdp4, kUdp6, kTcp, kUdpAndTcp};
 }
 
 std::vector<Link> udp_links() {
@@ -93,6 +95,7 @@ void select_link(const Link& link) {
   configure("UDP_OFFLOAD", link.offload ? "yes" : "no");
   // Left to choose by timing, shm might never copy directly. Cases that want chunks say so.
   if (link.allowed == std::string_view("shm")) configure("SHM_DIRECT", "yes");
+  if (link.allowed == std::string_view("udp,tcp")) configure("TCP_BULK", "yes");
 }
 
 void configure(const std::string& name, const std::string& value) {

@@ -31,7 +31,7 @@ struct Link {
 std::ostream& operator<<(std::ostream& out, const Link& link);
 
 // What a user gets who sets nothing.
-inline constexpr Link kDefaultLinks{.name = "default", .allowed = "shm,udp"};
+inline constexpr Link kDefaultLinks{.name = "default", .allowed = "shm,udp,tcp"};
 
 // The verbs links are among these if WEFT_TEST_EFA names an EFA device, or WEFT_TEST_UD another.
 std::vector<Link> every_link();

@@ -19,7 +19,7 @@ namespace {
 constexpr auto kPeerTimeout = 6s;
 
 std::vector<Link> two_hosts() {
-  return {{.name = "two_hosts", .allowed = "shm,udp"}};
+  return {{.name = "two_hosts", .allowed = "shm,udp,tcp"}};
 }
 
 uint64_t number_from(const char* variable, uint64_t otherwise) {
@@ -59,6 +59,7 @@ class Soak : public LinkFixture {
   void pause() { std::this_thread::sleep_for(below(longest_pause / 1ms) * 1ms); }
 
   void seat_member(size_t seat) {
+    configure("TCP_BULK", below(2) == 0 ? "yes" : "auto");
     const Process& member = members.at(seat).emplace(kMember);
     member.send_value(seat);
     member.send_value(seed + ++lives);

@@ -9,7 +9,7 @@ from mpi_rig import TESTNET, JobFailed, Mpi, Testnet, exit_as_test, expect, run_
 
 
 def firewall(verdict: str) -> str:
-    rule = f"type filter hook input priority 0; meta l4proto udp {verdict};"
+    rule = f"type filter hook input priority 0; ip dscp cs1 {verdict};"
     return f"PATH=$PATH:/usr/sbin:/sbin; nft 'table ip outage {{ chain in {{ {rule} }}; }}'"
 
 
@@ -21,9 +21,9 @@ def for_a_while(verdict: str, seconds: float) -> str:
 def run(fault: str, mpi: Mpi, net: Testnet) -> None:
     def job(command: str, **settings: str) -> str:
         launch = mpi.on_two_hosts(net, 2, [mpi.program("stream_through_outage"), command])
-        return run_job(
-            mpi.weft_run() + launch, 90, {"OMPI_MCA_mpi_yield_when_idle": "1", **settings}
-        )
+        # The mark spares the launcher's own connections.
+        settings |= {"OMPI_MCA_mpi_yield_when_idle": "1", "FI_WEFT_DSCP": "CS1"}
+        return run_job(mpi.weft_run() + launch, 90, settings)
 
     # These two outlast the time-outs of a program that is not an MPI rank.
     if fault == "rejects":
