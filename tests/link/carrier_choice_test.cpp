@@ -47,7 +47,7 @@ TEST_F(CarrierTrials, FindTheFasterAtLittleCostAndFollowAChange) {
 TEST_F(CarrierTrials, TcpIsNotTriedWhereTheNetworkIsTheLimitUnlessItDropsUdp) {
   run({0.1, 0.2, 0.02}, 60s);
   EXPECT_EQ(tcp_bytes, 0U);
-  run({0.01, 0.2, 0.02, 0.3}, 2s);
+  run({0.01, 0.2, 0.02, 0.3}, 5s);
   EXPECT_TRUE(trials.tcp_is_faster());
 }
 
@@ -58,6 +58,30 @@ TEST_F(CarrierTrials, AFailureOfTcpPutsItOffForAWhile) {
   EXPECT_EQ(tcp_bytes, 0U);
   run({1, 6}, 1s);
   EXPECT_TRUE(trials.tcp_is_faster());
+}
+
+TEST(CarrierChoice, ATrialOfReadsEndsThoughPayloadsWereOfferedManyTimes) {
+  link::udp::CarrierChoice::Totals totals{.stream_open = true, .round_trip = 20us};
+  link::udp::CarrierChoice choice(totals);
+  Time now{1h};
+  size_t read = 0;
+  for (int count = 0; count < 1000; ++count) {
+    const bool tcp = choice.reads_use_tcp();
+    totals.reads_under_way = tcp;
+    totals.frames_under_way = !tcp;
+    choice.update(totals, now);
+    if (tcp) {
+      choice.on_read(kMiB);
+      ++read;
+    } else {
+      for (int tries = 0; tries < 10; ++tries) choice.on_not_exposed(kMiB);
+      choice.on_batch(200us, now);
+      totals.delivered += kMiB;
+    }
+    choice.update(totals, now += tcp ? 500us : 250us);
+  }
+  EXPECT_GT(read, 0U);
+  EXPECT_LT(read, 50U);
 }
 
 }  // namespace

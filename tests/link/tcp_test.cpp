@@ -137,6 +137,18 @@ TEST_F(Tcp, AServerGetsAStreamThroughTheClientsFirewall) {
   open_stream(in, out);
 }
 
+TEST_F(Tcp, AStoppedClientBehindNatIsNotTakenForDead) {
+  shell(spaces[0],
+        "ip address add 10.9.1.9/24 dev one; nft 'table ip t { chain out { "
+        "type nat hook postrouting priority 100; snat to 10.9.1.9; }; }'");
+  auto [out, in] = join(tcp_only(0), tcp_only(1));
+  out.host->stopped = true;
+  in.send(8, 8);
+  run_for(2500ms);
+  out.host->stopped = false;
+  transfer(in, out, 0);
+}
+
 TEST_F(Tcp, DescriptorsDoNotGrowWithPeers) {
   constexpr size_t kPeers = 12;
   UdpHost& server = host_with(1, [](Settings& settings) {
@@ -276,6 +288,19 @@ TEST_F(TcpRead, MemoryThatIsTakenBackMidwayIsLeftAlone) {
     transfer(*source, *sink, 8, 8);
     open_stream(*source, *sink);
   }
+}
+
+TEST_F(TcpRead, StreamsThatCloseJustBeforeASleepKeepTheLinkAwake) {
+  auto [other_out, other_in] = join(*source->host, *sink->host);
+  open_stream(other_out, other_in);
+  for (TestChannel* reader : {std::exchange(sink, &other_in), &other_in}) {
+    sink = reader;
+    start({.key = 1}, into, 1);
+    sink->channel->revoke_buffers();
+  }
+  const Time now = Clock::now();
+  EXPECT_EQ(sink->host->link.prepare_to_sleep(now), now);
+  EXPECT_FALSE(outcome(1));
 }
 
 TEST_F(TcpRead, AStalledReadFailsWhileUdpWorks) {

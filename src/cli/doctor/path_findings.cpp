@@ -140,9 +140,9 @@ Finding judge_segmentation(const PathReport& path) {
   }
   if (lacking.empty()) return {kOk, "both interfaces segment UDP"};
   const std::string detail = "no UDP segmentation by " + join(lacking, " and ");
-  if (path.tcp_passes[0] || path.tcp_passes[1])
+  if (path.tcp_passes[0] && path.tcp_passes[1])
     return {kOk, detail + ": Weft sends large transfers by TCP where that is faster"};
-  return {kWarning, detail + ", and no TCP: large transfers are slow",
+  return {kWarning, detail + ", and no TCP both ways: large transfers may be slow",
           "let Weft use TCP, or: sudo ethtool -K INTERFACE tx-udp-segmentation on"};
 }
 

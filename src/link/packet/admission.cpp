@@ -25,7 +25,7 @@ void accept_hello(PacketShared& shared, ChannelTable& channels, const wire::Hell
   PacketChannel& channel = channels.add(hello.header.connection);
   std::optional<wire::SessionState> answer;
   try {
-    if (sender.introduce) sender.introduce(channel);
+    if (sender.introduce) sender.introduce(channel, hello);
     channel.open_passive(hello, sender.source, key);
     answer = shared.host.on_connect_request(shared.link, channel, hello.from, hello.session);
   } catch (const std::exception& error) {

@@ -13,7 +13,8 @@ namespace weft::link::packet {
 struct UnknownSender {
   wire::Address source;
   std::function<void(ConstBytes packet)> reply;
-  std::function<void(PacketChannel&)> introduce{};  // if set, sees a channel before it opens
+  // If set, it sees a new channel before that opens.
+  std::function<void(PacketChannel&, const wire::Hello&)> introduce{};
 };
 
 // Returns false for a packet that is malformed or foreign.

@@ -79,7 +79,17 @@ void ChannelTable::fail_all(const std::exception& error) {
 bool ChannelTable::prepare_to_sleep(Time now) {
   ++shared_.polls;
   shared_.now = now;
-  for (PacketChannel& channel : shared_.pending) channel.serve_without_callbacks();
+  List<PacketChannel> due;  // a channel may schedule itself again
+  due.splice(shared_.pending);
+  while (PacketChannel* channel = due.pop_front()) {
+    shared_.pending.push_back(*channel);
+    try {
+      channel->serve_without_callbacks();
+    } catch (...) {
+      shared_.pending.splice(due);
+      throw;
+    }
+  }
   return shared_.pending.empty();
 }
 

@@ -105,7 +105,8 @@ size_t Stream::transmit(ConstBytes first, ConstBytes second) {
   if (sent < 0 && errno != EAGAIN && errno != EINTR) {
     error_ = errno;
     // What the peer sent before it went can still be read, and the read then closes the stream.
-    if (established_) return first.size() + second.size();
+    if (established_ && (error_ == EPIPE || error_ == ECONNRESET))
+      return first.size() + second.size();
     close(error_);
   }
   const auto taken = static_cast<size_t>(std::max(sent, 0L));
@@ -213,7 +214,11 @@ void Stream::parse(ConstBytes input, PacketReader& reader) {
     data_came_last_ =
         header->type == wire::PacketType::kData || header->type == wire::PacketType::kUrgentData;
     if (header->type != wire::PacketType::kReadData) {
-      reader.on_packet(*this, *header, packet);
+      try {
+        reader.on_packet(*this, *header, packet);
+      } catch (const std::exception&) {
+        close(ENOMEM);  // the rest of the input is lost
+      }
       continue;
     }
     const auto data = wire::decode_read_data(packet);

@@ -29,6 +29,7 @@ constexpr Duration kLongestIdle = 10s;
 
 // With more peers than places, each stream gets this long to be of use.
 constexpr Duration kLeastLife = 50ms;
+constexpr Duration kHandshakeTime = 1s;
 
 constexpr Duration kWithoutDescriptors = 100ms;
 constexpr int kAcceptsPerTurn = 32;
@@ -109,9 +110,10 @@ void StreamSet::accept(Time now) {
 
 bool StreamSet::make_place(Time now) {
   if (count_ < most_) return true;
-  for (const auto* streams : {&strangers_, &owned_}) {
+  for (const auto& [streams, life] :
+       {std::pair(&strangers_, kHandshakeTime), std::pair(&owned_, kLeastLife)}) {
     for (Stream& stream : *streams) {
-      if (now - stream.opened() < kLeastLife) continue;
+      if (now - stream.opened() < life) continue;
       retire(stream);
       return true;
     }

@@ -4,8 +4,6 @@
 #include <cmath>
 #include <utility>
 
-#include "base/bytes.hpp"
-
 namespace weft::link::udp {
 namespace {
 
@@ -13,6 +11,7 @@ constexpr uint64_t kWarmUp = 2 * kMiB;
 constexpr uint64_t kSampleBytes = 8 * kMiB;
 constexpr Duration kLongestSample = 30ms;
 constexpr int kSampleRoundTrips = 16;
+constexpr int kSlowSamples = 8;
 
 // TCP holds descriptors and recovers slowly from loss, so it must win by this much.
 constexpr double kMargin = 1.04;
@@ -35,7 +34,7 @@ void CarrierTrials::add(const Usage& usage, bool mixed, Duration round_trip) {
 
   const double rate =
       static_cast<double>(sample_.delivered) / static_cast<double>(sample_.busy.count());
-  const bool udp_may_be_beaten = uses_tcp() || 10 * sample_.sending >= sample_.busy ||
+  const bool udp_may_be_beaten = uses_tcp() || 4 * sample_.sending >= sample_.busy ||
                                  10 * sample_.retransmitted >= sample_.delivered;
   if (on_trial_) {
     end_trial(rate, udp_may_be_beaten);
@@ -44,7 +43,9 @@ void CarrierTrials::add(const Usage& usage, bool mixed, Duration round_trip) {
   until_trial_ -= std::min(until_trial_, sample_.busy);
   if (tcp_is_faster_ && rate < rate_ / 4) until_trial_ = 0s;
   rate_ = rate_ == 0 ? rate : (rate_ + rate) / 2;
-  on_trial_ = until_trial_ == 0s && udp_may_be_beaten;
+  // A slow sample may be of one bad moment, such as the start of an incast.
+  beatable_samples_ = udp_may_be_beaten ? std::min(beatable_samples_ + 1, kSlowSamples) : 0;
+  on_trial_ = until_trial_ == 0s && beatable_samples_ >= (enough || uses_tcp() ? 1 : kSlowSamples);
   trial_bytes_ = 0;
   start_sample(!on_trial_);
 }

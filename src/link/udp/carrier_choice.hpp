@@ -5,9 +5,11 @@
 // TCP could be faster only by filling queues and pushing other senders aside.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
+#include "base/bytes.hpp"
 #include "base/time.hpp"
 
 namespace weft::link::udp {
@@ -39,6 +41,7 @@ class CarrierTrials {
   uint64_t trial_bytes_ = 0;
   double rate_ = 0;  // of the faster carrier, in bytes a nanosecond
   Duration until_trial_{};
+  int beatable_samples_ = 0;  // in a row
   bool tcp_is_faster_ = false;
   bool on_trial_ = false;
   bool warm_ = true;
@@ -68,13 +71,21 @@ class CarrierChoice {
   void on_batch(Duration sending, Time now);
 
   // A payload that could have been read will be sent as frames.
-  void on_not_exposed(size_t size) { unexposed_ += size; }
-  void on_read(size_t size) { read_ += size; }
+  // The engine asks again while it waits for room, so the sum is only a bound.
+  void on_not_exposed(size_t size) { unexposed_ = std::min(unexposed_ + size, kMostUnexposed); }
+
+  // Payloads go in about the order asked, so those that were not exposed have gone too.
+  void on_read(size_t size) {
+    read_ += size;
+    unexposed_ = 0;
+  }
   void on_tcp_failed(Duration lost);
 
   void update(const Totals& totals, Time now);
 
  private:
+  static constexpr uint64_t kMostUnexposed = 32 * kMiB;
+
   bool in_reads() const { return unexposed_ != 0 || read_ != 0 || totals_.reads_under_way; }
 
   CarrierTrials reads_;

@@ -55,6 +55,11 @@ UdpChannel::~UdpChannel() {
   if (tcp_ && tcp_->stream != nullptr) carriers_.streams.release(*tcp_->stream);
 }
 
+void UdpChannel::introduce(const wire::Hello& hello, const ReceivedDatagram& received) {
+  selector_.source = received.destination;
+  behind_nat_ = net::address_of(received.source).host != hello.from.address.host;
+}
+
 void UdpChannel::set_destination(const wire::Address& context) {
   selector_.destinations = {net::scoped(context, selector_.interfaces()[0].index)};
   // A cookie has redirected the hello to another context.
@@ -150,7 +155,7 @@ void UdpChannel::on_silence() {
   // TCP takes minutes to give up a connection that a firewall has forgotten.
   const Duration patience = std::clamp<Duration>(silence / 4, 1s, 16s);
   if (tcp_ && tcp_->stream != nullptr && shared_.now - tcp_->stream->last_arrival >= patience &&
-      silence >= patience) {
+      silence >= patience && !behind_nat_) {
     tcp_->stream->close();
   }
   dial_stream();

@@ -41,8 +41,8 @@ class UdpChannel final : public packet::ReliableChannel, private tcp::StreamOwne
   ~UdpChannel() override;
 
   // Before a passive channel opens: how its hello came.
-  void introduce(const ReceivedDatagram& hello) { selector_.source = hello.destination; }
-  void introduce(tcp::Stream& stream);
+  void introduce(const wire::Hello& hello, const ReceivedDatagram& received);
+  void introduce(const wire::Hello& hello, tcp::Stream& stream);
 
   // These two take one whole packet with this channel's id. False if it is malformed or out of
   // place.
@@ -140,6 +140,7 @@ class UdpChannel final : public packet::ReliableChannel, private tcp::StreamOwne
   bool uses_udp_ = carriers_.use_udp;
   bool uses_tcp_ = carriers_.use_tcp;  // once it is open, these two tell of both sides
   bool udp_answered_ = false;
+  bool behind_nat_ = false;  // the peer, so that a dial back says nothing of it
 };
 
 }  // namespace weft::link::udp

@@ -58,7 +58,8 @@ void UdpChannel::back_off_dials() {
   tcp_->next_dial = shared_.now + tcp_->dial_wait;
 }
 
-void UdpChannel::introduce(tcp::Stream& stream) {
+void UdpChannel::introduce(const wire::Hello& hello, tcp::Stream& stream) {
+  behind_nat_ = stream.remote().host != hello.from.address.host;
   take_stream(stream);
   tcp_->proven = true;
 }
@@ -104,8 +105,8 @@ bool UdpChannel::receive(const wire::PacketHeader& header, ConstBytes packet, tc
   if (header.type == kPathCheck) return on_path_check(packet, stream);
   if (header.type >= kProbe && state_ != State::kConnecting && !(own && tcp_->proven)) return false;
   if (header.type == kReadRequest) return !is_open() || on_read_request(packet);
-  // While UDP works, whatever has the same TCP port may be another endpoint, behind NAT.
-  if (header.type == kReset && is_open() && !on_stream()) return false;
+  // Whatever has that TCP port may be another endpoint, unless it is the way that has worked.
+  if (header.type == kReset && is_open() && (!on_stream() || behind_nat_)) return false;
   if (header.type == kHello && !own) {
     if (const auto accept = pending_accept()) stream.send(bytes_of(*accept));
   }
@@ -146,7 +147,7 @@ void UdpChannel::on_stream_failed(int error, bool established) {
     const bool udp_refused = tcp_->give_up_dial != kNever;
     const bool nobody = error == ECONNREFUSED || error == EPROTO;
     if ((udp_refused && !established) || (nobody && (udp_refused || !uses_udp_))) refuse_dial();
-  } else if (error == ECONNREFUSED && is_open()) {
+  } else if (error == ECONNREFUSED && is_open() && !behind_nat_) {
     on_refused(wire::PathId::kStream);
   }
 }

@@ -305,8 +305,8 @@ bool UdpLink::on_unknown_sender(PolledSocket& polled, const ReceivedDatagram& re
                                        polled.socket.send(received.source, reply, reply.size(),
                                                           received.destination);
                                      },
-                                     [&](packet::PacketChannel& channel) {
-                                       static_cast<UdpChannel&>(channel).introduce(received);
+                                     [&](packet::PacketChannel& channel, const wire::Hello& hello) {
+                                       static_cast<UdpChannel&>(channel).introduce(hello, received);
                                      }};
   return packet::admit(*this, channels_, sender, header, packet);
 }
@@ -318,9 +318,11 @@ void UdpLink::on_packet(tcp::Stream& stream, const wire::PacketHeader& header, C
     // The engine must hear of the opening before the data behind it.
     if (header.type == wire::PacketType::kAccept) channels_.serve_pending();
   } else if (valid) {
-    const packet::UnknownSender sender{
-        stream.remote(), [&](ConstBytes reply) { stream.send(reply); },
-        [&](packet::PacketChannel& added) { static_cast<UdpChannel&>(added).introduce(stream); }};
+    const packet::UnknownSender sender{stream.remote(),
+                                       [&](ConstBytes reply) { stream.send(reply); },
+                                       [&](packet::PacketChannel& added, const wire::Hello& hello) {
+                                         static_cast<UdpChannel&>(added).introduce(hello, stream);
+                                       }};
     // A refusal leaves the stream open, so that it is sure to arrive.
     if (!packet::admit(*this, channels_, sender, header, packet))
       ++reliable_state.statistics.dropped_datagrams;
