@@ -223,8 +223,9 @@ void DelayController::on_lost(size_t bytes, Time sent, Time now) {
   // A batch that is lost whole is one event; a stretch that is large for the window counts more.
   const double weight = std::clamp(static_cast<double>(bytes) / window_ / 16, 1.0 / 64, 1.0 / 32);
   loss_rate_ += (1 - loss_rate_) * weight;
-  // A queue that has been twice as long is not full, so the loss is not its doing.
-  if (mode_ == Mode::kYielding && loss_rate_ < kLightLoss && delay_ < peak_delay_ / 2) return;
+  // A queue that has been twice as long is not full, so a lone loss is not its doing.
+  const bool lone = static_cast<double>(bytes) < 1.5 * kPacket && loss_rate_ < kLightLoss;
+  if (mode_ == Mode::kYielding && lone && delay_ < peak_delay_ / 2) return;
   if (sent > backed_off_) back_off(now);
 }
 
