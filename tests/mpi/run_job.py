@@ -4,7 +4,6 @@ A job is named MPI.WORKLOAD.PLACE.RANKS, as in openmpi5.messages.two_hosts.8.
 """
 
 import argparse
-import os
 import itertools
 import json
 import os
