@@ -36,7 +36,7 @@ static double deadline;
 static char* allocate(size_t size) {
   char* memory = malloc(size);
   check(memory != NULL ? 0 : -FI_ENOMEM, "allocating");
-  return memset(memory, 1, size);
+  return memory != NULL ? memset(memory, 1, size) : NULL;
 }
 
 static void get_name(struct fid_ep* endpoint, void* name) {

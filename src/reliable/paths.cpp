@@ -78,7 +78,8 @@ Path& Paths::next_alternative(const Path& other) {
   const size_t count = paths_.size() + (stream_open() ? 1 : 0);
   const auto next = [&]() -> Path& {
     last_alternative_ = static_cast<uint8_t>((last_alternative_ + 1U) % count);
-    return last_alternative_ == paths_.size() ? stream_->path : paths_[last_alternative_];
+    return last_alternative_ == paths_.size() && stream_ ? stream_->path
+                                                         : paths_[last_alternative_];
   };
   Path& path = next();
   return &path != &other ? path : next();

@@ -89,15 +89,19 @@ class Paths {
   std::span<Route> routes() { return routes_; }
   std::span<const Route> routes() const { return routes_; }
 
-  Route& route(size_t index) { return index == kStreamRoute ? stream_->route : routes_[index]; }
+  Route& route(size_t index) {
+    return index == kStreamRoute && stream_ ? stream_->route : routes_[index];
+  }
   const Route& route(size_t index) const {
-    return index == kStreamRoute ? stream_->route : routes_[index];
+    return index == kStreamRoute && stream_ ? stream_->route : routes_[index];
   }
   Route& route_of(const Path& path) { return route(wire::route_of(path.id)); }
 
-  Path& at(size_t index) { return index == kStreamIndex ? stream_->path : paths_[index]; }
+  Path& at(size_t index) {
+    return index == kStreamIndex && stream_ ? stream_->path : paths_[index];
+  }
   const Path& at(size_t index) const {
-    return index == kStreamIndex ? stream_->path : paths_[index];
+    return index == kStreamIndex && stream_ ? stream_->path : paths_[index];
   }
   size_t index_of(const Path& path) const {
     return &path == stream() ? kStreamIndex : static_cast<size_t>(&path - paths_.data());

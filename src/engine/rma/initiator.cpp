@@ -158,7 +158,8 @@ class RmaOperation final : public Operation {
     succeed();
   }
 
-  // Only where the link reads payloads in the order asked, so that writes still land in turn.
+  // Only where the link reads payloads in the order asked, so that writes seldom wait for each
+  // other at the target.
   bool may_be_pipelined() const {
     return frame_.header.opcode == wire::Opcode::kWrite && frame_.range_count == 1 &&
            payload_.size() >= kMinRendezvousWrite && peer().connected() &&

@@ -3,6 +3,7 @@
 #include <rdma/fi_domain.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.hpp"
 #include "engine/core/rendezvous.hpp"
@@ -45,10 +46,24 @@ class LongWrite final : public LongRma {
 
  private:
   void finish_if_complete() {
-    if (!sink_.complete()) return;
-    staging.flush();
-    target_.finish_write(peer(), frame_, checked_);
-    destroy();
+    // Pipelined writes are counted and answered in order, though a failed read may delay one.
+    if (neighbour(false) != nullptr) return;
+    for (LongWrite* write = this; write != nullptr && write->sink_.complete();) {
+      LongWrite* next = write->neighbour(true);
+      write->staging.flush();
+      write->target_.finish_write(write->peer(), write->frame_, write->checked_);
+      std::exchange(write, next)->destroy();
+    }
+  }
+
+  // The peer's long write that came just after or before this one, or null.
+  LongWrite* neighbour(bool later) {
+    if (!sink_.complete() || !peer().traits().reads_in_order) return nullptr;
+    for (LongRma* other = this; (other = target_.beside(*other, later)) != nullptr;) {
+      auto* write = &other->peer() == &peer() ? dynamic_cast<LongWrite*>(other) : nullptr;
+      if (write != nullptr) return write;
+    }
+    return nullptr;
   }
 
   RendezvousSink sink_;

@@ -59,6 +59,9 @@ class RmaTarget {
   void release_remote_data();
 
   // Once the whole payload is here.
+  LongRma* beside(const LongRma& access, bool later) const {
+    return later ? in_progress_.after(access) : in_progress_.before(access);
+  }
   void finish_write(Peer& peer, const wire::AccessFrame& frame, const CheckedRange& checked);
   void finish_atomic(Peer& peer, const wire::AccessFrame& frame, const CheckedRange& checked,
                      ConstBytes operands);
