@@ -56,12 +56,17 @@ class LongWrite final : public LongRma {
     }
   }
 
-  // The peer's long write that came just after or before this one, or null.
+  bool is_pipelined() const {
+    return (frame_.header.flags & wire::kRendezvous) != 0 && peer().connected() &&
+           peer().traits().reads_in_order;
+  }
+
+  // The peer's pipelined write that came just after or before this one, or null.
   LongWrite* neighbour(bool later) {
-    if (!sink_.complete() || !peer().traits().reads_in_order) return nullptr;
+    if (!sink_.complete() || !is_pipelined()) return nullptr;
     for (LongRma* other = this; (other = target_.beside(*other, later)) != nullptr;) {
       auto* write = &other->peer() == &peer() ? dynamic_cast<LongWrite*>(other) : nullptr;
-      if (write != nullptr) return write;
+      if (write != nullptr && write->is_pipelined()) return write;
     }
     return nullptr;
   }
