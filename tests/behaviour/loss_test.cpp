@@ -55,6 +55,7 @@ TEST_P(UnreadMessages, GiveOneEntryAndOneLineWhenTheirPeerIsKilled) {
 const Role kCounter("counter", [](ControlSocket& parent) {
   const Node node;
   const fi_addr_t sender = parent.exchange_addresses(node);
+  parent.send_value(uint64_t{0});  // until it has inserted the address, the parent is a stranger
   // An EFA device has no room left for the close, so there it shows as the sender's death.
   const fi_addr_t from = current_link().name == std::string_view("efa") ? sender : FI_ADDR_UNSPEC;
   const Buffer room = Buffer::blank(kKiB);
@@ -75,6 +76,7 @@ TEST_P(Losses, ALingerThatRunsOutGivesBothSidesAnEntryAfterAPrefix) {
   Node& node = add();
   Process receiver(kCounter);
   const fi_addr_t to = receiver.exchange_addresses(node);
+  receiver.receive_value();
   node.send({}, to, {.flags = FI_MATCH_COMPLETE});
   node.sent();
   receiver.stop();
@@ -96,6 +98,7 @@ TEST_P(Losses, ALingerThatRunsOutInTheFirstDialReachesThePeer) {
   const Node& node = add();
   Process receiver(kCounter);
   const fi_addr_t to = receiver.exchange_addresses(node);
+  receiver.receive_value();
   receiver.stop();
   node.inject({}, to);
   drop(node);
