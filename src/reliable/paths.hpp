@@ -18,6 +18,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/ring_queue.hpp"
@@ -89,19 +90,17 @@ class Paths {
   std::span<Route> routes() { return routes_; }
   std::span<const Route> routes() const { return routes_; }
 
-  Route& route(size_t index) {
-    return index == kStreamRoute && stream_ ? stream_->route : routes_[index];
-  }
+  Route& route(size_t index) { return const_cast<Route&>(std::as_const(*this).route(index)); }
   const Route& route(size_t index) const {
-    return index == kStreamRoute && stream_ ? stream_->route : routes_[index];
+    const Stream* stream = index == kStreamRoute ? stream_.get() : nullptr;
+    return stream != nullptr ? stream->route : routes_[index];
   }
   Route& route_of(const Path& path) { return route(wire::route_of(path.id)); }
 
-  Path& at(size_t index) {
-    return index == kStreamIndex && stream_ ? stream_->path : paths_[index];
-  }
+  Path& at(size_t index) { return const_cast<Path&>(std::as_const(*this).at(index)); }
   const Path& at(size_t index) const {
-    return index == kStreamIndex && stream_ ? stream_->path : paths_[index];
+    const Stream* stream = index == kStreamIndex ? stream_.get() : nullptr;
+    return stream != nullptr ? stream->path : paths_[index];
   }
   size_t index_of(const Path& path) const {
     return &path == stream() ? kStreamIndex : static_cast<size_t>(&path - paths_.data());

@@ -64,9 +64,14 @@ def keys(site: Site) -> None:
 
 
 def spawning(site: Site) -> None:
-    output = site.meet("spawn", "10.77.0.2")
-    expect("^4 have met", output)
-    expect(OVER_UDP, output)
+    # A spawn across hosts corrupts the heap of Open MPI 5.0.11's launcher, without Weft too.
+    if site.mpi.name == "openmpi5":
+        job = site.mpi.on_one_host(site.net, 2, [site.mpi.program("meet"), "spawn"])
+        expect("^4 have met", site.launch(job))
+    else:
+        output = site.meet("spawn", "10.77.0.2")
+        expect("^4 have met", output)
+        expect(OVER_UDP, output)
     alone = site.net.on_first_host([site.mpi.program("meet"), "spawn"])
     path = f"{Path(site.mpi.launcher).parent}:{os.environ['PATH']}"
     crowd = {
