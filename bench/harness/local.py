@@ -1,28 +1,17 @@
-"""MPI on one host, in slices so short that Weft and its peers meet the same machine.
+"""MPI on one host. A round counts only if the CPUs stayed near, or far, in all of its slices."""
 
-Every transport's job stays up, and sleeps between its turns. A round is one slice of each. It
-counts only if the two CPUs were near, or far, before and after every one of its slices.
-"""
-
-import json
-import os
-import select
-import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 from harness.places import LOCAL, Case, Transport
 from harness.results import KIB, MIB, Row, Table, format_size
-from harness.rig import Rig, core_of, show_progress
+from harness.rig import Rig, core_of
+from harness.slices import Figures, Jobs, start_jobs, take_slices
 from harness.speed import HEADLINE, SWEEP_TARGET, SWEEP_TESTS, Comparison
-from mpi_rig import CannotRun, JobFailed, mca
+from mpi_rig import CannotRun, mca
 
 NEAR = 100  # nanoseconds for a cache line to cross
-SLICE_TIMEOUT = 60  # seconds
 
 TARGETS = {
     Case("latency", 8): 1.0,
@@ -39,42 +28,6 @@ COLLECTIVES = [
     *(Case(test, size) for test in ("allreduce", "alltoall") for size in (8, 4 * KIB, 64 * KIB)),
 ]
 
-Figures = dict[str, Any]
-
-
-class Job:
-    """Ranks that wait for requests on their pipes."""
-
-    def __init__(self, command: Sequence[str], prefix: Path, ranks: int) -> None:
-        self.pipes = []
-        for rank in range(ranks):
-            os.mkfifo(f"{prefix}.{rank}")
-            self.pipes.append(os.open(f"{prefix}.{rank}", os.O_RDWR))
-        self.process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, bufsize=0
-        )
-
-    def measure(self, case: Case) -> Figures:
-        for pipe in self.pipes:
-            buffers = "fresh" if case.fresh else "hot"
-            os.write(pipe, f"{buffers} {case.test}:{case.size}\n".encode())
-        output = self.process.stdout
-        while output and select.select([output], [], [], SLICE_TIMEOUT)[0]:
-            line = output.readline()
-            if line.startswith(b"{"):
-                return dict(json.loads(line))
-            if not line:
-                break
-        raise JobFailed(f"a job gave no figures for {case.test}:{case.size}")
-
-    def close(self) -> None:
-        for pipe in self.pipes:
-            os.close(pipe)
-        try:
-            self.process.communicate(timeout=10)
-        except subprocess.TimeoutExpired:
-            self.process.terminate()
-
 
 def command_for(rig: Rig, transport: Transport, ranks: int, program: Sequence[str]) -> list[str]:
     mpi = transport.mpi(rig)
@@ -87,19 +40,13 @@ def command_for(rig: Rig, transport: Transport, ranks: int, program: Sequence[st
     return transport.launch(rig, mpi.on_one_host(rig.net_if_any, ranks, job))
 
 
-@contextmanager
-def jobs_for(rig: Rig, program: str, ranks: int, seconds: float) -> Iterator[dict[str, Job]]:
-    names = rig.choose(LOCAL.transports, LOCAL.transports)
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        jobs = {}
-        for number, name in enumerate(names):
-            prefix = folder / str(number)
-            words = [program, str(rig.time(seconds)), f"@{prefix}"]
-            jobs[name] = Job(command_for(rig, LOCAL.transports[name], ranks, words), prefix, ranks)
-            stack.callback(jobs[name].close)
-            jobs[name].measure(Case("latency" if program == "mpi_bench" else "barrier", 8))
-        yield jobs
+def jobs_for(rig: Rig, program: str, ranks: int, seconds: float) -> AbstractContextManager[Jobs]:
+    def command(name: str, pipes: str) -> list[str]:
+        words = [program, str(rig.time(seconds)), pipes]
+        return command_for(rig, LOCAL.transports[name], ranks, words)
+
+    first = Case("latency" if program == "mpi_bench" else "barrier", 8)
+    return start_jobs(rig.choose(LOCAL.transports, LOCAL.transports), command, ranks, first)
 
 
 def placement_of(slices: Mapping[str, Figures]) -> str | None:
@@ -110,18 +57,13 @@ def placement_of(slices: Mapping[str, Figures]) -> str | None:
 
 
 def compare(
-    rig: Rig, jobs: Mapping[str, Job], cases: Sequence[Case], usual_rounds: int
+    rig: Rig, jobs: Jobs, cases: Sequence[Case], usual_rounds: int
 ) -> dict[tuple[str, Case], Comparison]:
     """By placement and case, for those that any round gave."""
     kept: dict[tuple[str, Case], list[dict[str, Figures]]] = {}
-    rounds = rig.rounds or usual_rounds
-    for number in range(rounds):
-        show_progress(f"round {number + 1} of {rounds}")
-        for case in cases:
-            slices = {name: jobs[name].measure(case) for name in list(jobs)[:: (-1) ** number]}
-            if (placement := placement_of(slices)) is not None:
-                kept.setdefault((placement, case), []).append(slices)
-    show_progress("")
+    for case, slices in take_slices(jobs, cases, rig.rounds or usual_rounds):
+        if (placement := placement_of(slices)) is not None:
+            kept.setdefault((placement, case), []).append(slices)
     return {
         (placement, case): Comparison({name: [{case: s[name]} for s in all_] for name in jobs}, [])
         for placement in ("near", "far", "")

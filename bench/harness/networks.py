@@ -12,7 +12,7 @@ from harness.congestion import output_of, start, wait_until_ready
 from harness.places import NETWORK, WEFT, Case, Transport
 from harness.results import KIB, MIB, Row, Table
 from harness.rig import Rig, json_lines, time_limit
-from harness.speed import compare
+from harness.speed import compare_in_slices
 from mpi_rig import mca, run_job
 
 # Each with ethtool's settings, and the targets of NIC_CASES.
@@ -51,17 +51,16 @@ def set_offloads(rig: Rig, settings: str) -> None:
 
 def measure_offloads(rig: Rig) -> Iterator[Table]:
     names = rig.choose(NETWORK.transports, NETWORK.transports)
-    rows, notes = [], []
+    rows = []
     try:
         for kind, (settings, targets) in NICS.items():
             set_offloads(rig, settings)
-            found = compare(rig, NETWORK, names, NIC_CASES, 3, 0.3)
-            notes += found.notes
+            found = compare_in_slices(rig, names, NIC_CASES, 15, 0.05)
             for row in map(found.row, NIC_CASES, targets):
                 rows.append(replace(row, label=f"{kind}: {row.label}"))
     finally:
         set_offloads(rig, NICS["both"][0])
-    yield Table("offloads", "two hosts, MPI, by what the NIC segments", rows, notes)
+    yield Table("offloads", "two hosts, MPI, by what the NIC segments", rows)
 
 
 @contextmanager

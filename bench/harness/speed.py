@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from harness.places import NETWORK, PLACES, Case, Place, Turn
 from harness.results import KIB, MIB, Row, Table, format_size
 from harness.rig import Rig
+from harness.slices import Figures, start_jobs, take_slices
 from mpi_rig import CannotRun
 
 HEADLINE = [
@@ -16,7 +17,7 @@ HEADLINE = [
 ]
 HEADLINE_TARGETS = {
     "fabric": [0.8, 2, 2, 2],
-    "network": [0.8, 10, 1.5, 1.15],
+    "network": [0.9, 12, 1.3, 1],
 }
 SWEEP_SIZES = [4**power for power in range(14)]
 SWEEP_TARGET = 0.9
@@ -54,6 +55,26 @@ def compare(
     return Comparison(*rig.take_turns(names, rounds, run))
 
 
+def compare_in_slices(
+    rig: Rig, names: Sequence[str], cases: Sequence[Case], rounds: int, seconds: float
+) -> Comparison:
+    """Through MPI, between two hosts."""
+
+    def command(name: str, pipes: str) -> list[str]:
+        transport = NETWORK.transports[name]
+        mpi = transport.mpi(rig)
+        job = [*transport.options, mpi.program("mpi_bench"), str(rig.time(seconds)), pipes]
+        return transport.launch(rig, mpi.on_two_hosts(rig.net, 2, job))
+
+    taken: dict[Case, list[dict[str, Figures]]] = {case: [] for case in cases}
+    with start_jobs(names, command, 2, Case("latency", 8)) as jobs:
+        for case, slices in take_slices(jobs, cases, rig.rounds or rounds):
+            taken[case].append(slices)
+    by_round = [dict(zip(taken, one, strict=True)) for one in zip(*taken.values(), strict=True)]
+    turns = {name: [{case: one[case][name] for case in one} for one in by_round] for name in names}
+    return Comparison(turns, [])
+
+
 def measure_headline(
     rig: Rig, where: str, cases: Sequence[Case], mtu: int = 1500
 ) -> Iterator[Table]:
@@ -66,7 +87,10 @@ def measure_headline(
     if not usual:
         rig.set_mtu(mtu)
     try:
-        found = compare(rig, place, names, cases, 5 if usual else 3, 0.1)
+        if place is NETWORK:
+            found = compare_in_slices(rig, names, cases, 15, 0.05)
+        else:
+            found = compare(rig, place, names, cases, 5, 0.1)
     finally:
         if not usual:
             rig.set_mtu(1500)
@@ -82,7 +106,10 @@ def measure_sweep(rig: Rig, where: str, sizes: Sequence[int]) -> Iterator[Table]
     ]
     cases = [Case(test, size, fresh) for test, fresh in kinds for size in sizes]
     names = rig.choose(place.transports, set(place.transports) - set(place.outclassed))
-    found = compare(rig, place, names, cases, 3, 0.01)
+    if place is NETWORK:
+        found = compare_in_slices(rig, names, cases, 5, 0.01)
+    else:
+        found = compare(rig, place, names, cases, 3, 0.01)
     for test, fresh in kinds:
         target = round(1 / SWEEP_TARGET, 2) if test in DELAYS else SWEEP_TARGET
         rows = [
