@@ -29,6 +29,10 @@ class RingQueue {
       grow();
   }
 
+  void reserve(size_t count) {
+    while (capacity_ < count) grow();
+  }
+
   // The new last item, with whatever value its slot had.
   T& append() {
     make_room();

@@ -145,6 +145,10 @@ class Channel {
   virtual wire::RemoteBuffer expose_buffer(ConstBytes /*memory*/, CopyRole /*role*/) { return {}; }
   virtual void unexpose_buffer(const wire::RemoteBuffer& /*buffer*/) {}
 
+  // The next frame is the RTS of a message with this source buffer, whose bytes the link may send
+  // before the sink reads them. The result takes the buffer's place.
+  virtual wire::RemoteBuffer send_speculatively(const wire::RemoteBuffer& buffer) { return buffer; }
+
   // Invalidates every exposed buffer and stops our own copies, within a bounded time. Afterwards
   // neither the peer nor a device touches their memory. The buffers must still be unexposed, and
   // the copies still end in on_copied. The end of the channel does the same.

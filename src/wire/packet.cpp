@@ -109,8 +109,14 @@ std::optional<ReadRequest> decode_read_request(ConstBytes packet) {
   return decode<ReadRequest>(packet, [](const ReadRequest& request) { return request.size != 0; });
 }
 
+std::optional<ReadMiss> decode_read_miss(ConstBytes packet) {
+  return decode<ReadMiss>(packet, [](const ReadMiss& miss) { return miss.key > kSpeculativeKey; });
+}
+
 std::optional<ReadData> decode_read_data(ConstBytes packet) {
-  return decode<ReadData>(packet, [](const ReadData& data) { return data.size != 0; });
+  return decode<ReadData>(packet, [](const ReadData& data) {
+    return data.key == 0 ? data.size != 0 : data.key > kSpeculativeKey;
+  });
 }
 
 }  // namespace weft::wire

@@ -45,7 +45,8 @@ enum class PacketType : uint8_t {
   kFragment,
   kRcSetup,      // only on the verbs link
   kPathCheck,    // only on the IP link
-  kReadRequest,  // these two only on TCP
+  kReadRequest,  // these three only on TCP
+  kReadMiss,
   kReadData,
 };
 
@@ -76,8 +77,11 @@ constexpr size_t from_credit(Credit credit) {
   return (8 | (code & 7)) << (code >> 3);
 }
 
-// How busy a link is, so that its peers probe it less. It is the number of an Accept or an Ack.
+// How busy a link is, so that its peers probe it less. It is the number of a Cookie, Accept or Ack.
 struct Load {
+  // Its socket is then likely to overflow, so silence and loss say little about the network.
+  bool swamped() const { return senders >= 256; }
+
   uint16_t connections;
   uint16_t senders;  // that are filling its buffer now
 };
@@ -278,12 +282,24 @@ struct ReadRequest {
 };
 static_assert(sizeof(ReadRequest) == 40);
 
-// The next `size` bytes of the oldest request follow, beyond the packet's stated length.
+// Set in the key of a remote buffer whose bytes come without a request.
+inline constexpr uint64_t kSpeculativeKey = uint64_t{1} << 63;
+
+// Speculative bytes were dropped, since no receive was there for them.
+struct ReadMiss {
+  PacketHeader header;
+  uint64_t key;
+};
+static_assert(sizeof(ReadMiss) == 24);
+
+// `size` bytes follow, beyond the packet's stated length: the next of the oldest request if `key`
+// is 0, and else all of that speculative buffer. With no bytes, no buffer up to `key` will come.
 struct ReadData {
   PacketHeader header;
   uint64_t size;
+  uint64_t key;
 };
-static_assert(sizeof(ReadData) == 24);
+static_assert(sizeof(ReadData) == 32);
 
 // The header of the first packet in `bytes`, if that is all there and of a known type.
 inline std::optional<PacketHeader> decode_header(ConstBytes bytes) {
@@ -346,6 +362,7 @@ std::optional<Fragment> decode_fragment(ConstBytes packet);
 std::optional<RcSetup> decode_rc_setup(ConstBytes packet);
 std::optional<PathCheck> decode_path_check(ConstBytes packet);
 std::optional<ReadRequest> decode_read_request(ConstBytes packet);
+std::optional<ReadMiss> decode_read_miss(ConstBytes packet);
 std::optional<ReadData> decode_read_data(ConstBytes packet);
 
 constexpr PacketHeader make_header(uint64_t connection, PacketType type, size_t length,

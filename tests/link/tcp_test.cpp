@@ -172,6 +172,20 @@ TEST_F(Tcp, DescriptorsDoNotGrowWithPeers) {
   EXPECT_LE(most, kPeers + 4) << "one for each client, and the server's";
 }
 
+TEST_F(Tcp, ASwampedServerIsStillReachedWhereUdpIsDropped) {
+  UdpHost& server = host(1);
+  UdpHost& late = host(0);
+  filter(1, "udp sport " + std::to_string(late.link.name().address.port) + " drop");
+  UdpHost& crowd = host(0);
+  TestChannel& out = late.dial(server.link.name());
+  const Time start = Clock::now();
+  ASSERT_TRUE(run_until([&] {
+    while (Clock::now() > start + 400us * crowd.channels.size()) crowd.dial(server.link.name());
+    return out.open;
+  }));
+  EXPECT_TRUE(on_tcp(out));
+}
+
 TEST_F(Tcp, AHelloIsRedirectedToItsContext) {
   link::LinkOptions options = options_for(1);
   options.settings.use_udp = false;
@@ -301,6 +315,84 @@ TEST_F(TcpRead, StreamsThatCloseJustBeforeASleepKeepTheLinkAwake) {
   const Time now = Clock::now();
   EXPECT_EQ(sink->host->link.prepare_to_sleep(now), now);
   EXPECT_FALSE(outcome(1));
+}
+
+class TcpSpeculation : public TcpRead {
+ protected:
+  // Without UDP, a read that waits for ever has no time-out to hide it.
+  void SetUp() override {
+    TcpRead::SetUp();
+    if (IsSkipped()) return;
+    auto [out, in] = join(tcp_only(0), tcp_only(1));
+    source = &out;
+    sink = &in;
+    from.resize(kWords);
+    into.resize(kWords);
+  }
+
+  wire::RemoteBuffer offer() { return source->channel->send_speculatively(expose(from)); }
+  static bool speculative(const wire::RemoteBuffer& remote) {
+    return (remote.key & wire::kSpeculativeKey) != 0;
+  }
+
+  static constexpr size_t kWords = 1024;
+};
+
+TEST_F(TcpSpeculation, BytesArriveThoughTheSourceHearsNoRequest) {
+  const wire::RemoteBuffer remote = offer();
+  source->host->step();
+  source->host->stopped = true;
+  start(remote, into, 1);
+  EXPECT_TRUE(outcome(1));
+  EXPECT_EQ(into, from);
+}
+
+TEST_F(TcpSpeculation, BytesThatNobodyReadsAreDroppedAndCanBeAskedForLater) {
+  const wire::RemoteBuffer remote = offer();
+  for (int i = 0; i < 2; ++i) transfer(*source, *sink, 64 * kKiB);
+  start(remote, into, 1);
+  EXPECT_TRUE(outcome(1));
+  EXPECT_EQ(into, from);
+  int plain = 0;
+  while (plain < 100 && !speculative(offer())) ++plain;
+  EXPECT_GT(plain, 0) << "a miss puts speculation off";
+  EXPECT_LT(plain, 100);
+}
+
+TEST_F(TcpSpeculation, ReadsMayComeInAnotherOrderAndBetweenRequests) {
+  const std::array remotes{offer(), expose(from), offer(), offer()};
+  std::vector copies(remotes.size(), into);
+  for (const uint32_t i : {3, 1, 0, 2}) start(remotes[i], copies[i], i);
+  for (uint32_t i = 0; i < remotes.size(); ++i) {
+    EXPECT_TRUE(outcome(i));
+    EXPECT_EQ(copies[i], from);
+  }
+}
+
+TEST_F(TcpSpeculation, AShorterReadFailsAndNothingIsWritten) {
+  start(offer(), std::span(into).first(kWords - 1), 1);
+  EXPECT_FALSE(outcome(1));
+  EXPECT_THAT(into, testing::Each(0U));
+  transfer(*source, *sink, 64 * kKiB);
+}
+
+TEST_F(TcpSpeculation, ABufferThatIsUnexposedFirstIsNotSent) {
+  const wire::RemoteBuffer remote = offer();
+  source->channel->unexpose_buffer(remote);
+  start(remote, into, 1);
+  EXPECT_FALSE(outcome(1));
+  EXPECT_THAT(into, testing::Each(0U));
+}
+
+TEST_F(TcpSpeculation, BytesThatWereLostWithAnEarlierStreamAreAskedFor) {
+  const wire::RemoteBuffer remote = offer();
+  std::vector<uint64_t> other(kWords);
+  start(expose(from), other, 1);
+  sink->channel->revoke_buffers();
+  for (int i = 0; i < 2; ++i) transfer(*source, *sink, 64 * kKiB);
+  start(remote, into, 2);
+  EXPECT_TRUE(outcome(2));
+  EXPECT_EQ(into, from);
 }
 
 TEST_F(TcpRead, AStalledReadFailsWhileUdpWorks) {

@@ -65,6 +65,12 @@ class RendezvousSource : public RendezvousSide {
   // Exposes the first `size` bytes, if they are contiguous and long enough to be worth it.
   const wire::RemoteBuffer& expose_buffer(memory::Segments payload, size_t size);
 
+  // Call just before committing a message's RTS, and put the result there.
+  const wire::RemoteBuffer& speculate() {
+    if (exposed_) exposed_ = peer().channel()->send_speculatively(exposed_);
+    return exposed_;
+  }
+
   // Throws wire::Violation if the CTS asks for more than `size`, or for no more than the last.
   void on_cts(const wire::ControlFrame& cts, size_t size);
 

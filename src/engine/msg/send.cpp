@@ -115,9 +115,9 @@ class Send final : public Operation {
     const size_t min_rts = shared().settings().stops_senders ? kMinThrottledRts : kMinUnstoppedRts;
     const bool rendezvous = !fits_eager_limit() || (flags_ & FI_MATCH_COMPLETE) != 0 ||
                             (allowed == wire::Throttle::kRtsOnly && payload_.size() >= min_rts);
-    const wire::RemoteBuffer remote =
-        rendezvous ? source_.expose_buffer(payload_.segments(), payload_.size())
-                   : wire::RemoteBuffer{};
+    wire::RemoteBuffer remote = rendezvous
+                                    ? source_.expose_buffer(payload_.segments(), payload_.size())
+                                    : wire::RemoteBuffer{};
     // On an unordered link, a later fence is sound only if a rendezvous waits for a reply.
     wants_reply_ =
         send_needs_reply(peer(), flags_) || remote || (rendezvous && !peer().traits().ordered);
@@ -129,6 +129,7 @@ class Send final : public Operation {
         rendezvous || (peer().traits().ordered && payload_.size() > peer().traits().whole_frame);
     const Bytes room = begin(head, alone ? 0 : payload_.size());
     if (room.empty()) return false;
+    if (remote) remote = source_.speculate();
     const uint8_t flags = frame_flags(flags_) | (wants_reply_ ? wire::kWantsReply : 0) |
                           (outlives_close() ? wire::kCopied : 0);
     const wire::Opcode opcode = rendezvous ? wire::Opcode::kRts : wire::Opcode::kBegin;

@@ -19,7 +19,6 @@
 namespace weft::link::tcp {
 namespace {
 
-constexpr size_t kPart = kMiB;
 constexpr size_t kBytesPerTurn = kMiB;
 
 // Twice what a channel has in flight, so only a peer that does not read gets there.
@@ -56,7 +55,7 @@ void Stream::close(int error) {
   if (watched_ && !fork_generation_.inherited()) poller_.remove(socket_.get(), this);
   socket_.reset();
   error_ = error;
-  part_out_ = part_in_ = {};
+  header_out_ = part_out_ = part_in_ = {};
   output_ = std::vector<std::byte>();
   output_sent_ = 0;
   on_ready(0);  // its set disposes of it from that list
@@ -92,16 +91,18 @@ void Stream::set_watched(bool watched) {
 }
 
 bool Stream::has_work() const {
+  if (waiting_part_) return true;
   pollfd entry{socket_.get(), static_cast<short>(watches_output_ ? POLLIN | POLLOUT : POLLIN)};
   const timespec no_wait{};
   return syscall(SYS_ppoll, &entry, 1, &no_wait, nullptr, 0) != 0;
 }
 
 // Returns how many bytes the kernel took.
-size_t Stream::transmit(ConstBytes first, ConstBytes second) {
+size_t Stream::transmit(ConstBytes first, ConstBytes second, bool more) {
   std::array parts{iovec_of(first), iovec_of(second)};
   const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
-  const long sent = syscall(SYS_sendmsg, socket_.get(), &message, MSG_NOSIGNAL);
+  const long sent =
+      syscall(SYS_sendmsg, socket_.get(), &message, MSG_NOSIGNAL | (more ? MSG_MORE : 0));
   if (sent < 0 && errno != EAGAIN && errno != EINTR) {
     error_ = errno;
     // What the peer sent before it went can still be read, and the read then closes the stream.
@@ -137,10 +138,13 @@ void Stream::queue(ConstBytes packets) {
 }
 
 bool Stream::begin_part() {
-  if (owner == nullptr || (part_out_ = owner->next_part(kPart)).empty()) return false;
+  const std::optional<Part> part = owner != nullptr ? owner->next_part() : std::nullopt;
+  if (!part) return false;
+  part_out_ = part->bytes;
+  more_parts_ = part->more;
   part_header_ = {wire::make_header(owner->connection_id(), wire::PacketType::kReadData,
                                     sizeof part_header_, wire::PathId::kStream),
-                  part_out_.size()};
+                  part_out_.size(), part->speculative_key};
   header_out_ = bytes_of(part_header_);
   return true;
 }
@@ -156,16 +160,17 @@ bool Stream::write() {
       watch_output(true);
       break;
     }
-    const bool part = !part_out_.empty();
+    const bool part = in_part();
     const ConstBytes first = part ? header_out_ : ConstBytes(output_).subspan(output_sent_);
     const size_t wanted = first.size() + part_out_.size();
-    const size_t taken = transmit(first, part_out_);
+    const size_t taken =
+        transmit(first, part_out_, part && more_parts_ && moved + wanted < kBytesPerTurn);
     if (closed()) break;
     moved += taken;
     if (part) {
       header_out_ = first.subspan(std::min(taken, first.size()));
       part_out_ = part_out_.last(std::min(part_out_.size(), wanted - taken));
-      if (part_out_.empty()) owner->on_part_sent();
+      if (!in_part()) owner->on_part_sent();
     } else {
       output_sent_ += taken;
     }
@@ -176,9 +181,16 @@ bool Stream::write() {
 
 bool Stream::read(Bytes buffer, PacketReader& reader) {
   size_t moved = 0;
-  while (!closed() && moved < kBytesPerTurn) {
+  if (waiting_part_) {
+    if (closed() || !place_next_part()) return false;
+    std::copy(partial_.begin(), partial_.end(), buffer.begin());
+    parse(buffer.first(partial_.size()), reader);
+    moved = sizeof(wire::ReadData);
+  }
+  while (!closed() && !waiting_part_ && moved < kBytesPerTurn) {
     const size_t kept = partial_.size();
-    const bool peeks = !part_in_.empty() || (expects_parts && !data_came_last_ && kept == 0);
+    const bool peeks =
+        !part_in_.empty() || (expects_parts && !data_came_last_ && kept == 0 && to_drop_ == 0);
     std::array parts{iovec_of(part_in_),
                      iovec_of(buffer.subspan(kept, peeks ? kLookAhead : buffer.size() - kept))};
     msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
@@ -203,7 +215,33 @@ void Stream::on_placed(size_t size) {
   owner->on_part_placed(size);
 }
 
+// False while it waits.
+bool Stream::place_next_part() {
+  using enum Placement::Kind;
+  const Placement placement =
+      owner != nullptr ? owner->place_part(*waiting_part_) : Placement{kInvalid};
+  if (placement.kind == kWait) return false;
+  if (placement.kind == kInvalid) close(EPROTO);
+  if (placement.kind == kDrop) to_drop_ = waiting_part_->size;
+  if (!closed()) part_in_ = placement.into;
+  waiting_part_.reset();
+  return true;
+}
+
+// Returns what is behind the part.
+ConstBytes Stream::take_part(ConstBytes input) {
+  const size_t dropped = std::min<uint64_t>(input.size(), to_drop_);
+  const size_t placed = std::min(input.size(), part_in_.size());
+  to_drop_ -= dropped;
+  if (placed != 0) {
+    std::memcpy(part_in_.data(), input.data(), placed);
+    on_placed(placed);
+  }
+  return input.subspan(dropped + placed);
+}
+
 void Stream::parse(ConstBytes input, PacketReader& reader) {
+  input = take_part(input);
   while (!closed() && input.size() >= sizeof(wire::PacketHeader)) {
     const size_t length = load<wire::PacketHeader>(input.data()).length;
     if (length > input.size() && length <= wire::kMaxDatagram) break;
@@ -221,14 +259,10 @@ void Stream::parse(ConstBytes input, PacketReader& reader) {
       }
       continue;
     }
-    const auto data = wire::decode_read_data(packet);
-    if (data && owner != nullptr) part_in_ = owner->place_part(data->size);
-    if (part_in_.empty()) return close(EPROTO);
-    if (const size_t here = std::min(input.size(), part_in_.size()); here != 0) {
-      std::memcpy(part_in_.data(), input.data(), here);
-      input = input.subspan(here);
-      on_placed(here);
-    }
+    waiting_part_ = wire::decode_read_data(packet);
+    if (!waiting_part_) return close(EPROTO);
+    if (!place_next_part()) break;
+    input = take_part(input);
   }
   try {
     partial_.assign(input.begin(), closed() ? input.begin() : input.end());

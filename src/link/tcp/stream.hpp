@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "base/bytes.hpp"
@@ -24,16 +25,29 @@ class Stream;
 struct ByUse;
 struct Ready;
 
+struct Part {
+  ConstBytes bytes{};
+  uint64_t speculative_key = 0;
+  bool more = false;  // another follows at once
+};
+
+// What becomes of a part that is about to arrive. While it waits, so does all behind it.
+struct Placement {
+  enum class Kind : uint8_t { kPlace, kWait, kDrop, kInvalid };
+
+  Kind kind;
+  Bytes into{};
+};
+
 class StreamOwner {
  public:
   virtual uint64_t connection_id() const = 0;
 
-  // The next part of a read to send, of at most `most` bytes. Empty if there is none.
-  virtual ConstBytes next_part(size_t most) = 0;
+  virtual std::optional<Part> next_part() = 0;
   virtual void on_part_sent() = 0;
 
-  // Where a part that is about to arrive goes. Empty if no read expects it.
-  virtual Bytes place_part(size_t size) = 0;
+  // After kWait it is asked again, whenever the stream is read.
+  virtual Placement place_part(const wire::ReadData& part) = 0;
   virtual void on_part_placed(size_t size) = 0;
 
   // May come from within any call on the stream, so it should only take note.
@@ -95,11 +109,14 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
   bool retired = false;  // by its set
 
  private:
-  bool has_output() const { return !part_out_.empty() || output_sent_ != output_.size(); }
+  bool in_part() const { return !header_out_.empty() || !part_out_.empty(); }
+  bool has_output() const { return in_part() || output_sent_ != output_.size(); }
   bool begin_part();
-  size_t transmit(ConstBytes first, ConstBytes second = {});
+  size_t transmit(ConstBytes first, ConstBytes second = {}, bool more = false);
   void watch_output(bool wanted);
   void parse(ConstBytes input, PacketReader& reader);
+  bool place_next_part();
+  ConstBytes take_part(ConstBytes input);
   void on_placed(size_t size);
 
   Descriptor socket_;
@@ -113,9 +130,12 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
   wire::ReadData part_header_{};
   ConstBytes header_out_;  // what is left of that
   ConstBytes part_out_;
+  bool more_parts_ = false;
 
-  std::vector<std::byte> partial_;  // the start of a packet
+  std::optional<wire::ReadData> waiting_part_;
+  std::vector<std::byte> partial_;  // the start of a packet, or what came behind a waiting part
   Bytes part_in_;                   // what is left to fill
+  uint64_t to_drop_ = 0;            // bytes
   bool data_came_last_ = false;
 
   int error_ = 0;

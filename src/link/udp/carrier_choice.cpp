@@ -8,13 +8,11 @@ namespace weft::link::udp {
 namespace {
 
 constexpr uint64_t kWarmUp = 2 * kMiB;
+constexpr uint64_t kFirstWarmUp = 16 * kMiB;  // a new connection has yet to grow its buffers
 constexpr uint64_t kSampleBytes = 8 * kMiB;
 constexpr Duration kLongestSample = 30ms;
 constexpr int kSampleRoundTrips = 16;
 constexpr int kSlowSamples = 8;
-
-// TCP holds descriptors and recovers slowly from loss, so it must win by this much.
-constexpr double kMargin = 1.04;
 
 // The time between trials, as multiples of what one loses and of what one takes.
 constexpr int kPerTimeLost = 64;
@@ -28,7 +26,7 @@ void CarrierTrials::add(const Usage& usage, bool mixed, Duration round_trip) {
   sample_ = {sample_.delivered + usage.delivered, sample_.retransmitted + usage.retransmitted,
              sample_.busy + usage.busy, sample_.sending + usage.sending};
   const Duration least = kSampleRoundTrips * round_trip;
-  const bool enough = sample_.delivered >= (warm_ ? kSampleBytes : kWarmUp);
+  const bool enough = sample_.delivered >= (warm_ ? kSampleBytes : tried_ ? kWarmUp : kFirstWarmUp);
   if (usage.delivered == 0 || sample_.busy <= (enough ? least : least + kLongestSample)) return;
   if (!warm_) return start_sample(true);
 
@@ -53,12 +51,15 @@ void CarrierTrials::add(const Usage& usage, bool mixed, Duration round_trip) {
 void CarrierTrials::end_trial(double rate, bool udp_may_be_beaten) {
   const double tcp = tcp_is_faster_ ? rate_ : rate;
   const double udp = tcp_is_faster_ ? rate : rate_;
-  tcp_is_faster_ = udp_may_be_beaten && tcp > kMargin * udp;
+  // UDP's bytes include some 4% of headers. That is the margin by which TCP must win, since it
+  // holds descriptors and recovers slowly from loss.
+  tcp_is_faster_ = udp_may_be_beaten && tcp > udp;
   rate_ = tcp_is_faster_ ? tcp : udp;
   const auto bytes = static_cast<double>(trial_bytes_);
   until_trial_ = Duration(std::llround(
       std::max(kPerTimeLost * std::abs(bytes / tcp - bytes / udp), kPerTimeTaken * bytes / rate_)));
   on_trial_ = false;
+  tried_ = true;
 }
 
 void CarrierTrials::on_tcp_failed(Duration lost) {

@@ -44,6 +44,7 @@ class CarrierTrials {
   int beatable_samples_ = 0;  // in a row
   bool tcp_is_faster_ = false;
   bool on_trial_ = false;
+  bool tried_ = false;
   bool warm_ = true;
 };
 

@@ -14,7 +14,8 @@
 #include <string>
 
 #include "link/packet/reliable_channel.hpp"
-#include "link/tcp/direct_reads.hpp"
+#include "link/tcp/read_sink.hpp"
+#include "link/tcp/read_source.hpp"
 #include "link/tcp/stream_set.hpp"
 #include "link/udp/carrier_choice.hpp"
 #include "link/udp/socket.hpp"
@@ -62,6 +63,7 @@ class UdpChannel final : public packet::ReliableChannel, private tcp::StreamOwne
   ChannelStats stats() const override;
 
   wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role) override;
+  wire::RemoteBuffer send_speculatively(const wire::RemoteBuffer& buffer) override;
   void unexpose_buffer(const wire::RemoteBuffer& buffer) override;
   void revoke_buffers() override;
   CopyMethod choose_copy_method(const wire::RemoteBuffer& source, ConstBytes sink,
@@ -72,8 +74,8 @@ class UdpChannel final : public packet::ReliableChannel, private tcp::StreamOwne
   // Made when TCP is first needed, so that an idle peer stays small.
   struct TcpState {
     tcp::Stream* stream = nullptr;
-    bool proven = false;  // by a handshake or a path check
-    bool has_requests = false;
+    bool proven = false;      // by a handshake or a path check
+    bool has_output = false;  // that waits for the next serve
     Time next_dial{};
     Duration dial_wait{};
     Time give_up_dial = kNever;  // set once ICMP has refused a hello
@@ -106,6 +108,7 @@ class UdpChannel final : public packet::ReliableChannel, private tcp::StreamOwne
   bool stream_open() const { return tcp_ && tcp_->proven && !tcp_->stream->closed(); }
   bool on_stream() const { return connection_ && connection_->paths().on_stream(); }
   Duration fallback_wait() const;
+  bool puts_off_fallback(const wire::PacketHeader& cookie);
   void dial_stream();
   void back_off_dials();
   void take_stream(tcp::Stream& stream);
@@ -124,10 +127,11 @@ class UdpChannel final : public packet::ReliableChannel, private tcp::StreamOwne
   void review_carrier();
   void ask_for_stream();
   bool on_read_request(ConstBytes packet);
+  bool on_read_miss(ConstBytes packet);
   Time stall_deadline() const;
-  ConstBytes next_part(size_t most) override { return tcp_->source.next_part(most); }
+  std::optional<tcp::Part> next_part() override;
   void on_part_sent() override { tcp_->source.on_part_sent(); }
-  Bytes place_part(size_t size) override { return tcp_->sink.place_part(size); }
+  tcp::Placement place_part(const wire::ReadData& part) override;
   void on_part_placed(size_t size) override;
 
   Carriers& carriers_;
@@ -135,12 +139,14 @@ class UdpChannel final : public packet::ReliableChannel, private tcp::StreamOwne
   std::unique_ptr<TcpState> tcp_;
   std::unique_ptr<CarrierChoice> choice_;  // once the channel has carried much
   Time silent_since_{};
-  int last_error_ = 0;  // the errno of a send or an ICMP error
-  uint16_t moves_ = 0;  // of the peer's address
+  int last_error_ = 0;   // the errno of a send or an ICMP error
+  uint16_t moves_ = 0;   // of the peer's address
+  uint16_t hellos_ = 0;  // sent
   bool uses_udp_ = carriers_.use_udp;
   bool uses_tcp_ = carriers_.use_tcp;  // once it is open, these two tell of both sides
   bool udp_answered_ = false;
-  bool behind_nat_ = false;  // the peer, so that a dial back says nothing of it
+  bool peer_swamped_ = false;  // as its cookie by TCP has said
+  bool behind_nat_ = false;    // the peer, so that a dial back says nothing of it
 };
 
 }  // namespace weft::link::udp

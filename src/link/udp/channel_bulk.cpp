@@ -67,19 +67,28 @@ wire::RemoteBuffer UdpChannel::expose_buffer(ConstBytes memory, CopyRole role) {
   return {};
 }
 
+wire::RemoteBuffer UdpChannel::send_speculatively(const wire::RemoteBuffer& buffer) {
+  if (!stream_open()) return buffer;
+  const uint64_t key = tcp_->source.speculate(buffer.key);
+  tcp_->has_output = true;
+  schedule();
+  if (choice_) choice_->update(totals(), shared_.now);
+  return {.key = key};
+}
+
 void UdpChannel::unexpose_buffer(const wire::RemoteBuffer& buffer) {
   if (!tcp_) return;
-  const auto [size, requested, unsent] = tcp_->source.unexpose(buffer.key);
-  if (!requested) return;
+  const auto [size, was_read, unsent] = tcp_->source.unexpose(buffer.key);
   if (unsent && stream_open()) tcp_->stream->close();
-  if (!choice_) return;
+  if (!was_read || !choice_) return;
   choice_->on_read(size);
   choice_->update(totals(), shared_.now);
 }
 
 void UdpChannel::revoke_buffers() {
   if (!tcp_) return;
-  if (stream_open() && (tcp_->source.busy() || tcp_->sink.waiting())) tcp_->stream->close();
+  if (stream_open() && (tcp_->source.busy() || tcp_->source.sending() || tcp_->sink.waiting()))
+    tcp_->stream->close();
   tcp_->source.revoke();
 }
 
@@ -88,6 +97,16 @@ bool UdpChannel::on_read_request(ConstBytes packet) {
   if (!request || !tcp_->source.on_request(*request)) return false;
   if (choice_) choice_->update(totals(), shared_.now);
   return true;
+}
+
+bool UdpChannel::on_read_miss(ConstBytes packet) {
+  const auto miss = wire::decode_read_miss(packet);
+  if (miss) tcp_->source.on_miss(miss->key);
+  return miss.has_value();
+}
+
+std::optional<tcp::Part> UdpChannel::next_part() {
+  return tcp_->proven ? tcp_->source.next_part() : std::nullopt;
 }
 
 CopyMethod UdpChannel::choose_copy_method(const wire::RemoteBuffer& /*source*/, ConstBytes sink,
@@ -99,25 +118,39 @@ CopyMethod UdpChannel::choose_copy_method(const wire::RemoteBuffer& /*source*/, 
 CopyStatus UdpChannel::read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) {
   if (!stream_open()) return CopyStatus::kFailed;
   const bool first = !tcp_->sink.waiting();
-  tcp_->sink.add(into, ticket);
-  tcp_->stream->expects_parts = tcp_->has_requests = true;
-  const wire::ReadRequest request{
-      wire::make_header(id_, wire::PacketType::kReadRequest, sizeof request, wire::PathId::kStream),
-      from.key, from.address, into.size()};
-  if (first) {
-    tcp_->reading_since = shared_.read_clock();
-    send_on_stream(bytes_of(request));
+  if (first) tcp_->reading_since = shared_.read_clock();
+  tcp_->stream->expects_parts = true;
+  if (tcp_->sink.add(from.key, into, ticket)) {
+    const wire::ReadRequest request{wire::make_header(id_, wire::PacketType::kReadRequest,
+                                                      sizeof request, wire::PathId::kStream),
+                                    from.key, from.address, into.size()};
+    tcp_->has_output = true;
+    first ? send_on_stream(bytes_of(request)) : tcp_->stream->queue(bytes_of(request));
   } else {
-    tcp_->stream->queue(bytes_of(request));
+    carriers_.streams.touch(*tcp_->stream, shared_.now);
+    if (tcp_->sink.wait_deadline() != kNever) tcp_->stream->on_ready(0);
   }
   shared_.note_traffic();
   schedule();
   return CopyStatus::kUnderWay;
 }
 
+tcp::Placement UdpChannel::place_part(const wire::ReadData& part) {
+  if (!tcp_->proven) return {tcp::Placement::Kind::kInvalid};
+  const tcp::Placement placement = tcp_->sink.place_part(part, shared_.now);
+  if (placement.kind == tcp::Placement::Kind::kDrop) {
+    tcp_->stream->queue(
+        bytes_of(wire::ReadMiss{wire::make_header(id_, wire::PacketType::kReadMiss,
+                                                  sizeof(wire::ReadMiss), wire::PathId::kStream),
+                                part.key}));
+  }
+  if (placement.into.empty()) schedule();
+  return placement;
+}
+
 void UdpChannel::on_part_placed(size_t size) {
   tcp_->sink.on_part_placed(size);
-  tcp_->stream->expects_parts = tcp_->sink.waiting();
+  tcp_->stream->expects_parts = tcp_->sink.expects_parts();
   if (tcp_->sink.has_finished()) schedule();
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cerrno>
 #include <utility>
 
@@ -30,8 +31,15 @@ Duration UdpChannel::fallback_wait() const {
   const Carriers::Reach reach = !connection_ ? carriers_.last_reach : on_stream() ? kOnlyTcp : kUdp;
   if (!uses_udp_ || reach == kOnlyTcp) return 0s;
   const Duration timeout = shared_.reliable_state.peer_timeout;
-  const Duration wait = reach == kUdp ? kFallBackFromKnownAfter : kFallBackAfter;
+  const Duration wait = reach == kUdp || peer_swamped_ ? kFallBackFromKnownAfter : kFallBackAfter;
   return timeout == 0s ? wait : std::min(wait, timeout / 5);
+}
+
+// A swamped peer has probably just dropped the hellos, and has no places for all that would follow.
+bool UdpChannel::puts_off_fallback(const wire::PacketHeader& cookie) {
+  if (state_ != State::kConnecting || tcp_->give_up_dial != kNever) return false;
+  peer_swamped_ |= std::bit_cast<wire::Load>(cookie.number).swamped();
+  return shared_.now - silent_since_ < fallback_wait();
 }
 
 void UdpChannel::dial_stream() {
@@ -72,7 +80,7 @@ void UdpChannel::take_stream(tcp::Stream& stream) {
 }
 
 void UdpChannel::on_stream_proven(bool as_best) {
-  tcp_->proven = true;
+  tcp_->proven = tcp_->has_output = true;
   tcp_->dial_wait = 0s;
   tcp_->give_up_dial = kNever;
   connection_->on_stream_opened(as_best, shared_.now);
@@ -105,10 +113,15 @@ bool UdpChannel::receive(const wire::PacketHeader& header, ConstBytes packet, tc
   if (header.type == kPathCheck) return on_path_check(packet, stream);
   if (header.type >= kProbe && state_ != State::kConnecting && !(own && tcp_->proven)) return false;
   if (header.type == kReadRequest) return !is_open() || on_read_request(packet);
+  if (header.type == kReadMiss) return on_read_miss(packet);
   // Whatever has that TCP port may be another endpoint, unless it is the way that has worked.
   if (header.type == kReset && is_open() && (!on_stream() || behind_nat_)) return false;
   if (header.type == kHello && !own) {
     if (const auto accept = pending_accept()) stream.send(bytes_of(*accept));
+  }
+  if (header.type == kCookie && own && puts_off_fallback(header)) {
+    drop_stream();
+    return true;
   }
   if (header.type == kAccept && own && state_ == State::kConnecting) tcp_->proven = true;
   return ReliableChannel::receive(header, packet, {shared_.now, shared_.now});
