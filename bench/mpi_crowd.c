@@ -1,6 +1,6 @@
 // Times collectives among any number of ranks, and prints one line of JSON for each test.
 //
-//   mpi_crowd SECONDS [{barrier|allreduce|alltoall}:BYTES|@PIPES]...
+//   mpi_crowd SECONDS [{barrier|broadcast|allreduce|alltoall}:BYTES|@PIPES]...
 //
 // The first and last word of every block are checked.
 #include <mpi.h>
@@ -49,6 +49,15 @@ static void all_reduce(uint64_t* out, uint64_t* in, size_t words, uint64_t call)
   if (in[0] != call * ranks || in[words - 1] != call * ranks) fail("a sum is wrong");
 }
 
+// The ranks take turns at being the root.
+static void broadcast(uint64_t* out, uint64_t* in, size_t words, uint64_t call) {
+  const int root = (int)(call % ranks);
+  uint64_t* block = rank == root ? out : in;
+  out[0] = out[words - 1] = call;
+  MPI_Bcast(block, (int)words, MPI_UINT64_T, root, MPI_COMM_WORLD);
+  if (block[0] != call || block[words - 1] != call) fail("a block arrived with wrong bytes");
+}
+
 // Returns the seconds that a call takes. Null stands for a barrier.
 static double repeat(Collective* collective, uint64_t* out, size_t words, double duration) {
   const double start = MPI_Wtime();
@@ -74,6 +83,7 @@ static void measure(char* request) {
   if (size < 8 || size > 1 << 24 || size % 8 != 0) fail("a size is whole words, up to 16 MiB");
   Collective* collective = strcmp(test, "alltoall") == 0 ? all_to_all : NULL;
   if (strcmp(test, "allreduce") == 0) collective = all_reduce;
+  if (strcmp(test, "broadcast") == 0) collective = broadcast;
   if (collective == NULL && strcmp(test, "barrier") != 0) fail("there is no such test");
   const size_t words = size / sizeof(uint64_t);
   uint64_t* out = calloc(2 * words * ranks, sizeof *out);

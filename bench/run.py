@@ -17,6 +17,8 @@ those ratios, with the least and the greatest. Those marked * need root, for two
   startup            from fi_getinfo to the first message
   loss*, tuned-tcp*  tail latency and bandwidth by loss rate; the same beside TCP with rto_min 1ms
   offloads*          two hosts whose NICs segment both TCP and UDP, only TCP, or neither
+  network-collectives*
+                     broadcast and allreduce of 1 MiB between two hosts
   paths*             0.1 to 100 ms with jitter, reordering or loss, beside CUBIC and BBR
   fan-in, all-to-all*
                      6,000 peers into one; the first and later rounds of 128 ranks
@@ -83,6 +85,7 @@ def list_parts(arguments: argparse.Namespace) -> dict[str, Part]:
         "tuned-tcp": speed.measure_tuned_tcp,
         **{name: partial(congestion.measure_on_wires, part=name) for name in congestion.WIRED},
         "offloads": networks.measure_offloads,
+        "network-collectives": networks.measure_large_collectives,
         "paths": partial(networks.measure_paths, round_trips=arguments.round_trips),
         "fan-in": networks.measure_fan_in,
         "all-to-all": networks.measure_all_to_all,

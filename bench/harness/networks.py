@@ -12,7 +12,7 @@ from harness.congestion import output_of, start, wait_until_ready
 from harness.places import NETWORK, WEFT, Case, Transport
 from harness.results import KIB, MIB, Row, Table
 from harness.rig import Rig, json_lines, time_limit
-from harness.speed import compare_in_slices
+from harness.speed import SWEEP_TARGET, compare_in_slices
 from mpi_rig import mca, run_job
 
 # Each with ethtool's settings, and the targets of NIC_CASES.
@@ -61,6 +61,14 @@ def measure_offloads(rig: Rig) -> Iterator[Table]:
     finally:
         set_offloads(rig, NICS["both"][0])
     yield Table("offloads", "two hosts, MPI, by what the NIC segments", rows)
+
+
+def measure_large_collectives(rig: Rig) -> Iterator[Table]:
+    cases = [Case("broadcast", MIB), Case("allreduce", MIB)]
+    names = rig.choose(NETWORK.transports, NETWORK.transports)
+    found = compare_in_slices(rig, names, cases, 15, 0.05)
+    rows = [found.row(case, round(1 / SWEEP_TARGET, 2), "mean") for case in cases]
+    yield Table("network-collectives", "2 ranks on two hosts", rows)
 
 
 @contextmanager

@@ -25,7 +25,8 @@ SWEEP_TESTS = {"latency": "latency", "bandwidth": "one way", "duplex": "both way
 LOSS_PERCENTS = [0, 0.1, 1, 3]
 
 DELAYS = {"latency", "flush", "posted", "unexpected", "fetch-add", "overlap"}
-DELAYS |= {"barrier", "allreduce", "alltoall"}
+COLLECTIVES = {"barrier", "broadcast", "allreduce", "alltoall"}
+DELAYS |= COLLECTIVES
 
 
 @dataclass(frozen=True)
@@ -58,16 +59,17 @@ def compare(
 def compare_in_slices(
     rig: Rig, names: Sequence[str], cases: Sequence[Case], rounds: int, seconds: float
 ) -> Comparison:
-    """Through MPI, between two hosts."""
+    """Through MPI, between two hosts. The cases are all collectives, or none is."""
+    program = "mpi_crowd" if cases[0].test in COLLECTIVES else "mpi_bench"
 
     def command(name: str, pipes: str) -> list[str]:
         transport = NETWORK.transports[name]
         mpi = transport.mpi(rig)
-        job = [*transport.options, mpi.program("mpi_bench"), str(rig.time(seconds)), pipes]
+        job = [*transport.options, mpi.program(program), str(rig.time(seconds)), pipes]
         return transport.launch(rig, mpi.on_two_hosts(rig.net, 2, job))
 
     taken: dict[Case, list[dict[str, Figures]]] = {case: [] for case in cases}
-    with start_jobs(names, command, 2, Case("latency", 8)) as jobs:
+    with start_jobs(names, command, 2, cases[0]) as jobs:
         for case, slices in take_slices(jobs, cases, rig.rounds or rounds):
             taken[case].append(slices)
     by_round = [dict(zip(taken, one, strict=True)) for one in zip(*taken.values(), strict=True)]

@@ -51,7 +51,12 @@ class CreditShare {
 
  private:
   static constexpr size_t kInactiveShares = 12;
-  static constexpr size_t kLeast = 2 * kKiB;
+
+  // Shares of a datagram or two would cost thousands of senders a round trip for each, and still
+  // overflow the buffer. Retrying a larger batch is cheaper for both sides.
+  size_t least() const {
+    return std::clamp(16 * std::max(active_, newcomers_), 2 * kKiB, 12 * kKiB);
+  }
 
   bool is_active(Period last_active) const { return period_ - last_active <= 1; }
 
@@ -66,9 +71,9 @@ class CreditShare {
   }
 
   void divide() {
-    share_ = wire::to_credit(std::max(capacity_ / std::max<size_t>(active_, 1), kLeast));
+    share_ = wire::to_credit(std::max(capacity_ / std::max<size_t>(active_, 1), least()));
     initial_ = wire::to_credit(
-        std::max(capacity_ / std::max(active_ + kInactiveShares, newcomers_), kLeast));
+        std::max(capacity_ / std::max(active_ + kInactiveShares, newcomers_), least()));
   }
 
   size_t capacity_;

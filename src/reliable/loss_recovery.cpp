@@ -243,7 +243,7 @@ void LossRecovery::on_lost(Path& path, size_t count, Time now) {
   const SentBatch batch = path.batches.front();
   lost_.push_back({batch.sequence, batch.sequence + count});
   Route& route = paths_.route_of(path);
-  route.mtu.on_lost(batch.stride);
+  route.mtu.on_lost(batch.stride, peer_is_swamped());
   route.congestion->on_lost(retire(path, count), batch.sent, now);
   // By now the peer would have reported the earlier losses as duplicates, had they been spurious.
   if (now - last_loss_ > 4 * answer_time()) {
@@ -389,9 +389,10 @@ Path& LossRecovery::choose_alternative(const Path& waiting) {
 }
 
 void LossRecovery::on_silence(Time now) {
-  const Duration longest = state_.peer_timeout == 0s
-                               ? kLongestSilenceWait
-                               : std::min(kLongestSilenceWait, state_.peer_timeout / 16);
+  Duration longest = state_.peer_timeout == 0s
+                         ? kLongestSilenceWait
+                         : std::min(kLongestSilenceWait, state_.peer_timeout / 16);
+  if (peer_is_swamped()) longest *= 2;
   silence_wait_ =
       refusals_ != 0 ? kRefusedWait : std::min(2 * std::max(silence_wait_, answer_time()), longest);
   quiet_since_ = now;

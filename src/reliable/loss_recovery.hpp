@@ -42,9 +42,12 @@ class LossRecovery {
   Time last_progress() const { return last_progress_; }
   Duration answer_time() const {
     return paths_.best().round_trip.bound() + kAckDelay + 3 * peer_delay_ +
-           kPerSender * std::max(peer_load_.senders - kFewSenders, 0);
+           6 * std::max<Duration>(peer_delay_ - kWaitsForCore, 0s) +
+           kPerSender * std::max(peer_load_.senders - kFewSenders, 0) +
+           3 * kPerSender * std::max(peer_load_.senders - kManySenders, 0);
   }
   wire::Load peer_load() const { return peer_load_; }
+  bool peer_is_swamped() const { return peer_load_.swamped(); }
   void on_peer_load(uint32_t load) { peer_load_ = std::bit_cast<wire::Load>(load); }
   bool waiting() const { return busy_paths_ != 0 || pinging_; }
   bool searching() const {
@@ -109,6 +112,12 @@ class LossRecovery {
   // A packet waits its turn behind those of the peer's other senders.
   static constexpr int kFewSenders = 8;
   static constexpr Duration kPerSender = 20us;
+
+  // Past this many, the probes themselves would take much of its time.
+  static constexpr int kManySenders = 512;
+
+  // A peer that is slower than this on average waits for a core, and such waits vary widely.
+  static constexpr Duration kWaitsForCore = 500us;
 
   // Once probes are this far apart, they ask to be answered on every path.
   static constexpr Duration kSearchAfter = 16ms;

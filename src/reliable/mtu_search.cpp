@@ -40,11 +40,11 @@ void MtuSearch::on_path_ack(const wire::PathAck& path_ack, Time now) {
   }
 }
 
-void MtuSearch::on_lost(size_t datagram_size) {
+void MtuSearch::on_lost(size_t datagram_size, bool swamped) {
   if (datagram_size <= wire::kMinDatagram || datagram_size > good_) return;
   const auto size = static_cast<uint16_t>(datagram_size);
   smallest_lost_ = losses_ == 0 ? size : std::min(smallest_lost_, size);
-  if (++losses_ != kLossesToRestart) return;
+  if (++losses_ < (swamped ? 3 : 1) * kLossesToRestart) return;
   const bool safe_size_fails = smallest_lost_ <= wire::kSafeDatagram;
   *this = MtuSearch(ceiling_);
   if (safe_size_fails) good_ = wire::kMinDatagram;

@@ -29,7 +29,8 @@ class MtuSearch {
   void on_delivered(size_t datagram_size) {
     if (datagram_size >= smallest_lost_) losses_ = 0;
   }
-  void on_lost(size_t datagram_size);
+  // A `swamped` receiver drops long datagrams and takes short ones, just as a low MTU would.
+  void on_lost(size_t datagram_size, bool swamped = false);
 
  private:
   size_t candidate() const;

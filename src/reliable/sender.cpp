@@ -35,8 +35,10 @@ size_t Sender::datagram_size(size_t route) const {
 
 size_t Sender::burst(size_t route) const {
   if (route == Paths::kStreamRoute) return kMaxBatchBytes;
+  // Three batches keep the peer busy. One that is swamped is busy anyway, and pays for each.
+  const size_t batches = recovery_.peer_is_swamped() ? 1 : 3;
   const size_t wanted =
-      std::min(paths().route(route).congestion->burst(), (credit_ + on_wire_) / 3);
+      std::min(paths().route(route).congestion->burst(), (credit_ + on_wire_) / batches);
   return std::clamp<size_t>(wanted, recovery_.datagram_size(), kMaxBatchBytes);
 }
 

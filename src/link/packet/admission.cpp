@@ -74,7 +74,8 @@ bool on_hello(PacketShared& shared, ChannelTable& channels, const UnknownSender&
   if (hello->to.context != shared.name.context ||
       !shared.credentials.has_valid_cookie(*hello, sender.source, shared.now)) {
     sender.reply(bytes_of(wire::CookieReply{
-        wire::make_header(id, wire::PacketType::kCookie, sizeof(wire::CookieReply)),
+        wire::make_header(id, wire::PacketType::kCookie, sizeof(wire::CookieReply),
+                          wire::PathId::kFirst, shared.reliable_state.load(shared.now)),
         shared.credentials.issue_cookie(*hello, sender.source, shared.now), context_port - 1}));
     shared.note_traffic();
     return true;

@@ -91,7 +91,9 @@ void PacketChannel::retry_hello(Time due) {
   if (dial_->timeout.expired(due, shared_.now, dial_->limit)) return time_out(dial_->limit);
   check_stall(dial_->timeout.heard());
   // Diallers that began together would otherwise go on overflowing the peer's socket together.
-  const Duration longest = std::min(2 * dial_->wait, kLongestHelloWait);
+  // A timer that is late shows a busy host, where the peer is likely to be slow too.
+  const Duration longest =
+      std::min(2 * std::max(dial_->wait, shared_.now - dial_->sent), kLongestHelloWait);
   dial_->wait = longest - longest * static_cast<int>(shared_.clock_and_random.random() % 64) / 256;
   send_hello();
 }

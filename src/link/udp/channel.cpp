@@ -16,6 +16,9 @@ constexpr Duration kCheckAfter = 50ms;
 // How long TCP gets to connect after ICMP has refused a hello, beyond a few round trips.
 constexpr Duration kTcpAfterRefusal = 50ms;
 
+// On a busy host the hellos are far apart, and the loss of a few proves nothing.
+constexpr uint16_t kHellosBeforeTcp = 7;
+
 // A batch of this size says something of a carrier's bandwidth.
 constexpr size_t kLongBatch = 8 * kKiB;
 
@@ -137,7 +140,10 @@ void UdpChannel::send_hello_packet(ConstBytes hello) {
   if (!refused) send_by_udp(wire::PathId::kFirst, hello, hello.size());
   if (!uses_tcp_ || gone()) return;
   if (silent_since_ == Time{}) silent_since_ = shared_.now;
-  if (refused || (!udp_answered_ && shared_.now - silent_since_ >= fallback_wait())) dial_stream();
+  const Duration wait = fallback_wait();
+  const bool tried_enough = ++hellos_ >= kHellosBeforeTcp || wait == 0s;
+  if (refused || (!udp_answered_ && tried_enough && shared_.now - silent_since_ >= wait))
+    dial_stream();
   if (tcp_ && tcp_->stream != nullptr) send_on_stream(hello);
   if (needs_service()) schedule();
 }
@@ -184,12 +190,14 @@ void UdpChannel::serve() {
 void UdpChannel::serve_without_callbacks() {
   ReliableChannel::serve_without_callbacks();
   if (!tcp_) return;
-  if (std::exchange(tcp_->has_requests, false) && stream_open()) tcp_->stream->write();
-  if (is_open()) shared_.timers.fire_by(*this, stall_deadline());
+  if (std::exchange(tcp_->has_output, false) && stream_open()) tcp_->stream->write();
+  if (is_open())
+    shared_.timers.fire_by(*this, std::min(stall_deadline(), tcp_->sink.wait_deadline()));
   if (needs_service()) schedule();
 }
 
 void UdpChannel::on_open_timer(Time due) {
+  if (tcp_ && shared_.now >= tcp_->sink.wait_deadline()) tcp_->stream->on_ready(0);
   if (tcp_ && shared_.now >= stall_deadline()) tcp_->stream->close(ETIMEDOUT);
   ReliableChannel::on_open_timer(due);
 }

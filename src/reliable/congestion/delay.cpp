@@ -59,9 +59,15 @@ double DelayController::target() const {
   return std::max(full_target() * target_scale_, least_target());
 }
 
+// The time over which a window is spread. A peer that is slow to get a core says nothing about the
+// network, so a first window's worth may leave in the network's own round trip.
+double DelayController::pacing_time() const {
+  return std::min(total_, (network_ + kPacingSlack) * std::max(1.0, window_ / kFirstWindow));
+}
+
 // A burst that took longer than the target to drain would be taken for a queue.
 size_t DelayController::burst() const {
-  const double drains_in_time = window_ * target() / (2 * total_);
+  const double drains_in_time = measured_ ? window_ * target() / (2 * pacing_time()) : window_;
   return static_cast<size_t>(std::min(window_ / 3, std::max(drains_in_time, 2 * kPacket)));
 }
 
@@ -69,7 +75,7 @@ void DelayController::on_sent(size_t bytes, size_t /*in_flight*/, Time now) {
   if (!measured_) return;
   const double allowed = static_cast<double>(window()) * (1.25 + ramp_gain_);
   next_send_ = std::max(next_send_, now - duration(kPacingSlack)) +
-               duration(static_cast<double>(bytes) * total_ / allowed);
+               duration(static_cast<double>(bytes) * pacing_time() / allowed);
 }
 
 void DelayController::on_round_trip(Duration network, Duration total, Time now) {

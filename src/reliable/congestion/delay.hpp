@@ -61,6 +61,7 @@ class DelayController final : public CongestionController {
   double full_target() const;
   double least_target() const;
   double target() const;
+  double pacing_time() const;
   double yielding_growth(double bytes);
   void track_base(double network, Time now);
   void choose_mode(Time now);
