@@ -44,6 +44,16 @@ TEST_F(CarrierTrials, FindTheFasterAtLittleCostAndFollowAChange) {
   }
 }
 
+TEST_F(CarrierTrials, APeerThatPausesNowAndThenDoesNotSpoilTheChoice) {
+  int on_tcp = 0;
+  for (int pauses = 0; pauses < 200; ++pauses) {
+    run({5, 6}, 37ms);
+    trials.add({kMiB, 0, 25ms, 0s}, false, 20us);
+    on_tcp += trials.tcp_is_faster() ? 1 : 0;
+  }
+  EXPECT_GT(on_tcp, 180);
+}
+
 TEST_F(CarrierTrials, TcpIsNotTriedWhereTheNetworkIsTheLimitUnlessItDropsUdp) {
   run({0.1, 0.2, 0.02}, 60s);
   EXPECT_EQ(tcp_bytes, 0U);

@@ -7,12 +7,15 @@
 namespace weft::link::udp {
 namespace {
 
-constexpr uint64_t kWarmUp = 2 * kMiB;
+constexpr uint64_t kWarmUp = 4 * kMiB;
 constexpr uint64_t kFirstWarmUp = 16 * kMiB;  // a new connection has yet to grow its buffers
 constexpr uint64_t kSampleBytes = 8 * kMiB;
 constexpr Duration kLongestSample = 30ms;
 constexpr int kSampleRoundTrips = 16;
 constexpr int kSlowSamples = 8;
+
+// UDP's bytes include some 4% of headers, and TCP needs longer than a trial to reach its speed.
+constexpr double kTcpBonus = 1.1;
 
 // The time between trials, as multiples of what one loses and of what one takes.
 constexpr int kPerTimeLost = 64;
@@ -26,7 +29,7 @@ void CarrierTrials::add(const Usage& usage, bool mixed, Duration round_trip) {
   sample_ = {sample_.delivered + usage.delivered, sample_.retransmitted + usage.retransmitted,
              sample_.busy + usage.busy, sample_.sending + usage.sending};
   const Duration least = kSampleRoundTrips * round_trip;
-  const bool enough = sample_.delivered >= (warm_ ? kSampleBytes : tried_ ? kWarmUp : kFirstWarmUp);
+  const bool enough = sample_.delivered >= (warm_ ? kSampleBytes : other_rate_ != 0 ? kWarmUp : kFirstWarmUp);
   if (usage.delivered == 0 || sample_.busy <= (enough ? least : least + kLongestSample)) return;
   if (!warm_) return start_sample(true);
 
@@ -39,8 +42,9 @@ void CarrierTrials::add(const Usage& usage, bool mixed, Duration round_trip) {
     return start_sample(false);
   }
   until_trial_ -= std::min(until_trial_, sample_.busy);
-  if (tcp_is_faster_ && rate < rate_ / 4) until_trial_ = 0s;
-  rate_ = rate_ == 0 ? rate : (rate_ + rate) / 2;
+  const double usual = usual_rate();
+  rates_ = usual == 0 ? std::array{rate, rate, rate} : std::array{rates_[1], rates_[2], rate};
+  if (tcp_is_faster_ && usual_rate() < usual / 4) until_trial_ = 0s;
   // A slow sample may be of one bad moment, such as the start of an incast.
   beatable_samples_ = udp_may_be_beaten ? std::min(beatable_samples_ + 1, kSlowSamples) : 0;
   on_trial_ = until_trial_ == 0s && beatable_samples_ >= (enough || uses_tcp() ? 1 : kSlowSamples);
@@ -48,23 +52,32 @@ void CarrierTrials::add(const Usage& usage, bool mixed, Duration round_trip) {
   start_sample(!on_trial_);
 }
 
+// A median, since a peer that pauses spoils a sample.
+double CarrierTrials::usual_rate() const {
+  return std::clamp(rates_[0], std::min(rates_[1], rates_[2]), std::max(rates_[1], rates_[2]));
+}
+
+// For the same reason, one trial alone neither changes a close choice nor puts the next trial off.
 void CarrierTrials::end_trial(double rate, bool udp_may_be_beaten) {
-  const double tcp = tcp_is_faster_ ? rate_ : rate;
-  const double udp = tcp_is_faster_ ? rate : rate_;
-  // UDP's bytes include some 4% of headers. That is the margin by which TCP must win, since it
-  // holds descriptors and recovers slowly from loss.
-  tcp_is_faster_ = udp_may_be_beaten && tcp > udp;
-  rate_ = tcp_is_faster_ ? tcp : udp;
+  const double usual = usual_rate();
+  const double before = other_rate_ == 0 ? usual : other_rate_;
+  const double other = (rate + before) / 2;
+  const bool tcp_wins =
+      udp_may_be_beaten && (tcp_is_faster_ ? kTcpBonus * usual > other : kTcpBonus * other > usual);
+  const bool changes = std::exchange(tcp_is_faster_, tcp_wins) != tcp_wins;
+  other_rate_ = changes ? usual : rate;
+  if (changes) rates_.fill(rate);
   const auto bytes = static_cast<double>(trial_bytes_);
-  until_trial_ = Duration(std::llround(
-      std::max(kPerTimeLost * std::abs(bytes / tcp - bytes / udp), kPerTimeTaken * bytes / rate_)));
+  const double lost = changes ? 0 : bytes / std::max(rate, before) - bytes / usual;
+  until_trial_ =
+      Duration(std::llround(std::max(kPerTimeLost * lost, kPerTimeTaken * bytes / usual_rate())));
   on_trial_ = false;
-  tried_ = true;
 }
 
 void CarrierTrials::on_tcp_failed(Duration lost) {
   if (!uses_tcp()) return;
-  if (tcp_is_faster_) rate_ = 0;
+  if (tcp_is_faster_) rates_ = {};
+  other_rate_ = 0;
   tcp_is_faster_ = on_trial_ = false;
   until_trial_ = kPerTimeLost * lost;
   start_sample(false);

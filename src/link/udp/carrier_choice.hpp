@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -34,17 +35,18 @@ class CarrierTrials {
   void on_tcp_failed(Duration lost);
 
  private:
+  double usual_rate() const;
   void end_trial(double rate, bool udp_may_be_beaten);
   void start_sample(bool warm);
 
   Usage sample_;
   uint64_t trial_bytes_ = 0;
-  double rate_ = 0;  // of the faster carrier, in bytes a nanosecond
+  std::array<double, 3> rates_{};  // the last of the faster carrier, in bytes a nanosecond
+  double other_rate_ = 0;
   Duration until_trial_{};
   int beatable_samples_ = 0;  // in a row
   bool tcp_is_faster_ = false;
   bool on_trial_ = false;
-  bool tried_ = false;
   bool warm_ = true;
 };
 
