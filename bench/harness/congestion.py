@@ -150,8 +150,8 @@ def incast_rows(rig: Rig, name: str, queue: int) -> Iterator[Row]:
     yield at_most(f"{name} queue: retransmitted", "%", 100 * streams.retransmitted, 1)
 
 
-def rival_rows(rig: Rig, name: str, queue: int) -> Iterator[Row]:
-    limit(rig, "r", "far", queue)
+def share_with_rival(rig: Rig) -> tuple[float, float]:
+    """Weft's and TCP's, in percent."""
     receiver = start(rig, "b", [sys.executable, "-c", TCP_RECEIVER])
     wait_until_ready(receiver)
     with start(rig, "a", [sys.executable, "-c", TCP_SENDER]) as sender:
@@ -161,8 +161,14 @@ def rival_rows(rig: Rig, name: str, queue: int) -> Iterator[Row]:
             sender.terminate()
     begin, end = streams.period
     theirs = sum(size for when, size in json.loads(output_of(receiver)) if begin <= when < end)
-    yield at_least(f"{name} queue: Weft's share", "%", 100 * streams.total / GIGABIT, 25)
-    yield at_least(f"{name} queue: TCP's share", "%", 100 * theirs / (end - begin) / GIGABIT, 25)
+    return 100 * streams.total / GIGABIT, 100 * theirs / (end - begin) / GIGABIT
+
+
+def rival_rows(rig: Rig, name: str, queue: int) -> Iterator[Row]:
+    limit(rig, "r", "far", queue)
+    runs = [share_with_rival(rig) for _ in range(rig.rounds or 6)]
+    for side, whose in enumerate(["Weft's", "TCP's"]):
+        yield at_least(f"{name} queue: {whose} least share", "%", min(r[side] for r in runs), 25)
 
 
 WIRED = {

@@ -14,12 +14,9 @@ constexpr Duration kLongestSample = 30ms;
 constexpr int kSampleRoundTrips = 16;
 constexpr int kSlowSamples = 8;
 
-// UDP's bytes include some 4% of headers, and TCP needs longer than a trial to reach its speed.
-constexpr double kTcpBonus = 1.1;
-
 // The time between trials, as multiples of what one loses and of what one takes.
 constexpr int kPerTimeLost = 64;
-constexpr int kPerTimeTaken = 8;
+constexpr int kPerTimeTaken = 24;
 
 }  // namespace
 
@@ -29,7 +26,9 @@ void CarrierTrials::add(const Usage& usage, bool mixed, Duration round_trip) {
   sample_ = {sample_.delivered + usage.delivered, sample_.retransmitted + usage.retransmitted,
              sample_.busy + usage.busy, sample_.sending + usage.sending};
   const Duration least = kSampleRoundTrips * round_trip;
-  const bool enough = sample_.delivered >= (warm_ ? kSampleBytes : other_rate_ != 0 ? kWarmUp : kFirstWarmUp);
+  const bool enough = sample_.delivered >= (warm_              ? kSampleBytes
+                                            : other_rate_ != 0 ? kWarmUp
+                                                               : kFirstWarmUp);
   if (usage.delivered == 0 || sample_.busy <= (enough ? least : least + kLongestSample)) return;
   if (!warm_) return start_sample(true);
 
@@ -62,8 +61,8 @@ void CarrierTrials::end_trial(double rate, bool udp_may_be_beaten) {
   const double usual = usual_rate();
   const double before = other_rate_ == 0 ? usual : other_rate_;
   const double other = (rate + before) / 2;
-  const bool tcp_wins =
-      udp_may_be_beaten && (tcp_is_faster_ ? kTcpBonus * usual > other : kTcpBonus * other > usual);
+  const bool tcp_wins = udp_may_be_beaten &&
+                        (tcp_is_faster_ ? tcp_bonus_ * usual > other : tcp_bonus_ * other > usual);
   const bool changes = std::exchange(tcp_is_faster_, tcp_wins) != tcp_wins;
   other_rate_ = changes ? usual : rate;
   if (changes) rates_.fill(rate);

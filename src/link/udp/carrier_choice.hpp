@@ -25,6 +25,9 @@ class CarrierTrials {
     Duration sending{};  // in the system calls that sent it by UDP
   };
 
+  // TCP counts as faster unless UDP beats it by this factor.
+  explicit CarrierTrials(double tcp_bonus = 1) : tcp_bonus_(tcp_bonus) {}
+
   bool tcp_is_faster() const { return tcp_is_faster_; }
   bool uses_tcp() const { return tcp_is_faster_ != on_trial_; }
 
@@ -39,6 +42,7 @@ class CarrierTrials {
   void end_trial(double rate, bool udp_may_be_beaten);
   void start_sample(bool warm);
 
+  double tcp_bonus_;
   Usage sample_;
   uint64_t trial_bytes_ = 0;
   std::array<double, 3> rates_{};  // the last of the faster carrier, in bytes a nanosecond
@@ -91,7 +95,9 @@ class CarrierChoice {
 
   bool in_reads() const { return unexposed_ != 0 || read_ != 0 || totals_.reads_under_way; }
 
-  CarrierTrials reads_;
+  // The sender's timing does not see UDP's headers, nor what its two further copies take from the
+  // traffic in the other direction and from the program.
+  CarrierTrials reads_{1.3};
   CarrierTrials frames_;
   Totals totals_;
   Time updated_{};
