@@ -34,9 +34,10 @@ int SocketSelector::send(wire::PathId path, ConstBytes datagrams, size_t stride,
     streak_ = 0;
     if (!connected_->watch()) drop_connected();
   }
-  Socket& socket = unresponsive                         ? sockets_.for_unresponsive(path)
-                   : proven_ && path == connected_path_ ? connected_->socket
-                                                        : sockets_.for_path(path);
+  const bool has_own = connected_ != nullptr && proven_ && path == connected_path_;
+  Socket& socket = unresponsive ? sockets_.for_unresponsive(path)
+                   : has_own    ? connected_->socket
+                                : sockets_.for_path(path);
   return socket.send(destinations[wire::route_of(path)], datagrams, stride, source);
 }
 
