@@ -11,6 +11,9 @@ target_compile_definitions(cli_test PRIVATE WEFT_COMMAND="$<TARGET_FILE:weft>"
   WEFT_VERSION="${PROJECT_VERSION}" WEFT_PLUGIN_DIR="${WEFT_PLUGIN_DIR}")
 
 weft_test(memory USES weft_memory)
+target_sources(memory_test PRIVATE ../src/client/regions/monitor_export.cpp)
+target_include_directories(memory_test SYSTEM PRIVATE
+  $<TARGET_PROPERTY:PkgConfig::fabric,INTERFACE_INCLUDE_DIRECTORIES>)
 weft_test(wire USES weft_wire)
 weft_test(net USES weft_net)
 weft_test(reliable USES weft_reliable)

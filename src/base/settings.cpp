@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <charconv>
 #include <cstdlib>
 #include <optional>
 
@@ -43,6 +44,19 @@ std::optional<Settings::Choice> parse_choice(std::string_view text) {
   const std::optional<bool> yes = parse_boolean(text);
   if (!yes) return std::nullopt;
   return *yes ? Settings::Choice::kYes : Settings::Choice::kNo;
+}
+
+// Partition keys and traffic classes are often written in hexadecimal.
+template <auto Field, size_t Min, size_t Max>
+bool parse_number_or_auto(std::string_view text, Settings& into) {
+  text = trim(text);
+  std::optional<size_t>& field = into.*Field = parse_count(text);
+  if (text.size() > 2 && equal_ignoring_case(text.substr(0, 2), "0x")) {
+    const char* const last = text.data() + text.size();
+    const auto [end, error] = std::from_chars(&text[2], last, field.emplace(), 16);
+    if (end != last || error != std::errc()) return false;
+  }
+  return field ? *field >= Min && *field <= Max : equal_ignoring_case(text, "auto");
 }
 
 bool parse_links(std::string_view text, Settings& into) {
@@ -97,7 +111,9 @@ std::optional<size_t> parse_dscp(std::string_view text) {
 
 bool parse_mr_cache(std::string_view text, Settings& into) {
   into.mr_cache_strict = !equal_ignoring_case(trim(text), "relaxed");
-  return parse_field<&Settings::mr_cache, parse_boolean>(into.mr_cache_strict ? text : "yes", into);
+  into.mr_cache_beside_gpus = equal_ignoring_case(trim(text), "always");
+  const bool named = !into.mr_cache_strict || into.mr_cache_beside_gpus;
+  return parse_field<&Settings::mr_cache, parse_boolean>(named ? "yes" : text, into);
 }
 
 bool parse_peer_timeout(std::string_view text, Settings& into) {
@@ -163,7 +179,7 @@ constexpr Setting kTable[] = {
     {"DSCP", "0", "a whole number from 0 to 63, or a class such as CS3, AF41 or EF",
      "The differentiated services code point of UDP and TCP packets.",
      parse_field<&Settings::dscp, parse_dscp>},
-    {"MR_CACHE", "yes", "relaxed; 1, yes, true or on; 0, no, false or off",
+    {"MR_CACHE", "yes", "always; relaxed; 1, yes, true or on; 0, no, false or off",
      "Whether to keep memory registered with an RDMA device for later transfers.", parse_mr_cache},
     {"MR_CACHE_MAX_COUNT", "4096", "a whole number",
      "Registrations that each cache keeps, past which the least recently used goes.",
@@ -179,6 +195,18 @@ constexpr Setting kTable[] = {
     {"VERBS_CONNECTIONS", "256", "a whole number from 1 to 65536",
      "RC queue pairs of one endpoint, past which the least recently used goes.",
      parse_bounded<&Settings::verbs_connections, parse_count, 1, 65536>},
+    {"VERBS_GID_INDEX", "auto", "auto, or a whole number from 0 to 255",
+     "The entry of an RDMA port's GID table to use. With auto, RoCE v2 over IPv4 comes first.",
+     parse_number_or_auto<&Settings::verbs_gid_index, 0, UINT8_MAX>},
+    {"VERBS_PKEY", "auto", "auto, or a key from 0x0001 to 0xffff",
+     "The InfiniBand partition. With auto, the first that the port is a full member of.",
+     parse_number_or_auto<&Settings::verbs_pkey, 1, UINT16_MAX>},
+    {"VERBS_TRAFFIC_CLASS", "auto", "auto, or a whole number from 0 to 255",
+     "The traffic class of InfiniBand and RoCE packets. With auto, the host's own for RoCE.",
+     parse_number_or_auto<&Settings::verbs_traffic_class, 0, UINT8_MAX>},
+    {"VERBS_SERVICE_LEVEL", "0", "a whole number from 0 to 15",
+     "The service level of InfiniBand and RoCE packets.",
+     parse_bounded<&Settings::verbs_service_level, parse_count, 0, 15>},
     {"AUTH_KEY", "none", "any text", "A secret that peers must share to connect.",
      parse_key<&Settings::auth_key>},
     {"JOB_KEY", "none", "any text",

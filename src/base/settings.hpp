@@ -47,8 +47,13 @@ struct Settings {
   size_t dscp{};
   size_t verbs_queue{};
   size_t verbs_connections{};
+  std::optional<size_t> verbs_gid_index;  // these three are empty for auto
+  std::optional<size_t> verbs_pkey;
+  std::optional<size_t> verbs_traffic_class;
+  size_t verbs_service_level{};
   bool mr_cache{};
   bool mr_cache_strict{};
+  bool mr_cache_beside_gpus{};
   size_t mr_cache_max_count{};
   size_t mr_cache_max_size{};
   bool stats{};

@@ -76,7 +76,7 @@ struct LinkTraits {
   bool device_copies;    // its reads and writes cost no processor time, so they need not take turns
   size_t whole_frame = kGuaranteedFrame;  // the longest that reserve can be asked for in one piece
   bool device_acknowledges = false;  // so a frame that the peer has dropped may count as delivered
-  bool reads_in_order = false;       // a channel's reads end in the order in which they began
+  bool pipelines_writes = false;     // several direct copies at once are faster than one by one
 };
 
 enum class CopyRole : uint8_t { kSource, kSink };

@@ -22,7 +22,8 @@ std::string joined_obstacles(const link::verbs::DiscoveredPorts& found) {
 
 }  // namespace
 
-std::vector<net::NetworkInterface> offered_interfaces(const Settings& settings) {
+std::vector<net::NetworkInterface> offered_interfaces(const Settings& settings,
+                                                      std::string_view domain) {
   std::vector<net::NetworkInterface> all = net::describe_interfaces();
   const std::vector<std::string>& names = settings.interfaces;
   const std::vector<net::InterfacePattern> included = net::InterfaceFilter(names).included;
@@ -34,7 +35,7 @@ std::vector<net::NetworkInterface> offered_interfaces(const Settings& settings) 
   link::verbs::DiscoveredPorts found;
   if (settings.use_verbs &&
       (included.empty() || !std::all_of(included.begin(), included.end(), is_network))) {
-    found = link::verbs::discover_ports(settings, all);
+    found = link::verbs::discover_ports(settings, all, domain);
     for (const std::string& line : found.obstacles) log::info("verbs: not used: {}", line);
   }
   all.insert(all.end(), found.ports.begin(), found.ports.end());

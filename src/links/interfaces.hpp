@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string_view>
 #include <vector>
 
 #include "link/options.hpp"
@@ -9,7 +10,9 @@ namespace weft::links {
 
 // What may be a domain under FI_WEFT_LINKS and FI_WEFT_IFACE: RDMA ports, and then network
 // interfaces. Throws Error if those variables ask for what is not there.
-std::vector<net::NetworkInterface> offered_interfaces(const Settings& settings);
+// If only one `domain` is wanted, other RDMA devices than its own may be left out.
+std::vector<net::NetworkInterface> offered_interfaces(const Settings& settings,
+                                                      std::string_view domain = {});
 
 // The options for workers at `address`, which is on `home`, one of the `offered` interfaces. Opens
 // the RDMA device if `home` is one. Throws Error.

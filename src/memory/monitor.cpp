@@ -1,5 +1,7 @@
 #include "memory/monitor.hpp"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <cerrno>
 #include <mutex>
@@ -7,6 +9,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/resources.hpp"
 #include "base/time.hpp"
 #include "memory/mappings.hpp"
@@ -53,6 +56,12 @@ class ChangeLog {
 };
 
 }  // namespace
+
+// The program may load CUDA at any time, and the driver its module, so only a refusal counts.
+bool gpu_may_read_host_memory() {
+  return access("/dev/nvidiactl", F_OK) == 0 &&
+         read_line("/sys/module/nvidia_uvm/parameters/uvm_disable_hmm") != "Y";
+}
 
 struct Monitor::State {
   void read_events();

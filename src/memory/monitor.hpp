@@ -15,6 +15,10 @@
 
 namespace weft::memory {
 
+// Whether a GPU's kernels may read this process's ordinary memory. NVIDIA's driver then refuses any
+// mapping that a userfaultfd watches, and the fault ends the program.
+bool gpu_may_read_host_memory();
+
 // Thread-safe. In a forked child an inherited monitor watches nothing.
 class Monitor {
  public:

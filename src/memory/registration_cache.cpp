@@ -32,6 +32,11 @@ bool is_shortage(int code) {
   return code == ENOMEM || code == EAGAIN || code == ENOSPC;
 }
 
+RegistrationCache::Limits RegistrationCache::Limits::from(const Settings& settings) {
+  return {settings.mr_cache ? settings.mr_cache_max_count : 0, settings.mr_cache_max_size,
+          settings.mr_cache_strict, settings.mr_cache_beside_gpus || !gpu_may_read_host_memory()};
+}
+
 // An entry is in the idle list, in a list of entries about to be destroyed, or in none.
 struct RegistrationCache::Entry : ListNode<> {
   Entry(State& owner, const RegistrationRequest& request) : cache(owner), key(request) {
@@ -124,6 +129,12 @@ RegistrationCache::State::State(Limits chosen)
                                : Monitor::SyncLevel::kCompletedCalls) {
   if (limits.count == 0 || limits.bytes == 0) {
     disabled_reason = "the registration cache is switched off";
+    return;
+  }
+  if (!limits.host_memory) {
+    disabled_reason =
+        "watching it would stop an NVIDIA GPU from reading it (see FI_WEFT_MR_CACHE=always)";
+    log::warn("host memory will be registered anew for each transfer: {}", disabled_reason);
     return;
   }
   try {

@@ -56,12 +56,10 @@ class RegistrationCache {
   struct Limits {
     size_t count = 0;  // zero turns caching off
     size_t bytes = 0;
-    bool strict = false;  // always use Monitor::SyncLevel::kCallsInProgress
+    bool strict = false;      // always use Monitor::SyncLevel::kCallsInProgress
+    bool host_memory = true;  // otherwise nothing is watched
 
-    static Limits from(const Settings& settings) {
-      return {settings.mr_cache ? settings.mr_cache_max_count : 0, settings.mr_cache_max_size,
-              settings.mr_cache_strict};
-    }
+    static Limits from(const Settings& settings);
   };
 
   struct Statistics {

@@ -39,6 +39,11 @@ TEST(Settings, TakeValuesAsPeopleTypeThem) {
   EXPECT_EQ(with("FI_WEFT_DSCP", "ef").dscp, 46U);
   EXPECT_EQ(with("FI_WEFT_DSCP", "CS3").dscp, 24U);
   for (const char* text : {"64", "AF51", "CS8"}) EXPECT_THROW(with("FI_WEFT_DSCP", text), Error);
+  for (const char* text : {"32786", "0x8012", " 0X8012 "})
+    EXPECT_EQ(with("FI_WEFT_VERBS_PKEY", text).verbs_pkey, 0x8012U) << text;
+  EXPECT_FALSE(with("FI_WEFT_VERBS_PKEY", "Auto").verbs_pkey);
+  for (const char* text : {"0", "0x", "0x10000", "0x12g", "-1"})
+    EXPECT_THROW(with("FI_WEFT_VERBS_PKEY", text), Error) << text;
 }
 
 TEST(Settings, TheJobsKeyIsARanksOnlyOneUnlessTheUserHasSetAnother) {

@@ -12,10 +12,14 @@
 // An older header lacks some of the calls, which Weft does without at run time.
 #if CUDA_VERSION >= 11070
 
-// These two came later still, and must not keep the rest from being checked.
+// These came later still, and must not keep the rest from being checked.
 #if CUDA_VERSION < 12010
 constexpr int CU_CTX_SYNC_MEMOPS = weft::memory::device::cuda::kContextSyncMemops;
 CUresult cuCtxSetFlags(unsigned flags);
+#endif
+#if CUDA_VERSION < 12080
+constexpr int CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE =
+    weft::memory::device::cuda::kRangeMappingPcie;
 #endif
 
 namespace weft::memory::device::cuda {

@@ -92,6 +92,34 @@ TEST_P(CudaOnEfa, PooledAndMappedMemoryIsRegisteredForEachTransfer) {
   wait_until("the registrations to end", [&] { return nic().regions == before.regions; });
 }
 
+TEST_P(CudaOnEfa, ADmabufIsMappedOverPcieUnlessTheDriverIsTooOld) {
+  open();
+  std::vector<std::byte> plain(kMiB);
+  for (const size_t calls : {1, 2}) {
+    if (calls == 2) driver.refuse(standin::kPcieMapping);
+    const Allocated source(gpu(), device::Kind::kDevice, kMiB);
+    const size_t tries = driver.count(standin::kPcieMapping);
+    const size_t exports = driver.count("cuMemGetHandleForAddressRange");
+    const efa_model_counters before = nic();
+    EXPECT_TRUE(moves(source, {plain.data(), plain.size()}, 1));
+    EXPECT_EQ(driver.count(standin::kPcieMapping) - tries, 1U);
+    EXPECT_EQ(driver.count("cuMemGetHandleForAddressRange") - exports, calls);
+    EXPECT_EQ(nic().dmabuf_registrations - before.dmabuf_registrations, 1U);
+  }
+}
+
+TEST_P(OnEfa, ARefusedRangeLeavesTheRestOfItsAllocationToTheNic) {
+  open();
+  std::vector<std::byte> plain(kMiB);
+  const Buffer room(plain.data(), plain.size());
+  const Allocated source(gpu(), device::Kind::kDevice, kMiB);
+  EFA_MODEL_FUNCTION(efa_model_fail_next)("ibv_reg_dmabuf_mr", EINVAL);
+  const efa_model_counters before = nic();
+  EXPECT_TRUE(moves(source.slice(0, kMiB / 2), room.slice(0, kMiB / 2), 1));
+  EXPECT_TRUE(moves(source, room, 2));
+  EXPECT_EQ(nic().read_bytes - before.read_bytes, kMiB);
+}
+
 TEST_P(OnEfa, ARegistrationThatMetAShortageIsTriedAgain) {
   open();
   flush();

@@ -111,6 +111,26 @@ RegistrationCache::Limits limits_with(const char* variable, const char* value) {
   return RegistrationCache::Limits::from(settings);
 }
 
+TEST_F(Cache, WatchesNothingWhereAGpuMayReadHostMemory) {
+  SKIP_UNLESS_ROOT();
+  const auto expect_watching = [&](HostKind host, const char* setting, bool expected) {
+    expect_in_child([&] {
+      set_up_host(host);
+      RegistrationCache cache(limits_with("FI_WEFT_MR_CACHE", setting));
+      const Pages pages(2);
+      cache.acquire({pages.all()},
+                    [&](Range range) { return std::make_unique<Pin>(device_, range); });
+      EXPECT_EQ(static_cast<bool>(cache.find({pages.all()})), expected) << setting;
+      EXPECT_EQ(Userfaultfd().watch(pages.all()) == EBUSY, expected) << setting;
+    });
+  };
+  expect_watching({.has_gpu = true}, "yes", false);
+  expect_watching({.has_gpu = true}, "relaxed", false);
+  expect_watching({.has_gpu = true}, "always", true);
+  expect_watching({.has_gpu = true, .disables_hmm = true}, "yes", true);
+  expect_watching({.has_gpu = false}, "yes", true);
+}
+
 TEST_F(Cache, FollowsItsSettings) {
   EXPECT_EQ(limits_with("FI_WEFT_MR_CACHE_MAX_COUNT", "7").count, 7U);
   EXPECT_EQ(limits_with("FI_WEFT_MR_CACHE_MAX_SIZE", "2 KiB").bytes, 2048U);

@@ -2,10 +2,14 @@
 #pragma once
 
 #include <gtest/gtest.h>
+#include <sched.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <filesystem>
+#include <fstream>
 #include <functional>
 
 #include "base/error.hpp"
@@ -60,6 +64,27 @@ inline void expect_in_child(const std::function<void()>& body) {
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
 }
+
+struct HostKind {
+  bool has_gpu;
+  bool disables_hmm = false;
+};
+
+// For a child: from now on it sees the files of NVIDIA's driver, or none.
+inline void set_up_host(HostKind kind) {
+  ASSERT_EQ(unshare(CLONE_NEWNS), 0);
+  ASSERT_EQ(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
+  for (const char* folder : {"/dev", "/sys"})
+    ASSERT_EQ(mount("none", folder, "tmpfs", 0, nullptr), 0);
+  if (!kind.has_gpu) return;
+  std::ofstream("/dev/nvidiactl") << '\n';
+  std::filesystem::create_directories("/sys/module/nvidia_uvm/parameters");
+  std::ofstream("/sys/module/nvidia_uvm/parameters/uvm_disable_hmm")
+      << (kind.disables_hmm ? "Y\n" : "N\n");
+}
+
+#define SKIP_UNLESS_ROOT() \
+  if (geteuid() != 0) GTEST_SKIP() << "making a mount namespace needs root"
 
 class WithMonitor : public testing::Test {
  protected:

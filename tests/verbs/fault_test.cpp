@@ -315,6 +315,34 @@ TEST_P(EfaFaults, AWriteThatIsGivenUpTravelsAsFrames) {
   EXPECT_TRUE(logged("an RDMA write failed"));
 }
 
+TEST_P(EfaFaults, LargeWritesDoNotWaitForEachOther) {
+  if (!device_reads()) return;
+  constexpr size_t kCount = 8;
+  const Variable slow("EFA_MODEL_RDMA_DELAY", "500ms");
+  open();
+  const Region region = b->expose(Buffer::blank(kCount * kByRdma));
+  const efa_model_counters before = counters();
+  for (size_t i = 0; i < kCount; ++i)
+    a->write(Buffer::patterned(kByRdma), to_b, region + i * kByRdma);
+  a->sent();
+  EXPECT_GE(counters().registrations - before.registrations, kCount) << "all had begun";
+  a->transmits->successes(kCount - 1);
+}
+
+TEST_P(EfaFaults, ADomainOpensNoOtherDevice) {
+  configure("IFACE", "efa_*");
+  const Info info = find_info({});
+  ASSERT_NE(info->next, nullptr);
+  fid_fabric* fabric = nullptr;
+  ASSERT_EQ(fi_fabric(info->fabric_attr, &fabric, nullptr), 0);
+  fid_domain* domain = nullptr;
+  const uint64_t before = counters().opened_contexts;
+  ASSERT_EQ(fi_domain(fabric, info.get(), &domain, nullptr), 0);
+  EXPECT_EQ(counters().opened_contexts - before, 2U) << "to describe it, and to keep it";
+  fi_close(&domain->fid);
+  fi_close(&fabric->fid);
+}
+
 TEST_P(EfaFaults, APollThatFailsIsNamedOnEitherKindOfEndpoint) {
   const std::string cause = std::generic_category().message(EXDEV);
   for (const Options& options : {Options{}, kDatagrams}) {

@@ -65,6 +65,27 @@ TEST_P(VerbsTransfers, RmaUsesWhatTheDeviceHas) {
   EXPECT_EQ(initiator.at("sent_bytes") + target.at("sent_bytes") < kHeaders, device_reads());
 }
 
+TEST_P(VerbsTransfers, WritesThatOverlapOrAreFollowedByAShortOneKeepTheirOrder) {
+  open();
+  constexpr size_t kSize = 128 * kKiB;
+  const Buffer memory = Buffer::blank(4 * kSize);
+  const Region region = b->expose(memory);
+  constexpr std::array<size_t, 9> kSlots{0, 1, 2, 3, 2, 1, 1, 0, 3};
+  std::array<uint64_t, 4> last_seeds{};
+  uint64_t seed = 0;
+  for (const size_t slot : kSlots) {
+    const Buffer source = Buffer::blank(kSize);
+    source.fill(last_seeds[slot] = ++seed);
+    a->write(source, to_b, region + slot * kSize);
+  }
+  const Buffer flag = Buffer::blank(8);
+  a->write(Buffer::patterned(8), to_b, b->expose(flag));
+  wait_until("the flag", [&] { return static_cast<bool>(flag.has_pattern()); });
+  for (size_t slot = 0; slot < last_seeds.size(); ++slot)
+    EXPECT_TRUE(memory.slice(slot * kSize, kSize).has_pattern(last_seeds[slot])) << slot;
+  a->transmits->successes(kSlots.size() + 1);
+}
+
 // tests/verbs/CMakeLists.txt also runs it with invalidation switched off, and expects it to fail.
 TEST_P(VerbsTransfers, MemoryMappedAgainAtItsAddressSendsItsNewBytes) {
   open();

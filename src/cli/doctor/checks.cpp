@@ -62,7 +62,7 @@ Findings check_host() {
   const Settings settings = settings_or_defaults();
   const Finding path = attempt("plugin-path", check_plugin_path);
   const Finding copy = attempt("direct-copy", [&] { return check_direct_copy(settings); });
-  const Finding monitor = attempt("userfaultfd", check_userfaultfd);
+  const Finding monitor = attempt("userfaultfd", [&] { return check_userfaultfd(settings); });
   const Finding gpus = attempt("gpu", check_gpus);
   const Finding mpi = attempt("mpi", check_mpi);
 

@@ -41,7 +41,7 @@ Finding check_direct_copy(const Settings& settings);  // forks
 Finding check_gpus();                                 // forks
 
 // rdma_checks.cpp: the devices, and what registration with them needs
-Finding check_userfaultfd();  // forks
+Finding check_userfaultfd(const Settings& settings);  // forks
 Finding check_locked_memory();
 Finding check_rdma(const fi_info* entries, const Settings& settings);  // may change FI_WEFT_LINKS
 

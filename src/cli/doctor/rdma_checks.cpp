@@ -53,14 +53,20 @@ std::string rdma_obstacle() {
 
 }  // namespace
 
-Finding check_userfaultfd() {
+Finding check_userfaultfd(const Settings& settings) {
+  if (has_rdma_device() && memory::gpu_may_read_host_memory() && !settings.mr_cache_beside_gpus) {
+    return {kWarning,
+            "not used beside an NVIDIA GPU, so RDMA registers host memory for each transfer",
+            "set FI_WEFT_MR_CACHE=always, unless GPU kernels read memory from malloc"};
+  }
   const std::string fault = fault_in_child("the memory monitor", [] { memory::Monitor::shared(); });
   if (fault.empty()) return {kOk, "registrations can be cached"};
   if (!has_rdma_device()) {
     return {kSkipped, fault + "; only RDMA devices need it"};
   }
   return {kWarning, fault + ", so every RDMA transfer registers anew",
-          "use Linux 5.11 or later, and in a container a seccomp profile that allows userfaultfd"};
+          "use Linux 5.11 or later (6.10 on arm64), and in a container a seccomp profile that "
+          "allows userfaultfd"};
 }
 
 Finding check_locked_memory() {

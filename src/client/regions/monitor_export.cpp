@@ -2,6 +2,7 @@
 
 #include <rdma/fi_ext.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <mutex>
 #include <set>
@@ -45,7 +46,7 @@ class ExportedMonitor final : fid_mem_monitor, Monitor::Listener {
  private:
   static bool can_watch() {
     try {
-      return Monitor::shared() != nullptr;
+      return !memory::gpu_may_read_host_memory() && Monitor::shared() != nullptr;
     } catch (const Error&) {
       return false;
     }
@@ -57,11 +58,11 @@ class ExportedMonitor final : fid_mem_monitor, Monitor::Listener {
 
   int start() noexcept {
     try {
-      std::shared_ptr<Monitor> monitor = Monitor::shared();
-      monitor->add(*this);
-      monitor_ = std::move(monitor);
+      monitor_ = Monitor::shared();
+      monitor_->add(*this);
       return 0;
     } catch (const std::exception&) {
+      monitor_.reset();
       return -FI_ENOSYS;
     }
   }
@@ -73,12 +74,13 @@ class ExportedMonitor final : fid_mem_monitor, Monitor::Listener {
     monitor_.reset();
   }
 
-  // libfabric 1.x never unsubscribes, so a range is counted once, and stays until the stop.
+  // libfabric 1.x never unsubscribes, so a range is counted once, and stays until it changes.
   int subscribe(Range range) noexcept {
     const Range pages = memory::pages_of(range);
+    const std::lock_guard lock(watched_mutex_);
     if (const int error = monitor_->subscribe(pages)) return -error;
     try {
-      const std::lock_guard lock(watched_mutex_);
+      longest_ = std::max(longest_, pages.size());
       if (!watched_.emplace(pages.begin, pages.end).second) monitor_->unsubscribe(pages);
       return 0;
     } catch (const std::bad_alloc&) {
@@ -87,7 +89,19 @@ class ExportedMonitor final : fid_mem_monitor, Monitor::Listener {
     }
   }
 
+  // libfabric drops every entry that overlaps a change, so those need no more watching.
+  void forget(Range range) noexcept {
+    const std::lock_guard lock(watched_mutex_);
+    auto next = watched_.lower_bound({range.begin - std::min<uintptr_t>(range.begin, longest_), 0});
+    while (next != watched_.end() && next->first < range.end) {
+      const Range pages{next->first, next->second};
+      next = pages.overlaps(range) ? watched_.erase(next) : std::next(next);
+      if (pages.overlaps(range)) monitor_->unsubscribe(pages);
+    }
+  }
+
   void changed(Range range) noexcept override {
+    forget(range);  // first, or a range that is subscribed to again would be lost
     import_ops->notify(this, range.address(), range.size());
   }
 
@@ -98,6 +112,7 @@ class ExportedMonitor final : fid_mem_monitor, Monitor::Listener {
   std::shared_ptr<Monitor> monitor_;
   std::mutex watched_mutex_;
   std::set<std::pair<uintptr_t, uintptr_t>> watched_;
+  size_t longest_ = 0;
 };
 
 fi_ops_mem_monitor ExportedMonitor::calls_{

@@ -158,12 +158,10 @@ class RmaOperation final : public Operation {
     succeed();
   }
 
-  // Only where the link reads payloads in the order asked, so that writes seldom wait for each
-  // other at the target.
   bool may_be_pipelined() const {
     return frame_.header.opcode == wire::Opcode::kWrite && frame_.range_count == 1 &&
            payload_.size() >= kMinRendezvousWrite && peer().connected() &&
-           peer().traits().reads_in_order;
+           peer().traits().pipelines_writes;
   }
 
   bool is_apart_from(const RmaOperation& other) const {
@@ -174,8 +172,8 @@ class RmaOperation final : public Operation {
                                          : own.address - theirs.address >= theirs.size);
   }
 
-  // For the head of the queue: the write behind `last`, if that runs or can be started. A failed
-  // read falls back to frames, which may be overtaken, so the writes must not overlap.
+  // For the head of the queue: the write behind `last`, if that runs or can be started. Their
+  // bytes may land in any order, so the writes must not overlap.
   RmaOperation* start_next_write(const RmaOperation& last) {
     auto* next = dynamic_cast<RmaOperation*>(peer().operation_after(last));
     if (next == nullptr || next->begun()) return next;

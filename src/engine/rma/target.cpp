@@ -46,7 +46,7 @@ class LongWrite final : public LongRma {
 
  private:
   void finish_if_complete() {
-    // Pipelined writes are counted and answered in order, though a failed read may delay one.
+    // Pipelined writes are counted and answered in order, whichever copy ends first.
     if (neighbour(false) != nullptr) return;
     for (LongWrite* write = this; write != nullptr && write->sink_.complete();) {
       LongWrite* next = write->neighbour(true);
@@ -58,7 +58,7 @@ class LongWrite final : public LongRma {
 
   bool is_pipelined() const {
     return (frame_.header.flags & wire::kRendezvous) != 0 && peer().connected() &&
-           peer().traits().reads_in_order;
+           peer().traits().pipelines_writes;
   }
 
   // The peer's pipelined write that came just after or before this one, or null.

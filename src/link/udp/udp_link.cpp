@@ -82,7 +82,7 @@ size_t credit_of(const SocketSet& sockets) {
 UdpLink::UdpLink(Host& its_host, const LinkOptions& options)
     : Link({.name = options.settings.use_udp ? "udp" : "tcp",
             .eager_limit = kEagerLimit,
-            .reads_in_order = true}),
+            .pipelines_writes = true}),
       PacketShared(*this, its_host, options),
       carriers_{{host.poller(), checked_interfaces(options), options.settings, options.wildcard},
                 {host.poller(), options.settings},

@@ -47,6 +47,7 @@ struct VerbsApi {
   // The exported function fills in only the older fields.
   int (*query_port)(ibv_context*, uint8_t, ibv_port_attr*) = require("ibv_query_port");
   WEFT_VERBS_CALL(query_gid);
+  WEFT_VERBS_CALL(query_pkey);
   WEFT_VERBS_CALL(get_async_event);
   WEFT_VERBS_CALL(ack_async_event);
   WEFT_VERBS_CALL(alloc_pd);
@@ -68,6 +69,7 @@ struct VerbsApi {
   // The rest are null where the libraries are too old, or libefa is missing.
   decltype(&ibv_qp_to_qp_ex) qp_to_qp_ex = find(verbs, "ibv_qp_to_qp_ex");
   decltype(&_ibv_query_gid_table) query_gid_table = find(verbs, "_ibv_query_gid_table");
+  decltype(&ibv_reg_mr_iova2) reg_mr_iova2 = find(verbs, "ibv_reg_mr_iova2");
   decltype(&ibv_reg_dmabuf_mr) reg_dmabuf_mr = find(verbs, "ibv_reg_dmabuf_mr");
   decltype(&ibv_is_fork_initialized) is_fork_initialized = find(verbs, "ibv_is_fork_initialized");
   void* efa = open("libefa.so.1", false);

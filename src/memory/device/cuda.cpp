@@ -164,9 +164,13 @@ class CudaGpu final : public Device {
     const DevicePtr offset = address_of(address) % page;
     const auto export_pages = [&] {
       int fd = -1;
-      driver_.cuMemGetHandleForAddressRange(&fd, address_of(address) - offset,
-                                            (offset + size + page - 1) / page * page,
-                                            kRangeHandleDmabuf, 0);
+      const auto& call = driver_.cuMemGetHandleForAddressRange;
+      const DevicePtr first = address_of(address) - offset;
+      const size_t length = (offset + size + page - 1) / page * page;
+      // Where the GPU also has a coherent link to the CPU, only the flag gives a NIC the direct
+      // way.
+      if (call.attempt(&fd, first, length, kRangeHandleDmabuf, kRangeMappingPcie) != 0)
+        call(&fd, first, length, kRangeHandleDmabuf, 0);
       return fd;
     };
     return {Descriptor::open(export_pages), offset};

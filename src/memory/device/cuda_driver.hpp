@@ -41,6 +41,7 @@ struct IpcMemory {
   X(kAttachGlobal, CU_MEM_ATTACH_GLOBAL, 1)                                      \
   X(kIpcLazyPeerAccess, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)                   \
   X(kRangeHandleDmabuf, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 1)                  \
+  X(kRangeMappingPcie, CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE, 1)           \
   X(kFlushCurrentContext, CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX, 0) \
   X(kFlushToOwner, CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER, 100)
 

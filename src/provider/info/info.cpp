@@ -199,13 +199,13 @@ void check_info(const fi_info& info, uint32_t api_version) {
 Domain::Location locate_domain(const Fabric& fabric, const fi_info& info) {
   const Settings settings = printing_errors(Settings::from_environment);
   check_info(info, fabric.api_version);
-  const auto interfaces = links::offered_interfaces(settings);
   AddressHints wanted = read_addresses(info);
   wanted.destinations.clear();
   wanted.fabric_name = fabric.name();
   if (info.domain_attr != nullptr && info.domain_attr->name != nullptr) {
     wanted.domain_name = info.domain_attr->name;
   }
+  const auto interfaces = links::offered_interfaces(settings, wanted.domain_name.value_or(""));
   const bool for_datagrams = wanted.domain_name.value_or("").ends_with(kDatagramDomainSuffix);
   const InterfaceChoice home =
       select_interfaces(wanted, interfaces, for_datagrams ? kDatagramDomainSuffix : "").front();

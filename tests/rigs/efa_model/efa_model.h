@@ -20,6 +20,7 @@ struct efa_model_counters {
   uint64_t receiver_not_ready;  // times that a packet found no receive posted
   uint64_t error_completions;
   uint64_t registrations, dmabuf_registrations, pinned_registrations;
+  uint64_t opened_contexts;
   uint64_t contexts, queue_pairs, address_handles, regions;  // those that exist now
 };
 

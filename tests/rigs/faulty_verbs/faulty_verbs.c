@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include "faulty_verbs.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
 #include <stdatomic.h>
@@ -20,6 +21,7 @@ static atomic_long live_objects;
 static atomic_bool rc_is_broken;
 static struct ibv_qp* _Atomic newest_ud_pair;
 static struct ibv_context_ops driver;
+static struct faulty_verbs_quirks quirks = {.most_inline = UINT32_MAX};
 
 static bool fails(const char* call) {
   const char* only = counted_call;
@@ -60,14 +62,11 @@ static void* counted(void* object) {
 // clang-format off
 MAKER(ibv_alloc_pd, (struct ibv_context* context), (context))
 MAKER(ibv_reg_mr, (struct ibv_pd* pd, void* at, size_t size, int access), (pd, at, size, access))
-MAKER(ibv_create_ah, (struct ibv_pd* pd, struct ibv_ah_attr* route), (pd, route))
 MAKER(ibv_create_comp_channel, (struct ibv_context* context), (context))
 MAKER(ibv_create_cq,
       (struct ibv_context* context, int size, void* own, struct ibv_comp_channel* events, int core),
       (context, size, own, events, core))
 QUERY(ibv_query_device, (struct ibv_context* context, struct ibv_device_attr* out), (context, out))
-QUERY(ibv_query_port, (struct ibv_context* context, uint8_t port, struct _compat_ibv_port_attr* out),
-      (context, port, out))
 QUERY(ibv_query_gid, (struct ibv_context* context, uint8_t port, int index, union ibv_gid* out),
       (context, port, index, out))
 DESTROYER(ibv_close_device, ibv_context)
@@ -78,6 +77,9 @@ DESTROYER(ibv_destroy_comp_channel, ibv_comp_channel)
 DESTROYER(ibv_destroy_cq, ibv_cq)
 DESTROYER(ibv_destroy_qp, ibv_qp)
 REAL(ibv_open_device)
+REAL(ibv_create_ah)
+REAL(ibv_query_port)
+REAL(ibv_query_pkey)
 REAL(ibv_create_qp)
 REAL(ibv_modify_qp)
 // clang-format on
@@ -89,8 +91,35 @@ static ssize_t wrapped__ibv_query_gid_table(struct ibv_context* context, struct 
   return real__ibv_query_gid_table(context, out, most, flags, size);
 }
 
-// The kernel pins the pages, so they need not stay mapped.
+static int wrapped_ibv_query_port(struct ibv_context* context, uint8_t port,
+                                  struct ibv_port_attr* out) {
+  if (fails("ibv_query_port")) return errno;
+  const int result = real_ibv_query_port(context, port, (struct _compat_ibv_port_attr*)out);
+  if (quirks.pkeys[0] != 0) out->pkey_tbl_len = sizeof quirks.pkeys / sizeof *quirks.pkeys;
+  return result;
+}
+
+static int wrapped_ibv_query_pkey(struct ibv_context* context, uint8_t port, int index,
+                                  __be16* key) {
+  if (fails("ibv_query_pkey")) return -1;
+  if (quirks.pkeys[0] == 0) return real_ibv_query_pkey(context, port, index, key);
+  *key = htobe16(quirks.pkeys[index]);
+  return 0;
+}
+
+static void* wrapped_ibv_create_ah(struct ibv_pd* pd, struct ibv_ah_attr* route) {
+  quirks.ud_route = *route;
+  return fails("ibv_create_ah") ? NULL : counted(real_ibv_create_ah(pd, route));
+}
+
 REAL(ibv_reg_mr_iova2)
+static void* wrapped_ibv_reg_mr_iova2(struct ibv_pd* pd, void* at, size_t size, uint64_t iova,
+                                      unsigned access) {
+  quirks.access = access;
+  return fails("ibv_reg_mr") ? NULL : counted(real_ibv_reg_mr_iova2(pd, at, size, iova, access));
+}
+
+// The kernel pins the pages, so they need not stay mapped.
 static void* register_pages_of(struct ibv_pd* pd, uint64_t offset, size_t size, uint64_t iova,
                                int fd, int access) {
   const size_t lead = offset % getpagesize();
@@ -138,6 +167,12 @@ static void* wrapped_ibv_open_device(struct ibv_device* device) {
 }
 
 static void* wrapped_ibv_create_qp(struct ibv_pd* pd, struct ibv_qp_init_attr* attributes) {
+  if (attributes->cap.max_inline_data > quirks.most_inline) return NULL;
+  if (attributes->qp_type == IBV_QPT_UD && quirks.lacks_ud) {
+    errno = EOPNOTSUPP;
+    return NULL;
+  }
+  if (attributes->qp_type == IBV_QPT_UD) quirks.inline_size = attributes->cap.max_inline_data;
   struct ibv_qp* pair = fails("ibv_create_qp") ? NULL : real_ibv_create_qp(pd, attributes);
   if (attributes->qp_type == IBV_QPT_UD) newest_ud_pair = pair;
   return counted(pair);
@@ -146,6 +181,12 @@ static void* wrapped_ibv_create_qp(struct ibv_pd* pd, struct ibv_qp_init_attr* a
 static int wrapped_ibv_modify_qp(struct ibv_qp* pair, struct ibv_qp_attr* attributes, int mask) {
   if (fails("ibv_modify_qp")) return errno;
   struct ibv_qp_attr used = *attributes;
+  if ((mask & IBV_QP_PKEY_INDEX) != 0) {
+    *(pair->qp_type == IBV_QPT_RC ? &quirks.rc_pkey_index : &quirks.ud_pkey_index) =
+        used.pkey_index;
+    used.pkey_index = 0;
+  }
+  if ((mask & IBV_QP_AV) != 0) quirks.rc_route = used.ah_attr;
   if (rc_is_broken && pair->qp_type == IBV_QPT_RC) {
     used.dest_qp_num = 0xfffff0;
     used.timeout = 10;
@@ -167,14 +208,13 @@ void* dlsym(void* handle, const char* symbol) {
   WRAP(ibv_close_device)
   WRAP(ibv_query_device)
   WRAP(ibv_query_port)
+  WRAP(ibv_query_pkey)
   WRAP(ibv_query_gid)
   WRAP(_ibv_query_gid_table)
   WRAP(ibv_alloc_pd)
   WRAP(ibv_dealloc_pd)
   WRAP(ibv_reg_mr)
-  if (strcmp(symbol, "ibv_reg_dmabuf_mr") == 0) {
-    real_ibv_reg_mr_iova2 = real(handle, "ibv_reg_mr_iova2");
-  }
+  WRAP(ibv_reg_mr_iova2)
   WRAP(ibv_reg_dmabuf_mr)
   WRAP(ibv_dereg_mr)
   WRAP(ibv_create_ah)
@@ -207,6 +247,10 @@ const char* faulty_verbs_failed_call(void) {
 
 long faulty_verbs_live_objects(void) {
   return live_objects;
+}
+
+struct faulty_verbs_quirks* faulty_verbs_device(void) {
+  return &quirks;
 }
 
 void faulty_verbs_break_rc_paths(int on) {

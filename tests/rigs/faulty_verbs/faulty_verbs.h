@@ -4,6 +4,9 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+#include <stdint.h>
 
 // Null without that library.
 #define FAULTY_VERBS_FUNCTION(name) ((__typeof__(&(name)))dlsym(RTLD_DEFAULT, #name))
@@ -17,6 +20,19 @@ void faulty_verbs_fail_call(long n, int error);
 void faulty_verbs_fail_next(const char* call, int error);
 const char* faulty_verbs_failed_call(void);
 long faulty_verbs_live_objects(void);
+
+// The first three imitate other devices. The others tell what Weft last asked for.
+struct faulty_verbs_quirks {
+  bool lacks_ud;         // as Azure's MANA
+  uint32_t most_inline;  // past it, ibv_create_qp fails and sets no errno, as on bnxt_re
+  uint16_t pkeys[4];     // the partition table, unless it starts with 0
+  uint32_t inline_size;
+  unsigned access;
+  uint16_t ud_pkey_index, rc_pkey_index;
+  struct ibv_ah_attr ud_route, rc_route;
+};
+
+struct faulty_verbs_quirks* faulty_verbs_device(void);
 
 // While it is on, RC queue pairs are joined to one that does not exist, and give up quickly.
 void faulty_verbs_break_rc_paths(int on);

@@ -20,6 +20,7 @@ inline constexpr const char* kSuccessor =
     "successor";  // refused, CUDA wants the old mapping closed
 inline constexpr const char* kHoleIsUnknown =
     "hole";  // refused, CUDA calls an address that is only reserved a device's
+inline constexpr const char* kPcieMapping = "pcie";   // refused, CUDA is too old for that flag
 inline constexpr const char* kSurvival = "survival";  // refused, starting a copy aborts
 
 inline constexpr size_t kAlways = ~size_t{0};

@@ -331,7 +331,9 @@ Result cuMemGetHandleForAddressRange(void* handle, DevicePtr address, size_t siz
   const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
   Block* block = find(pointer(address));
   if (block == nullptr || block->type == Type::kShared || type != kRangeHandleDmabuf ||
-      flags != 0 || address % page != 0 || size % page != 0 ||
+      (flags != 0 &&
+       (flags != kRangeMappingPcie || weft::standin::refused(weft::standin::kPcieMapping))) ||
+      address % page != 0 || size % page != 0 ||
       address + size >= block->base + block->size + page) {
     return kInvalidValue;
   }

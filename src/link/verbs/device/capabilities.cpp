@@ -53,6 +53,7 @@ Capabilities::Capabilities(ibv_context* context, uint8_t number, const Settings&
     reads = writes = device.max_qp_rd_atom > 0 && device.max_qp_init_rd_atom > 0;
     packet_size = size_t{128} << port.active_mtu;
     inline_size = kDefaultInline;
+    if (port.state == IBV_PORT_ACTIVE) policy = choose_port_policy(context, number, port, settings);
     copy_size = std::min<size_t>(port.max_msg_sz, 1024 * kMiB);
   }
   if (copy_size == 0) reads = writes = false;

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/settings.hpp"
+#include "link/verbs/device/port_policy.hpp"
 #include "link/verbs/library.hpp"
 
 namespace weft::link::verbs {
@@ -31,6 +32,7 @@ struct Capabilities {
 
   ibv_device_attr device{};
   ibv_port_attr port{};
+  PortPolicy policy;
   bool efa = false;
   bool reads = true;
   bool writes = true;

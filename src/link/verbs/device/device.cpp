@@ -22,11 +22,15 @@ VerbsPtr<ibv_context> open_by_name(const std::string& name) {
 }
 
 // Always with a route header: RoCE needs one, and it tells a datagram's receiver the sender's GID.
-ibv_ah_attr own_end(const net::NetworkInterface& port, const wire::Address& gid) {
+ibv_ah_attr own_end(const net::NetworkInterface& port, const wire::Address& gid,
+                    const PortPolicy& policy) {
   const auto entry =
       std::find_if(port.addresses.begin(), port.addresses.end(),
                    [&](const net::InterfaceAddress& one) { return one.covers(gid); });
-  return {.grh = {.sgid_index = static_cast<uint8_t>(entry->gid_index), .hop_limit = kHopLimit},
+  return {.grh = {.sgid_index = static_cast<uint8_t>(entry->gid_index),
+                  .hop_limit = kHopLimit,
+                  .traffic_class = policy.traffic_class},
+          .sl = policy.service_level,
           .is_global = 1,
           .port_num = port.rdma->number};
 }
@@ -82,7 +86,7 @@ VerbsDevice::VerbsDevice(const net::NetworkInterface& port, const wire::Address&
       address_(gid),
       caps_(context(), port_, settings),
       pd_(own(library().alloc_pd(context()), "ibv_alloc_pd")),
-      handles_(pd(), own_end(port, gid), caps_.efa),
+      handles_(pd(), own_end(port, gid, caps_.policy), caps_.efa),
       registrations_(pd(), settings) {}
 
 std::string VerbsDevice::port_error() const {

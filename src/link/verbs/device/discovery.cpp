@@ -7,11 +7,13 @@
 #include <cerrno>
 #include <climits>
 #include <tuple>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/files.hpp"
 #include "link/verbs/device/capabilities.hpp"
 #include "link/verbs/device/device.hpp"
+#include "link/verbs/device/ud_queue_pair.hpp"
 
 namespace weft::link::verbs {
 namespace {
@@ -123,6 +125,7 @@ net::NetworkInterface describe_port(ibv_context* context, uint8_t number, const 
     throw Error(ENOMEM, fmt::format("an endpoint pins {} KiB (FI_WEFT_VERBS_QUEUE), and {}",
                                     caps.pinned_per_context() / kKiB, pinning_limit_text()));
   }
+  if (!caps.efa) require_ud_queue_pairs(context);
   const bool roce = caps.port.link_layer == IBV_LINK_LAYER_ETHERNET;
   net::NetworkInterface port{
       .name = name,
@@ -138,6 +141,14 @@ net::NetworkInterface describe_port(ibv_context* context, uint8_t number, const 
                             .datagram_size = caps.datagram_size(),
                             .send_depth = caps.send_depth,
                             .receive_depth = caps.receive_depth}};
+  if (const std::optional<size_t> index = settings.verbs_gid_index) {
+    std::erase_if(port.addresses,
+                  [&](const auto& gid) { return std::cmp_not_equal(gid.gid_index, *index); });
+    if (port.addresses.empty()) {
+      throw Error(EADDRNOTAVAIL,
+                  fmt::format("its port has no GID {} (FI_WEFT_VERBS_GID_INDEX)", *index));
+    }
+  }
   if (port.addresses.empty()) throw Error(EADDRNOTAVAIL, "its port has no GID");
   port.link_address = port.addresses[0].address.host_text();
   return port;
@@ -163,12 +174,18 @@ void discover_device(ibv_device* device, const Settings& settings,
 }  // namespace
 
 DiscoveredPorts discover_ports(const Settings& settings,
-                               std::span<const net::NetworkInterface> interfaces) {
+                               std::span<const net::NetworkInterface> interfaces,
+                               std::string_view domain) {
   DiscoveredPorts result;
   try {
     const DeviceList devices;
     if (devices.all().empty()) throw Error(ENODEV, "libibverbs finds no RDMA device");
+    const auto is_named = [&](const ibv_device* device) {
+      return domain.substr(0, std::min(domain.rfind('-'), domain.rfind(':'))) == device->name;
+    };
+    const bool one_is_named = std::ranges::any_of(devices.all(), is_named);
     for (ibv_device* device : devices.all()) {
+      if (one_is_named && !is_named(device)) continue;
       try {
         discover_device(device, settings, interfaces, result);
       } catch (const Error& error) {

@@ -3,6 +3,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/settings.hpp"
@@ -16,7 +17,9 @@ struct DiscoveredPorts {
 };
 
 // `interfaces` tell the subnets of RoCE ports. A missing library or device is only an obstacle.
+// If `domain` is a device's, no other is opened.
 DiscoveredPorts discover_ports(const Settings& settings,
-                               std::span<const net::NetworkInterface> interfaces);
+                               std::span<const net::NetworkInterface> interfaces,
+                               std::string_view domain);
 
 }  // namespace weft::link::verbs

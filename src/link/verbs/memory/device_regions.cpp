@@ -57,7 +57,7 @@ memory::RegistrationCache::Reference DeviceRegions::acquire(memory::Registration
                                             .access = access,
                                             .allocation = allocation->id,
                                             .bypass = allocation->id == 0};
-  const AllocationName name{&device, allocation->id};
+  const RangeName name{allocation->id, request.range.begin, request.range.end};
   if (const std::lock_guard lock(mutex_); refused_.contains(name)) return {};
   const auto make_region = [&](memory::Range range) {
     return std::make_unique<DeviceRegion>(*this, register_device_memory(device, range, access),

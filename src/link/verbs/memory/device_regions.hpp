@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 #include <set>
+#include <tuple>
 
 #include "base/bytes.hpp"
 #include "base/list.hpp"
@@ -42,7 +43,8 @@ class DeviceRegions {
 
  private:
   using Gpu = memory::device::Device;
-  using AllocationName = std::pair<const Gpu*, uint64_t>;
+  using RangeName =
+      std::tuple<uint64_t, uintptr_t, uintptr_t>;  // an allocation, and tagged addresses
 
   struct DeviceRegion;
 
@@ -54,7 +56,7 @@ class DeviceRegions {
   std::atomic<Time> next_sweep_{};
   std::mutex mutex_;
   List<DeviceRegion> regions_;
-  std::set<AllocationName> refused_;  // lately
+  std::set<RangeName> refused_;  // lately
   std::map<const Gpu*, std::set<std::string_view>> logged_;
 };
 

@@ -14,7 +14,10 @@ namespace {
 
 VerbsPtr<ibv_mr> register_memory(ibv_pd* pd, void* address, size_t size, unsigned access) {
   errno = 0;
-  ibv_mr* region = library().reg_mr(pd, address, size, static_cast<int>(access));
+  ibv_mr* region =
+      (access & IBV_ACCESS_RELAXED_ORDERING) != 0
+          ? library().reg_mr_iova2(pd, address, size, reinterpret_cast<uintptr_t>(address), access)
+          : library().reg_mr(pd, address, size, static_cast<int>(access));
   if (region != nullptr) return VerbsPtr<ibv_mr>(region);
   const int code = errno == 0 ? EIO : errno;
   const bool limited = (code == ENOMEM || code == EPERM) && pinning_limit() != SIZE_MAX;
@@ -79,11 +82,13 @@ PinnedRange Registrations::pin(ConstBytes memory, unsigned access) {
 
 memory::RegistrationCache::Reference Registrations::acquire_host(ConstBytes memory,
                                                                  unsigned access) {
+  // A payload is looked at only after a completion, which cannot pass it on the bus.
+  const unsigned ordering = library().reg_mr_iova2 != nullptr ? IBV_ACCESS_RELAXED_ORDERING : 0;
   return cache_.acquire(
       {.range = memory::Range::of(memory.data(), memory.size()), .access = access},
       [&](memory::Range range) {
         return std::make_unique<VerbsMr>(
-            register_memory(pd_, range.address(), range.size(), access));
+            register_memory(pd_, range.address(), range.size(), access | ordering));
       });
 }
 

@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
+#include "link/verbs/device/ud_queue_pair.hpp"
 
 namespace weft::link::verbs {
 namespace {
@@ -56,24 +57,16 @@ DatagramQp::DatagramQp(VerbsDevice& device, Poller& poller, Service service, uin
 void DatagramQp::create(Service service) {
   const Capabilities& caps = device_.caps();
   const bool srd = service == Service::kSrd;
-  const ibv_qp_cap sizes{
-      .max_send_wr = static_cast<uint32_t>(caps.send_depth + (srd ? kMostCopies : 0)),
-      .max_recv_wr = static_cast<uint32_t>(caps.receive_depth),
-      .max_send_sge = 1,
-      .max_recv_sge = 1,
-      .max_inline_data = static_cast<uint32_t>(caps.inline_size)};
+  ibv_qp_cap sizes{.max_send_wr = static_cast<uint32_t>(caps.send_depth + (srd ? kMostCopies : 0)),
+                   .max_recv_wr = static_cast<uint32_t>(caps.receive_depth),
+                   .max_send_sge = 1,
+                   .max_recv_sge = 1,
+                   .max_inline_data = static_cast<uint32_t>(caps.inline_size)};
   inline_size_ = caps.inline_size;
   ibv_cq* const queue = completions_.get();
   if (!caps.efa) {
-    ibv_qp_init_attr attributes{
-        .send_cq = queue, .recv_cq = queue, .cap = sizes, .qp_type = IBV_QPT_UD};
-    ibv_qp* made = library().create_qp(device_.pd(), &attributes);
-    // Nothing but trying tells how much a device takes inline.
-    if (made == nullptr && errno == EINVAL) {
-      inline_size_ = attributes.cap.max_inline_data = 0;
-      made = library().create_qp(device_.pd(), &attributes);
-    }
-    qp_ = own(made, "ibv_create_qp");
+    qp_ = create_ud_queue_pair(device_.pd(), queue, sizes);
+    inline_size_ = sizes.max_inline_data;
     return;
   }
   ibv_qp_init_attr_ex attributes{
@@ -104,7 +97,10 @@ void DatagramQp::create(Service service) {
 }
 
 void DatagramQp::start(Service service, uint32_t qkey) {
-  ibv_qp_attr attributes{.qkey = qkey, .port_num = device_.port(), .rnr_retry = kNotReadyRetries};
+  ibv_qp_attr attributes{.qkey = qkey,
+                         .pkey_index = device_.caps().policy.pkey_index,
+                         .port_num = device_.port(),
+                         .rnr_retry = kNotReadyRetries};
   set_qp_state(qp_.get(), attributes, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
   set_qp_state(qp_.get(), attributes, IBV_QPS_RTR);
   const bool bounded = service == Service::kSrd && device_.caps().reports_not_ready;

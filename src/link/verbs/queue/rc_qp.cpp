@@ -75,6 +75,7 @@ void RcQp::connect(const wire::Address& peer, const wire::RcSetup& other, bool i
       .dest_qp_num = other.queue_pair,
       .qp_access_flags = initiator ? 0U : IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
       .ah_attr = device.handles().ah_attr_for(peer),
+      .pkey_index = device.caps().policy.pkey_index,
       .max_rd_atomic = reads,
       .max_dest_rd_atomic = reads,
       .port_num = device.port(),

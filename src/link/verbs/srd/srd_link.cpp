@@ -3,8 +3,11 @@
 namespace weft::link::verbs {
 namespace {
 
-constexpr LinkTraits kSrdTraits{
-    .name = "verbs", .eager_limit = 64 * kKiB, .device_copies = true, .device_acknowledges = true};
+constexpr LinkTraits kSrdTraits{.name = "verbs",
+                                .eager_limit = 64 * kKiB,
+                                .device_copies = true,
+                                .device_acknowledges = true,
+                                .pipelines_writes = true};
 
 // Blocked channels that one poll looks at. Those still without a slot go to the back.
 constexpr int kMostUnblocked = 16;

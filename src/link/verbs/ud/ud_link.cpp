@@ -8,7 +8,8 @@
 namespace weft::link::verbs {
 namespace {
 
-constexpr LinkTraits kUdTraits{.name = "verbs", .eager_limit = 32 * kKiB, .device_copies = true};
+constexpr LinkTraits kUdTraits{
+    .name = "verbs", .eager_limit = 32 * kKiB, .device_copies = true, .pipelines_writes = true};
 
 // Credit counts bytes, and receives count packets. The shortest packet costs about this much.
 constexpr size_t kCreditPerReceive = 512;

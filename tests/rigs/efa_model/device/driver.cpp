@@ -128,6 +128,7 @@ void Driver::handle(Call& call, const OpenDevice& command) {
   require(command.index < client.settings.devices, ENODEV);
   client.port = &network_.port(gid_of(client.settings.host, command.index));
   client.port->clients.insert(&client);
+  ++network_.counters.opened_contexts;
   client.events = std::move(call.given);
   fcntl(client.events.get(), F_SETFL, O_NONBLOCK);
   client.pins = PinnedPages::take(client.process, command.pin_ring, command.pin_ring_layout);
