@@ -218,7 +218,7 @@ class Host {
   virtual void on_stalled(Channel& /*channel*/, std::string_view /*trouble*/) {}
 
   // Frames wait for the next poll, which the engine now owes within about a millisecond. Unlike the
-  // other callbacks this one comes from push, and calls nothing in the link.
+  // other callbacks this one may come from push, and calls nothing in the link.
   virtual void on_holding() = 0;
 
   // Dispatched just before each run_timers.

@@ -121,6 +121,7 @@ bool Connection::receive_data(const wire::PacketHeader& header, ConstBytes packe
   }
   receiver_.on_packet(header, rx);
   last_frame_ = rx.now;
+  received_bytes_ += packet.size();
   if (receiver_.admit(data.sequence)) deliver(frames);
   return true;
 }

@@ -34,6 +34,8 @@ class Connection {
   Bytes reserve(size_t least, size_t most) { return sender_.reserve(least, most); }
   void commit(size_t size) { sender_.commit(size); }
   bool has_open_batch() const { return sender_.is_open(); }
+  size_t open_bytes() const { return sender_.open_bytes(); }
+  Time ack_due() const { return receiver_.ack_due(); }
   void flush(Time now, bool more = false) { sender_.flush(now, more); }
 
   // The batch has room for a frame of `least` bytes. False if the network or the peer can take no
@@ -82,6 +84,7 @@ class Connection {
   }
   void on_stream_closed(Time now) { sender_.recovery().on_stream_closed(now); }
   void prefer_stream(bool preferred) { sender_.recovery().paths().prefer_stream(preferred); }
+  void keep_to_stream(bool keeps) { sender_.keep_to_stream(keeps); }
 
   // For the Close packet, which the owner sends and reads.
   uint32_t acknowledged() const { return receiver_.acknowledged(); }
@@ -96,6 +99,7 @@ class Connection {
 
   bool drained() const { return sender_.drained(); }
   uint64_t delivered_bytes() const { return sender_.recovery().delivered_bytes(); }
+  uint64_t received_bytes() const { return received_bytes_; }
   Duration answer_time() const { return sender_.recovery().answer_time(); }
   Duration round_trip() const { return paths().best().round_trip.smoothed(); }
   uint64_t retransmitted_bytes() const { return sender_.retransmitted_bytes(); }
@@ -118,6 +122,7 @@ class Connection {
   Reassembly reassembly_;
   IdleTimeout timeout_;
   Time last_frame_;
+  uint64_t received_bytes_ = 0;
   Time refused_since_ = kNever;   // with nothing heard from the peer since
   wire::PacketType last_type_{};  // of the last valid packet
   bool abandoned_ = false;

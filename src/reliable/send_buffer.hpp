@@ -53,6 +53,7 @@ class SendBuffer {
 
   bool is_open() const { return start_ != nullptr; }
   bool has_frames() const { return is_open() && cursor_ != start_ + sizeof(wire::DataHeader); }
+  size_t open_bytes() const { return static_cast<size_t>(cursor_ - start_); }
   bool empty() const { return sealed_.empty() && !has_frames(); }
 
   // For up to `count` datagrams, each at most `stride` long.

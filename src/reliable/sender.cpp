@@ -95,6 +95,15 @@ Path& Sender::choose_path(size_t route, Time now) {
   return sprays ? paths().next_lane(route, now) : paths().best();
 }
 
+// A lone short datagram is quicker by UDP, and does not wait there behind the stream's bulk.
+Path& Sender::choose_lone_path(Time now) {
+  if (keeps_to_stream_ && paths().stream_open() && paths().stream()->healthy()) [[unlikely]]
+    return *paths().stream();
+  const bool passes_stream =
+      route_ == Paths::kStreamRoute && ready(wire::route_of(paths().best().id), now);
+  return passes_stream ? paths().best() : choose_path(route_, now);
+}
+
 bool Sender::fits_window() const {
   return buffer_.next_sequence() + kMaxBatchCount <= first_unacknowledged() + wire::kSequenceWindow;
 }
@@ -126,12 +135,9 @@ void Sender::flush(Time now, bool more) {
     credit_ =
         std::min(credit_, wire::from_credit(initial_credit_));  // other peers have our share now
   }
-  // A lone short datagram is quicker by UDP, and does not wait there behind the stream's bulk.
-  const bool lone = !std::exchange(continues_, more) && !more && datagrams.count == 1;
-  const bool passes_stream = route_ == Paths::kStreamRoute && lone &&
-                             datagrams.size <= recovery_.datagram_size() &&
-                             ready(wire::route_of(paths().best().id), now);
-  Path& path = passes_stream ? paths().best() : choose_path(route_, now);
+  const bool lone = !std::exchange(continues_, more) && !more && datagrams.count == 1 &&
+                    datagrams.size <= recovery_.datagram_size();
+  Path& path = lone ? choose_lone_path(now) : choose_path(route_, now);
   const bool streams = path.id == wire::PathId::kStream;
   Route& route = paths().route_of(path);
   since_urgent_ = std::min(since_urgent_, recovery_.in_flight()) + datagrams.size + kSendCost;

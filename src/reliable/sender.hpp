@@ -32,10 +32,14 @@ class Sender {
   bool open(Time now, size_t least);
   void block() { blocked_ = true; }
   bool is_open() const { return buffer_.is_open(); }
+  size_t open_bytes() const { return buffer_.open_bytes(); }
   bool unblocked(Time now);
 
   // `more` says that the batch is full and another follows.
   void flush(Time now, bool more);
+
+  // While this is set, a lone short datagram takes the stream.
+  void keep_to_stream(bool keeps) { keeps_to_stream_ = keeps; }
 
   void resend(Time now);
   bool has_lost() const { return recovery_.has_lost(); }
@@ -76,6 +80,7 @@ class Sender {
   size_t choose_route(Time now) const;
   Time paced_until() const;
   Path& choose_path(size_t route, Time now);
+  Path& choose_lone_path(Time now);
   bool send(Path& path, const DatagramSpan& datagrams, bool urgent, Time now);
   void send_fragments(Path& path, const DatagramSpan& datagram, Time now);
   bool read_piggybacked_ack(const wire::DataHeader& header, const RxInfo& rx);
@@ -99,6 +104,7 @@ class Sender {
   bool continues_ = false;  // the last batch was full
   bool blocked_ = false;
   bool spraying_ = false;
+  bool keeps_to_stream_ = false;
 };
 
 }  // namespace weft::reliable

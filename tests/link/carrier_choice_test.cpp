@@ -70,6 +70,24 @@ TEST_F(CarrierTrials, AFailureOfTcpPutsItOffForAWhile) {
   EXPECT_TRUE(trials.tcp_is_faster());
 }
 
+TEST_F(CarrierTrials, WhatThePeerSendsMeanwhileCounts) {
+  for (int i = 0; i < 1000; ++i) {
+    const bool tcp = trials.uses_tcp();
+    trials.add({kMiB, 0, tcp ? 300us : 200us, 200us, tcp ? kMiB : 0}, false, 20us);
+  }
+  EXPECT_TRUE(trials.tcp_is_faster());
+}
+
+TEST_F(CarrierTrials, AChangeOfTheProgramsTrafficIsNoReasonToLeaveTcp) {
+  run({4, 6}, 1s);
+  for (int i = 0; i < 100; ++i) {
+    run({8, 12}, 47ms);
+    ASSERT_TRUE(trials.tcp_is_faster()) << i;
+    run({4, 6}, 43ms);
+    ASSERT_TRUE(trials.tcp_is_faster()) << i;
+  }
+}
+
 TEST(CarrierChoice, ATrialOfReadsEndsThoughPayloadsWereOfferedManyTimes) {
   link::udp::CarrierChoice::Totals totals{.stream_open = true, .round_trip = 20us};
   link::udp::CarrierChoice choice(totals);

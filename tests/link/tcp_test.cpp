@@ -347,6 +347,15 @@ TEST_F(TcpSpeculation, BytesArriveThoughTheSourceHearsNoRequest) {
   EXPECT_EQ(into, from);
 }
 
+TEST_F(TcpSpeculation, BytesLeaveWithThePushOfTheirOfferAndNeedNoPoll) {
+  const wire::RemoteBuffer remote = offer();
+  source->send(8, 8);
+  source->host->stopped = true;
+  start(remote, into, 1);
+  EXPECT_TRUE(outcome(1));
+  EXPECT_EQ(into, from);
+}
+
 TEST_F(TcpSpeculation, BytesThatNobodyReadsAreDroppedAndCanBeAskedForLater) {
   const wire::RemoteBuffer remote = offer();
   for (int i = 0; i < 2; ++i) transfer(*source, *sink, 64 * kKiB);

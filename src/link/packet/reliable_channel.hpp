@@ -55,6 +55,7 @@ class ReliableChannel : public PacketChannel {
   void stop() override { connection_->abandon(); }
 
   std::unique_ptr<reliable::Connection> connection_;  // null until the channel opens
+  bool serves_at_push_ = false;  // the next one, since more than frames is waiting
 
  private:
   CloseAttempt close_attempt(size_t tries_so_far) const final;

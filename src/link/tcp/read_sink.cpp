@@ -18,7 +18,13 @@ bool ReadSink::add(uint64_t key, Bytes into, uint32_t ticket) {
   const bool coming = (key & wire::kSpeculativeKey) != 0 && key > passed_ &&
                       speculative_.emplace(key, Read{into, ticket}).second;
   if (!coming) requested_.push_back({into, ticket});
+  expected_bytes_ += into.size();
   return !coming;
+}
+
+void ReadSink::finish(const Read& read) {
+  expected_bytes_ -= read.left.size();
+  finished_.push_back({read.ticket, read.left.empty()});
 }
 
 bool ReadSink::may_wait(Time now) {
@@ -56,6 +62,7 @@ Placement ReadSink::place_part(const wire::ReadData& part, Time now) {
 void ReadSink::on_part_placed(size_t size) {
   Read& read = arriving_ ? *arriving_ : requested_.front();
   read.left = read.left.subspan(size);
+  expected_bytes_ -= size;
   if (!read.left.empty()) return;
   finish(read);
   arriving_ ? arriving_.reset() : requested_.pop_front();

@@ -25,6 +25,7 @@ class ReadSink {
   // True if the source must be asked, and false if the bytes are coming by themselves.
   bool add(uint64_t key, Bytes into, uint32_t ticket);
   bool waiting() const { return !requested_.empty() || !speculative_.empty() || arriving_; }
+  size_t expected_bytes() const { return expected_bytes_; }
 
   // Whether the next packet may well be followed by a part.
   bool expects_parts() const { return waiting() || passed_ != 0; }
@@ -49,7 +50,7 @@ class ReadSink {
     uint32_t ticket;
   };
 
-  void finish(const Read& read) { finished_.push_back({read.ticket, read.left.empty()}); }
+  void finish(const Read& read);
   void fail_speculative(uint64_t last_key);
   bool may_wait(Time now);
 
@@ -58,6 +59,7 @@ class ReadSink {
   std::optional<Read> arriving_;  // speculatively
   RingQueue<Finished> finished_;  // has room for every read, since a close must not fail
   uint64_t passed_ = 0;           // the last speculative key that has come, or never will
+  size_t expected_bytes_ = 0;
   Time wait_until_{};
   bool part_waits_ = false;
 };

@@ -49,6 +49,7 @@ class ReadSource {
 
   // Whether a buffer is being read, and is still exposed.
   bool busy() const { return being_read_ != 0; }
+  bool has_backlog() const { return !queue_.empty(); }
   bool sending() const { return sending_front_; }
 
  private:

@@ -57,7 +57,7 @@ void Stream::close(int error) {
   error_ = error;
   header_out_ = part_out_ = part_in_ = {};
   output_ = std::vector<std::byte>();
-  output_sent_ = 0;
+  output_sent_ = before_part_ = 0;
   on_ready(0);  // its set disposes of it from that list
   if (owner != nullptr) owner->on_stream_closed();
 }
@@ -98,27 +98,27 @@ bool Stream::has_work() const {
 }
 
 // Returns how many bytes the kernel took.
-size_t Stream::transmit(ConstBytes first, ConstBytes second, bool more) {
-  std::array parts{iovec_of(first), iovec_of(second)};
+size_t Stream::transmit(std::array<ConstBytes, 3> pieces, bool more) {
+  std::array parts{iovec_of(pieces[0]), iovec_of(pieces[1]), iovec_of(pieces[2])};
+  const size_t wanted = pieces[0].size() + pieces[1].size() + pieces[2].size();
   const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
   const long sent =
       syscall(SYS_sendmsg, socket_.get(), &message, MSG_NOSIGNAL | (more ? MSG_MORE : 0));
   if (sent < 0 && errno != EAGAIN && errno != EINTR) {
     error_ = errno;
     // What the peer sent before it went can still be read, and the read then closes the stream.
-    if (established_ && (error_ == EPIPE || error_ == ECONNRESET))
-      return first.size() + second.size();
+    if (established_ && (error_ == EPIPE || error_ == ECONNRESET)) return wanted;
     close(error_);
   }
   const auto taken = static_cast<size_t>(std::max(sent, 0L));
   established_ |= taken != 0;
-  if (taken != first.size() + second.size()) watch_output(true);
+  if (taken != wanted) watch_output(true);
   return taken;
 }
 
 void Stream::send(ConstBytes packets) {
   if (closed()) return;
-  if (!has_output()) return queue(packets.subspan(transmit(packets)));
+  if (!has_output()) return queue(packets.subspan(transmit({packets})));
   queue(packets);
   if (!watches_output_) write();
 }
@@ -140,6 +140,7 @@ void Stream::queue(ConstBytes packets) {
 bool Stream::begin_part() {
   const std::optional<Part> part = owner != nullptr ? owner->next_part() : std::nullopt;
   if (!part) return false;
+  before_part_ = output_.size() - output_sent_;
   part_out_ = part->bytes;
   more_parts_ = part->more;
   part_header_ = {wire::make_header(owner->connection_id(), wire::PacketType::kReadData,
@@ -152,7 +153,10 @@ bool Stream::begin_part() {
 bool Stream::write() {
   size_t moved = 0;
   while (!closed()) {
-    if (!has_output() && !begin_part()) {
+    // Packets that must wait for room are not tied to a part, so that more can join them.
+    const bool backed_up = watches_output_ && has_output();
+    const bool part = in_part() || (!backed_up && begin_part());
+    if (!has_output()) {
       watch_output(false);
       break;
     }
@@ -160,19 +164,21 @@ bool Stream::write() {
       watch_output(true);
       break;
     }
-    const bool part = in_part();
-    const ConstBytes first = part ? header_out_ : ConstBytes(output_).subspan(output_sent_);
-    const size_t wanted = first.size() + part_out_.size();
-    const size_t taken =
-        transmit(first, part_out_, part && more_parts_ && moved + wanted < kBytesPerTurn);
+    const ConstBytes packets =
+        ConstBytes(output_).subspan(output_sent_, part ? before_part_ : std::dynamic_extent);
+    const size_t wanted = packets.size() + header_out_.size() + part_out_.size();
+    const size_t taken = transmit({packets, header_out_, part_out_},
+                                  part && more_parts_ && moved + wanted < kBytesPerTurn);
     if (closed()) break;
     moved += taken;
+    const size_t of_packets = std::min(taken, packets.size());
+    output_sent_ += of_packets;
     if (part) {
-      header_out_ = first.subspan(std::min(taken, first.size()));
-      part_out_ = part_out_.last(std::min(part_out_.size(), wanted - taken));
+      before_part_ -= of_packets;
+      const size_t of_header = std::min(taken - of_packets, header_out_.size());
+      header_out_ = header_out_.subspan(of_header);
+      part_out_ = part_out_.subspan(taken - of_packets - of_header);
       if (!in_part()) owner->on_part_sent();
-    } else {
-      output_sent_ += taken;
     }
     if (taken != wanted) break;
   }

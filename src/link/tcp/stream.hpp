@@ -5,6 +5,7 @@
 // between them. Any error closes the stream, and its owner finds that out later.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -49,6 +50,7 @@ class StreamOwner {
   // After kWait it is asked again, whenever the stream is read.
   virtual Placement place_part(const wire::ReadData& part) = 0;
   virtual void on_part_placed(size_t size) = 0;
+  virtual size_t expected_bytes() const = 0;  // of the parts that have a place
 
   // May come from within any call on the stream, so it should only take note.
   virtual void on_stream_closed() = 0;
@@ -90,7 +92,7 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
   // Asking takes no lock. A read or write that finds nothing to do would hold up arriving packets.
   bool has_work() const;
 
-  size_t left_of_part() const { return part_in_.size(); }
+  bool in_read() const { return !part_in_.empty(); }
 
   // Each does a bounded amount, and returns true if any byte moved. `buffer` is scratch space.
   bool write();
@@ -112,7 +114,7 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
   bool in_part() const { return !header_out_.empty() || !part_out_.empty(); }
   bool has_output() const { return in_part() || output_sent_ != output_.size(); }
   bool begin_part();
-  size_t transmit(ConstBytes first, ConstBytes second = {}, bool more = false);
+  size_t transmit(std::array<ConstBytes, 3> pieces, bool more = false);
   void watch_output(bool wanted);
   void parse(ConstBytes input, PacketReader& reader);
   bool place_next_part();
@@ -131,6 +133,7 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
   ConstBytes header_out_;  // what is left of that
   ConstBytes part_out_;
   bool more_parts_ = false;
+  size_t before_part_ = 0;  // how much of the output leaves first
 
   std::optional<wire::ReadData> waiting_part_;
   std::vector<std::byte> partial_;  // the start of a packet, or what came behind a waiting part

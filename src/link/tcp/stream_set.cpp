@@ -20,9 +20,9 @@ constexpr Duration kHot = 500us;
 // polls.
 constexpr size_t kPollsBeforeUnwatching = 16;
 
-// Each read holds the socket's lock and draws an acknowledgement, so a long part is read less
-// often.
-constexpr size_t kLongPart = 128 * kKiB;
+// Each read holds the socket's lock and draws an acknowledgement, so it is read less often
+// while much is still to come.
+constexpr size_t kMuchToCome = 256 * kKiB;
 constexpr Duration kBetweenReads = 8us;
 
 constexpr Duration kLongestIdle = 10s;
@@ -167,7 +167,9 @@ void StreamSet::cool() {
 
 bool StreamSet::poll_hot(PacketReader& reader, Time now) {
   if (++hot_polls_ == kPollsBeforeUnwatching) hot_->set_watched(false);
-  if (hot_->left_of_part() >= kLongPart && now - hot_->last_arrival < kBetweenReads) return false;
+  if (hot_->in_read() && hot_->owner->expected_bytes() >= kMuchToCome &&
+      now - hot_->last_arrival < kBetweenReads)
+    return false;
   if (hot_->has_work() && serve(*hot_, reader, now)) return true;
   if (hot_ != nullptr && now - hot_->last_use > kHot) cool();
   return false;

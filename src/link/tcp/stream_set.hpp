@@ -35,6 +35,7 @@ class StreamSet final : private Watcher {
   void release(Stream& stream);
 
   // The stream is in use, and the next polls will read it.
+  bool is_hot(const Stream& stream) const { return hot_ == &stream; }
   void touch(Stream& stream, Time now);
 
   // These return true if any byte moved. `poll` serves the stream that was last used, if that was

@@ -21,19 +21,21 @@ constexpr int kPerTimeTaken = 24;
 }  // namespace
 
 void CarrierTrials::add(const Usage& usage, bool mixed, Duration round_trip) {
-  if (on_trial_) trial_bytes_ += usage.delivered;
+  if (on_trial_) trial_bytes_ += usage.delivered + usage.received;
   if (mixed) return start_sample(false);
   sample_ = {sample_.delivered + usage.delivered, sample_.retransmitted + usage.retransmitted,
-             sample_.busy + usage.busy, sample_.sending + usage.sending};
+             sample_.busy + usage.busy, sample_.sending + usage.sending,
+             sample_.received + usage.received};
   const Duration least = kSampleRoundTrips * round_trip;
   const bool enough = sample_.delivered >= (warm_              ? kSampleBytes
-                                            : other_rate_ != 0 ? kWarmUp
+                                            : last_ratio_ != 0 ? kWarmUp
                                                                : kFirstWarmUp);
   if (usage.delivered == 0 || sample_.busy <= (enough ? least : least + kLongestSample)) return;
   if (!warm_) return start_sample(true);
 
-  const double rate =
-      static_cast<double>(sample_.delivered) / static_cast<double>(sample_.busy.count());
+  // The two directions share the processors, so one alone could gain at the other's cost.
+  const double rate = static_cast<double>(sample_.delivered + sample_.received) /
+                      static_cast<double>(sample_.busy.count());
   const bool udp_may_be_beaten = uses_tcp() || 4 * sample_.sending >= sample_.busy ||
                                  10 * sample_.retransmitted >= sample_.delivered;
   if (on_trial_) {
@@ -57,17 +59,19 @@ double CarrierTrials::usual_rate() const {
 }
 
 // For the same reason, one trial alone neither changes a close choice nor puts the next trial off.
+// Trials are kept as ratios, since the program may have gone on to other traffic between two.
 void CarrierTrials::end_trial(double rate, bool udp_may_be_beaten) {
   const double usual = usual_rate();
-  const double before = other_rate_ == 0 ? usual : other_rate_;
-  const double other = (rate + before) / 2;
-  const bool tcp_wins = udp_may_be_beaten &&
-                        (tcp_is_faster_ ? tcp_bonus_ * usual > other : tcp_bonus_ * other > usual);
+  const double ratio = rate / usual;
+  const double before = last_ratio_ == 0 ? 1 : last_ratio_;
+  const double mean = (ratio + before) / 2;
+  const bool udp_wins = mean > 1.5 * tcp_bonus_ || std::min(ratio, before) > tcp_bonus_;
+  const bool tcp_wins = udp_may_be_beaten && (tcp_is_faster_ ? !udp_wins : tcp_bonus_ * mean > 1);
   const bool changes = std::exchange(tcp_is_faster_, tcp_wins) != tcp_wins;
-  other_rate_ = changes ? usual : rate;
+  last_ratio_ = changes ? 1 / ratio : ratio;
   if (changes) rates_.fill(rate);
   const auto bytes = static_cast<double>(trial_bytes_);
-  const double lost = changes ? 0 : bytes / std::max(rate, before) - bytes / usual;
+  const double lost = changes ? 0 : (bytes / std::max(ratio, before) - bytes) / usual;
   until_trial_ =
       Duration(std::llround(std::max(kPerTimeLost * lost, kPerTimeTaken * bytes / usual_rate())));
   on_trial_ = false;
@@ -76,7 +80,7 @@ void CarrierTrials::end_trial(double rate, bool udp_may_be_beaten) {
 void CarrierTrials::on_tcp_failed(Duration lost) {
   if (!uses_tcp()) return;
   if (tcp_is_faster_) rates_ = {};
-  other_rate_ = 0;
+  last_ratio_ = 0;
   tcp_is_faster_ = on_trial_ = false;
   until_trial_ = kPerTimeLost * lost;
   start_sample(false);
@@ -105,11 +109,12 @@ void CarrierChoice::update(const Totals& totals, Time now) {
     const bool mixed =
         trials.uses_tcp() ? !totals.stream_open || unexposed_ != 0 : totals_.reads_under_way;
     trials.add({(bulk_ ? as_frames : 0) + read_, totals.retransmitted - totals_.retransmitted,
-                std::max<Duration>(now - updated_, 0s), sending_},
+                std::max<Duration>(now - updated_, 0s), sending_,
+                totals.received - totals_.received + received_},
                mixed, totals.round_trip);
   }
   unexposed_ -= std::min(unexposed_, as_frames);
-  read_ = 0;
+  read_ = received_ = 0;
   sending_ = 0s;
   bulk_ &= totals.frames_under_way;
   totals_ = totals;

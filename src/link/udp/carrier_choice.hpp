@@ -21,8 +21,9 @@ class CarrierTrials {
   struct Usage {
     uint64_t delivered = 0;  // bytes
     uint64_t retransmitted = 0;
-    Duration busy{};     // with data under way
-    Duration sending{};  // in the system calls that sent it by UDP
+    Duration busy{};        // with data under way
+    Duration sending{};     // in the system calls that sent it by UDP
+    uint64_t received = 0;  // meanwhile, from the peer
   };
 
   // TCP counts as faster unless UDP beats it by this factor.
@@ -46,7 +47,7 @@ class CarrierTrials {
   Usage sample_;
   uint64_t trial_bytes_ = 0;
   std::array<double, 3> rates_{};  // the last of the faster carrier, in bytes a nanosecond
-  double other_rate_ = 0;
+  double last_ratio_ = 0;          // of a trial to the usual rate
   Duration until_trial_{};
   int beatable_samples_ = 0;  // in a row
   bool tcp_is_faster_ = false;
@@ -60,6 +61,7 @@ class CarrierChoice {
  public:
   struct Totals {
     uint64_t delivered;
+    uint64_t received;  // as frames
     uint64_t retransmitted;
     bool frames_under_way;
     bool reads_under_way;
@@ -86,6 +88,7 @@ class CarrierChoice {
     read_ += size;
     unexposed_ = 0;
   }
+  void on_part_received(size_t size) { received_ += size; }
   void on_tcp_failed(Duration lost);
 
   void update(const Totals& totals, Time now);
@@ -104,6 +107,7 @@ class CarrierChoice {
   Duration sending_{};
   uint64_t unexposed_ = 0;  // bytes that are not delivered yet
   uint64_t read_ = 0;       // bytes since the last update
+  uint64_t received_ = 0;   // likewise, by direct reads
   bool bulk_ = false;       // long batches are under way
 };
 

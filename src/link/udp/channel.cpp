@@ -188,8 +188,13 @@ void UdpChannel::serve() {
 }
 
 void UdpChannel::serve_without_callbacks() {
-  ReliableChannel::serve_without_callbacks();
-  if (!tcp_) return;
+  if (!tcp_) return ReliableChannel::serve_without_callbacks();
+  if (delays_reply()) {
+    unlink();
+    shared_.timers.fire_by(*this, tcp_->reply_delay.deadline());
+  } else {
+    ReliableChannel::serve_without_callbacks();
+  }
   if (std::exchange(tcp_->has_output, false) && stream_open()) tcp_->stream->write();
   if (is_open())
     shared_.timers.fire_by(*this, std::min(stall_deadline(), tcp_->sink.wait_deadline()));

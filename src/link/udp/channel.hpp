@@ -18,6 +18,7 @@
 #include "link/tcp/read_source.hpp"
 #include "link/tcp/stream_set.hpp"
 #include "link/udp/carrier_choice.hpp"
+#include "link/udp/reply_delay.hpp"
 #include "link/udp/socket.hpp"
 #include "link/udp/socket_selector.hpp"
 
@@ -74,14 +75,18 @@ class UdpChannel final : public packet::ReliableChannel, private tcp::StreamOwne
   // Made when TCP is first needed, so that an idle peer stays small.
   struct TcpState {
     tcp::Stream* stream = nullptr;
-    bool proven = false;      // by a handshake or a path check
-    bool has_output = false;  // that waits for the next serve
+    bool proven = false;        // by a handshake or a path check
+    bool has_output = false;    // that waits for the next serve
+    bool was_hot = false;       // the stream, when a buffer was last exposed
+    bool part_follows = false;  // the next packet, in the same system call
     Time next_dial{};
     Duration dial_wait{};
     Time give_up_dial = kNever;  // set once ICMP has refused a hello
     Time reading_since{};
+    Time last_read{};
     tcp::ReadSource source;
     tcp::ReadSink sink;
+    ReplyDelay reply_delay;
   };
 
   // channel.cpp
@@ -126,13 +131,18 @@ class UdpChannel final : public packet::ReliableChannel, private tcp::StreamOwne
   void on_long_batch(Duration sending);
   void review_carrier();
   void ask_for_stream();
+  void set_part_follows(bool follows);
   bool on_read_request(ConstBytes packet);
   bool on_read_miss(ConstBytes packet);
+  void report_reads();
+  ReplyDelay::Output waiting_output() const;
+  bool delays_reply();
   Time stall_deadline() const;
   std::optional<tcp::Part> next_part() override;
   void on_part_sent() override { tcp_->source.on_part_sent(); }
   tcp::Placement place_part(const wire::ReadData& part) override;
   void on_part_placed(size_t size) override;
+  size_t expected_bytes() const override { return tcp_->sink.expected_bytes(); }
 
   Carriers& carriers_;
   SocketSelector selector_;

@@ -12,10 +12,14 @@ constexpr uint64_t kWorthChoosing = kMiB;
 constexpr Duration kStreamStall = 20ms;
 constexpr int kStallRoundTrips = 8;
 
+constexpr Duration kOneWayAfter = 20ms;
+constexpr size_t kKeepsSourceBusy = 512 * kKiB;
+
 }  // namespace
 
 CarrierChoice::Totals UdpChannel::totals() const {
   return {.delivered = connection_->delivered_bytes(),
+          .received = connection_->received_bytes(),
           .retransmitted = connection_->retransmitted_bytes(),
           .frames_under_way = !connection_->drained(),
           .reads_under_way = tcp_ && tcp_->source.busy(),
@@ -60,6 +64,7 @@ wire::RemoteBuffer UdpChannel::expose_buffer(ConstBytes memory, CopyRole role) {
   const bool wanted = on_stream() || carriers_.tcp_bulk == Settings::Choice::kYes ||
                       (choice_ && choice_->reads_use_tcp());
   if (wanted && stream_open()) {
+    tcp_->was_hot = carriers_.streams.is_hot(*tcp_->stream);
     carriers_.streams.touch(*tcp_->stream, shared_.now);
     return tcp_->source.expose(memory);
   }
@@ -69,11 +74,25 @@ wire::RemoteBuffer UdpChannel::expose_buffer(ConstBytes memory, CopyRole role) {
 
 wire::RemoteBuffer UdpChannel::send_speculatively(const wire::RemoteBuffer& buffer) {
   if (!stream_open()) return buffer;
+  tcp_->reply_delay.on_response(shared_.read_clock());
+  // Where payloads cross, an RTS in the stream would wait behind them, and hold up replies by UDP.
+  const bool one_way = shared_.now - tcp_->last_read >= kOneWayAfter;
+  const bool leaves_now = !tcp_->source.has_backlog() && (one_way || !tcp_->source.busy());
   const uint64_t key = tcp_->source.speculate(buffer.key);
+  if (leaves_now && key != buffer.key) {
+    serves_at_push_ = true;
+    // The RTS needs no datagram of its own if the peer is likely to be polling the stream.
+    set_part_follows(tcp_->was_hot);
+  }
   tcp_->has_output = true;
   schedule();
   if (choice_) choice_->update(totals(), shared_.now);
   return {.key = key};
+}
+
+void UdpChannel::set_part_follows(bool follows) {
+  tcp_->part_follows = follows;
+  if (connection_) connection_->keep_to_stream(follows);
 }
 
 void UdpChannel::unexpose_buffer(const wire::RemoteBuffer& buffer) {
@@ -106,6 +125,7 @@ bool UdpChannel::on_read_miss(ConstBytes packet) {
 }
 
 std::optional<tcp::Part> UdpChannel::next_part() {
+  set_part_follows(false);
   return tcp_->proven ? tcp_->source.next_part() : std::nullopt;
 }
 
@@ -150,8 +170,35 @@ tcp::Placement UdpChannel::place_part(const wire::ReadData& part) {
 
 void UdpChannel::on_part_placed(size_t size) {
   tcp_->sink.on_part_placed(size);
+  if (choice_) choice_->on_part_received(size);
   tcp_->stream->expects_parts = tcp_->sink.expects_parts();
   if (tcp_->sink.has_finished()) schedule();
+}
+
+void UdpChannel::report_reads() {
+  tcp_->last_read = shared_.now;
+  bool may_wait = !connection_->has_open_batch() || delays_reply();
+  while (is_open() && tcp_->sink.has_finished()) {
+    const auto [ticket, done] = tcp_->sink.take_finished();
+    shared_.host.on_copied(*this, ticket, done);
+    may_wait &= done;
+  }
+  if (!may_wait || !is_open() || !connection_->has_open_batch()) return;
+  if (tcp_->sink.expected_bytes() >= kKeepsSourceBusy) {
+    tcp_->reply_delay.await_more_replies(waiting_output(), shared_.now);
+  } else if (!tcp_->sink.waiting() && !tcp_->source.busy()) {
+    tcp_->reply_delay.await_response(waiting_output(), shared_.now);
+  }
+  if (delays_reply()) shared_.host.on_holding();
+}
+
+ReplyDelay::Output UdpChannel::waiting_output() const {
+  return {connection_->open_bytes(), connection_->ack_due()};
+}
+
+bool UdpChannel::delays_reply() {
+  return tcp_->reply_delay.deadline() != kNever && is_open() &&
+         tcp_->reply_delay.holds(waiting_output(), shared_.now);
 }
 
 Time UdpChannel::stall_deadline() const {

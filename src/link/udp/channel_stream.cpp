@@ -95,6 +95,7 @@ void UdpChannel::drop_stream() {
 }
 
 void UdpChannel::on_stream_closed() {
+  set_part_follows(false);
   tcp_->source.on_stream_closed();
   tcp_->sink.on_stream_closed();
   schedule();
@@ -102,7 +103,9 @@ void UdpChannel::on_stream_closed() {
 
 void UdpChannel::send_on_stream(ConstBytes packets) {
   carriers_.streams.touch(*tcp_->stream, shared_.now);
-  tcp_->stream->send(packets);
+  if (!tcp_->part_follows) return tcp_->stream->send(packets);
+  tcp_->stream->queue(packets);
+  tcp_->stream->write();
 }
 
 bool UdpChannel::receive(const wire::PacketHeader& header, ConstBytes packet, tcp::Stream& stream) {
@@ -145,10 +148,7 @@ void UdpChannel::serve_stream() {
     if (error != 0) on_stream_failed(error, established);
   }
   if (state_ == State::kConnecting && needs_service()) refuse_dial();
-  while (is_open() && tcp_->sink.has_finished()) {
-    const auto [ticket, done] = tcp_->sink.take_finished();
-    shared_.host.on_copied(*this, ticket, done);
-  }
+  if (is_open() && tcp_->sink.has_finished()) report_reads();
 }
 
 void UdpChannel::on_stream_failed(int error, bool established) {
