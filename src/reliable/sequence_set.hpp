@@ -20,6 +20,11 @@ class SequenceSet {
  public:
   explicit SequenceSet(uint64_t floor) : floor_(floor) {}
 
+  void restart(uint64_t floor) {
+    floor_ = floor;
+    runs_.clear();
+  }
+
   uint64_t floor() const { return floor_; }
   std::span<const Run> runs() const { return runs_; }
 

@@ -82,23 +82,24 @@ TEST(Reordering, AShortReadSeesTheWriteBeforeItAndNotTheOneAfter) {
 }
 
 TEST(Sequencer, FollowsTheNumbersAcrossTheirWrap) {
+  Sequencer::Spares spares;
   Sequencer sequencer({UINT32_MAX, UINT32_MAX});
   const std::array<std::byte, 2> bytes{};
-  EXPECT_FALSE(sequencer.admit(1, bytes));
-  EXPECT_FALSE(sequencer.admit(0, ConstBytes(bytes).first(1)));
-  EXPECT_FALSE(sequencer.release());
-  EXPECT_FALSE(sequencer.admit(1, bytes));
-  EXPECT_TRUE(sequencer.admit(UINT32_MAX, bytes));
+  EXPECT_FALSE(sequencer.admit(1, bytes, spares));
+  EXPECT_FALSE(sequencer.admit(0, ConstBytes(bytes).first(1), spares));
+  EXPECT_FALSE(sequencer.release(spares));
+  EXPECT_FALSE(sequencer.admit(1, bytes, spares));
+  EXPECT_TRUE(sequencer.admit(UINT32_MAX, bytes, spares));
   for (const size_t size : {1, 2}) {
     sequencer.advance();
-    EXPECT_EQ(sequencer.release(), Frame(size));
+    EXPECT_EQ(sequencer.release(spares), Frame(size));
   }
   sequencer.advance();
-  EXPECT_FALSE(sequencer.admit(UINT32_MAX, bytes));
+  EXPECT_FALSE(sequencer.admit(UINT32_MAX, bytes, spares));
 
   for (const uint32_t number : {1U, UINT32_MAX, 0U}) {
-    EXPECT_TRUE(sequencer.admit_unordered(number));
-    EXPECT_FALSE(sequencer.admit_unordered(number));
+    EXPECT_TRUE(sequencer.admit_unordered(number, spares));
+    EXPECT_FALSE(sequencer.admit_unordered(number, spares));
   }
   EXPECT_FALSE(sequencer.has_gaps());
   EXPECT_EQ(sequencer.position().ordered, 2U);
@@ -107,16 +108,32 @@ TEST(Sequencer, FollowsTheNumbersAcrossTheirWrap) {
 
 // Under a sanitizer the count stays at zero.
 TEST(Sequencer, KeepsNoMemoryOnceAGapHasClosed) {
-  std::vector<Sequencer> sequencers(1000);
+  Sequencer::Spares spares;
+  std::vector<Sequencer> sequencers(2000);
   const std::array<std::byte, 8> bytes{};
   const size_t before = mallinfo2().uordblks;
   for (Sequencer& sequencer : sequencers) {
-    for (const uint32_t sequence : {3, 2, 1, 0}) sequencer.admit(sequence, bytes);
+    for (const uint32_t sequence : {3, 2, 1, 0}) sequencer.admit(sequence, bytes, spares);
     for (sequencer.advance(); sequencer.has_gaps(); sequencer.advance()) {
-      ASSERT_TRUE(sequencer.release());
+      ASSERT_TRUE(sequencer.release(spares));
     }
   }
   EXPECT_LT(mallinfo2().uordblks, before + 32 * sequencers.size());
+}
+
+TEST(Sequencer, TheNextGapUsesTheMemoryOfTheLast) {
+  Sequencer::Spares spares;
+  Sequencer sequencer;
+  for (uint32_t round = 0; round < 3; ++round) {
+    const Frame early(100 - round, std::byte(round));
+    EXPECT_FALSE(sequencer.admit(2 * round + 1, early, spares));
+    sequencer.advance();
+    Frame held = sequencer.release(spares).value_or(Frame());
+    sequencer.advance();
+    EXPECT_EQ(held, early);
+    EXPECT_EQ(held.capacity(), 100U);
+    spares.recycle(std::move(held));
+  }
 }
 
 template <class Head>

@@ -16,17 +16,35 @@ namespace weft::engine {
 // On a link that may reorder and repeat frames: lets each of a peer's frames through once, and the
 // ordered ones in order. Its methods throw wire::Violation for gaps that no link leaves.
 class Sequencer {
+  using Frame = std::vector<std::byte>;
+  struct Gaps;
+
  public:
+  // Memory that a worker's sequencers pass on to each other. With several paths, gaps are usual.
+  class Spares {
+   public:
+    void recycle(Frame&& frame);
+
+   private:
+    friend Sequencer;
+
+    Frame copy(ConstBytes bytes);
+
+    std::unique_ptr<Gaps> gaps_;
+    std::vector<Frame> frames_;
+    size_t bytes_ = 0;
+  };
+
   explicit Sequencer(wire::Position first = {}) : next_(first) {}
 
   // Every frame before this has been applied.
   wire::Position position() const { return next_; }
 
   // True if it is this ordered frame's turn. If that is yet to come, keeps a copy.
-  bool admit(uint32_t number, ConstBytes frame) {
+  bool admit(uint32_t number, ConstBytes frame, Spares& spares) {
     if (number == next_.ordered) [[likely]]
       return true;
-    hold(number, frame);
+    hold(number, frame, spares);
     return false;
   }
 
@@ -34,12 +52,12 @@ class Sequencer {
   void advance() { ++next_.ordered; }
 
   // The kept frame whose turn has come, if any.
-  std::optional<std::vector<std::byte>> release();
+  std::optional<Frame> release(Spares& spares);
 
   // True unless this unordered frame has come before.
-  bool admit_unordered(uint32_t number) {
+  bool admit_unordered(uint32_t number, Spares& spares) {
     if (number != next_.unordered || gaps_) [[unlikely]]
-      return admit_beside_gap(number);
+      return admit_beside_gap(number, spares);
     ++next_.unordered;
     return true;
   }
@@ -49,15 +67,15 @@ class Sequencer {
 
  private:
   struct Gaps {
-    tsl::robin_map<uint32_t, std::vector<std::byte>> held;
+    tsl::robin_map<uint32_t, Frame> held;
     size_t held_bytes = 0;
     reliable::SequenceSet unordered{0};
   };
 
-  Gaps& gaps();
-  void hold(uint32_t number, ConstBytes frame);
-  bool admit_beside_gap(uint32_t number);
-  void free_closed_gaps();
+  Gaps& gaps(Spares& spares);
+  void hold(uint32_t number, ConstBytes frame, Spares& spares);
+  bool admit_beside_gap(uint32_t number, Spares& spares);
+  void free_closed_gaps(Spares& spares);
 
   wire::Position next_;
   std::unique_ptr<Gaps> gaps_;  // only during a gap: an idle peer must stay small

@@ -21,18 +21,19 @@ void Dispatcher::on_copied(Peer& peer, wire::Token token, bool done) {
 void Dispatcher::apply_in_turn(Peer& peer, wire::FrameHeader header, ConstBytes frame) {
   Sequencer& sequencer = peer.session().sequencer;
   if (!wire::is_ordered(header.opcode)) {
-    if (sequencer.admit_unordered(header.number)) apply(peer, header.opcode, frame);
+    if (sequencer.admit_unordered(header.number, spares_)) apply(peer, header.opcode, frame);
     return;
   }
-  if (!sequencer.admit(header.number, frame)) return;
+  if (!sequencer.admit(header.number, frame, spares_)) return;
   // A frame that throws is not counted, which shows the peer that it was lost.
   apply(peer, header.opcode, frame);
   sequencer.advance();
   while (sequencer.has_gaps()) {
-    const auto next = sequencer.release();
+    auto next = sequencer.release(spares_);
     if (!next) break;
     apply(peer, load<Opcode>(next->data()), *next);
     sequencer.advance();
+    spares_.recycle(std::move(*next));
   }
 }
 

@@ -38,6 +38,7 @@ class Dispatcher {
   RmaTarget& target_;
   LossReporter& losses_;
   OnNotice on_notice_;
+  Sequencer::Spares spares_;
 };
 
 }  // namespace weft::engine
