@@ -22,6 +22,7 @@
 #include "base/error_text.hpp"
 #include "base/poller.hpp"
 #include "base/time.hpp"
+#include "memory/region_id.hpp"
 #include "stats/snapshot.hpp"
 #include "wire/address.hpp"
 #include "wire/remote_buffer.hpp"
@@ -141,8 +142,11 @@ class Channel {
 
   // Direct copies, which bypass the frames. The result is empty if the link cannot copy this
   // memory. Each buffer is unexposed once, when the peer is done with it, unless the channel ends
-  // first.
-  virtual wire::RemoteBuffer expose_buffer(ConstBytes /*memory*/, CopyRole /*role*/) { return {}; }
+  // first. `region` is the one that the caller has named for the memory, if any.
+  virtual wire::RemoteBuffer expose_buffer(ConstBytes /*memory*/, CopyRole /*role*/,
+                                           memory::RegionId /*region*/ = {}) {
+    return {};
+  }
   virtual void unexpose_buffer(const wire::RemoteBuffer& /*buffer*/) {}
 
   // The next frame is the RTS of a message with this source buffer, whose bytes the link may send
@@ -167,11 +171,12 @@ class Channel {
 
   // Copies of any size, from or to a buffer that the peer exposed. A write is done once the peer
   // has the bytes. No two copies that are under way have the same ticket.
-  virtual CopyStatus read(const wire::RemoteBuffer& /*from*/, Bytes /*into*/, uint32_t /*ticket*/) {
+  virtual CopyStatus read(const wire::RemoteBuffer& /*from*/, Bytes /*into*/, uint32_t /*ticket*/,
+                          memory::RegionId /*region*/ = {}) {
     return CopyStatus::kFailed;
   }
   virtual CopyStatus write(const wire::RemoteBuffer& /*to*/, ConstBytes /*from*/,
-                           uint32_t /*ticket*/) {
+                           uint32_t /*ticket*/, memory::RegionId /*region*/ = {}) {
     return CopyStatus::kFailed;
   }
 

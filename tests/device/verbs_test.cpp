@@ -92,6 +92,23 @@ TEST_P(CudaOnEfa, PooledAndMappedMemoryIsRegisteredForEachTransfer) {
   wait_until("the registrations to end", [&] { return nic().regions == before.regions; });
 }
 
+TEST_P(CudaOnEfa, MappedMemoryInAnOpenRegionIsRegisteredOnce) {
+  open({.capabilities = kUsualCapabilities | FI_HMEM, .mr_mode = FI_MR_ALLOCATED});
+  enter_first_gpu();
+  const Buffer mapped = map_memory();
+  const Region region = b->expose(mapped);
+  std::vector<std::byte> plain(kMappedSize / 2);
+  const Buffer room(plain.data(), plain.size());
+  const efa_model_counters before = nic();
+  for (const size_t offset : {size_t{0}, room.size(), size_t{0}}) {
+    mapped.slice(offset, room.size()).fill(offset);
+    a->read(room, to_b, region + offset);
+    a->sent();
+    EXPECT_TRUE(room.has_pattern(offset));
+  }
+  EXPECT_EQ(nic().dmabuf_registrations - before.dmabuf_registrations, 1U);
+}
+
 TEST_P(CudaOnEfa, ADmabufIsMappedOverPcieUnlessTheDriverIsTooOld) {
   open();
   std::vector<std::byte> plain(kMiB);

@@ -36,7 +36,8 @@ class EngineWithDevice final : public BareEngine {
   int exposed_buffers = 0;
 
  private:
-  wire::RemoteBuffer expose_buffer(ConstBytes memory, link::CopyRole /*role*/) override {
+  wire::RemoteBuffer expose_buffer(ConstBytes memory, link::CopyRole /*role*/,
+                                   memory::RegionId /*region*/) override {
     ++exposed_buffers;
     return {reinterpret_cast<uintptr_t>(memory.data()), 1};
   }
@@ -48,11 +49,13 @@ class EngineWithDevice final : public BareEngine {
                                       bool /*rma_write*/) override {
     return method_;
   }
-  link::CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) override {
+  link::CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket,
+                        memory::RegionId /*region*/) override {
     jobs.push_back({into.data(), reinterpret_cast<void*>(from.address), into.size(), ticket});
     return link::CopyStatus::kUnderWay;
   }
-  link::CopyStatus write(const wire::RemoteBuffer& to, ConstBytes from, uint32_t ticket) override {
+  link::CopyStatus write(const wire::RemoteBuffer& to, ConstBytes from, uint32_t ticket,
+                         memory::RegionId /*region*/) override {
     jobs.push_back({reinterpret_cast<void*>(to.address), from.data(), from.size(), ticket});
     return link::CopyStatus::kUnderWay;
   }

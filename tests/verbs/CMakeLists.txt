@@ -23,7 +23,7 @@ set(rigs PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/rigs)
 # leaves out the longest cases, and on the lesser devices those that RDMA has no part in.
 set(longest *Gibibytes*:*ShortLived*:*FillTheTransmitQueue*)
 select_cases(payloads efa Messages. Rma. Regions. Revocation. VerbsTransfers.)
-select_cases(risky efa Messages. Rma. Revocation. Lifetime. Datagrams. Verbs Efa DeviceCalls.)
+select_cases(risky efa Messages. Rma. Revocation. Lifetime. OpenRegions. Datagrams. Verbs Efa DeviceCalls.)
 if(WEFT_SANITIZE)
   on_model(write write COMMAND efa-model -- ${suite} ${risky}-${longest})
   return()

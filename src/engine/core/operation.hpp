@@ -12,6 +12,7 @@ struct OpRequest {
   void* context = nullptr;
   uint64_t data = 0;
   uint64_t tag = 0;
+  memory::RegionId region{};  // of the caller's buffer
 };
 
 // The flags that a completion repeats.

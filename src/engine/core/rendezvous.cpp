@@ -35,7 +35,7 @@ void RendezvousSide::close() {
 }
 
 void RendezvousSide::expose(ConstBytes memory, link::CopyRole role) {
-  exposed_ = peer().channel()->expose_buffer(memory, role);
+  exposed_ = peer().channel()->expose_buffer(memory, role, region_);
   generation_ = peer().generation();
 }
 
@@ -61,9 +61,9 @@ bool RendezvousSource::transmit(memory::Segments payload) {
     const size_t size = peer().traits().device_copies ? left : peer().take_quota(left);
     if (size == 0) return false;
     const Bytes part = contiguous(payload, sent_, size);
-    const CopyStatus copy = part.empty()
-                                ? CopyStatus::kFailed
-                                : peer().channel()->write(remote_ + sent_, part, owner_.token());
+    const CopyStatus copy =
+        part.empty() ? CopyStatus::kFailed
+                     : peer().channel()->write(remote_ + sent_, part, owner_.token(), region_);
     if (copy == CopyStatus::kFailed) remote_ = {};
     if (copy == CopyStatus::kUnderWay) copying_ = size;
     if (copy == CopyStatus::kDone) send_write_done(size);
@@ -124,8 +124,8 @@ bool RendezvousSink::transmit() {
       size = peer().take_quota(alone_ ? std::min(size, kReadAlone) : size);
     if (size == 0) return false;
     const size_t offset = read_from_ - size;
-    const CopyStatus copy =
-        peer().channel()->read(source_ + offset, memory_.subspan(offset, size), owner_.token());
+    const CopyStatus copy = peer().channel()->read(source_ + offset, memory_.subspan(offset, size),
+                                                   owner_.token(), region_);
     if (copy == CopyStatus::kFailed) break;
     if (copy == CopyStatus::kUnderWay) {
       copying_ = size;

@@ -39,6 +39,7 @@ class RendezvousSide {
 
   const wire::RemoteBuffer& exposed() const { return exposed_; }
   bool copying() const { return copying_ != 0; }
+  void set_region(memory::RegionId region) { region_ = region; }
 
  protected:
   ~RendezvousSide() {
@@ -52,7 +53,8 @@ class RendezvousSide {
   Transfer& owner_;
   wire::RemoteBuffer exposed_;
   uint32_t generation_ = 0;  // of the channel that the buffer is exposed on
-  size_t copying_ = 0;       // bytes of the copy that is under way
+  memory::RegionId region_{};
+  size_t copying_ = 0;  // bytes of the copy that is under way
 
  private:
   void close();

@@ -29,6 +29,7 @@ void InboundMessage::pull(Peer& sender, Receives& receives, const Placement& pla
   }
   auto& message =
       make<InboundMessage>(sender, receives, placement, envelope, sender_token, placement.size);
+  message.sink_.set_region(placement.receive->region);
   message.sink_.start(sender_token, remote, placement.receive->buffer.segments(), placement.offset,
                       placement.size);
 }

@@ -26,13 +26,15 @@ struct Receive : Posted {
         source(from),
         flags(request.flags),
         since(now),
+        region(request.region),
         buffer(request.buffer) {}
 
   PeerRef source;
   uint64_t flags;  // with FI_HMEM if the buffer is a device's
   Time since;
   size_t used = 0;
-  size_t open_placements = 0;
+  uint32_t open_placements = 0;
+  memory::RegionId region;
   memory::SegmentList<kMaxSegments> buffer;
 };
 

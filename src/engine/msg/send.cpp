@@ -16,6 +16,7 @@ constexpr size_t kMinUnstoppedRts = 4 * kKiB + 1;
 class Send final : public Operation {
  public:
   Send(Peer& peer, const OpRequest& request) : Operation(peer, request), tag_(request.tag) {
+    source_.set_region(request.region);
     // A short message that has to wait is copied even if the caller did not ask: then it is still
     // delivered when the caller closes or exits without waiting for it.
     const bool inject = (request.flags & FI_INJECT) != 0;

@@ -38,6 +38,8 @@ class RmaOperation final : public Operation {
         result_(request.result),
         sink_(*this, result_.size()) {
     std::copy(request.ranges.begin(), request.ranges.end(), ranges_.begin());
+    source_.set_region(request.region);
+    sink_.set_region(request.region);
   }
 
   void queue(const RmaRequest& request) {

@@ -8,6 +8,7 @@
 #include "base/hash.hpp"
 #include "engine/core/completion.hpp"
 #include "engine/limits.hpp"
+#include "memory/region_id.hpp"
 #include "memory/segments.hpp"
 
 namespace weft::engine {
@@ -18,6 +19,7 @@ struct RmaRegion {
   uint64_t rights = 0;  // FI_REMOTE_READ and FI_REMOTE_WRITE
   uint64_t base = 0;    // the address by which peers know its first byte
   memory::SegmentList<kMaxSegments> memory;
+  memory::RegionId id{};
   bool whole_space = false;  // it spans the address space, and so any device's memory too
   bool unshared = false;     // its atomics need be atomic only against those of the same worker
   std::atomic<CounterValues*> write_counter = nullptr;

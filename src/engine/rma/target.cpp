@@ -21,6 +21,7 @@ class LongWrite final : public LongRma {
       : LongRma(peer, target, frame, checked), sink_(*this, checked.size) {}
 
   void fetch(const wire::RemoteBuffer& source) {
+    sink_.set_region(checked_.region_id());
     sink_.start(frame_.token, source, checked_.memory.segments(), 0, checked_.size, true);
   }
 
@@ -103,6 +104,7 @@ class LongRead final : public LongRma {
       : LongRma(peer, target, frame, checked) {}
 
   void start() {
+    source_.set_region(checked_.region_id());
     if (const wire::RemoteBuffer remote =
             source_.expose_buffer(checked_.memory.segments(), checked_.size)) {
       return peer().send_control({{wire::Opcode::kReadRts}, frame_.token, token(), 0, remote});

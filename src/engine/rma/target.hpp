@@ -19,6 +19,9 @@ struct CheckedRange {
   memory::SegmentList<kMaxSegments * kMaxRemoteSegments> memory;
 
   bool allowed() const { return status == wire::ReplyStatus::kDone; }
+  memory::RegionId region_id() const {
+    return allowed() && region_count == 1 ? regions[0]->id : memory::RegionId::kNone;
+  }
 };
 
 class RmaTarget;

@@ -193,7 +193,8 @@ bool ShmChannel::source_is_away(const wire::RemoteBuffer& source) {
   return peer_was_away_ = heartbeat < start - kStaleHeartbeat;
 }
 
-CopyStatus ShmChannel::read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) {
+CopyStatus ShmChannel::read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket,
+                            memory::RegionId /*region*/) {
   if (DeviceCopy::is_device_buffer(from)) return device_copy().read(from, into, ticket);
   const Time start = Clock::now();
   if (!direct_.read(from, into)) return CopyStatus::kFailed;
@@ -202,7 +203,8 @@ CopyStatus ShmChannel::read(const wire::RemoteBuffer& from, Bytes into, uint32_t
   return CopyStatus::kDone;
 }
 
-CopyStatus ShmChannel::write(const wire::RemoteBuffer& to, ConstBytes from, uint32_t /*ticket*/) {
+CopyStatus ShmChannel::write(const wire::RemoteBuffer& to, ConstBytes from, uint32_t /*ticket*/,
+                             memory::RegionId /*region*/) {
   if (!direct_.write(to, from)) return CopyStatus::kFailed;
   shared_.set_heartbeat(Clock::now());
   return CopyStatus::kDone;
@@ -218,7 +220,8 @@ DeviceCopy& ShmChannel::device_copy() {
   return *device_copy_;
 }
 
-wire::RemoteBuffer ShmChannel::expose_buffer(ConstBytes memory, CopyRole role) {
+wire::RemoteBuffer ShmChannel::expose_buffer(ConstBytes memory, CopyRole role,
+                                             memory::RegionId /*region*/) {
   if (role == CopyRole::kSource && !std::exchange(shared_.heartbeat_cleared, true))
     shared_.segment->heartbeat.store(0, std::memory_order_relaxed);
   if (!memory::device::is_tagged(memory.data())) return direct_.expose_buffer(memory);

@@ -63,14 +63,16 @@ class ShmChannel : public Channel,
   bool drained() const final { return true; }
   void for_each_unacknowledged(const std::function<void(ConstBytes)>& visit) final;
 
-  wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role) final;
+  wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role, memory::RegionId region) final;
   void unexpose_buffer(const wire::RemoteBuffer& buffer) final;
   void revoke_buffers() final;
   CopyMethod choose_copy_method(const wire::RemoteBuffer& source, ConstBytes sink,
                                 bool rma_write) final;
   bool source_is_away(const wire::RemoteBuffer& source) final;
-  CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) final;
-  CopyStatus write(const wire::RemoteBuffer& to, ConstBytes from, uint32_t ticket) final;
+  CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket,
+                  memory::RegionId region) final;
+  CopyStatus write(const wire::RemoteBuffer& to, ConstBytes from, uint32_t ticket,
+                   memory::RegionId region) final;
 
   bool started() const { return open_; }
   bool readable() const { return reader_.readable(); }

@@ -63,13 +63,15 @@ class UdpChannel final : public packet::ReliableChannel, private tcp::StreamOwne
   void serve_without_callbacks() override;
   ChannelStats stats() const override;
 
-  wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role) override;
+  wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role,
+                                   memory::RegionId region) override;
   wire::RemoteBuffer send_speculatively(const wire::RemoteBuffer& buffer) override;
   void unexpose_buffer(const wire::RemoteBuffer& buffer) override;
   void revoke_buffers() override;
   CopyMethod choose_copy_method(const wire::RemoteBuffer& source, ConstBytes sink,
                                 bool rma_write) override;
-  CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) override;
+  CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket,
+                  memory::RegionId region) override;
 
  private:
   // Made when TCP is first needed, so that an idle peer stays small.

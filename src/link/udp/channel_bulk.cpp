@@ -59,7 +59,8 @@ void UdpChannel::ask_for_stream() {
     check_udp(selector_.listener(0), wire::PathCheck::kWantsStream);
 }
 
-wire::RemoteBuffer UdpChannel::expose_buffer(ConstBytes memory, CopyRole role) {
+wire::RemoteBuffer UdpChannel::expose_buffer(ConstBytes memory, CopyRole role,
+                                             memory::RegionId /*region*/) {
   if (role != CopyRole::kSource || memory::device::is_tagged(memory.data())) return {};
   const bool wanted = on_stream() || carriers_.tcp_bulk == Settings::Choice::kYes ||
                       (choice_ && choice_->reads_use_tcp());
@@ -135,7 +136,8 @@ CopyMethod UdpChannel::choose_copy_method(const wire::RemoteBuffer& /*source*/, 
                                                                   : CopyMethod::kFrames;
 }
 
-CopyStatus UdpChannel::read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) {
+CopyStatus UdpChannel::read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket,
+                            memory::RegionId /*region*/) {
   if (!stream_open()) return CopyStatus::kFailed;
   const bool first = !tcp_->sink.waiting();
   if (first) tcp_->reading_since = shared_.read_clock();

@@ -13,8 +13,9 @@ namespace weft::link::verbs {
 template <class Base>
 class VerbsChannel : public Base, protected RdmaPath {
  public:
-  wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role) override {
-    return rdma().expose_buffer(memory, role);
+  wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role,
+                                   memory::RegionId region) override {
+    return rdma().expose_buffer(memory, role, region);
   }
   void unexpose_buffer(const wire::RemoteBuffer& buffer) final {
     if (rdma_) rdma_->unexpose_buffer(buffer);
@@ -33,11 +34,13 @@ class VerbsChannel : public Base, protected RdmaPath {
     return caps.reads ? CopyMethod::kSinkReads : CopyMethod::kFrames;
   }
 
-  CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket) final {
-    return rdma().start(false, from, into, ticket);
+  CopyStatus read(const wire::RemoteBuffer& from, Bytes into, uint32_t ticket,
+                  memory::RegionId region) final {
+    return rdma().start(false, from, into, ticket, region);
   }
-  CopyStatus write(const wire::RemoteBuffer& to, ConstBytes from, uint32_t ticket) final {
-    return rdma().start(true, to, from, ticket);
+  CopyStatus write(const wire::RemoteBuffer& to, ConstBytes from, uint32_t ticket,
+                   memory::RegionId region) final {
+    return rdma().start(true, to, from, ticket, region);
   }
 
  protected:

@@ -12,6 +12,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, Location location, void* con
   if (attr == nullptr) return;
   one_caller_at_a_time_ = attr->threading == FI_THREAD_DOMAIN;
   virtual_addresses_ = (attr->mr_mode & (FI_MR_BASIC | FI_MR_VIRT_ADDR)) != 0;
+  keeps_regions_ = location_.links.device && (attr->mr_mode & (FI_MR_BASIC | FI_MR_ALLOCATED)) != 0;
   provider_keys_ = (attr->mr_mode & (FI_MR_BASIC | FI_MR_PROV_KEY)) != 0;
   if (attr->auth_key != nullptr && attr->auth_key_size != 0) {
     location_.links.settings.set_key({attr->auth_key, attr->auth_key + attr->auth_key_size});

@@ -27,6 +27,7 @@ class Domain final : public Object<Domain, fid_domain> {
   bool one_caller_at_a_time() const { return one_caller_at_a_time_; }
   bool virtual_addresses() const { return virtual_addresses_; }
   bool provider_keys() const { return provider_keys_; }
+  bool keeps_regions() const { return keeps_regions_; }  // registered with its RDMA device
   bool takes_device_memory() const { return takes_device_memory_; }
 
   // The defaults for an endpoint: the interface's address, with any port.
@@ -52,6 +53,7 @@ class Domain final : public Object<Domain, fid_domain> {
   bool one_caller_at_a_time_ = false;
   bool virtual_addresses_ = false;
   bool provider_keys_ = false;
+  bool keeps_regions_ = false;
   bool takes_device_memory_ = false;
   bool reports_registrations_ = false;
   engine::RegionTable regions_;

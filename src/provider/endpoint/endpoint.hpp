@@ -36,6 +36,7 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
 
   const Side& transmit_side() const { return transmit_; }
   const Side& receive_side() const { return receive_; }
+  bool keeps_regions() const { return group_->domain().keeps_regions(); }
   bool takes_device_memory() const { return (caps_ & FI_HMEM) != 0; }
   bool directed_receives() const { return (caps_ & FI_DIRECTED_RECV) != 0; }
 

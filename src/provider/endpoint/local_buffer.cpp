@@ -4,9 +4,13 @@
 
 namespace weft::provider {
 
-LocalBuffer::LocalBuffer(const iovec* segments, void* const* descriptors, size_t count)
+LocalBuffer::LocalBuffer(fid_ep* handle, const iovec* segments, void* const* descriptors,
+                         size_t count)
     : segments_(segments), count_(count) {
   if (segments == nullptr || count > located_.size()) return;
+  if (count == 1 && descriptors != nullptr && segments->iov_len > engine::kMaxInject)
+    region_ = region_id(*descriptors);
+  if (!may_name_device_memory(handle)) return;
   for (size_t i = 0; i < count; ++i) {
     if (segments[i].iov_len > engine::kMaxMessage) return;
     located_[i] = {locate(segments[i], descriptors != nullptr ? descriptors[i] : nullptr),

@@ -1,4 +1,4 @@
-// Only for calls whose buffers may be in device memory.
+// Only for calls whose descriptors may matter: for device memory, and for RDMA.
 #pragma once
 
 #include "memory/device/presence.hpp"
@@ -10,12 +10,24 @@ inline bool may_name_device_memory(fid_ep* handle) {
   return static_cast<Endpoint*>(handle)->takes_device_memory() && memory::device::may_be_present();
 }
 
+inline bool reads_descriptor(fid_ep* handle, size_t size, const void* descriptor) {
+  return may_name_device_memory(handle) || (size > engine::kMaxInject && descriptor != nullptr &&
+                                            static_cast<Endpoint*>(handle)->keeps_regions());
+}
+
+inline bool reads_descriptors(fid_ep* handle, const iovec* segments, void* const* descriptors,
+                              size_t count) {
+  const bool one = descriptors != nullptr && segments != nullptr && count == 1;
+  return one ? reads_descriptor(handle, segments->iov_len, *descriptors)
+             : may_name_device_memory(handle);
+}
+
 // A caller's segments, with those on a device tagged. A faulty list stays as it is, for the call's
 // own checks to refuse.
 class LocalBuffer {
  public:
   // Throws Error.
-  LocalBuffer(const iovec* segments, void* const* descriptors, size_t count);
+  LocalBuffer(fid_ep* handle, const iovec* segments, void* const* descriptors, size_t count);
   LocalBuffer(const LocalBuffer&) = delete;
   LocalBuffer& operator=(const LocalBuffer&) = delete;
 
@@ -25,10 +37,12 @@ class LocalBuffer {
 
   const iovec* segments() const { return segments_; }
   size_t count() const { return count_; }
+  memory::RegionId region() const { return region_; }
 
  private:
   const iovec* segments_;
   size_t count_;
+  memory::RegionId region_{};
   std::array<iovec, engine::kMaxSegments> located_;
   std::array<std::byte, engine::kMaxInject> fetched_;
 };

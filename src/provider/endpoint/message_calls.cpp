@@ -15,8 +15,10 @@ const fi_msg_tagged& as_tagged(const fi_msg_tagged& message) {
 }
 
 [[gnu::always_inline]] inline ssize_t send(fid_ep* handle, uint64_t kind,
-                                           const fi_msg_tagged& message, FlagSource flags) {
-  engine::OpRequest request{.context = message.context, .data = message.data, .tag = message.tag};
+                                           const fi_msg_tagged& message, FlagSource flags,
+                                           memory::RegionId region = {}) {
+  engine::OpRequest request{
+      .context = message.context, .data = message.data, .tag = message.tag, .region = region};
   if (const int fault = measure(message.msg_iov, message.iov_count, request.size)) return fault;
   request.buffer = {message.msg_iov, message.iov_count};
   return transmit(handle, request, kind | FI_SEND, flags,
@@ -26,18 +28,18 @@ const fi_msg_tagged& as_tagged(const fi_msg_tagged& message) {
 [[gnu::noinline]] ssize_t send_from_anywhere(fid_ep* handle, uint64_t kind, fi_msg_tagged message,
                                              FlagSource flags) {
   return Endpoint::enter(handle, [&](const Endpoint& /*endpoint*/) {
-    LocalBuffer buffer(message.msg_iov, message.desc, message.iov_count);
+    LocalBuffer buffer(handle, message.msg_iov, message.desc, message.iov_count);
     buffer.fetch_if_short();
     message.msg_iov = buffer.segments();
     message.iov_count = buffer.count();
-    return send(handle, kind, message, flags);
+    return send(handle, kind, message, flags, buffer.region());
   });
 }
 
 [[gnu::flatten]] ssize_t send_buffer(fid_ep* handle, uint64_t kind, const void* buffer, size_t size,
                                      void* descriptor, fi_addr_t to, uint64_t tag, uint64_t data,
                                      void* context, FlagSource flags) {
-  if (may_name_device_memory(handle)) [[unlikely]] {
+  if (reads_descriptor(handle, size, descriptor)) [[unlikely]] {
     // Copies, so that the usual case can keep everything in registers.
     const iovec segment{const_cast<void*>(buffer), size};
     void* its_descriptor = descriptor;
@@ -50,7 +52,7 @@ const fi_msg_tagged& as_tagged(const fi_msg_tagged& message) {
 
 [[gnu::flatten]] ssize_t send_segments(fid_ep* handle, uint64_t kind, const fi_msg_tagged& message,
                                        FlagSource flags) {
-  if (may_name_device_memory(handle)) [[unlikely]]
+  if (reads_descriptors(handle, message.msg_iov, message.desc, message.iov_count)) [[unlikely]]
     return send_from_anywhere(handle, kind, message, flags);
   return send(handle, kind, message, flags);
 }
@@ -71,7 +73,8 @@ int check_receive_flags(uint64_t kind, uint64_t flags, size_t segment_count) {
 [[gnu::always_inline]] inline ssize_t receive(fid_ep* handle, uint64_t kind,
                                               const fi_msg_tagged& message,
                                               std::optional<uint64_t> call_flags = std::nullopt,
-                                              uint64_t buffer_flags = 0) {
+                                              uint64_t buffer_flags = 0,
+                                              memory::RegionId region = {}) {
   return Endpoint::enter(handle, [&](const Endpoint& endpoint) {
     const Endpoint::Side& side = endpoint.receive_side();
     if (side.worker == nullptr) [[unlikely]]
@@ -83,7 +86,8 @@ int check_receive_flags(uint64_t kind, uint64_t flags, size_t segment_count) {
     engine::OpRequest request{
         .flags = kind | FI_RECV | (flags & ~engine::kKindFlags) | side.forced_flags | buffer_flags,
         .context = message.context,
-        .tag = message.tag};
+        .tag = message.tag,
+        .region = region};
     if ((flags & (FI_PEEK | FI_DISCARD)) == 0) {
       if (const int fault = measure(message.msg_iov, message.iov_count, request.size)) return fault;
       request.buffer = {message.msg_iov, message.iov_count};
@@ -99,7 +103,7 @@ int check_receive_flags(uint64_t kind, uint64_t flags, size_t segment_count) {
   return Endpoint::enter(handle, [&](const Endpoint& endpoint) -> ssize_t {
     const uint64_t flags = call_flags.value_or(endpoint.receive_side().default_flags);
     const bool has_buffer = (flags & (FI_PEEK | FI_DISCARD)) == 0;
-    const LocalBuffer buffer(has_buffer ? message.msg_iov : nullptr, message.desc,
+    const LocalBuffer buffer(handle, has_buffer ? message.msg_iov : nullptr, message.desc,
                              message.iov_count);
     const iovec* given = std::exchange(message.msg_iov, buffer.segments());
     const bool on_device = has_buffer && message.msg_iov != given &&
@@ -108,14 +112,14 @@ int check_receive_flags(uint64_t kind, uint64_t flags, size_t segment_count) {
         memory::device::untagged(message.msg_iov->iov_base) != given->iov_base) {
       return refuse(FI_EOPNOTSUPP, "a multi-receive buffer in a dmabuf that has no device address");
     }
-    return receive(handle, kind, message, call_flags, on_device ? FI_HMEM : 0);
+    return receive(handle, kind, message, call_flags, on_device ? FI_HMEM : 0, buffer.region());
   });
 }
 
 [[gnu::flatten]] ssize_t receive_buffer(fid_ep* handle, uint64_t kind, void* buffer, size_t size,
                                         void* descriptor, fi_addr_t from, uint64_t tag,
                                         uint64_t ignore, void* context) {
-  if (may_name_device_memory(handle)) [[unlikely]] {
+  if (reads_descriptor(handle, size, descriptor)) [[unlikely]] {
     const iovec segment{buffer, size};
     void* its_descriptor = descriptor;
     return receive_anywhere(
@@ -128,7 +132,7 @@ int check_receive_flags(uint64_t kind, uint64_t flags, size_t segment_count) {
 [[gnu::flatten]] ssize_t receive_segments(fid_ep* handle, uint64_t kind,
                                           const fi_msg_tagged& message,
                                           std::optional<uint64_t> call_flags = std::nullopt) {
-  if (may_name_device_memory(handle)) [[unlikely]]
+  if (reads_descriptors(handle, message.msg_iov, message.desc, message.iov_count)) [[unlikely]]
     return receive_anywhere(handle, kind, message, call_flags);
   return receive(handle, kind, message, call_flags);
 }

@@ -5,13 +5,13 @@ namespace {
 
 // `direction` is FI_READ or FI_WRITE.
 ssize_t start_access(fid_ep* handle, uint64_t direction, const fi_msg_rma& message,
-                     FlagSource flags) {
+                     FlagSource flags, memory::RegionId region = {}) {
   size_t size = 0;
   if (const int fault = measure(message.msg_iov, message.iov_count, size)) return fault;
   RemoteRanges ranges;
   if (const int fault = take_ranges(message, size, 1, ranges)) return fault;
 
-  engine::RmaRequest request{{.context = message.context, .data = message.data}};
+  engine::RmaRequest request{{.context = message.context, .data = message.data, .region = region}};
   request.ranges = {ranges.data(), message.rma_iov_count};
   const memory::Segments local(message.msg_iov, message.iov_count);
   if (direction == FI_WRITE) {
@@ -29,18 +29,18 @@ ssize_t start_access(fid_ep* handle, uint64_t direction, const fi_msg_rma& messa
 [[gnu::noinline]] ssize_t access_anywhere(fid_ep* handle, uint64_t direction, fi_msg_rma message,
                                           FlagSource flags) {
   return Endpoint::enter(handle, [&](const Endpoint& endpoint) {
-    LocalBuffer buffer(message.msg_iov, message.desc, message.iov_count);
+    LocalBuffer buffer(handle, message.msg_iov, message.desc, message.iov_count);
     if (direction == FI_WRITE && (flags.resolve(endpoint.transmit_side()) & FI_INJECT) != 0) {
       buffer.fetch_if_short();
     }
     message.msg_iov = buffer.segments();
     message.iov_count = buffer.count();
-    return start_access(handle, direction, message, flags);
+    return start_access(handle, direction, message, flags, buffer.region());
   });
 }
 
 ssize_t access(fid_ep* handle, uint64_t direction, const fi_msg_rma& message, FlagSource flags) {
-  if (may_name_device_memory(handle)) [[unlikely]]
+  if (reads_descriptors(handle, message.msg_iov, message.desc, message.iov_count)) [[unlikely]]
     return access_anywhere(handle, direction, message, flags);
   return start_access(handle, direction, message, flags);
 }

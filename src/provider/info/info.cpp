@@ -136,6 +136,9 @@ InfoPointer list_entries(uint32_t api_version, const char* node, const char* ser
       fi_info& entry = *entries.emplace_back(std::move(granted));
       entry.rx_attr->total_buffered_recv = settings.unexpected_limit;
       set_interface(entry, choice, hints);
+      // Where the caller will keep a region's pages, an RDMA device need register them only once.
+      if (choice.source.verbs() && entry.domain_attr->mr_mode == 0 && hints.domain_attr != nullptr)
+        entry.domain_attr->mr_mode = hints.domain_attr->mr_mode & FI_MR_ALLOCATED;
       // A server that names only its port, and no interface in any way, listens on them all.
       if (choice.wildcard && offer->endpoint.type == FI_EP_RDM && settings.interfaces.empty() &&
           !wanted.domain_name && !wanted.fabric_name) {

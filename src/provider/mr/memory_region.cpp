@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/random.hpp"
+#include "links/device_region.hpp"
 #include "memory/device/runtimes.hpp"
 #include "provider/core/domain.hpp"
 #include "provider/cq/counter.hpp"
@@ -19,7 +20,10 @@ class MemoryRegion final : public Object<MemoryRegion, fid_mr> {
   MemoryRegion(Domain& domain, const fi_mr_attr& attr, uint64_t flags)
       : Object(FI_CLASS_MR, attr.context),
         domain_(&domain),
-        memory_(attr, flags, domain.takes_device_memory()) {
+        memory_(attr, flags, domain.takes_device_memory()),
+        device_region_(domain.link_options(),
+                       domain.keeps_regions() ? memory_.segments() : memory::Segments()) {
+    region_.id = device_region_.id();
     region_.rights = attr.access & kRemoteRights;
     region_.memory = decltype(region_.memory)(memory_.segments());
     region_.whole_space = memory_.whole_space();
@@ -54,6 +58,7 @@ class MemoryRegion final : public Object<MemoryRegion, fid_mr> {
     return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
   }
 
+  memory::RegionId id() const { return region_.id; }
   const RegionMemory& contents() const { return memory_; }
 
  private:
@@ -69,6 +74,7 @@ class MemoryRegion final : public Object<MemoryRegion, fid_mr> {
   Ref<Domain> domain_;
   Ref<Counter> counter_;
   RegionMemory memory_;
+  links::DeviceRegion device_region_;
   engine::RmaRegion region_;
 };
 
@@ -119,6 +125,11 @@ int register_buffer(fid* handle, const void* buffer, size_t size, uint64_t acces
 
 constinit fi_ops_mr registration_calls{sizeof(fi_ops_mr), register_buffer, register_segments,
                                        register_attributes};
+
+memory::RegionId region_id(void* descriptor) {
+  const MemoryRegion* region = MemoryRegion::from(static_cast<fid*>(descriptor));
+  return region != nullptr ? region->id() : memory::RegionId::kNone;
+}
 
 void* locate(const iovec& buffer, void* descriptor) {
   if (buffer.iov_len == 0) return buffer.iov_base;

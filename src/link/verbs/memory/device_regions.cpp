@@ -46,7 +46,8 @@ struct DeviceRegions::DeviceRegion final : VerbsMr, ListNode<> {
 
 // The cache knows device memory by its tagged addresses, which no two devices share.
 memory::RegistrationCache::Reference DeviceRegions::acquire(memory::RegistrationCache& cache,
-                                                            ConstBytes bytes, unsigned access) {
+                                                            ConstBytes bytes, unsigned access,
+                                                            bool unshared) {
   Gpu& device = Gpu::of(bytes.data());
   const auto allocation = allocation_at(bytes.data());
   if (!allocation || allocation->kind != memory::device::Kind::kDevice) {
@@ -56,7 +57,7 @@ memory::RegistrationCache::Reference DeviceRegions::acquire(memory::Registration
   const memory::RegistrationRequest request{.range = memory::Range::of(bytes.data(), bytes.size()),
                                             .access = access,
                                             .allocation = allocation->id,
-                                            .bypass = allocation->id == 0};
+                                            .bypass = unshared || allocation->id == 0};
   const RangeName name{allocation->id, request.range.begin, request.range.end};
   if (const std::lock_guard lock(mutex_); refused_.contains(name)) return {};
   const auto make_region = [&](memory::Range range) {

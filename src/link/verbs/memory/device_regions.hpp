@@ -36,7 +36,7 @@ class DeviceRegions {
 
   // `bytes` has a tagged device address. Empty if it has to be staged, and then the log says why.
   memory::RegistrationCache::Reference acquire(memory::RegistrationCache& cache, ConstBytes bytes,
-                                               unsigned access);
+                                               unsigned access, bool unshared);
 
   void sweep(memory::RegistrationCache& cache, Time now);
   Time next_sweep() const { return any_ ? next_sweep_.load() : kNever; }

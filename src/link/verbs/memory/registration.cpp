@@ -60,36 +60,58 @@ Registrations::Registrations(ibv_pd* pd, const Settings& settings)
       survives_fork_(pins_survive_fork()),
       device_regions_(pd),
       cache_(cache_limits(settings)),
-      listing_(cache_) {}
+      listing_(cache_),
+      open_regions_(pinning_limit() / 4) {}
 
-PinnedRange Registrations::pin(ConstBytes memory, unsigned access) {
+PinnedRange Registrations::pin(ConstBytes memory, unsigned access, memory::RegionId region) {
   const bool on_device = memory::device::is_tagged(memory.data());
   if (!survives_fork_ && !on_device) {
     warn_once(-1, "this kernel does not copy pinned pages at fork, and RDMAV_FORK_SAFE is not set");
     return {};
   }
   try {
-    auto reference = on_device ? device_regions_.acquire(cache_, memory, access)
-                               : retry_after_flush([&] { return acquire_host(memory, access); });
+    auto reference = acquire_region(memory, access, region);
+    if (!reference) reference = acquire(memory, access, false);
     if (!reference) return {};
-    const VerbsMr& region = reference.as<VerbsMr>();
-    return {std::move(reference), region.local_key, region.remote_key};
+    const VerbsMr& keys = reference.as<VerbsMr>();
+    return {std::move(reference), keys.local_key, keys.remote_key};
   } catch (const Error& error) {
     warn_once(error.code(), error.what());
     return {};
   }
 }
 
-memory::RegistrationCache::Reference Registrations::acquire_host(ConstBytes memory,
-                                                                 unsigned access) {
+memory::RegistrationCache::Reference Registrations::acquire_region(ConstBytes memory,
+                                                                   unsigned access,
+                                                                   memory::RegionId region) {
+  if (region == memory::RegionId::kNone) return {};
+  const auto registrar = [this, access](memory::Range range) -> OpenRegions::Reference {
+    try {
+      return acquire({static_cast<const std::byte*>(range.address()), range.size()}, access, true);
+    } catch (const Error& error) {
+      log::info("verbs: a region is not registered as a whole: {}", error.what());
+      return {};
+    }
+  };
+  return open_regions_.acquire(region, memory::Range::of(memory.data(), memory.size()), access,
+                               registrar);
+}
+
+memory::RegistrationCache::Reference Registrations::acquire(ConstBytes memory, unsigned access,
+                                                            bool unshared) {
+  if (memory::device::is_tagged(memory.data()))
+    return device_regions_.acquire(cache_, memory, access, unshared);
   // A payload is looked at only after a completion, which cannot pass it on the bus.
   const unsigned ordering = library().reg_mr_iova2 != nullptr ? IBV_ACCESS_RELAXED_ORDERING : 0;
-  return cache_.acquire(
-      {.range = memory::Range::of(memory.data(), memory.size()), .access = access},
-      [&](memory::Range range) {
-        return std::make_unique<VerbsMr>(
-            register_memory(pd_, range.address(), range.size(), access | ordering));
-      });
+  const memory::RegistrationRequest request{
+      .range = memory::Range::of(memory.data(), memory.size()),
+      .access = access,
+      .bypass = unshared};
+  const auto registrar = [&](memory::Range range) {
+    return std::make_unique<VerbsMr>(
+        register_memory(pd_, range.address(), range.size(), access | ordering));
+  };
+  return retry_after_flush([&] { return cache_.acquire(request, registrar); });
 }
 
 void Registrations::warn_once(int code, const char* reason) {

@@ -9,6 +9,7 @@
 #include "base/settings.hpp"
 #include "link/verbs/library.hpp"
 #include "link/verbs/memory/device_regions.hpp"
+#include "link/verbs/memory/open_regions.hpp"
 #include "link/verbs/memory/pinning.hpp"
 #include "memory/registration_cache.hpp"
 
@@ -50,7 +51,7 @@ class Registrations {
   Registrations(ibv_pd* pd, const Settings& settings);
 
   // `access` has IBV_ACCESS_* bits. Empty if registration fails, and then the log says why.
-  PinnedRange pin(ConstBytes memory, unsigned access);
+  PinnedRange pin(ConstBytes memory, unsigned access, memory::RegionId region);
 
   // Unpins freed memory.
   void collect(Time now) {
@@ -60,9 +61,12 @@ class Registrations {
   Time next_collection() const { return device_regions_.next_sweep(); }
 
   memory::RegistrationCache& cache() { return cache_; }
+  OpenRegions& open_regions() { return open_regions_; }
 
  private:
-  memory::RegistrationCache::Reference acquire_host(ConstBytes memory, unsigned access);
+  memory::RegistrationCache::Reference acquire(ConstBytes memory, unsigned access, bool unshared);
+  memory::RegistrationCache::Reference acquire_region(ConstBytes memory, unsigned access,
+                                                      memory::RegionId region);
   void warn_once(int code, const char* reason);
 
   ibv_pd* pd_;
@@ -71,6 +75,7 @@ class Registrations {
   DeviceRegions device_regions_;
   memory::RegistrationCache cache_;
   CacheListing listing_;
+  OpenRegions open_regions_;
 };
 
 }  // namespace weft::link::verbs

@@ -78,12 +78,14 @@ RdmaQueue::~RdmaQueue() {
   }
 }
 
-wire::RemoteBuffer RdmaQueue::expose_buffer(ConstBytes memory, CopyRole role) {
+wire::RemoteBuffer RdmaQueue::expose_buffer(ConstBytes memory, CopyRole role,
+                                            memory::RegionId region) {
   const Capabilities& caps = slots_.device_.caps();
   if (!(role == CopyRole::kSource ? caps.reads : caps.writes)) return {};
   PinnedRange pin = slots_.device_.registrations().pin(
       memory,
-      role == CopyRole::kSource ? kSourceAccess : IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+      role == CopyRole::kSource ? kSourceAccess : IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE,
+      region);
   if (!pin) return {};
   const wire::RemoteBuffer buffer{address_of(memory), kValidKey | pin.remote_key};
   exposed_.emplace(std::pair(buffer.address, buffer.key), std::move(pin));
@@ -102,12 +104,12 @@ void RdmaQueue::revoke() {
 }
 
 CopyStatus RdmaQueue::start(bool write, const wire::RemoteBuffer& remote, ConstBytes local,
-                            uint32_t ticket) {
+                            uint32_t ticket, memory::RegionId region) {
   const Capabilities& caps = slots_.device_.caps();
   if (!(write ? caps.writes : caps.reads)) return CopyStatus::kFailed;
   if (local.empty()) return CopyStatus::kDone;
   PinnedRange pin = slots_.device_.registrations().pin(
-      local, write ? kSourceAccess : unsigned{IBV_ACCESS_LOCAL_WRITE});
+      local, write ? kSourceAccess : unsigned{IBV_ACCESS_LOCAL_WRITE}, region);
   if (!pin) return CopyStatus::kFailed;
   queued_.push_back({ticket, write, remote, local, std::move(pin)});
   advance();

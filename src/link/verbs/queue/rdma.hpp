@@ -94,12 +94,13 @@ class RdmaQueue : public ListNode<> {
       : slots_(slots), path_(path), handle_(std::move(handle)) {}
   ~RdmaQueue();
 
-  wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role);
+  wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role, memory::RegionId region);
   void unexpose_buffer(const wire::RemoteBuffer& buffer);
   bool has_exposed() const { return !exposed_.empty(); }
   void revoke();
 
-  CopyStatus start(bool write, const wire::RemoteBuffer& remote, ConstBytes local, uint32_t ticket);
+  CopyStatus start(bool write, const wire::RemoteBuffer& remote, ConstBytes local, uint32_t ticket,
+                   memory::RegionId region);
   bool copying() const { return !queued_.empty() || !posted_.empty(); }
 
   void advance();

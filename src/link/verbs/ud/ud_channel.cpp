@@ -88,9 +88,10 @@ void UdChannel::serve_without_callbacks() {
   if (!rdma_ || !rdma_->has_finished()) ReliableChannel::serve_without_callbacks();
 }
 
-wire::RemoteBuffer UdChannel::expose_buffer(ConstBytes memory, CopyRole role) {
+wire::RemoteBuffer UdChannel::expose_buffer(ConstBytes memory, CopyRole role,
+                                            memory::RegionId region) {
   if (target_) target_->touch();
-  return VerbsChannel::expose_buffer(memory, role);
+  return VerbsChannel::expose_buffer(memory, role, region);
 }
 
 RdmaPath::Readiness UdChannel::prepare_to_copy() {

@@ -32,7 +32,8 @@ class UdChannel final : public VerbsChannel<packet::ReliableChannel>, private Rc
       : VerbsChannel(shared, verbs, id), ud_(ud) {}
   ~UdChannel() override { drop_rdma(); }
 
-  wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role) override;
+  wire::RemoteBuffer expose_buffer(ConstBytes memory, CopyRole role,
+                                   memory::RegionId region) override;
   void serve() override;
   void serve_without_callbacks() override;
 

@@ -1,0 +1,57 @@
+#include "link/verbs/memory/open_regions.hpp"
+
+#include <algorithm>
+
+#include "base/bytes.hpp"
+
+namespace weft::link::verbs {
+namespace {
+
+// Peers wait while pages are pinned, so a longer region is registered in parts.
+constexpr size_t kLongestPart = 1024 * kMiB;
+
+}  // namespace
+
+memory::RegionId OpenRegions::add(memory::Range range) {
+  const std::lock_guard lock(mutex_);
+  for (;;) {
+    const memory::RegionId id{++last_id_};
+    if (id != memory::RegionId::kNone && regions_.try_emplace(id, Region{range}).second) return id;
+  }
+}
+
+void OpenRegions::remove(memory::RegionId id) {
+  decltype(regions_)::node_type removed;  // deregisters once the lock is released
+  const std::lock_guard lock(mutex_);
+  removed = regions_.extract(id);
+  registered_bytes_ -= removed.mapped().registered_bytes;
+}
+
+OpenRegions::Reference OpenRegions::acquire(memory::RegionId id, memory::Range wanted,
+                                            unsigned access, const Registrar& registrar) {
+  const std::lock_guard lock(mutex_);
+  const auto found = regions_.find(id);
+  if (found == regions_.end() || !found->second.range.contains(wanted)) return {};
+  Region& region = found->second;
+  const uintptr_t begin = wanted.begin - (wanted.begin - region.range.begin) % kLongestPart;
+  const memory::Range range{begin, begin + std::min(kLongestPart, region.range.end - begin)};
+  if (!range.contains(wanted)) return {};
+
+  Part& part = region.parts[{begin, access}];
+  if (part.refused) return {};
+  if (part.registration && !part.registration.revoked()) return part.registration.share();
+  if (part.registration) {
+    part.registration.reset();
+    region.registered_bytes -= range.size();
+    registered_bytes_ -= range.size();
+  }
+  if (range.size() > most_bytes_ - registered_bytes_) return {};
+  part.registration = registrar(range);
+  part.refused = !part.registration;
+  if (part.refused) return {};
+  region.registered_bytes += range.size();
+  registered_bytes_ += range.size();
+  return part.registration.share();
+}
+
+}  // namespace weft::link::verbs
