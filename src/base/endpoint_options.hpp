@@ -1,4 +1,4 @@
-// Weft's own options for fi_setopt, at the level FI_OPT_ENDPOINT.
+// Weft's own options for fi_setopt and fi_getopt, at the level FI_OPT_ENDPOINT.
 #pragma once
 
 namespace weft {
@@ -6,5 +6,8 @@ namespace weft {
 // A bool, set before fi_enable. The caller confirms its messages end to end and reports each loss
 // itself, so the provider prints none on standard error.
 inline constexpr int kOptionReportsLosses = static_cast<int>(1U << 31 | 0x5701);
+
+// A uint64_t to get: the bytes that this endpoint's RDMA reads and writes have moved.
+inline constexpr int kOptionRdmaBytes = static_cast<int>(1U << 31 | 0x5702);
 
 }  // namespace weft

@@ -15,6 +15,9 @@ inline constexpr unsigned kProgressControlUnified = 3;
 inline constexpr uint64_t kMrDmabuf = uint64_t{1} << 40;
 inline constexpr uint32_t kMrDmabufVersion = FI_VERSION(1, 20);
 
+// FI_PROV_SPECIFIC, which libfabric 2's headers lack.
+inline constexpr uint32_t kProviderSpecific = 1U << 31;
+
 // Private to libfabric, so no header can check it: a utility provider is calling fi_getinfo.
 inline constexpr uint64_t kCoreProviderOnly = uint64_t{1} << 59;
 

@@ -78,6 +78,8 @@ class Worker final : private link::Host, private ProgressThread::Client {
     links::close_forbidden(options, links_);
   }
 
+  uint64_t rdma_bytes() const { return links_.empty() ? 0 : links_.back()->rdma_bytes(); }
+
   CompletionRouter& router() { return shared_.router(); }
   PeerTable& peers() { return peers_; }
   Receives& receives() { return inbox_.receives(); }

@@ -272,6 +272,7 @@ class Link {
   virtual std::string dial_advice(const wire::Name& /*peer*/) { return {}; }
 
   virtual CacheStats cache_stats() const { return {}; }
+  virtual uint64_t rdma_bytes() const { return 0; }
 
  protected:
   void set_busy(bool busy) { busy_ = busy; }

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <thread>
 
@@ -38,8 +39,11 @@ std::vector<char*> pointers(const Words& words) {
 Words environment_with(Words variables) {
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    if (!text.starts_with("FI_") && !text.starts_with("OMPI_") && !text.starts_with("PMIX_") &&
-        !text.starts_with("MPIR_")) {
+    const auto replaces = [&](const std::string& given) {
+      return given.starts_with(text.substr(0, text.find('=') + 1));
+    };
+    if (std::ranges::none_of(variables, replaces) && !text.starts_with("FI_") &&
+        !text.starts_with("OMPI_") && !text.starts_with("PMIX_") && !text.starts_with("MPIR_")) {
       variables.emplace_back(text);
     }
   }

@@ -26,7 +26,11 @@ Outcome run_on_gpus(const Words& arguments, Words variables = {}) {
   variables.insert(variables.end(),
                    {"FI_WEFT_IFACE=lo", std::string("LD_LIBRARY_PATH=" WEFT_STANDIN_PATH ":") +
                                             (path != nullptr ? path : "")});
-  if (kSeesDmabufs) variables.emplace_back("LD_PRELOAD=" WEFT_STANDIN_PATH "/libdmabuf_shim.so");
+  const char* model = std::getenv("LD_PRELOAD");
+  if (kSeesDmabufs) {
+    variables.push_back(std::string("LD_PRELOAD=" WEFT_STANDIN_PATH "/libdmabuf_shim.so:") +
+                        (model != nullptr ? model : ""));
+  }
   return run_weft(arguments, variables);
 }
 
@@ -40,13 +44,31 @@ TEST(MrReg, RegistersAndVerifiesOnEachRuntime) {
     const Outcome outcome = run_on_gpus(arguments);
     EXPECT_THAT(outcome.out, HasSubstr("provider  weft\ndomain    lo\n"));
     EXPECT_THAT(outcome.out, HasSubstr(device));
-    EXPECT_THAT(outcome.out,
-                ContainsRegex("address +key 0x[0-9a-f]+, length 614400, .* us, verified"));
+    EXPECT_THAT(
+        outcome.out,
+        ContainsRegex("address +key 0x[0-9a-f]+, length 614400, .* us, verified within this host"));
     EXPECT_THAT(outcome.out,
                 ContainsRegex(kSeesDmabufs ? "dmabuf +key 0x.*verified"
                                            : "dmabuf +fi_mr_regattr with FI_MR_DMABUF failed"));
     EXPECT_EQ(outcome.status, kSeesDmabufs ? 0 : 1) << outcome.err;
   }
+}
+
+// This runs on the EFA model.
+TEST(CommandOnEfa, MrRegFailsUnlessTheNicItselfReachesTheMemory) {
+  const auto verify = [](const char* memory, const char* size, const char* type) {
+    return run_on_gpus({"mr-reg", "-m", memory, "-S", size, "-e", type, "--verify"},
+                       {"FI_WEFT_IFACE=efa_0"});
+  };
+  for (const char* type : {"rdm", "msg"}) {
+    const Outcome direct = verify(kSeesDmabufs ? "device" : "malloc", "64k", type);
+    EXPECT_THAT(direct.out, ContainsRegex("address .* verified by RDMA"));
+    EXPECT_EQ(direct.status, 0) << direct.err;
+  }
+  EXPECT_THAT(verify("malloc", "4k", "rdm").out, HasSubstr("too short for RDMA"));
+  const Outcome staged = verify("shared", "1m", "rdm");
+  EXPECT_THAT(staged.out, HasSubstr("efa_0-rdm did not reach this memory by RDMA"));
+  EXPECT_EQ(staged.status, 1);
 }
 
 TEST(MrReg, SaysWhenADmabufCannotBeTried) {

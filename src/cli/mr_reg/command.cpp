@@ -64,7 +64,7 @@ Attempt try_register(RegionTester& tester, const TestBuffer& buffer, bool as_dma
     const ofi::Fid<fid_mr> region = tester.expose(buffer, as_dmabuf ? &dmabuf : nullptr);
     step.time = Clock::now() - start;
     step.key = fi_mr_key(region.get());
-    if (args.options.with_peer) tester.verify(buffer, *region);
+    if (args.options.with_peer) step.way = tester.verify(buffer, *region);
     step.verified = args.options.with_peer;
   } catch (const Error& error) {
     step.error = error.what();

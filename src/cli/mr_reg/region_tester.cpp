@@ -8,7 +8,9 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/endpoint_options.hpp"
 #include "base/error.hpp"
+#include "base/libfabric_compat.hpp"
 #include "base/padded.hpp"
 #include "base/time.hpp"
 #include "cli/common/installation.hpp"
@@ -18,6 +20,7 @@ namespace {
 
 constexpr Duration kStepTimeout = 10s;
 constexpr size_t kLongestTransfer = 4 * kMiB;
+constexpr size_t kLeastByRdma = 32 * kKiB;
 
 template <class Call>
 ssize_t retry(const char* action, Call call) {
@@ -98,6 +101,12 @@ RegionTester::RegionTester(const Options& options) : info_(find(options)) {
 ofi::Fid<fid_ep> RegionTester::open_endpoint(fi_info& info) {
   auto endpoint = ofi::open_endpoint(domain_.get(), info, events_ ? events_->fid : addresses_->fid);
   ofi::bind_cq(endpoint.get(), queue_.get());
+  if (on_rdma_device()) {
+    const bool no = false;
+    ofi::check(
+        fi_setopt(&endpoint->fid, FI_OPT_ENDPOINT, compat::kSharedMemoryPermitted, &no, sizeof no),
+        "fi_setopt");
+  }
   ofi::enable(endpoint.get());
   return endpoint;
 }
@@ -167,7 +176,39 @@ void RegionTester::transfer(bool write, iovec local, uint64_t address, uint64_t 
   ofi::check(result, action);
 }
 
-void RegionTester::verify(const TestBuffer& buffer, fid_mr& region) {
+// Weft's other domains have socket addresses.
+bool RegionTester::on_rdma_device() const {
+  return info_->fabric_attr->prov_name == std::string_view(ofi::kWeft) &&
+         (info_->addr_format & compat::kProviderSpecific) != 0;
+}
+
+uint64_t RegionTester::rdma_bytes() const {
+  uint64_t total = 0;
+  for (fid_ep* endpoint : {target_.get(), peer_.get()}) {
+    uint64_t bytes = 0;
+    size_t size = sizeof bytes;
+    ofi::check(fi_getopt(&endpoint->fid, FI_OPT_ENDPOINT, kOptionRdmaBytes, &bytes, &size),
+               "fi_getopt");
+    total += bytes;
+  }
+  return total;
+}
+
+std::string_view RegionTester::verify(const TestBuffer& buffer, fid_mr& region) {
+  const uint64_t before = on_rdma_device() ? rdma_bytes() : 0;
+  compare(buffer, region);
+  if (info_->fabric_attr->prov_name != std::string_view(ofi::kWeft)) return {};
+  if (!on_rdma_device()) return "host";
+  if (buffer.size() < kLeastByRdma) return "sends";
+  if (rdma_bytes() - before >= std::min(buffer.size(), kLongestTransfer)) return "rdma";
+  throw Error(
+      EOPNOTSUPP,
+      fmt::format(
+          "{} did not reach this memory by RDMA, so Weft copied it (FI_LOG_LEVEL=info says why)",
+          info_->domain_attr->name));
+}
+
+void RegionTester::compare(const TestBuffer& buffer, fid_mr& region) {
   const size_t step = std::min({buffer.size(), kLongestTransfer, info_->ep_attr->max_msg_size});
   if (!peer_buffer_) {
     peer_buffer_ = std::make_unique<TestBuffer>(MemoryChoice{}, step);

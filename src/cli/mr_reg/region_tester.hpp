@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "cli/common/providers.hpp"
 #include "cli/common/test_buffer.hpp"
@@ -30,7 +31,8 @@ class RegionTester {
   ofi::Fid<fid_mr> expose(const TestBuffer& buffer, const memory::device::Dmabuf* dmabuf);
 
   // Has the peer read and write all of the region, and checks the bytes in the buffer itself.
-  void verify(const TestBuffer& buffer, fid_mr& region);
+  // Returns the way that they took, which only Weft tells.
+  std::string_view verify(const TestBuffer& buffer, fid_mr& region);
 
  private:
   static ofi::InfoPtr find(const Options& options);
@@ -38,6 +40,9 @@ class RegionTester {
   void insert_addresses();
   void connect();
   ofi::InfoPtr await_event(uint32_t wanted);
+  bool on_rdma_device() const;
+  uint64_t rdma_bytes() const;
+  void compare(const TestBuffer& buffer, fid_mr& region);
   void transfer(bool write, iovec local, uint64_t address, uint64_t key);
 
   ofi::InfoPtr info_;

@@ -14,6 +14,12 @@ const char* type_name(const fi_info& info) {
   return info.ep_attr->type == FI_EP_MSG ? "msg" : "rdm";
 }
 
+std::string_view way_text(std::string_view way) {
+  if (way == "rdma") return " by RDMA";
+  if (way == "sends") return " by copies, since it is too short for RDMA";
+  return way == "host" ? " within this host, with no RDMA device" : "";
+}
+
 }  // namespace
 
 void print_text(const MrReport& report) {
@@ -26,9 +32,9 @@ void print_text(const MrReport& report) {
   for (const Attempt& step : report.steps) {
     std::string line = step.unavailable.empty() ? "" : "unavailable: " + step.unavailable;
     if (step.key) {
-      line = fmt::format("key {:#x}, length {}, {:.1f} us{}", *step.key, report.buffer.size(),
+      line = fmt::format("key {:#x}, length {}, {:.1f} us{}{}", *step.key, report.buffer.size(),
                          static_cast<double>(step.time.count()) / 1e3,
-                         step.verified ? ", verified" : "");
+                         step.verified ? ", verified" : "", way_text(step.way));
     }
     if (!step.error.empty()) line += (line.empty() ? "" : ", but ") + step.error;
     fmt::print("{:<10}{}\n", step.by, printable(line));
@@ -44,7 +50,8 @@ void print_json(const MrReport& report, const std::string& error) {
                          {"key", step.key ? Json(fmt::format("{:#x}", *step.key)) : Json()},
                          {"size_bytes", report.buffer.size()},
                          {"time_ns", step.key ? Json(step.time.count()) : Json()},
-                         {"verified", step.verified}});
+                         {"verified", step.verified},
+                         {"way", Json::or_null(std::string(step.way))}});
   };
   memory::device::Device* device = report.buffer.device();
   const std::string_view iface =

@@ -19,6 +19,7 @@ struct Attempt {
   std::optional<uint64_t> key;
   Duration time{};
   bool verified = false;
+  std::string_view way{};  // that the bytes took: "rdma", "sends" or "host"
 };
 
 struct MrReport {

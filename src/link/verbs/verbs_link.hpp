@@ -17,6 +17,7 @@ class VerbsLink : public Link, protected VerbsResources, protected packet::Packe
   Time prepare_to_sleep(Time time) final;
   bool closes_finished() const final { return closing_channels == 0; }
   CacheStats cache_stats() const final;
+  uint64_t rdma_bytes() const final { return statistics.read_bytes + statistics.written_bytes; }
 
   using PacketShared::name;
 

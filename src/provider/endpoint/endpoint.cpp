@@ -1,5 +1,6 @@
 #include "provider/endpoint/endpoint.hpp"
 
+#include "base/endpoint_options.hpp"
 #include "base/error.hpp"
 #include "provider/info/offers.hpp"
 #include "provider/workers/options.hpp"
@@ -279,6 +280,15 @@ ssize_t Endpoint::cancel(void* context) {
   const Worker::DataPathLock locked(*receive_.worker);
   receive_.worker->receives().cancel(context);
   return 0;
+}
+
+int Endpoint::get_option(int level, int name, void* value, size_t* size) {
+  if (level == FI_OPT_ENDPOINT && name == kOptionRdmaBytes) {
+    const ControlLock locked(worker().lock());
+    return give_option(worker().rdma_bytes(), value, size);
+  }
+  return provider::get_option(group_->type(), group_->device_policy, multi_receive_minimum_, level,
+                              name, value, size);
 }
 
 int Endpoint::set_option(int level, int name, const void* value, size_t size) {

@@ -61,10 +61,7 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   int make_alias(const struct fi_alias* alias);
 
   ssize_t cancel(void* context);
-  int get_option(int level, int name, void* value, size_t* size) {
-    return provider::get_option(group_->type(), group_->device_policy, multi_receive_minimum_,
-                                level, name, value, size);
-  }
+  int get_option(int level, int name, void* value, size_t* size);
   int set_option(int level, int name, const void* value, size_t size);
   int get_name(void* address, size_t* size);
   int set_name(void* address, size_t size) {

@@ -8,15 +8,13 @@
 #include <string>
 #include <vector>
 
+#include "base/libfabric_compat.hpp"
 #include "wire/address.hpp"
 
 namespace weft::provider {
 
-// FI_PROV_SPECIFIC, which libfabric 2's headers lack.
-inline constexpr uint32_t kProviderSpecific = 1U << 31;
-
 // The addr_format of a verbs domain, and what stands for it where a socket family is expected.
-inline constexpr uint32_t kVerbsFormat = kProviderSpecific | 0x574656;  // "WFV"
+inline constexpr uint32_t kVerbsFormat = compat::kProviderSpecific | 0x574656;  // "WFV"
 inline constexpr int kVerbsFamily = AF_IB;
 
 inline int family_of(const wire::Address& address) {

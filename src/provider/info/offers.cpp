@@ -9,7 +9,7 @@
 namespace weft::provider {
 namespace {
 
-constexpr uint32_t kProtocol = kProviderSpecific | 0x574654;  // "WFT"
+constexpr uint32_t kProtocol = compat::kProviderSpecific | 0x574654;  // "WFT"
 
 constexpr uint64_t kEveryOrder = FI_ORDER_STRICT | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW |
                                  FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_RAR |

@@ -1,7 +1,6 @@
 #include "provider/workers/options.hpp"
 
 #include <optional>
-#include <utility>
 
 #include "base/bytes.hpp"
 #include "base/endpoint_options.hpp"
@@ -32,14 +31,6 @@ std::optional<size_t> limit_of(fi_ep_type type, int name) {
     default:
       return std::nullopt;
   }
-}
-
-template <class T>
-int give_option(T answer, void* value, size_t* size) {
-  if (value == nullptr || size == nullptr) return -FI_EINVAL;
-  if (std::exchange(*size, sizeof answer) < sizeof answer) return -FI_ETOOSMALL;
-  store(value, answer);
-  return 0;
 }
 
 int set_peer_to_peer(WorkerGroup& group, int mode) {
