@@ -184,6 +184,7 @@ bool Worker::run_timers() {
   for (const auto& link : links_) link->run_timers(now);
   connector_.run_timers(now);
   shared_.copies().run_timers(now);
+  dispatcher_.spares().run_timers(now);
   inbox_.unexpected().run_timers(now);
   if (trim_timer_.expired(now, memory_in_use())) {
     inbox_.unexpected().shrink();
@@ -221,6 +222,7 @@ Time Worker::next_deadline() {
   if (!shared_.backlog().empty()) return now;
   Time deadline = std::min({connector_.next_deadline(), shared_.copies().next_deadline(),
                             inbox_.unexpected().next_deadline(), close_deadline_,
+                            dispatcher_.spares().next_deadline(now),
                             trim_timer_.next_deadline(now, memory_in_use())});
   for (const auto& link : links_) deadline = std::min(deadline, link->prepare_to_sleep(now));
   return deadline;

@@ -134,6 +134,12 @@ TEST(Sequencer, TheNextGapUsesTheMemoryOfTheLast) {
     EXPECT_EQ(held.capacity(), 100U);
     spares.recycle(std::move(held));
   }
+
+  for (Time now{1h}; now != kNever; now = spares.next_deadline(now)) spares.run_timers(now);
+  sequencer.admit(7, Frame(10), spares);
+  sequencer.advance();
+  EXPECT_EQ(sequencer.release(spares).value_or(Frame()).capacity(), 10U)
+      << "it has been given back";
 }
 
 template <class Head>

@@ -1,5 +1,7 @@
 #include "engine/core/sequencer.hpp"
 
+#include <utility>
+
 #include "wire/frame.hpp"
 #include "wire/packet.hpp"
 
@@ -12,6 +14,7 @@ constexpr size_t kMostUnorderedGaps = 65536;
 
 constexpr size_t kMostSpareBytes = kMiB;
 constexpr size_t kMostSpareFrames = 1024;
+constexpr Duration kKeepSpares = 200ms;
 
 }  // namespace
 
@@ -21,7 +24,13 @@ void Sequencer::Spares::recycle(Frame&& frame) {
   frames_.push_back(std::move(frame));
 }
 
+void Sequencer::Spares::run_timers(Time now) {
+  if (std::exchange(used_, false)) due_ = now + kKeepSpares;
+  if (now >= due_) *this = {};
+}
+
 Sequencer::Frame Sequencer::Spares::copy(ConstBytes bytes) {
+  used_ = true;
   frames_.reserve(kMostSpareFrames);  // so that recycle cannot fail
   if (frames_.empty()) return {bytes.begin(), bytes.end()};
   Frame frame = std::move(frames_.back());
@@ -72,6 +81,7 @@ bool Sequencer::admit_beside_gap(uint32_t number, Spares& spares) {
 
 void Sequencer::free_closed_gaps(Spares& spares) {
   if (!gaps_->held.empty() || !gaps_->unordered.runs().empty()) return;
+  spares.used_ = true;
   if (gaps_->held.bucket_count() <= 4 * kMostSpareFrames) spares.gaps_ = std::move(gaps_);
   gaps_.reset();
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "base/time.hpp"
 #include "reliable/sequence_set.hpp"
 #include "wire/session.hpp"
 
@@ -25,6 +26,10 @@ class Sequencer {
    public:
     void recycle(Frame&& frame);
 
+    // The memory is given back once no gap has needed it for a while.
+    void run_timers(Time now);
+    Time next_deadline(Time now) const { return used_ && due_ == kNever ? now : due_; }
+
    private:
     friend Sequencer;
 
@@ -33,6 +38,8 @@ class Sequencer {
     std::unique_ptr<Gaps> gaps_;
     std::vector<Frame> frames_;
     size_t bytes_ = 0;
+    Time due_ = kNever;
+    bool used_ = false;  // since run_timers last looked
   };
 
   explicit Sequencer(wire::Position first = {}) : next_(first) {}

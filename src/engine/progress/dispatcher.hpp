@@ -26,6 +26,8 @@ class Dispatcher {
 
   void on_copied(Peer& peer, wire::Token token, bool done);
 
+  Sequencer::Spares& spares() { return spares_; }
+
  private:
   [[gnu::noinline]] void apply_in_turn(Peer& peer, wire::FrameHeader header, ConstBytes frame);
   [[gnu::noinline]] void apply(Peer& peer, wire::Opcode opcode, ConstBytes frame);
