@@ -64,7 +64,9 @@ TEST(UdmabufCommand, RegistersAndVerifies) {
   const test::Outcome outcome =
       test::run_weft({"mr-reg", "-m", "udmabuf", "--verify"}, {"FI_WEFT_IFACE=lo"});
   EXPECT_EQ(outcome.status, 0) << outcome.err;
-  EXPECT_TRUE(test::holds(outcome.out, "verified\ndmabuf    key ")) << outcome.out;
+  EXPECT_TRUE(
+      test::holds(outcome.out, "verified within this host, with no RDMA device\ndmabuf    key "))
+      << outcome.out;
 }
 
 }  // namespace
