@@ -56,6 +56,7 @@ struct CloseInfo {
   CloseCause cause;
   ErrorText detail;                             // completes "peer ADDRESS: ..."
   std::optional<wire::FinalState> final_state;  // if the peer closed the channel
+  bool left_gap = false;                        // a packet of the peer's arrived only in part
 };
 
 // `last_error` may be empty.

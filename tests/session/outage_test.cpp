@@ -248,6 +248,27 @@ TEST_F(Outage, ALostRtsFailsTheReceiveThatWouldHaveTakenIt) {
   EXPECT_EQ(b->entries.back().tag, 3U);
 }
 
+TEST_F(Outage, AStrayResetLosesNothing) {
+  connect();
+  for (uint64_t number = 2; number <= 9; ++number) a->send(number, 10 * kKiB, kDelivered);
+  world.stray_reset(1);
+  expect_all_arrive(9);
+}
+
+TEST_F(Outage, ADirectReadThatAResetEndsFailsOnBothSides) {
+  Settings settings = Settings::defaults();
+  settings.tcp_bulk = Settings::Choice::kYes;
+  connect(settings);
+  b->receive(2);
+  a->send(2, 64 * kKiB, kDelivered);
+  run_for(10ms);
+  world.stray_reset(1);
+  EXPECT_LT(time_to_failure(*b), 1s);
+  EXPECT_LT(time_to_failure(*a), 2s);
+  EXPECT_EQ(a->failures().at(0).id(), 2U);
+  EXPECT_EQ(b->failures().at(0).id(), 2U);
+}
+
 TEST_F(Outage, ASendThatACloseDropsFailsItsReceiveAndNotTheNext) {
   start();
   a->send(1, 50'000, FI_COMPLETION);

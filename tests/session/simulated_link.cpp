@@ -9,6 +9,19 @@ class SimulatedLink::SimulatedChannel final : public link::packet::ReliableChann
  public:
   SimulatedChannel(SimulatedLink& link, uint64_t id) : ReliableChannel(link, id), link_(link) {}
 
+  wire::RemoteBuffer expose_buffer(ConstBytes /*memory*/, link::CopyRole /*role*/,
+                                   memory::RegionId /*region*/) override {
+    return {.key = link_.has_endless_reads_ ? 1U : 0U};
+  }
+  link::CopyMethod choose_copy_method(const wire::RemoteBuffer& /*source*/, ConstBytes /*sink*/,
+                                      bool /*rma_write*/) override {
+    return link::CopyMethod::kSinkReads;
+  }
+  link::CopyStatus read(const wire::RemoteBuffer& /*from*/, Bytes /*into*/, uint32_t /*ticket*/,
+                        memory::RegionId /*region*/) override {
+    return link::CopyStatus::kUnderWay;
+  }
+
  private:
   void set_destination(const wire::Address& context) override { peer_ = context; }
   void open(const wire::TransportParameters& parameters, Duration round_trip) override {
@@ -30,6 +43,7 @@ SimulatedLink::SimulatedLink(link::Host& its_host, const link::LinkOptions& opti
                              std::deque<Arrival>& socket, Send send)
     : Link({.name = "simulated", .eager_limit = 16 * kKiB}),
       PacketShared(*this, its_host, options),
+      has_endless_reads_(options.settings.tcp_bulk == Settings::Choice::kYes),
       socket_(socket),
       send_(std::move(send)),
       channels_(*this,

@@ -37,6 +37,7 @@ class SimulatedLink final : public link::Link, private link::packet::PacketShare
   wire::TransportParameters local_parameters() const override;
   void dispatch(const Arrival& arrival);
 
+  const bool has_endless_reads_;  // in place of TCP's, where the settings ask for those
   std::deque<Arrival>& socket_;
   Send send_;
   link::packet::ChannelTable channels_;

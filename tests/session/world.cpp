@@ -185,7 +185,15 @@ void World::reject_for(size_t host, Duration duration) {
   hosts_.at(host).rejects_until = now() + duration;
 }
 
+void World::stray_reset(size_t host) {
+  carry(1 - host,
+        bytes_of(
+            wire::make_header(connection_, wire::PacketType::kReset, sizeof(wire::PacketHeader))),
+        false);
+}
+
 void World::carry(size_t from, ConstBytes packet, bool bounced) {
+  connection_ = load<wire::PacketHeader>(packet.data()).connection;
   network.carry({toward.at(1 - from)}, packet.size(),
                 [this, from, bounced, copy = std::vector(packet.begin(), packet.end())](bool) {
                   arrive(1 - from, copy, bounced);

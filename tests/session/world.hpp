@@ -90,6 +90,9 @@ class World {
   // A firewall on that host answers every packet with an ICMP error, for that long.
   void reject_for(size_t host, Duration duration);
 
+  // That host gets a Reset for its channel, as from an endpoint that took over a NAT's mapping.
+  void stray_reset(size_t host);
+
   Time now() const { return network.now(); }
 
   Network network;
@@ -111,6 +114,7 @@ class World {
 
   std::array<Host, 2> hosts_;
   std::list<Process> processes_;
+  uint64_t connection_ = 0;  // of the last packet
 };
 
 // What a rank of an MPI job under `weft run` has.

@@ -27,10 +27,16 @@ class FlowControl {
   void on_rts_matched() { --unmatched_rts_; }
   void on_channel_ended() { unmatched_rts_ = 0; }
 
+  // The peer's remote buffers, and copies that are under way, do not outlive their channel.
+  bool needs_this_channel() const { return unmatched_rts_ != 0 || remote_buffers_ != 0; }
+  void on_remote_buffer_taken() { ++remote_buffers_; }
+  void on_remote_buffer_dropped() { --remote_buffers_; }
+
  private:
   uint32_t waiting_ = 0;
   uint32_t running_ = 0;
   uint32_t unmatched_rts_ = 0;
+  uint32_t remote_buffers_ = 0;
   size_t unexpected_bytes_ = 0;
 };
 

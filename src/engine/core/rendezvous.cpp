@@ -92,6 +92,7 @@ void RendezvousSink::start(wire::Token source_token, const wire::RemoteBuffer& s
   memory_ = contiguous(memory, offset, size);
   read_from_ = size;
   if (worth_exposing(peer(), memory_)) source_ = source;
+  if (source_ && !std::exchange(took_source_, true)) peer().flow().on_remote_buffer_taken();
   alone_ = source_ && !rma_write && !memory::device::is_tagged(memory_.data()) &&
            peer().channel()->source_is_away(source_);
   // Read later: more RTS frames may be right behind, and their source should get each CTS first.

@@ -97,6 +97,9 @@ class RendezvousSource : public RendezvousSide {
 class RendezvousSink : public RendezvousSide, public ByteCounter {
  public:
   RendezvousSink(Transfer& owner, size_t size) : RendezvousSide(owner), ByteCounter(size) {}
+  ~RendezvousSink() {
+    if (took_source_) peer().flow().on_remote_buffer_dropped();
+  }
 
   // Asks for `size` bytes, to be put at `offset` in `memory`. If some are left for `transmit` to
   // read, the owner is queued for that.
@@ -127,6 +130,7 @@ class RendezvousSink : public RendezvousSide, public ByteCounter {
   wire::Token source_token_ = 0;
   bool revoked_ = false;
   bool alone_ = false;
+  bool took_source_ = false;
   wire::RemoteBuffer source_;
   Bytes memory_;
   size_t requested_ = 0;

@@ -76,7 +76,8 @@ void Connector::on_channel_ended(Peer& peer, const CloseInfo& info) {
   const bool ordered = peer.traits().ordered;
   session.take_back(*peer.channel());
   const bool may_resume =
-      resumes_ && !ordered && session.can_resume() && !peer.flow().has_unmatched_rts();
+      resumes_ && !ordered && session.can_resume() && !peer.flow().needs_this_channel();
+  const bool left_gap = info.left_gap || session.sequencer.has_gaps();
   peer.drop_channel();
   if (info.cause == CloseCause::kReset && may_resume && try_to_resume(peer)) return;
 
@@ -84,8 +85,7 @@ void Connector::on_channel_ended(Peer& peer, const CloseInfo& info) {
   const CloseCause cause = info.cause == CloseCause::kRefused ? CloseCause::kExited : info.cause;
   const bool may_return = info.cause == CloseCause::kTimedOut || info.cause == CloseCause::kRefused;
   const bool anything_failed = !peer.transfers().empty();
-  if (may_return && may_resume && !anything_failed && !session.unacknowledged().work &&
-      !session.sequencer.has_gaps()) {
+  if (may_return && may_resume && !anything_failed && !session.unacknowledged().work && !left_gap) {
     // A refusal is not remembered: killed clients are common, and a live peer finds its own loss.
     if (info.cause == CloseCause::kTimedOut) remember(peer);
     return lose(peer, info, cause, false, false);
@@ -104,8 +104,7 @@ void Connector::on_channel_ended(Peer& peer, const CloseInfo& info) {
     }
   }
   // A peer that has died sends no notice, but the gap that it left is proof enough.
-  if (info.cause == CloseCause::kRefused && session.sequencer.has_gaps())
-    losses_.report_inbound(peer);
+  if (info.cause == CloseCause::kRefused && left_gap) losses_.report_inbound(peer);
   peer.set_closed(info.cause == CloseCause::kClosed || info.cause == CloseCause::kExited);
   const bool data_lost = give_up(peer, failure_of(peer, info), received, dropped);
   if (ordered) session.forget();
