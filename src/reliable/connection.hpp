@@ -64,6 +64,7 @@ class Connection {
   bool on_timer(Time due, Time now);
   bool heard() const { return last_type_ != wire::PacketType{}; }
   Time last_progress() const { return timeout_.heard(); }
+  void on_progress(Time now) { timeout_.on_heard(now); }  // of data that goes beside the packets
   Time last_ack() const { return sender_.recovery().last_progress(); }
 
   // Whether several probes in a row have gone unanswered, so that the host may be down.

@@ -149,6 +149,44 @@ TEST_F(Tcp, AStoppedClientBehindNatIsNotTakenForDead) {
   transfer(in, out, 0);
 }
 
+TEST_F(Tcp, AStoppedClientWhoseFirewallRejectsIsNotTakenForDead) {
+  filter(0, "meta l4proto tcp ct state new reject with tcp reset");
+  auto [out, in] = join(tcp_only(0), tcp_only(1));
+  out.host->stopped = true;
+  in.send(8, 8);
+  run_for(3s);
+  ASSERT_FALSE(in.close_info);
+  out.host->stopped = false;
+  transfer(in, out, 0);
+}
+
+TEST_F(Tcp, AStoppedClientThatCannotBeDialledHearsOfAClose) {
+  filter(0, "ct state new drop");
+  auto [out, in] = join(tcp_only(0), tcp_only(1));
+  out.host->stopped = true;
+  in.send(8, 8);
+  in.channel->close(CloseCause::kClosed, {});
+  ASSERT_TRUE(run_until([&in = in] { return in.host->link.closes_finished(); }));
+  kill(*in.host);
+  out.host->stopped = false;
+  EXPECT_EQ(ending_of(out), CloseCause::kClosed);
+}
+
+TEST_F(Tcp, AStreamThatEndsWithinAPacketLeavesAGap) {
+  shell(spaces[0], "echo 4096 4096 4096 > /proc/sys/net/ipv4/tcp_rmem");
+  shell(spaces[1], "echo 4096 4096 4096 > /proc/sys/net/ipv4/tcp_wmem");
+  for (const bool backed_up : {false, true}) {
+    auto [out, in] = join(tcp_only(0), tcp_only(1));
+    out.host->stopped = true;
+    in.send(backed_up ? kMiB : 8);
+    run_for(10ms);
+    kill(*in.host);
+    out.host->stopped = false;
+    ASSERT_EQ(ending_of(out), CloseCause::kRefused);
+    EXPECT_EQ(out.close_info.value_or(link::CloseInfo{}).left_gap, backed_up);
+  }
+}
+
 TEST_F(Tcp, DescriptorsDoNotGrowWithPeers) {
   constexpr size_t kPeers = 12;
   UdpHost& server = host_with(1, [](Settings& settings) {
@@ -260,6 +298,23 @@ TEST_F(TcpRead, ReadsOfAnySizeArriveWholeBetweenFrames) {
   EXPECT_TRUE(std::equal(from.begin(), from.begin() + size, into.begin()));
   EXPECT_EQ(into[size], 0U);
   transfer(out, in, 0);
+}
+
+TEST_F(TcpRead, AReadMayTakeLongerThanTheTimeOut) {
+  const auto impatient = [](Settings& settings) {
+    settings.use_udp = false;
+    settings.peer_timeout = 2s;
+  };
+  auto [out, in] = join(host_with(0, impatient), host_with(1, impatient));
+  source = &out;
+  sink = &in;
+  shell(spaces[0], "tc qdisc add dev one root tbf rate 4mbit burst 16kb latency 50ms");
+  from.resize(2 * kMiB / sizeof from[0]);
+  into.resize(from.size());
+  start(expose(from), into, 1);
+  ASSERT_TRUE(run_until([&] { return sink->copies.contains(1) || sink->close_info; }));
+  ASSERT_FALSE(source->close_info || sink->close_info);
+  EXPECT_TRUE(into == from);
 }
 
 TEST_F(TcpRead, OnlyWhatIsExposedCanBeRead) {

@@ -129,8 +129,8 @@ void ReliableChannel::on_port_unreachable(const wire::PacketHeader& sent) {
 void ReliableChannel::on_refused(wire::PathId path) {
   schedule();
   if (connection_->on_refused(path, shared_.now)) {
-    end({CloseCause::kRefused,
-         "its port is closed: the process has gone, or a firewall rejects it"});
+    end({CloseCause::kRefused, "its port is closed: the process has gone, or a firewall rejects it",
+         std::nullopt, left_gap()});
   }
 }
 

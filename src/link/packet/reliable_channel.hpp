@@ -46,6 +46,7 @@ class ReliableChannel : public PacketChannel {
 
   // The host says that this path of an open channel leads to a closed port.
   void on_refused(wire::PathId path);
+  virtual bool left_gap() const { return false; }  // see CloseInfo
   void refuse_dial() { end({CloseCause::kRefused, "nothing listens at its port"}); }
 
   void connect(size_t routes, const wire::TransportParameters& parameters, Duration round_trip);

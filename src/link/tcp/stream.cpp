@@ -174,6 +174,7 @@ bool Stream::write() {
     const size_t of_packets = std::min(taken, packets.size());
     output_sent_ += of_packets;
     if (part) {
+      part_moved_ |= taken != of_packets;
       before_part_ -= of_packets;
       const size_t of_header = std::min(taken - of_packets, header_out_.size());
       header_out_ = header_out_.subspan(of_header);
@@ -207,6 +208,7 @@ bool Stream::read(Bytes buffer, PacketReader& reader) {
     established_ = true;
     const auto size = static_cast<size_t>(result);
     moved += size;
+    part_moved_ |= !part_in_.empty() || to_drop_ != 0;
     const size_t placed = std::min(size, part_in_.size());
     if (placed != 0) on_placed(placed);
     std::copy(partial_.begin(), partial_.end(), buffer.begin());

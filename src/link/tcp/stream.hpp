@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "base/bytes.hpp"
@@ -93,6 +94,10 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
   bool has_work() const;
 
   bool in_read() const { return !part_in_.empty(); }
+  bool has_unparsed_input() const { return !partial_.empty(); }
+
+  // Whether any bytes of a part have come or gone since the last call.
+  bool take_part_progress() { return std::exchange(part_moved_, false); }
 
   // Each does a bounded amount, and returns true if any byte moved. `buffer` is scratch space.
   bool write();
@@ -143,6 +148,7 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
 
   int error_ = 0;
   bool established_ = false;
+  bool part_moved_ = false;
   bool watched_ = true;
   bool watches_output_ = false;
   ForkGeneration fork_generation_;

@@ -102,8 +102,10 @@ bool UdpChannel::transmit(wire::PathId path, ConstBytes datagrams, size_t stride
     return true;
   }
   if (type == wire::PacketType::kPathProbe && unresponsive()) on_silence();
-  // Behind data that the peer does not take, a close would never reach its host.
+  // Behind data that the peer does not take, a close may never reach its host. But a new stream may
+  // not get through the peer's firewall, so both are tried.
   if (type == wire::PacketType::kClose && on_stream() && stream_open() && !drained()) {
+    send_on_stream(datagrams);
     drop_stream();
     tcp_->next_dial = {};
   }
@@ -158,10 +160,11 @@ void UdpChannel::on_silence() {
   const Duration silence = shared_.now - silent_since_;
   if (silence >= kCheckAfter) check_udp(selector_.listener(0));
   if (!uses_tcp_ || silence < fallback_wait()) return;
-  // TCP takes minutes to give up a connection that a firewall has forgotten.
+  // TCP takes minutes to give up a connection that a firewall has forgotten. The dialler
+  // replaces it: the other side may be unable to, and would take a refusal for the peer's death.
   const Duration patience = std::clamp<Duration>(silence / 4, 1s, 16s);
   if (tcp_ && tcp_->stream != nullptr && shared_.now - tcp_->stream->last_arrival >= patience &&
-      silence >= patience && !behind_nat_) {
+      silence >= patience && !(is_passive() && tcp_->proven)) {
     tcp_->stream->close();
   }
   dial_stream();
@@ -204,6 +207,10 @@ void UdpChannel::serve_without_callbacks() {
 void UdpChannel::on_open_timer(Time due) {
   if (tcp_ && shared_.now >= tcp_->sink.wait_deadline()) tcp_->stream->on_ready(0);
   if (tcp_ && shared_.now >= stall_deadline()) tcp_->stream->close(ETIMEDOUT);
+  // Without UDP, packets wait behind a part, which on a slow path can outlast the time-out. The
+  // sink's probes must have begun first: they show the source that the stream still works.
+  if (stream_open() && tcp_->stream->take_part_progress() && on_stream() && unresponsive())
+    connection_->on_progress(shared_.now);
   ReliableChannel::on_open_timer(due);
 }
 

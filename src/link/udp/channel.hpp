@@ -81,6 +81,7 @@ class UdpChannel final : public packet::ReliableChannel, private tcp::StreamOwne
     bool has_output = false;    // that waits for the next serve
     bool was_hot = false;       // the stream, when a buffer was last exposed
     bool part_follows = false;  // the next packet, in the same system call
+    bool cut_short = false;     // the last stream that was proven ended within a packet
     Time next_dial{};
     Duration dial_wait{};
     Time give_up_dial = kNever;  // set once ICMP has refused a hello
@@ -102,6 +103,7 @@ class UdpChannel final : public packet::ReliableChannel, private tcp::StreamOwne
   void on_open_timer(Time due) override;
   void stop() override;
   std::string last_error_text() const override;
+  bool left_gap() const override { return on_stream() && tcp_->cut_short; }
 
   // path_check.cpp
   wire::PathCheck make_check(uint64_t challenge, uint64_t response, uint8_t flags) const;

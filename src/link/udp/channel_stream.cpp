@@ -81,6 +81,7 @@ void UdpChannel::take_stream(tcp::Stream& stream) {
 
 void UdpChannel::on_stream_proven(bool as_best) {
   tcp_->proven = tcp_->has_output = true;
+  tcp_->cut_short = false;
   tcp_->dial_wait = 0s;
   tcp_->give_up_dial = kNever;
   connection_->on_stream_opened(as_best, shared_.now);
@@ -95,6 +96,7 @@ void UdpChannel::drop_stream() {
 }
 
 void UdpChannel::on_stream_closed() {
+  tcp_->cut_short |= tcp_->proven && tcp_->stream->has_unparsed_input();
   set_part_follows(false);
   tcp_->source.on_stream_closed();
   tcp_->sink.on_stream_closed();
@@ -116,7 +118,7 @@ bool UdpChannel::receive(const wire::PacketHeader& header, ConstBytes packet, tc
   if (header.type == kPathCheck) return on_path_check(packet, stream);
   if (header.type >= kProbe && state_ != State::kConnecting && !(own && tcp_->proven)) return false;
   if (header.type == kReadRequest) return !is_open() || on_read_request(packet);
-  if (header.type == kReadMiss) return on_read_miss(packet);
+  if (header.type == kReadMiss) return !is_open() || on_read_miss(packet);
   // Whatever has that TCP port may be another endpoint, unless it is the way that has worked.
   if (header.type == kReset && is_open() && (!on_stream() || behind_nat_)) return false;
   if (header.type == kHello && !own) {
