@@ -76,6 +76,23 @@ TEST_F(RunMpi, LeavesOfiAsTheOnlyBtlBetweenHosts) {
   EXPECT_TRUE(holds(outcome.err, "warning: adding ofi to your --mca btl")) << outcome.err;
 }
 
+TEST_F(RunMpi, TakesAnExportedParameterAsOneOnTheCommandLine) {
+  const Outcome outcome =
+      run({"echo", "-x", "OMPI_MCA_btl=tcp,self", "-x", "A=1", "-x", "OMPI_MCA_btl_ofi_mode=0"});
+  EXPECT_EQ(outcome.out, "--mca btl tcp,self,ofi -x A=1 --mca btl_ofi_mode 2\n");
+  EXPECT_TRUE(holds(outcome.err, "warning: adding ofi")) << outcome.err;
+}
+
+TEST_F(RunMpi, KeepsOpenMpisMonitoringWhereThatIsOn) {
+  EXPECT_EQ(seen("OMPI_MCA_pml", {"OMPI_MCA_pml_monitoring_enable=2"}), "ob1,monitoring");
+  EXPECT_EQ(seen("OMPI_MCA_pml", {"OMPI_MCA_pml_monitoring_enable=0"}), "ob1,");
+}
+
+TEST_F(RunMpi, WarnsOfAChoiceOfOscRdma) {
+  EXPECT_TRUE(holds(run({"true"}, {"OMPI_MCA_osc=sm,rdma"}).err, "osc/rdma hangs"));
+  EXPECT_EQ(run({"true"}, {"OMPI_MCA_osc=rdma,pt2pt"}).err, "");
+}
+
 TEST_F(RunMpi, NeverSetsBothOfOpenMpisProviderLists) {
   const std::string include = "OMPI_MCA_opal_common_ofi_provider_include";
   EXPECT_EQ(seen(include, {include + "=psm2"}), "weft");

@@ -99,6 +99,12 @@ class Host(HostsTest):
         self.assertIn("net.core.rmem_max=536870912", outcome.checks["socket-buffers"]["fix"])
         self.assertEqual(self.doctor("--strict", FI_WEFT_IFACE="lo").status, 1)
 
+    def test_a_setting_that_takes_jobs_off_weft(self) -> None:
+        self.script("ompi_info", "ompi:version:full:4.1.9\\nmca:btl:ofi:x\\nmca:pml:weft:x\\n")
+        check = self.doctor(OMPI_MCA_pml="ucx").checks["mpi"]
+        self.assertEqual(check["verdict"], "warn")
+        self.assertIn("OMPI_MCA_pml=ucx", check["detail"])
+
     def test_an_unknown_interface_and_an_mpich_without_libfabric(self) -> None:
         self.script("mpichversion", "MPICH Version: 4.0\\nMPICH Device:\\tch4:ucx\\n")
         outcome = self.doctor(FI_WEFT_IFACE="eth9")

@@ -4,6 +4,8 @@
 #include "base/parse.hpp"
 #include "cli/common/mpi_installation.hpp"
 #include "cli/doctor/checks.hpp"
+#include "cli/run/launch.hpp"
+#include "ofi/plugin.hpp"
 
 namespace weft::cli::doctor {
 namespace {
@@ -18,6 +20,16 @@ uint32_t version_of(const std::string& libfabric) {
   return static_cast<uint32_t>(parse_count(text).value_or(0));
 }
 
+run::Launch launch_of(const std::string& launcher, MpiInstallation::Kind kind) {
+  run::Launch launch;
+  if (kind == MpiInstallation::Kind::kMpich) {
+    run::configure_mpich(launch, ofi::kWeft);
+  } else {
+    run::select_in_open_mpi(launch, run::McaParameters(launcher, launch.program), ofi::kWeft);
+  }
+  return launch;
+}
+
 }  // namespace
 
 Finding check_mpi() {
@@ -26,7 +38,13 @@ Finding check_mpi() {
   const MpiInstallation mpi = inspect_mpi(launcher);
   if (mpi.kind == MpiInstallation::Kind::kUnknown)
     return {kSkipped, launcher + " is neither Open MPI's nor MPICH's"};
-  if (mpi.has_components) return {kOk, mpi.name + " has pml/weft, and needs no libfabric"};
+  const run::Launch launch = launch_of(launcher, mpi.kind);
+  if (!launch.warnings.empty()) {
+    return {kWarning, fmt::format("with {}, weft run will warn: {}", mpi.name, launch.warnings[0]),
+            "remove that setting"};
+  }
+  if (mpi.has_components && launch.offers_components)
+    return {kOk, mpi.name + " has pml/weft, and needs no libfabric"};
   if (!mpi.fault.empty()) return {kWarning, mpi.name + " " + mpi.fault, mpi.fix};
   if (mpi.libfabric.empty()) {
     return {kWarning,

@@ -42,6 +42,8 @@ std::optional<std::string> first_of(const auto& lines, const std::string& name) 
 }  // namespace
 
 McaParameters::McaParameters(const std::string& launcher, Strings& program) : program_(program) {
+  for (const char* name : {"pml", "mtl", "btl", "osc", "hook", "btl_ofi_mode"})
+    respell_export(name);
   const std::string site = site_folder(launcher);
   if (!site.empty()) read(site + "/openmpi-mca-params-override.conf");
   overrides_ = std::exchange(in_files_, {});
@@ -56,6 +58,17 @@ McaParameters::McaParameters(const std::string& launcher, Strings& program) : pr
   }
   read(get_env("HOME") + "/.openmpi/mca-params.conf");
   if (!site.empty()) read(site + "/openmpi-mca-params.conf");
+}
+
+// `-x OMPI_MCA_NAME=VALUE` outranks the environment, as `--mca NAME VALUE` does.
+void McaParameters::respell_export(const std::string& name) {
+  const std::string prefix = "OMPI_MCA_" + name + "=";
+  for (size_t i = 1; i + 1 < program_.size() && on_command_line(name) == nullptr; ++i) {
+    if (!is_option(program_[i], "x") || !program_[i + 1].starts_with(prefix)) continue;
+    program_[i] = "--mca";
+    program_[i + 1].erase(0, prefix.size());
+    program_.insert(program_.begin() + static_cast<ptrdiff_t>(i) + 1, name);
+  }
 }
 
 // A line is `NAME = VALUE`, or else options as on a command line.

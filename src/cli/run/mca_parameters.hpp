@@ -28,6 +28,7 @@ class McaParameters {
  private:
   using Lines = std::vector<std::pair<std::string, std::string>>;
 
+  void respell_export(const std::string& name);
   void read(const std::string& file);
 
   Strings& program_;

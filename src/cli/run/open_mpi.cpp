@@ -67,6 +67,10 @@ class ComponentSelector {
   void set(const std::string& name, const std::string& value) {
     launch_.variables["OMPI_MCA_" + name] = value;
   }
+  void replace(const std::string& name, const std::string& value) {
+    set(name, value);
+    if (std::string* given = parameters_.on_command_line(name)) *given = value;
+  }
   void set_default(const std::string& name, const char* value) {
     set(name, get_env("OMPI_MCA_" + name, value));
   }
@@ -97,6 +101,10 @@ class ComponentSelector {
     launch_.warnings.push_back(cause + ", so Open MPI will use another transport");
   }
 
+  bool monitors() const {
+    return parse_count(parameters_.find("pml_monitoring_enable").value_or("")).value_or(0) != 0;
+  }
+
   void select_pml() {
     const ComponentList choice = users_choice("pml");
     // btl/ofi needs RMA and atomics, and refuses ofi_rxm, so most other providers fail there.
@@ -117,8 +125,9 @@ class ComponentSelector {
     if (pml_ == "ob1" && choice.allows("weft")) value = choice.allows("ob1") ? kDefaultPml : "weft";
     // An enclosing weft run may have passed this on, on a command line.
     if (pml_ == "ob1" && users_setting("pml").ends_with(kDefaultPml)) value = kDefaultPml;
-    set("pml", value);
-    if (std::string* given = parameters_.on_command_line("pml")) *given = value;
+    if (monitors() && choice.allows("monitoring") && choice.allows(pml_))
+      value = pml_ + ",monitoring";
+    replace("pml", value);
     // A script's --mca may still allow both, and then pml/cm has the priority of its mtl.
     if (pml_ == "ob1") set_default("mtl_ofi_priority", "1");
   }
@@ -142,7 +151,7 @@ class ComponentSelector {
     set("btl", shares_memory ? "ofi,vader,self" : "ofi,self");
     if (pml_ != "ob1") return;
     if (shares_memory) launch_.open_mpi_path += "; within a host, Open MPI's own shared memory";
-    set("btl_ofi_mode", "2");
+    replace("btl_ofi_mode", "2");
     // With a scalable endpoint, a second MPI_Session_init uses the freed context of the first.
     set_default("btl_ofi_disable_sep", "1");
     // A strided message goes in fragments of 4 KiB, of which Open MPI would keep 3 in flight.
@@ -156,6 +165,10 @@ class ComponentSelector {
       set("osc", ComponentList(choice.without("ucx")).with("pt2pt"));
     } else if (choice.lists("ucx")) {
       warn_kept("osc");
+    } else if (choice.lists("rdma") && !choice.lists("pt2pt") && !choice.lists("weft")) {
+      launch_.warnings.push_back(
+          fmt::format("keeping your {}, but in Open MPI 4.1 osc/rdma hangs or crashes over btl/ofi",
+                      users_setting("osc")));
     }
     // In 4.1, osc/rdma over btl/ofi crashes or hangs in common calls, so it goes below osc/pt2pt.
     // 5 has no osc/pt2pt. In both, a window that MPI allocates within a host goes to osc/sm.
@@ -171,16 +184,20 @@ class ComponentSelector {
     const std::string path =
         component_path(given ? given : parameters_.find("mca_base_component_path"));
     if (path.empty() || pml_ != "ob1") return;
+    replace(name, path);  // the hook also mends pml/ob1
+    const std::optional<std::string> hooks = parameters_.find("hook");
     if (launch_.variables["OMPI_MCA_pml"] == "ob1") {
       launch_.component_obstacle = "you have set " + users_setting("pml");
+    } else if (launch_.variables["OMPI_MCA_pml"] == "ob1,monitoring") {
+      launch_.component_obstacle = "Open MPI's monitoring is on";
+    } else if (hooks && !ComponentList(*hooks).allows("weft")) {
+      launch_.component_obstacle = "Open MPI's hook parameter is " + *hooks;
     } else if (!users_choice("osc").allows("weft")) {
       launch_.component_obstacle = "you have set " + users_setting("osc");
     } else if (parameters_.in_override_file("pml") || parameters_.in_override_file("btl")) {
       launch_.component_obstacle = "openmpi-mca-params-override.conf sets pml or btl";
     } else {
       launch_.offers_components = true;
-      set(name, path);
-      if (std::string* option = parameters_.on_command_line(name)) *option = path;
     }
     if (launch_.variables["OMPI_MCA_pml"] == "weft" && !launch_.offers_components)
       launch_.warnings.push_back("Open MPI will not find pml/weft: " + launch_.component_obstacle);
