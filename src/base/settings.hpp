@@ -37,6 +37,7 @@ struct Settings {
   Duration linger{};
   size_t unexpected_limit{};
   bool stops_senders = true;  // at that limit; otherwise they only keep their longer payloads
+  bool eager_match_complete = false;  // else such a payload waits with its sender, however short
   size_t peer_send_limit{};
   Choice shm_direct{};
   bool udp_offload{};

@@ -34,10 +34,6 @@ struct TransferCount {
   }
 };
 
-// pml/weft acknowledges synchronous sends in this context. Those of communicators are below it, or
-// have the top bit set.
-inline constexpr uint32_t kAcknowledgementContext = 1 << 20;
-
 // An operation of the caller's that has not completed.
 struct PendingOperation {
   enum class Kind : uint16_t { kNone, kSend, kReceive, kWrite, kRead, kAtomic };

@@ -49,6 +49,7 @@ inline constexpr uint8_t kWantsReply = 1 << 2;  // once the whole payload has ar
 inline constexpr uint8_t kCopied = 1 << 3;      // an RTS that stays valid after kClosing
 inline constexpr uint8_t kRendezvous = 1 << 4;  // a write whose payload waits for a kCts
 inline constexpr uint8_t kWithdrawn = 1 << 5;   // an RTS whose payload will never come
+inline constexpr uint8_t kAfterMatch = 1 << 6;  // a kBegin's reply also waits for a receive
 
 // What a receiver that is short of memory lets a sender send.
 enum class Throttle : uint8_t { kAnything, kRtsOnly, kNoMessages };

@@ -25,22 +25,30 @@ static void matched_receive_into_strided_type(void) {
   MPI_Type_free(&every_other);
 }
 
+// The barrier lets each round finish, so that the MPI uses the same request again.
 static void restarted_buffered_send(void) {
-  int size = 64 * kKiB;
-  void* room = allocate(size);
-  int sent = 0;
-  MPI_Request request;
-  MPI_Buffer_attach(room, size);
-  MPI_Bsend_init(&sent, 1, MPI_INT, partner, 0, MPI_COMM_WORLD, &request);
-  for (sent = 0; sent < 3; ++sent) {
-    int got = -1;
-    MPI_Start(&request);
-    MPI_Recv(&got, 1, MPI_INT, partner, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    MPI_Wait(&request, MPI_STATUS_IGNORE);
-    CHECK(got == sent);
+  int room_size = kMiB;
+  void* room = allocate(room_size);
+  MPI_Buffer_attach(room, room_size);
+  const int sizes[] = {4, 16 * kKiB, 100 * kKiB};
+  for (size_t i = 0; i < sizeof sizes / sizeof sizes[0]; ++i) {
+    void* out = allocate(sizes[i]);
+    void* in = allocate(sizes[i]);
+    MPI_Request requests[2];
+    MPI_Bsend_init(out, sizes[i], MPI_BYTE, partner, 0, MPI_COMM_WORLD, &requests[0]);
+    MPI_Recv_init(in, sizes[i], MPI_BYTE, partner, 0, MPI_COMM_WORLD, &requests[1]);
+    for (int round = 0; round < 4; ++round) {
+      fill(out, sizes[i], rank, round);
+      MPI_Startall(2, requests);
+      wait_all(2, requests);
+      verify(in, sizes[i], partner, round);
+      if (round != 2) MPI_Barrier(MPI_COMM_WORLD);
+    }
+    for (int side = 0; side < 2; ++side) MPI_Request_free(&requests[side]);
+    free(out);
+    free(in);
   }
-  MPI_Request_free(&request);
-  MPI_Buffer_detach(&room, &size);
+  MPI_Buffer_detach(&room, &room_size);
   free(room);
 }
 
@@ -154,6 +162,36 @@ static void ranks_of_a_host_share_memory(void) {
   MPI_Comm_free(&host);
 }
 
+// Once its receive is posted, the receiver only watches a flag that the sender sets afterwards.
+static void synchronous_send_that_came_first(void) {
+  MPI_Comm host;
+  MPI_Win window;
+  MPI_Aint size = 0;
+  int local_rank = 0;
+  int unit = 0;
+  int value = 0;
+  volatile int* flag = NULL;
+  if (ranks_on_this_host() < 2) return;
+  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank, MPI_INFO_NULL, &host);
+  MPI_Comm_rank(host, &local_rank);
+  MPI_Win_allocate_shared(sizeof *flag, sizeof *flag, MPI_INFO_NULL, host, (void*)&flag, &window);
+  MPI_Win_shared_query(window, 0, &size, &unit, (void*)&flag);
+  if (local_rank == 0) *flag = 0;
+  MPI_Barrier(host);
+  if (local_rank == 0) {
+    MPI_Ssend(&value, 1, MPI_INT, 1, 0, host);
+    *flag = 1;
+  } else if (local_rank == 1) {
+    MPI_Request request;
+    MPI_Probe(0, 0, host, MPI_STATUS_IGNORE);
+    MPI_Irecv(&value, 1, MPI_INT, 0, 0, host, &request);
+    for (const double limit = MPI_Wtime() + 20; *flag == 0;) CHECK(MPI_Wtime() < limit);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+  }
+  MPI_Win_free(&window);
+  MPI_Comm_free(&host);
+}
+
 #if defined(OPEN_MPI) && OMPI_MAJOR_VERSION >= 5
 static void revoked_communicator(void) {
   MPI_Comm copy;
@@ -178,6 +216,7 @@ const Case kSemanticsCases[] = {
     {"partitioned_message", partitioned_message},
 #endif
     {"ranks_of_a_host_share_memory", ranks_of_a_host_share_memory},
+    {"synchronous_send_that_came_first", synchronous_send_that_came_first},
 #if defined(OPEN_MPI) && OMPI_MAJOR_VERSION >= 5
     {"revoked_communicator", revoked_communicator},
 #endif

@@ -60,7 +60,6 @@ std::string tag_text(const PendingOperation& pending) {
   if (pending.tagged == 0) return {};
   if (pending.mpi == 0) return fmt::format(" tag {:#x}", pending.tag);
   const uint32_t comm = pending.communicator();
-  if (comm == kAcknowledgementContext) return " for MPI_Ssend";
   const std::string where = comm == 0 ? "MPI_COMM_WORLD" : fmt::format("communicator {}", comm);
   if (pending.any_tag != 0) return " any tag in " + where;
   if (pending.mpi_tag() < 0) return " of a collective in " + where;

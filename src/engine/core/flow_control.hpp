@@ -22,20 +22,21 @@ class FlowControl {
   void charge(size_t bytes) { unexpected_bytes_ += bytes; }
   void refund(size_t bytes) { unexpected_bytes_ -= bytes; }
 
-  bool has_unmatched_rts() const { return unmatched_rts_ != 0; }  // on this channel
-  void on_rts_kept() { ++unmatched_rts_; }
-  void on_rts_matched() { --unmatched_rts_; }
-  void on_channel_ended() { unmatched_rts_ = 0; }
+  // Whether a send of the peer's on this channel waits for a receive: an RTS, or a kAfterMatch.
+  bool awaits_a_match() const { return unmatched_sends_ != 0; }
+  void on_sender_kept_waiting() { ++unmatched_sends_; }
+  void on_sender_answered() { --unmatched_sends_; }
+  void on_channel_ended() { unmatched_sends_ = 0; }
 
   // The peer's remote buffers, and copies that are under way, do not outlive their channel.
-  bool needs_this_channel() const { return unmatched_rts_ != 0 || remote_buffers_ != 0; }
+  bool needs_this_channel() const { return unmatched_sends_ != 0 || remote_buffers_ != 0; }
   void on_remote_buffer_taken() { ++remote_buffers_; }
   void on_remote_buffer_dropped() { --remote_buffers_; }
 
  private:
   uint32_t waiting_ = 0;
   uint32_t running_ = 0;
-  uint32_t unmatched_rts_ = 0;
+  uint32_t unmatched_sends_ = 0;
   uint32_t remote_buffers_ = 0;
   size_t unexpected_bytes_ = 0;
 };

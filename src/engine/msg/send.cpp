@@ -114,14 +114,17 @@ class Send final : public Operation {
         shared().closing() ? wire::Throttle::kAnything : peer().allowed();
     if (allowed == wire::Throttle::kNoMessages) return false;
     const size_t min_rts = shared().settings().stops_senders ? kMinThrottledRts : kMinUnstoppedRts;
-    const bool rendezvous = !fits_eager_limit() || (flags_ & FI_MATCH_COMPLETE) != 0 ||
+    const bool awaits_match = (flags_ & FI_MATCH_COMPLETE) != 0;
+    const bool rendezvous = !fits_eager_limit() ||
+                            (awaits_match && !shared().settings().eager_match_complete) ||
                             (allowed == wire::Throttle::kRtsOnly && payload_.size() >= min_rts);
     wire::RemoteBuffer remote = rendezvous
                                     ? source_.expose_buffer(payload_.segments(), payload_.size())
                                     : wire::RemoteBuffer{};
     // On an unordered link, a later fence is sound only if a rendezvous waits for a reply.
-    wants_reply_ =
-        send_needs_reply(peer(), flags_) || remote || (rendezvous && !peer().traits().ordered);
+    const bool after_match = awaits_match && !rendezvous;
+    wants_reply_ = after_match || send_needs_reply(peer(), flags_) || remote ||
+                   (rendezvous && !peer().traits().ordered);
     const wire::Token own_token = rendezvous || wants_reply_ ? token() : 0;
 
     const size_t head = sizeof(wire::EnvelopeFrame) + (rendezvous ? sizeof remote : 0);
@@ -132,7 +135,8 @@ class Send final : public Operation {
     if (room.empty()) return false;
     if (remote) remote = source_.speculate();
     const uint8_t flags = frame_flags(flags_) | (wants_reply_ ? wire::kWantsReply : 0) |
-                          (outlives_close() ? wire::kCopied : 0);
+                          (outlives_close() ? wire::kCopied : 0) |
+                          (after_match ? wire::kAfterMatch : 0);
     const wire::Opcode opcode = rendezvous ? wire::Opcode::kRts : wire::Opcode::kBegin;
     std::byte* rest =
         store(room.data(), wire::EnvelopeFrame{peer().next_header(opcode, flags), tag_, data_,

@@ -2,7 +2,7 @@
 // - short: one kMessage frame, written within the call. Nothing is kept.
 // - eager: kBegin and kMore frames, up to the link's eager limit.
 // - rendezvous: a kRts, and the payload once the receiver has matched it (core/rendezvous.hpp). For
-//   longer messages, for FI_MATCH_COMPLETE, and while the receiver throttles this side.
+//   longer messages, while the receiver throttles this side, and for libfabric's FI_MATCH_COMPLETE.
 // A send completes when its buffer is free, or on the receiver's kReply if a higher level is asked.
 #pragma once
 

@@ -18,8 +18,12 @@ bool take_rts(UnexpectedMessage& message) {
   if (message.stage != Stage::kRendezvous) return false;
   message.stage = Stage::kLost;
   if (message.generation != message.sender->generation()) return false;
-  message.sender->flow().on_rts_matched();
+  message.sender->flow().on_sender_answered();
   return true;
+}
+
+bool replies_on_arrival(const UnexpectedMessage& message) {
+  return (message.flags & (wire::kWantsReply | wire::kAfterMatch)) == wire::kWantsReply;
 }
 
 }  // namespace
@@ -37,7 +41,7 @@ class UnexpectedPayload final : public Transfer {
     copy_bytes(message_.buffered.payload + offset, bytes.data(), bytes.size());
     if (!arrived_.complete()) return;
     shared().router().make_room(FI_RECV);  // while an abort can still reach it
-    if (message_.envelope().wants_reply()) peer().send_reply(message_.token);
+    if (replies_on_arrival(message_)) peer().send_reply(message_.token);
     message_.stage = Stage::kWhole;
     finish();
   }
@@ -61,7 +65,7 @@ class UnexpectedPayload final : public Transfer {
     if (placement.receive != nullptr) {
       store_.hand_over(message_, placement);
     } else if (discarded) {
-      store_.destroy(message_);
+      store_.end_eager(message_);
     }
     destroy();
   }
@@ -107,13 +111,14 @@ void UnexpectedStore::add_eager(Peer& sender, const Envelope& envelope, wire::To
                                 ConstBytes first) {
   if (envelope.size > wire::kMaxEagerPayload) wire::violation("an eager message that is too long");
   UnexpectedMessage& message = add(sender, envelope, sender_token);
+  if ((envelope.flags & wire::kAfterMatch) != 0) sender.flow().on_sender_kept_waiting();
   if (first.size() != envelope.size) return sender.begin_inflow(start_filling(message), first);
   message.is_short = first.size() <= message.short_payload.size();
   if (!message.is_short) allocate_payload(message);
   copy_bytes(message.is_short ? message.short_payload.data() : message.buffered.payload,
              first.data(), first.size());
   message.stage = Stage::kWhole;
-  if (envelope.wants_reply()) sender.send_reply(sender_token);
+  if (replies_on_arrival(message)) sender.send_reply(sender_token);
 }
 
 void UnexpectedStore::add_rts(Peer& sender, const Envelope& envelope, wire::Token sender_token,
@@ -121,7 +126,7 @@ void UnexpectedStore::add_rts(Peer& sender, const Envelope& envelope, wire::Toke
   UnexpectedMessage& message = add(sender, envelope, sender_token);
   message.remote = remote;
   message.stage = Stage::kRendezvous;
-  sender.flow().on_rts_kept();
+  sender.flow().on_sender_kept_waiting();
 }
 
 void UnexpectedStore::allocate_payload(UnexpectedMessage& message) {
@@ -164,6 +169,18 @@ void UnexpectedStore::destroy(UnexpectedMessage& message) noexcept {
   shared_.object_pool().destroy(message);
 }
 
+// For an eager message that has been received or discarded.
+void UnexpectedStore::end_eager(UnexpectedMessage& message) {
+  if ((message.flags & wire::kAfterMatch) == 0 ||
+      message.generation != message.sender->generation()) [[likely]]
+    return destroy(message);
+  const PeerRef sender(message.sender.get());
+  const wire::Token token = message.token;
+  destroy(message);
+  sender->flow().on_sender_answered();
+  sender->send_reply(token);
+}
+
 void UnexpectedStore::claim(UnexpectedMessage& message, void* context) {
   claimed_.emplace(context, &message);
   dequeue(message);
@@ -198,7 +215,7 @@ void UnexpectedStore::hand_over(UnexpectedMessage& message, const Placement& pla
   const std::byte* payload =
       message.is_short ? message.short_payload.data() : message.buffered.payload;
   receives_.put_and_finish(placement, *message.sender, message.envelope(), {payload, message.size});
-  destroy(message);
+  end_eager(message);
 }
 
 void UnexpectedStore::discard(UnexpectedMessage& message) {
@@ -207,6 +224,7 @@ void UnexpectedStore::discard(UnexpectedMessage& message) {
     message.buffered.filler->discarded = true;
     return;
   }
+  if (message.stage == Stage::kWhole) return end_eager(message);
   const PeerRef sender(take_rts(message) ? message.sender.get() : nullptr);
   const wire::Token token = message.token;
   destroy(message);
@@ -214,7 +232,7 @@ void UnexpectedStore::discard(UnexpectedMessage& message) {
 }
 
 void UnexpectedStore::pull_copied_rts(Peer& sender) {
-  if (!sender.flow().has_unmatched_rts()) return;
+  if (!sender.flow().awaits_a_match()) return;
   const auto fetch = [&](UnexpectedMessage& message) {
     if (message.sender.get() != &sender || (message.flags & wire::kCopied) == 0 ||
         !take_rts(message))

@@ -49,7 +49,7 @@ struct UnexpectedMessage {
     wire::RemoteBuffer remote;  // of an RTS
   };
   wire::Token token;    // the sender's
-  uint32_t generation;  // an RTS is lost with the channel that it came by
+  uint32_t generation;  // an RTS, or the duty to reply, ends with its channel
   uint32_t slot = 0;
   uint8_t flags;
   Stage stage = Stage::kLost;
@@ -110,6 +110,7 @@ class UnexpectedStore {
   UnexpectedPayload& start_filling(UnexpectedMessage& message);
   void free_payload(UnexpectedMessage& message) noexcept;
   void hand_over(UnexpectedMessage& message, const Placement& placement);
+  void end_eager(UnexpectedMessage& message);
   void destroy(UnexpectedMessage& message) noexcept;
 
   WorkerState& shared_;

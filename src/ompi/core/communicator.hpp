@@ -1,5 +1,5 @@
-// A message's 64-bit tag is its communicator's context, and then its MPI tag. Its CQ data is the id
-// of a synchronous send, or 0, and then the sender's rank.
+// A message's 64-bit tag is its communicator's context, and then its MPI tag. Its CQ data is the
+// sender's rank.
 #pragma once
 
 #include <rdma/fabric.h>
@@ -8,12 +8,8 @@
 #include <vector>
 
 #include "ompi/core/open_mpi.hpp"
-#include "stats/snapshot.hpp"
 
 namespace weft::ompi {
-
-// A synchronous send's id, under this, is the tag of its acknowledgement.
-inline constexpr uint64_t kAcknowledgements = uint64_t{kAcknowledgementContext} << 32;
 
 // What Weft keeps for a communicator.
 class Communicator {

@@ -27,6 +27,7 @@ constexpr log::Sink kStandardError{
 Settings rank_settings() {
   Settings settings = Settings::from_environment();
   settings.mpi_tags = true;
+  settings.eager_match_complete = true;
   settings.stops_senders = !trim(get_env("FI_WEFT_UNEXPECTED_LIMIT")).empty();
   if (trim(get_env("FI_WEFT_PEER_SEND_LIMIT")).empty()) settings.peer_send_limit = SIZE_MAX;
   return settings;

@@ -59,7 +59,7 @@ mca_pml_base_module_t make_module() {
     return count == 0 ? 0 : requests[0]->req_start(count, requests);
   };
   module.pml_dump = [](ompi_communicator_t* /*comm*/, int /*verbose*/) { return 0; };
-  module.pml_max_contextid = kAcknowledgementContext - 1;
+  module.pml_max_contextid = (1 << 20) - 1;
   module.pml_max_tag = INT_MAX;
 #if OPAL_ENABLE_FT_MPI
   module.pml_revoke_comm = revoke_comm;

@@ -3,16 +3,6 @@
 #include "ompi/core/guard.hpp"
 
 namespace weft::ompi {
-namespace {
-
-uint32_t next_synchronous_id() {
-  static int32_t count = 0;
-  while (true) {
-    if (const int32_t id = add_to(count, 1); id != 0) return static_cast<uint32_t>(id);
-  }
-}
-
-}  // namespace
 
 MessageRequest::MessageRequest() : PooledRequest(OMPI_REQUEST_PML) {
   req_start = [](size_t count, ompi_request_t** requests) {
@@ -97,21 +87,14 @@ void MessageRequest::post_send() {
   const fi_addr_t to = communicator.address(message_.peer);
   iovec piece;
   const memory::Segments payload = prepare_payload(piece);
-  const uint64_t id = kind_ == Kind::kSynchronousSend ? next_synchronous_id() : 0;
+  const uint64_t level = kind_ == Kind::kSynchronousSend ? FI_MATCH_COMPLETE : 0;
   const engine::OpRequest send{.buffer = payload,
                                .size = piece.iov_len,
-                               .flags = kSendFlags | FI_COMPLETION,
+                               .flags = kSendFlags | FI_COMPLETION | level,
                                .context = context(),
-                               .data = id << 32 | static_cast<uint32_t>(message_.comm->c_my_rank),
+                               .data = static_cast<uint32_t>(message_.comm->c_my_rank),
                                .tag = communicator.tag(message_.tag)};
-  if (id != 0) ++parts_;
   Endpoint::get().post([&](engine::Worker& worker) { return worker.send(to, send); });
-  if (id == 0) return;
-  // The engine has the request now, so a failure could no longer complete it.
-  Endpoint::get().post_or_abort([&](engine::Worker& worker) {
-    return worker.receive(
-        to, {.flags = kReceiveFlags, .context = context(), .tag = kAcknowledgements | id}, 0);
-  });
 }
 
 // Another request sends a copy, so that this one can complete, and start again.
@@ -140,7 +123,7 @@ void MessageRequest::post_buffered_send() {
 
 void MessageRequest::finish() {
   if (receives()) fill_status(req_status, tag_, data_, size_);
-  const bool simple = error_ == 0 && data_ >> 32 == 0 && !staged_ && !owns_attached_buffer_;
+  const bool simple = error_ == 0 && !staged_ && !owns_attached_buffer_;
   if (!simple) [[unlikely]]
     return finish_slowly();
   complete(MPI_SUCCESS);
@@ -162,13 +145,6 @@ int MessageRequest::settle() noexcept {
     return MPI_SUCCESS;
   }
   try {
-    if (const uint64_t id = data_ >> 32; id != 0) {
-      const fi_addr_t sender =
-          Communicator::of(*req_mpi_object.comm).address(req_status.MPI_SOURCE);
-      Endpoint::get().post_or_abort([&](engine::Worker& worker) {
-        return worker.send(sender, {.flags = FI_SEND | FI_TAGGED, .tag = kAcknowledgements | id});
-      });
-    }
     if (!staging.empty()) unpack(indirect_->staged_for, ConstBytes(staging).first(size_));
   } catch (const std::exception&) {
     return error_of_exception();

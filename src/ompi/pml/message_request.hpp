@@ -26,9 +26,6 @@ inline void fill_status(ompi_status_public_t& status, uint64_t tag, uint64_t dat
 }
 
 // A send or a receive that has not finished within its call.
-//
-// A synchronous send travels as any other, with an id. The receiver sends that id back once it has
-// the message, so a short one costs one round trip.
 class MessageRequest final : public PooledRequest<MessageRequest> {
  public:
   enum class Kind : uint8_t { kSend, kSynchronousSend, kBufferedSend, kReceive, kMatchedReceive };
