@@ -41,6 +41,8 @@ namespace {
 
 using MonitorExport = WithMonitor;
 
+// ThreadSanitizer lets no thread start after a fork of several threads.
+#ifndef __SANITIZE_THREAD__
 TEST_F(MonitorExport, StopsWatchingWhatLibfabricHasDropped) {
   SKIP_UNLESS_ROOT();
   expect_in_child([] {
@@ -58,6 +60,7 @@ TEST_F(MonitorExport, StopsWatchingWhatLibfabricHasDropped) {
     EXPECT_EQ(other.watch(pages.all()), 0);
   });
 }
+#endif
 
 TEST_F(MonitorExport, IsNotOfferedBesideAGpu) {
   SKIP_UNLESS_ROOT();

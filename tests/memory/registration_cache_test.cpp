@@ -111,6 +111,8 @@ RegistrationCache::Limits limits_with(const char* variable, const char* value) {
   return RegistrationCache::Limits::from(settings);
 }
 
+// ThreadSanitizer lets no thread start after a fork of several threads.
+#ifndef __SANITIZE_THREAD__
 TEST_F(Cache, WatchesNothingWhereAGpuMayReadHostMemory) {
   SKIP_UNLESS_ROOT();
   const auto expect_watching = [&](HostKind host, const char* setting, bool expected) {
@@ -130,6 +132,7 @@ TEST_F(Cache, WatchesNothingWhereAGpuMayReadHostMemory) {
   expect_watching({.has_gpu = true, .disables_hmm = true}, "yes", true);
   expect_watching({.has_gpu = false}, "yes", true);
 }
+#endif
 
 TEST_F(Cache, FollowsItsSettings) {
   EXPECT_EQ(limits_with("FI_WEFT_MR_CACHE_MAX_COUNT", "7").count, 7U);
