@@ -73,6 +73,21 @@ static void short_sends_before_any_receive(void) {
   free(flood);
 }
 
+// Unmatched, they must not use up the room that a later send needs for its copy.
+static void synchronous_sends_before_any_receive(void) {
+  enum { kCount = 150000 };
+  static char payload[kKiB];
+  MPI_Request* requests = allocate(kCount * sizeof(MPI_Request));
+  for (int i = 0; i < kCount && rank == 0; ++i)
+    MPI_Issend(payload, kKiB, MPI_BYTE, partner, 1, MPI_COMM_WORLD, &requests[i]);
+  for (int i = 0; i < 100 && rank == 0; ++i) send_payload(4, partner, 2);
+  for (int i = 0; i < 100 && partner == 0; ++i) receive_payload(4, 0, 2);
+  for (int i = 0; i < kCount && partner == 0; ++i)
+    MPI_Recv(payload, kKiB, MPI_BYTE, 0, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  if (rank == 0) wait_all(kCount, requests);
+  free(requests);
+}
+
 static void message_beyond_4_gib(void) {
   if (rank != 0 && partner != 0) return;
   const size_t size = ((size_t)4 << 30) + kMiB;
@@ -89,6 +104,8 @@ static void message_beyond_4_gib(void) {
 }
 
 const Case kFloodCases[] = {{"sends_before_any_receive", sends_before_any_receive}, {NULL, NULL}};
-const Case kBacklogCases[] = {{"short_sends_before_any_receive", short_sends_before_any_receive},
-                              {NULL, NULL}};
+const Case kBacklogCases[] = {
+    {"short_sends_before_any_receive", short_sends_before_any_receive},
+    {"synchronous_sends_before_any_receive", synchronous_sends_before_any_receive},
+    {NULL, NULL}};
 const Case kHugeCases[] = {{"message_beyond_4_gib", message_beyond_4_gib}, {NULL, NULL}};

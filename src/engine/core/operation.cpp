@@ -37,7 +37,7 @@ void Operation::start() {
   }
   if (ended) return;
   ended_ = nullptr;
-  if (!owns_payload()) return;
+  if (!owns_payload() || (payload_.size() == 0 && (flags_ & FI_INJECT) == 0)) return;
   charged_ = static_cast<uint32_t>(footprint() + payload_.size());
   shared().copies().charge(charged_);
   if (sent_ < payload_.size() && !payload_is_copy()) {

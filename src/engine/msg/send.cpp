@@ -20,7 +20,11 @@ class Send final : public Operation {
     // A short message that has to wait is copied even if the caller did not ask: then it is still
     // delivered when the caller closes or exits without waiting for it.
     const bool inject = (request.flags & FI_INJECT) != 0;
-    if (inject || (request.size <= kMaxInject && !shared().copies().exceeded())) own_payload();
+    // One that waits for its match would hold its copy for as long as the receiver likes.
+    const bool waits =
+        (request.flags & FI_MATCH_COMPLETE) != 0 && shared().settings().eager_match_complete;
+    if (inject || (request.size <= kMaxInject && !waits && !shared().copies().exceeded()))
+      own_payload();
   }
 
   bool transmit() override {
