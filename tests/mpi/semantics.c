@@ -25,30 +25,37 @@ static void matched_receive_into_strided_type(void) {
   MPI_Type_free(&every_other);
 }
 
-// The barrier lets each round finish, so that the MPI uses the same request again.
-static void restarted_buffered_send(void) {
-  int room_size = kMiB;
-  void* room = allocate(room_size);
-  MPI_Buffer_attach(room, room_size);
-  const int sizes[] = {4, 16 * kKiB, 100 * kKiB};
-  for (size_t i = 0; i < sizeof sizes / sizeof sizes[0]; ++i) {
-    void* out = allocate(sizes[i]);
-    void* in = allocate(sizes[i]);
-    MPI_Request requests[2];
-    MPI_Bsend_init(out, sizes[i], MPI_BYTE, partner, 0, MPI_COMM_WORLD, &requests[0]);
-    MPI_Recv_init(in, sizes[i], MPI_BYTE, partner, 0, MPI_COMM_WORLD, &requests[1]);
-    for (int round = 0; round < 4; ++round) {
-      fill(out, sizes[i], rank, round);
-      MPI_Startall(2, requests);
-      wait_all(2, requests);
-      verify(in, sizes[i], partner, round);
-      if (round != 2) MPI_Barrier(MPI_COMM_WORLD);
-    }
-    for (int side = 0; side < 2; ++side) MPI_Request_free(&requests[side]);
-    free(out);
-    free(in);
+static void restart_buffered_send(int size, int peer) {
+  void* out = allocate(size);
+  void* in = allocate(size);
+  MPI_Request send;
+  MPI_Request receive;
+  MPI_Bsend_init(out, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &send);
+  MPI_Recv_init(in, size, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &receive);
+  for (int round = 0; round < 4; ++round) {
+    MPI_Request copies[2] = {send, receive};
+    fill(out, size, rank, round);
+    MPI_Startall(2, copies);
+    wait_all(2, copies);
+    CHECK(copies[0] == send);
+    verify(in, size, peer, round);
+    if (round != 2) MPI_Barrier(MPI_COMM_WORLD);  // so that the MPI has finished with the request
   }
-  MPI_Buffer_detach(&room, &room_size);
+  MPI_Request_free(&send);
+  MPI_Request_free(&receive);
+  free(out);
+  free(in);
+}
+
+static void restarted_buffered_send(void) {
+  int size = kMiB;
+  void* room = allocate(size);
+  MPI_Buffer_attach(room, size);
+  restart_buffered_send(4, partner);
+  restart_buffered_send(16 * kKiB, partner);
+  restart_buffered_send(2 * kKiB, rank);
+  restart_buffered_send(100 * kKiB, partner);
+  MPI_Buffer_detach(&room, &size);
   free(room);
 }
 

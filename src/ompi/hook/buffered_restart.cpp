@@ -2,11 +2,9 @@
 
 #include <dlfcn.h>
 
-#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <mutex>
-#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -22,100 +20,118 @@ namespace {
 constexpr int kBufferedMode = 2;
 constexpr int kOutOfResource = -2;
 
-// Less than btl/ofi's eager limit by any header. A shorter send keeps its handle, which the program
-// may have copied.
-constexpr int64_t kSurelyEager = 4000;
-
 // Places in mca_pml_base_module_t. Version 5 has one more function before both.
 constexpr size_t kSendInitSlot = 9;
-constexpr size_t kStartSlot = 14;
+constexpr size_t kSendSlot = 11;
 
-// Where a request keeps its start function depends on the build, but is within this many words.
-constexpr size_t kRequestWords = 24;
+// The fields of ompi_request_t from its status on, which are the same in 4.1 and 5.0.
+struct RequestFields {
+  enum State : int { kInactive = 1, kActive };
 
-struct Arguments {
+  int source, tag, error, cancelled;
+  size_t size;
+  uintptr_t complete;
+  State state;
+  uint8_t persistent;
+  int fortran_index;
+  int (*start)(size_t, void**);
+  int (*free)(void**);
+};
+
+// What comes before them depends on the build. Null if they are not found in this new request.
+RequestFields* fields_of(void* request) {
+  constexpr size_t kMostWordsBefore = 16;
+  for (void*& word : std::span(static_cast<void**>(request), kMostWordsBefore)) {
+    auto* fields = reinterpret_cast<RequestFields*>(&word);
+    if (fields->complete == 1 && fields->state == RequestFields::kInactive &&
+        fields->persistent == 1)
+      return fields;
+  }
+  return nullptr;
+}
+
+struct BufferedSend {
   const void* address;
   size_t count;
   void* type;
   int to;
   int tag;
   void* comm;
-  bool started = false;
+  RequestFields* fields;
+  RequestFields original;
 };
 
-int (*ob1_send_init)(const void*, size_t, void*, int, int, int, void*, void**) = nullptr;
-int (*ob1_start)(size_t, void**) = nullptr;
-int (*free_request)(void**) = nullptr;
-int (*type_size)(void*, int64_t*) = nullptr;
+int (*pml_send_init)(const void*, size_t, void*, int, int, int, void*, void**) = nullptr;
+int (*pml_send)(const void*, size_t, void*, int, int, int, void*) = nullptr;
 
-// By request. Open MPI pools those, so an entry and the start function outlast the send.
+// By request. It is never destroyed, since a program may free its requests in an exit handler.
+std::map<void*, BufferedSend>& buffered_sends() {
+  static auto* const sends = new std::map<void*, BufferedSend>;
+  return *sends;
+}
 std::mutex buffered_mutex;
-std::map<void*, Arguments> buffered;
 
-int start(size_t count, void** requests);
-
-int send_init(const void* address, size_t count, void* type, int to, int tag, int mode, void* comm,
-              void** request) {
-  if (const int error = ob1_send_init(address, count, type, to, tag, mode, comm, request))
-    return error;
-  int64_t size = 0;
-  if (mode == kBufferedMode) type_size(type, &size);
+BufferedSend find_buffered(void* request) {
   const std::lock_guard lock(buffered_mutex);
-  buffered.erase(*request);
-  if (size * static_cast<int64_t>(count) <= kSurelyEager) return 0;
-  try {
-    buffered.emplace(*request, Arguments{address, count, type, to, tag, comm});
-  } catch (const std::bad_alloc&) {
-    return kOutOfResource;
+  return buffered_sends().find(request)->second;
+}
+
+int start_buffered(size_t count, void** requests) {
+  for (void* request : std::span(requests, count)) {
+    const BufferedSend send = find_buffered(request);
+    send.fields->error =
+        pml_send(send.address, send.count, send.type, send.to, send.tag, kBufferedMode, send.comm);
+    send.fields->cancelled = 0;
+    send.fields->state = RequestFields::kActive;
   }
-  const std::span words(static_cast<void**>(*request), kRequestWords);
-  const auto slot = std::ranges::find(words, reinterpret_cast<void*>(ob1_start));
-  if (slot != words.end()) *slot = reinterpret_cast<void*>(start);
   return 0;
 }
 
-// Returns the arguments of a long buffered send that has been started before.
-std::optional<Arguments> note_start(void* request) {
-  const std::lock_guard lock(buffered_mutex);
-  const auto found = buffered.find(request);
-  if (found == buffered.end() || !std::exchange(found->second.started, true)) return std::nullopt;
-  return found->second;
+// Open MPI pools its requests, so this one gets its own functions back.
+int free_buffered(void** request) {
+  const BufferedSend send = find_buffered(*request);
+  send.fields->start = send.original.start;
+  send.fields->free = send.original.free;
+  {
+    const std::lock_guard lock(buffered_mutex);
+    buffered_sends().erase(*request);
+  }
+  return send.original.free(request);
 }
 
-int start(size_t count, void** requests) {
-  for (void*& request : std::span(requests, count)) {
-    const std::optional<Arguments> send = note_start(request);
-    if (!send) continue;
-    void* other = nullptr;
-    if (const int error = send_init(send->address, send->count, send->type, send->to, send->tag,
-                                    kBufferedMode, send->comm, &other)) {
-      return error;
-    }
-    std::swap(request, other);
-    note_start(request);
-    free_request(&other);
+int send_init(const void* address, size_t count, void* type, int to, int tag, int mode, void* comm,
+              void** request) {
+  const int error = pml_send_init(address, count, type, to, tag, mode, comm, request);
+  RequestFields* fields = error == 0 && mode == kBufferedMode ? fields_of(*request) : nullptr;
+  if (fields == nullptr) return error;
+  try {
+    const std::lock_guard lock(buffered_mutex);
+    buffered_sends()[*request] = {address, count, type, to, tag, comm, fields, *fields};
+  } catch (const std::bad_alloc&) {
+    fields->free(request);
+    return kOutOfResource;
   }
-  return ob1_start(count, requests);
+  fields->start = start_buffered;
+  fields->free = free_buffered;
+  return 0;
 }
 
 }  // namespace
 
-void renew_buffered_sends_of_ob1(void* libmpi) {
+void mend_buffered_restarts(void* libmpi) {
   const auto* selected =
       static_cast<const mca_base_component_t*>(dlsym(libmpi, "mca_pml_base_selected_component"));
   auto* table = static_cast<void**>(dlsym(libmpi, "mca_pml"));
-  if (selected == nullptr || table == nullptr ||
-      std::string_view(selected->mca_component_name) != "ob1") {
-    return;
-  }
+  if (selected == nullptr || table == nullptr) return;
+  // pml/monitoring passes each call on to pml/ob1.
+  const std::string_view name = selected->mca_component_name;
   const std::pair version(selected->mca_component_major_version,
                           selected->mca_component_minor_version);
+  if (name != "ob1" && name != "monitoring") return;
   if (version != std::pair(4, 1) && version != std::pair(5, 0)) return;
   if (version.first == 5) ++table;
-  free_request = reinterpret_cast<decltype(free_request)>(dlsym(libmpi, "PMPI_Request_free"));
-  type_size = reinterpret_cast<decltype(type_size)>(dlsym(libmpi, "PMPI_Type_size_x"));
-  ob1_start = reinterpret_cast<decltype(ob1_start)>(table[kStartSlot]);
-  ob1_send_init = reinterpret_cast<decltype(ob1_send_init)>(
+  pml_send = reinterpret_cast<decltype(pml_send)>(table[kSendSlot]);
+  pml_send_init = reinterpret_cast<decltype(pml_send_init)>(
       std::exchange(table[kSendInitSlot], reinterpret_cast<void*>(send_init)));
 }
 

@@ -112,7 +112,7 @@ int select_components() {
 void after_mpi_init(int /*argc*/, char** /*argv*/, int /*requested*/, int* /*provided*/) {
   void* library = dlopen(loaded_mpi().path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   if (library == nullptr) return;
-  renew_buffered_sends_of_ob1(library);
+  mend_buffered_restarts(library);
   dlclose(library);
 }
 
