@@ -10,6 +10,7 @@ namespace {
 constexpr Duration kKeepAliveRetry = 20ms;
 
 constexpr Duration kIdle = 250ms;
+constexpr Duration kLongIdle = 5s;  // BBR would have measured the round trip anew by then
 
 // A probe that waited longer than this went unanswered because this process was not polling.
 constexpr Duration kFreshProbe = 10ms;
@@ -195,7 +196,11 @@ bool Connection::on_timer(Time due, Time now) {
   sender_.recovery().on_timer(now);
   if (now >= keep_alive_due()) sender_.recovery().ping(now, kKeepAliveRetry);
   const bool receiving = now - last_frame_ <= kIdle;
-  if (now - sender_.recovery().last_data() > kIdle) sender_.trim(!receiving);
+  const Duration idle = now - sender_.recovery().last_data();
+  if (idle > kIdle) sender_.trim(!receiving);
+  if (idle > kLongIdle && !sender_.has_unacknowledged()) {
+    for (Route& route : sender_.recovery().paths().routes()) route.congestion.drop_controller();
+  }
   if (!receiving) {
     receiver_.trim();
     reassembly_.clear();

@@ -1,6 +1,7 @@
 // Paths with long round trips, jitter, reordering and loss. Rates and times are simulated.
 #include <fmt/core.h>
 
+#include "reliable/congestion/bbr.hpp"
 #include "reliable/simulator.hpp"
 
 namespace weft::test {
@@ -136,6 +137,24 @@ TEST_P(Rival, NeitherStarvesBesideCubic) {
 
 INSTANTIATE_TEST_SUITE_P(QueueMilliseconds, Rival, testing::Values(10, 20, 80),
                          testing::PrintToStringParamName());
+
+TEST_F(LongPath, AnIdleRouteDropsItsControllerAndStartsAgain) {
+  set_round_trip(20ms);
+  End& end = join(near, machine(), there, back).left;
+  const auto has_bbr = [&] {
+    return dynamic_cast<const reliable::Bbr*>(&*end.connection.paths().routes()[0].congestion) !=
+           nullptr;
+  };
+  end.send(4 * kMiB);
+  network.run_for(3s);
+  EXPECT_TRUE(has_bbr());
+  network.run_for(5s);
+  EXPECT_FALSE(has_bbr());
+  end.send(4 * kMiB);
+  network.run_for(1s);  // of which the cable needs 0.7 s
+  EXPECT_TRUE(has_bbr());
+  EXPECT_EQ(end.connection.delivered_bytes() / kMiB, 8U);
+}
 
 TEST_F(LongPath, TheControllerFollowsTheLengthOfThePath) {
   there.gigabits = 0.1;

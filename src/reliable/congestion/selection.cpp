@@ -27,14 +27,24 @@ Congestion::Congestion(size_t fixed_window)
 void Congestion::on_idle() {
   if (!controller_) return;
   controller_->on_idle();
-  if (algorithm_ != Algorithm::kDelay || least_round_trip_ == Duration::max()) return;
+  if (algorithm_ == Algorithm::kDelay) drop_controller();
+}
+
+void Congestion::drop_controller() {
+  if (!controller_ || algorithm_ == Algorithm::kFixed || least_round_trip_ == Duration::max())
+    return;
   last_window_ = static_cast<uint32_t>(controller_->window());
   controller_.reset();
 }
 
 // The first packets may meet another sender's queue, so the least round trip is carried over.
 void Congestion::restart(Time now) {
-  controller_ = std::make_unique<DelayController>(least_round_trip_, now, last_window_);
+  if (algorithm_ == Algorithm::kBbr) {
+    // Startup paces at nearly three times its window, so this begins below the last rate.
+    controller_ = std::make_unique<Bbr>(last_window_ / 8, least_round_trip_, now);
+  } else {
+    controller_ = std::make_unique<DelayController>(least_round_trip_, now, last_window_);
+  }
   controller_->on_round_trip(least_round_trip_, least_round_trip_, now);
   least_round_trip_ = Duration::max();
 }

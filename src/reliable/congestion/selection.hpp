@@ -24,8 +24,10 @@ class Congestion {
   CongestionController* operator->() const { return controller_ ? controller_.get() : &idle_; }
   const CongestionController& operator*() const { return *operator->(); }
 
-  // An idle peer must stay small, so its delay controller is dropped until there is data again.
+  // An idle peer must stay small, so its controller is dropped until there is data again. `on_idle`
+  // does that only to the delay controller, since BBR takes many round trips to start anew.
   void on_idle();
+  void drop_controller();
   void before_sending(Time now) {
     if (!controller_) [[unlikely]]
       restart(now);
