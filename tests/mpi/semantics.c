@@ -178,14 +178,13 @@ static void synchronous_send_that_came_first(void) {
   int unit = 0;
   int value = 0;
   volatile int* flag = NULL;
-  if (ranks_on_this_host() < 2) return;
   MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank, MPI_INFO_NULL, &host);
   MPI_Comm_rank(host, &local_rank);
   MPI_Win_allocate_shared(sizeof *flag, sizeof *flag, MPI_INFO_NULL, host, (void*)&flag, &window);
   MPI_Win_shared_query(window, 0, &size, &unit, (void*)&flag);
   if (local_rank == 0) *flag = 0;
   MPI_Barrier(host);
-  if (local_rank == 0) {
+  if (local_rank == 0 && ranks_on_this_host() > 1) {
     MPI_Ssend(&value, 1, MPI_INT, 1, 0, host);
     *flag = 1;
   } else if (local_rank == 1) {
