@@ -22,8 +22,8 @@ Paths::Paths(const NegotiatedParameters& negotiated, size_t lanes, Time now)
   routes_.reserve(negotiated.routes);
   paths_.reserve(negotiated.routes);
   for (size_t route = 0; route < negotiated.routes; ++route) {
-    routes_.push_back(
-        {Congestion(negotiated.round_trip, now), MtuSearch(negotiated.datagram_size)});
+    Congestion congestion(negotiated.round_trip, now);
+    routes_.push_back({std::move(congestion), MtuSearch(negotiated.datagram_size)});
     paths_.emplace_back(wire::path_id(route, 0), numbers_taken_, negotiated.round_trip);
     paths_.back().down = route != 0;
   }
