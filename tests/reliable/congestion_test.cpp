@@ -126,6 +126,30 @@ TEST_F(Bottleneck, AQueueShorterThanTheTargetIsNotFlooded) {
   EXPECT_LT(mean_retransmitted(), 0.03);
 }
 
+TEST(Congestion, ACompetitorThatTookTheRoomHasTheNextBackOff) {
+  Time now{1h};
+  reliable::DelayController congestion(20us, now);
+  const auto deliver = [&](size_t bytes) {
+    congestion.on_round_trip(1ms, 1ms, now += 1ms);
+    congestion.on_delivered(bytes, congestion.window(), now - 1ms, now);
+  };
+  const auto backs_off = [&] {
+    const size_t before = congestion.window();
+    now += 2ms;
+    congestion.on_lost(1500, now - 1ms, now);
+    return congestion.window() < before;
+  };
+  congestion.on_round_trip(20us, 20us, now);
+  for (int i = 0; i < 1000 && congestion.window() < 40 * kKiB; ++i) deliver(1500);
+  for (int i = 0; i < 10 && !backs_off();) ++i;
+  ASSERT_EQ(congestion.mode(), reliable::DelayController::Mode::kCompeting);
+
+  const size_t halfway = congestion.window() * 85 / 70;
+  for (int i = 0; i < 1000 && congestion.window() < halfway; ++i) deliver(1500);
+  EXPECT_FALSE(backs_off());
+  EXPECT_TRUE(backs_off());
+}
+
 TEST(Congestion, LossCountsOnlyWithAQueueAndCanBeUndone) {
   Time now{1h};
   reliable::DelayController congestion(20us, now);

@@ -1,6 +1,7 @@
 #include "reliable/congestion/delay.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "base/bytes.hpp"
@@ -16,6 +17,7 @@ constexpr double kRoundsToRecover = 256;
 
 constexpr double kGain = 0.5;
 constexpr double kBackOff = 0.7;
+constexpr double kNearHalfway = 0.08;
 
 // Loss beyond this is taken for congestion even with no queue in sight, as behind a policer.
 constexpr double kHeavyLoss = 0.3;
@@ -110,6 +112,7 @@ void DelayController::track_base(double network, Time now) {
 
 void DelayController::choose_mode(Time now) {
   if (mode_ == Mode::kYielding) return detect_competitor(now);
+  least_since_loss_ = std::min(least_since_loss_, network_);
   const bool after_pause = now > resumed_ && now < resumed_ + duration(total_);
   // A least round trip that has just fallen was measured behind the competitor, and may still be.
   if (steady_pauses_ != 0 && (after_pause ? delay_ : network_ - base_) < full_target() / 2) {
@@ -251,6 +254,8 @@ void DelayController::back_off(Time now) {
       return;
     }
     mode_ = Mode::kCompeting;
+    if (is_competitors_turn()) return;
+    window_at_loss_ = window_;
     resize(std::max(window_ * kBackOff, 2 * kPacket));
     return;
   }
@@ -261,6 +266,15 @@ void DelayController::back_off(Time now) {
   ramp_gain_ = bytes_since_queue_ = 0;
   const double excess = std::max(delay_ - target(), 0.0) / std::max(total_, base_ + delay_);
   resize(window_ * (heavy ? 0.5 : std::max(1 - excess, kBackOff)));
+}
+
+// A full queue can drop one sender's packets time after time, because of when they come. If our
+// last back-off made little room, and the competitor took half of that, this one is left to it.
+bool DelayController::is_competitors_turn() {
+  const double halfway = std::exchange(window_at_loss_, 0) * (1 + kBackOff) / 2;
+  const double least = std::exchange(least_since_loss_, network_);
+  return std::abs(window_ - halfway) < kNearHalfway * halfway &&
+         least > kCompetitorBackoff * network_;
 }
 
 void DelayController::undo(Time /*now*/) {

@@ -47,8 +47,8 @@ class DelayController final : public CongestionController {
   static constexpr double kLeastWindow = kPacket / 8;
   static constexpr double kSmallWindow = 4 * kPacket;
 
-  // With kBackOff, a little more than 0.5 a round trip matches CUBIC on a short path (RFC 9438).
-  static constexpr double kCompetingGrowth = 0.6 * kPacket;
+  // With kBackOff, this much a round trip matches CUBIC on a short path (RFC 9438).
+  static constexpr double kCompetingGrowth = 0.53 * kPacket;
 
   struct Claim {
     double round_trip;  // when claiming began
@@ -69,6 +69,7 @@ class DelayController final : public CongestionController {
   void watch_claim();
   void pause_if_due(Time now);
   void back_off(Time now);
+  bool is_competitors_turn();
   void resize(double window);
 
   // Times are in nanoseconds, and sizes in bytes.
@@ -86,6 +87,8 @@ class DelayController final : public CongestionController {
   double loss_rate_ = 0;           // smoothed
   double competing_window_ = 0;    // the window when competing last ended
   double window_near_target_ = 0;  // when the delay was last near the target
+  double window_at_loss_ = 0;      // while competing; 0 if the last loss was let pass
+  double least_since_loss_ = 0;    // of network_
   double undo_window_ = 0;
   double undo_target_scale_ = 0;
   Claim claim_{};
