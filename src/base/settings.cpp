@@ -158,6 +158,8 @@ bool parse_text(std::string_view text, Settings& into) {
   return true;
 }
 
+constexpr bool kSecret = true;
+
 constexpr Setting kTable[] = {
     {"LINKS", "shm,verbs,udp,tcp", "a list of shm, verbs, udp and tcp",
      "The links that an endpoint may use.", parse_links},
@@ -246,7 +248,7 @@ constexpr Setting kTable[] = {
      "The service level of InfiniBand and RoCE packets.",
      parse_bounded<&Settings::verbs_service_level, parse_count, 0, 15>},
     {"AUTH_KEY", "none", "any text", "A secret that peers must share to connect.",
-     parse_text<&Settings::auth_key, key_from_text>},
+     parse_text<&Settings::auth_key, key_from_text>, kSecret},
     {"AUTH_KEY_FILE", "none", "a path", "A file with that secret, which only its owner can read.",
      parse_text<&Settings::auth_key_file, trim>},
     {"ENCRYPT", "no", kBooleanForms,
@@ -261,7 +263,7 @@ constexpr Setting kTable[] = {
      parse_mapped_addresses},
     {"JOB_KEY", "none", "any text",
      "Set by weft run, at random. The ranks of a job use it if they have no other key.",
-     parse_text<&Settings::job_key, key_from_text>},
+     parse_text<&Settings::job_key, key_from_text>, kSecret},
 };
 
 bool is_set(const char* variable) {

@@ -110,6 +110,7 @@ struct Setting {
   std::string_view accepted;
   std::string_view meaning;
   bool (*parse)(std::string_view text, Settings& into);
+  bool secret = false;
 };
 
 std::span<const Setting> setting_table();

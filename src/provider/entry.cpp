@@ -50,8 +50,7 @@ constexpr log::Sink kSink{log_enabled, write_log};
 void define_parameters() {
   for (const Setting& setting : setting_table()) {
     // That command prints each variable's value too.
-    if (setting.name.ends_with("_KEY") && !get_env(fmt::format("FI_WEFT_{}", setting.name)).empty())
-      continue;
+    if (setting.secret && !get_env(fmt::format("FI_WEFT_{}", setting.name)).empty()) continue;
     const std::string help = fmt::format("{} Accepts {}. (default: {})", setting.meaning,
                                          setting.accepted, setting.default_value);
     fi_param_define(&description, std::string(setting.name).c_str(), FI_PARAM_STRING, "%s",
