@@ -8,13 +8,15 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/time.hpp"
 #include "wire/address.hpp"
 
 namespace weft::link::udp {
 
 class MainFlow {
  public:
-  bool exists() const { return score_ >= kLeastScore; }
+  bool wants_listener(Time now) const { return exists() && now >= next_try_; }
+  void on_listener_failed(Time now) { next_try_ = now + kAfterFailure; }
   const wire::SocketAddress& source() const { return source_; }
 
   void on_short_datagram(const wire::SocketAddress& source) {
@@ -34,8 +36,12 @@ class MainFlow {
   // Opening and closing a socket costs about what it saves on a quarter of this many datagrams.
   static constexpr int kLeastScore = 512;
   static constexpr int kCostOfOther = 16;
+  static constexpr Duration kAfterFailure = 5s;
+
+  bool exists() const { return score_ >= kLeastScore; }
 
   wire::SocketAddress source_{};
+  Time next_try_{};
   int score_ = 0;
 };
 

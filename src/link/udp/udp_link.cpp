@@ -47,7 +47,6 @@ constexpr size_t kPollsPerReadOfOthers = 8;
 constexpr size_t kPollsBeforeUnwatching = 64;
 
 constexpr Duration kKeepExtraListeners = 500ms;
-constexpr Duration kAfterFailedListener = 5s;
 constexpr Duration kKeepBlocks = 200ms;
 constexpr size_t kIdleBlocks = 2;
 constexpr size_t kMostIcmpErrors = 64;
@@ -261,18 +260,21 @@ void UdpLink::run_timers(Time time) {
 // True if it has read anything.
 bool UdpLink::review_connected_listener() {
   const PolledSocket* connected = sockets_.connected_listener();
-  if (now - (connected != nullptr ? connected : hot_)->last_arrival > kIdle ||
-      extra_listeners_until_ != kNever || now < connect_listener_after_) {
-    main_flow_.forget();
-  }
-  if (main_flow_.exists() == (connected != nullptr)) return false;
-  if (connected != nullptr) return read(*sockets_.take_connected_listener(), kWholeBuffer);
+  const Duration idle = now - (connected != nullptr ? connected : hot_)->last_arrival;
+  if (idle > kIdle || extra_listeners_until_ != kNever) main_flow_.forget();
+  if (!main_flow_.wants_listener(now)) return close_connected_listener();
+  if (connected != nullptr) return false;
   if (!sockets_.open_connected_listener(hot_->route, main_flow_.source())) {
-    connect_listener_after_ = now + kAfterFailedListener;
+    main_flow_.on_listener_failed(now);
     return false;
   }
   sockets_.connected_listener()->last_arrival = now;
   return read(*hot_, kWholeBuffer);  // or the flow's later datagrams would overtake these
+}
+
+bool UdpLink::close_connected_listener() {
+  return sockets_.connected_listener() != nullptr &&
+         read(*sockets_.take_connected_listener(), kWholeBuffer);
 }
 
 // Only the first listener is polled, so the others are not kept: they would add to the latency.
@@ -284,8 +286,7 @@ void UdpLink::review_extra_listeners() {
   const bool keeps = extra_listeners_until_ != kNever &&
                      (overload.dropping() || overload.backoff() != reliable::Backoff());
   if ((opens || keeps) && carriers_.use_udp) {
-    if (sockets_.connected_listener() != nullptr)  // it does not share the port
-      read(*sockets_.take_connected_listener(), kWholeBuffer);
+    close_connected_listener();  // it does not share the port
     if (extra_listeners_until_ == kNever) sockets_.open_extra_listeners();
     extra_listeners_until_ = now + kKeepExtraListeners;
   } else if (now >= extra_listeners_until_) {

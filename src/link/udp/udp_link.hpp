@@ -62,6 +62,7 @@ class UdpLink final : public Link,
   bool poll_stream(bool after_datagram);
   void on_empty_poll();
   bool review_connected_listener();
+  bool close_connected_listener();
   void review_extra_listeners();
   bool on_unknown_sender(PolledSocket& polled, const ReceivedDatagram& received,
                          const wire::PacketHeader& header, ConstBytes packet);
@@ -82,7 +83,6 @@ class UdpLink final : public Link,
   std::vector<net::NetworkInterface> host_interfaces_;  // read for the first advice
   PolledSocket* hot_ = nullptr;
   MainFlow main_flow_;
-  Time connect_listener_after_{};
   Time extra_listeners_until_ = kNever;
   size_t polls_to_skip_ = 0;
   size_t deferrals_left_ = 0;  // until the next read
