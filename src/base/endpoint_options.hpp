@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/pieces.hpp"
+
 namespace weft {
 
 // A bool, set before fi_enable. The caller confirms its messages end to end and reports each loss
@@ -32,13 +34,11 @@ struct GuardedInject {
   size_t size;
 };
 
-// A ListWrite to set: fi_writemsg for 2 to kMostPieces pieces of host memory, none of them empty,
-// into one region. It always has a completion. Such writes may land in any order among themselves,
-// and in any order with short messages, except for a GuardedInject.
+// A ListWrite to set: fi_writemsg for 1 to kMaxListPieces pieces of host memory, none of them
+// empty, into one region. It always has a completion. Such writes may land in any order among
+// themselves, and in any order with short messages, except for a GuardedInject.
 inline constexpr int kOptionListWrite = static_cast<int>(1U << 31 | 0x5713);
 struct ListWrite {
-  static constexpr size_t kMostPieces = 48;
-
   uint64_t destination;
   const iovec* pieces;
   const uint64_t* addresses;  // of each piece at the target

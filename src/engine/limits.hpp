@@ -11,7 +11,6 @@ inline constexpr size_t kMaxMessage = size_t{1} << 47;
 inline constexpr size_t kMaxInject = 1 * kKiB;   // small, since an inject that must wait is copied
 inline constexpr size_t kMaxSegments = 4;        // of a local buffer or a memory region
 inline constexpr size_t kMaxRemoteSegments = 4;  // of the target of an RMA or atomic
-inline constexpr size_t kMaxListPieces = 48;     // of a list write
 inline constexpr size_t kMaxContexts = 64;       // of a scalable endpoint
 inline constexpr size_t kMaxErrorText = 256;
 

@@ -29,7 +29,7 @@ Worker::Worker(const Options& options, const RegionTable& regions)
       shared_(options.links.settings, options.links.clock_and_random),
       peers_(shared_),
       inbox_(shared_, peers_, [this](Peer& peer) { on_exception(peer); }),
-      target_(shared_, peers_, regions),
+      target_(shared_, peers_, regions, std::bind_front(&Inbox::on_message, &inbox_)),
       dispatcher_(shared_, inbox_, target_, losses_,
                   [this](Peer& peer, ConstBytes body) { on_notice(peer, body); }),
       connector_(

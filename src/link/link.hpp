@@ -22,6 +22,7 @@
 
 #include "base/bytes.hpp"
 #include "base/error_text.hpp"
+#include "base/pieces.hpp"
 #include "base/poller.hpp"
 #include "base/time.hpp"
 #include "memory/region_id.hpp"
@@ -104,16 +105,6 @@ enum class CopyStatus : uint8_t {
   kFailed,    // some, all or none of the bytes were copied, and they must be sent as frames
   kUnderWay,  // on_copied follows, unless the channel ends first
 };
-
-// A list of up to kMostPieces pieces of host memory, which stays valid while the link uses it.
-using Pieces = std::span<const iovec>;
-inline constexpr size_t kMostPieces = 48;
-
-inline size_t size_of(Pieces pieces) {
-  size_t size = 0;
-  for (const iovec& piece : pieces) size += piece.iov_len;
-  return size;
-}
 
 // Stands for a list where only a size is needed. Its bytes must not be touched.
 inline Bytes extent_of(Pieces pieces) {
@@ -241,8 +232,8 @@ class Channel {
     return CopyStatus::kFailed;
   }
 
-  // The same for lists. A copy takes the same range of both sides' lists, and that is all of them
-  // unless the link has chosen kHalves.
+  // The same for lists, which stay valid while the link uses them. A copy takes the same range of
+  // both sides' lists, and that is all of them unless the link has chosen kHalves.
   virtual wire::RemoteBuffer expose_list(Pieces /*pieces*/, CopyRole /*role*/) { return {}; }
   virtual CopyStatus read_list(const wire::RemoteBuffer& /*from*/, const ListRange& /*into*/,
                                uint32_t /*ticket*/) {

@@ -24,6 +24,7 @@ enum class Opcode : uint8_t {
   kWrite,        // AccessFrame, its ranges, then payload, or a RemoteBuffer if kRendezvous
   kRead,         // AccessFrame and its ranges
   kAtomic,       // AccessFrame, its ranges, then the start of the operands
+  kAfterWrites,  // as kMessage, but kept until the writes before it have landed
   kMore,         // DataFrame: more payload of the last kBegin, kWrite or kAtomic
   kThrottle,     // ControlFrame: `value` is a Throttle
   kClosing,      // ControlFrame: the sender is closing; value 1 if its last payload is cut off
@@ -152,7 +153,7 @@ static_assert(sizeof(ControlFrame) == 40 && sizeof(AccessFrame) == 24 && sizeof(
 
 // Whether the frame is part of a message that completes at its sender with no answer.
 constexpr bool is_unconfirmed_message(const FrameHeader& header) {
-  return header.opcode == Opcode::kMessage ||
+  return header.opcode == Opcode::kMessage || header.opcode == Opcode::kAfterWrites ||
          ((header.opcode == Opcode::kBegin || header.opcode == Opcode::kMore) &&
           (header.flags & kWantsReply) == 0);
 }

@@ -75,7 +75,7 @@ class BareEngine : protected link::Channel {
   WorkerState shared;
   PeerTable peers{shared};
   Inbox inbox{shared, peers, [](Peer&) { throw; }};
-  RmaTarget target{shared, peers, regions};
+  RmaTarget target{shared, peers, regions, std::bind_front(&Inbox::on_message, &inbox)};
   LossReporter losses{shared, std::bind_front(&Receives::report_loss, &inbox.receives())};
   Dispatcher dispatcher{shared, inbox, target, losses, [](Peer&, ConstBytes) {}};
   Peer& peer = peers.find(wire::Name{});

@@ -20,7 +20,7 @@ class EngineWithLists final : public BareEngine {
   size_t copied = 0;
 
  private:
-  wire::RemoteBuffer expose_list(link::Pieces pieces, link::CopyRole /*role*/) override {
+  wire::RemoteBuffer expose_list(Pieces pieces, link::CopyRole /*role*/) override {
     if (!exposes) return {};
     ++exposed_lists;
     return {reinterpret_cast<uintptr_t>(pieces.data()), pieces.size()};
@@ -38,11 +38,11 @@ class EngineWithLists final : public BareEngine {
     return copy(pieces_of(to), from.pieces, from);
   }
 
-  static link::Pieces pieces_of(const wire::RemoteBuffer& list) {
+  static Pieces pieces_of(const wire::RemoteBuffer& list) {
     return {reinterpret_cast<const iovec*>(list.address), list.key};
   }
 
-  link::CopyStatus copy(link::Pieces to, link::Pieces from, const link::ListRange& range) {
+  link::CopyStatus copy(Pieces to, Pieces from, const link::ListRange& range) {
     if (!copies) return link::CopyStatus::kFailed;
     Frame bytes(range.size);
     memory::gather(from, range.offset, bytes);
@@ -67,13 +67,18 @@ class ListWrites : public testing::Test {
 
   static size_t place_of(size_t page) { return (kPages - 1 - page) * kPage; }
 
-  void write_lists() {
-    for (size_t page = 0; page < kPages;) {
+  void write_lists(const std::vector<size_t>& lengths = std::vector(kLists, kMaxListPieces)) {
+    size_t page = 0;
+    for (const size_t length : lengths) {
       auto list = std::make_unique<WriteList>(kKey);
-      for (size_t i = 0; i < kMaxListPieces; ++i, ++page)
+      for (size_t i = 0; i < length; ++i, ++page)
         list->add({&source[page * kPage], kPage}, place_of(page));
       queue_list_write(initiator.peer, std::move(list), &source[page * kPage - 1]);
     }
+  }
+
+  void take_offers() {
+    for (const Frame& frame : std::exchange(initiator.outgoing, {})) target.take(frame);
   }
 
   size_t landed_pages() const {
@@ -98,6 +103,7 @@ class ListWrites : public testing::Test {
         if (target.completions.entries.size() > landed.size()) landed.push_back(landed_pages());
       }
       target.peer.transmit();
+      landed.resize(target.completions.entries.size(), landed_pages());
       for (const Frame& frame : std::exchange(target.outgoing, {})) initiator.take(frame);
       initiator.peer.transmit();
     } while (!initiator.outgoing.empty());
@@ -148,7 +154,7 @@ TEST_F(ListWrites, ARegionThatClosesMeanwhileFailsThem) {
   target.method = link::CopyMethod::kFrames;
   write_lists();
   initiator.peer.transmit();
-  for (const Frame& frame : std::exchange(initiator.outgoing, {})) target.take(frame);
+  take_offers();
   target.target.revoke(region);
   deliver();
   EXPECT_EQ(initiator.completions.failures.size(), kLists);
@@ -164,6 +170,43 @@ TEST_F(ListWrites, AMessageOvertakesThemUnlessItOrAnEarlierOneMayNot) {
   ASSERT_EQ(landed.size(), 3);
   EXPECT_LT(landed[0], kMaxListPieces);
   EXPECT_EQ(landed[1], kPages);
+}
+
+TEST_F(ListWrites, AMessageThatFollowsThemNeedsNoAnswerFromTheTarget) {
+  target.method = link::CopyMethod::kSinkReads;
+  write_lists({kMaxListPieces, 1, kMaxListPieces, kMaxListPieces - 3, 2});
+  send_message(kFollowsWrites | FI_INJECT);
+  take_offers();
+  target.peer.transmit();
+  EXPECT_EQ(target.completions.entries.size(), 1);
+  EXPECT_EQ(landed_pages(), kPages);
+  deliver();
+  EXPECT_EQ(initiator.completions.entries.size(), 6);
+}
+
+TEST_F(ListWrites, AMessageThatFollowsThemWaitsForTheFirstIfThatLandsLast) {
+  target.method = link::CopyMethod::kFrames;
+  write_lists();
+  send_message(kFollowsWrites | FI_INJECT);
+  target.take(initiator.outgoing.front());
+  initiator.outgoing.erase(initiator.outgoing.begin());
+  target.method = link::CopyMethod::kSinkReads;
+  take_offers();
+  target.peer.transmit();
+  EXPECT_EQ(landed_pages(), kPages - kMaxListPieces);
+  EXPECT_TRUE(target.completions.entries.empty());
+  EXPECT_EQ(deliver(), std::vector{kPages});
+}
+
+TEST_F(ListWrites, AMessageThatHasFollowedThemIsDroppedIfTheyAre) {
+  write_lists();
+  send_message(kFollowsWrites | FI_INJECT);
+  take_offers();
+  initiator.shared.begin_closing();
+  initiator.peer.begin_close();
+  exchange_frames();
+  target.peer.abort_transfers({});
+  EXPECT_TRUE(target.completions.entries.empty());
 }
 
 TEST_F(ListWrites, AFencedMessageWaitsForThem) {

@@ -53,7 +53,7 @@ TEST_F(ShmDirectCopy, RevokingDisarmsACopyThatWasStoppedJustBeforeItsCall) {
   owner.revoke_buffers();
   const iovec source{const_cast<std::byte*>(ones.data()), ones.size()};
   const auto* target = reinterpret_cast<const iovec*>(owners_guard.pieces.data());
-  EXPECT_EQ(process_vm_writev(getpid(), &source, 1, target, kMostPieces, 0), 0);
+  EXPECT_EQ(process_vm_writev(getpid(), &source, 1, target, kMaxListPieces, 0), 0);
 }
 
 TEST_F(ShmDirectCopy, ARangeOfAListIsCopiedWhereverItsPiecesEnd) {

@@ -9,7 +9,7 @@
 namespace weft::client {
 namespace {
 
-constexpr size_t kMostSegments = ListWrite::kMostPieces;
+constexpr size_t kMostSegments = kMaxListPieces;
 
 // Over TCP each operation has a fixed cost, but a message may wait for two of them. A few more
 // bytes than this would add a thirteenth GSO packet, which costs nearly as much as a full one.
@@ -133,9 +133,9 @@ ssize_t BatchIo::post_next(RequestState& batch, Loan& loan) const {
                            .context = static_cast<OpContext*>(&loan)};
   loan.since = Clock::now();
   const ssize_t result =
-      as_list && count > 1 ? write_list(endpoint_, message)
-      : is_put             ? fi_writemsg(endpoint_, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE)
-                           : fi_readmsg(endpoint_, &message, FI_COMPLETION);
+      as_list  ? write_list(endpoint_, message)
+      : is_put ? fi_writemsg(endpoint_, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE)
+               : fi_readmsg(endpoint_, &message, FI_COMPLETION);
   if (result != 0) return result;
   batch.next_piece = next;
   batch.progress = progress;

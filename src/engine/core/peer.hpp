@@ -286,6 +286,11 @@ class Transfer : public ListNode<Attached>, public ListNode<Queued> {
   virtual bool may_overtake() const { return false; }
   virtual bool may_be_overtaken() const { return false; }
 
+  // A message that the peer can keep until the writes ahead of it have landed. It is offered its
+  // turn once those have all begun, and stays in the queue, so that no later message passes it.
+  virtual bool follows_writes() const { return false; }
+  virtual void transmit_after_writes() {}
+
   // Frames with this transfer's token, or kMore for the inflow. By default, a wire::Violation.
   virtual void on_data(uint64_t offset, ConstBytes bytes);
   virtual void on_write_done(uint64_t size);

@@ -55,7 +55,7 @@ class RendezvousSide {
   void set_region(memory::RegionId region) { region_ = region; }
 
   // The payload is in these pieces of host memory, which must stay valid.
-  void set_list(link::Pieces pieces) { list_ = pieces; }
+  void set_list(Pieces pieces) { list_ = pieces; }
 
  protected:
   ~RendezvousSide() {
@@ -66,7 +66,7 @@ class RendezvousSide {
   wire::RemoteBuffer expose(ConstBytes memory, link::CopyRole role) const;  // or else the list
 
   Transfer& owner_;
-  link::Pieces list_;
+  Pieces list_;
   wire::RemoteBuffer exposed_;
   uint32_t generation_ = 0;  // of the channel that the buffer is exposed on
   memory::RegionId region_{};

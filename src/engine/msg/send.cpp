@@ -80,6 +80,22 @@ class Send final : public Operation {
     return payload_.size() <= kMaxInject && (flags_ & (FI_FENCE | kFollowsWrites)) == 0;
   }
 
+  bool follows_writes() const override {
+    return (flags_ & kFollowsWrites) != 0 &&
+           sizeof(wire::MessageFrame) + payload_.size() <= link::kGuaranteedFrame;
+  }
+
+  void transmit_after_writes() override {
+    if (stage_ != Stage::kQueued || peer().allowed() != wire::Throttle::kAnything) return;
+    const Bytes room = begin(sizeof(wire::MessageFrame) + payload_.size(), 0);
+    if (room.empty()) return;
+    const wire::FrameHeader header =
+        peer().next_header(wire::Opcode::kAfterWrites, frame_flags(flags_));
+    store(room.data(), wire::MessageFrame{header, tag_, data_});
+    commit_with_payload(room, sizeof(wire::MessageFrame));
+    stage_ = Stage::kStreaming;
+  }
+
   bool carries_data() const override { return true; }
   bool has_unsent_data() const override { return stage_ != Stage::kAwaitingReply; }
 

@@ -10,8 +10,8 @@
 
 namespace weft::engine {
 
-// A flag of an OpRequest, among those that libfabric leaves to providers: the message neither
-// overtakes list writes, nor leaves if a close drops the writes ahead of it.
+// A flag of an OpRequest, among those that libfabric leaves to providers: the message, an inject
+// of host memory, arrives only after the writes ahead of it, and never if a close drops them.
 inline constexpr uint64_t kFollowsWrites = uint64_t{1} << 60;
 
 // The peer must be open.

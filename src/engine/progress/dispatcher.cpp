@@ -57,6 +57,8 @@ void Dispatcher::apply(Peer& peer, Opcode opcode, ConstBytes frame) {
       return target_.on_read(peer, frame);
     case kAtomic:
       return target_.on_atomic(peer, frame);
+    case kAfterWrites:
+      return target_.on_message_after_writes(peer, frame);
     case kMore:
     case kData: {
       const auto head = wire::take<wire::DataFrame>(frame);

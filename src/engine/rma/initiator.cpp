@@ -71,6 +71,7 @@ class RmaOperation final : public Operation {
 
   void use_list(std::unique_ptr<WriteList> list) {
     list_ = std::move(list);
+    if (list_->pieces().size() == 1) return;
     source_.set_list(list_->pieces());
     may_be_one_sided_ = false;
     frame_.range_count = static_cast<uint8_t>(list_->pieces().size());
@@ -90,9 +91,7 @@ class RmaOperation final : public Operation {
     if (transmitted_) return sink_.transmit();
     if (!begun() && start_one_sided()) return true;
     if (!begun() && !write_head()) return false;
-    if (!is_rendezvous())
-      return peer().write_payload(*this, 0, payload_.segments(), sent_, payload_.size(),
-                                  wire::kWantsReply);
+    if (!is_rendezvous()) return write_eager_payload();
     // A rendezvous write stays at the head of the queue, so that nothing overtakes it unasked.
     for (RmaOperation* write = this; write != nullptr; write = start_next_write(*write)) {
       if (write->source_.has_cts()) write->source_.transmit(write->payload_.segments());
@@ -144,6 +143,7 @@ class RmaOperation final : public Operation {
 
   void on_reply(wire::ReplyStatus status) override {
     if (!transmitted_ && !is_rendezvous()) wire::violation("a reply before the whole request");
+    if (is_rendezvous()) peer().transmit_later();  // what has followed it leaves the queue then
     if (status == wire::ReplyStatus::kDone) {
       if (result_.size() != 0) wire::violation("a reply in place of data");
       return succeed();
@@ -231,8 +231,8 @@ class RmaOperation final : public Operation {
 
   bool may_be_pipelined() const {
     return frame_.header.opcode == wire::Opcode::kWrite && peer().connected() &&
-           (list_ || (frame_.range_count == 1 && peer().traits().pipelines_writes)) &&
-           is_worth_a_rendezvous();
+           (list_ || (frame_.range_count == 1 && peer().traits().pipelines_writes &&
+                      is_worth_a_rendezvous()));
   }
 
   bool is_apart_from(const RmaOperation& other) const {
@@ -244,23 +244,40 @@ class RmaOperation final : public Operation {
                                          : own.address - theirs.address >= theirs.size);
   }
 
-  // For the head of the queue: the write behind `last`, if that runs or can be started. Their
-  // bytes may land in any order, so the writes must not overlap.
+  // For the head of the queue: the rendezvous write behind `last`, if that runs or can be started.
+  // A list write between them that goes as frames leaves the queue.
   RmaOperation* start_next_write(const RmaOperation& last) {
-    auto* next = dynamic_cast<RmaOperation*>(peer().operation_after(last));
-    if (next == nullptr || next->begun()) return next;
-    if (!may_be_pipelined() || !next->may_be_pipelined() || next->stays_in_turn_ || next->grant() ||
-        (next->flags_ & FI_FENCE) != 0) {
-      return nullptr;
+    while (Transfer* queued = peer().operation_after(last)) {
+      if (queued->follows_writes()) queued->transmit_after_writes();
+      auto* next = dynamic_cast<RmaOperation*>(queued);
+      if (next == nullptr || (!next->begun() && !(may_lead(*next) && next->write_head()))) break;
+      if (next->is_rendezvous()) return next;
+      if (!next->write_eager_payload()) break;
+      next->ListNode<Queued>::unlink();
+      next->on_transmitted();
+    }
+    return nullptr;
+  }
+
+  // The bytes of pipelined writes may land in any order, so they must not overlap.
+  bool may_lead(RmaOperation& next) const {
+    if (!may_be_pipelined() || !next.may_be_pipelined() || next.stays_in_turn_ || next.grant() ||
+        (next.flags_ & FI_FENCE) != 0) {
+      return false;
     }
     size_t ahead = 0;
-    for (const Transfer* write = this; write != next; write = peer().operation_after(*write)) {
+    for (const Transfer* write = this; write != &next; write = peer().operation_after(*write)) {
       if (++ahead == kMostPipelined ||
-          !next->is_apart_from(static_cast<const RmaOperation&>(*write)))
-        return nullptr;
+          !next.is_apart_from(static_cast<const RmaOperation&>(*write)))
+        return false;
     }
-    next->stays_in_turn_ = !next->expose();
-    return !next->stays_in_turn_ && next->write_head() ? next : nullptr;
+    next.stays_in_turn_ = !next.list_ && !next.expose();
+    return !next.stays_in_turn_;
+  }
+
+  bool write_eager_payload() {
+    return peer().write_payload(*this, 0, payload_.segments(), sent_, payload_.size(),
+                                wire::kWantsReply);
   }
 
   const wire::RemoteBuffer& expose() {
@@ -332,7 +349,8 @@ void queue_rma(Peer& peer, const RmaRequest& request) {
 }
 
 void queue_list_write(Peer& peer, std::unique_ptr<WriteList> list, void* context) {
-  RmaRequest request{{.buffer = list->segments(),
+  const bool contiguous = list->pieces().size() == 1;
+  RmaRequest request{{.buffer = contiguous ? list->pieces() : list->segments(),
                       .size = list->size(),
                       .flags = FI_RMA | FI_WRITE | FI_COMPLETION,
                       .context = context}};

@@ -21,7 +21,8 @@ class LongWrite final : public LongRma {
   void fetch(const wire::RemoteBuffer& source) {
     sink_.set_region(checked_.region_id());
     const memory::Segments pieces = checked_.memory.segments();
-    if (is_list_write(frame_) && !memory::on_device(pieces)) sink_.set_list(pieces);
+    if (is_list_write(frame_) && frame_.range_count > 1 && !memory::on_device(pieces))
+      sink_.set_list(pieces);
     sink_.start(frame_.token, source, pieces, 0, checked_.size, true);
   }
 
@@ -54,6 +55,7 @@ class LongWrite final : public LongRma {
       LongWrite* next = write->neighbour(true);
       write->staging.flush();
       write->target_.finish_write(write->peer(), write->frame_, write->checked_);
+      write->target_.pass_on_message(*write);
       std::exchange(write, next)->destroy();
     }
   }
@@ -260,6 +262,30 @@ void RmaTarget::finish_write(Peer& peer, const wire::AccessFrame& frame,
     shared_.router().count(FI_REMOTE_WRITE);
   }
   peer.send_reply(frame.token, checked.status);
+}
+
+// The peer's newest unfinished write, of `from` and the accesses before it.
+LongRma* RmaTarget::last_write(const Peer& peer, LongRma* from) const {
+  while (from != nullptr &&
+         (&from->peer() != &peer || from->frame_.header.opcode != wire::Opcode::kWrite))
+    from = in_progress_.before(*from);
+  return from;
+}
+
+void RmaTarget::on_message_after_writes(Peer& peer, ConstBytes frame) {
+  LongRma* write = in_progress_.empty() ? nullptr : last_write(peer, &in_progress_.back());
+  if (write == nullptr) return deliver_(peer, frame);
+  if (!write->message_.empty() || frame.size() > link::kGuaranteedFrame)
+    wire::violation("a faulty message after writes");
+  write->message_.assign(frame.begin(), frame.end());
+}
+
+void RmaTarget::pass_on_message(LongRma& finished) {
+  if (finished.message_.empty()) return;
+  LongRma* earlier = last_write(finished.peer(), in_progress_.before(finished));
+  if (earlier == nullptr) return deliver_(finished.peer(), finished.message_);
+  if (!earlier->message_.empty()) wire::violation("a faulty message after writes");
+  earlier->message_ = std::move(finished.message_);
 }
 
 void RmaTarget::report_write(Peer& peer, const wire::AccessFrame& frame,

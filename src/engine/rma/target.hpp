@@ -5,8 +5,10 @@
 // a counter would miss those accesses.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <set>
+#include <vector>
 
 #include "engine/core/peer.hpp"
 #include "engine/peers/peer_table.hpp"
@@ -46,16 +48,23 @@ class LongRma : public Transfer, public ListNode<LongRma> {
 
  private:
   friend class RmaTarget;
+
+  std::vector<std::byte> message_;  // the frame that waits for this write, if any
 };
 
 class RmaTarget {
  public:
-  RmaTarget(WorkerState& shared, PeerTable& peers, const RegionTable& regions)
-      : shared_(shared), peers_(peers), regions_(regions) {}
+  using Deliver = std::function<void(Peer&, ConstBytes message_frame)>;
+
+  RmaTarget(WorkerState& shared, PeerTable& peers, const RegionTable& regions, Deliver deliver)
+      : shared_(shared), peers_(peers), regions_(regions), deliver_(std::move(deliver)) {}
 
   void on_write(Peer& peer, ConstBytes frame);
   void on_read(Peer& peer, ConstBytes frame);
   void on_atomic(Peer& peer, ConstBytes frame);
+
+  // Delivers it once the peer's writes have ended. If they are aborted, it is dropped with them.
+  void on_message_after_writes(Peer& peer, ConstBytes frame);
 
   // Afterwards nothing here touches the region's memory or refers to it.
   void revoke(const RmaRegion& region);
@@ -72,6 +81,7 @@ class RmaTarget {
     return later ? in_progress_.after(access) : in_progress_.before(access);
   }
   void finish_write(Peer& peer, const wire::AccessFrame& frame, const CheckedRange& checked);
+  void pass_on_message(LongRma& finished);
   void finish_atomic(Peer& peer, const wire::AccessFrame& frame, const CheckedRange& checked,
                      ConstBytes operands);
 
@@ -85,6 +95,7 @@ class RmaTarget {
     PeerRef source;
   };
 
+  LongRma* last_write(const Peer& peer, LongRma* from) const;
   void report(const RemoteData& data);
   CheckedRange check(const wire::AccessFrame& head, ConstBytes& frame, uint64_t rights);
   wire::ReplyStatus add_range(CheckedRange& checked, const wire::RemoteRange& range,
@@ -100,6 +111,7 @@ class RmaTarget {
   WorkerState& shared_;
   PeerTable& peers_;
   const RegionTable& regions_;
+  Deliver deliver_;
   RegionTable::Map known_regions_;
   List<LongRma, LongRma> in_progress_;
   std::optional<RingQueue<RemoteData>> early_data_;

@@ -1,17 +1,14 @@
-// The pieces of a list write: a write with more pieces than libfabric's calls take, all in
+// The pieces of a list write, which may have more than libfabric's calls take, all in
 // host memory. List writes may land in any order among themselves, so they can be pipelined.
 #pragma once
 
 #include <array>
 
-#include "engine/limits.hpp"
-#include "link/link.hpp"
+#include "base/pieces.hpp"
 #include "memory/segments.hpp"
 #include "wire/frame.hpp"
 
 namespace weft::engine {
-
-static_assert(kMaxListPieces <= link::kMostPieces);
 
 // AccessFrame::form of such a write.
 inline constexpr uint8_t kListForm = 1;
@@ -34,7 +31,7 @@ class WriteList final : public memory::PackedBuffer {
   memory::Segments pieces() const { return pieces_.segments(); }
   wire::RemoteRange first_range() const { return {ranges_[0].address, ranges_[0].size, key_}; }
   std::span<const wire::ListedRange> later_ranges() const {
-    return {&ranges_[1], pieces().size() - 1};
+    return std::span(ranges_).subspan(1, pieces().size() - 1);
   }
 
   void pack(size_t offset, Bytes to) override { memory::gather(pieces(), offset, to); }

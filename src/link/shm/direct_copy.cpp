@@ -24,7 +24,7 @@ constexpr Duration kLongestRevocation = 2s;
 // In a remote buffer's key.
 constexpr uint64_t kListBit = uint64_t{1} << 62;
 
-using PieceList = memory::SegmentList<kMostPieces>;
+using PieceList = memory::SegmentList<kMaxListPieces>;
 
 // Shorter than asked for if the list is.
 PieceList cut(const ListRange& range) {
@@ -98,7 +98,7 @@ bool DirectCopy::copy(const wire::RemoteBuffer& list, const ListRange& local, Ca
   if (peer_ == 0 || (list.key & kListBit) == 0 || list.address >= peers_.lists->size())
     return false;
   // What an older list has left behind this one's end is beyond the range.
-  std::array<iovec, kMostPieces> theirs;
+  std::array<iovec, kMaxListPieces> theirs;
   std::ranges::transform((*peers_.lists)[list.address], theirs.begin(), [](const auto& piece) {
     return iovec{reinterpret_cast<void*>(piece.address.load(std::memory_order_relaxed)),
                  piece.size.load(std::memory_order_relaxed)};

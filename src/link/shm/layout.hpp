@@ -77,7 +77,7 @@ struct SharedIovec {
 static_assert(sizeof(SharedIovec) == sizeof(iovec) &&
               offsetof(SharedIovec, size) == offsetof(iovec, iov_len));
 
-using SharedList = std::array<SharedIovec, kMostPieces>;
+using SharedList = std::array<SharedIovec, kMaxListPieces>;
 
 // One side's control of direct copies to and from its memory. See direct_copy.hpp.
 struct CmaGuard {

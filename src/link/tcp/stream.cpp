@@ -137,7 +137,7 @@ size_t Stream::transmit(Pieces pieces, bool more) {
 
 // Sends the rest of this part, and behind it the parts that fit in `room` bytes with it.
 size_t Stream::transmit_parts(ConstBytes packets, size_t room) {
-  std::array<iovec, 3 + kMostPieces + 2 * kMostFollowers> pieces;
+  std::array<iovec, 3 + kMaxListPieces + 2 * kMostFollowers> pieces;
   std::array<wire::ReadData, kMostFollowers> headers;
   auto* end = pieces.begin();
   for (const ConstBytes piece : {packets, header_out_, part_out_}) *end++ = iovec_of(piece);
@@ -266,7 +266,7 @@ bool Stream::read(Bytes buffer, PacketReader& reader) {
     const Pieces rest = direct.empty() ? Pieces() : pieces_in_;
     const size_t placeable = direct.size() + size_of(rest);
     const Bytes behind = buffer.subspan(kept, peeks ? kLookAhead : buffer.size() - kept);
-    std::array<iovec, 2 + kMostPieces> parts;
+    std::array<iovec, 2 + kMaxListPieces> parts;
     parts[0] = iovec_of(direct);
     *std::ranges::copy(rest, &parts[1]).out = iovec_of(behind);
     msghdr message{.msg_iov = parts.data(), .msg_iovlen = 2 + rest.size()};

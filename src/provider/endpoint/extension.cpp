@@ -18,11 +18,10 @@ int Endpoint::set_extension(int name, const void* value, size_t size) {
 }
 
 int Endpoint::list_write(const void* value, size_t size) {
-  static_assert(ListWrite::kMostPieces == engine::kMaxListPieces);
   if (value == nullptr || size != sizeof(ListWrite)) return -FI_EINVAL;
   if (transmit_.worker == nullptr) return -FI_EOPBADSTATE;
   const auto write = load<ListWrite>(value);
-  if (write.count < 2 || write.count > ListWrite::kMostPieces) return -FI_EINVAL;
+  if (write.count == 0 || write.count > kMaxListPieces) return -FI_EINVAL;
   auto list = std::make_unique<engine::WriteList>(write.key);
   for (size_t i = 0; i < write.count; ++i) {
     const iovec& piece = write.pieces[i];
