@@ -56,7 +56,7 @@ Bytes rest_of_segment(Segments segments, size_t offset) {
 template <bool kStreaming = false>
 void copy_scattered(std::byte* to, const std::byte* from, size_t size, Segments segments,
                     size_t offset) {
-  constexpr size_t kAhead = 8 * kKiB;
+  constexpr size_t kAhead = 16 * kKiB;
   for (size_t done = 0; done < size;) {
     const Bytes ahead = rest_of_segment(segments, offset + done + kAhead);
     const size_t run = ahead.empty() ? size - done : std::min(size - done, ahead.size());
@@ -100,6 +100,12 @@ void gather_streaming(Segments from, size_t offset, Bytes to) {
     copy_scattered<true>(to.data() + done, piece.data(), piece.size(), from, offset + done);
   });
   end_streaming();
+}
+
+void scatter_streaming(Segments to, size_t offset, ConstBytes from) {
+  for_each_piece(to, offset, from.size(), [&](Bytes piece, size_t done) {
+    copy_streaming(piece.data(), from.data() + done, piece.size());
+  });
 }
 
 void scatter_long(Segments to, size_t offset, ConstBytes from) {

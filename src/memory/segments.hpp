@@ -102,8 +102,9 @@ inline void gather(Segments from, size_t offset, Bytes to) {
   copy_short(to.data(), static_cast<const std::byte*>(from[0].iov_base) + offset, to.size());
 }
 
-// The same with non-temporal stores, for host memory.
+// With non-temporal stores, for host memory.
 void gather_streaming(Segments from, size_t offset, Bytes to);
+void scatter_streaming(Segments to, size_t offset, ConstBytes from);
 
 // Puts `from` at `offset` in `to`. It must fit.
 inline void scatter(Segments to, size_t offset, ConstBytes from) {

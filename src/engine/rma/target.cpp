@@ -12,6 +12,11 @@
 namespace weft::engine {
 namespace {
 
+// So long a list is most likely part of a batch that the cache would not hold. Ordinary stores
+// would first fetch each of its pages, which the processor cannot foresee.
+constexpr size_t kLeastStreamedList = 512 * kKiB;
+constexpr size_t kLeastStreamedFrame = 8 * kKiB;
+
 class LongWrite final : public LongRma {
  public:
   LongWrite(Peer& peer, RmaTarget& target, const wire::AccessFrame& frame,
@@ -21,8 +26,7 @@ class LongWrite final : public LongRma {
   void fetch(const wire::RemoteBuffer& source) {
     sink_.set_region(checked_.region_id());
     const memory::Segments pieces = checked_.memory.segments();
-    if (is_list_write(frame_) && frame_.range_count > 1 && !memory::on_device(pieces))
-      sink_.set_list(pieces);
+    if (is_list_on_host()) sink_.set_list(pieces);
     sink_.start(frame_.token, source, pieces, 0, checked_.size, true);
   }
 
@@ -38,7 +42,7 @@ class LongWrite final : public LongRma {
   void on_data(uint64_t offset, ConstBytes bytes) override {
     sink_.add(offset, bytes.size());
     sink_.on_frames();
-    if (checked_.allowed()) staging.scatter(checked_.memory.segments(), offset, bytes);
+    if (checked_.allowed()) place(offset, bytes);
     finish_if_complete();
   }
 
@@ -48,6 +52,20 @@ class LongWrite final : public LongRma {
   }
 
  private:
+  bool is_list_on_host() const {
+    return is_list_write(frame_) && frame_.range_count > 1 &&
+           !memory::on_device(checked_.memory.segments());
+  }
+
+  void place(size_t offset, ConstBytes bytes) {
+    const memory::Segments pieces = checked_.memory.segments();
+    if (bytes.size() >= kLeastStreamedFrame && checked_.size >= kLeastStreamedList &&
+        is_list_on_host()) {
+      return memory::scatter_streaming(pieces, offset, bytes);
+    }
+    staging.scatter(pieces, offset, bytes);
+  }
+
   void finish_if_complete() {
     // Pipelined writes are counted, reported and answered in order, whichever copy ends first.
     if (neighbour(false) != nullptr) return;
