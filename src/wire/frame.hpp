@@ -50,7 +50,7 @@ constexpr bool is_ordered(Opcode opcode) {
 inline constexpr uint8_t kTagged = 1 << 0;
 inline constexpr uint8_t kHasData = 1 << 1;     // the CQ data field is valid
 inline constexpr uint8_t kWantsReply = 1 << 2;  // once the whole payload has arrived
-inline constexpr uint8_t kCopied = 1 << 3;      // an RTS that stays valid after kClosing
+inline constexpr uint8_t kCopied = 1 << 3;      // an RTS or kAfterWrites that outlives kClosing
 inline constexpr uint8_t kRendezvous = 1 << 4;  // a write whose payload waits for a kCts
 inline constexpr uint8_t kEager = kRendezvous;  // an RTS that does not wait for a receive
 inline constexpr uint8_t kWithdrawn = 1 << 5;   // an RTS whose payload will never come

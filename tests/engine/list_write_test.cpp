@@ -1,4 +1,4 @@
-// List writes: how their bytes are copied, and which messages overtake them.
+// List writes: how their bytes are copied, and which messages overtake or follow them.
 #include <gtest/gtest.h>
 
 #include <random>
@@ -20,6 +20,12 @@ class EngineWithLists final : public BareEngine {
   size_t copied = 0;
 
  private:
+  wire::RemoteBuffer expose_buffer(ConstBytes /*memory*/, link::CopyRole role,
+                                   memory::RegionId /*region*/) override {
+    if (role == link::CopyRole::kSink) return {};
+    ++exposed_lists;
+    return {.key = 1};
+  }
   wire::RemoteBuffer expose_list(Pieces pieces, link::CopyRole /*role*/) override {
     if (!exposes) return {};
     ++exposed_lists;
@@ -207,6 +213,42 @@ TEST_F(ListWrites, AMessageThatHasFollowedThemIsDroppedIfTheyAre) {
   exchange_frames();
   target.peer.abort_transfers({});
   EXPECT_TRUE(target.completions.entries.empty());
+}
+
+class PlainWrite : public ListWrites {
+ protected:
+  void write_and_send() {
+    const iovec whole{source.data(), source.size()};
+    const wire::RemoteRange range{0, source.size(), kKey};
+    RmaRequest request{{{&whole, 1}, source.size(), FI_RMA | FI_WRITE | FI_COMPLETION}};
+    request.opcode = wire::Opcode::kWrite;
+    request.ranges = {&range, 1};
+    queue_rma(initiator.peer, request);
+    send_message();
+  }
+};
+
+TEST_F(PlainWrite, AShortMessageLeavesRightBehindItAndArrivesAfterIt) {
+  write_and_send();
+  EXPECT_EQ(initiator.outgoing.size(), 2);
+  take_offers();
+  EXPECT_TRUE(target.completions.entries.empty());
+  deliver();
+  EXPECT_EQ(target.completions.entries.size(), 1);
+  EXPECT_EQ(sink, source);
+}
+
+TEST_F(PlainWrite, AShortMessageBehindItSurvivesACloseThatDropsIt) {
+  write_and_send();
+  take_offers();
+  initiator.shared.begin_closing();
+  initiator.peer.begin_close();
+  initiator.peer.transmit();
+  take_offers();
+  EXPECT_EQ(target.completions.failures.size(), 1) << "the loss of the write comes first";
+  target.completions.entries = {};
+  target.receive(note, 0);
+  EXPECT_EQ(target.completions.entries.size(), 1);
 }
 
 TEST_F(ListWrites, AFencedMessageWaitsForThem) {

@@ -57,7 +57,9 @@ void Peer::send_operation(Transfer& transfer) {
   } else {
     operations_.push_back(transfer);
   }
-  if (&operations_.front() == &transfer || transfer.follows_writes()) transmit();
+  const Transfer& first = operations_.front();
+  if (&first == &transfer || (first.begun() && connected() && transfer.follows_writes()))
+    transmit();
 }
 
 // Null if a message must join the end of the queue.

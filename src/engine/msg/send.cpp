@@ -81,16 +81,17 @@ class Send final : public Operation {
   }
 
   bool follows_writes() const override {
-    return (flags_ & kFollowsWrites) != 0 &&
-           sizeof(wire::MessageFrame) + payload_.size() <= link::kGuaranteedFrame;
+    return sizeof(wire::MessageFrame) + payload_.size() <= link::kGuaranteedFrame &&
+           (flags_ & (FI_FENCE | FI_MATCH_COMPLETE)) == 0 && !send_needs_reply(peer(), flags_) &&
+           !memory::on_device(payload_.segments());
   }
 
   void transmit_after_writes() override {
     if (stage_ != Stage::kQueued || peer().allowed() != wire::Throttle::kAnything) return;
     const Bytes room = begin(sizeof(wire::MessageFrame) + payload_.size(), 0);
     if (room.empty()) return;
-    const wire::FrameHeader header =
-        peer().next_header(wire::Opcode::kAfterWrites, frame_flags(flags_));
+    const wire::FrameHeader header = peer().next_header(
+        wire::Opcode::kAfterWrites, frame_flags(flags_) | (outlives_close() ? wire::kCopied : 0));
     store(room.data(), wire::MessageFrame{header, tag_, data_});
     commit_with_payload(room, sizeof(wire::MessageFrame));
     stage_ = Stage::kStreaming;

@@ -38,6 +38,7 @@ class LongWrite final : public LongRma {
   void on_transmitted() override { finish_if_complete(); }
   void on_copied(bool done) override { sink_.on_copied(done); }
   void on_channel_changed() override { sink_.on_channel_changed(); }
+  void on_peer_closing() override { target_.deliver_copied_message(*this); }
 
   void on_data(uint64_t offset, ConstBytes bytes) override {
     sink_.add(offset, bytes.size());
@@ -304,6 +305,13 @@ void RmaTarget::pass_on_message(LongRma& finished) {
   if (earlier == nullptr) return deliver_(finished.peer(), finished.message_);
   if (!earlier->message_.empty()) wire::violation("a faulty message after writes");
   earlier->message_ = std::move(finished.message_);
+}
+
+// The sender has dropped its writes and said so, but a send that it copied has to arrive.
+void RmaTarget::deliver_copied_message(LongRma& write) {
+  if (write.message_.empty()) return;
+  if ((load<wire::FrameHeader>(write.message_.data()).flags & wire::kCopied) != 0)
+    deliver_(write.peer(), std::exchange(write.message_, {}));
 }
 
 void RmaTarget::report_write(Peer& peer, const wire::AccessFrame& frame,

@@ -82,6 +82,7 @@ class RmaTarget {
   }
   void finish_write(Peer& peer, const wire::AccessFrame& frame, const CheckedRange& checked);
   void pass_on_message(LongRma& finished);
+  void deliver_copied_message(LongRma& write);
   void finish_atomic(Peer& peer, const wire::AccessFrame& frame, const CheckedRange& checked,
                      ConstBytes operands);
 
