@@ -96,8 +96,10 @@ uint64_t Worker::rdma_bytes() const {
 int Worker::send_slow(Peer* peer, fi_addr_t address, const OpRequest& request) {
   if (datagrams_ && peer != nullptr && !shared_.closing()) return datagrams_->send(*peer, request);
   const int refusal = admit(peer, address, request.flags);
-  if (refusal == 0) queue_send(*peer, request);
-  return refusal;
+  if (refusal != 0) return refusal;
+  queue_send(*peer, request);
+  if (peer->connected() && peer->channel()->is_poll_due()) progress_quietly(1);
+  return 0;
 }
 
 int Worker::admit(Peer* peer, fi_addr_t address, uint64_t flags) {
@@ -285,13 +287,14 @@ void Worker::on_caller_back() {
     watchdog_.on_caller_back(progress_thread_->client_count(), shared_.now());
     progress_thread_->wake();
   }
-  if (overdue_.load()) catch_up();
+  // A caller that posts without a pause locks the progress thread out, so it does that one's work.
+  if (overdue_.load()) progress_quietly(kPollsToCatchUp);
 }
 
-// A caller that posts without a pause locks the progress thread out, so it does that thread's work.
-void Worker::catch_up() noexcept {
+// For a call that must not fail because of it.
+void Worker::progress_quietly(int most_polls) noexcept {
   try {
-    for (int i = 0; i < kPollsToCatchUp && progress();) ++i;
+    for (int i = 0; i < most_polls && progress();) ++i;
   } catch (const std::exception& error) {
     log::warn("progress will be tried again after: {}", error.what());
   }

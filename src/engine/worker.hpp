@@ -243,7 +243,7 @@ class Worker final : private link::Host, private ProgressThread::Client {
   void guarded(Peer& peer, Step step);
   [[gnu::cold, gnu::noinline]] void on_exception(Peer& peer);
   [[gnu::cold]] void on_caller_back();
-  [[gnu::cold]] void catch_up() noexcept;
+  [[gnu::noinline]] void progress_quietly(int most_polls) noexcept;
   bool run_timers();
   size_t memory_in_use();
   void transmit_backlog();

@@ -205,6 +205,9 @@ class Channel {
     return buffer;
   }
 
+  // Whether a caller that keeps posting such messages should poll between two of them.
+  virtual bool is_poll_due() const { return false; }
+
   // Invalidates every exposed buffer and stops our own copies, within a bounded time. Afterwards
   // neither the peer nor a device touches their memory. The buffers must still be unexposed, and
   // the copies still end in on_copied. The end of the channel does the same.

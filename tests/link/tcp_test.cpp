@@ -447,6 +447,24 @@ TEST_F(TcpSpeculation, HeldOffersAreUrgentOnceTheCallerHasLeftSomeWaiting) {
   EXPECT_EQ(post_burst(), link::Held::kMessages);
 }
 
+TEST_F(TcpSpeculation, ASinkThatExposesMuchWithoutPollingIsToldToPoll) {
+  const std::vector<std::byte> payload(kMiB);
+  const auto poll_due_at = [&](auto* side) {
+    side->channel->expose_buffer(payload, link::CopyRole::kSource, {});
+    return side->channel->is_poll_due();
+  };
+  EXPECT_FALSE(poll_due_at(source));
+  bool due = false;
+  // Payloads count as crossing only for a moment, which a busy machine may miss.
+  for (uint32_t ticket = 1; ticket < 100 && !due; ++ticket) {
+    start(offer(), into, ticket);
+    ASSERT_TRUE(outcome(ticket));
+    EXPECT_FALSE(sink->channel->is_poll_due());
+    due = poll_due_at(sink);
+  }
+  EXPECT_TRUE(due);
+}
+
 TEST(BulkHolds, AreUrgentOnlyForAWhile) {
   link::packet::BulkHolds holds;
   holds.on_ended(2ms);

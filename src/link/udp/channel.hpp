@@ -67,6 +67,7 @@ class UdpChannel final : public packet::ReliableChannel, private tcp::StreamOwne
                                    memory::RegionId region) override;
   wire::RemoteBuffer expose_in_burst(ConstBytes memory) override;
   wire::RemoteBuffer send_speculatively(const wire::RemoteBuffer& buffer, bool more) override;
+  bool is_poll_due() const override;
   void unexpose_buffer(const wire::RemoteBuffer& buffer) override;
   void revoke_buffers() override;
   wire::RemoteBuffer expose_list(Pieces pieces, CopyRole role) override;
@@ -79,6 +80,11 @@ class UdpChannel final : public packet::ReliableChannel, private tcp::StreamOwne
 
  private:
   // Made when TCP is first needed, so that an idle peer stays small.
+  struct BytesInPoll {
+    uint64_t poll = 0;
+    size_t bytes = 0;
+  };
+
   struct TcpState {
     tcp::Stream* stream = nullptr;
     bool proven = false;        // by a handshake or a path check
@@ -91,7 +97,8 @@ class UdpChannel final : public packet::ReliableChannel, private tcp::StreamOwne
     Time give_up_dial = kNever;              // set once ICMP has refused a hello
     Time last_output{};                      // a payload was posted, or a write ended
     uint64_t posted_in_poll = ~uint64_t{0};  // when the last speculative payload was
-    Time held_since = kNever;                // offers or replies that wait for a poll
+    BytesInPoll exposed_in_poll;
+    Time held_since = kNever;  // offers or replies that wait for a poll
     Time reading_since{};
     Time last_read{};
     size_t placed = 0;      // bytes, since reads were last reported

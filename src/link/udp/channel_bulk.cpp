@@ -26,6 +26,8 @@ constexpr size_t kLongestByFrames = 64 * kKiB;
 // The payloads of a burst wait for each other until they fill a system call this far.
 constexpr size_t kWorthACall = 512 * kKiB;
 
+constexpr size_t kBetweenPolls = kMiB;
+
 }  // namespace
 
 CarrierChoice::Totals UdpChannel::totals() const {
@@ -103,6 +105,8 @@ bool UdpChannel::serves_reads(size_t size) {
 wire::RemoteBuffer UdpChannel::expose(ConstBytes memory, Pieces pieces) {
   tcp_->was_hot = carriers_.streams.is_hot(*tcp_->stream);
   carriers_.streams.touch(*tcp_->stream, shared_.now);
+  if (tcp_->exposed_in_poll.poll != shared_.polls) tcp_->exposed_in_poll = {shared_.polls, 0};
+  tcp_->exposed_in_poll.bytes += memory.size();
   return tcp_->source.expose(memory, pieces);
 }
 
@@ -129,6 +133,13 @@ wire::RemoteBuffer UdpChannel::send_speculatively(const wire::RemoteBuffer& buff
   schedule();
   if (choice_) choice_->update(totals(), shared_.now);
   return {.key = key};
+}
+
+// Where payloads cross, the peer's would otherwise pile up in the socket, and leave the cache.
+bool UdpChannel::is_poll_due() const {
+  return tcp_ && tcp_->exposed_in_poll.poll == shared_.polls &&
+         tcp_->exposed_in_poll.bytes >= kBetweenPolls &&
+         shared_.now - tcp_->last_read < kOneWayAfter;
 }
 
 void UdpChannel::set_part_follows(bool follows) {
