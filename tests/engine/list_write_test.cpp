@@ -238,6 +238,28 @@ TEST_F(PlainWrite, AShortMessageLeavesRightBehindItAndArrivesAfterIt) {
   EXPECT_EQ(sink, source);
 }
 
+TEST_F(PlainWrite, AShortMessageBehindItIsCompleteWithItsReply) {
+  write_and_send();
+  take_offers();
+  for (const Frame& frame : std::exchange(target.outgoing, {})) initiator.take(frame);
+  initiator.peer.transmit();
+  take_offers();
+  for (const Frame& frame : target.outgoing) initiator.take(frame);
+  EXPECT_FALSE(initiator.peer.abort_transfers({FI_ECONNRESET, "the target has closed"}));
+  EXPECT_EQ(initiator.completions.entries.size(), 2);
+  EXPECT_TRUE(initiator.completions.failures.empty());
+}
+
+TEST_F(PlainWrite, ASecondMessageToKeepIsAViolation) {
+  write_and_send();
+  Frame again = initiator.outgoing.back();
+  auto header = load<wire::FrameHeader>(again.data());
+  ++header.number;
+  store(again.data(), header);
+  take_offers();
+  EXPECT_THROW(target.take(again), wire::Violation);
+}
+
 TEST_F(PlainWrite, AShortMessageBehindItSurvivesACloseThatDropsIt) {
   write_and_send();
   take_offers();

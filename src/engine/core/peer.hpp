@@ -155,7 +155,8 @@ class Peer : public ListNode<Backlogged>, public ListNode<Throttled>, public Lis
   }
   void decline(wire::Token rts) { send_control({{wire::Opcode::kCts}, rts}); }
   void send_operation(Transfer& transfer);
-  void send_operation_again(Transfer& transfer);  // ahead of all that have not begun
+  void send_operation_again(Transfer& transfer);  // right behind the last that has begun
+  void on_rendezvous_write_ended();
   Transfer* operation_after(const Transfer& queued) const { return operations_.after(queued); }
   void send_bulk(Transfer& transfer);  // unless it is queued already
   void send_bulk_later(Transfer& transfer);
@@ -290,6 +291,7 @@ class Transfer : public ListNode<Attached>, public ListNode<Queued> {
   // turn once those have all begun, and stays in the queue, so that no later message passes it.
   virtual bool follows_writes() const { return false; }
   virtual void transmit_after_writes() {}
+  virtual bool has_followed_writes() const { return false; }
 
   // Frames with this transfer's token, or kMore for the inflow. By default, a wire::Violation.
   virtual void on_data(uint64_t offset, ConstBytes bytes);

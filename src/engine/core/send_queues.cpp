@@ -77,10 +77,22 @@ Transfer* Peer::first_to_overtake() const {
 
 void Peer::send_operation_again(Transfer& transfer) {
   transmit_later();
+  Transfer* place = nullptr;
   for (Transfer& queued : operations_) {
-    if (!queued.begun()) return operations_.insert_before(queued, transfer);
+    if (queued.begun()) {
+      place = nullptr;
+      continue;
+    }
+    if (place == nullptr) place = &queued;
+    if (!queued.may_overtake()) break;  // nothing behind it has begun
   }
-  operations_.push_back(transfer);
+  place != nullptr ? operations_.insert_before(*place, transfer) : operations_.push_back(transfer);
+}
+
+// This cannot wait for a poll: the peer may have closed on the message, right behind its reply.
+void Peer::on_rendezvous_write_ended() {
+  if (!operations_.empty() && operations_.front().has_followed_writes())
+    operations_.pop_front()->on_transmitted();
 }
 
 void Peer::send_bulk(Transfer& transfer) {

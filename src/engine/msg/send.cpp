@@ -94,8 +94,10 @@ class Send final : public Operation {
         wire::Opcode::kAfterWrites, frame_flags(flags_) | (outlives_close() ? wire::kCopied : 0));
     store(room.data(), wire::MessageFrame{header, tag_, data_});
     commit_with_payload(room, sizeof(wire::MessageFrame));
-    stage_ = Stage::kStreaming;
+    stage_ = Stage::kFollowed;
   }
+
+  bool has_followed_writes() const override { return stage_ == Stage::kFollowed; }
 
   bool carries_data() const override { return true; }
   bool has_unsent_data() const override { return stage_ != Stage::kAwaitingReply; }
@@ -115,7 +117,14 @@ class Send final : public Operation {
   }
 
  private:
-  enum class Stage : uint8_t { kQueued, kRendezvous, kStreaming, kAwaitingReply, kWithdrawn };
+  enum class Stage : uint8_t {
+    kQueued,
+    kRendezvous,
+    kStreaming,
+    kAwaitingReply,
+    kFollowed,
+    kWithdrawn
+  };
 
   // A sink that reads the whole payload replies without a CTS.
   bool may_be_read() const { return stage_ == Stage::kRendezvous && source_.exposed(); }

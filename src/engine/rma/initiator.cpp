@@ -5,7 +5,7 @@
 namespace weft::engine {
 namespace {
 
-// A rendezvous write costs a round trip in which only more of its kind go to that peer.
+// A rendezvous write costs a round trip in which little else can go to that peer.
 constexpr size_t kMinRendezvousWrite = 128 * kKiB;
 constexpr size_t kMostPipelined = 16;
 
@@ -143,15 +143,9 @@ class RmaOperation final : public Operation {
 
   void on_reply(wire::ReplyStatus status) override {
     if (!transmitted_ && !is_rendezvous()) wire::violation("a reply before the whole request");
-    if (is_rendezvous()) peer().transmit_later();  // what has followed it leaves the queue then
-    if (status == wire::ReplyStatus::kDone) {
-      if (result_.size() != 0) wire::violation("a reply in place of data");
-      return succeed();
-    }
-    abort({status == wire::ReplyStatus::kClosing ? FI_ECONNRESET : FI_EACCES,
-           ErrorText::format("peer {} refused access to {} bytes at {:#x} with key {:#x}: {}",
-                             peer().name(), ranges_[0].size, ranges_[0].address, ranges_[0].key,
-                             explain(status))});
+    Peer* const held_up = is_rendezvous() ? &peer() : nullptr;
+    end_with(status);
+    if (held_up != nullptr) held_up->on_rendezvous_write_ended();
   }
 
   bool outlives_close() const override {
@@ -178,6 +172,17 @@ class RmaOperation final : public Operation {
  private:
   bool is_rendezvous() const { return (frame_.header.flags & wire::kRendezvous) != 0; }
   bool awaits_result() const { return transmitted_ && result_.size() != 0; }
+
+  void end_with(wire::ReplyStatus status) {
+    if (status == wire::ReplyStatus::kDone) {
+      if (result_.size() != 0) wire::violation("a reply in place of data");
+      return succeed();
+    }
+    abort({status == wire::ReplyStatus::kClosing ? FI_ECONNRESET : FI_EACCES,
+           ErrorText::format("peer {} refused access to {} bytes at {:#x} with key {:#x}: {}",
+                             peer().name(), ranges_[0].size, ranges_[0].address, ranges_[0].key,
+                             explain(status))});
+  }
 
   wire::RemoteBuffer grant() const {
     return may_be_one_sided_ ? find_grant(peer(), ranges_[0], frame_.header.opcode)

@@ -72,11 +72,22 @@ class LongWrite final : public LongRma {
     if (neighbour(false) != nullptr) return;
     for (LongWrite* write = this; write != nullptr && write->sink_.complete();) {
       LongWrite* next = write->neighbour(true);
-      write->staging.flush();
-      write->target_.finish_write(write->peer(), write->frame_, write->checked_);
-      write->target_.pass_on_message(*write);
-      std::exchange(write, next)->destroy();
+      std::exchange(write, next)->finish();
     }
+  }
+
+  // The reply comes last, since it also completes the message that has waited.
+  void finish() try {
+    staging.flush();
+    if (!reported_) target_.on_landed(peer(), frame_, checked_);
+    reported_ = true;
+    target_.pass_on_message(*this);
+    peer().send_reply(frame_.token, checked_.status);
+    destroy();
+  } catch (...) {
+    // Within a call that posts an operation, an exception does not end the session.
+    if (!List<Transfer, Queued>::holds(*this)) peer().send_bulk_later(*this);
+    throw;
   }
 
   // A session with a fallback may have moved since the writes began.
@@ -96,6 +107,7 @@ class LongWrite final : public LongRma {
   }
 
   RendezvousSink sink_;
+  bool reported_ = false;
 };
 
 class LongAtomic final : public LongRma {
@@ -274,13 +286,16 @@ void RmaTarget::on_write(Peer& peer, ConstBytes frame) {
 
 void RmaTarget::finish_write(Peer& peer, const wire::AccessFrame& frame,
                              const CheckedRange& checked) {
-  if (checked.allowed()) {
-    publish_stores();
-    peer.traffic().received.add(checked.size);
-    report_write(peer, frame, checked, FI_RMA);
-    shared_.router().count(FI_REMOTE_WRITE);
-  }
+  on_landed(peer, frame, checked);
   peer.send_reply(frame.token, checked.status);
+}
+
+void RmaTarget::on_landed(Peer& peer, const wire::AccessFrame& frame, const CheckedRange& checked) {
+  if (!checked.allowed()) return;
+  publish_stores();
+  peer.traffic().received.add(checked.size);
+  report_write(peer, frame, checked, FI_RMA);
+  shared_.router().count(FI_REMOTE_WRITE);
 }
 
 // The peer's newest unfinished write, of `from` and the accesses before it.
@@ -302,16 +317,19 @@ void RmaTarget::on_message_after_writes(Peer& peer, ConstBytes frame) {
 void RmaTarget::pass_on_message(LongRma& finished) {
   if (finished.message_.empty()) return;
   LongRma* earlier = last_write(finished.peer(), in_progress_.before(finished));
-  if (earlier == nullptr) return deliver_(finished.peer(), finished.message_);
+  if (earlier == nullptr) {
+    deliver_(finished.peer(), finished.message_);
+    return finished.message_.clear();
+  }
   if (!earlier->message_.empty()) wire::violation("a faulty message after writes");
-  earlier->message_ = std::move(finished.message_);
+  earlier->message_.swap(finished.message_);
 }
 
 // The sender has dropped its writes and said so, but a send that it copied has to arrive.
 void RmaTarget::deliver_copied_message(LongRma& write) {
-  if (write.message_.empty()) return;
-  if ((load<wire::FrameHeader>(write.message_.data()).flags & wire::kCopied) != 0)
-    deliver_(write.peer(), std::exchange(write.message_, {}));
+  const std::vector<std::byte> message = std::exchange(write.message_, {});
+  if (!message.empty() && (load<wire::FrameHeader>(message.data()).flags & wire::kCopied) != 0)
+    deliver_(write.peer(), message);
 }
 
 void RmaTarget::report_write(Peer& peer, const wire::AccessFrame& frame,

@@ -80,7 +80,7 @@ class RmaTarget {
   LongRma* beside(const LongRma& access, bool later) const {
     return later ? in_progress_.after(access) : in_progress_.before(access);
   }
-  void finish_write(Peer& peer, const wire::AccessFrame& frame, const CheckedRange& checked);
+  void on_landed(Peer& peer, const wire::AccessFrame& frame, const CheckedRange& checked);
   void pass_on_message(LongRma& finished);
   void deliver_copied_message(LongRma& write);
   void finish_atomic(Peer& peer, const wire::AccessFrame& frame, const CheckedRange& checked,
@@ -96,6 +96,7 @@ class RmaTarget {
     PeerRef source;
   };
 
+  void finish_write(Peer& peer, const wire::AccessFrame& frame, const CheckedRange& checked);
   LongRma* last_write(const Peer& peer, LongRma* from) const;
   void report(const RemoteData& data);
   CheckedRange check(const wire::AccessFrame& head, ConstBytes& frame, uint64_t rights);
