@@ -60,6 +60,14 @@ TEST_F(CarrierTrials, APeerThatPausesNowAndThenDoesNotSpoilTheChoice) {
   EXPECT_GT(on_tcp, 180);
 }
 
+TEST_F(CarrierTrials, APauseInTheFirstTrialDoesNotPutTcpOff) {
+  while (!trials.uses_tcp()) run({4, 5}, 1ns);
+  run({4, 5}, 4ms);
+  trials.add({kMiB, 0, 10ms, 0s}, false, 20us);
+  run({4, 5}, 20ms);
+  EXPECT_TRUE(trials.tcp_is_faster());
+}
+
 TEST_F(CarrierTrials, TcpIsNotTriedWhereTheNetworkIsTheLimitUnlessItDropsUdp) {
   run({0.1, 0.2, 0.02}, 60s);
   EXPECT_EQ(tcp_bytes, 0U);

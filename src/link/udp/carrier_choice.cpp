@@ -100,13 +100,18 @@ void CarrierTrials::end_trial(double rate, bool udp_may_be_beaten) {
   const bool udp_wins = mean > 1.5 * bonus() || std::min(ratio, before) > bonus();
   const bool tcp_wins = udp_may_be_beaten && (tcp_is_faster_ ? !udp_wins : bonus() * mean > 1);
   const bool changes = std::exchange(tcp_is_faster_, tcp_wins) != tcp_wins;
+  on_trial_ = false;
+  // The first trial comes early, and often meets the pause behind a program's warm-up.
+  if (last_ratio_ == 0 && !changes && udp_may_be_beaten && !lossy_) {
+    last_ratio_ = 1;
+    return;
+  }
   last_ratio_ = changes ? 1 / ratio : ratio;
   if (changes) rates_.fill(rate);
   const auto bytes = static_cast<double>(trial_bytes_);
   const double lost = changes ? 0 : (bytes / std::max(ratio, before) - bytes) / usual;
   until_trial_ =
       Duration(std::llround(std::max(kPerTimeLost * lost, kPerTimeTaken * bytes / usual_rate())));
-  on_trial_ = false;
 }
 
 void CarrierTrials::join_trial(const CarrierTrials& other) {
