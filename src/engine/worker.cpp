@@ -16,6 +16,7 @@ namespace {
 constexpr Duration kTimerInterval = 50us;
 constexpr int kMaxTimerPeriod = 16384;
 constexpr int kPollsToCatchUp = 16;
+constexpr Duration kLongestCatchUp = 1ms;
 constexpr int kPollsPerPass = 64;
 
 Peer& peer_of(const link::Channel& channel) {
@@ -98,7 +99,7 @@ int Worker::send_slow(Peer* peer, fi_addr_t address, const OpRequest& request) {
   const int refusal = admit(peer, address, request.flags);
   if (refusal != 0) return refusal;
   queue_send(*peer, request);
-  if (peer->connected() && peer->channel()->is_poll_due()) progress_quietly(1);
+  if (peer->connected() && peer->channel()->is_poll_due()) progress_quietly();
   return 0;
 }
 
@@ -287,16 +288,27 @@ void Worker::on_caller_back() {
     watchdog_.on_caller_back(progress_thread_->client_count(), shared_.now());
     progress_thread_->wake();
   }
-  // A caller that posts without a pause locks the progress thread out, so it does that one's work.
-  if (overdue_.load()) progress_quietly(kPollsToCatchUp);
+  if (overdue_.load()) catch_up();
+}
+
+// A caller that posts without a pause locks the progress thread out, so it does that one's work.
+// Input may never end, and a slow poll locks the thread out too, which must not count as a pause.
+void Worker::catch_up() {
+  const Time deadline = shared_.now() + kLongestCatchUp;
+  for (int i = 0; i < kPollsToCatchUp && progress_quietly(); ++i) {
+    if (shared_.refresh_time() >= deadline) break;
+  }
+  watchdog_.feed(shared_.now());
+  overdue_.store(false);
 }
 
 // For a call that must not fail because of it.
-void Worker::progress_quietly(int most_polls) noexcept {
+bool Worker::progress_quietly() noexcept {
   try {
-    for (int i = 0; i < most_polls && progress();) ++i;
+    return progress();
   } catch (const std::exception& error) {
     log::warn("progress will be tried again after: {}", error.what());
+    return false;
   }
 }
 

@@ -243,7 +243,8 @@ class Worker final : private link::Host, private ProgressThread::Client {
   void guarded(Peer& peer, Step step);
   [[gnu::cold, gnu::noinline]] void on_exception(Peer& peer);
   [[gnu::cold]] void on_caller_back();
-  [[gnu::noinline]] void progress_quietly(int most_polls) noexcept;
+  void catch_up();
+  [[gnu::noinline]] bool progress_quietly() noexcept;
   bool run_timers();
   size_t memory_in_use();
   void transmit_backlog();
