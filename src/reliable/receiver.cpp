@@ -58,8 +58,12 @@ void Receiver::on_packet_slow(const wire::PacketHeader& header, const RxInfo& rx
     if (latest_->marked < UINT8_MAX) ++latest_->marked;
     needs_full_ack_ = true;
   }
+  if (header.type != wire::PacketType::kData || rx.marked) {
+    ack_held_until_ = {};
+  } else if (rx.now - rx.arrived > kLongestAckDelay) {
+    return;  // a receiver that is behind would fall further behind by reporting each gap
+  }
   ack_limit_ = rx.now;
-  if (header.type != wire::PacketType::kData || rx.marked) ack_held_until_ = {};
 }
 
 bool Receiver::admit_out_of_order(uint64_t sequence) {

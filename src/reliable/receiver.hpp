@@ -6,8 +6,8 @@
 // An acknowledgement is owed from an arrival until one leaves, alone or piggybacked. It is due at
 // once after a probe, urgent data, an ECN mark, a duplicate or a gap in a path's numbers. Otherwise
 // it is due kAckDelay after the last arrival, and not much later than the first. Where packets are
-// reordered, nearly each one changes a gap. So while many gaps are open, ordinary data is
-// acknowledged less often.
+// reordered, nearly each one changes a gap. So while many gaps are open, or packets wait long in
+// the socket, ordinary data is acknowledged less often.
 #pragma once
 
 #include <algorithm>

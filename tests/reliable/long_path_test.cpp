@@ -88,6 +88,20 @@ TEST_F(LongPath, ReorderedPacketsShareAcknowledgements) {
   EXPECT_LT(back.carried_packets, there.carried_packets / 8);
 }
 
+TEST_F(LongPath, AReceiverThatIsBehindDoesNotAnswerEachReorderedPacket) {
+  there.gigabits = 0.2;
+  set_round_trip(20ms);
+  there.jitter = 200us;
+  there.reorders = true;
+  Machine& far = machine();
+  join(near, far, there, back).left.send(uint64_t{1} << 40);
+  network.run_for(500ms);
+  far.away_until = network.now() + 10ms;
+  const uint64_t before = back.carried_packets;
+  network.run_for(10ms + 1us);
+  EXPECT_LT(back.carried_packets - before, 20U) << "for about 170 packets";
+}
+
 TEST_F(LongPath, LatePacketsDoNotEndStartupForGood) {
   there.gigabits = 0.2;
   set_round_trip(20ms);
