@@ -134,7 +134,7 @@ bool LossRecovery::on_path_ack(const wire::PathAck& path_ack, const RxInfo& rx) 
     constexpr Duration kLongestRoundTrip = 1s;
     if (path_ack.delay != wire::kUnknownDelay && network > 0s &&
         rx.now - sent < kLongestRoundTrip) {
-      congestion.on_round_trip(network, rx.now - sent, rx.now);
+      congestion.on_round_trip(network, rx.now - sent, peer_load_.senders, rx.now);
       paths_.on_round_trip(*path, network, rx.now);
     }
   }

@@ -91,6 +91,17 @@ TEST_P(Queue, NeitherStarvesBesideCubic) {
   EXPECT_GT(measure(200ms).total, 0.85);
 }
 
+TEST_P(Queue, ACrowdThatStartsInTurnDoesNotFillIt) {
+  for (int i = 0; i < 64; ++i) {
+    add_sender();
+    network.run_for(3ms);
+  }
+  network.run_for(400ms);
+  const uint64_t before = narrow.overflows;
+  EXPECT_GT(measure(200ms).total, 0.8);
+  EXPECT_LT(narrow.overflows - before, 400U) << "of 16,000 packets";
+}
+
 TEST_F(Bottleneck, ALatecomerGetsItsShareOfAQueueThatCubicHasFilled) {
   narrow.gigabits = 0.1;
   narrow.queue_limit = 200 * kKiB;

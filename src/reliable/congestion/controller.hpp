@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "base/bytes.hpp"
 #include "base/time.hpp"
@@ -44,6 +45,9 @@ class CongestionController {
 
   // Undoes the last back-off, whose losses turned out to be spurious.
   virtual void undo(Time /*now*/) {}
+
+  // How many senders the peer has lately had, this one included.
+  virtual void on_peer_senders(uint16_t /*count*/) {}
 
   virtual void on_idle() {}
 

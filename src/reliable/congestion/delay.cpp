@@ -32,6 +32,7 @@ constexpr int kClaimLosses = 6;
 constexpr Duration kBasePeriod = 30s;
 constexpr Duration kCompetitorMemory = 1s;
 constexpr Duration kTimeToSuspectCompetitor = 50ms;
+constexpr int kSendersPerTimeToSuspect = 4;
 constexpr int kMostPauseDoublings = 4;
 
 // Timers are no finer than this, so pacing lets this much go at once.
@@ -136,8 +137,11 @@ void DelayController::detect_competitor(Time now) {
   if (window_ > std::max(window_near_target_ / 3, kSmallWindow)) return;  // the queue may be ours
   queue_high_since_ = std::min(queue_high_since_, now);
   const bool known_competitor = now - competitor_seen_ < kCompetitorMemory;
+  // A crowd's latecomers lengthen the queue, until its pauses have shown them the least round trip.
   const Duration min_wait =
-      known_competitor ? kTimeToSuspectCompetitor / 4 : kTimeToSuspectCompetitor;
+      known_competitor
+          ? kTimeToSuspectCompetitor / 4
+          : kTimeToSuspectCompetitor * std::max(peer_senders_ / kSendersPerTimeToSuspect, 1);
   if (now - queue_high_since_ < std::max(min_wait, duration(4 * network_))) return;
   queue_high_since_ = kNever;
   ramp_gain_ = 0;

@@ -42,6 +42,7 @@ class DelayController final : public CongestionController {
   void on_marked(size_t bytes, Time now) override;
   void on_lost(size_t bytes, Time sent, Time now) override;
   void undo(Time now) override;
+  void on_peer_senders(uint16_t count) override { peer_senders_ = count; }
 
  private:
   static constexpr double kLeastWindow = kPacket / 8;
@@ -98,6 +99,7 @@ class DelayController final : public CongestionController {
   Time competitor_seen_{};
   Time paused_{};
   Time resumed_{};
+  uint16_t peer_senders_ = 1;
   Mode mode_ = Mode::kYielding;
   uint8_t steady_pauses_ = 0;  // since the least round trip last fell
   bool rtt_probe_due_ = true;

@@ -12,6 +12,13 @@ namespace {
 // first of these times. A path that has been short has most likely not changed, but met a rival.
 constexpr Duration kToProveLong = 15ms;
 constexpr Duration kToProveChanged = 10s;
+constexpr Duration kQueuePerSender = 200us;
+
+// Senders that start in turn each take the others' queue for the path, and add to it. Their pauses
+// take longer to empty it the more they are.
+Duration time_to_prove_long(Duration round_trip, uint16_t senders) {
+  return kToProveLong * (round_trip < senders * kQueuePerSender ? senders : 1);
+}
 
 }  // namespace
 
@@ -49,7 +56,7 @@ void Congestion::restart(Time now) {
   least_round_trip_ = Duration::max();
 }
 
-void Congestion::on_round_trip(Duration network, Duration total, Time now) {
+void Congestion::on_round_trip(Duration network, Duration total, uint16_t peer_senders, Time now) {
   least_round_trip_ = std::min(least_round_trip_, network);
   if (network < kLongRoundTrip) {
     if (algorithm_ == Algorithm::kBbr) *this = Congestion(total, now);
@@ -57,11 +64,13 @@ void Congestion::on_round_trip(Duration network, Duration total, Time now) {
     was_short_ = true;
   } else if (algorithm_ == Algorithm::kDelay) {
     long_since_ = std::min(long_since_, now);
-    if (now - long_since_ >= (was_short_ ? kToProveChanged : kToProveLong)) {
+    if (now - long_since_ >=
+        (was_short_ ? kToProveChanged : time_to_prove_long(least_round_trip_, peer_senders))) {
       controller_ = std::make_unique<Bbr>((*this)->window(), total, now);
       algorithm_ = Algorithm::kBbr;
     }
   }
+  (*this)->on_peer_senders(peer_senders);
   (*this)->on_round_trip(network, total, now);
 }
 

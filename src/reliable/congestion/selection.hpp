@@ -34,7 +34,7 @@ class Congestion {
   }
 
   // Takes the place of the controller's own method, and may replace the controller.
-  void on_round_trip(Duration network, Duration total, Time now);
+  void on_round_trip(Duration network, Duration total, uint16_t peer_senders, Time now);
 
  private:
   void restart(Time now);
