@@ -299,6 +299,7 @@ void Worker::catch_up() {
     if (shared_.refresh_time() >= deadline) break;
   }
   watchdog_.feed(shared_.now());
+  if (holding_) watchdog_.hurry();
   overdue_.store(false);
 }
 

@@ -100,6 +100,8 @@ TEST_F(LongPath, AReceiverThatIsBehindDoesNotAnswerEachReorderedPacket) {
   const uint64_t before = back.carried_packets;
   network.run_for(10ms + 1us);
   EXPECT_LT(back.carried_packets - before, 20U) << "for about 170 packets";
+  network.run_for(300us);
+  EXPECT_GT(back.carried_packets, before);
 }
 
 TEST_F(LongPath, LatePacketsDoNotEndStartupForGood) {
@@ -113,6 +115,19 @@ TEST_F(LongPath, LatePacketsDoNotEndStartupForGood) {
   there.jitter = 0s;
   network.run_for(400ms);
   EXPECT_GT(share_of(end.peer->received_bytes, 500ms), 0.88);
+}
+
+TEST(PathToACrowdedPeer, IsSoonKnownToBeLong) {
+  const auto algorithm_after = [](Duration time, Duration round_trip) {
+    const Time start{1h};
+    reliable::Congestion congestion(round_trip, start);
+    for (Time now = start; now <= start + time; now += 1ms)
+      congestion.on_round_trip(round_trip, round_trip, 1000, now);
+    return congestion.algorithm();
+  };
+  EXPECT_EQ(algorithm_after(20ms, 20ms), Algorithm::kBbr);
+  EXPECT_EQ(algorithm_after(20ms, 2ms), Algorithm::kDelay) << "it may be the crowd's queue";
+  EXPECT_EQ(algorithm_after(1s, 2ms), Algorithm::kBbr);
 }
 
 TEST_F(LongPath, ADeepQueueStaysShort) {

@@ -33,6 +33,7 @@ constexpr Duration kBasePeriod = 30s;
 constexpr Duration kCompetitorMemory = 1s;
 constexpr Duration kTimeToSuspectCompetitor = 50ms;
 constexpr int kSendersPerTimeToSuspect = 4;
+constexpr int kMostTimesToSuspect = 16;
 constexpr int kMostPauseDoublings = 4;
 
 // Timers are no finer than this, so pacing lets this much go at once.
@@ -141,7 +142,8 @@ void DelayController::detect_competitor(Time now) {
   const Duration min_wait =
       known_competitor
           ? kTimeToSuspectCompetitor / 4
-          : kTimeToSuspectCompetitor * std::max(peer_senders_ / kSendersPerTimeToSuspect, 1);
+          : kTimeToSuspectCompetitor *
+                std::clamp(peer_senders_ / kSendersPerTimeToSuspect, 1, kMostTimesToSuspect);
   if (now - queue_high_since_ < std::max(min_wait, duration(4 * network_))) return;
   queue_high_since_ = kNever;
   ramp_gain_ = 0;

@@ -13,10 +13,12 @@ namespace {
 constexpr Duration kToProveLong = 15ms;
 constexpr Duration kToProveChanged = 10s;
 constexpr Duration kQueuePerSender = 200us;
+constexpr int kLargestCrowd = 64;
 
 // Senders that start in turn each take the others' queue for the path, and add to it. Their pauses
-// take longer to empty it the more they are.
-Duration time_to_prove_long(Duration round_trip, uint16_t senders) {
+// take longer to empty it the more they are. A server's thousand clients may share no queue at all.
+Duration time_to_prove_long(Duration round_trip, uint16_t peer_senders) {
+  const int senders = std::min<int>(peer_senders, kLargestCrowd);
   return kToProveLong * (round_trip < senders * kQueuePerSender ? senders : 1);
 }
 
