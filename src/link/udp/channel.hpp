@@ -79,12 +79,12 @@ class UdpChannel final : public packet::ReliableChannel, private tcp::StreamOwne
                   memory::RegionId region) override;
 
  private:
-  // Made when TCP is first needed, so that an idle peer stays small.
   struct BytesInPoll {
     uint64_t poll = 0;
     size_t bytes = 0;
   };
 
+  // Made when TCP is first needed, so that an idle peer stays small.
   struct TcpState {
     tcp::Stream* stream = nullptr;
     bool proven = false;        // by a handshake or a path check
