@@ -33,7 +33,6 @@ constexpr Duration kBasePeriod = 30s;
 constexpr Duration kCompetitorMemory = 1s;
 constexpr Duration kTimeToSuspectCompetitor = 50ms;
 constexpr int kSendersPerTimeToSuspect = 4;
-constexpr int kMostTimesToSuspect = 16;
 constexpr int kMostPauseDoublings = 4;
 
 // Timers are no finer than this, so pacing lets this much go at once.
@@ -142,8 +141,7 @@ void DelayController::detect_competitor(Time now) {
   const Duration min_wait =
       known_competitor
           ? kTimeToSuspectCompetitor / 4
-          : kTimeToSuspectCompetitor *
-                std::clamp(peer_senders_ / kSendersPerTimeToSuspect, 1, kMostTimesToSuspect);
+          : kTimeToSuspectCompetitor * std::max(peer_senders_ / kSendersPerTimeToSuspect, 1);
   if (now - queue_high_since_ < std::max(min_wait, duration(4 * network_))) return;
   queue_high_since_ = kNever;
   ramp_gain_ = 0;

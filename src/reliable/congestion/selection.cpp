@@ -13,12 +13,11 @@ namespace {
 constexpr Duration kToProveLong = 15ms;
 constexpr Duration kToProveChanged = 10s;
 constexpr Duration kQueuePerSender = 200us;
-constexpr int kLargestCrowd = 64;
+constexpr uint16_t kLargestCrowd = 64;  // a server's thousand clients may share no queue at all
 
 // Senders that start in turn each take the others' queue for the path, and add to it. Their pauses
-// take longer to empty it the more they are. A server's thousand clients may share no queue at all.
-Duration time_to_prove_long(Duration round_trip, uint16_t peer_senders) {
-  const int senders = std::min<int>(peer_senders, kLargestCrowd);
+// take longer to empty it the more they are.
+Duration time_to_prove_long(Duration round_trip, int senders) {
   return kToProveLong * (round_trip < senders * kQueuePerSender ? senders : 1);
 }
 
@@ -59,6 +58,7 @@ void Congestion::restart(Time now) {
 }
 
 void Congestion::on_round_trip(Duration network, Duration total, uint16_t peer_senders, Time now) {
+  const uint16_t senders = std::min(peer_senders, kLargestCrowd);
   least_round_trip_ = std::min(least_round_trip_, network);
   if (network < kLongRoundTrip) {
     if (algorithm_ == Algorithm::kBbr) *this = Congestion(total, now);
@@ -67,12 +67,12 @@ void Congestion::on_round_trip(Duration network, Duration total, uint16_t peer_s
   } else if (algorithm_ == Algorithm::kDelay) {
     long_since_ = std::min(long_since_, now);
     if (now - long_since_ >=
-        (was_short_ ? kToProveChanged : time_to_prove_long(least_round_trip_, peer_senders))) {
+        (was_short_ ? kToProveChanged : time_to_prove_long(least_round_trip_, senders))) {
       controller_ = std::make_unique<Bbr>((*this)->window(), total, now);
       algorithm_ = Algorithm::kBbr;
     }
   }
-  (*this)->on_peer_senders(peer_senders);
+  (*this)->on_peer_senders(senders);
   (*this)->on_round_trip(network, total, now);
 }
 
