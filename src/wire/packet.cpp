@@ -136,4 +136,8 @@ std::optional<ReadData> decode_read_data(ConstBytes packet) {
   });
 }
 
+std::optional<StreamReport> decode_stream_report(ConstBytes packet) {
+  return decode<StreamReport>(packet, [](const StreamReport&) { return true; });
+}
+
 }  // namespace weft::wire

@@ -49,8 +49,9 @@ enum class PacketType : uint8_t {
   kReadRequest,  // these four only on TCP
   kReadMiss,
   kReadData,
-  kRailSetup,  // only on the verbs link
-  kReadBytes,  // what follows a ReadData, where the link encrypts
+  kRailSetup,     // only on the verbs link
+  kReadBytes,     // what follows a ReadData, where the link encrypts
+  kStreamReport,  // only on TCP
 };
 
 // Where the link encrypts, every packet but those of the handshake and Reset is sealed: its body is
@@ -366,6 +367,21 @@ struct ReadData {
 };
 static_assert(sizeof(ReadData) == 32);
 
+// The number of a ReadData. Until one comes without it, its receiver sends a StreamReport whenever
+// it has taken kBetweenReports further bytes.
+inline constexpr uint32_t kWantsReports = 1;
+inline constexpr size_t kBetweenReports = kMiB;
+
+// Its sender has taken the bytes before `offset` from the socket. `reading_us` is the time that it
+// spent in those reads since its last report.
+struct StreamReport {
+  PacketHeader header;
+  uint64_t offset;
+  uint32_t reading_us;
+  uint32_t reserved;
+};
+static_assert(sizeof(StreamReport) == 32);
+
 // Behind the header of a ReadBytes.
 inline constexpr size_t kMostReadBytes =
     (kMaxDatagram - sizeof(PacketHeader) - kSealOverhead) / 256 * 256;
@@ -375,7 +391,7 @@ inline std::optional<PacketHeader> decode_header(ConstBytes bytes) {
   if (bytes.size() < sizeof(PacketHeader)) return std::nullopt;
   const auto header = load<PacketHeader>(bytes.data());
   if (header.length < sizeof header || header.length > std::min(bytes.size(), kMaxDatagram) ||
-      header.type < PacketType::kHello || header.type > PacketType::kReadBytes ||
+      header.type < PacketType::kHello || header.type > PacketType::kStreamReport ||
       header.path > PathId::kStream) {
     return std::nullopt;
   }
@@ -441,6 +457,7 @@ std::optional<PathCheck> decode_path_check(ConstBytes packet);
 std::optional<ReadRequest> decode_read_request(ConstBytes packet);
 std::optional<ReadMiss> decode_read_miss(ConstBytes packet);
 std::optional<ReadData> decode_read_data(ConstBytes packet);
+std::optional<StreamReport> decode_stream_report(ConstBytes packet);
 
 constexpr PacketHeader make_header(uint64_t connection, PacketType type, size_t length,
                                    PathId path = PathId::kFirst, uint32_t number = 0) {

@@ -188,6 +188,7 @@ class Script final : private reliable::PacketIo {
     wire::decode_path_check(exact);
     wire::decode_read_request(exact);
     wire::decode_read_miss(exact);
+    wire::decode_stream_report(exact);
     wire::decode_read_data(exact);
     const uint8_t flags = byte();
     connection_.receive(

@@ -29,8 +29,7 @@ class Script final : StreamOwner, PacketReader, Sealer {
     std::array<int, 2> ends{};
     require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0);
     peer_ = Descriptor::open([&] { return ends[0]; });
-    stream_.emplace(Descriptor::open([&] { return ends[1]; }), wire::Address{}, poller_, ready_,
-                    now_, sealed_ ? static_cast<Sealer*>(this) : nullptr);
+    stream_.emplace(Descriptor::open([&] { return ends[1]; }), wire::Address{}, shared_, now_);
     stream_->owner = this;
   }
 
@@ -71,7 +70,7 @@ class Script final : StreamOwner, PacketReader, Sealer {
   }
 
   void step() {
-    switch (byte() % 10) {
+    switch (byte() % 11) {
       case 0: {
         const size_t size = length();
         say<wire::ReadData>(wire::PacketType::kReadData, size, key());
@@ -99,6 +98,8 @@ class Script final : StreamOwner, PacketReader, Sealer {
         stream_->queue(Buffer(byte()));
         stream_->write();
         return;
+      case 8:
+        return say<wire::StreamReport>(wire::PacketType::kStreamReport, length(), uint32_t{byte()});
       default:
         return deliver();
     }
@@ -166,7 +167,7 @@ class Script final : StreamOwner, PacketReader, Sealer {
   Buffer scratch_;
   Time now_{1h};
   Poller poller_;
-  List<Stream, Ready> ready_;
+  StreamShared shared_{poller_, sealed_ ? static_cast<Sealer*>(this) : nullptr};
   Descriptor peer_;
   std::optional<Stream> stream_;
   Buffer unsent_;  // by the peer

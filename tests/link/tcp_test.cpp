@@ -322,6 +322,51 @@ TEST_F(TcpRead, ReadsOfAnySizeArriveWholeBetweenFrames) {
   transfer(out, in, 0);
 }
 
+// They go on through each side's first trial of splicing. The hosts take long turns, so that
+// with large socket buffers both wait for a report, and with small ones the ring holds bytes.
+TEST_F(TcpRead, SplicedReadsThatCrossArriveWhole) {
+  const auto pipes = [] {
+    return std::count_if(std::filesystem::directory_iterator("/proc/self/fd"), {},
+                         [](const auto& entry) { return entry.is_fifo(); });
+  };
+  std::vector<uint64_t> back(from.size());
+  for (const auto& [buffers, encrypts] :
+       {std::pair("4096 30000000 30000000", false), std::pair("4096 200000 200000", false),
+        std::pair("4096 200000 200000", true)}) {
+    SCOPED_TRACE(std::string(buffers) + (encrypts ? ", encrypted" : ""));
+    std::array<UdpHost*, 2> hosts{};
+    for (const int side : {0, 1}) {
+      shell(spaces[side],
+            std::string("echo ") + buffers + " | tee /proc/sys/net/ipv4/tcp_[rw]mem >/dev/null");
+      link::LinkOptions options = options_for(side);
+      options.settings.use_udp = false;
+      if (encrypts) encrypt(options);
+      hosts[side] = &host(side, options);
+    }
+    auto [out, in] = join(*hosts[0], *hosts[1]);
+    const ptrdiff_t before = pipes();
+    ptrdiff_t most = 0;
+    for (uint32_t round = 0, with_ring = 0; round < 12 && with_ring < 2; ++round) {
+      std::iota(from.begin(), from.end(), round * from.size());
+      for (auto [end, other, to] : {std::tuple(&out, &in, &into), std::tuple(&in, &out, &back)}) {
+        source = end;
+        sink = other;
+        start(expose(from), *to, round);
+      }
+      ASSERT_TRUE(run_until([&, &out = out, &in = in, step = 0]() mutable {
+        hosts[0]->stopped = ++step / 16 % 2 == 0;
+        hosts[1]->stopped = !hosts[0]->stopped;
+        if (step % 16 == 0) most = std::max(most, pipes());
+        return out.copies.contains(round) && in.copies.contains(round);
+      }));
+      EXPECT_TRUE(into == from && back == from);
+      with_ring += most > before ? 1 : 0;
+    }
+    EXPECT_GT(most, before);
+    for (UdpHost* one : hosts) kill(*one);
+  }
+}
+
 TEST_F(TcpRead, AReadMayTakeLongerThanTheTimeOut) {
   const auto impatient = [](Settings& settings) {
     settings.use_udp = false;

@@ -54,7 +54,7 @@ TEST(Packet, AHeaderMustFitAndBeKnown) {
   EXPECT_FALSE(decodes(PacketType::kProbe, 17, 16));
   EXPECT_FALSE(decodes(PacketType::kData, kMaxDatagram + 1, kMaxDatagram + 1));
   EXPECT_FALSE(decodes(PacketType{0}, 16, 16));
-  EXPECT_FALSE(decodes(PacketType{20}, 16, 16));
+  EXPECT_FALSE(decodes(PacketType{21}, 16, 16));
   EXPECT_FALSE(decodes(PacketType::kProbe, 16, 16, 129));
 }
 

@@ -1,7 +1,7 @@
 #include "link/tcp/stream.hpp"
 
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -16,7 +16,7 @@
 #include "base/error.hpp"
 #include "base/random.hpp"
 
-// Sends and receives go through syscall(), since the C library's wrappers are cancellation points.
+// Polls and receives go through syscall(), since the C library's wrappers are cancellation points.
 
 namespace weft::link::tcp {
 namespace {
@@ -40,17 +40,17 @@ Bytes Stream::take_first(Pieces& pieces) {
   return {static_cast<std::byte*>(first.iov_base), first.iov_len};
 }
 
-Stream::Stream(Descriptor socket, const wire::Address& remote, Poller& poller,
-               List<Stream, Ready>& ready, Time now, Sealer* sealer)
+Stream::Stream(Descriptor socket, const wire::Address& remote, StreamShared& shared, Time now)
     : last_use(now),
       last_arrival(now),
       challenge(random_u64() | 1),
       socket_(std::move(socket)),
-      poller_(poller),
-      ready_(ready),
+      poller_(shared.poller),
+      ready_(shared.ready),
       remote_(remote),
       opened_(now),
-      sealer_(sealer) {
+      sealer_(shared.sealer),
+      writer_(shared.ring_taken) {
   poller_.add(socket_.get(), this);
 }
 
@@ -62,6 +62,7 @@ void Stream::close(int error) {
   if (closed()) return;
   if (watched_ && !fork_generation_.inherited()) poller_.remove(socket_.get(), this);
   socket_.reset();
+  writer_.drop_ring();
   error_ = error;
   header_out_ = part_out_ = part_in_ = {};
   pieces_out_ = pieces_in_ = {};
@@ -112,26 +113,31 @@ uint64_t Stream::take_retransmitted() {
   tcp_info info{};
   socklen_t size = sizeof info;
   if (getsockopt(socket_.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return 0;
-  const uint32_t before = std::exchange(retransmitted_segments_, info.tcpi_total_retrans);
-  return uint64_t{info.tcpi_total_retrans - before} * info.tcpi_snd_mss;
+  // What the peer got twice was only reordered. It may say so after this look.
+  const auto lost =
+      static_cast<int32_t>(info.tcpi_total_retrans - info.tcpi_dsack_dups - lost_segments_);
+  if (lost <= 0) return 0;
+  lost_segments_ += static_cast<uint32_t>(lost);
+  return static_cast<uint64_t>(lost) * info.tcpi_snd_mss;
 }
 
 // Returns how many bytes the kernel took.
 size_t Stream::transmit(Pieces pieces, bool more) {
-  const msghdr message{.msg_iov = const_cast<iovec*>(pieces.data()), .msg_iovlen = pieces.size()};
   const size_t wanted = size_of(pieces);
-  const long sent =
-      syscall(SYS_sendmsg, socket_.get(), &message, MSG_NOSIGNAL | (more ? MSG_MORE : 0));
+  const long sent = writer_.write(socket_.get(), pieces, more);
   if (sent < 0 && errno != EAGAIN && errno != EINTR) {
     error_ = errno;
     // What the peer sent before it went can still be read, and the read then closes the stream.
-    if (established_ && (error_ == EPIPE || error_ == ECONNRESET)) return wanted;
+    if (established_ && (error_ == EPIPE || error_ == ECONNRESET)) {
+      writer_.drop_ring();
+      return wanted;
+    }
     close(error_);
   }
   const auto taken = static_cast<size_t>(std::max(sent, 0L));
   established_ |= taken != 0;
   sent_since_look_ += taken;
-  if (taken != wanted) watch_output(true);
+  if (taken != wanted || writer_.holds_bytes()) watch_output(true);
   return taken;
 }
 
@@ -184,9 +190,16 @@ void Stream::append(ConstBytes bytes) {
 }
 
 wire::ReadData Stream::header_of(const Part& part) const {
-  return {wire::make_header(owner->connection_id(), wire::PacketType::kReadData,
-                            sizeof(wire::ReadData), wire::PathId::kStream),
-          part.bytes.size(), part.speculative_key};
+  return {
+      wire::make_header(owner->connection_id(), wire::PacketType::kReadData, sizeof(wire::ReadData),
+                        wire::PathId::kStream, writer_.wants_reports() ? wire::kWantsReports : 0),
+      part.bytes.size(), part.speculative_key};
+}
+
+// Only between parts can it wait, since the peer may be waiting for a report that is queued here.
+bool Stream::may_begin_part() {
+  awaits_report_ = writer_.is_far_ahead(socket_.get());
+  return !awaits_report_;
 }
 
 bool Stream::begin_part() {
@@ -207,8 +220,9 @@ bool Stream::write() {
   size_t sent_ahead = 0;  // of the parts that follow, which have left in the same call
   while (!closed()) {
     // Packets that must wait for room are not tied to a part, so that more can join them.
-    const bool backed_up = watches_output_ && has_output();
-    const bool part = in_part() || (!backed_up && begin_part());
+    const bool backed_up = sent_ahead == 0 && watches_output_ && has_output();
+    const bool part =
+        in_part() || (!backed_up && (sent_ahead != 0 || may_begin_part()) && begin_part());
     if (!has_output()) {
       watch_output(false);
       break;
@@ -245,7 +259,7 @@ bool Stream::write() {
       }
       if (!in_part()) owner->on_part_sent();
     }
-    if (taken != wanted) break;
+    if (taken != wanted || (sent_ahead == 0 && writer_.holds_bytes())) break;
   }
   return moved != 0;
 }
@@ -270,26 +284,43 @@ bool Stream::read(Bytes buffer, PacketReader& reader) {
     parts[0] = iovec_of(direct);
     *std::ranges::copy(rest, &parts[1]).out = iovec_of(behind);
     msghdr message{.msg_iov = parts.data(), .msg_iovlen = 2 + rest.size()};
-    const Time start = in_read() ? Clock::now() : Time{};
+    const bool of_part = in_read();
+    const Time start = Clock::now();
     const long result = syscall(SYS_recvmsg, socket_.get(), &message, 0);
     if (result == 0 || (result < 0 && errno != EAGAIN && errno != EINTR))
       close(result == 0 ? error_ : errno);
     if (result <= 0) break;
     established_ = true;
     const auto size = static_cast<size_t>(result);
+    const Duration took = Clock::now() - start;
     moved += size;
     part_moved_ |= !part_in_.empty() || to_drop_ != 0;
     const size_t placed = std::min(size, placeable);
     if (placed != 0) {
-      copying_ += Clock::now() - start;
+      copying_ += took;
       on_placed(placed);
     }
     std::copy(partial_.begin(), partial_.end(), buffer.begin());
     parse(buffer.first(kept + size - placed), reader);
-    if (sealer_ != nullptr && start != Time{}) copying_ += Clock::now() - start;
+    if (sealer_ != nullptr && of_part) copying_ += Clock::now() - start;
+    on_taken(size, took);
     if (size < placeable + behind.size()) break;
   }
   return moved != 0;
+}
+
+void Stream::on_taken(size_t size, Duration took) {
+  taken_ += size;
+  reading_ += took;
+  if (taken_ - reported_ < wire::kBetweenReports || !reports_wanted_ || owner == nullptr) return;
+  reported_ = taken_;
+  const auto spent = std::chrono::duration_cast<std::chrono::microseconds>(reading_);
+  reading_ = 0s;
+  queue(bytes_of(wire::StreamReport{
+      .header = wire::make_header(owner->connection_id(), wire::PacketType::kStreamReport,
+                                  sizeof(wire::StreamReport), wire::PathId::kStream),
+      .offset = taken_,
+      .reading_us = static_cast<uint32_t>(spent.count())}));
 }
 
 void Stream::on_placed(size_t size) {
@@ -345,6 +376,11 @@ void Stream::parse(Bytes input, PacketReader& reader) {
       if (packet.empty()) continue;
       header->length = static_cast<uint16_t>(packet.size());
     }
+    if (header->type == wire::PacketType::kStreamReport) {
+      const auto report = wire::decode_stream_report(packet);
+      if (!report || !writer_.on_report(*report)) return close(EPROTO);
+      continue;
+    }
     data_came_last_ =
         header->type == wire::PacketType::kData || header->type == wire::PacketType::kUrgentData;
     if (header->type != wire::PacketType::kReadData) {
@@ -357,6 +393,7 @@ void Stream::parse(Bytes input, PacketReader& reader) {
     }
     waiting_part_ = wire::decode_read_data(packet);
     if (!waiting_part_) return close(EPROTO);
+    reports_wanted_ = header->number == wire::kWantsReports;
     if (!place_next_part()) break;
     if (sealer_ == nullptr) input = take_part(input);
   }

@@ -21,6 +21,7 @@
 #include "base/poller.hpp"
 #include "base/time.hpp"
 #include "link/link.hpp"
+#include "link/tcp/socket_writer.hpp"
 #include "wire/packet.hpp"
 
 namespace weft::link::tcp {
@@ -96,11 +97,18 @@ class Sealer {
   ~Sealer() = default;
 };
 
+// What the streams of a link share.
+struct StreamShared {
+  Poller& poller;
+  Sealer* const sealer;         // null unless the link encrypts
+  List<Stream, Ready> ready{};  // those that the poller has reported
+  bool ring_taken = false;
+};
+
 class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Ready> {
  public:
-  // Joins `ready` when the poller reports it. Throws Error.
-  Stream(Descriptor socket, const wire::Address& remote, Poller& poller, List<Stream, Ready>& ready,
-         Time now, Sealer* sealer = nullptr);
+  // Throws Error.
+  Stream(Descriptor socket, const wire::Address& remote, StreamShared& shared, Time now);
   ~Stream();
 
   const wire::Address& remote() const { return remote_; }
@@ -121,7 +129,7 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
   // Asking takes no lock. A read or write that finds nothing to do would hold up arriving packets.
   bool has_work() const;
 
-  bool backed_up() const { return watches_output_; }
+  bool backed_up() const { return watches_output_ || awaits_report_; }
   bool in_read() const { return !part_in_.empty(); }
   bool has_incoming_part() const { return in_read() || waiting_part_; }
   bool has_unparsed_input() const { return !partial_.empty(); }
@@ -132,7 +140,8 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
   // The time spent in system calls that moved parts, since the last call.
   Duration take_copying_time() { return std::exchange(copying_, {}); }
 
-  // About how many bytes TCP has sent again since the last call. It looks only now and then.
+  // About how many bytes TCP has lost and sent again since the last call. It looks only now and
+  // then.
   uint64_t take_retransmitted();
 
   // Each does a bounded amount, and returns true if any byte moved. `buffer` is scratch space.
@@ -159,8 +168,9 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
     if (part_out_.empty()) part_out_ = take_first(pieces_out_);
     return !header_out_.empty() || !part_out_.empty();
   }
-  bool has_output() { return in_part() || output_sent_ != output_.size(); }
+  bool has_output() { return in_part() || output_sent_ != output_.size() || writer_.holds_bytes(); }
   void append(ConstBytes bytes);
+  bool may_begin_part();
   bool begin_part();
   wire::ReadData header_of(const Part& part) const;
   size_t transmit(Pieces pieces, bool more = false);
@@ -174,6 +184,7 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
   bool place_next_part();
   Bytes take_part(Bytes input);
   void on_placed(size_t size);
+  void on_taken(size_t size, Duration took);
 
   // stream_sealed.cpp
   template <class Work>
@@ -191,6 +202,7 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
   uint64_t sealed_chain_ = 0;
   uint64_t unsealed_chain_ = 0;
 
+  SocketWriter writer_;
   std::vector<std::byte> output_;
   size_t output_sent_ = 0;
   wire::ReadData part_header_{};
@@ -206,15 +218,20 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
   Pieces pieces_in_;                // and after that
   uint64_t to_drop_ = 0;            // bytes
   bool data_came_last_ = false;
+  bool reports_wanted_ = false;
+  uint64_t taken_ = 0;     // from the socket
+  uint64_t reported_ = 0;  // of those bytes
+  Duration reading_{};     // since then
 
   Duration copying_{};
   uint64_t sent_since_look_ = 0;
-  uint32_t retransmitted_segments_ = 0;  // at the last look
+  uint32_t lost_segments_ = 0;  // as reported so far
   int error_ = 0;
   bool established_ = false;
   bool part_moved_ = false;
   bool watched_ = true;
   bool watches_output_ = false;
+  bool awaits_report_ = false;
   ForkGeneration fork_generation_;
 };
 

@@ -28,8 +28,8 @@ bool Stream::write_sealed() {
   while (!closed()) {
     const ConstBytes queued = ConstBytes(output_).subspan(output_sent_);
     const bool may_seal = moved < kBytesPerTurn && (queued.empty() || !watches_output_);
-    const bool part = may_seal && (in_part() || begin_part());
-    if (!part && queued.empty()) {
+    const bool part = may_seal && (in_part() || (may_begin_part() && begin_part()));
+    if (!part && queued.empty() && !writer_.holds_bytes()) {
       watch_output(!may_seal);
       break;
     }
@@ -55,7 +55,7 @@ bool Stream::write_sealed() {
       copying_ += Clock::now() - start;
       if (!in_part()) owner->on_part_sent();
     }
-    if (taken != wanted) break;
+    if (taken != wanted || writer_.holds_bytes()) break;
   }
   return moved != 0;
 }

@@ -1,6 +1,6 @@
 #include "link/tcp/stream_set.hpp"
 
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -37,10 +37,10 @@ constexpr int kAcceptsPerTurn = 32;
 }  // namespace
 
 StreamSet::StreamSet(Poller& poller, const Settings& settings, Sealer* sealer)
-    : poller_(poller), sealer_(sealer), most_(settings.tcp_connections), dscp_(settings.dscp) {}
+    : shared_{poller, sealer}, most_(settings.tcp_connections), dscp_(settings.dscp) {}
 
 StreamSet::~StreamSet() {
-  if (listens() && !fork_generation_.inherited()) poller_.remove(listener_.get(), this);
+  if (listens() && !fork_generation_.inherited()) shared_.poller.remove(listener_.get(), this);
   for (auto* streams : {&strangers_, &owned_, &retired_}) {
     while (const Stream* stream = streams->pop_front()) delete stream;
   }
@@ -66,14 +66,13 @@ void StreamSet::listen(const wire::SocketAddress& address) {
   if (bind(socket.get(), &address.any, address.size()) != 0 ||
       ::listen(socket.get(), SOMAXCONN) != 0)
     throw_errno("listening for TCP on " + net::address_of(address).text());
-  poller_.add(socket.get(), this);
+  shared_.poller.add(socket.get(), this);
   listener_ = std::move(socket);
 }
 
 Stream& StreamSet::add(Descriptor socket, const wire::SocketAddress& remote, Time now) {
   if (!buffer_) buffer_ = std::make_unique_for_overwrite<decltype(buffer_)::element_type>();
-  auto* stream =
-      new Stream(std::move(socket), net::address_of(remote), poller_, ready_, now, sealer_);
+  auto* stream = new Stream(std::move(socket), net::address_of(remote), shared_, now);
   strangers_.push_back(*stream);
   ++count_;
   return *stream;
@@ -105,7 +104,7 @@ void StreamSet::accept(Time now) {
     } catch (const std::exception& error) {
       log::info("tcp: {}", error.what());
       // A connection that is left waiting would keep the poller awake.
-      poller_.remove(listener_.get(), this);
+      shared_.poller.remove(listener_.get(), this);
       listen_again_ = now + kWithoutDescriptors;
       return;
     }
@@ -182,13 +181,13 @@ bool StreamSet::poll_hot(PacketReader& reader, Time now) {
 bool StreamSet::run_timers(PacketReader& reader, Time now) {
   if (now >= listen_again_) {
     listen_again_ = now + kWithoutDescriptors;  // in case this throws
-    poller_.add(listener_.get(), this);
+    shared_.poller.add(listener_.get(), this);
     listen_again_ = kNever;
   }
   if (std::exchange(connections_wait_, false)) accept(now);
   if (hot_ != nullptr && now - hot_->last_use > kHot) cool();
   bool moved = false;
-  while (Stream* stream = ready_.pop_front()) moved |= serve(*stream, reader, now);
+  while (Stream* stream = shared_.ready.pop_front()) moved |= serve(*stream, reader, now);
   for (const auto* streams : {&strangers_, &owned_}) {
     while (!streams->empty() && now - streams->front().last_use >= kLongestIdle)
       retire(streams->front());
@@ -201,7 +200,7 @@ bool StreamSet::run_timers(PacketReader& reader, Time now) {
 
 Time StreamSet::prepare_to_sleep(Time now) {
   cool();
-  if (connections_wait_ || !ready_.empty()) return now;
+  if (connections_wait_ || !shared_.ready.empty()) return now;
   Time earliest = listen_again_;
   for (const auto* streams : {&strangers_, &owned_}) {
     if (!streams->empty()) earliest = std::min(earliest, streams->front().last_use + kLongestIdle);

@@ -60,15 +60,13 @@ class StreamSet final : private Watcher {
   bool poll_hot(PacketReader& reader, Time now);
   bool serve(Stream& stream, PacketReader& reader, Time now);
 
-  Poller& poller_;
-  Sealer* const sealer_;
+  StreamShared shared_;
   const size_t most_;
   const size_t dscp_;
   Descriptor listener_;
   List<Stream, ByUse> strangers_;  // with no owner; the oldest first
   List<Stream, ByUse> owned_;      // the least recently used first
   List<Stream, ByUse> retired_;    // closed
-  List<Stream, Ready> ready_;
   Stream* hot_ = nullptr;
   size_t hot_polls_ = 0;
   size_t count_ = 0;  // of the first two lists

@@ -1,0 +1,85 @@
+#include "link/tcp/socket_writer.hpp"
+
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <exception>
+
+#include "base/log.hpp"
+
+namespace weft::link::tcp {
+namespace {
+
+// A shorter write is not worth the further system calls of a splice.
+constexpr size_t kLongWrite = 32 * kKiB;
+
+// The C library's wrapper is a cancellation point.
+long copy_to(int socket, Pieces pieces, bool more) {
+  const msghdr message{.msg_iov = const_cast<iovec*>(pieces.data()), .msg_iovlen = pieces.size()};
+  return syscall(SYS_sendmsg, socket, &message, MSG_NOSIGNAL | (more ? MSG_MORE : 0));
+}
+
+}  // namespace
+
+long SocketWriter::write(int socket, Pieces pieces, bool more) {
+  const size_t size = size_of(pieces);
+  const bool timed = size >= kLongWrite || holds_bytes();
+  const Time start = timed ? Clock::now() : Time{};
+  long taken = 0;
+  if (size >= kLongWrite && may_splice(size)) {
+    taken = ring_->write(socket, written_, pieces, more);
+  } else {
+    if (holds_bytes()) taken = ring_->write(socket, written_, {}, more || size != 0);
+    if (taken == 0 && size != 0) taken = copy_to(socket, pieces, more);
+  }
+  const auto bytes = static_cast<size_t>(std::max(taken, 0L));
+  written_ += bytes;
+  if (timed) chooser_.on_written(bytes, Clock::now() - start);
+  return taken;
+}
+
+bool SocketWriter::may_splice(size_t size) {
+  if (!chooser_.needs_ring() && !holds_bytes()) drop_ring();
+  if (!chooser_.splices()) return false;
+  if (!ring_ && !ring_taken_) {
+    try {
+      ring_ = std::make_unique<SpliceRing>();
+      ring_taken_ = true;
+      chooser_.skip_until(written_ + SpliceRing::kSize);  // its first lap has page faults
+    } catch (const std::exception& error) {
+      log::info("tcp: long writes are not spliced: {}", error.what());
+    }
+  }
+  if (!ring_) chooser_.put_off_trial(written_);
+  return ring_ && written_ + size <= read_ + SpliceRing::kSize;
+}
+
+// To wait costs nothing while much lies unread in the peer's socket. Bytes that are still under way
+// do not count, so a long path is not held to the size of the ring.
+bool SocketWriter::is_far_ahead(int socket) const {
+  const uint64_t unread = written_ - read_;
+  if (!ring_ || !chooser_.splices() || unread < SpliceRing::kSize / 2) return false;
+  int unacknowledged = 0;
+  return ioctl(socket, SIOCOUTQ, &unacknowledged) == 0 &&
+         unread >= static_cast<uint64_t>(unacknowledged) + wire::kBetweenReports;
+}
+
+bool SocketWriter::on_report(const wire::StreamReport& report) {
+  if (report.offset <= read_ || report.offset > written_) return false;
+  chooser_.on_read(std::exchange(read_, report.offset), report.offset,
+                   std::chrono::microseconds(report.reading_us), written_);
+  return true;
+}
+
+void SocketWriter::drop_ring() {
+  if (!ring_) return;
+  ring_.reset();
+  ring_taken_ = false;
+}
+
+}  // namespace weft::link::tcp

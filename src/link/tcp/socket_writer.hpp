@@ -1,0 +1,46 @@
+// Hands a stream's bytes to its socket: by the kernel's copy, or by splicing where that is cheaper.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "base/pieces.hpp"
+#include "link/tcp/splice_ring.hpp"
+#include "link/tcp/write_method.hpp"
+#include "wire/packet.hpp"
+
+namespace weft::link::tcp {
+
+class SocketWriter {
+ public:
+  // The writers of a link share `ring_taken`, so that its memory does not grow with its peers.
+  explicit SocketWriter(bool& ring_taken) : ring_taken_(ring_taken) {}
+  ~SocketWriter() { drop_ring(); }
+
+  // As sendmsg, but it may hold the last of the bytes that it takes, until a later call. Those need
+  // not have any pieces. After an error other than EAGAIN and EINTR the stream has a gap.
+  long write(int socket, Pieces pieces, bool more);
+  bool holds_bytes() const { return ring_ && ring_->holds_bytes(); }
+
+  bool wants_reports() const { return chooser_.wants_reports(written_); }
+
+  // Whether a further part had better wait for a report, which is then sure to come.
+  bool is_far_ahead(int socket) const;
+
+  // False if the peer cannot have read that much.
+  bool on_report(const wire::StreamReport& report);
+
+  void drop_ring();
+
+ private:
+  bool may_splice(size_t size);
+
+  bool& ring_taken_;
+  std::unique_ptr<SpliceRing> ring_;
+  WriteMethodChooser chooser_;
+  uint64_t written_ = 0;
+  uint64_t read_ = 0;  // by the peer
+};
+
+}  // namespace weft::link::tcp
