@@ -54,4 +54,10 @@ inline void copy_bytes(void* to, const void* from, size_t size) {
   }
 }
 
+// For bytes that are needed after the next long computation, such as a cipher's.
+inline void prefetch(ConstBytes bytes) {
+  for (size_t offset = 0; offset < bytes.size(); offset += kCacheLine)
+    __builtin_prefetch(&bytes[offset], 0, 2);
+}
+
 }  // namespace weft

@@ -141,7 +141,7 @@ class Script final : StreamOwner, PacketReader, Sealer {
 
   ConstBytes seal(ConstBytes packets, uint64_t& /*chain*/) override { return packets; }
   ConstBytes seal_part(uint64_t /*connection*/, ConstBytes announcement, ConstBytes& bytes,
-                       uint64_t& /*chain*/) override {
+                       uint64_t& /*chain*/, Bytes /*into*/) override {
     const ConstBytes taken = bytes.first(std::min<size_t>(bytes.size(), 400));
     bytes = bytes.subspan(taken.size());
     scratch_.assign(announcement.begin(), announcement.end());

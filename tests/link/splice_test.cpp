@@ -12,6 +12,7 @@
 #include <array>
 #include <csignal>
 #include <functional>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -21,7 +22,7 @@ namespace weft::link::tcp {
 namespace {
 
 // A stream whose peer is 6 MiB behind, with costs in microseconds for each MiB.
-class WriteMethod : public testing::Test {
+class WriteMethods : public testing::Test {
  protected:
   struct Costs {
     int writing;
@@ -32,33 +33,37 @@ class WriteMethod : public testing::Test {
   double run(size_t mebibytes) {
     size_t spliced = 0;
     for (size_t i = 0; i < mebibytes; ++i) {
-      const Costs costs = chooser.splices() ? splicing : copying;
-      spliced += chooser.splices() ? 1 : 0;
-      asked += chooser.wants_reports(reading.size() * kMiB) ? 1 : 0;
-      chooser.on_written(kMiB, (costs.writing + pause()) * 1us);
+      const Costs costs =
+          std::array{copying, splicing, in_place}[static_cast<size_t>(chooser->method())];
+      spliced += chooser->splices() ? 1 : 0;
+      asked += chooser->wants_reports(reading.size() * kMiB) ? 1 : 0;
+      chooser->on_written(kMiB, (costs.writing + pause()) * 1us);
+      if (crosses) chooser->on_received(kMiB);
       reading.push_back(costs.reading);
       if (reading.size() <= 6) continue;
       const size_t read = reading.size() - 7;
-      chooser.on_read(read * kMiB, (read + 1) * kMiB, reading[read] * 1us, reading.size() * kMiB);
+      chooser->on_read(read * kMiB, (read + 1) * kMiB, reading[read] * 1us, reading.size() * kMiB);
     }
     return static_cast<double>(spliced) / static_cast<double>(mebibytes);
   }
 
-  WriteMethodChooser chooser;
+  std::optional<WriteMethodChooser> chooser{WriteMethod::kSplice};
   Costs copying{100, 100};
   Costs splicing{130, 100};
+  Costs in_place{};
   std::function<int()> pause = [] { return 0; };
   std::vector<int> reading;
   size_t asked = 0;
+  bool crosses = true;
 };
 
-TEST_F(WriteMethod, AShortStreamIsNeitherSplicedNorReportedOn) {
+TEST_F(WriteMethods, AShortStreamIsNeitherSplicedNorReportedOn) {
   splicing = {10, 10};
   EXPECT_EQ(run(60), 0);
   EXPECT_EQ(asked, 0U);
 }
 
-TEST_F(WriteMethod, SplicingThatGainsLittleGetsOnlyTrials) {
+TEST_F(WriteMethods, SplicingThatGainsLittleGetsOnlyTrials) {
   splicing = {90, 100};
   const double share = run(8000);
   EXPECT_GT(share, 0);
@@ -66,7 +71,7 @@ TEST_F(WriteMethod, SplicingThatGainsLittleGetsOnlyTrials) {
   EXPECT_LT(asked, 300U);
 }
 
-TEST_F(WriteMethod, TheReadersCostCountsAndTheChoiceFollowsAChange) {
+TEST_F(WriteMethods, TheReadersCostCountsAndTheChoiceFollowsAChange) {
   copying.reading = 300;
   run(100);
   EXPECT_GT(run(8000), 0.98);
@@ -75,7 +80,29 @@ TEST_F(WriteMethod, TheReadersCostCountsAndTheChoiceFollowsAChange) {
   EXPECT_LT(run(8000), 0.02);
 }
 
-TEST_F(WriteMethod, AHostThatLosesItsCoreNowAndThenDoesNotSwayIt) {
+TEST_F(WriteMethods, InOneDirectionOnlyTheSlowerHostCounts) {
+  copying = {200, 50};
+  splicing = {140, 140};
+  EXPECT_LT(run(8000), 0.02);
+  crosses = false;
+  run(2100);
+  EXPECT_GT(run(8000), 0.98);
+}
+
+TEST_F(WriteMethods, AStreamThatEncryptsTakesTheCheapestOfThree) {
+  chooser.emplace(WriteMethod::kSpliceInPlace);
+  in_place = {50, 100};
+  run(200);
+  EXPECT_EQ(chooser->method(), WriteMethod::kSpliceInPlace);
+  splicing = {20, 100};
+  run(300);
+  EXPECT_EQ(chooser->method(), WriteMethod::kSplice);
+  copying = {10, 10};
+  run(300);
+  EXPECT_EQ(chooser->method(), WriteMethod::kCopy);
+}
+
+TEST_F(WriteMethods, AHostThatLosesItsCoreNowAndThenDoesNotSwayIt) {
   pause = [count = 0]() mutable { return ++count % 7 == 0 ? 5000 : 0; };
   EXPECT_LT(run(20000), 0.02);
 }

@@ -346,7 +346,7 @@ TEST_F(TcpRead, SplicedReadsThatCrossArriveWhole) {
     auto [out, in] = join(*hosts[0], *hosts[1]);
     const ptrdiff_t before = pipes();
     ptrdiff_t most = 0;
-    for (uint32_t round = 0, with_ring = 0; round < 12 && with_ring < 2; ++round) {
+    for (uint32_t round = 0, with_ring = 0; round < 12 && with_ring < 3; ++round) {
       std::iota(from.begin(), from.end(), round * from.size());
       for (auto [end, other, to] : {std::tuple(&out, &in, &into), std::tuple(&in, &out, &back)}) {
         source = end;

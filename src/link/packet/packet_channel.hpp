@@ -62,7 +62,7 @@ class PacketChannel : public Channel,
   // Only where the link encrypts. These are as in Protection and tcp::Sealer. A result lasts until
   // the link next seals. Packets of the handshake, and resets, stay as they are.
   ConstBytes seal(ConstBytes packets, uint64_t* chain = nullptr);
-  ConstBytes seal_part(ConstBytes announcement, ConstBytes& bytes, uint64_t& chain);
+  ConstBytes seal_part(ConstBytes announcement, ConstBytes& bytes, uint64_t& chain, Bytes into);
   Bytes unseal(Bytes packet, uint64_t* chain = nullptr);
 
   // The second leaves for later any pending work that would call the engine.

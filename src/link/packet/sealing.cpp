@@ -24,18 +24,24 @@ ConstBytes PacketChannel::seal(ConstBytes packets, uint64_t* chain) {
   return {start, end};
 }
 
-ConstBytes PacketChannel::seal_part(ConstBytes announcement, ConstBytes& bytes, uint64_t& chain) {
+ConstBytes PacketChannel::seal_part(ConstBytes announcement, ConstBytes& bytes, uint64_t& chain,
+                                    Bytes into) {
   Protection& keys = protection();
-  const Bytes scratch = shared_.encryption->scratch();
+  if (into.empty()) into = shared_.encryption->scratch();
   const wire::PacketHeader header =
       wire::make_header(id_, wire::PacketType::kReadBytes, 0, wire::PathId::kStream);
-  std::byte* end = scratch.data() + (announcement.empty() ? 0 : seal(announcement, &chain).size());
-  while (!bytes.empty() && end + wire::kMaxDatagram <= scratch.data() + scratch.size()) {
-    const ConstBytes body = bytes.first(std::min(bytes.size(), wire::kMostReadBytes));
-    end = keys.seal(header, body, &chain, end);
-    bytes = bytes.subspan(body.size());
+  std::byte* end = into.data();
+  if (!announcement.empty()) {
+    end = keys.seal(load<wire::PacketHeader>(announcement.data()),
+                    announcement.subspan(sizeof header), &chain, end);
   }
-  return {scratch.data(), end};
+  while (!bytes.empty() && end + wire::kMaxDatagram <= into.data() + into.size()) {
+    const ConstBytes body = bytes.first(std::min(bytes.size(), wire::kMostReadBytes));
+    bytes = bytes.subspan(body.size());
+    prefetch(bytes.first(std::min(bytes.size(), body.size())));
+    end = keys.seal(header, body, &chain, end);
+  }
+  return {into.data(), end};
 }
 
 Bytes PacketChannel::unseal(Bytes packet, uint64_t* chain) {

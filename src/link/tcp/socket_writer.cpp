@@ -43,6 +43,14 @@ long SocketWriter::write(int socket, Pieces pieces, bool more) {
   return taken;
 }
 
+Bytes SocketWriter::next_place() {
+  if (chooser_.method() != WriteMethod::kSpliceInPlace || !may_splice(SpliceRing::kChunk))
+    return {};
+  const Bytes place = ring_->place(written_);
+  return place.size() < kLongWrite ? Bytes()
+                                   : place.first(std::min(place.size(), SpliceRing::kChunk));
+}
+
 bool SocketWriter::may_splice(size_t size) {
   if (!chooser_.needs_ring() && !holds_bytes()) drop_ring();
   if (!chooser_.splices()) return false;

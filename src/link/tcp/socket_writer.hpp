@@ -15,7 +15,10 @@ namespace weft::link::tcp {
 class SocketWriter {
  public:
   // The writers of a link share `ring_taken`, so that its memory does not grow with its peers.
-  explicit SocketWriter(bool& ring_taken) : ring_taken_(ring_taken) {}
+  // With `makes_bytes`, the caller asks for next_place.
+  explicit SocketWriter(bool& ring_taken, bool makes_bytes = false)
+      : ring_taken_(ring_taken),
+        chooser_(makes_bytes ? WriteMethod::kSpliceInPlace : WriteMethod::kSplice) {}
   ~SocketWriter() { drop_ring(); }
 
   // As sendmsg, but it may hold the last of the bytes that it takes, until a later call. Those need
@@ -23,6 +26,13 @@ class SocketWriter {
   long write(int socket, Pieces pieces, bool more);
   bool holds_bytes() const { return ring_ && ring_->holds_bytes(); }
 
+  // Where the next bytes are best made, so that they need no copy. Empty if anywhere will do.
+  Bytes next_place();
+
+  // Making bytes there may take longer than elsewhere, so it counts as part of writing them.
+  void on_made(Duration took) { chooser_.on_written(0, took); }
+
+  void on_received(size_t size) { chooser_.on_received(size); }
   bool wants_reports() const { return chooser_.wants_reports(written_); }
 
   // Whether a further part had better wait for a report, which is then sure to come.

@@ -22,9 +22,6 @@
 namespace weft::link::tcp {
 namespace {
 
-// The size of the pipe, which counts against the user's quota.
-constexpr size_t kChunk = 256 * kKiB;
-
 constexpr size_t kLongestUncorked = 128 * kKiB;
 
 constexpr size_t kHugePage = 2 * kMiB;
@@ -70,6 +67,7 @@ SpliceRing::~SpliceRing() {
 
 long SpliceRing::write(int socket, uint64_t offset, Pieces pieces, bool more) {
   const size_t size = size_of(pieces);
+  const bool in_place = size != 0 && pieces.back().iov_base == place(offset).data();
   size_t done = 0;
   int error = 0;
   {
@@ -80,8 +78,8 @@ long SpliceRing::write(int socket, uint64_t offset, Pieces pieces, bool more) {
     while (error == 0 && (held_ != 0 || done < size)) {
       if (held_ == 0) {
         const uint64_t at = offset + done;
-        const Bytes chunk(memory_ + at % kSize, std::min(size - done, kChunk - at % kChunk));
-        memory::gather_streaming(pieces, done, chunk);
+        const Bytes chunk = place(at).first(std::min(size - done, kChunk - at % kChunk));
+        if (!in_place) memory::gather_streaming(pieces, done, chunk);
         const long filled = splice_from(chunk, pipe_in_);
         if (filled <= 0) error = ENOMEM;
         done += held_ = static_cast<size_t>(std::max(filled, 0L));

@@ -17,6 +17,7 @@ namespace weft::link::tcp {
 class SpliceRing {
  public:
   static constexpr size_t kSize = 8 * kMiB;
+  static constexpr size_t kChunk = 256 * kKiB;  // the pipe's size, which counts against a quota
 
   // Throws Error, also where a sandbox forbids splicing.
   SpliceRing();
@@ -24,8 +25,12 @@ class SpliceRing {
   SpliceRing(const SpliceRing&) = delete;
   SpliceRing& operator=(const SpliceRing&) = delete;
 
+  // From the place of that offset to the ring's end.
+  Bytes place(uint64_t offset) const { return Bytes(memory_, kSize).subspan(offset % kSize); }
+
   // As sendmsg, for the stream's bytes from `offset`. The peer must have read those that were kSize
   // earlier. The last of what it takes may be held, and then leaves first in the next call.
+  // A piece that lies in its place already is not copied.
   long write(int socket, uint64_t offset, Pieces pieces, bool more);
   bool holds_bytes() const { return held_ != 0; }
 

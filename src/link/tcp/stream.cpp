@@ -50,7 +50,7 @@ Stream::Stream(Descriptor socket, const wire::Address& remote, StreamShared& sha
       remote_(remote),
       opened_(now),
       sealer_(shared.sealer),
-      writer_(shared.ring_taken) {
+      writer_(shared.ring_taken, sealer_ != nullptr) {
   poller_.add(socket_.get(), this);
 }
 
@@ -292,7 +292,7 @@ bool Stream::read(Bytes buffer, PacketReader& reader) {
     if (result <= 0) break;
     established_ = true;
     const auto size = static_cast<size_t>(result);
-    const Duration took = Clock::now() - start;
+    Duration took = Clock::now() - start;
     moved += size;
     part_moved_ |= !part_in_.empty() || to_drop_ != 0;
     const size_t placed = std::min(size, placeable);
@@ -302,7 +302,7 @@ bool Stream::read(Bytes buffer, PacketReader& reader) {
     }
     std::copy(partial_.begin(), partial_.end(), buffer.begin());
     parse(buffer.first(kept + size - placed), reader);
-    if (sealer_ != nullptr && of_part) copying_ += Clock::now() - start;
+    if (sealer_ != nullptr && of_part) copying_ += took = Clock::now() - start;
     on_taken(size, took);
     if (size < placeable + behind.size()) break;
   }
@@ -310,6 +310,7 @@ bool Stream::read(Bytes buffer, PacketReader& reader) {
 }
 
 void Stream::on_taken(size_t size, Duration took) {
+  writer_.on_received(size);
   taken_ += size;
   reading_ += took;
   if (taken_ - reported_ < wire::kBetweenReports || !reports_wanted_ || owner == nullptr) return;

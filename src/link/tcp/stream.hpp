@@ -84,9 +84,10 @@ class Sealer {
  public:
   virtual ConstBytes seal(ConstBytes packets, uint64_t& chain) = 0;
 
-  // Seals the ReadData packet, unless that is empty, and as much as it takes off `bytes`.
+  // Seals the ReadData packet, unless that is empty, and as much as it takes off `bytes`. The
+  // result starts at `into`, unless that is empty.
   virtual ConstBytes seal_part(uint64_t connection, ConstBytes announcement, ConstBytes& bytes,
-                               uint64_t& chain) = 0;
+                               uint64_t& chain, Bytes into) = 0;
 
   // In place, for a connection that it knows. Empty unless the packet is authentic and next in
   // turn.

@@ -36,8 +36,9 @@ bool Stream::write_sealed() {
     const Time start = part ? Clock::now() : Time{};
     const ConstBytes sealed = !part ? ConstBytes() : or_close([&] {
       return sealer_->seal_part(owner->connection_id(), std::exchange(header_out_, {}), part_out_,
-                                sealed_chain_);
+                                sealed_chain_, queued.empty() ? writer_.next_place() : Bytes());
     });
+    if (part) writer_.on_made(Clock::now() - start);
     if (closed()) break;
     const size_t wanted = queued.size() + sealed.size();
     const size_t taken =
@@ -64,6 +65,7 @@ bool Stream::write_sealed() {
 Bytes Stream::unseal(Bytes packet, PacketReader& reader) {
   const auto header = load<wire::PacketHeader>(packet.data());
   if (!wire::is_sealed(header.type)) return packet;
+  prefetch(part_in_.first(std::min(part_in_.size(), packet.size())));
   const bool foreign = owner != nullptr && header.connection != owner->connection_id();
   const Bytes plain = or_close([&]() -> Bytes {
     if (!foreign && !sealer_->knows(header.connection)) {

@@ -1,6 +1,8 @@
 #include "link/tcp/write_method.hpp"
 
 #include <algorithm>
+#include <span>
+#include <utility>
 
 namespace weft::link::tcp {
 namespace {
@@ -16,35 +18,37 @@ constexpr double kWorthSplicing = 0.9;
 
 }  // namespace
 
+// The slower host limits a stream in one direction. Where bytes cross, each host pays both costs.
+double WriteMethodChooser::Sample::cost() const {
+  const auto [less, more] = std::minmax({writing.per_byte(), reading.per_byte()});
+  return more +
+         less * std::min(static_cast<double>(received) / static_cast<double>(writing.bytes), 1.0);
+}
+
 void WriteMethodChooser::on_read(uint64_t from, uint64_t to, Duration took, uint64_t written) {
   if (from < valid_from_) return skip_until(valid_from_);
-  reading_.add(to - from, took);
-  if (std::min(reading_.bytes, writing_.bytes) < kSampleBytes) return;
-  samples_[sample_count_++ % samples_.size()] = writing_.per_byte() + reading_.per_byte();
-  writing_ = reading_ = {};
+  sample_.reading.add(to - from, took);
+  if (std::min(sample_.reading.bytes, sample_.writing.bytes) < kSampleBytes) return;
+  samples_[sample_count_++ % samples_.size()] = std::exchange(sample_, {}).cost();
   if (sample_count_ < samples_.size()) return;
   // A median, since a host that loses its core spoils a sample.
   const double cost = std::clamp(samples_[0], std::min(samples_[1], samples_[2]),
                                  std::max(samples_[1], samples_[2]));
-  if (on_trial_) {
-    const double ratio = splicing_is_cheaper_ ? usual_cost_ / cost : cost / usual_cost_;
-    end_trial((ratio < kWorthSplicing) != splicing_is_cheaper_, written);
-  } else {
-    on_trial_ = true;
-    usual_cost_ = cost;
-    skip_until(written);
-  }
+  costs_[static_cast<size_t>(method())] = splices() ? cost : cost * kWorthSplicing;
+  if (++tried_ < methods_) return skip_until(written);
+  const auto costs = std::span(costs_).first(methods_);
+  end_trial(static_cast<size_t>(std::ranges::min_element(costs) - costs.begin()), written);
 }
 
 void WriteMethodChooser::skip_until(uint64_t offset) {
   valid_from_ = offset;
-  writing_ = reading_ = {};
+  sample_ = {};
   sample_count_ = 0;
 }
 
-void WriteMethodChooser::end_trial(bool changes, uint64_t written) {
-  on_trial_ = false;
-  splicing_is_cheaper_ ^= changes;
+void WriteMethodChooser::end_trial(size_t cheapest, uint64_t written) {
+  tried_ = 0;
+  const bool changes = std::exchange(usual_, cheapest) != cheapest;
   between_trials_ =
       std::clamp(changes ? 0 : 2 * between_trials_, kLeastBetweenTrials, kMostBetweenTrials);
   next_trial_ = written + between_trials_;

@@ -14,13 +14,24 @@
 
 namespace weft::link::tcp {
 
+enum class WriteMethod : uint8_t {
+  kCopy,           // by the kernel
+  kSplice,         // from a ring that is filled with non-temporal stores
+  kSpliceInPlace,  // from a ring that the cipher writes to
+};
+
+// A trial measures the usual method, and then each of the others.
 class WriteMethodChooser {
  public:
-  bool splices() const { return splicing_is_cheaper_ != on_trial_; }
-  bool needs_ring() const { return splicing_is_cheaper_ || on_trial_; }
+  explicit WriteMethodChooser(WriteMethod last) : methods_(static_cast<size_t>(last) + 1) {}
+
+  WriteMethod method() const { return static_cast<WriteMethod>((usual_ + tried_) % methods_); }
+  bool splices() const { return method() != WriteMethod::kCopy; }
+  bool needs_ring() const { return usual_ != 0 || tried_ != 0; }
   bool wants_reports(uint64_t written) const { return needs_ring() || written >= next_trial_; }
 
-  void on_written(size_t size, Duration took) { writing_.add(size, took); }
+  void on_written(size_t size, Duration took) { sample_.writing.add(size, took); }
+  void on_received(size_t size) { sample_.received += size; }
 
   // The peer has read the stream's bytes between these offsets. `written` is the stream's end.
   void on_read(uint64_t from, uint64_t to, Duration took, uint64_t written);
@@ -29,7 +40,7 @@ class WriteMethodChooser {
   void skip_until(uint64_t offset);
 
   // A trial of splicing has found no ring.
-  void put_off_trial(uint64_t written) { end_trial(false, written); }
+  void put_off_trial(uint64_t written) { end_trial(0, written); }
 
  private:
   static constexpr uint64_t kFirstTrialAfter = 64 * kMiB;
@@ -44,18 +55,26 @@ class WriteMethodChooser {
     Duration time{};
   };
 
-  void end_trial(bool changes, uint64_t written);
+  struct Sample {
+    double cost() const;
 
-  Cost writing_;
-  Cost reading_;
+    Cost writing;
+    Cost reading;           // by the peer
+    uint64_t received = 0;  // bytes, meanwhile
+  };
+
+  void end_trial(size_t cheapest, uint64_t written);
+
+  Sample sample_;
   std::array<double, 3> samples_{};  // the last, in nanoseconds a byte
   size_t sample_count_ = 0;          // of the present method
-  double usual_cost_ = 0;            // before the trial
+  std::array<double, 3> costs_{};    // by method
   uint64_t valid_from_ = kFirstTrialAfter;
   uint64_t next_trial_ = kFirstTrialAfter;
   uint64_t between_trials_ = 0;
-  bool splicing_is_cheaper_ = false;
-  bool on_trial_ = false;
+  const size_t methods_;
+  size_t usual_ = 0;
+  size_t tried_ = 0;  // how many this trial has measured
 };
 
 }  // namespace weft::link::tcp

@@ -454,8 +454,8 @@ ConstBytes UdpLink::seal(ConstBytes packets, uint64_t& chain) {
 }
 
 ConstBytes UdpLink::seal_part(uint64_t connection, ConstBytes announcement, ConstBytes& bytes,
-                              uint64_t& chain) {
-  return sealing_channel(connection).seal_part(announcement, bytes, chain);
+                              uint64_t& chain, Bytes into) {
+  return sealing_channel(connection).seal_part(announcement, bytes, chain, into);
 }
 
 Bytes UdpLink::unseal(Bytes packet, uint64_t& chain) {

@@ -74,7 +74,7 @@ class UdpLink final : public Link,
   bool knows(uint64_t connection) const override { return channels_.find(connection) != nullptr; }
   ConstBytes seal(ConstBytes packets, uint64_t& chain) override;
   ConstBytes seal_part(uint64_t connection, ConstBytes announcement, ConstBytes& bytes,
-                       uint64_t& chain) override;
+                       uint64_t& chain, Bytes into) override;
   Bytes unseal(Bytes packet, uint64_t& chain) override;
 
   Carriers carriers_;
