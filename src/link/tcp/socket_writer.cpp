@@ -58,7 +58,6 @@ bool SocketWriter::may_splice(size_t size) {
     try {
       ring_ = std::make_unique<SpliceRing>();
       ring_taken_ = true;
-      chooser_.skip_until(written_ + SpliceRing::kSize);  // its first lap has page faults
     } catch (const std::exception& error) {
       log::info("tcp: long writes are not spliced: {}", error.what());
     }

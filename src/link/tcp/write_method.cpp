@@ -4,6 +4,8 @@
 #include <span>
 #include <utility>
 
+#include "link/tcp/splice_ring.hpp"
+
 namespace weft::link::tcp {
 namespace {
 
@@ -35,7 +37,8 @@ void WriteMethodChooser::on_read(uint64_t from, uint64_t to, Duration took, uint
   const double cost = std::clamp(samples_[0], std::min(samples_[1], samples_[2]),
                                  std::max(samples_[1], samples_[2]));
   costs_[static_cast<size_t>(method())] = splices() ? cost : cost * kWorthSplicing;
-  if (++tried_ < methods_) return skip_until(written);
+  // A method's first lap of the ring meets page faults, or what another has left in the caches.
+  if (++tried_ < methods_) return skip_until(written + (splices() ? SpliceRing::kSize : 0));
   const auto costs = std::span(costs_).first(methods_);
   end_trial(static_cast<size_t>(std::ranges::min_element(costs) - costs.begin()), written);
 }

@@ -36,9 +36,6 @@ class WriteMethodChooser {
   // The peer has read the stream's bytes between these offsets. `written` is the stream's end.
   void on_read(uint64_t from, uint64_t to, Duration took, uint64_t written);
 
-  // The bytes before this offset will say nothing of the method.
-  void skip_until(uint64_t offset);
-
   // A trial of splicing has found no ring.
   void put_off_trial(uint64_t written) { end_trial(0, written); }
 
@@ -63,6 +60,7 @@ class WriteMethodChooser {
     uint64_t received = 0;  // bytes, meanwhile
   };
 
+  void skip_until(uint64_t offset);
   void end_trial(size_t cheapest, uint64_t written);
 
   Sample sample_;
