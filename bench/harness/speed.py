@@ -133,7 +133,7 @@ def under_loss(rig: Rig, percent: float, names: Sequence[str], cases: Sequence[C
     rig.net.lose(percent)
     try:
         # TCP stalls for 200 ms at a time, so it needs long turns to show its average.
-        return compare(rig, NETWORK, names, cases, 3 if percent == 1 else 1, 0.7)
+        return compare(rig, NETWORK, names, cases, 7 if percent == 1 else 1, 0.7)
     finally:
         rig.net.lose(0)
 
