@@ -367,8 +367,8 @@ struct ReadData {
 };
 static_assert(sizeof(ReadData) == 32);
 
-// The number of a ReadData. Until one comes without it, its receiver sends a StreamReport whenever
-// it has taken kBetweenReports further bytes.
+// In a ReadData's `header.number`. While the last ReadData had it, its receiver sends a
+// StreamReport whenever it has taken kBetweenReports further bytes.
 inline constexpr uint32_t kWantsReports = 1;
 inline constexpr size_t kBetweenReports = kMiB;
 

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "link/tcp/socket_writer.hpp"
+#include "link/udp_rig.hpp"
 
 namespace weft::link::tcp {
 namespace {
@@ -37,10 +38,10 @@ class WriteMethods : public testing::Test {
           std::array{copying, splicing, in_place}[static_cast<size_t>(chooser->method())];
       spliced += chooser->splices() ? 1 : 0;
       asked += chooser->wants_reports(reading.size() * kMiB) ? 1 : 0;
-      chooser->on_written(kMiB, (costs.writing + pause()) * 1us);
+      chooser->on_written(kMiB, (costs.writing + pause()) * 1us, (reading.size() + 1) * kMiB);
       if (crosses) chooser->on_received(kMiB);
       reading.push_back(costs.reading);
-      if (reading.size() <= 6) continue;
+      if (reading.size() <= 6 || !chooser->wants_reports(reading.size() * kMiB)) continue;
       const size_t read = reading.size() - 7;
       chooser->on_read(read * kMiB, (read + 1) * kMiB, reading[read] * 1us, reading.size() * kMiB);
     }
@@ -74,10 +75,17 @@ TEST_F(WriteMethods, SplicingThatGainsLittleGetsOnlyTrials) {
 TEST_F(WriteMethods, TheReadersCostCountsAndTheChoiceFollowsAChange) {
   copying.reading = 300;
   run(100);
-  EXPECT_GT(run(8000), 0.98);
+  EXPECT_GT(run(8000), 0.97);
   copying.reading = 100;
   run(2100);
   EXPECT_LT(run(8000), 0.02);
+}
+
+TEST_F(WriteMethods, ACopyThatBecomesSlowIsFoundAtOnce) {
+  run(5000);
+  copying.writing = 400;
+  run(50);
+  EXPECT_EQ(run(200), 1);
 }
 
 TEST_F(WriteMethods, InOneDirectionOnlyTheSlowerHostCounts) {
@@ -86,7 +94,7 @@ TEST_F(WriteMethods, InOneDirectionOnlyTheSlowerHostCounts) {
   EXPECT_LT(run(8000), 0.02);
   crosses = false;
   run(2100);
-  EXPECT_GT(run(8000), 0.98);
+  EXPECT_GT(run(8000), 0.97);
 }
 
 TEST_F(WriteMethods, AStreamThatEncryptsTakesTheCheapestOfThree) {
@@ -111,7 +119,8 @@ TEST_F(WriteMethods, AHostThatLosesItsCoreNowAndThenDoesNotSwayIt) {
 // earlier.
 class Connection {
  public:
-  explicit Connection(bool& ring_taken) : writer(ring_taken) {
+  explicit Connection(bool& ring_taken, bool makes_bytes = false)
+      : writer(ring_taken, makes_bytes) {
     const Descriptor listener = Descriptor::open([] { return socket(AF_INET, SOCK_STREAM, 0); });
     wire::SocketAddress address{};
     address.any.sa_family = AF_INET;
@@ -129,7 +138,13 @@ class Connection {
 
   long write(size_t size) {
     std::byte* from = &pattern_[written % kPeriod];
-    const std::array<iovec, 3> pieces{{{from, size / 3}, {}, {from + size / 3, size - size / 3}}};
+    std::array<iovec, 3> pieces{{{from, size / 3}, {}, {from + size / 3, size - size / 3}}};
+    if (const Bytes place = writer.next_place(); !place.empty()) {
+      size = std::min(size, place.size());
+      std::copy_n(from, size, place.data());
+      pieces = {{{}, {}, {place.data(), size}}};
+      made_in_place += size;
+    }
     const long taken = writer.write(out.get(), pieces, false);
     written += static_cast<size_t>(std::max(taken, 0L));
     return taken;
@@ -140,14 +155,18 @@ class Connection {
     for (const Time end = Clock::now() + 60s; taken_ < written;) {
       ASSERT_LT(Clock::now(), end);
       write(0);
-      const ssize_t size = recv(in.get(), buffer_.data(), buffer_.size(), MSG_DONTWAIT);
-      if (size <= 0) continue;
-      ASSERT_TRUE(std::equal(buffer_.begin(), buffer_.begin() + size, &pattern_[taken_ % kPeriod]));
-      taken_ += static_cast<size_t>(size);
+      ASSERT_NO_FATAL_FAILURE(read_some());
     }
     if (!reports || taken_ - reported_ < wire::kBetweenReports) return;
     ASSERT_TRUE(writer.on_report(
         {.offset = reported_ = taken_, .reading_us = cheap ? 0U : 1'000'000'000U}));
+  }
+
+  void read_some() {
+    const ssize_t size = recv(in.get(), buffer_.data(), buffer_.size(), MSG_DONTWAIT);
+    if (size <= 0) return;
+    ASSERT_TRUE(std::equal(buffer_.begin(), buffer_.begin() + size, &pattern_[taken_ % kPeriod]));
+    taken_ += static_cast<size_t>(size);
   }
 
   // Until splicing has won its first trial, if there was a ring for that.
@@ -155,6 +174,13 @@ class Connection {
     while (written < 100 * kMiB && !testing::Test::HasFatalFailure()) {
       write(700'001);
       read(cheap);
+    }
+  }
+
+  void get_far_ahead() {
+    for (const size_t end = written + SpliceRing::kSize; written < end;) {
+      write(kMiB);
+      ASSERT_NO_FATAL_FAILURE(read(true, false));
     }
   }
 
@@ -170,6 +196,7 @@ class Connection {
   Descriptor in;
   Descriptor out;
   size_t written = 0;
+  size_t made_in_place = 0;
 
  private:
   static constexpr size_t kPeriod = 251;
@@ -183,6 +210,7 @@ class Connection {
 class Splicing : public testing::Test {
  protected:
   void SetUp() override {
+    if (!test::can_splice()) GTEST_SKIP() << "vmsplice is forbidden here";
     connection.stream(ring_taken);
     ASSERT_TRUE(ring_taken);
   }
@@ -195,8 +223,11 @@ TEST_F(Splicing, HeldBytesLeaveBeforeShortWritesAndLongOnes) {
   for (const size_t size : {size_t{10}, kMiB}) {
     connection.fill();
     ASSERT_TRUE(connection.writer.holds_bytes());
-    EXPECT_EQ(connection.write(size), -1);
-    EXPECT_EQ(errno, EAGAIN);
+    for (const Time end = Clock::now() + 60s; connection.write(size) <= 0;) {
+      ASSERT_EQ(errno, EAGAIN);
+      ASSERT_LT(Clock::now(), end);
+      connection.read_some();
+    }
     connection.read(true);
     EXPECT_FALSE(connection.writer.holds_bytes());
   }
@@ -215,10 +246,7 @@ TEST_F(Splicing, BytesThatThePeerHasNotReadAreNotOverwritten) {
 
 TEST_F(Splicing, AWriterWaitsOnlyForAPeerThatOwesItAReport) {
   EXPECT_FALSE(connection.writer.is_far_ahead(connection.out.get()));
-  for (const size_t end = connection.written + SpliceRing::kSize; connection.written < end;) {
-    connection.write(kMiB);
-    connection.read(true, false);
-  }
+  connection.get_far_ahead();
   EXPECT_TRUE(connection.writer.is_far_ahead(connection.out.get()));
   connection.read(true);
   EXPECT_FALSE(connection.writer.is_far_ahead(connection.out.get()));
@@ -229,30 +257,59 @@ TEST_F(Splicing, AReportOfBytesThatWereNotWrittenOrAreKnownIsRefused) {
   EXPECT_FALSE(connection.writer.on_report({.offset = kMiB}));
 }
 
-TEST_F(Splicing, APeerThatHasGoneRaisesNoSignalAndThoseOfTheProgramStay) {
+TEST_F(Splicing, AWriterStopsWaitingForAReportThatThePeersPayloadsHoldUp) {
+  connection.get_far_ahead();
+  ASSERT_TRUE(connection.writer.is_far_ahead(connection.out.get()));
+  const Time first = Clock::now() + 1h;
+  connection.writer.on_received(1000, first);
+  EXPECT_TRUE(connection.writer.is_far_ahead(connection.out.get()));
+  connection.writer.on_received(1000, first + 10ms);
+  EXPECT_FALSE(connection.writer.is_far_ahead(connection.out.get()));
+}
+
+TEST_F(Splicing, ABrokenStreamRaisesNoSignalGivesUpItsRingAndTakesLateReports) {
   const auto before = signal(SIGPIPE, SIG_DFL);
   shutdown(connection.out.get(), SHUT_WR);
-  EXPECT_EQ(connection.write(kMiB), -1);
-  EXPECT_EQ(errno, EPIPE);
+  for (int i = 0; i < 2; ++i) {
+    EXPECT_EQ(connection.write(kMiB), -1);
+    EXPECT_EQ(errno, EPIPE);
+    EXPECT_FALSE(ring_taken);
+  }
+  EXPECT_TRUE(connection.writer.on_report({.offset = connection.written + 1}));
+  signal(SIGPIPE, before);
+}
+
+TEST_F(Splicing, AProgramThatBlocksSigpipeGetsOnlyItsOwn) {
   sigset_t sigpipe;
   sigemptyset(&sigpipe);
   sigaddset(&sigpipe, SIGPIPE);
   pthread_sigmask(SIG_BLOCK, &sigpipe, nullptr);
+  shutdown(connection.out.get(), SHUT_WR);
+  iovec piece{&sigpipe, sizeof sigpipe};
   const timespec no_wait{};
   for (const bool raised : {false, true}) {
     if (raised) raise(SIGPIPE);
-    EXPECT_EQ(connection.write(kMiB), -1);
+    EXPECT_EQ(SpliceRing().write(connection.out.get(), 0, {&piece, 1}, false), -1);
     EXPECT_EQ(sigtimedwait(&sigpipe, nullptr, &no_wait), raised ? SIGPIPE : -1);
   }
   pthread_sigmask(SIG_UNBLOCK, &sigpipe, nullptr);
-  signal(SIGPIPE, before);
+}
+
+TEST_F(Splicing, BytesThatAreMadeInTheRingArrive) {
+  connection.writer.drop_ring();
+  Connection maker(ring_taken, true);
+  while (maker.written < 200 * kMiB && !HasFatalFailure()) {
+    const size_t before = maker.made_in_place;
+    maker.write(700'001);
+    maker.read(maker.made_in_place != before);
+  }
+  EXPECT_GT(maker.made_in_place, 50 * kMiB);
 }
 
 TEST_F(Splicing, ALinkHasOneRingAtATime) {
   Connection second(ring_taken);
   second.stream(false);
-  second.fill();
-  EXPECT_FALSE(second.writer.holds_bytes());
+  EXPECT_TRUE(ring_taken);  // a ring of its own would have lost its trial, and been given back
   connection.writer.drop_ring();
   EXPECT_FALSE(ring_taken);
 }

@@ -325,6 +325,7 @@ TEST_F(TcpRead, ReadsOfAnySizeArriveWholeBetweenFrames) {
 // They go on through each side's first trial of splicing. The hosts take long turns, so that
 // with large socket buffers both wait for a report, and with small ones the ring holds bytes.
 TEST_F(TcpRead, SplicedReadsThatCrossArriveWhole) {
+  if (!can_splice()) GTEST_SKIP() << "vmsplice is forbidden here";
   const auto pipes = [] {
     return std::count_if(std::filesystem::directory_iterator("/proc/self/fd"), {},
                          [](const auto& entry) { return entry.is_fifo(); });

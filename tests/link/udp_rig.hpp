@@ -1,7 +1,10 @@
 // Real UDP links, each with a host that records what it is told. One thread runs them all.
 #pragma once
 
+#include <fcntl.h>
+
 #include <gtest/gtest.h>
+#include <cerrno>
 
 #include <deque>
 #include <functional>
@@ -24,6 +27,11 @@ link::LinkOptions udp_options(const std::string& host = "127.0.0.1", size_t mtu 
 
 // This process's descriptors.
 std::vector<int> udp_sockets_at(const wire::Address& address);
+
+// Some sandboxes forbid it.
+inline bool can_splice() {
+  return vmsplice(-1, nullptr, 0, 0) == 0 || errno == EBADF;
+}
 
 class UdpHost;
 

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <exception>
+#include <utility>
 
 #include "base/log.hpp"
 
@@ -17,6 +18,9 @@ namespace {
 
 // A shorter write is not worth the further system calls of a splice.
 constexpr size_t kLongWrite = 32 * kKiB;
+
+constexpr Duration kLongestWait = 5ms;
+constexpr uint64_t kWithoutWaits = 256 * kMiB;
 
 // The C library's wrapper is a cancellation point.
 long copy_to(int socket, Pieces pieces, bool more) {
@@ -27,6 +31,10 @@ long copy_to(int socket, Pieces pieces, bool more) {
 }  // namespace
 
 long SocketWriter::write(int socket, Pieces pieces, bool more) {
+  if (error_ != 0) {
+    errno = error_;
+    return -1;
+  }
   const size_t size = size_of(pieces);
   const bool timed = size >= kLongWrite || holds_bytes();
   const Time start = timed ? Clock::now() : Time{};
@@ -39,7 +47,12 @@ long SocketWriter::write(int socket, Pieces pieces, bool more) {
   }
   const auto bytes = static_cast<size_t>(std::max(taken, 0L));
   written_ += bytes;
-  if (timed) chooser_.on_written(bytes, Clock::now() - start);
+  if (timed) chooser_.on_written(bytes, Clock::now() - start, written_);
+  if (taken < 0 && errno != EAGAIN && errno != EINTR) {
+    error_ = errno;
+    drop_ring();
+    errno = error_;
+  }
   return taken;
 }
 
@@ -53,7 +66,7 @@ Bytes SocketWriter::next_place() {
 
 bool SocketWriter::may_splice(size_t size) {
   if (!chooser_.needs_ring() && !holds_bytes()) drop_ring();
-  if (!chooser_.splices()) return false;
+  if (!chooser_.splices() || error_ != 0) return false;
   if (!ring_ && !ring_taken_) {
     try {
       ring_ = std::make_unique<SpliceRing>();
@@ -68,16 +81,28 @@ bool SocketWriter::may_splice(size_t size) {
 
 // To wait costs nothing while much lies unread in the peer's socket. Bytes that are still under way
 // do not count, so a long path is not held to the size of the ring.
-bool SocketWriter::is_far_ahead(int socket) const {
+bool SocketWriter::is_far_ahead(int socket) {
   const uint64_t unread = written_ - read_;
-  if (!ring_ || !chooser_.splices() || unread < SpliceRing::kSize / 2) return false;
   int unacknowledged = 0;
-  return ioctl(socket, SIOCOUTQ, &unacknowledged) == 0 &&
-         unread >= static_cast<uint64_t>(unacknowledged) + wire::kBetweenReports;
+  waits_ = ring_ && chooser_.splices() && unread >= SpliceRing::kSize / 2 &&
+           written_ >= waits_from_ && ioctl(socket, SIOCOUTQ, &unacknowledged) == 0 &&
+           unread >= static_cast<uint64_t>(unacknowledged) + wire::kBetweenReports;
+  if (!waits_) crossed_since_ = kNever;
+  return waits_;
+}
+
+// A report may be behind the peer's own payloads on a slower path, which must not slow this one.
+void SocketWriter::on_received(size_t size, Time now) {
+  chooser_.on_received(size);
+  if (!waits_) return;
+  crossed_since_ = std::min(crossed_since_, now);
+  if (now - crossed_since_ >= kLongestWait) waits_from_ = written_ + kWithoutWaits;
 }
 
 bool SocketWriter::on_report(const wire::StreamReport& report) {
+  if (error_ != 0) return true;  // some bytes of the write that failed may have left
   if (report.offset <= read_ || report.offset > written_) return false;
+  crossed_since_ = kNever;
   chooser_.on_read(std::exchange(read_, report.offset), report.offset,
                    std::chrono::microseconds(report.reading_us), written_);
   return true;

@@ -21,8 +21,8 @@ class SocketWriter {
         chooser_(makes_bytes ? WriteMethod::kSpliceInPlace : WriteMethod::kSplice) {}
   ~SocketWriter() { drop_ring(); }
 
-  // As sendmsg, but it may hold the last of the bytes that it takes, until a later call. Those need
-  // not have any pieces. After an error other than EAGAIN and EINTR the stream has a gap.
+  // As sendmsg, but it may hold the last of the bytes that it takes. They leave first in a later
+  // call, which may have no pieces. After an error other than EAGAIN or EINTR, every call fails.
   long write(int socket, Pieces pieces, bool more);
   bool holds_bytes() const { return ring_ && ring_->holds_bytes(); }
 
@@ -30,13 +30,14 @@ class SocketWriter {
   Bytes next_place();
 
   // Making bytes there may take longer than elsewhere, so it counts as part of writing them.
-  void on_made(Duration took) { chooser_.on_written(0, took); }
+  void on_made(Duration took) { chooser_.on_written(0, took, written_); }
 
-  void on_received(size_t size) { chooser_.on_received(size); }
+  void on_received(size_t size, Time now);
   bool wants_reports() const { return chooser_.wants_reports(written_); }
 
   // Whether a further part had better wait for a report, which is then sure to come.
-  bool is_far_ahead(int socket) const;
+  bool is_far_ahead(int socket);
+  bool waits() const { return waits_; }
 
   // False if the peer cannot have read that much.
   bool on_report(const wire::StreamReport& report);
@@ -50,6 +51,10 @@ class SocketWriter {
   std::unique_ptr<SpliceRing> ring_;
   WriteMethodChooser chooser_;
   uint64_t written_ = 0;
+  Time crossed_since_ = kNever;  // the first bytes that came while a part waited for a report
+  uint64_t waits_from_ = 0;      // no part waits before this offset
+  bool waits_ = false;
+  int error_ = 0;      // that has broken the stream
   uint64_t read_ = 0;  // by the peer
 };
 

@@ -128,10 +128,7 @@ size_t Stream::transmit(Pieces pieces, bool more) {
   if (sent < 0 && errno != EAGAIN && errno != EINTR) {
     error_ = errno;
     // What the peer sent before it went can still be read, and the read then closes the stream.
-    if (established_ && (error_ == EPIPE || error_ == ECONNRESET)) {
-      writer_.drop_ring();
-      return wanted;
-    }
+    if (established_ && (error_ == EPIPE || error_ == ECONNRESET)) return wanted;
     close(error_);
   }
   const auto taken = static_cast<size_t>(std::max(sent, 0L));
@@ -194,12 +191,6 @@ wire::ReadData Stream::header_of(const Part& part) const {
       wire::make_header(owner->connection_id(), wire::PacketType::kReadData, sizeof(wire::ReadData),
                         wire::PathId::kStream, writer_.wants_reports() ? wire::kWantsReports : 0),
       part.bytes.size(), part.speculative_key};
-}
-
-// Only between parts can it wait, since the peer may be waiting for a report that is queued here.
-bool Stream::may_begin_part() {
-  awaits_report_ = writer_.is_far_ahead(socket_.get());
-  return !awaits_report_;
 }
 
 bool Stream::begin_part() {
@@ -303,14 +294,14 @@ bool Stream::read(Bytes buffer, PacketReader& reader) {
     std::copy(partial_.begin(), partial_.end(), buffer.begin());
     parse(buffer.first(kept + size - placed), reader);
     if (sealer_ != nullptr && of_part) copying_ += took = Clock::now() - start;
-    on_taken(size, took);
+    on_taken(size, start, took);
     if (size < placeable + behind.size()) break;
   }
   return moved != 0;
 }
 
-void Stream::on_taken(size_t size, Duration took) {
-  writer_.on_received(size);
+void Stream::on_taken(size_t size, Time start, Duration took) {
+  writer_.on_received(size, start);
   taken_ += size;
   reading_ += took;
   if (taken_ - reported_ < wire::kBetweenReports || !reports_wanted_ || owner == nullptr) return;

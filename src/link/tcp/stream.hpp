@@ -1,9 +1,9 @@
 // One non-blocking TCP connection, which carries whole packets and the bytes of direct reads.
 //
-// Packets that the kernel cannot take at once wait in a buffer. A read's bytes go straight from and
-// into the callers' memory, in parts that each follow a ReadData packet, so that packets can pass
-// between them. Any error closes the stream, and its owner finds that out later.
-// Where the link encrypts, all of this goes through its Sealer: see stream_sealed.cpp.
+// Packets that the kernel cannot take at once wait in a buffer. A read's bytes go between the
+// callers' memory and the socket in parts that each follow a ReadData packet, so that packets can
+// pass between them. Any error closes the stream, and its owner finds that out later. Where the
+// link encrypts, all of this goes through its Sealer: see stream_sealed.cpp.
 #pragma once
 
 #include <sys/uio.h>
@@ -130,7 +130,7 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
   // Asking takes no lock. A read or write that finds nothing to do would hold up arriving packets.
   bool has_work() const;
 
-  bool backed_up() const { return watches_output_ || awaits_report_; }
+  bool backed_up() const { return watches_output_ || writer_.waits(); }
   bool in_read() const { return !part_in_.empty(); }
   bool has_incoming_part() const { return in_read() || waiting_part_; }
   bool has_unparsed_input() const { return !partial_.empty(); }
@@ -171,7 +171,8 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
   }
   bool has_output() { return in_part() || output_sent_ != output_.size() || writer_.holds_bytes(); }
   void append(ConstBytes bytes);
-  bool may_begin_part();
+  // It waits only between parts, since the peer may be waiting for a report that is queued here.
+  bool may_begin_part() { return !writer_.is_far_ahead(socket_.get()); }
   bool begin_part();
   wire::ReadData header_of(const Part& part) const;
   size_t transmit(Pieces pieces, bool more = false);
@@ -185,7 +186,7 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
   bool place_next_part();
   Bytes take_part(Bytes input);
   void on_placed(size_t size);
-  void on_taken(size_t size, Duration took);
+  void on_taken(size_t size, Time start, Duration took);
 
   // stream_sealed.cpp
   template <class Work>
@@ -232,7 +233,6 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
   bool part_moved_ = false;
   bool watched_ = true;
   bool watches_output_ = false;
-  bool awaits_report_ = false;
   ForkGeneration fork_generation_;
 };
 

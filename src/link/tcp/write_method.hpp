@@ -8,6 +8,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
+#include <optional>
 
 #include "base/bytes.hpp"
 #include "base/time.hpp"
@@ -30,17 +32,19 @@ class WriteMethodChooser {
   bool needs_ring() const { return usual_ != 0 || tried_ != 0; }
   bool wants_reports(uint64_t written) const { return needs_ring() || written >= next_trial_; }
 
-  void on_written(size_t size, Duration took) { sample_.writing.add(size, took); }
+  // `written` is the stream's end, here and below.
+  void on_written(size_t size, Duration took, uint64_t written);
   void on_received(size_t size) { sample_.received += size; }
 
-  // The peer has read the stream's bytes between these offsets. `written` is the stream's end.
+  // The peer has read the stream's bytes between these offsets.
   void on_read(uint64_t from, uint64_t to, Duration took, uint64_t written);
 
   // A trial of splicing has found no ring.
-  void put_off_trial(uint64_t written) { end_trial(0, written); }
+  void put_off_trial(uint64_t written);
 
  private:
   static constexpr uint64_t kFirstTrialAfter = 64 * kMiB;
+  static constexpr double kUnknown = std::numeric_limits<double>::infinity();
 
   struct Cost {
     void add(uint64_t size, Duration took) { *this = {bytes + size, time + took}; }
@@ -60,13 +64,14 @@ class WriteMethodChooser {
     uint64_t received = 0;  // bytes, meanwhile
   };
 
+  std::optional<double> add_sample(double cost);
   void skip_until(uint64_t offset);
   void end_trial(size_t cheapest, uint64_t written);
 
   Sample sample_;
-  std::array<double, 3> samples_{};  // the last, in nanoseconds a byte
-  size_t sample_count_ = 0;          // of the present method
-  std::array<double, 3> costs_{};    // by method
+  std::array<double, 3> samples_{};                            // the last, in nanoseconds a byte
+  size_t sample_count_ = 0;                                    // of the present method
+  std::array<double, 3> costs_{kUnknown, kUnknown, kUnknown};  // by method, at the last trial
   uint64_t valid_from_ = kFirstTrialAfter;
   uint64_t next_trial_ = kFirstTrialAfter;
   uint64_t between_trials_ = 0;
