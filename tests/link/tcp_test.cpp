@@ -602,6 +602,32 @@ TEST_F(TcpRead, ASourceThatLosesItsProcessorDoesNotFailTheRead) {
   EXPECT_FALSE(sink->copies.contains(1));
 }
 
+// TCP is tried here because UDP loses so much.
+TEST_F(TcpRead, AStreamThatItsSinkGivesUpIsNotChosenAgainAtOnce) {
+  const auto chooses = [](Settings& settings) { settings.tcp_bulk = Settings::Choice::kAuto; };
+  auto [out, in] = join(host_with(0, chooses), host_with(1, chooses));
+  source = &out;
+  sink = &in;
+  const std::string lossy = "meta l4proto udp meta length gt 1000 numgen random mod 4 0 drop";
+  filter(1, lossy);
+  wire::RemoteBuffer remote;
+  const auto is_exposed = [&] { return static_cast<bool>(remote = expose(from)); };
+  ASSERT_TRUE(stream_until(out, in, is_exposed));
+  ASSERT_TRUE(run_until([&] {
+    return sink->channel->choose_copy_method(remote, {}, false) == link::CopyMethod::kSinkReads;
+  }));
+  filter(1, "meta l4proto tcp meta length gt 1000 drop");
+  start(remote, std::span(into).first(16 * kKiB), 1);
+  ASSERT_FALSE(outcome(1));
+  run_for(20ms);
+  filter(1, lossy);
+  out.channel->unexpose_buffer(remote);
+  for (int i = 0; i < 4; ++i) {
+    transfer(out, in, kMiB);
+    EXPECT_FALSE(is_exposed());
+  }
+}
+
 TEST_F(TcpRead, AStalledReadFailsWhileUdpWorks) {
   filter(1, "meta l4proto tcp drop");
   start(expose(from), into, 1);

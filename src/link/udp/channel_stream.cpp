@@ -147,6 +147,9 @@ void UdpChannel::serve_stream() {
     const int error = stream->error();
     const bool established = stream->established();
     drop_stream();
+    // A sink that gives up a stalled read closes the stream, which the source sees as no error.
+    if (choice_ && (error != 0 || choice_->timing()))
+      choice_->on_tcp_failed(kFirstDialWait + tcp_->dial_wait);
     if (error != 0) on_stream_failed(error, established);
   }
   if (state_ == State::kConnecting && needs_service()) refuse_dial();
@@ -157,7 +160,6 @@ void UdpChannel::on_stream_failed(int error, bool established) {
   log::info("tcp: the connection to {} has failed: {}",
             net::address_of(selector_.destinations[0]).text(), errno_text(error));
   if (!uses_udp_ || on_stream()) last_error_ = error;
-  if (choice_) choice_->on_tcp_failed(kFirstDialWait + tcp_->dial_wait);
   if (state_ == State::kConnecting) {
     const bool udp_refused = tcp_->give_up_dial != kNever;
     const bool nobody = error == ECONNREFUSED || error == EPROTO;
