@@ -84,6 +84,19 @@ TEST_F(CarrierTrials, AFailureOfTcpPutsItOffForAWhile) {
   EXPECT_TRUE(trials.tcp_is_faster());
 }
 
+TEST_F(CarrierTrials, RareInterruptionsKeepTcpAndFrequentOnesDoNot) {
+  for (int i = 0; i < 20; ++i) {
+    run({1, 6}, 300ms);
+    trials.on_tcp_interrupted(10ms);
+    ASSERT_TRUE(trials.tcp_is_faster()) << i;
+  }
+  for (int i = 0; i < 8; ++i) {
+    run({1, 6}, 20ms);
+    trials.on_tcp_interrupted(10ms);
+  }
+  EXPECT_FALSE(trials.uses_tcp());
+}
+
 TEST_F(CarrierTrials, WhatThePeerSendsMeanwhileCounts) {
   for (int i = 0; i < 1000; ++i) {
     const bool tcp = trials.uses_tcp();

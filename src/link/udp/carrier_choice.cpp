@@ -30,6 +30,10 @@ constexpr double kLossSamples = 16;  // that the share is smoothed over
 constexpr double kBonusUnderLoss = 0.5;
 constexpr int kRarerUnderLoss = 16;
 
+// A stall takes about half of this, so TCP must work this long between two to be worth keeping.
+constexpr Duration kPerInterruption = 50ms;
+constexpr Duration kMostWorked = 4 * kPerInterruption;
+
 }  // namespace
 
 void CarrierTrials::add(const Usage& usage, bool mixed, Duration round_trip) {
@@ -44,6 +48,7 @@ void CarrierTrials::add(const Usage& usage, bool mixed, Duration round_trip) {
                                                                : kFirstWarmUp);
   if (usage.delivered == 0 || sample_.busy <= (enough ? least : least + kLongestSample)) return;
   track_loss();
+  if (uses_tcp()) tcp_worked_ = std::min(tcp_worked_ + sample_.busy, kMostWorked);
   if (!warm_) return start_sample(true);
 
   // The two directions share the processors, so one alone could gain at the other's cost.
@@ -126,9 +131,15 @@ void CarrierTrials::on_tcp_failed(Duration lost) {
   if (!uses_tcp()) return;
   if (tcp_is_faster_) rates_ = {};
   last_ratio_ = 0;
+  tcp_worked_ = 0s;
   tcp_is_faster_ = on_trial_ = false;
   until_trial_ = kPerTimeLost * lost;
   start_sample(false);
+}
+
+void CarrierTrials::on_tcp_interrupted(Duration lost) {
+  if (tcp_worked_ < kPerInterruption) return on_tcp_failed(lost);
+  tcp_worked_ -= kPerInterruption;
 }
 
 void CarrierTrials::start_sample(bool warm) {
@@ -145,6 +156,11 @@ void CarrierChoice::on_batch(Duration sending, Time now) {
 void CarrierChoice::on_tcp_failed(Duration lost) {
   reads_.on_tcp_failed(lost);
   frames_.on_tcp_failed(lost);
+}
+
+void CarrierChoice::on_tcp_interrupted(Duration lost) {
+  reads_.on_tcp_interrupted(lost);
+  frames_.on_tcp_interrupted(lost);
 }
 
 void CarrierChoice::update(const Totals& totals, Time now) {

@@ -42,8 +42,11 @@ class CarrierTrials {
   // offered before the timing began count as frames, and may last for many samples.
   void join_trial(const CarrierTrials& other);
 
-  // TCP did not connect, or stalled for this long.
+  // TCP did not connect, which has cost this long.
   void on_tcp_failed(Duration lost);
+
+  // A stream has ended amid a transfer. That is a failure unless TCP has worked for long before.
+  void on_tcp_interrupted(Duration lost);
 
  private:
   double usual_rate() const;
@@ -59,6 +62,7 @@ class CarrierTrials {
   double last_ratio_ = 0;          // of a trial to the usual rate
   double loss_ = 0;                // the share that either carrier retransmits, smoothed
   Duration until_trial_{};
+  Duration tcp_worked_{};  // less what its interruptions have cost
   int beatable_samples_ = 0;  // in a row
   int full_load_ = 0;         // not 0 if copying lately took half of TCP's time
   bool tcp_is_faster_ = false;
@@ -104,6 +108,7 @@ class CarrierChoice {
   void on_tcp_retransmitted(uint64_t size) { retransmitted_ += size; }
   void on_copying(Duration time) { copying_ += time; }
   void on_tcp_failed(Duration lost);
+  void on_tcp_interrupted(Duration lost);
 
   void update(const Totals& totals, Time now);
 

@@ -149,7 +149,7 @@ void UdpChannel::serve_stream() {
     drop_stream();
     // A sink that gives up a stalled read closes the stream, which the source sees as no error.
     if (choice_ && (error != 0 || choice_->timing()))
-      choice_->on_tcp_failed(kFirstDialWait + tcp_->dial_wait);
+      choice_->on_tcp_interrupted(kFirstDialWait + tcp_->dial_wait);
     if (error != 0) on_stream_failed(error, established);
   }
   if (state_ == State::kConnecting && needs_service()) refuse_dial();
