@@ -62,7 +62,7 @@ class CarrierTrials {
   double last_ratio_ = 0;          // of a trial to the usual rate
   double loss_ = 0;                // the share that either carrier retransmits, smoothed
   Duration until_trial_{};
-  Duration tcp_worked_{};  // less what its interruptions have cost
+  Duration tcp_worked_{};     // less what its interruptions have cost
   int beatable_samples_ = 0;  // in a row
   int full_load_ = 0;         // not 0 if copying lately took half of TCP's time
   bool tcp_is_faster_ = false;
