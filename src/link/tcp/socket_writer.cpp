@@ -19,6 +19,7 @@ namespace {
 // A shorter write is not worth the further system calls of a splice.
 constexpr size_t kLongWrite = 32 * kKiB;
 
+// For a report, while payloads cross. It is well below the time after which a sink gives up.
 constexpr Duration kLongestWait = 5ms;
 constexpr uint64_t kWithoutWaits = 256 * kMiB;
 

@@ -51,11 +51,11 @@ class SocketWriter {
   std::unique_ptr<SpliceRing> ring_;
   WriteMethodChooser chooser_;
   uint64_t written_ = 0;
+  uint64_t read_ = 0;            // by the peer
   Time crossed_since_ = kNever;  // the first bytes that came while a part waited for a report
   uint64_t waits_from_ = 0;      // no part waits before this offset
   bool waits_ = false;
-  int error_ = 0;      // that has broken the stream
-  uint64_t read_ = 0;  // by the peer
+  int error_ = 0;  // that has broken the stream
 };
 
 }  // namespace weft::link::tcp

@@ -141,8 +141,7 @@ class Stream final : public Watcher, public ListNode<ByUse>, public ListNode<Rea
   // The time spent in system calls that moved parts, since the last call.
   Duration take_copying_time() { return std::exchange(copying_, {}); }
 
-  // About how many bytes TCP has lost and sent again since the last call. It looks only now and
-  // then.
+  // About how many bytes TCP has lost since the last call. It looks only now and then.
   uint64_t take_retransmitted();
 
   // Each does a bounded amount, and returns true if any byte moved. `buffer` is scratch space.
