@@ -602,20 +602,19 @@ TEST_F(TcpRead, ASourceThatLosesItsProcessorDoesNotFailTheRead) {
   EXPECT_FALSE(sink->copies.contains(1));
 }
 
-// TCP is tried here because UDP loses so much.
+// TCP is tried here because UDP loses so much. The stream opens first, since a slow dial would
+// count as a failure.
 TEST_F(TcpRead, AStreamThatItsSinkGivesUpIsNotChosenAgainAtOnce) {
   const auto chooses = [](Settings& settings) { settings.tcp_bulk = Settings::Choice::kAuto; };
-  auto [out, in] = join(host_with(0, chooses), host_with(1, chooses));
+  auto [out, in] = join(host_with(0, chooses), bulk_by_tcp(1));
   source = &out;
   sink = &in;
+  ASSERT_TRUE(stream_until(in, out, [&] { return sink->channel->stats().bulk_link == "tcp"; }));
   const std::string lossy = "meta l4proto udp meta length gt 1000 numgen random mod 4 0 drop";
   filter(1, lossy);
   wire::RemoteBuffer remote;
   const auto is_exposed = [&] { return static_cast<bool>(remote = expose(from)); };
   ASSERT_TRUE(stream_until(out, in, is_exposed));
-  ASSERT_TRUE(run_until([&] {
-    return sink->channel->choose_copy_method(remote, {}, false) == link::CopyMethod::kSinkReads;
-  }));
   filter(1, "meta l4proto tcp meta length gt 1000 drop");
   start(remote, std::span(into).first(16 * kKiB), 1);
   ASSERT_FALSE(outcome(1));
