@@ -293,7 +293,10 @@ bool Stream::read(Bytes buffer, PacketReader& reader) {
     }
     std::copy(partial_.begin(), partial_.end(), buffer.begin());
     parse(buffer.first(kept + size - placed), reader);
-    if (sealer_ != nullptr && of_part) copying_ += took = Clock::now() - start;
+    if (sealer_ != nullptr && of_part) {
+      took = Clock::now() - start;  // with the unsealing
+      copying_ += took;
+    }
     on_taken(size, start, took);
     if (size < placeable + behind.size()) break;
   }

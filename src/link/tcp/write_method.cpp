@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/median.hpp"
 #include "link/tcp/splice_ring.hpp"
 
 namespace weft::link::tcp {
@@ -32,8 +33,7 @@ std::optional<double> WriteMethodChooser::add_sample(double cost) {
   sample_ = {};
   samples_[sample_count_++ % samples_.size()] = cost;
   if (sample_count_ < samples_.size()) return std::nullopt;
-  return std::clamp(samples_[0], std::min(samples_[1], samples_[2]),
-                    std::max(samples_[1], samples_[2]));
+  return median(samples_);
 }
 
 // The kernel's copy can become several times slower when a thread moves, so it is watched.

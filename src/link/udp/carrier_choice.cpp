@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "base/median.hpp"
+
 namespace weft::link::udp {
 namespace {
 
@@ -92,7 +94,7 @@ double CarrierTrials::bonus() const {
 
 // A median, since a peer that pauses spoils a sample.
 double CarrierTrials::usual_rate() const {
-  return std::clamp(rates_[0], std::min(rates_[1], rates_[2]), std::max(rates_[1], rates_[2]));
+  return median(rates_);
 }
 
 // For the same reason, one trial alone neither changes a close choice nor puts the next trial off.
